@@ -1,0 +1,1 @@
+"""Fabrics, and the Mininet network, link shaping and engines that emulate them."""

@@ -1,0 +1,108 @@
+"""What an engine is, and the tether that ends everything it started when its caller goes."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from stepwire.emulator.system import tool_path
+from stepwire.errors import PrerequisiteError
+
+# A watcher shares the command's process group and reads a pipe whose other end only the caller holds.
+# However the caller ends, SIGKILL included, the pipe closes and the watcher kills the group.
+_TETHER = 'exec 3<&0; (trap "" TERM HUP INT; read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that an engine needs, and whether this machine has it."""
+
+    what: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    folder: Path  # where the command may write
+    log: Path  # takes its output
+    memory_bytes: int
+    wall_time_s: float  # expected
+
+
+class Running(Protocol):
+    def finished(self) -> bool:
+        """Whether the command has ended. Raises `RunError`, with the cause, if it ended badly."""
+
+
+class Engine(Protocol):
+    name: str
+
+    def examine(self) -> list[Finding]: ...
+
+    def start(self, launch: Launch) -> AbstractContextManager[Running]:
+        """Run a command as root of a network of its own. Nothing of it outlives the `with` block."""
+
+
+def require(findings: list[Finding], purpose: str) -> None:
+    if missing := [finding for finding in findings if not finding.ok]:
+        lines = (f"\n  {finding.what}: {finding.detail}; {finding.fix}" for finding in missing)
+        raise PrerequisiteError(f"this machine cannot {purpose}:{''.join(lines)}")
+
+
+def environment() -> dict[str, str]:
+    """The caller's environment, set up for many small processes on a few cores."""
+    single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return {**os.environ, **single, "PATH": tool_path(), "PYTHONUNBUFFERED": "1"}
+
+
+@contextmanager
+def tethered(
+    argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run a command in a process group of its own, which dies with this block or this process."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _TETHER, "stepwire-tether", *argv],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=env,
+            cwd=cwd,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+        deadline_s = time.monotonic() + 10
+        while _group_alive(process.pid) and time.monotonic() < deadline_s:
+            time.sleep(0.01)
+
+
+def _group_alive(group: int) -> bool:
+    """The first process of a PID namespace becomes a zombie only after all the others there have gone."""
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, _parent, its_group = stat.read_bytes().rpartition(b")")[2].split()[:3]
+            if int(its_group) == group and state != b"Z":
+                return True
+    return False
+
+
+def ending(status: int) -> str:
+    """A process's return code in words."""
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
+def last_lines(log: Path, count: int = 8) -> str:
+    return "\n".join(log.read_text(errors="replace").strip().splitlines()[-count:])

@@ -1,0 +1,68 @@
+"""The live engine: this machine's kernel and clock, inside network, mount and PID namespaces of the run's own.
+
+Names cannot clash with another run's, the machine's settings stay as they were, and when the first process
+in the namespaces ends, for whatever reason, the kernel removes every process and device in them.
+"""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, last_lines, tethered
+from stepwire.emulator.engines.needs import common_needs, programs
+from stepwire.errors import RunError
+
+
+def isolated(argv: Sequence[str]) -> list[str]:
+    as_root = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
+    return ["unshare", *as_root, "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", *argv]
+
+
+def _try(*argv: str) -> str | None:
+    """What went wrong when this ran in new namespaces, if anything did."""
+    done = subprocess.run(isolated(argv), env=environment(), capture_output=True, text=True, timeout=60)
+    return (done.stderr.strip().splitlines() or ["failed"])[0] if done.returncode else None
+
+
+@dataclass(frozen=True)
+class _Sandbox:
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def finished(self) -> bool:
+        status = self.process.poll()
+        if status:
+            raise RunError(f"the emulation {ending(status)}; its log is {self.log}\n{last_lines(self.log)}")
+        return status is not None
+
+
+class Live:
+    name = "live"
+
+    def examine(self) -> list[Finding]:
+        findings = common_needs() + programs({"unshare": "util-linux"})
+        if not all(finding.ok for finding in findings):
+            return findings
+        # Adding a link is the test: some systems let a user namespace be made, but strip its capabilities.
+        refused = _try("mnexec", "-n", "ip", "link", "add", "type", "veth")
+        fix = "run as root (in a container: a privileged one), or use --engine virtual"
+        findings.append(Finding("namespaces", not refused, refused or "permitted", fix))
+        if refused:
+            return findings
+        if self.has_netem():
+            return [*findings, Finding("links", True, "netem")]
+        no_tap = _try("ip", "tuntap", "add", "mode", "tap")
+        detail = f"no netem, and no TAP device ({no_tap})" if no_tap else "the delay line (this kernel lacks netem)"
+        fix = "run: sudo modprobe sch_netem; or make /dev/net/tun writable; or use --engine virtual"
+        return [*findings, Finding("links", not no_tap, detail, fix)]
+
+    def has_netem(self) -> bool:
+        return _try("tc", "qdisc", "add", "dev", "lo", "root", "netem") is None
+
+    @contextmanager
+    def start(self, launch: Launch) -> Iterator[_Sandbox]:
+        with tethered(isolated(launch.argv), launch.log, environment()) as process:
+            yield _Sandbox(process, launch.log)

@@ -1,0 +1,1 @@
+"""The kinds of fabric. Each has its settings and its builder in one module."""

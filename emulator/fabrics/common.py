@@ -1,0 +1,89 @@
+"""Settings that several kinds of fabric share: links, and a tier of spines."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from stepwire.emulator.fabric import Fabric, Link, Wire
+from stepwire.errors import SettingError
+from stepwire.settings import MAX_GPUS, Percent, Rate, Settings, Share, Size, Time
+
+MAX_LINKS = 2_000_000
+
+
+class Impairments(Settings):
+    buffer: Size | None = None
+    loss: Percent = 0.0
+    jitter: Time = 0.0
+
+
+class LinkSettings(Impairments):
+    rate: Rate
+    delay: Time
+
+    @model_validator(mode="after")
+    def _jitter_fits(self) -> Self:
+        check_jitter(self.jitter, self.delay, ("jitter",))
+        return self
+
+    def wire(self, efficiency: float) -> Wire:
+        return Wire(self.rate * efficiency, self.delay, self.buffer, self.loss, self.jitter)
+
+
+class UplinkSettings(Impairments):
+    rate: Rate | None = None
+    delay: Time | None = None
+
+
+def check_jitter(jitter_s: float, delay_s: float, key: tuple[str, ...]) -> None:
+    if jitter_s > delay_s:
+        raise SettingError(key, "jitter is added to and taken from the delay; make it no larger than the delay")
+
+
+def check_gpus(gpus: int, key: str) -> None:
+    if gpus > MAX_GPUS:
+        raise SettingError(key, f"this makes {gpus:,} GPUs; the most is {MAX_GPUS:,}")
+
+
+class FabricSettings(Settings):
+    kind: str
+    efficiency: Share = 1.0
+
+    @abstractmethod
+    def build(self, seed: int) -> Fabric: ...
+
+
+def _ratio(value: object) -> object:
+    return str(value).replace(" ", "").removesuffix(":1")
+
+
+class SpineSettings(FabricSettings):
+    """A fabric whose GPUs each have a NIC on a leaf switch, with every leaf joined to every spine."""
+
+    nic: LinkSettings
+    spines: int = Field(ge=0, le=4096)
+    oversubscription: Annotated[float, BeforeValidator(_ratio), Field(gt=0)] | None = None
+    uplink: UplinkSettings | None = None
+
+    @model_validator(mode="after")
+    def _uplinks_make_sense(self) -> Self:
+        for key in ("oversubscription", "uplink"):
+            if not self.spines and getattr(self, key) is not None:
+                raise SettingError(key, "there are no spines for it to apply to; set spines, or remove it")
+        if self.uplink and self.uplink.rate and self.oversubscription:
+            raise SettingError("oversubscription", "it and uplink.rate both set the uplinks' rate; keep one")
+        return self
+
+    def uplinks(self, leaves: Sequence[int], gpus_per_leaf: int, first_spine: int) -> list[Link]:
+        if not self.spines:
+            return []
+        if len(leaves) * self.spines > MAX_LINKS:
+            raise SettingError("spines", f"this makes more than {MAX_LINKS:,} links; use fewer spines")
+        given = self.uplink or UplinkSettings()
+        rate_bps = given.rate or self.nic.rate * gpus_per_leaf / (self.spines * (self.oversubscription or 1))
+        delay_s = self.nic.delay if given.delay is None else given.delay
+        check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
+        wire = Wire(rate_bps * self.efficiency, delay_s, given.buffer, given.loss, given.jitter)
+        return [Link(leaf, first_spine + i, wire, "uplink") for leaf in leaves for i in range(self.spines)]

@@ -1,0 +1,67 @@
+"""Rail fabrics: each server is a scale-up domain, and GPU g of every server is on rail switch g."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from stepwire.emulator.fabric import Fabric, Link, Route
+from stepwire.emulator.fabrics.common import LinkSettings, SpineSettings, check_gpus
+from stepwire.errors import SettingError
+from stepwire.settings import Count
+
+
+@dataclass(frozen=True)
+class RailRouting:
+    gpus_per_server: int
+    first_rail: int
+    first_server: int
+    first_spine: int
+    spines: int
+
+    def route(self, fabric: Fabric, src: int, dst: int) -> Route:
+        src_server, src_rail = divmod(src, self.gpus_per_server)
+        dst_server, dst_rail = divmod(dst, self.gpus_per_server)
+        near, far = self.first_rail + src_rail, self.first_rail + dst_rail
+        if src_server == dst_server:
+            return fabric.through(src, self.first_server + src_server, dst)
+        if near == far:
+            return fabric.through(src, near, dst)
+        if self.spines:
+            spine = self.first_spine + fabric.ecmp(near, src, dst, self.spines)
+            return fabric.through(src, near, spine, far, dst)
+        # Rail-only: change rails inside the sender's server, as NCCL's PXN does.
+        relay = src - src_rail + dst_rail
+        return fabric.through(src, self.first_server + src_server, relay, far, dst)
+
+
+class RailSettings(SpineSettings):
+    kind: Literal["rail"]
+    servers: Count
+    gpus_per_server: Count
+    scale_up: LinkSettings | None = None
+    spines: int = Field(default=0, ge=0, le=4096)
+
+    def build(self, seed: int) -> Fabric:
+        rails, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
+        check_gpus(gpus, "servers")
+        names = [f"gpu{rank}" for rank in range(gpus)] + [f"rail{rail}" for rail in range(rails)]
+        nic = self.nic.wire(self.efficiency)
+        links = [Link(rank, gpus + rank % rails, nic, "nic") for rank in range(gpus)]
+
+        first_server = len(names)
+        if rails > 1:
+            if self.scale_up is None:
+                raise SettingError(
+                    "gpus_per_server",
+                    "several GPUs a server need a scale-up link; add scale_up: {rate: 3600 Gb/s, delay: 500 ns}",
+                )
+            names += [f"server{server}" for server in range(self.servers)]
+            scale_up = self.scale_up.wire(self.efficiency)
+            links += [Link(rank, first_server + rank // rails, scale_up, "scale-up") for rank in range(gpus)]
+
+        first_spine = len(names)
+        names += [f"spine{spine}" for spine in range(self.spines)]
+        links += self.uplinks(range(gpus, gpus + rails), self.servers, first_spine)
+        routing = RailRouting(rails, gpus, first_server, first_spine, self.spines)
+        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=rails)

@@ -1,0 +1,43 @@
+"""What the network asks of a link back end. `tests/contract` holds both back ends to the same behaviour."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from stepwire.emulator.fabric import Wire
+
+
+class Port(NamedTuple):
+    """Where a hop starts. The hop ends at the port of its opposite, `hop ^ 1`."""
+
+    node: int
+    pid: int  # a process in the node's namespace
+    name: str
+
+
+class Delivery(NamedTuple):
+    """The last frame of something that one GPU wrote to another."""
+
+    src: int
+    dst: int
+    due_s: float
+    at_s: float
+
+
+class LinkBackend(Protocol):
+    """Makes a device for each port. Frames pass unshaped until `shape` is called."""
+
+    name: str
+    queue_frames: int  # the transmit queue that its devices need
+
+    def __init__(self, ports: Sequence[Port], seed: int) -> None: ...
+
+    def shape(self, wires: Mapping[int, Wire]) -> None:
+        """Set these hops, keeping the frames that they hold. Raises `RunError` unless it took effect."""
+
+    def drops(self) -> list[int]:
+        """Frames that each hop has dropped so far."""
+
+    def take_deliveries(self) -> list[Delivery]:
+        """Those since the last call, in order, if the back end can tell. Raises `RunError` if it has died."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,145 @@
+"""A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stepwire.emulator import nodes
+from stepwire.emulator.fabric import Fabric, Wire
+from stepwire.emulator.frames import HEADER_BYTES
+from stepwire.emulator.links import netem
+from stepwire.emulator.links.backend import LinkBackend, Port
+from stepwire.emulator.links.delay_line import DelayLine
+from stepwire.emulator.routes import GATEWAY, MAC, address, port_names, route_commands
+from stepwire.emulator.system import execute, inside_network, join_network
+from stepwire.emulator.tcp import Tcp
+
+BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": DelayLine}
+FIRST_PORT = "eth0"  # like every port, it has its node's address
+_SYSCTLS = {
+    "ipv4/ip_forward": "1",
+    "ipv4/ip_default_ttl": "255",
+    "ipv4/conf/all/rp_filter": "0",
+    "ipv4/conf/default/rp_filter": "0",
+    "ipv4/icmp_ratemask": "0",  # answer every probe
+}
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals for each hop, and TCP's totals over all GPUs."""
+
+    payload_bytes: list[int]  # delivered at the far end
+    drops: list[int]
+    received_segments: int
+    retransmits: int
+
+    def since(self, earlier: "Counters") -> "Counters":
+        def minus(now: list[int], then: list[int]) -> list[int]:
+            return [a - b for a, b in zip(now, then, strict=True)]
+
+        return Counters(
+            minus(self.payload_bytes, earlier.payload_bytes),
+            minus(self.drops, earlier.drops),
+            self.received_segments - earlier.received_segments,
+            self.retransmits - earlier.retransmits,
+        )
+
+
+@dataclass(frozen=True)
+class Network:
+    fabric: Fabric  # in emulated units
+    mininet: Any
+    links: LinkBackend
+    pids: list[int]
+    ports: list[Port]
+
+    def inside(self, node: int) -> AbstractContextManager[None]:
+        return inside_network(self.pids[node])
+
+    def join(self, node: int) -> None:
+        """Move the calling process into a node for good."""
+        join_network(self.pids[node])
+
+    def shape(self, wires: Mapping[int, Wire] | None = None) -> None:
+        """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
+        self.links.shape(wires or {hop: self.fabric.wire(hop) for hop in self.fabric.hops})
+
+    def counters(self) -> Counters:
+        devices = [_device_counters(pid) for pid in self.pids]
+        payload_bytes, drops = [], self.links.drops()
+        for hop, near in enumerate(self.ports):
+            far = self.ports[hop ^ 1]
+            sent, received = devices[near.node][near.name], devices[far.node][far.name]
+            payload_bytes.append(received[0] - HEADER_BYTES * received[1])
+            drops[hop] += sent[11]  # the device's own queue overflowed
+        tcp = [_tcp_counters(pid) for pid in self.pids[: self.fabric.gpus]]
+        return Counters(payload_bytes, drops, *(sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs")))
+
+    def ports_down(self) -> list[int]:
+        """The hops whose port is not up."""
+        down = []
+        for hop, port in enumerate(self.ports):
+            with self.inside(port.node):
+                if not execute(["ip", "-oneline", "link", "show", "up", "dev", port.name]).strip():
+                    down.append(hop)
+        return down
+
+
+def _device_counters(pid: int) -> dict[str, list[int]]:
+    rows = (line.split(":") for line in Path(f"/proc/{pid}/net/dev").read_text().splitlines()[2:])
+    return {name.strip(): [int(value) for value in values.split()] for name, values in rows}
+
+
+def _tcp_counters(pid: int) -> dict[str, int]:
+    lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
+    names, values = (line.split()[1:] for line in lines if line.startswith("Tcp:"))
+    return dict(zip(names, map(int, values), strict=True))
+
+
+def _port_commands(port: Port, queue_frames: int) -> list[str]:
+    return [
+        # One segment a buffer, so that loss, limits and pacing apply to single frames.
+        f"link set dev {port.name} address {MAC} gso_max_segs 1 txqueuelen {queue_frames} up",
+        f"address add {address(port.node)}/32 dev {port.name}",
+        f"neighbour add {GATEWAY} lladdr {MAC} dev {port.name} nud permanent",
+    ]
+
+
+def _set_sysctls(tcp: Tcp) -> None:
+    for key, value in (_SYSCTLS | tcp.sysctls()).items():
+        Path("/proc/sys/net", key).write_text(value)
+    with suppress(FileNotFoundError):  # IPv6 would send frames of its own, where the kernel has it
+        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+
+
+@contextmanager
+def network(
+    fabric: Fabric, pairs: Iterable[tuple[int, int]], tcp: Tcp, backend: str | None = None
+) -> Iterator[Network]:
+    """Build a fabric with routes between these pairs of GPUs. Its links pass frames unshaped until `shape`.
+
+    Call it only under an engine, which supplies the outer namespaces and cleans up after any kind of exit.
+    """
+    with ExitStack() as stack:
+        net = nodes.empty_mininet()
+        stack.callback(lambda: [node.terminate() for node in net.values()])
+        pids = nodes.populate(net, fabric)
+        for pid in pids:
+            with inside_network(pid):
+                _set_sysctls(tcp)
+
+        starts = (fabric.ends(hop)[0] for hop in fabric.hops)
+        ports = [Port(node, pids[node], name) for node, name in zip(starts, port_names(fabric), strict=True)]
+        links = BACKENDS[backend or ("netem" if netem.available() else "delay-line")](ports, fabric.seed)
+        stack.callback(links.close)
+
+        setup = [["link set dev lo up"] for _ in pids]
+        for port in ports:
+            setup[port.node] += _port_commands(port, links.queue_frames)
+        for pid, lines, routes in zip(pids, setup, route_commands(fabric, pairs, tcp.route_options()), strict=True):
+            with inside_network(pid):
+                execute(["ip", "-batch", "-"], lines + routes)
+        yield Network(fabric, net, links, pids, ports)

@@ -1,0 +1,69 @@
+"""How hard-pressed the machine is while a job runs: late timers, busy cores and work waiting for a core."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Self
+
+_STALL_S = 0.002  # a timer later than this means that the machine stood still, and is not mere wake-up time
+
+
+@dataclass(frozen=True)
+class Pressure:
+    timer_late_s: float  # mean
+    stalled_s: float  # total
+    busiest_core: float  # share of the time that it was not idle
+    waiting_share: float | None  # share of the time that some task waited for a core, where the kernel says
+
+
+def _core_ticks() -> list[tuple[int, int]]:
+    """Each core's idle and total time."""
+    rows = (line.split() for line in Path("/proc/stat").read_text().splitlines()[1:] if line.startswith("cpu"))
+    return [(int(row[4]) + int(row[5]), sum(map(int, row[1:9]))) for row in rows]
+
+
+def _waiting_s() -> float | None:
+    try:
+        return int(Path("/proc/pressure/cpu").read_text().split()[4].removeprefix("total=")) / 1e6
+    except OSError:
+        return None
+
+
+class PressureGauge:
+    """Measures a `with` block, by sleeping for `period_s` over and over and seeing how late it wakes."""
+
+    reading: Pressure
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._stop = threading.Event()
+        self._late_s: list[float] = []
+        self._thread = threading.Thread(target=self._sleep, daemon=True)
+
+    def _sleep(self) -> None:
+        due_s = monotonic() + self._period_s
+        while not self._stop.wait(self._period_s):
+            now_s = monotonic()
+            self._late_s.append(max(now_s - due_s, 0))
+            due_s = now_s + self._period_s
+
+    def __enter__(self) -> Self:
+        self._before = monotonic(), _core_ticks(), _waiting_s()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        start_s, ticks, waited_s = self._before
+        spans = [(idle - i, total - t) for (idle, total), (i, t) in zip(_core_ticks(), ticks, strict=False)]
+        waiting_s = _waiting_s()
+        self.reading = Pressure(
+            timer_late_s=sum(self._late_s) / max(len(self._late_s), 1),
+            stalled_s=sum(late_s for late_s in self._late_s if late_s > _STALL_S),
+            busiest_core=max((1 - idle / total for idle, total in spans if total >= 10), default=0.0),
+            waiting_share=None
+            if waiting_s is None or waited_s is None
+            else (waiting_s - waited_s) / (monotonic() - start_s),
+        )

@@ -1,0 +1,63 @@
+"""The few calls that reach the operating system: running a program, and entering a network namespace."""
+
+import ctypes
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from stepwire.errors import RunError
+
+_CLONE_NEWNET = 0x40000000
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int, what: str) -> None:
+    """Turn a C call's failure into an `OSError`."""
+    if result != 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{what}: {os.strerror(code)}")
+
+
+def tool_path() -> str:
+    """PATH with the folders that hold ip, tc and ifconfig, which Debian leaves out for ordinary users."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin", "/sbin"])
+
+
+def execute(argv: Sequence[str], lines: Iterable[str] = (), timeout_s: float = 120) -> str:
+    """Run a program with these lines as its input, and return its output."""
+    given = "".join(f"{line}\n" for line in lines)
+    try:
+        done = subprocess.run(argv, input=given, capture_output=True, text=True, timeout=timeout_s)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise RunError(f"{' '.join(argv)} could not be run: {error}") from error
+    if done.returncode:
+        raise RunError(f"{' '.join(argv)} failed: {done.stderr.strip()}\nits input began:\n{given[:600]}")
+    return done.stdout
+
+
+def join_network(pid: int) -> None:
+    """Move this thread into a process's network namespace."""
+    fd = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
+    try:
+        checked(libc.setns(fd, _CLONE_NEWNET), "setns")
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def inside_network(pid: int) -> Iterator[None]:
+    """Sockets, devices, programs and /proc/sys/net opened in this block belong to that process's network."""
+    home = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+    try:
+        join_network(pid)
+        yield
+    finally:
+        checked(libc.setns(home, _CLONE_NEWNET), "setns")
+        os.close(home)
+
+
+def raise_priority(niceness: int) -> None:
+    """Run ahead of the machine's other work where that is permitted. The verdict does not rely on it."""
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)

@@ -1,0 +1,42 @@
+"""How the emulated hosts' TCP is set up."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from stepwire.emulator.frames import PAYLOAD_BYTES
+
+# The kernel gives up at 120 s whatever the time factor is, so emulated round trips must stay well short.
+MAX_ROUND_TRIP_S = 30.0
+_MAX_SOCKET_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Tcp:
+    """With an open window a sender never waits for an ACK, so only the links set the pace.
+
+    That stands in for a lossless fabric, and is safe only where nothing drops. Elsewhere TCP is ordinary cubic.
+    """
+
+    open_window: bool
+    window_bytes: int  # the most that one connection may have under way
+    rto_min_s: float
+
+    def sysctls(self) -> dict[str, str]:
+        # A socket's memory is charged about twice its payload, and half of it is offered as the window.
+        room = min(max(4 * self.window_bytes, 2**24), _MAX_SOCKET_BYTES)
+        return {
+            "ipv4/tcp_rmem": f"4096 {room} {room}",
+            "ipv4/tcp_wmem": f"4096 {room} {room}",
+            "ipv4/tcp_slow_start_after_idle": "0",
+            "ipv4/tcp_no_metrics_save": "1",
+            "ipv4/tcp_autocorking": "0",
+            # Tail-loss probes take an ACK that waits in a deep queue for a loss.
+            "ipv4/tcp_early_retrans": "0" if self.open_window else "3",
+        }
+
+    def route_options(self) -> str:
+        timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms"
+        if not self.open_window:
+            return f"congctl cubic {timer}"
+        frames = min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES
+        return f"congctl reno initcwnd {frames} initrwnd {frames} {timer}"

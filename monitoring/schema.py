@@ -1,0 +1,175 @@
+"""The run folder's format. Later versions must read what this one writes: add fields with defaults, and rename none.
+
+Everything is in target units. Times count from the start of the first iteration, warm-up included.
+Iterations are numbered from 0, and warm-ups below 0. Lists "by hop" hold link i's a-to-b at 2i and b-to-a at 2i + 1.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+VerdictName = Literal["valid", "inconclusive", "failed"]
+
+
+# run.json and plan.jsonl: written before the job
+
+
+@dataclass(frozen=True)
+class LinkInfo:
+    a: int
+    b: int
+    tier: str
+    rate_bps: float
+    delay_s: float
+    buffer_bytes: int | None
+    loss: float
+    jitter_s: float
+
+
+@dataclass(frozen=True)
+class TaskInfo:
+    name: str
+    phase: str
+    op: str  # "compute", or a collective's
+    algorithm: str
+    size_bytes: int
+    groups: list[list[int]]
+
+
+@dataclass(frozen=True)
+class ScaleInfo:
+    bytes: int
+    time: float
+    iteration_distortion: float  # bounds on what the byte factor does to results, as shares
+    fct_distortion: float
+    dependent_steps: int  # the longest chain in the plan: each adds the machine's reaction time once
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    name: str
+    created: str
+    engine: str
+    attempt: int
+    ranks: int
+    iterations: int
+    warmup: int
+    scale: ScaleInfo
+    nodes: list[str]
+    links: list[LinkInfo]
+    planned_bytes: list[int]  # by hop, in one iteration
+    tasks: list[TaskInfo]
+    predicted: dict[str, dict[str, Any]]  # by model
+    notes: list[str]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedFlow:
+    flow_id: str
+    task: int
+    src: int
+    dst: int
+    bytes: int
+    ideal_fct_s: float
+    predicted_fct_s: float | None
+
+
+# records.jsonl: appended as the job goes, each with its class's name under "type"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the job is doing. It is repeated as a sign of life."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Built:
+    link_backend: str
+
+
+@dataclass(frozen=True)
+class Probe:
+    src: int
+    dst: int
+    path: list[str]
+    set_round_trip_s: float
+    round_trip_s: float
+    jitter_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    iteration: int
+    flow_id: str
+    start_s: float
+    end_s: float
+    late_s: float | None  # from when its last frame was due to `end_s`, where the links can tell
+
+    @property
+    def fct_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """One rank's part in one task."""
+
+    iteration: int
+    task: int
+    rank: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How well the machine kept up during an iteration."""
+
+    link_late_s: float | None  # mean lateness of messages' last frames, where the back end can tell
+    reaction_s: float  # mean time for a rank to act on an arrival or a deadline
+    wake_s: float  # mean wait of gloo's threads for a core
+    compute_late_s: float  # total overrun of compute deadlines, on the worst rank
+    timer_late_s: float
+    stalled_s: float
+    busiest_core: float
+    cpu_pressure: float | None
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """Written once the collectives' values have been checked."""
+
+    iteration: int
+    start_s: float
+    end_s: float
+    link_bytes: list[int]  # by hop
+    link_drops: list[int]  # by hop, in emulated frames
+    retransmits: int
+    machine: Machine
+
+    @property
+    def time_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The last record. A run that was killed has none."""
+
+    verdict: VerdictName
+    reasons: list[str]
+    wall_time_s: float
+    evidence: dict[str, float | None] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+Record = Stage | Built | Probe | Flow | Span | Iteration | Failure | Verdict

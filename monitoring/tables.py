@@ -1,0 +1,115 @@
+"""A run's CSV files. Warm-up is left out of all of them."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from stepwire.monitoring.reader import Run
+from stepwire.monitoring.schema import Span
+from stepwire.monitoring.summary import compute_times_s
+
+Rows = Iterator[Sequence[object]]
+
+
+class LinkUse(NamedTuple):
+    """One direction of a link, over the measured iterations."""
+
+    src: str
+    dst: str
+    tier: str
+    rate_bps: float
+    planned_bytes: int
+    bytes: int
+    utilisation: float
+    drops: int
+
+
+def link_uses(run: Run) -> list[LinkUse]:
+    iterations, uses = run.iterations, []
+    total_s = sum(record.time_s for record in iterations)
+    for hop, planned_bytes in enumerate(run.manifest.planned_bytes if iterations else ()):
+        link = run.manifest.links[hop // 2]
+        carried = sum(record.link_bytes[hop] for record in iterations)
+        utilisation = 8 * carried / (link.rate_bps * total_s)
+        drops = sum(record.link_drops[hop] for record in iterations)
+        planned = planned_bytes * len(iterations)
+        uses.append(LinkUse(*run.hop_ends(hop), link.tier, link.rate_bps, planned, carried, utilisation, drops))
+    return uses
+
+
+def _links(run: Run) -> Rows:
+    yield LinkUse._fields
+    yield from link_uses(run)
+
+
+def _flows(run: Run) -> Rows:
+    yield (
+        *("flow_id", "iteration", "collective", "src", "dst", "bytes", "start_s", "end_s", "fct_s"),
+        *("ideal_fct_s", "slowdown", "predicted_fct_s", "late_s"),
+    )
+    for flow in sorted(run.flows, key=lambda flow: flow.start_s):
+        plan = run.planned[flow.flow_id]
+        what = flow.flow_id, flow.iteration, run.manifest.tasks[plan.task].name, plan.src, plan.dst, plan.bytes
+        beside = plan.ideal_fct_s, flow.fct_s / plan.ideal_fct_s, plan.predicted_fct_s, flow.late_s
+        yield *what, flow.start_s, flow.end_s, flow.fct_s, *beside
+
+
+def _iterations(run: Run) -> Rows:
+    yield "iteration", "start_s", "end_s", "iteration_time_s", "compute_time_s", "exposed_comm_time_s"
+    computed_s = compute_times_s(run)
+    for record in run.iterations:
+        compute_s = computed_s[record.iteration]
+        yield (
+            record.iteration,
+            record.start_s,
+            record.end_s,
+            record.time_s,
+            compute_s,
+            record.time_s - compute_s,
+        )
+
+
+def _collectives(run: Run) -> Rows:
+    yield (
+        "iteration",
+        "collective",
+        "op",
+        "algorithm",
+        "group",
+        "ranks",
+        "bytes",
+        "start_s",
+        "end_s",
+        "time_s",
+    )
+    spans: dict[tuple[int, int], dict[int, Span]] = defaultdict(dict)
+    for span in run.spans:
+        spans[span.iteration, span.task][span.rank] = span
+    for (iteration, index), by_rank in sorted(spans.items()):
+        task = run.manifest.tasks[index]
+        for number, group in enumerate(task.groups if task.op != "compute" else ()):
+            if all(rank in by_rank for rank in group):
+                start_s, end_s = min(by_rank[r].start_s for r in group), max(by_rank[r].end_s for r in group)
+                what = iteration, task.name, task.op, task.algorithm, number, len(group), task.size_bytes
+                yield *what, start_s, end_s, end_s - start_s
+
+
+TABLES: dict[str, Callable[[Run], Rows]] = {
+    "flows.csv": _flows,
+    "iterations.csv": _iterations,
+    "collectives.csv": _collectives,
+    "links.csv": _links,
+}
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def to_csv(rows: Rows) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
+    return text.getvalue()

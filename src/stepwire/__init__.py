@@ -1,0 +1,42 @@
+"""stepwire: a live emulation testbed for AI training networks.
+
+The names in `__all__` are the public API. They load on first use, so importing the package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
+    from stepwire.testbed.models.prediction import Prediction, predict
+    from stepwire.testbed.runner import Result, run
+    from stepwire.testbed.scenario.loader import Scenario, load
+
+__all__ = [
+    "InputError",
+    "Prediction",
+    "PrerequisiteError",
+    "Result",
+    "RunError",
+    "Scenario",
+    "StepwireError",
+    "load",
+    "predict",
+    "run",
+]
+
+_HOMES = {
+    "errors": ("InputError", "PrerequisiteError", "RunError", "StepwireError"),
+    "testbed.models.prediction": ("Prediction", "predict"),
+    "testbed.runner": ("Result", "run"),
+    "testbed.scenario.loader": ("Scenario", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("stepwire")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"stepwire.{module}"), name)
+    raise AttributeError(f"module 'stepwire' has no attribute {name!r}")

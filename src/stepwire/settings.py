@@ -1,0 +1,73 @@
+"""What every section of a scenario is made of: a strict, frozen base class and quantities with units."""
+
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+
+from stepwire import units
+from stepwire.errors import SettingError
+
+MAX_GPUS = 262_144
+_Number = TypeVar("_Number", int, float)
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The way out of a misspelt name: the nearest choice, or all of them."""
+    names = list(choices)
+    near = get_close_matches(str(word).lower(), names, n=1)
+    if near:
+        return f'did you mean "{near[0]}"?'
+    return "use one of: " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+
+
+class Settings(BaseModel):
+    """A mapping in a scenario. Unknown keys are errors."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            for key in given:
+                if key not in cls.model_fields:
+                    raise SettingError(str(key), f"unknown key; {suggest(key, cls.model_fields)}")
+        return given
+
+
+def _within(parse: Callable[[object], _Number], least: str, most: str) -> BeforeValidator:
+    def read(value: object) -> _Number:
+        number = parse(value)
+        if not parse(least) <= number <= parse(most):
+            raise ValueError(f'"{value}" is impossible; give a value from {least} to {most}')
+        return number
+
+    return BeforeValidator(read)
+
+
+def _share(value: object) -> object:
+    return units.parse_percent(value) if str(value).rstrip().endswith("%") else value
+
+
+Size = Annotated[
+    int,
+    _within(units.parse_size, "1 B", "1 PB"),
+    PlainSerializer(partial(units.format_size, exact=True), str),
+]
+Rate = Annotated[
+    float,
+    _within(units.parse_rate, "1 kb/s", "1000 Pb/s"),
+    PlainSerializer(partial(units.format_rate, exact=True), str),
+]
+Time = Annotated[
+    float,
+    _within(units.parse_time, "0 s", "24 h"),
+    PlainSerializer(partial(units.format_time, exact=True), str),
+]
+Percent = Annotated[float, _within(units.parse_percent, "0%", "99%"), PlainSerializer(units.format_percent, str)]
+Share = Annotated[float, BeforeValidator(_share), Field(gt=0, le=1)]
+Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]
+Rank = Annotated[int, Field(ge=0)]

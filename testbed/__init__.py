@@ -1,0 +1,1 @@
+"""Scenarios, models, scale, the runner and the command line: what joins the other three folders."""

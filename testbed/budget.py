@@ -1,0 +1,76 @@
+"""What an engine can afford on this machine: the costs from which the scale planner works."""
+
+import os
+import socket
+from dataclasses import dataclass
+from functools import cache
+from math import floor
+from pathlib import Path
+from time import perf_counter
+
+_REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
+
+
+@dataclass(frozen=True)
+class Budget:
+    distortion: float  # the share of an iteration that the byte factor may add, by default
+    machine_error: float  # the share that the machine's own delays may add before a run is inconclusive
+    aim: float  # the share of that limit which the planner aims to use
+    message_s: float  # what the machine adds to a message, on the clock that ranks read
+    frame_s: float  # the same for a frame on one hop, where frames compete for real time
+    wall_start_s: float
+    wall_node_s: float
+    wall_frame_s: float  # where the clock is virtual: real time for a frame on one hop
+    real_time: bool
+
+
+@cache
+def slowness() -> float:
+    """How slow this machine's kernel is at passing datagrams, against the reference. Takes about 10 ms."""
+    near, far = socket.socketpair(type=socket.SOCK_DGRAM)
+    with near, far:
+        frame, best_s = bytes(1500), float("inf")
+        for _ in range(40):
+            start_s = perf_counter()
+            for _ in range(100):
+                near.send(frame)
+                far.recv(2048)
+            best_s = min(best_s, (perf_counter() - start_s) / 100)
+    # In coarse steps, so that noise does not change the scale from run to run.
+    return max(floor(best_s / _REFERENCE_DATAGRAM_S * 2) / 2, 1.0)
+
+
+def available_memory_bytes() -> int:
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    available = next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")) * 1024
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's
+    given = limit.read_text().strip() if limit.exists() else ""
+    return min(available, int(given)) if given.isdecimal() else available
+
+
+def budget(engine: str, ranks: int) -> Budget:
+    slow = slowness()
+    if engine == "virtual":
+        return Budget(
+            distortion=0.01,
+            machine_error=0.01,
+            aim=0.03,
+            message_s=30e-6,
+            frame_s=0.0,
+            wall_start_s=12 * slow,
+            wall_node_s=0.4 * slow,
+            wall_frame_s=60e-6 * slow,
+            real_time=False,
+        )
+    crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
+    return Budget(
+        distortion=0.02,
+        machine_error=0.03,
+        aim=0.4,
+        message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
+        frame_s=30e-6 * slow,
+        wall_start_s=4 * slow,
+        wall_node_s=0.05 * slow,
+        wall_frame_s=0.0,
+        real_time=True,
+    )

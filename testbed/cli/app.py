@@ -1,0 +1,252 @@
+"""The commands."""
+
+import json
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+import stepwire
+from stepwire.errors import InputError, PrerequisiteError, StepwireError
+
+if TYPE_CHECKING:
+    from stepwire.testbed.scenario.loader import Scenario
+
+_EXIT_CODES = {"valid": 0, "failed": 1, "inconclusive": 4}
+
+app = typer.Typer(
+    help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
+    epilog="Exit codes: 0 done and valid, 1 the run failed, 2 bad input, 3 a prerequisite is missing, 4 inconclusive.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+class EngineName(StrEnum):
+    live = "live"
+    virtual = "virtual"
+
+
+class ModelName(StrEnum):
+    alpha_beta = "alpha-beta"
+    flow = "flow"
+
+
+ScenarioArgument = Annotated[str, typer.Argument(help="A scenario file, or the name of a bundled example.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
+
+
+def _load(source: str, settings: list[str] | None) -> "Scenario":
+    overrides = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise InputError(f'--set: "{setting}" is not KEY=VALUE; write it like --set workload.size=1GiB')
+        overrides[key.strip()] = value
+    return stepwire.load(source, overrides)
+
+
+def _print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"stepwire {stepwire.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command(epilog="Example: stepwire run ring-all-reduce --set workload.size=64MiB")
+def run(
+    scenario: ScenarioArgument,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")] = None,
+    engine: EngineOption = EngineName.live,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Emulate a scenario, and write its run folder."""
+    from stepwire.testbed.cli import display
+
+    loaded = _load(scenario, settings)
+    with display.progress() as show:
+        result = stepwire.run(loaded, out=out, engine=engine.value, progress=show)
+    if as_json:
+        _print_json(result.summary)
+        display.err.print(f"report: {result.report}")
+    else:
+        display.run_result(result.summary, str(result.report))
+    if result.verdict == "failed":
+        display.err.print(f"error: {result.summary['reasons'][0]}")
+    raise typer.Exit(_EXIT_CODES[result.verdict])
+
+
+@app.command(epilog="Example: stepwire predict llama-dp --set fabric.nic.rate=800Gb/s")
+def predict(
+    scenario: ScenarioArgument,
+    model: Annotated[ModelName | None, typer.Option(help="Only this model. [default: both]")] = None,
+    flows: Annotated[Path | None, typer.Option(help="Write each flow's prediction to this CSV file.")] = None,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict with the models alone: no root, and any size."""
+    if flows and model == ModelName.alpha_beta:
+        raise InputError("--flows: only the flow model predicts single flows; leave out --model")
+    loaded = _load(scenario, settings)
+    prediction = stepwire.predict(loaded, model=model.value if model else None)
+    if flows:
+        from stepwire.monitoring.folder import write_whole
+        from stepwire.monitoring.tables import to_csv
+        from stepwire.testbed.models.prediction import PredictedFlow
+
+        if "flow" not in prediction.summary["predicted"]:
+            raise InputError("--flows: the scenario is too large for the flow model unless asked; add --model flow")
+        write_whole(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
+    if as_json:
+        _print_json(prediction.summary)
+    else:
+        from stepwire.testbed.cli import display
+
+        display.prediction(loaded.name, prediction.summary)
+
+
+@app.command(epilog="Example: stepwire check lab.yaml")
+def check(
+    scenario: ScenarioArgument,
+    engine: EngineOption = EngineName.live,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Validate a scenario; show its scale, distortion, wall time and memory."""
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.scale import choose_scale
+
+    loaded = _load(scenario, settings)
+    scale = choose_scale(loaded, engine.value)
+    facts = {
+        "ranks": loaded.ranks,
+        "engine": engine.value,
+        "scale": {"bytes": scale.info.bytes, "time": scale.info.time},
+        "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
+        "wall_time_s": scale.wall_time_s,
+        "memory_bytes": scale.memory_bytes,
+        "notes": scale.notes,
+    }
+    if as_json:
+        _print_json(facts)
+    else:
+        display.check(loaded.name, facts)
+
+
+@app.command(epilog="Example: stepwire doctor")
+def doctor(as_json: JsonOption = False) -> None:
+    """Say what this machine can do, and how to fix what it cannot."""
+    from dataclasses import asdict
+
+    from stepwire.emulator.engines import ENGINES
+    from stepwire.testbed.cli import display
+
+    findings = {name: engine.examine() for name, engine in ENGINES.items()}
+    ready = {name: all(finding.ok for finding in found) for name, found in findings.items()}
+    if as_json:
+        _print_json({name: {"ready": ready[name], "findings": list(map(asdict, findings[name]))} for name in ready})
+    else:
+        for name, found in findings.items():
+            display.out.print(f"{name} engine: {'ready' if ready[name] else 'not ready'}")
+            display.fields(
+                (
+                    f"  {'ok     ' if f.ok else 'missing'} {f.what}",
+                    f.detail if f.ok else f"{f.detail}; {f.fix}",
+                )
+                for f in found
+            )
+    if not any(ready.values()):
+        raise PrerequisiteError("no engine can run here; `predict`, `check` and `report` still work")
+
+
+@app.command(epilog="Example: stepwire examples llama-dp > lab.yaml")
+def examples(name: Annotated[str | None, typer.Argument(help="Print this one.")] = None) -> None:
+    """List the bundled scenarios, or print one."""
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.examples import description, examples
+
+    bundled = examples()
+    if name is None:
+        display.fields((each, description(path)) for each, path in bundled.items())
+    elif name in bundled:
+        print(bundled[name].read_text(encoding="utf-8"), end="")
+    else:
+        raise InputError(f'"{name}" is not an example; use one of: {", ".join(bundled)}')
+
+
+@app.command(epilog="Example: stepwire shell ring-all-reduce, and then: gpu0 ping -c 3 gpu2")
+def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
+    """Build the scaled fabric, and open Mininet's prompt on it."""
+    from stepwire.emulator.engines import ENGINES
+    from stepwire.emulator.engines.engine import require
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.scale import choose_scale
+    from stepwire.testbed.shell import become_prompt
+
+    loaded = _load(scenario, settings)
+    scale = choose_scale(loaded, "live")
+    require(ENGINES["live"].examine(), "build a fabric")
+    s, k = scale.info.bytes, scale.info.time
+    display.err.print(f"Delays here are {k:g} times the scenario's, and rates 1/{s * k:g} of them. Try: nodes, help")
+    become_prompt(loaded.fabric.scaled(s, k), scale.tcp)
+
+
+@app.command(epilog="Example: stepwire report runs/a runs/b -o both.html")
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, finished or not.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="[default: report.html in the run's folder, or here for several]"),
+    ] = None,
+) -> None:
+    """Make one self-contained HTML page, from one run or several side by side."""
+    from stepwire.monitoring.folder import REPORT, SUMMARY, write_whole
+    from stepwire.monitoring.reader import Run
+    from stepwire.monitoring.report.page import render
+    from stepwire.monitoring.results import write_results
+
+    read = [Run(folder) for folder in runs]
+    in_place = output is None and len(runs) == 1
+    path = runs[0] / REPORT if in_place else output or Path(REPORT)
+    if in_place and not (runs[0] / SUMMARY).exists():  # it was killed before it could write its results
+        write_results(read[0])
+    else:
+        write_whole(path, render(read))
+    print(path)
+
+
+def _stop(number: int, _: FrameType | None) -> NoReturn:
+    """Ctrl-C, SIGTERM and a closed terminal all unwind the same way."""
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
+            signal.signal(number, _stop)
+    try:
+        app(prog_name="stepwire")
+    except (StepwireError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, StepwireError) else 1)

@@ -1,0 +1,110 @@
+"""The process inside an engine: it builds the fabric, starts the ranks and runs the iterations.
+
+It is the same on every engine. It measures; it predicts and judges nothing.
+"""
+
+import os
+import resource
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from time import monotonic
+
+from stepwire.emulator.network import FIRST_PORT, network
+from stepwire.emulator.pressure import PressureGauge
+from stepwire.emulator.system import raise_priority
+from stepwire.errors import RunError
+from stepwire.monitoring.folder import LOGS, append
+from stepwire.monitoring.schema import Built, Failure, Probe, Stage
+from stepwire.testbed.job import Job
+from stepwire.testbed.recorder import Recorder
+from stepwire.testbed.stall import StallWatch
+
+_NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
+
+
+class Conductor:
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self._logs = job, folder / LOGS
+        self._recorder = Recorder(folder, job.byte_factor, job.time_factor)
+        self._stage = ""
+
+    def run(self) -> None:
+        job, recorder = self._job, self._recorder
+        with ExitStack() as stack:
+            stack.callback(recorder.flush)
+            self._enter("building the fabric")
+            self._net = net = stack.enter_context(network(job.fabric, job.pairs, job.tcp))
+            self._watch = StallWatch(net, job.timeout_s)
+            recorder.add(Built(net.links.name))
+
+            self._enter("importing PyTorch")
+            from stepwire.workloads.runtime.crew import Crew
+
+            self._enter("starting the ranks")
+            self._crew = stack.enter_context(
+                Crew(job.plan, FIRST_PORT, self._logs, job.tick_s, net.join, recorder.note_events, self._tick)
+            )
+            # TCP's timer for connecting does not stretch, so connect before the delays apply. Ordinary TCP is the
+            # exception: it would take the unshaped round trip for the path's own.
+            if not job.tcp.open_window:
+                net.shape()
+            self._crew.order("connect")
+            if job.tcp.open_window:
+                net.shape()
+
+            self._enter("probing the links")
+            self._probe()
+            for number in job.iterations:
+                self._iterate(number)
+
+    def _probe(self) -> None:
+        from stepwire.emulator.probes import probe
+
+        k = self._job.time_factor
+        for p in probe(self._net, self._job.pairs):
+            self._recorder.add(Probe(p.src, p.dst, p.path, p.set_round_trip_s / k, p.round_trip_s / k, p.jitter_s / k))
+
+    def _iterate(self, number: int) -> None:
+        job, net, crew, recorder = self._job, self._net, self._crew, self._recorder
+        if number < 0:
+            self._enter(f"warm-up {number - job.iterations.start + 1} of {-job.iterations.start}")
+        else:
+            self._enter(f"iteration {number + 1} of {job.iterations.stop}")
+        crew.order("prepare", number)
+        crew.order("post_receives")
+        before = net.counters()
+        net.links.take_deliveries()  # the notices'
+        with PressureGauge(job.tick_s / 100) as gauge:
+            start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * job.plan.ranks
+            recorder.begin_iteration(number, start_s)
+            crew.order("run", start_s)
+        recorder.note_deliveries(net.links.take_deliveries())
+        counted = net.counters().since(before)
+        recorder.end_iteration(crew.order("finish", number), counted, gauge.reading)
+
+    def _tick(self) -> None:
+        self._recorder.note_deliveries(self._net.links.take_deliveries())
+        self._enter(self._stage)
+        self._watch.check(self._crew.heard, self._crew.statuses)
+
+    def _enter(self, stage: str) -> None:
+        self._stage = stage
+        self._recorder.add(Stage(stage))
+        self._recorder.flush()
+
+
+def conduct(folder: Path) -> None:
+    """Run the job that was left in a run folder. A failure that can be explained becomes a record."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_priority(-10)
+    try:
+        Conductor(Job.take(folder), folder).run()
+    except RunError as error:
+        append(folder, Failure(str(error)))
+
+
+if __name__ == "__main__":
+    conduct(Path(sys.argv[1]))
+    os._exit(0)  # PyTorch takes a while to unload, and everything is written

@@ -1,0 +1,51 @@
+"""Bounds on what dividing bytes by a factor `s` does to results.
+
+A frame then stands for `s` packets. So each link beyond the slowest stores and forwards `s` times as much, and
+gloo's header weighs `s` times as much. gloo's own segments do not shrink, which can hide its window.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from stepwire.emulator.frames import PAYLOAD_BYTES
+from stepwire.monitoring.summary import percentile
+from stepwire.testbed.models.alpha_beta import AlphaBeta, Price, rounds_time_s
+from stepwire.testbed.models.paths import Paths
+from stepwire.workloads.algorithms.schedule import Rounds
+from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import Message
+
+GLOO_HEADER_BYTES = 96  # on the sender's side of each message: a "send ready" notice and a preamble
+
+
+class Distortion:
+    def __init__(self, plan: Plan, paths: Paths, messages: list[tuple[int, int, Message]]) -> None:
+        self._plan, self._model = plan, AlphaBeta(paths)
+        self._true_s = self._model.time_s(plan)
+        routes = [paths[src, message.peer] for _, src, message in messages]
+        self._sizes = np.array([message.size_bytes for *_, message in messages])
+        self._byte_s = np.array([path.byte_s for path in routes])
+        self._store_byte_s = np.array([path.store_byte_s for path in routes])
+        self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
+
+    def iteration(self, s: int) -> float:
+        """As a share of the iteration, taking every round on the critical path to pay in full."""
+
+        def resized(rounds: Rounds, price: Price) -> float:
+            return rounds_time_s(replace(rounds, size=rounds.size * s), price)
+
+        def framed(rounds: Rounds, price: Price) -> float:
+            extra_s = min(rounds.size, PAYLOAD_BYTES) * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
+            return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
+
+        scaled = self._plan.scaled(s, 1)
+        resized_s, framed_s = self._model.time_s(scaled, resized), self._model.time_s(scaled, framed)
+        return (abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s
+
+    def median_fct(self, s: int) -> float:
+        if not len(self._sizes):
+            return 0.0
+        frame_bytes = np.minimum(self._sizes / s, PAYLOAD_BYTES)
+        extra_s = (s - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s)
+        return percentile((self._ideal_s + extra_s).tolist(), 0.5) / percentile(self._ideal_s.tolist(), 0.5) - 1

@@ -1,0 +1,11 @@
+"""The bundled scenarios. Each file's first line says what it shows."""
+
+from pathlib import Path
+
+
+def examples() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def description(path: Path) -> str:
+    return path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")

@@ -1,0 +1,38 @@
+"""The job that an engine runs: what it is told, and how it is handed over."""
+
+import pickle
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.tcp import Tcp
+from stepwire.workloads.plan import Plan
+
+_FILE = ".job"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything is in emulated units. It holds no prediction of how long a transfer takes."""
+
+    fabric: Fabric
+    plan: Plan
+    pairs: set[tuple[int, int]]
+    tcp: Tcp
+    byte_factor: int
+    time_factor: float
+    iterations: range  # warm-ups are below 0
+    tick_s: float  # between signs of life
+    timeout_s: float  # how long nothing at all may happen
+
+    def hand_over(self, folder: Path) -> list[str]:
+        """Leave the job in its run folder, and return the command that runs it."""
+        (folder / _FILE).write_bytes(pickle.dumps(self))
+        return [sys.executable, "-P", "-m", "stepwire.testbed.conductor", str(folder)]
+
+    @staticmethod
+    def take(folder: Path) -> "Job":
+        job: Job = pickle.loads((folder / _FILE).read_bytes())
+        (folder / _FILE).unlink()
+        return job

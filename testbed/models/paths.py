@@ -1,0 +1,33 @@
+"""What the models need to know about the route between two GPUs."""
+
+from typing import NamedTuple
+
+from stepwire.emulator.fabric import Fabric, Route
+
+
+class Path(NamedTuple):
+    hops: Route
+    delay_s: float
+    byte_s: float  # on its slowest link
+    store_byte_s: float  # on all its other links together: what storing and forwarding a byte adds
+    slowest_tier: str
+
+    def ideal_fct_s(self, size_bytes: float) -> float:
+        """Alone on the path."""
+        return self.delay_s + size_bytes * self.byte_s
+
+
+class Paths(dict[tuple[int, int], Path]):
+    """`paths[src, dst]`, worked out on first use."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+
+    def __missing__(self, pair: tuple[int, int]) -> Path:
+        hops = self.fabric.route(*pair)
+        links = [self.fabric.links[hop >> 1] for hop in hops]
+        byte_s = [8 / link.wire.rate_bps for link in links]
+        slowest_s = max(byte_s)
+        delay_s = sum(link.wire.delay_s for link in links)
+        self[pair] = Path(hops, delay_s, slowest_s, sum(byte_s) - slowest_s, links[byte_s.index(slowest_s)].tier)
+        return self[pair]

@@ -1,0 +1,84 @@
+"""Everything that is written into a run folder before its job starts, and the job itself."""
+
+import platform
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from stepwire.monitoring.folder import SCENARIO, write_plan, write_whole
+from stepwire.monitoring.schema import FORMAT_VERSION, LinkInfo, Manifest, PlannedFlow, TaskInfo
+from stepwire.testbed.job import Job
+from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.prediction import Prediction
+from stepwire.testbed.scale import Scale
+from stepwire.testbed.scenario.loader import Scenario
+from stepwire.workloads.plan import Compute, Task
+from stepwire.workloads.program import connections, sent_messages
+
+
+def _task_info(task: Task) -> TaskInfo:
+    groups = [list(group) for group in task.groups.members]
+    if isinstance(task, Compute):
+        return TaskInfo(task.name, task.phase, "compute", "", 0, groups)
+    return TaskInfo(task.name, task.phase, task.op, task.algorithm, task.size_bytes, groups)
+
+
+def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
+    paths, predicted_s = Paths(scenario.fabric), {flow.flow_id: flow.fct_s for flow in prediction.flows}
+    flows = []
+    for task, src, sent in sent_messages(scenario.plan):
+        ideal_s = paths[src, sent.peer].ideal_fct_s(sent.size_bytes)
+        flows.append(
+            PlannedFlow(sent.flow_id, task, src, sent.peer, sent.size_bytes, ideal_s, predicted_s.get(sent.flow_id))
+        )
+    return flows
+
+
+def _job(scenario: Scenario, scale: Scale) -> Job:
+    settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
+    pairs = connections(scenario.plan)
+    # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
+    tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 10, 1.0)
+    patience_s = max(2 * scale.tcp.rto_min_s, 10.0 if scale.tcp.open_window else 130.0, 3 * tick_s)
+    return Job(
+        fabric=scenario.fabric.routed(pairs).scaled(s, k),
+        plan=scenario.plan.scaled(s, k),
+        pairs=pairs,
+        tcp=scale.tcp,
+        byte_factor=s,
+        time_factor=k,
+        iterations=range(-settings.warmup, settings.iterations),
+        tick_s=tick_s,
+        timeout_s=settings.timeout * k if settings.timeout else patience_s,
+    )
+
+
+def prepare(
+    folder: Path, scenario: Scenario, prediction: Prediction, scale: Scale, engine: str, attempt: int = 1
+) -> list[str]:
+    """Fill a claimed folder, and return the command that runs its job."""
+    fabric, settings = scenario.fabric, scenario.settings
+    retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        name=scenario.name,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        engine=engine,
+        attempt=attempt,
+        ranks=scenario.ranks,
+        iterations=settings.iterations,
+        warmup=settings.warmup,
+        scale=scale.info,
+        nodes=list(fabric.names),
+        links=[LinkInfo(link.a, link.b, link.tier, **asdict(link.wire)) for link in fabric.links],
+        planned_bytes=scale.planned_bytes,
+        tasks=[_task_info(task) for task in scenario.plan.tasks],
+        predicted=prediction.summary["predicted"],
+        notes=prediction.summary["notes"] + scale.notes + retried,
+        versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
+        | {"python": platform.python_version(), "host kernel": platform.release()},
+    )
+    write_whole(folder / SCENARIO, scenario.to_yaml(bytes=scale.info.bytes, time=scale.info.time))
+    write_plan(folder, manifest, _planned_flows(scenario, prediction))
+    return _job(scenario, scale).hand_over(folder)

@@ -1,0 +1,81 @@
+"""Turns what ranks, links and the machine report into records, in target units."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from stepwire.emulator.links.backend import Delivery
+from stepwire.emulator.network import Counters
+from stepwire.emulator.pressure import Pressure
+from stepwire.monitoring import schema
+from stepwire.monitoring.folder import append
+from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
+
+
+class Recorder:
+    def __init__(self, folder: Path, byte_factor: int, time_factor: float) -> None:
+        self._folder, self._s, self._k = folder, byte_factor, time_factor
+        self._origin_s: float | None = None
+        self._iteration = 0
+        self._pending: list[schema.Record] = []
+        self._sent_s: dict[str, float] = {}
+        self._arrived: dict[str, tuple[int, Arrived]] = {}
+        self._deliveries: dict[tuple[int, int], list[Delivery]] = defaultdict(list)
+
+    def add(self, *records: schema.Record) -> None:
+        self._pending += records
+
+    def begin_iteration(self, number: int, start_s: float) -> None:
+        self._iteration, self._origin_s = number, self._origin_s or start_s
+        self._deliveries.clear()
+
+    def note_events(self, rank: int, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Ran):
+                self.add(schema.Span(self._iteration, event.task, rank, self._at(event.start_s), self._at(event.end_s)))
+            elif isinstance(event, Sent):
+                self._sent_s[event.flow_id] = event.at_s
+            else:
+                self._arrived[event.flow_id] = rank, event
+
+    def note_deliveries(self, deliveries: Sequence[Delivery]) -> None:
+        for delivery in deliveries:
+            self._deliveries[delivery.src, delivery.dst].append(delivery)
+
+    def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure) -> None:
+        k, busy = self._k, [timing for timing in timings if timing.reactions]
+        late_s = [delivery.at_s - delivery.due_s for each in self._deliveries.values() for delivery in each]
+        machine = schema.Machine(
+            link_late_s=fmean(late_s) / k if late_s else None,
+            reaction_s=sum(t.reacting_s for t in busy) / sum(t.reactions for t in busy) / k,
+            wake_s=fmean(t.wake_s for t in busy) / k,
+            compute_late_s=max(t.compute_late_s for t in busy) / k,
+            timer_late_s=pressure.timer_late_s / k,
+            stalled_s=pressure.stalled_s / k,
+            busiest_core=pressure.busiest_core,
+            cpu_pressure=pressure.waiting_share,
+        )
+        times = self._at(min(t.start_s for t in busy)), self._at(max(t.end_s for t in busy))
+        link_bytes = [max(carried, 0) * self._s for carried in counted.payload_bytes]
+        self._join_flows()
+        self.add(schema.Iteration(self._iteration, *times, link_bytes, counted.drops, counted.retransmits, machine))
+
+    def flush(self) -> None:
+        self._join_flows()
+        records, self._pending = self._pending, []
+        append(self._folder, *records)
+
+    def _join_flows(self) -> None:
+        """A flow is recorded once both of its ends have reported it."""
+        for flow_id in [flow_id for flow_id in self._arrived if flow_id in self._sent_s]:
+            (dst, arrived), sent_s = self._arrived.pop(flow_id), self._sent_s.pop(flow_id)
+            deliveries = self._deliveries[arrived.src, dst]
+            earlier = bisect_right(deliveries, arrived.at_s, key=lambda delivery: delivery.at_s)
+            late_s = (arrived.at_s - deliveries[earlier - 1].due_s) / self._k if earlier else None
+            self.add(schema.Flow(self._iteration, flow_id, self._at(sent_s), self._at(arrived.at_s), late_s))
+
+    def _at(self, clock_s: float) -> float:
+        assert self._origin_s is not None
+        return (clock_s - self._origin_s) / self._k

@@ -1,0 +1,193 @@
+"""Chooses the byte factor and the time factor for a run, and works out what the run will cost.
+
+Bytes and buffers are divided by the byte factor `s`, times multiplied by the time factor `k`, and rates divided by
+both. `s` is as large as its distortion allows, since it saves frames. `k` is as small as the machine allows.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil, floor, inf, log10
+
+import numpy as np
+
+from stepwire.emulator.frames import PAYLOAD_BYTES
+from stepwire.emulator.tcp import MAX_ROUND_TRIP_S, Tcp
+from stepwire.monitoring.schema import ScaleInfo
+from stepwire.monitoring.summary import percentile
+from stepwire.testbed.budget import Budget, available_memory_bytes, budget
+from stepwire.testbed.distortion import Distortion
+from stepwire.testbed.models.alpha_beta import AlphaBeta
+from stepwire.testbed.models.flow import Timeline, simulate
+from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.scenario.loader import Scenario
+from stepwire.units import format_rate, format_size, format_time
+from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import count_messages, is_native, sent_messages
+
+FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
+DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
+MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
+MIN_BUFFER_FRAMES = 50
+_MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
+_BYTE_FACTORS = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
+_BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
+
+
+@dataclass(frozen=True)
+class Scale:
+    info: ScaleInfo
+    budget: Budget
+    distortion_limit: float  # above which the run is inconclusive
+    iteration_s: float  # expected, on the emulated clock
+    tcp: Tcp
+    planned_bytes: list[int]  # by hop, in target units
+    wall_time_s: float
+    memory_bytes: int
+    notes: list[str]
+
+
+def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scale:
+    """Raises `InputError` if the scenario cannot be emulated here."""
+    _refuse_too_large(scenario)
+    given, paths, allowed = scenario.settings.scale, Paths(scenario.fabric), budget(engine, scenario.ranks)
+    distortion = Distortion(scenario.plan, paths, sent_messages(scenario.plan))
+    s = _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
+
+    plan = scenario.plan.scaled(s, 1)
+    memory_bytes = _memory_bytes(scenario, plan)
+    timeline = simulate(plan, Paths(scenario.fabric.scaled(s, 1)))
+    steps = AlphaBeta(paths).dependent_steps(plan)
+    # An ACK can wait behind data for as long as the data itself did.
+    round_trip_s = 2 * max((flow.fct_s for flow in timeline.flows), default=0.0)
+    slowest_bps = min(link.wire.rate_bps for link in scenario.fabric.links) / s
+    most = min(MAX_ROUND_TRIP_S / round_trip_s if round_trip_s else inf, slowest_bps / _MIN_RATE_BPS)
+    k = given.time or min(
+        _two_digits(max(_needed_time(timeline, steps, allowed), least_time)), _two_digits(most, floor)
+    )
+    if k > most:
+        raise scenario.error(
+            ("scale", "time"),
+            f"this makes a round trip of {format_time(round_trip_s * k)} and a link of {format_rate(slowest_bps / k)}, "
+            f"beyond TCP's timers or netem's rates; give {_two_digits(most, floor):g} or less",
+        )
+
+    hop_bytes, connection_bytes = [0] * len(scenario.fabric.hops), Counter[tuple[int, int]]()
+    for flow in timeline.flows:
+        connection_bytes[flow.src, flow.dst] += flow.size_bytes
+        for hop in flow.path.hops:
+            hop_bytes[hop] += flow.size_bytes
+    lossless = scenario.fabric.lossless
+    rto_min_s = max(2 * round_trip_s * k, 2.0) if lossless else 0.2
+    frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows)
+    each_s = timeline.time_s * k if allowed.real_time else frames * allowed.wall_frame_s
+    start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
+    info = ScaleInfo(s, k, distortion.iteration(s), distortion.median_fct(s), steps)
+    return Scale(
+        info=info,
+        budget=allowed,
+        distortion_limit=max(DISTORTION_LIMIT, given.distortion or 0),
+        iteration_s=timeline.time_s * k,
+        tcp=Tcp(lossless, max(connection_bytes.values(), default=0), rto_min_s),
+        planned_bytes=[carried * s for carried in hop_bytes],
+        wall_time_s=start_s + each_s * (scenario.settings.warmup + scenario.settings.iterations),
+        memory_bytes=memory_bytes,
+        notes=_notes(scenario, info, allowed),
+    )
+
+
+def _refuse_too_large(scenario: Scenario) -> None:
+    instead = "`stepwire predict` takes any size"
+    if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
+        size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
+        problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {instead}"
+        raise scenario.error(("fabric",), problem)
+    # At the largest byte factor, gloo's own collectives have their fewest segments.
+    if (messages := count_messages(scenario.plan.scaled(_BYTE_FACTORS[-1], 1))) > MAX_MESSAGES:
+        problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
+        raise scenario.error(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {instead}")
+
+
+def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
+    buffers = [link.wire.buffer_bytes for link in scenario.fabric.links if link.wire.buffer_bytes]
+    most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
+    if given := scenario.settings.scale.bytes:
+        if given > most:
+            problem = f"a buffer of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+            raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
+        return given
+    # Beyond a frame for the largest buffer there is nothing more to save.
+    largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
+    factors = [s for s in _BYTE_FACTORS if s <= min(most, max(largest / PAYLOAD_BYTES, 1))]
+
+    def too_coarse(s: int) -> bool:
+        return distortion.iteration(s) > limit or distortion.median_fct(s) > max(FCT_LIMIT, limit)
+
+    return factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
+
+
+def _needed_time(timeline: Timeline, steps: int, allowed: Budget) -> float:
+    for_steps = steps * allowed.message_s / (timeline.time_s * allowed.machine_error * allowed.aim)
+    if not timeline.flows:
+        return for_steps
+    starts, ends, frames = np.array(
+        [(f.start_s, f.end_s, len(f.path.hops) * ceil(f.size_bytes / PAYLOAD_BYTES)) for f in timeline.flows]
+    ).T
+    fcts = ends - starts
+    median_s = percentile(fcts.tolist(), 0.5)
+    for_fct = allowed.message_s / (median_s * FCT_LIMIT * allowed.aim)
+
+    # While a flow lasts, the machine must carry every other flow's frames too. The slower half sets the pace.
+    moments = np.concatenate([starts, ends])
+    order = np.argsort(moments)
+    frame_rates = np.cumsum(np.concatenate([frames / fcts, -frames / fcts])[order])
+    carried = np.concatenate([[0], np.cumsum(frame_rates[:-1] * np.diff(moments[order]))])
+    during = np.interp(ends, moments[order], carried) - np.interp(starts, moments[order], carried)
+    slower = fcts >= median_s * (1 - 1e-9)
+    for_frames = np.percentile((during / fcts)[slower], 90) * allowed.frame_s
+    return float(max(for_steps, for_fct, for_frames))
+
+
+def _two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
+    power = floor(log10(value)) - 1
+    return float(f"{rounding(value / 10**power)}e{power}")
+
+
+def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
+    """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
+    messages = count_messages(scaled)
+    data_bytes = sum(
+        task.size_bytes * len(task.groups.place) * (14 if task.op == "all_reduce" else 9) for task in scaled.collectives
+    )
+    fixed_bytes = _BASE_BYTES + _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
+    needed, available = fixed_bytes + data_bytes + 8192 * messages, available_memory_bytes()
+    if needed > available:
+        problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
+        if fixed_bytes > 0.9 * available:
+            raise scenario.error(("fabric",), f"{problem}; use fewer GPUs")
+        raise scenario.error(("scale", "bytes"), f"{problem}; give a larger byte factor, or smaller sizes")
+    return needed
+
+
+def _notes(scenario: Scenario, info: ScaleInfo, allowed: Budget) -> list[str]:
+    notes = []
+    if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
+        notes.append(
+            f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
+            f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
+        )
+    if any(map(is_native, scenario.plan.tasks)):
+        notes.append("gloo's own collectives are timed whole, in collectives.csv, and give no flows.")
+        if info.bytes > 1:
+            notes.append(
+                "gloo's 1 MiB segments are not scaled, so a byte factor above 1 hides its window limit and some of "
+                "its handshakes. `scale: {bytes: 1}` shows them."
+            )
+    if not scenario.fabric.lossless:
+        notes.append(
+            "Links can drop frames, so the hosts use ordinary TCP (cubic), not RoCE. Loss is the share of frames "
+            f"lost, and one frame stands for {info.bytes} packets. TCP's window growth and timers do not scale: "
+            "take the result as qualitative unless two scales agree."
+        )
+    return notes

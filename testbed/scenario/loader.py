@@ -1,0 +1,91 @@
+"""From a file, a bundled example or a mapping to a checked scenario, with its fabric and plan built."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from stepwire.emulator.fabric import Fabric
+from stepwire.errors import InputError, SettingError
+from stepwire.settings import suggest
+from stepwire.testbed.examples import examples
+from stepwire.testbed.scenario.document import Document, Key, read
+from stepwire.testbed.scenario.problems import input_error
+from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.workloads.plan import Plan
+
+_Built = TypeVar("_Built")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A checked scenario. Get one from `load`."""
+
+    name: str
+    settings: ScenarioSettings
+    fabric: Fabric = field(repr=False)
+    plan: Plan = field(repr=False)
+    document: Document = field(repr=False)
+
+    @property
+    def ranks(self) -> int:
+        return self.fabric.gpus
+
+    def error(self, key: Key, problem: str) -> InputError:
+        """An error that names the key's file and line."""
+        return self.document.error(key, problem)
+
+    def to_yaml(self, **scale: float) -> str:
+        """With every default and the model's shape written out, so that it needs no other file."""
+        data = self.settings.model_dump(mode="json", exclude_none=True)
+        data["scale"] |= scale
+        return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=110)
+
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def _open(source: Source) -> tuple[str, Document, Path]:
+    """The scenario's name, its text, and the folder that its paths are relative to."""
+    if isinstance(source, Mapping):
+        return "scenario", Document("scenario", json.loads(json.dumps(dict(source), default=str))), Path()
+    path = Path(source)
+    if not path.is_file() and str(source) in examples():
+        path = examples()[str(source)]
+    if not path.exists():
+        raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
+    return path.stem, read(path), path.parent
+
+
+def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a scenario from a path, a bundled example's name or a mapping. Raises `InputError` if it is wrong.
+
+    `overrides` are the command line's `--set`: `{"fabric.nic.rate": "100 Gb/s"}`.
+    """
+    name, document, folder = _open(source)
+    if not isinstance(document.data, dict):
+        raise document.error((), "a scenario needs a fabric and a workload; `stepwire examples` shows some")
+    for path, value in (overrides or {}).items():
+        document.override(path, value)
+    try:
+        settings = ScenarioSettings.model_validate(document.data, context={"folder": folder})
+    except ValidationError as failure:
+        raise input_error(document, failure) from None
+
+    def build(section: str, builder: Callable[[int], _Built], argument: int) -> _Built:
+        try:
+            return builder(argument)
+        except SettingError as error:
+            raise document.error((section, *error.key), str(error)) from None
+
+    fabric = build("fabric", settings.fabric.build, settings.seed)
+    return Scenario(name, settings, fabric, build("workload", settings.workload.build, fabric.gpus), document)
+
+
+def as_scenario(source: Scenario | Source) -> Scenario:
+    return source if isinstance(source, Scenario) else load(source)

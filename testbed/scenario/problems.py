@@ -1,0 +1,86 @@
+"""pydantic's complaints, said in the scenario's terms, each with its place and its fix."""
+
+import re
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from stepwire.errors import InputError, SettingError
+from stepwire.settings import suggest
+from stepwire.testbed.scenario.document import Document, Key
+
+_SHOWN = 8
+_EXAMPLES = {
+    "fabric": "{kind: rail, servers: 4, gpus_per_server: 1, nic: {rate: 400 Gb/s, delay: 1 us}}",
+    "workload": "{kind: collective, op: all_reduce, size: 1 GiB}",
+    "nic": "{rate: 400 Gb/s, delay: 1 us}",
+    "rate": "400 Gb/s",
+    "delay": "1 us",
+    "size": "1 GiB",
+    "op": "all_reduce",
+    "model": "llama-3.1-8b",
+}
+_WANTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a number",
+    "bool": "true or false",
+    "string": "a name",
+    "tuple": "a list, like [a, b]",
+    "model": "a mapping, like {key: value}",
+    "dict": "a mapping, like {key: value}",
+}
+_BOUNDS = {"ge": "{} or more", "gt": "more than {}", "le": "{} or less"}
+
+
+def _key(data: Any, location: Key) -> Key:
+    """pydantic's location without the kinds that it puts in."""
+    key: list[str | int] = []
+    just_entered = False
+    for part in location:
+        if just_entered and isinstance(data, dict) and data.get("kind") == part:
+            just_entered = False
+            continue
+        key.append(part)
+        try:
+            data, just_entered = data[part], True
+        except (LookupError, TypeError):
+            data = None
+    return tuple(key)
+
+
+def _explain(error: ErrorDetails, key: Key) -> tuple[Key, str]:
+    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    shown = "nothing" if given is None else f'"{given}"' if isinstance(given, str | int | float) else "this"
+    if isinstance(cause := context.get("error"), Exception):
+        return key + (cause.key if isinstance(cause, SettingError) else ()), str(cause)
+    if kind == "missing":
+        example = _EXAMPLES.get(str(key[-1]))
+        return key, "missing; add it" + (f", like {key[-1]}: {example}" if example else "")
+    if kind == "union_tag_not_found":
+        return (*key, "kind"), f"missing; write it like {key[-1]}: {_EXAMPLES[str(key[-1])]}"
+    if kind == "union_tag_invalid":
+        kinds = re.findall(r"'(.*?)'", context["expected_tags"])
+        return (
+            *key,
+            "kind",
+        ), f'"{context["tag"]}" is not a kind of {key[-1]}; {suggest(context["tag"], kinds)}'
+    if kind == "literal_error":
+        return key, f"{shown} is not a choice here; " + suggest(given, re.findall(r"'(.*?)'", context["expected"]))
+    if kind.endswith("too_short"):
+        return key, "it is empty; give at least one"
+    for bound, words in _BOUNDS.items():
+        if bound in context:
+            return key, f"{shown} is out of range; give {words.format(context[bound])}"
+    wanted = _WANTED.get(kind.partition("_")[0])
+    return key, f"found {shown}; give {wanted}" if wanted else error["msg"]
+
+
+def input_error(document: Document, failure: ValidationError) -> InputError:
+    problems = [_explain(error, _key(document.data, error["loc"])) for error in failure.errors()]
+    # A list whose items are wrong is also reported as too short.
+    parents = {key[:length] for key, _ in problems for length in range(len(key))}
+    lines = [document.message(key, problem) for key, problem in problems if key not in parents]
+    more = [f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else []
+    return InputError("\n".join(lines[:_SHOWN] + more))

@@ -1,0 +1,66 @@
+"""What gloo's own collectives put on the wire in PyTorch 2.13, for the models. The ranks call the real ones.
+
+A receive is posted only when its step starts, and data waits for the "ready" notice that this sends.
+Only sizes and order matter here, so the spans do not say where the bytes are.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from math import ceil
+
+from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Step, Transfer, others, shift
+
+SEGMENT_BYTES = 2**20
+WINDOW = 2  # segments in flight
+
+
+def _ring(call: Call) -> tuple[int, int, int, int]:
+    """The direction, the number of passes, the segments sent in each pass, and a segment's size."""
+    n = call.ranks
+    if call.op == "all_gather":
+        return 1, 1, 2 * (n - 1), ceil(call.size / (2 * n))
+    # reduce_scatter is a whole all-reduce, of which each rank then keeps a slice.
+    per_rank = max(2, ceil(call.size / SEGMENT_BYTES / n))
+    return -1, 2, per_rank * (n - 1), ceil(call.size / (per_rank * n))
+
+
+def _child(distance: int, ranks: int, position: int) -> Iterable[int]:
+    """In the broadcast's binomial tree."""
+    return (position + distance,) if position < distance and position + distance < ranks else ()
+
+
+def _distances(ranks: int) -> list[int]:
+    return [1 << bit for bit in range((ranks - 1).bit_length())]
+
+
+def steps(call: Call, me: int) -> list[Step]:
+    n = call.ranks
+    if call.op == "all_to_all":
+        piece = (0, ceil(call.size / n))
+        sends = tuple(Transfer(peer, piece) for peer in others(n)(me))
+        return [Step(sends, sends[::-1])]
+    if call.op == "broadcast":
+        whole = (0, call.size)
+        parent = (Transfer(me - (1 << (me.bit_length() - 1)), whole),) if me else ()
+        children = tuple(Transfer(child, whole) for d in _distances(n) for child in _child(d, n, me))
+        return [Step(receives=parent), Step(sends=children)]
+    direction, passes, count, segment = _ring(call)
+    ends = (Transfer((me + direction) % n, (0, segment)),), (Transfer((me - direction) % n, (0, segment)),)
+    return [
+        Step(*ends, after=(first + i - WINDOW,) if i >= WINDOW else tuple(range(max(first - WINDOW, 0), first)))
+        for first in range(0, passes * count, count)
+        for i in range(count)
+    ]
+
+
+def rounds(call: Call) -> list[Rounds]:
+    n = call.ranks
+    if call.op == "all_to_all":
+        return [Rounds(others(n), ceil(call.size / n), handshake=True, rotates=True)]
+    if call.op == "broadcast":  # every receive is posted at the start, so only the first round waits for one
+        return [Rounds(partial(_child, d, n), call.size, handshake=d == 1) for d in _distances(n)]
+    direction, passes, count, segment = _ring(call)
+    return [Rounds(shift(direction, n), segment, count, WINDOW, handshake=True, rotates=True)] * passes
+
+
+GLOO = Algorithm(("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"), steps, rounds, native=True)

@@ -1,0 +1,85 @@
+"""The terms in which an algorithm says what it does, twice: step by step for one rank, and in rounds for all.
+
+Ranks are named by their position in the group. Each has one working buffer of bytes. A collective's input and
+output share its first `size` bytes, cut into one piece for each position; only all-to-all writes beyond them.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stepwire.workloads.plan import Op
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    op: Op
+    ranks: int
+    size: int
+
+    def piece(self, position: int) -> Span:
+        position %= self.ranks
+        return self.pieces(position, position + 1)
+
+    def pieces(self, first: int, stop: int) -> Span:
+        return first * self.size // self.ranks, stop * self.size // self.ranks
+
+    def inbox(self, me: int, sender: int) -> Span:
+        """Where all-to-all leaves the piece that `sender` had for `me`."""
+        start, stop = self.piece(me)
+        return self.size + sender * (stop - start), self.size + (sender + 1) * (stop - start)
+
+    @property
+    def passes(self) -> tuple[Op, ...]:
+        """An all-reduce is a reduce-scatter and then an all-gather."""
+        return ("reduce_scatter", "all_gather") if self.op == "all_reduce" else (self.op,)
+
+
+class Transfer(NamedTuple):
+    """One end of a message. The nth send to a peer meets that peer's nth receive from the sender."""
+
+    peer: int
+    span: Span
+    reduce: bool = False  # add what arrives to the span, instead of replacing it
+
+
+class Step(NamedTuple):
+    """Hands its sends over, and ends once its receives have arrived and been applied."""
+
+    sends: tuple[Transfer, ...] = ()
+    receives: tuple[Transfer, ...] = ()
+    after: tuple[int, ...] | None = None  # earlier steps that must end first; by default, the one before
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """`count` alike rounds, in each of which position p sends `size` bytes to each of `peers(p)`."""
+
+    peers: Callable[[int], Iterable[int]]
+    size: float
+    count: int = 1
+    window: int = 1  # rounds under way at once
+    depth: int = 1  # ranks that pass each message on, one after another
+    handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
+    rotates: bool = False  # every position does the same, shifted
+
+
+def shift(by: int, ranks: int) -> Callable[[int], Iterable[int]]:
+    return lambda position: ((position + by) % ranks,)
+
+
+def others(ranks: int) -> Callable[[int], Iterable[int]]:
+    """Starting with the next one, so that the ranks do not all send to the same peer first."""
+    return lambda position: ((position + by) % ranks for by in range(1, ranks))
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Both functions are pure, and are only asked about groups of two or more."""
+
+    ops: tuple[Op, ...]
+    steps: Callable[[Call, int], list[Step]]
+    rounds: Callable[[Call], list[Rounds]]
+    native: bool = False  # the ranks call gloo's own collective; the functions only describe it to the models

@@ -1,0 +1,123 @@
+"""Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stepwire.workloads.algorithms import ALGORITHMS
+from stepwire.workloads.algorithms.schedule import Call, Rounds, Span, Transfer
+from stepwire.workloads.plan import Collective, Compute, Plan
+
+
+class Message(NamedTuple):
+    """One end of a flow."""
+
+    flow_id: str
+    peer: int
+    span: Span
+    reduce: bool
+
+    @property
+    def size_bytes(self) -> int:
+        return self.span[1] - self.span[0]
+
+
+class Action(NamedTuple):
+    """A compute task, one of gloo's own collectives, or one step of any other collective."""
+
+    task: int
+    after: tuple[int, ...]  # this rank's earlier actions
+    sends: tuple[Message, ...] = ()
+    receives: tuple[Message, ...] = ()
+
+
+def is_native(task: Compute | Collective) -> bool:
+    return isinstance(task, Collective) and ALGORITHMS[task.algorithm].native
+
+
+def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Action]:
+    """One rank's actions. The flow model looks inside gloo's own collectives; the runtime does not."""
+    actions: list[Action] = []
+    last_of_task: dict[int, tuple[int, ...]] = {}
+    last_of_stream: dict[int, tuple[int, ...]] = {}
+    for index, task in enumerate(plan.tasks):
+        if rank not in task.groups.place:
+            continue
+        earlier = [last_of_stream.get(task.stream, ()), *(last_of_task.get(i, ()) for i in task.after)]
+        after = tuple(sorted({action for some in earlier for action in some}))
+        first = len(actions)
+        alone = len(task.groups.place[rank][0]) == 1
+        if isinstance(task, Compute) or alone or (is_native(task) and not look_inside_gloo):
+            actions.append(Action(index, after))
+        else:
+            actions += _steps(task, index, rank, first, after)
+        awaited = {i for action in actions[first:] for i in action.after}
+        last = tuple(i for i in range(first, len(actions)) if i not in awaited)
+        last_of_task[index] = last_of_stream[task.stream] = last
+    return actions
+
+
+def _steps(task: Collective, index: int, rank: int, first: int, after: tuple[int, ...]) -> Iterator[Action]:
+    group, me = task.groups.place[rank]
+    numbers: Counter[tuple[int, int]] = Counter()
+
+    def messages(transfers: Sequence[Transfer], outgoing: bool) -> Iterator[Message]:
+        for position, span, reduce in transfers:
+            if span[1] > span[0]:  # a buffer smaller than its group has empty pieces
+                src, dst = (rank, group[position]) if outgoing else (group[position], rank)
+                yield Message(f"t{index}_{src}_{dst}_{numbers[src, dst]}", group[position], span, reduce)
+                numbers[src, dst] += 1
+
+    for i, step in enumerate(ALGORITHMS[task.algorithm].steps(Call(task.op, len(group), task.size_bytes), me)):
+        inner = range(max(i - 1, 0), i) if step.after is None else step.after
+        yield Action(
+            index,
+            tuple(first + earlier for earlier in inner) or after,
+            tuple(messages(step.sends, outgoing=True)),
+            tuple(messages(step.receives, outgoing=False)),
+        )
+
+
+def followers(actions: Sequence[Action]) -> list[list[int]]:
+    """For each action, those that wait for it."""
+    result: list[list[int]] = [[] for _ in actions]
+    for index, action in enumerate(actions):
+        for earlier in action.after:
+            result[earlier].append(index)
+    return result
+
+
+def sent_messages(plan: Plan) -> list[tuple[int, int, Message]]:
+    """Every message that a rank sends itself, after its task and its sender."""
+    programs = ((rank, expand(plan, rank)) for rank in range(plan.ranks))
+    return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
+
+
+def rounds_of(task: Collective, ranks: int) -> list[Rounds]:
+    """A collective on a group of this size, without expanding it."""
+    return ALGORITHMS[task.algorithm].rounds(Call(task.op, ranks, task.size_bytes)) if ranks > 1 else []
+
+
+def count_messages(plan: Plan) -> int:
+    """In one iteration, with gloo's own segments counted. Exact unless a buffer is smaller than its group."""
+    total = 0
+    for task in plan.collectives:
+        for ranks, groups in Counter(map(len, task.groups.members)).items():
+            for rounds in rounds_of(task, ranks):
+                senders = range(1 if rounds.rotates else ranks)
+                each_round = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
+                total += groups * rounds.count * each_round
+    return total
+
+
+def connections(plan: Plan) -> set[tuple[int, int]]:
+    """The pairs of ranks, lower first, that need a connection. gloo's own collectives connect a whole group."""
+    pairs: set[tuple[int, int]] = set()
+    for task in {(task.groups, task.op, task.algorithm): task for task in plan.collectives}.values():
+        for group in task.groups.members:
+            if is_native(task):
+                pairs |= {(a, b) for a in group for b in group if a < b}
+            for rounds in rounds_of(task, len(group)):
+                ends = ((rank, group[peer]) for p, rank in enumerate(group) for peer in rounds.peers(p))
+                pairs |= {(min(both), max(both)) for both in ends}
+    return pairs

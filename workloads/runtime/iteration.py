@@ -1,0 +1,185 @@
+"""One rank's execution of one iteration.
+
+Receives are posted beforehand. gloo can only be waited on, so each connection and stream has a thread that waits
+for its messages in order and reads the clock as each arrives. Whichever thread completes an action starts those
+that follow it: handing over to another thread would add to every step's time.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic, sleep
+from typing import Any
+
+import numpy as np
+
+from stepwire.workloads.algorithms.schedule import Call
+from stepwire.workloads.plan import Collective, Compute, Plan
+from stepwire.workloads.program import Action, Message, followers, is_native
+from stepwire.workloads.runtime.peers import Peers
+from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent
+from stepwire.workloads.runtime.values import Bytes, Values
+
+_FENCE_TAG = 2**30  # other tags are streams
+
+
+def _values(plan: Plan, index: int, task: Collective, rank: int, number: int) -> Values:
+    group, me = task.groups.place[rank]
+    size = task.size_bytes
+    if is_native(task) and task.op not in ("all_reduce", "broadcast"):
+        size += -size % len(group)  # gloo needs equal pieces
+    return Values(Call(task.op, len(group), size), me, salt=(number * len(plan.tasks) + index) * plan.ranks + group[0])
+
+
+class Iteration:
+    def __init__(
+        self,
+        plan: Plan,
+        rank: int,
+        actions: Sequence[Action],
+        number: int,
+        peers: Peers,
+        spawn: Callable[[Callable[[], None]], None],
+        emit: Callable[[Event], None],
+    ) -> None:
+        self._plan, self._rank, self._actions = plan, rank, actions
+        self._peers, self._spawn, self._emit = peers, spawn, emit
+        self._followers = followers(actions)
+        self._unmet = [len(action.after) for action in actions]
+        self._awaited = [len(action.receives) for action in actions]
+        self._running: set[int] = set()
+        self._left_in_task: dict[int, int] = defaultdict(int)
+        for action in actions:
+            self._left_in_task[action.task] += 1
+        self._task_start_s: dict[int, float] = {}
+        self._values = {
+            index: _values(plan, index, task, rank, number)
+            for index in self._left_in_task
+            if isinstance(task := plan.tasks[index], Collective)
+        }
+        self._buffers = {index: values.fresh_buffer() for index, values in self._values.items()}
+        self._inboxes: dict[str, Bytes] = {}
+        self._sending: list[Any] = []
+        self._lock = threading.Lock()
+        self._finished = threading.Event()
+        self.start_s = self.end_s = self.reacting_s = self.compute_late_s = 0.0
+        self.reactions = 0
+
+    def post_receives(self) -> None:
+        """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
+        lines: dict[tuple[int, int], list[tuple[int, Message, Any]]] = defaultdict(list)
+        for index, action in enumerate(self._actions):
+            stream = self._plan.tasks[action.task].stream
+            for message in action.receives:
+                # Filled, so that no page faults while data arrives.
+                inbox = self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)
+                lines[message.peer, stream].append((index, message, self._peers.receive(message.peer, inbox, stream)))
+        for line in lines.values():
+            self._spawn(partial(self._await_line, line))
+
+        # A byte that follows the notices down each connection shows that they have arrived.
+        receivers = {message.peer for action in self._actions for message in action.sends}
+        fences = [self._peers.receive(peer, np.zeros(1, np.uint8), _FENCE_TAG) for peer in receivers]
+        fences += [self._peers.send(peer, np.zeros(1, np.uint8), _FENCE_TAG) for peer in {p for p, _ in lines}]
+        for fence in fences:
+            fence.wait()
+
+    def run(self, at_s: float) -> None:
+        sleep(max(at_s - monotonic(), 0))
+        self.start_s = self.end_s = monotonic()
+        if self._actions:
+            with self._lock:
+                self._advance(deque(i for i, action in enumerate(self._actions) if not action.after), at_s)
+            self._finished.wait()
+
+    def verify(self) -> None:
+        for work in self._sending:
+            work.wait()
+        for index, values in self._values.items():
+            values.check(self._buffers[index], self._plan.tasks[index].name)
+
+    def status(self) -> tuple[bool, list[int]]:
+        """Whether it is computing, and the ranks that it is waiting for."""
+        computing, waiting_for = False, set()
+        for index in self._running.copy():
+            action = self._actions[index]
+            task = self._plan.tasks[action.task]
+            computing |= isinstance(task, Compute)
+            waiting_for |= {message.peer for message in action.receives}
+            if is_native(task):
+                waiting_for |= set(task.groups.place[self._rank][0]) - {self._rank}
+        return computing, sorted(waiting_for)
+
+    def _await_line(self, line: list[tuple[int, Message, Any]]) -> None:
+        for index, message, work in line:
+            work.wait()
+            now_s = monotonic()
+            self._emit(Arrived(message.flow_id, message.peer, now_s))
+            self._one_less(index, now_s)
+
+    def _await_deadline(self, index: int, deadline_s: float) -> None:
+        sleep(max(deadline_s - monotonic(), 0))
+        self.compute_late_s += monotonic() - deadline_s
+        self._one_less(index, deadline_s)
+
+    def _await_native(self, index: int, work: Any) -> None:
+        work.wait()
+        self._one_less(index, monotonic())
+
+    def _one_less(self, index: int, since_s: float) -> None:
+        with self._lock:
+            self._awaited[index] -= 1
+            # A message may arrive before its step has begun.
+            ended = index in self._running and not self._awaited[index]
+            self._advance(deque(self._end(index) if ended else ()), since_s)
+
+    def _advance(self, ready: deque[int], since_s: float) -> None:
+        while ready:
+            index = ready.popleft()
+            self._begin(index)
+            if not self._awaited[index]:
+                ready.extend(self._end(index))
+        self.reactions += 1
+        self.reacting_s += monotonic() - since_s
+        if not self._left_in_task:
+            self._finished.set()
+
+    def _begin(self, index: int) -> None:
+        action = self._actions[index]
+        task = self._plan.tasks[action.task]
+        self._running.add(index)
+        if action.task not in self._task_start_s:
+            self._task_start_s[action.task] = monotonic()
+        if isinstance(task, Compute):
+            self._awaited[index] = 1
+            self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + task.duration_s))
+        elif is_native(task):
+            self._awaited[index] = 1
+            members, call = task.groups.place[self._rank][0], self._values[action.task].call
+            work = self._peers.collective(members, task.stream, call, self._buffers[action.task])
+            self._spawn(partial(self._await_native, index, work))
+        for message in action.sends:
+            # A copy, since a later step may write here before gloo has passed everything to the kernel.
+            data = self._buffers[action.task][slice(*message.span)].copy()
+            self._emit(Sent(message.flow_id, monotonic()))
+            self._sending.append(self._peers.send(message.peer, data, task.stream))
+
+    def _end(self, index: int) -> list[int]:
+        """Apply what the action received, and return the actions that can now begin."""
+        action = self._actions[index]
+        self._running.remove(index)
+        for message in action.receives:
+            target, inbox = self._buffers[action.task][slice(*message.span)], self._inboxes[message.flow_id]
+            if message.reduce:
+                target += inbox
+            else:
+                target[:] = inbox
+        self._left_in_task[action.task] -= 1
+        if not self._left_in_task[action.task]:
+            del self._left_in_task[action.task]
+            self.end_s = monotonic()
+            self._emit(Ran(action.task, self._task_start_s[action.task], self.end_s))
+        for follower in self._followers[index]:
+            self._unmet[follower] -= 1
+        return [follower for follower in self._followers[index] if not self._unmet[follower]]

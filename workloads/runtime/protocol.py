@@ -1,0 +1,75 @@
+"""What ranks and their crew tell each other. It travels over Unix sockets, never over the fabric.
+
+Times are readings of the monotonic clock, which all ranks share.
+"""
+
+from typing import NamedTuple
+
+
+class Sent(NamedTuple):
+    flow_id: str
+    at_s: float
+
+
+class Arrived(NamedTuple):
+    flow_id: str
+    src: int
+    at_s: float
+
+
+class Ran(NamedTuple):
+    task: int
+    start_s: float
+    end_s: float
+
+
+Event = Sent | Arrived | Ran
+
+
+class Order(NamedTuple):
+    """To a rank: call this method of `Rank`, and answer with `Done`."""
+
+    method: str
+    arguments: tuple[object, ...] = ()
+
+
+class Done(NamedTuple):
+    result: object
+
+
+class Failed(NamedTuple):
+    error: str
+
+
+class Ping(NamedTuple):
+    pass
+
+
+class Status(NamedTuple):
+    """The answer to a ping. A rank also sends one before each `Done`."""
+
+    events: list[Event]
+    working: bool  # computing, so silence on the network is no stall
+    waiting_for: list[int]  # ranks
+
+
+class Put(NamedTuple):
+    """gloo's rendezvous store is kept by the crew. The answer to `Get` is a `Put`."""
+
+    key: str
+    value: bytes
+
+
+class Get(NamedTuple):
+    key: str
+
+
+class Timing(NamedTuple):
+    """One rank's iteration, and how promptly the machine let it react."""
+
+    start_s: float
+    end_s: float
+    reactions: int  # to its start, to arrivals and to deadlines
+    reacting_s: float  # in all, waiting for a core included
+    wake_s: float  # how long gloo's threads waited for a core, each time they had work
+    compute_late_s: float  # by how much compute overran its deadlines, in all

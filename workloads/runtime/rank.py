@@ -1,0 +1,129 @@
+"""A rank's process: it takes orders from the crew, and answers pings whatever else it is doing."""
+
+import gc
+import os
+import threading
+import traceback
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NoReturn
+
+from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import expand
+from stepwire.workloads.runtime.iteration import Iteration
+from stepwire.workloads.runtime.peers import Peers
+from stepwire.workloads.runtime.protocol import Done, Event, Failed, Get, Order, Ping, Put, Status, Timing
+
+
+def _core_waits() -> tuple[float, float, int]:
+    """How long Python's threads and gloo's have waited for a core, and how often gloo's have run."""
+    ours = {thread.native_id for thread in threading.enumerate()}
+    python_s, gloo_s, gloo_runs = 0.0, 0.0, 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        _, waited_ns, runs = map(int, path.read_text().split())
+        if int(path.parent.name) in ours:
+            python_s += waited_ns / 1e9
+        else:
+            gloo_s, gloo_runs = gloo_s + waited_ns / 1e9, gloo_runs + runs
+    return python_s, gloo_s, gloo_runs
+
+
+class Rank:
+    def __init__(self, plan: Plan, rank: int, interface: str, crew: Connection) -> None:
+        self._plan, self._rank, self._interface, self._crew = plan, rank, interface, crew
+        self._telling = threading.RLock()
+        self._orders: SimpleQueue[Order] = SimpleQueue()
+        self._stored: SimpleQueue[Put] = SimpleQueue()
+        self._events: deque[Event] = deque()
+        self._threads = ThreadPoolExecutor(max_workers=2**16)  # makes a thread only when none is idle
+        self._iteration: Iteration | None = None
+        self._order = ""
+
+    def serve(self) -> NoReturn:
+        self._spawn(self._listen)
+        try:
+            while True:
+                self._order, arguments = self._orders.get()
+                result = getattr(self, self._order)(*arguments)
+                self._order = ""
+                with self._telling:
+                    self._tell(self._status())
+                    self._tell(Done(result))
+        except Exception:
+            self._fail()
+
+    def connect(self) -> None:
+        self._actions = expand(self._plan, self._rank)
+        self._peers = Peers(self._rank, self._interface, lambda *item: self._tell(Put(*item)), self._get)
+        self._peers.connect(self._plan, self._actions)
+        print(f"rank {self._rank} is connected, with {len(self._actions)} actions an iteration", flush=True)
+
+    def prepare(self, number: int) -> None:
+        self._iteration = None
+        gc.collect()  # now, and never in mid-iteration
+        self._iteration = Iteration(
+            self._plan, self._rank, self._actions, number, self._peers, self._spawn, self._events.append
+        )
+
+    def post_receives(self) -> None:
+        assert self._iteration
+        self._iteration.post_receives()
+        self._waits_before = _core_waits()
+
+    def run(self, at_s: float) -> None:
+        assert self._iteration
+        self._iteration.run(at_s)
+
+    def finish(self, number: int) -> Timing:
+        """Called once every rank is done, so that the work here delays nobody's messages."""
+        done = self._iteration
+        assert done
+        python_s, gloo_s, runs = (now - then for now, then in zip(_core_waits(), self._waits_before, strict=True))
+        done.verify()
+        print(f"iteration {number}: values correct", flush=True)
+        reacting_s = done.reacting_s + python_s
+        return Timing(done.start_s, done.end_s, done.reactions, reacting_s, gloo_s / max(runs, 1), done.compute_late_s)
+
+    def _get(self, key: str) -> bytes:
+        self._tell(Get(key))
+        return self._stored.get().value
+
+    def _tell(self, message: object) -> None:
+        with self._telling:
+            self._crew.send(message)
+
+    def _status(self) -> Status:
+        computing, waiting_for = self._iteration.status() if self._iteration else (False, [])
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        return Status(events, computing or self._order in ("prepare", "finish"), waiting_for)
+
+    def _listen(self) -> None:
+        while True:
+            message = self._crew.recv()
+            if isinstance(message, Ping):
+                with self._telling:
+                    self._tell(self._status())
+            elif isinstance(message, Put):
+                self._stored.put(message)
+            else:
+                self._orders.put(message)
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception:
+                self._fail()
+
+        self._threads.submit(guarded)
+
+    def _fail(self) -> NoReturn:
+        try:
+            traceback.print_exc()
+            self._tell(Failed(traceback.format_exc(limit=0).strip()))
+        finally:
+            os._exit(1)

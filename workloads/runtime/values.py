@@ -1,0 +1,70 @@
+"""The bytes that go into each collective, and the check that the right ones came out.
+
+Every rank can work out every other's input, so the check needs no communication. Sums wrap at 256, which keeps
+them exact and lets a buffer have any size.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwire.workloads.algorithms.schedule import Call, Span
+
+Bytes = NDArray[np.uint8]
+_PERIOD = 4099  # a prime, so that a piece in the wrong place does not match
+_POOL = 1_000_003
+
+
+class WrongValues(Exception):
+    pass
+
+
+@cache
+def _pool() -> Bytes:
+    return np.random.default_rng(0).integers(0, 256, _POOL + _PERIOD, dtype=np.uint8)
+
+
+def _repeat(pattern: Bytes, span: Span) -> Bytes:
+    start, stop = span
+    return np.tile(np.roll(pattern, -start), (stop - start) // _PERIOD + 1)[: stop - start]
+
+
+@dataclass(frozen=True)
+class Values:
+    call: Call
+    me: int
+    salt: int  # differs between tasks and iterations, so that stale data does not pass
+
+    def _pattern(self, position: int) -> Bytes:
+        offset = (self.salt * 7919 + position * 104_729) % _POOL
+        return _pool()[offset : offset + _PERIOD]
+
+    def fresh_buffer(self) -> Bytes:
+        call = self.call
+        buffer = _repeat(self._pattern(self.me), (0, call.size))
+        if call.op == "all_to_all":
+            return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks)[0] - call.size, np.uint8)])
+        return buffer
+
+    def _expected(self) -> list[tuple[Span, Bytes, Span]]:
+        """Each part of the result: where it is, and which pattern's bytes from where it must equal."""
+        call, me, everything = self.call, self.me, (0, self.call.size)
+        positions = range(call.ranks)
+        if call.op == "all_to_all":
+            return [(call.inbox(me, p), self._pattern(p), call.piece(me)) for p in positions if p != me]
+        if call.op == "all_gather":
+            return [(call.piece(p), self._pattern(p), call.piece(p)) for p in positions]
+        if call.op in ("broadcast", "send"):
+            return [(everything, self._pattern(0), everything)]
+        total = np.sum([self._pattern(p) for p in positions], axis=0, dtype=np.uint8)
+        span = everything if call.op == "all_reduce" else call.piece(me)
+        return [(span, total, span)]
+
+    def check(self, buffer: Bytes, name: str) -> None:
+        for (start, stop), pattern, source in self._expected():
+            wrong = buffer[start:stop] != _repeat(pattern, source)
+            if wrong.any():
+                first = start + int(wrong.argmax())
+                raise WrongValues(f"{name} gave wrong values: {int(wrong.sum())} bytes, starting at byte {first}")
