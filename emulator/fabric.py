@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Protocol
 
 Route = tuple[int, ...]
@@ -93,7 +94,7 @@ class Fabric:
 
     def through(self, *nodes: int) -> Route:
         """The route that visits these neighbouring nodes in order."""
-        return tuple(map(self._hop_between.__getitem__, zip(nodes, nodes[1:], strict=False)))
+        return tuple(map(self._hop_between.__getitem__, pairwise(nodes)))
 
     def ecmp(self, node: int, src: int, dst: int, choices: int) -> int:
         """Which of its equal next hops a node gives to the connection from `src` to `dst`."""

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from stepwire.errors import RunError
 
-_CLONE_NEWNET = 0x40000000
+_CLONE_NEWNET, _PR_SET_TIMERSLACK = 0x40000000, 29
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -57,7 +57,8 @@ def inside_network(pid: int) -> Iterator[None]:
         os.close(home)
 
 
-def raise_priority(niceness: int) -> None:
-    """Run ahead of the machine's other work where that is permitted. The verdict does not rely on it."""
+def be_punctual(niceness: int) -> None:
+    """Have this process and its children wake on time, and ahead of other work where that is permitted."""
+    libc.prctl(_PR_SET_TIMERSLACK, 1)
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, niceness)

@@ -130,7 +130,8 @@ class Machine:
     """How well the machine kept up during an iteration."""
 
     link_late_s: float | None  # mean lateness of messages' last frames, where the back end can tell
-    reaction_s: float  # mean time for a rank to act on an arrival or a deadline
+    reaction_s: float  # mean time for a rank to act on a message
+    worst_delay_s: float  # the slowest reaction to anything, plus the latest frame
     wake_s: float  # mean wait of gloo's threads for a core
     compute_late_s: float  # total overrun of compute deadlines, on the worst rank
     timer_late_s: float

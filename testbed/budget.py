@@ -17,6 +17,7 @@ class Budget:
     machine_error: float  # the share that the machine's own delays may add before a run is inconclusive
     aim: float  # the share of that limit which the planner aims to use
     message_s: float  # what the machine adds to a message, on the clock that ranks read
+    hiccup_s: float  # the longest single delay to expect
     frame_s: float  # the same for a frame on one hop, where frames compete for real time
     wall_start_s: float
     wall_node_s: float
@@ -56,6 +57,7 @@ def budget(engine: str, ranks: int) -> Budget:
             machine_error=0.01,
             aim=0.03,
             message_s=30e-6,
+            hiccup_s=0.0,
             frame_s=0.0,
             wall_start_s=12 * slow,
             wall_node_s=0.4 * slow,
@@ -68,6 +70,7 @@ def budget(engine: str, ranks: int) -> Budget:
         machine_error=0.03,
         aim=0.4,
         message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
+        hiccup_s=8e-3 * slow,
         frame_s=30e-6 * slow,
         wall_start_s=4 * slow,
         wall_node_s=0.05 * slow,

@@ -12,7 +12,7 @@ from time import monotonic
 
 from stepwire.emulator.network import FIRST_PORT, network
 from stepwire.emulator.pressure import PressureGauge
-from stepwire.emulator.system import raise_priority
+from stepwire.emulator.system import be_punctual
 from stepwire.errors import RunError
 from stepwire.monitoring.folder import LOGS, append
 from stepwire.monitoring.schema import Built, Failure, Probe, Stage
@@ -98,7 +98,7 @@ def conduct(folder: Path) -> None:
     """Run the job that was left in a run folder. A failure that can be explained becomes a record."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    raise_priority(-10)
+    be_punctual(-10)
     try:
         Conductor(Job.take(folder), folder).run()
     except RunError as error:

@@ -45,19 +45,20 @@ class Recorder:
             self._deliveries[delivery.src, delivery.dst].append(delivery)
 
     def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure) -> None:
-        k, busy = self._k, [timing for timing in timings if timing.reactions]
+        k = self._k
         late_s = [delivery.at_s - delivery.due_s for each in self._deliveries.values() for delivery in each]
         machine = schema.Machine(
             link_late_s=fmean(late_s) / k if late_s else None,
-            reaction_s=sum(t.reacting_s for t in busy) / sum(t.reactions for t in busy) / k,
-            wake_s=fmean(t.wake_s for t in busy) / k,
-            compute_late_s=max(t.compute_late_s for t in busy) / k,
+            reaction_s=fmean([t.reaction_s for t in timings if t.reaction_s] or [0.0]) / k,
+            worst_delay_s=(max(t.worst_reaction_s for t in timings) + max(late_s, default=0.0)) / k,
+            wake_s=fmean(t.wake_s for t in timings) / k,
+            compute_late_s=max(t.compute_late_s for t in timings) / k,
             timer_late_s=pressure.timer_late_s / k,
             stalled_s=pressure.stalled_s / k,
             busiest_core=pressure.busiest_core,
             cpu_pressure=pressure.waiting_share,
         )
-        times = self._at(min(t.start_s for t in busy)), self._at(max(t.end_s for t in busy))
+        times = self._at(min(t.start_s for t in timings)), self._at(max(t.end_s for t in timings))
         link_bytes = [max(carried, 0) * self._s for carried in counted.payload_bytes]
         self._join_flows()
         self.add(schema.Iteration(self._iteration, *times, link_bytes, counted.drops, counted.retransmits, machine))

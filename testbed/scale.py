@@ -31,7 +31,7 @@ DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte facto
 MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
 MIN_BUFFER_FRAMES = 50
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
-_BYTE_FACTORS = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
+_BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 _BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
 
 
@@ -128,12 +128,19 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
 
 
 def _needed_time(timeline: Timeline, steps: int, allowed: Budget) -> float:
-    for_steps = steps * allowed.message_s / (timeline.time_s * allowed.machine_error * allowed.aim)
+    delays_s, spare_s = (
+        steps * allowed.message_s + allowed.hiccup_s,
+        timeline.time_s * allowed.machine_error * allowed.aim,
+    )
     if not timeline.flows:
-        return for_steps
+        return delays_s / spare_s
     starts, ends, frames = np.array(
         [(f.start_s, f.end_s, len(f.path.hops) * ceil(f.size_bytes / PAYLOAD_BYTES)) for f in timeline.flows]
     ).T
+    # Frames that are handed over at one moment enter their links one after another, at a tenth of their full cost.
+    burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
+    for_steps = (delays_s + burst * allowed.frame_s / 10) / spare_s
+
     fcts = ends - starts
     median_s = percentile(fcts.tolist(), 0.5)
     for_fct = allowed.message_s / (median_s * FCT_LIMIT * allowed.aim)

@@ -24,13 +24,16 @@ def _probe_error_s(run: Run) -> float:
 
 def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
     link_s = machine.timer_late_s if machine.link_late_s is None else machine.link_late_s
-    return max(link_s, probe_error_s) + machine.wake_s + machine.reaction_s
+    # Inside gloo's own collectives no reaction can be timed, but each takes two threads' waking at least.
+    return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
 
 
 def _iteration_error(run: Run, record: Iteration, added_s: float) -> float:
     # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
-    return min((run.manifest.scale.dependent_steps * added_s + stalled_s) / record.time_s, 1.0)
+    # Where all wait for all, one hiccup is enough, however good the mean.
+    once_s = max(record.machine.worst_delay_s, stalled_s)
+    return min((run.manifest.scale.dependent_steps * added_s + once_s) / record.time_s, 1.0)
 
 
 def _unasked_losses(run: Run) -> list[str]:
@@ -84,7 +87,8 @@ def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float
     if scale.iteration_distortion > distortion_limit:
         reasons.append(
             f"at a byte factor of {scale.bytes}, coarse frames may change the iteration by "
-            f"{scale.iteration_distortion:.1%} (the limit is {distortion_limit:.0%}); lower scale.bytes, or leave it out"
+            f"{scale.iteration_distortion:.1%} (the limit is {distortion_limit:.0%}); "
+            "lower scale.bytes, or leave it out"
         )
 
     notes = []

@@ -2,5 +2,6 @@
 
 from stepwire.emulator.engines.engine import Engine
 from stepwire.emulator.engines.live import Live
+from stepwire.emulator.engines.virtual import Virtual
 
-ENGINES: dict[str, Engine] = {"live": Live()}
+ENGINES: dict[str, Engine] = {"live": Live(), "virtual": Virtual()}

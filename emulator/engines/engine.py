@@ -45,7 +45,8 @@ class Running(Protocol):
 class Engine(Protocol):
     name: str
 
-    def examine(self) -> list[Finding]: ...
+    def examine(self, thorough: bool = False) -> list[Finding]:
+        """What it needs. Being thorough may take a second or two."""
 
     def start(self, launch: Launch) -> AbstractContextManager[Running]:
         """Run a command as root of a network of its own. Nothing of it outlives the `with` block."""

@@ -42,7 +42,7 @@ class _Sandbox:
 class Live:
     name = "live"
 
-    def examine(self) -> list[Finding]:
+    def examine(self, thorough: bool = False) -> list[Finding]:
         findings = common_needs() + programs({"unshare": "util-linux"})
         if not all(finding.ok for finding in findings):
             return findings

@@ -21,13 +21,12 @@ from time import monotonic
 
 from stepwire.emulator.fabric import Wire
 from stepwire.emulator.frames import charged_bytes, frame_limit
-from stepwire.emulator.system import libc, raise_priority
+from stepwire.emulator.system import be_punctual
 
 _BATCH = 128  # frames handled in one go, so that neither reading nor delivering starves the other
 _ADDRESSES, _DESTINATION = slice(26, 34), slice(30, 34)
 _IDENTITY = slice(26, 62)  # addresses and transport header, which forwarding leaves alone
 _PROTOCOL, _TCP, _FLAGS, _PUSH = 23, 6, 47, 0x08
-_PR_SET_TIMERSLACK = 29
 
 
 class Node:
@@ -104,7 +103,7 @@ class Loop:
                 frame = os.read(hop.source_fd, 2048)
             except BlockingIOError:
                 return
-            due_s = hop.admit(len(frame), forwarding.pop(frame[_IDENTITY], None) or monotonic())
+            due_s = hop.admit(len(frame), forwarding.pop(frame[_IDENTITY], 0.0) or monotonic())
             if due_s is not None:
                 heappush(self._waiting, (due_s, next(self._order), hop, frame))
 
@@ -139,8 +138,7 @@ class Loop:
 def main() -> None:
     control = Connection(int(sys.argv[1]))
     loop = Loop(control, *control.recv())
-    raise_priority(-20)
-    libc.prctl(_PR_SET_TIMERSLACK, 1)
+    be_punctual(-20)
     gc.disable()  # the loop makes no cycles, and a collection would hold up every link
     control.send(None)
     try:

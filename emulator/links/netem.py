@@ -95,7 +95,7 @@ class Netem:
         return None
 
     def drops(self) -> list[int]:
-        counts = {}
+        counts: dict[tuple[int, str], int] = {}
         for pid in {port.pid for port in self._ports}:
             with inside_network(pid):
                 names = dict(socket.if_nameindex())

@@ -162,7 +162,7 @@ def doctor(as_json: JsonOption = False) -> None:
     from stepwire.emulator.engines import ENGINES
     from stepwire.testbed.cli import display
 
-    findings = {name: engine.examine() for name, engine in ENGINES.items()}
+    findings = {name: engine.examine(thorough=True) for name, engine in ENGINES.items()}
     ready = {name: all(finding.ok for finding in found) for name, found in findings.items()}
     if as_json:
         _print_json({name: {"ready": ready[name], "findings": list(map(asdict, findings[name]))} for name in ready})
@@ -234,6 +234,25 @@ def report(
     else:
         write_whole(path, render(read))
     print(path)
+
+
+kernel_app = typer.Typer(help="The virtual engine's kernel.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(kernel_app, name="kernel")
+
+
+@kernel_app.command("build", epilog="Example: stepwire kernel build --source linux-6.12.tar.xz")
+def build_kernel(
+    source: Annotated[
+        Path | None, typer.Option(help="A Linux source tarball or tree. [default: the distribution's, in /usr/src]")
+    ] = None,
+) -> None:
+    """Build and cache the kernel, which takes a few minutes, and print its path."""
+    from stepwire.emulator.engines.kernel_build import build
+    from stepwire.testbed.cli import display
+
+    with display.progress() as show:
+        image = build(source, show)
+    print(image)
 
 
 def _stop(number: int, _: FrameType | None) -> NoReturn:

@@ -18,7 +18,7 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal. Elsewhere, a line for each new stage."""
+    """A bar on a terminal. Elsewhere, a line for each new stage or tenth."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -31,9 +31,9 @@ def progress() -> Iterator[Callable[[str, float], None]]:
     def show(stage: str, share: float) -> None:
         nonlocal last
         bar.update(task, description=stage, completed=share)
-        if stage != last and not err.is_terminal:
+        if (stage, int(share * 10)) != last and not err.is_terminal:
             err.print(f"[{share:4.0%}] {stage}")
-        last = stage
+        last = stage, int(share * 10)
 
     if err.is_terminal:
         with bar:

@@ -81,7 +81,7 @@ class ParallelSettings(Settings):
 class LlmSettings(WorkloadSettings):
     kind: Literal["llm"]
     model: Annotated[Shape, BeforeValidator(_model)]
-    gpu: Annotated[GpuSettings, BeforeValidator(_gpu)] = Field(default="h200", validate_default=True)  # type: ignore[assignment]
+    gpu: Annotated[GpuSettings, BeforeValidator(_gpu)] = Field(default="h200", validate_default=True)
     parallel: ParallelSettings | None = None
     placement: tuple[Parallelism, ...] = ("tp", "ep", "dp", "pp")
     sequence: Width = 4096

@@ -63,8 +63,8 @@ class Iteration:
         self._sending: list[Any] = []
         self._lock = threading.Lock()
         self._finished = threading.Event()
-        self.start_s = self.end_s = self.reacting_s = self.compute_late_s = 0.0
-        self.reactions = 0
+        self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
+        self.reactions_s: list[float] = []  # to messages
 
     def post_receives(self) -> None:
         """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
@@ -88,10 +88,9 @@ class Iteration:
     def run(self, at_s: float) -> None:
         sleep(max(at_s - monotonic(), 0))
         self.start_s = self.end_s = monotonic()
-        if self._actions:
-            with self._lock:
-                self._advance(deque(i for i, action in enumerate(self._actions) if not action.after), at_s)
-            self._finished.wait()
+        with self._lock:
+            self._advance(deque(i for i, action in enumerate(self._actions) if not action.after), at_s)
+        self._finished.wait()
 
     def verify(self) -> None:
         for work in self._sending:
@@ -116,7 +115,7 @@ class Iteration:
             work.wait()
             now_s = monotonic()
             self._emit(Arrived(message.flow_id, message.peer, now_s))
-            self._one_less(index, now_s)
+            self.reactions_s.append(self._one_less(index, now_s))
 
     def _await_deadline(self, index: int, deadline_s: float) -> None:
         sleep(max(deadline_s - monotonic(), 0))
@@ -127,23 +126,25 @@ class Iteration:
         work.wait()
         self._one_less(index, monotonic())
 
-    def _one_less(self, index: int, since_s: float) -> None:
+    def _one_less(self, index: int, since_s: float) -> float:
         with self._lock:
             self._awaited[index] -= 1
             # A message may arrive before its step has begun.
             ended = index in self._running and not self._awaited[index]
-            self._advance(deque(self._end(index) if ended else ()), since_s)
+            return self._advance(deque(self._end(index) if ended else ()), since_s)
 
-    def _advance(self, ready: deque[int], since_s: float) -> None:
+    def _advance(self, ready: deque[int], since_s: float) -> float:
+        """Start all that can start, and return how long after its cause that was done."""
         while ready:
             index = ready.popleft()
             self._begin(index)
             if not self._awaited[index]:
                 ready.extend(self._end(index))
-        self.reactions += 1
-        self.reacting_s += monotonic() - since_s
+        reaction_s = monotonic() - since_s
+        self.worst_reaction_s = max(self.worst_reaction_s, reaction_s)
         if not self._left_in_task:
             self._finished.set()
+        return reaction_s
 
     def _begin(self, index: int) -> None:
         action = self._actions[index]

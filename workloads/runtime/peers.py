@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 
 from stepwire.workloads.algorithms.schedule import Call
 from stepwire.workloads.plan import Plan
@@ -17,10 +17,10 @@ from stepwire.workloads.program import Action, is_native
 from stepwire.workloads.runtime.values import Bytes
 
 _NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why
-_Gloo: Any = dist.ProcessGroupGloo
+_Gloo: Any = ProcessGroupGloo
 
 
-class _Store(dist.Store):
+class _Store(Store):
     """gloo's rendezvous, with no sockets, files or name look-ups of its own."""
 
     def __init__(self, put: Callable[[str, bytes], None], get: Callable[[str], bytes]) -> None:
@@ -33,7 +33,7 @@ class _Store(dist.Store):
     def get(self, key: str) -> bytes:
         return self._get(key)
 
-    def wait(self, *_: Any) -> None:  # type: ignore[override]
+    def wait(self, *_: Any) -> None:
         """`get` waits."""
 
 
@@ -63,7 +63,7 @@ class Peers:
     def _group(self, name: str, members: tuple[int, ...], threads: int) -> Any:
         options = _Gloo._Options()
         options._devices, options._threads, options._timeout = [self._device], threads, _NEVER
-        return _Gloo(dist.PrefixStore(name, self._store), members.index(self._rank), len(members), options)
+        return _Gloo(PrefixStore(name, self._store), members.index(self._rank), len(members), options)
 
     def send(self, peer: int, data: Bytes, tag: int) -> Any:
         return self._pairs[peer].send([torch.from_numpy(data)], int(peer > self._rank), tag)

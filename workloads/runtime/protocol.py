@@ -69,7 +69,7 @@ class Timing(NamedTuple):
 
     start_s: float
     end_s: float
-    reactions: int  # to its start, to arrivals and to deadlines
-    reacting_s: float  # in all, waiting for a core included
+    reaction_s: float  # mean time to act on a message, waiting for a core included
+    worst_reaction_s: float  # to a message, a deadline or the start
     wake_s: float  # how long gloo's threads waited for a core, each time they had work
     compute_late_s: float  # by how much compute overran its deadlines, in all

@@ -19,14 +19,15 @@ from stepwire.workloads.runtime.peers import Peers
 from stepwire.workloads.runtime.protocol import Done, Event, Failed, Get, Order, Ping, Put, Status, Timing
 
 
-def _core_waits() -> tuple[float, float, int]:
-    """How long Python's threads and gloo's have waited for a core, and how often gloo's have run."""
+def _core_waits(listener: int) -> tuple[float, float, int]:
+    """How long the threads that await messages, and gloo's, have waited for a core, and how often gloo's have run."""
     ours = {thread.native_id for thread in threading.enumerate()}
+    idle = {os.getpid(), listener}  # no message waits for these
     python_s, gloo_s, gloo_runs = 0.0, 0.0, 0
     for path in Path("/proc/self/task").glob("*/schedstat"):
         _, waited_ns, runs = map(int, path.read_text().split())
-        if int(path.parent.name) in ours:
-            python_s += waited_ns / 1e9
+        if (thread := int(path.parent.name)) in ours:
+            python_s += 0 if thread in idle else waited_ns / 1e9
         else:
             gloo_s, gloo_runs = gloo_s + waited_ns / 1e9, gloo_runs + runs
     return python_s, gloo_s, gloo_runs
@@ -72,7 +73,7 @@ class Rank:
     def post_receives(self) -> None:
         assert self._iteration
         self._iteration.post_receives()
-        self._waits_before = _core_waits()
+        self._waits_before = _core_waits(self._listener)
 
     def run(self, at_s: float) -> None:
         assert self._iteration
@@ -82,11 +83,14 @@ class Rank:
         """Called once every rank is done, so that the work here delays nobody's messages."""
         done = self._iteration
         assert done
-        python_s, gloo_s, runs = (now - then for now, then in zip(_core_waits(), self._waits_before, strict=True))
+        python_s, gloo_s, runs = (
+            now - then for now, then in zip(_core_waits(self._listener), self._waits_before, strict=True)
+        )
         done.verify()
         print(f"iteration {number}: values correct", flush=True)
-        reacting_s = done.reacting_s + python_s
-        return Timing(done.start_s, done.end_s, done.reactions, reacting_s, gloo_s / max(runs, 1), done.compute_late_s)
+        reaction_s = (sum(done.reactions_s) + python_s) / len(done.reactions_s) if done.reactions_s else 0.0
+        wake_s = gloo_s / max(runs, 1)
+        return Timing(done.start_s, done.end_s, reaction_s, done.worst_reaction_s, wake_s, done.compute_late_s)
 
     def _get(self, key: str) -> bytes:
         self._tell(Get(key))
@@ -102,6 +106,7 @@ class Rank:
         return Status(events, computing or self._order in ("prepare", "finish"), waiting_for)
 
     def _listen(self) -> None:
+        self._listener = threading.get_native_id()
         while True:
             message = self._crew.recv()
             if isinstance(message, Ping):

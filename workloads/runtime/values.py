@@ -58,7 +58,7 @@ class Values:
             return [(call.piece(p), self._pattern(p), call.piece(p)) for p in positions]
         if call.op in ("broadcast", "send"):
             return [(everything, self._pattern(0), everything)]
-        total = np.sum([self._pattern(p) for p in positions], axis=0, dtype=np.uint8)
+        total = np.add.reduce([self._pattern(p) for p in positions], dtype=np.uint8)
         span = everything if call.op == "all_reduce" else call.piece(me)
         return [(span, total, span)]
 

@@ -1,0 +1,127 @@
+"""The figures in docs/figures.md: `.venv/bin/python -m benchmarks [NAME]...`, on a machine with nothing else to do."""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.cases import GIB, MIB, collective, counter_error, incast
+from benchmarks.harness import Table, hogs, run, seconds_for
+from tests.contract.suite import measure
+
+ONCE = ("--set", "iterations=1")
+
+
+def accuracy(engine, tolerance):
+    sizes = ((4, 16 * MIB), (4, 4 * GIB), (8, 256 * MIB), (16, 16 * MIB), (16, 4 * GIB))
+    cases = [collective(op, *each) for op in ("all_reduce", "all_gather", "reduce_scatter") for each in sizes]
+    cases += [collective("all_to_all", ranks, 256 * MIB, how) for ranks in (8, 16) for how in ("direct", "ring")]
+    cases += [incast(7, 64 * MIB)]
+    columns = "case", "textbook", "measured", "difference", "link counters", "verdict", "wall time"
+    table = Table(f"Against the textbook, {engine} (target: within {tolerance:.0%})", *columns)
+    for case in cases:
+        outcome = run(case.scenario, engine)
+        error = outcome.time_s / case.textbook_s - 1
+        counted = counter_error(case, outcome.links, outcome.summary["iterations"])
+        table.row(
+            *(case.name, f"{case.textbook_s * 1e3:.4g} ms", f"{outcome.time_s * 1e3:.4g} ms", f"{error:+.2%}"),
+            *(f"{counted:+.2%}", outcome.verdict, f"{outcome.wall_s:.0f} s"),
+            met=abs(error) < tolerance and abs(counted) < 0.01 and outcome.summary["verdict"] == "valid",
+        )
+
+
+def speed():
+    table = Table("Speed", "command", "target", "wall time")
+    for arguments in (["--help"], ["check", "llama-dp"], ["predict", "llama-dp"]):
+        wall_s = seconds_for(*arguments)
+        table.row(f"`{' '.join(arguments)}`", "1 s", f"{wall_s:.2f} s", met=wall_s < 1)
+    for name, engine, target_s in (("llama-dp", "live", 60), ("ring-all-reduce", "live", 25), ("ring-all-reduce", "virtual", 30)):
+        outcome = run(name, engine)
+        met = outcome.wall_s < target_s and outcome.summary["verdict"] == "valid"
+        table.row(f"`run {name} --engine {engine}`", f"{target_s} s", f"{outcome.wall_s:.1f} s", met=met)
+
+
+def overload():
+    table = Table("400 Gb/s at a time factor of 1 (target: inconclusive)", "case", "engine", "scale", "difference", "verdict")
+    for size, scale in ((16 * MIB, {"time": 1}), (GIB, {"time": 1}), (16 * MIB, {"bytes": 1, "time": 1})):
+        case = collective("all_reduce", 8, size, scale=scale)
+        for engine in ("live", "virtual"):
+            outcome = run(case.scenario, engine)
+            chosen = f"bytes {outcome.summary['scale']['bytes']}" + ("" if "bytes" in scale else " (automatic)")
+            error = f"{outcome.time_s / case.textbook_s - 1:+.1%}"
+            table.row(case.name, engine, chosen, error, outcome.verdict, met=outcome.verdict == "inconclusive")
+
+
+def engines():
+    live, virtual = (run("llama-dp", engine).summary for engine in ("live", "virtual"))
+    titles = (f"{summary['engine']} ({summary['link_backend']})" for summary in (live, virtual))
+    table = Table("The demo on both engines (target: within 5%)", "", *titles, "difference")
+    for title, group, key in (
+        ("iteration time", "iteration_time_s", "median"),
+        ("FCT p50", "fct_s", "p50"),
+        ("FCT p99", "fct_s", "p99"),
+    ):
+        a, b = live[group][key], virtual[group][key]
+        table.row(title, f"{a * 1e3:.4g} ms", f"{b * 1e3:.4g} ms", f"{a / b - 1:+.2%}", met=abs(a / b - 1) < 0.05)
+
+
+def repeatability():
+    table = Table("Virtual runs repeated (target: within 0.5%)", "scenario", "first", "second", "beside CPU hogs", "spread")
+    for name in ("ring-all-reduce", "oversubscribed-all-to-all"):
+        times_s = [run(name, "virtual", *ONCE).time_s for _ in range(2)]
+        with hogs(os.cpu_count()):
+            times_s.append(run(name, "virtual", *ONCE).time_s)
+        spread = max(times_s) / min(times_s) - 1
+        table.row(name, *(f"{time_s * 1e3:.6g} ms" for time_s in times_s), f"{spread:.4%}", met=spread < 0.005)
+
+
+def contention():
+    case = collective("all_reduce", 8, 256 * MIB)
+    table = Table("Live beside CPU hogs (target: within 5%, or inconclusive)", "hogs", "difference", "verdict")
+    for count in (0, 2, 8, 32):
+        with hogs(count):
+            outcome = run(case.scenario, "live")
+        error = outcome.time_s / case.textbook_s - 1
+        met = abs(error) < 0.05 or outcome.summary["verdict"] == "inconclusive"
+        table.row(str(count), f"{error:+.2%}", outcome.verdict, met=met)
+
+
+def large():
+    case = collective("all_reduce", 128, GIB, "halving-doubling", iterations=1)
+    columns = "case", "difference", "verdict", "wall time", "memory"
+    table = Table("128 ranks on one core, virtual (target: 10 minutes and 8 GB)", *columns)
+    outcome = run(case.scenario, "virtual")
+    table.row(
+        *(case.name, f"{outcome.time_s / case.textbook_s - 1:+.2%}", outcome.verdict),
+        *(f"{outcome.wall_s:.0f} s", f"{outcome.peak_bytes / 1e9:.1f} GB"),
+        met=outcome.wall_s < 600 and outcome.peak_bytes < 8e9 and outcome.verdict == "valid",
+    )
+
+
+def links():
+    with tempfile.TemporaryDirectory() as folder:
+        found = measure("live", "delay-line", Path(folder))
+    table = Table("The delay line in real time (target: within 3%)", "case", "right", "measured")
+    for title, right, measured, unit in (
+        ("round trip, 20 ms one way", 40, 1e3 * found["round_trip"], "ms"),
+        ("round trip through a switch, 10 ms a link", 40, 1e3 * found["through_a_switch"]["first"], "ms"),
+        ("one warm flow, 100 Mb/s, 400 ms round trip", 100, found["long_fat_pipe"] / 1e6, "Mb/s"),
+        ("saturated round trip, 10 Mb/s, 125 kB buffer", 120, 1e3 * found["finite_buffer"]["round_trip"], "ms"),
+        ("100 kB on an idle 100 Mb/s link", 8, 1e3 * found["no_burst"], "ms"),
+    ):
+        table.row(title, f"{right} {unit}", f"{measured:.4g} {unit}", met=abs(measured / right - 1) < 0.03)
+
+
+BENCHMARKS = {
+    "live": partial(accuracy, "live", 0.05),
+    "virtual": partial(accuracy, "virtual", 0.02),
+    **{each.__name__: each for each in (engines, repeatability, overload, contention, links, speed, large)},
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"{', '.join(unknown)}: not a benchmark; use some of: {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()
+    sys.exit(f"\n{Table.missed} targets missed" if Table.missed else 0)

@@ -1,0 +1,92 @@
+"""Runs the installed command as a user would, and times and weighs it from outside."""
+
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+STEPWIRE = str(Path(sys.executable).with_name("stepwire"))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: dict
+    links: list[dict]
+    wall_s: float
+    peak_bytes: int  # by how much the machine's available memory fell
+
+    @property
+    def time_s(self):
+        return self.summary["iteration_time_s"]["median"]
+
+    @property
+    def verdict(self):
+        attempt = self.summary["attempt"]
+        return self.summary["verdict"] + (f" (attempt {attempt})" if attempt > 1 else "")
+
+
+def _available_bytes():
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("MemAvailable"))
+
+
+def run(scenario, engine, *arguments):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if isinstance(scenario, dict):
+            (folder / "case.yaml").write_text(json.dumps(scenario))
+            scenario = str(folder / "case.yaml")
+        argv = [STEPWIRE, "run", scenario, "--engine", engine, "--out", str(folder / "run"), *arguments]
+        least = before = _available_bytes()
+        start_s = time.monotonic()
+        with (folder / "log").open("w") as log, subprocess.Popen(argv, stdout=log, stderr=log) as process:
+            while process.poll() is None:
+                least = min(least, _available_bytes())
+                time.sleep(0.1)
+        wall_s = time.monotonic() - start_s
+        if process.returncode not in (0, 4):
+            sys.exit((folder / "log").read_text())
+        with (folder / "run/links.csv").open() as links:
+            summary = json.loads((folder / "run/summary.json").read_text())
+            return Outcome(summary, list(csv.DictReader(links)), wall_s, before - least)
+
+
+def seconds_for(*arguments):
+    """The median of five."""
+    times_s = []
+    for _ in range(5):
+        start_s = time.monotonic()
+        subprocess.run([STEPWIRE, *arguments], check=True, capture_output=True)
+        times_s.append(time.monotonic() - start_s)
+    return sorted(times_s)[2]
+
+
+@contextmanager
+def hogs(count, at_most_s=600):
+    """Busy loops that compete for the cores, and end by themselves if they are forgotten."""
+    loop = f"import time\nend = time.time() + {at_most_s}\nwhile time.time() < end: pass"
+    processes = [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+class Table:
+    """Prints Markdown as it goes, and counts the targets missed."""
+
+    missed = 0
+
+    def __init__(self, title, *columns):
+        print(f"\n### {title}\n\n| " + " | ".join((*columns, "met")) + " |\n|" + "---|" * (len(columns) + 1))
+
+    def row(self, *cells, met):
+        Table.missed += not met
+        print("| " + " | ".join((*cells, "yes" if met else "**no**")) + " |", flush=True)

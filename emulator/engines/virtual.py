@@ -1,0 +1,166 @@
+"""The virtual engine: User-mode Linux, whose clock moves only when every process in it waits.
+
+CPU load cannot distort a result, idle time is skipped, and no root is needed. A busy loop would stop that clock,
+so the guest is watched from outside, on wall time.
+"""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from stepwire.emulator.engines import kernel
+from stepwire.emulator.engines.cores import claimed_core
+from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, last_lines, tethered
+from stepwire.emulator.engines.needs import common_needs, programs
+from stepwire.errors import PrerequisiteError, RunError
+from stepwire.units import format_size
+
+CONSOLE_LOG = "console.log"
+FROZEN_S = 10.0  # a guest never idles, so one that uses no CPU for this long has stopped
+SILENT_S = 120.0  # the least time that a busy guest may go without writing anything
+
+
+def processor() -> Finding:
+    system = f"{platform.system()} on {platform.machine()}"
+    if system != "Linux on x86_64":
+        return Finding("processor", False, f"User-mode Linux needs x86-64, and this is {system}", "use --engine live")
+    amx = " amx_tile" in Path("/proc/cpuinfo").read_text()
+    return Finding("processor", True, "x86-64 with AMX" if amx else "x86-64")
+
+
+def _memory_folder(memory_bytes: int) -> str:
+    """The guest's memory is a nameless file, which must be executable."""
+    for folder in ("/dev/shm", tempfile.gettempdir(), "/var/tmp"):
+        with suppress(OSError):
+            usable = os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+            if usable and shutil.disk_usage(folder).free > memory_bytes:
+                return folder
+    raise PrerequisiteError(
+        f"the guest needs {format_size(memory_bytes)} in a folder that allows executables; set TMPDIR to one"
+    )
+
+
+def boot_command(image: Path, control: Path, memory_bytes: int, core: int) -> list[str]:
+    return [
+        *("prlimit", "--core=0", "taskset", "--cpu-list", str(core), str(image)),  # unpinned, it is 8 times slower
+        *(f"mem={-(-memory_bytes // 2**20)}M", "time-travel=inf-cpu", "rootfstype=hostfs", "ro", "quiet"),
+        *("con=null", "con0=null,fd:1", "uml_dir=.", "umid=uml"),
+        f'PYTHONPATH="{os.environ.get("PYTHONPATH", "")}"',
+        f'HOME="{os.environ.get("HOME", "/")}"',
+        f'init="{sys.executable}"',
+        # In hexadecimal, since the kernel would split the path at spaces and quotation marks.
+        *("--", "-P", "-m", "stepwire.emulator.engines.guest", os.fsencode(control).hex()),
+    ]
+
+
+class _Guest:
+    def __init__(self, process: "subprocess.Popen[bytes]", launch: Launch, control: Path, console: Path) -> None:
+        self._process, self._launch, self._control, self._console = process, launch, control, console
+        self._last: dict[str, int] = {}
+        self._unchanged_s: dict[str, float] = {}
+        self._checked_s = time.monotonic()
+
+    def finished(self) -> bool:
+        status = self._process.poll()
+        if status is None:
+            self._watch()
+            return False
+        report = self._control / "status"
+        if not report.exists():
+            raise RunError(self._post_mortem(status))
+        if inner := int(report.read_text()):
+            log = self._launch.log
+            raise RunError(f"the emulation {ending(inner)}; its log is {log}\n{last_lines(log)}")
+        return True
+
+    def _watch(self) -> None:
+        # Counted in short steps, so that suspending this process or the machine does not look like a hang.
+        step_s, self._checked_s = min(time.monotonic() - self._checked_s, 1.0), time.monotonic()
+        stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        written = sum(entry.stat().st_size for entry in (*self._launch.folder.glob("*.jsonl"), self._launch.log))
+        limits = (
+            ("used no CPU", int(stat[11]) + int(stat[12]), FROZEN_S),
+            ("been busy but recorded nothing", written, max(SILENT_S, self._launch.wall_time_s)),
+        )
+        for symptom, reading, limit_s in limits:
+            same = self._last.get(symptom) == reading
+            self._last[symptom], self._unchanged_s[symptom] = (
+                reading,
+                self._unchanged_s[symptom] + step_s if same else 0,
+            )
+            if self._unchanged_s[symptom] > limit_s:
+                raise RunError(f"the guest hung: it has {symptom} for {limit_s:.0f} s; its console is {self._console}")
+
+    def _post_mortem(self, status: int) -> str:
+        lines = self._console.read_text(errors="replace").splitlines()
+        panic = next((line.partition("not syncing: ")[2] for line in lines if "Kernel panic" in line), None)
+        if panic is None:
+            cause = f"{ending(status)}:\n{last_lines(self._console, 4)}\n"
+        elif "memory" in panic:
+            memory = format_size(self._launch.memory_bytes)
+            cause = f"ran out of its {memory} of memory; raise scale.bytes, or use fewer GPUs; "
+        else:
+            cause = f"kernel panicked ({panic.strip()}); "
+        return f"the guest {cause}its console is {self._console}"
+
+
+@contextmanager
+def boot(image: Path, launch: Launch) -> Iterator[_Guest]:
+    control, console = launch.folder / ".guest", launch.log.with_name(CONSOLE_LOG)
+    order = {"argv": list(launch.argv), "folder": str(launch.folder), "log": str(launch.log), "env": environment()}
+    control.mkdir(mode=0o700)  # the order holds the caller's environment
+    try:
+        (control / "order.json").write_text(json.dumps(order))
+        launch.log.touch()
+        env = environment() | {"TMPDIR": _memory_folder(launch.memory_bytes)}
+        with (
+            claimed_core() as core,
+            tethered(boot_command(image, control, launch.memory_bytes, core), console, env, control) as process,
+        ):
+            yield _Guest(process, launch, control, console)
+    finally:
+        shutil.rmtree(control, ignore_errors=True)
+
+
+def boot_test(image: Path) -> str | None:
+    """What went wrong when this kernel booted and ran a program, if anything did."""
+    with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
+        folder = Path(name).resolve()
+        try:
+            with boot(image, Launch(["true"], folder, folder / "log", 2**27, wall_time_s=1)) as guest:
+                while not guest.finished():
+                    time.sleep(0.02)
+        except RunError as error:
+            return f"{str(error).partition('its console is')[0]}{last_lines(folder / CONSOLE_LOG, 4)}"
+    return None
+
+
+class Virtual:
+    name = "virtual"
+
+    def examine(self, thorough: bool = False) -> list[Finding]:
+        if not (chip := processor()).ok:
+            return [chip]
+        image = kernel.cached()
+        findings = [chip, *common_needs(), *programs(dict.fromkeys(("taskset", "prlimit"), "util-linux"))]
+        findings.append(Finding("kernel", bool(image), str(image or "not built"), "run: stepwire kernel build"))
+        if image and thorough and all(finding.ok for finding in findings):
+            problem = boot_test(image)
+            fix = "it needs ptrace, which some containers forbid; or use --engine live"
+            findings.append(Finding("boot", not problem, problem or "it boots and runs a program", fix))
+        return findings
+
+    @contextmanager
+    def start(self, launch: Launch) -> Iterator[_Guest]:
+        image = kernel.cached()
+        assert image, "examine() comes first"
+        with boot(image, launch) as guest:
+            yield guest

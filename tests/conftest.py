@@ -1,0 +1,35 @@
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from stepwire.emulator.engines import ENGINES
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+@cache
+def _missing(engine):
+    return "; ".join(f"{f.what}: {f.detail}" for f in ENGINES[engine].examine(thorough=True) if not f.ok)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for engine in ENGINES:
+        if item.get_closest_marker(engine) and (missing := _missing(engine)):
+            reason = f"the {engine} engine cannot run here ({missing})"
+            if os.environ.get("CI") == "true" and (engine == "live" or platform.machine() == "x86_64"):
+                pytest.fail(reason)
+            pytest.skip(reason)
+
+
+@pytest.fixture
+def samples():
+    folder = Path(__file__).parents[2] / "shared" / "samples"
+    if not folder.is_dir():
+        pytest.skip("the public sample files (../shared/samples) are absent")
+    return folder

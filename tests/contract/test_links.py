@@ -1,0 +1,104 @@
+"""The contract that netem and the delay line both keep. Most cases are failures reported of other emulators.
+
+In virtual time a value must be right. In real time it must be physically possible, and not absurd.
+"""
+
+import pytest
+
+from stepwire.emulator.engines.live import Live
+from tests.contract.suite import measure
+
+TARGETS = [
+    pytest.param((engine, backend), id=f"{backend}-{engine}", marks=getattr(pytest.mark, engine))
+    for engine in ("live", "virtual")
+    for backend in ("netem", "delay-line")
+]
+
+
+@pytest.fixture(scope="module", params=TARGETS)
+def found(request, tmp_path_factory):
+    engine, backend = request.param
+    if request.param == ("live", "netem") and not Live().has_netem():
+        pytest.skip("this kernel lacks netem (sch_netem)")
+    return measure(engine, backend, tmp_path_factory.mktemp("contract")) | {"exact": engine == "virtual"}
+
+
+def assert_takes(found, measured_s, right_s):
+    # Half a per cent in virtual time covers the sender's own clock reads, which cost a few microseconds each.
+    assert right_s * 0.999 <= measured_s <= right_s * (1.005 if found["exact"] else 1.9)
+
+
+def test_delay_counts_twice_in_a_round_trip(found):
+    assert_takes(found, found["round_trip"], 0.040)
+
+
+def test_delay_applies_to_each_link_from_the_first_packet_and_after_a_change(found):
+    assert_takes(found, found["through_a_switch"]["first"], 0.040)
+    assert_takes(found, found["through_a_switch"]["changed"], 0.100)
+
+
+def test_a_long_delay_loses_nothing(found):
+    assert found["long_delay"] == 4000
+
+
+def test_one_flow_fills_a_long_link(found):
+    assert_takes(found, 1 / found["long_fat_pipe"], 1 / 100e6)
+
+
+def test_a_finite_buffer_bounds_the_queue_and_counts_its_drops(found):
+    result = found["finite_buffer"]
+    # 125 kB is 100 ms at 10 Mb/s, and the limit is in whole frames of 1.2 ms.
+    assert result["round_trip"] == pytest.approx(0.120, abs=0.0024 if found["exact"] else 0.04)
+    assert result["lost"] > 0
+    assert result["drops"] == [result["lost"], 0]
+
+
+def test_a_rate_above_a_gigabit_is_never_exceeded(found):
+    assert 0 < found["above_a_gigabit"] <= 2e9 * 1.001
+
+
+def test_an_idle_link_allows_no_burst(found):
+    assert 0.008 <= found["no_burst"] <= (0.0081 if found["exact"] else 0.05)
+
+
+def test_counters_count_payload(found):
+    sent, returned = found["payload_counters"]
+    assert 1_000_000 <= sent <= 1_000_020  # a SYN's options are longer than the usual header
+    assert returned <= 20
+
+
+def test_jitter_varies_the_delay_and_keeps_the_order(found):
+    assert found["jitter"]["order"] == list(range(1000))
+    delays = sorted(found["jitter"]["delays"])
+    assert 0.045 <= delays[0] < 0.049
+    assert 0.053 < delays[-1] < (0.0551 if found["exact"] else 1)
+
+
+def test_a_change_of_rate_takes_effect_loses_nothing_and_keeps_the_delay(found):
+    result = found["rate_change"]
+    assert result["order"] == list(range(8000))
+    assert result["least"] >= 0.020
+    assert result["most"] > 0.070  # 75 Mb/s into 50 Mb/s for 0.3 s queues 150 ms
+
+
+def test_loss_is_as_set_and_can_be_turned_off(found):
+    result = found["loss_change"]
+    assert 131 <= result["lost"] <= 269  # 5% of 4,000, within five standard deviations
+    assert result["drops"] == [result["lost"], 0]
+    assert result["lost_after"] == 0
+
+
+def test_equal_paths_are_shared_and_a_flow_keeps_its_own(found):
+    crossed = found["equal_paths"]
+    assert all(sorted(frames) == [0, 3] for frames in crossed)
+    assert len(crossed) == 64
+    assert 20 <= crossed.count([3, 0]) <= 44
+
+
+def test_probes_trace_the_path_and_catch_a_wrong_fabric(found):
+    result = found["probes"]
+    assert result["right"] == ["a", "s", "b"]
+    assert "not shaped as asked" in result["unshaped"]
+    assert "no answer across the link s -> b" in result["cut"]
+    assert result["down"] == ["b -> s"]
+    assert "went to 10.0.0.4, not over a -> s" in result["astray"]
