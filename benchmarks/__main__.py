@@ -36,14 +36,20 @@ def speed():
     for arguments in (["--help"], ["check", "llama-dp"], ["predict", "llama-dp"]):
         wall_s = seconds_for(*arguments)
         table.row(f"`{' '.join(arguments)}`", "1 s", f"{wall_s:.2f} s", met=wall_s < 1)
-    for name, engine, target_s in (("llama-dp", "live", 60), ("ring-all-reduce", "live", 25), ("ring-all-reduce", "virtual", 30)):
+    for name, engine, target_s in (
+        ("llama-dp", "live", 60),
+        ("ring-all-reduce", "live", 25),
+        ("ring-all-reduce", "virtual", 30),
+    ):
         outcome = run(name, engine)
         met = outcome.wall_s < target_s and outcome.summary["verdict"] == "valid"
         table.row(f"`run {name} --engine {engine}`", f"{target_s} s", f"{outcome.wall_s:.1f} s", met=met)
 
 
 def overload():
-    table = Table("400 Gb/s at a time factor of 1 (target: inconclusive)", "case", "engine", "scale", "difference", "verdict")
+    table = Table(
+        "400 Gb/s at a time factor of 1 (target: inconclusive)", "case", "engine", "scale", "difference", "verdict"
+    )
     for size, scale in ((16 * MIB, {"time": 1}), (GIB, {"time": 1}), (16 * MIB, {"bytes": 1, "time": 1})):
         case = collective("all_reduce", 8, size, scale=scale)
         for engine in ("live", "virtual"):
@@ -67,7 +73,9 @@ def engines():
 
 
 def repeatability():
-    table = Table("Virtual runs repeated (target: within 0.5%)", "scenario", "first", "second", "beside CPU hogs", "spread")
+    table = Table(
+        "Virtual runs repeated (target: within 0.5%)", "scenario", "first", "second", "beside CPU hogs", "spread"
+    )
     for name in ("ring-all-reduce", "oversubscribed-all-to-all"):
         times_s = [run(name, "virtual", *ONCE).time_s for _ in range(2)]
         with hogs(os.cpu_count()):

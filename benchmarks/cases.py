@@ -22,7 +22,11 @@ class Case:
 
 
 def star(ranks, workload, **more):
-    return {"fabric": {"kind": "rail", "servers": ranks, "gpus_per_server": 1, "nic": NIC}, "workload": workload, **more}
+    return {
+        "fabric": {"kind": "rail", "servers": ranks, "gpus_per_server": 1, "nic": NIC},
+        "workload": workload,
+        **more,
+    }
 
 
 def collective(op, ranks, size, algorithm="ring", **more):

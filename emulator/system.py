@@ -1,6 +1,7 @@
-"""The few calls that reach the operating system: running a program, and entering a network namespace."""
+"""The few calls that reach the operating system: programs, network namespaces, scheduling and memory."""
 
 import ctypes
+import mmap
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,8 @@ from contextlib import contextmanager, suppress
 
 from stepwire.errors import RunError
 
-_CLONE_NEWNET, _PR_SET_TIMERSLACK = 0x40000000, 29
+_CLONE_NEWNET, _PR_SET_TIMERSLACK, _MADV_POPULATE_WRITE = 0x40000000, 29, 23
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -62,3 +64,17 @@ def be_punctual(niceness: int) -> None:
     libc.prctl(_PR_SET_TIMERSLACK, 1)
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
+
+
+def reserve_heap(size_bytes: int) -> None:
+    """Fault in this much of the C heap in one call, and keep freed memory for reuse.
+
+    In User-mode Linux each page fault costs a round trip through ptrace. This halves the time to import PyTorch.
+    """
+    if not hasattr(libc, "mallopt"):  # not glibc
+        return
+    for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
+        libc.mallopt(option, value)
+    block = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", libc))(size_bytes)
+    libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(size_bytes), _MADV_POPULATE_WRITE)
+    libc.free(ctypes.c_void_p(block))

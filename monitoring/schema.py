@@ -43,6 +43,7 @@ class ScaleInfo:
     iteration_distortion: float  # bounds on what the byte factor does to results, as shares
     fct_distortion: float
     dependent_steps: int  # the longest chain in the plan: each adds the machine's reaction time once
+    skew_response: list[tuple[float, float]]  # how far apart ranks start, and what that adds to the iteration
 
 
 @dataclass(frozen=True)

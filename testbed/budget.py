@@ -8,6 +8,7 @@ from math import floor
 from pathlib import Path
 from time import perf_counter
 
+FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
 _REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
 
 
@@ -18,7 +19,9 @@ class Budget:
     aim: float  # the share of that limit which the planner aims to use
     message_s: float  # what the machine adds to a message, on the clock that ranks read
     hiccup_s: float  # the longest single delay to expect
-    frame_s: float  # the same for a frame on one hop, where frames compete for real time
+    frame_s: float  # real time to allow a frame on one hop: about twice what it takes
+    handover_s: float  # for a frame to enter its first link
+    free_iteration_s: float  # how far an iteration can be stretched at no cost in wall time
     wall_start_s: float
     wall_node_s: float
     wall_frame_s: float  # where the clock is virtual: real time for a frame on one hop
@@ -55,10 +58,12 @@ def budget(engine: str, ranks: int) -> Budget:
         return Budget(
             distortion=0.01,
             machine_error=0.01,
-            aim=0.03,
-            message_s=30e-6,
-            hiccup_s=0.0,
+            aim=0.1,
+            message_s=40e-6 + 5e-6 * ranks,  # every rank's clock reads move the one clock
+            hiccup_s=60e-6 * ranks,
             frame_s=0.0,
+            handover_s=0.5e-6,
+            free_iteration_s=60.0,
             wall_start_s=12 * slow,
             wall_node_s=0.4 * slow,
             wall_frame_s=60e-6 * slow,
@@ -72,6 +77,8 @@ def budget(engine: str, ranks: int) -> Budget:
         message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
         hiccup_s=8e-3 * slow,
         frame_s=30e-6 * slow,
+        handover_s=7e-6 * slow,
+        free_iteration_s=0.0,
         wall_start_s=4 * slow,
         wall_node_s=0.05 * slow,
         wall_frame_s=0.0,

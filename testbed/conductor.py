@@ -12,7 +12,7 @@ from time import monotonic
 
 from stepwire.emulator.network import FIRST_PORT, network
 from stepwire.emulator.pressure import PressureGauge
-from stepwire.emulator.system import be_punctual
+from stepwire.emulator.system import be_punctual, reserve_heap
 from stepwire.errors import RunError
 from stepwire.monitoring.folder import LOGS, append
 from stepwire.monitoring.schema import Built, Failure, Probe, Stage
@@ -20,6 +20,7 @@ from stepwire.testbed.job import Job
 from stepwire.testbed.recorder import Recorder
 from stepwire.testbed.stall import StallWatch
 
+_PYTORCH_BYTES = 140 * 2**20
 _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
 
 
@@ -39,11 +40,12 @@ class Conductor:
             recorder.add(Built(net.links.name))
 
             self._enter("importing PyTorch")
+            reserve_heap(_PYTORCH_BYTES)
             from stepwire.workloads.runtime.crew import Crew
 
             self._enter("starting the ranks")
             self._crew = stack.enter_context(
-                Crew(job.plan, FIRST_PORT, self._logs, job.tick_s, net.join, recorder.note_events, self._tick)
+                Crew(job.plan, FIRST_PORT, self._logs, job.tick_s, self._settle, recorder.note_events, self._tick)
             )
             # TCP's timer for connecting does not stretch, so connect before the delays apply. Ordinary TCP is the
             # exception: it would take the unshaped round trip for the path's own.
@@ -57,6 +59,12 @@ class Conductor:
             self._probe()
             for number in job.iterations:
                 self._iterate(number)
+
+    def _settle(self, rank: int) -> None:
+        """The first thing that a new rank does."""
+        self._net.join(rank)
+        buffers = (task.size_bytes for task in self._job.plan.collectives if rank in task.groups.place)
+        reserve_heap(2**20 + 5 * sum(buffers))  # each with a copy of what is sent and received
 
     def _probe(self) -> None:
         from stepwire.emulator.probes import probe
@@ -75,7 +83,7 @@ class Conductor:
         crew.order("post_receives")
         before = net.counters()
         net.links.take_deliveries()  # the notices'
-        with PressureGauge(job.tick_s / 100) as gauge:
+        with PressureGauge(job.sample_s) as gauge:
             start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * job.plan.ranks
             recorder.begin_iteration(number, start_s)
             crew.order("run", start_s)

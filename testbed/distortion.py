@@ -12,11 +12,12 @@ from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
 from stepwire.testbed.models.alpha_beta import AlphaBeta, Price, rounds_time_s
 from stepwire.testbed.models.paths import Paths
+from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import Message
 
-GLOO_HEADER_BYTES = 96  # on the sender's side of each message: a "send ready" notice and a preamble
+GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
 
 
 class Distortion:
@@ -42,6 +43,17 @@ class Distortion:
         scaled = self._plan.scaled(s, 1)
         resized_s, framed_s = self._model.time_s(scaled, resized), self._model.time_s(scaled, framed)
         return (abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s
+
+    def hidden_handshakes(self, s: int) -> float:
+        """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
+
+        def handshakes(rounds: Rounds, price: Price) -> float:
+            return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
+
+        true_s, scaled_s = (
+            self._model.longest_path(plan, handshakes, lambda _: 0.0) for plan in (self._plan, self._plan.scaled(s, 1))
+        )
+        return (true_s - scaled_s) / self._true_s
 
     def median_fct(self, s: int) -> float:
         if not len(self._sizes):

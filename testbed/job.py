@@ -24,6 +24,7 @@ class Job:
     time_factor: float
     iterations: range  # warm-ups are below 0
     tick_s: float  # between signs of life
+    sample_s: float  # between readings of how late timers are
     timeout_s: float  # how long nothing at all may happen
 
     def hand_over(self, folder: Path) -> list[str]:

@@ -39,7 +39,7 @@ def _job(scenario: Scenario, scale: Scale) -> Job:
     settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
     pairs = connections(scenario.plan)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
-    tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 10, 1.0)
+    tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(2 * scale.tcp.rto_min_s, 10.0 if scale.tcp.open_window else 130.0, 3 * tick_s)
     return Job(
         fabric=scenario.fabric.routed(pairs).scaled(s, k),
@@ -50,6 +50,7 @@ def _job(scenario: Scenario, scale: Scale) -> Job:
         time_factor=k,
         iterations=range(-settings.warmup, settings.iterations),
         tick_s=tick_s,
+        sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         timeout_s=settings.timeout * k if settings.timeout else patience_s,
     )
 

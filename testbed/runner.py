@@ -13,9 +13,10 @@ from stepwire.errors import InputError, RunError
 from stepwire.monitoring.folder import LOGS, REPORT, append, claim, set_aside
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Flow, Span, Stage, Verdict
+from stepwire.testbed.budget import FCT_LIMIT
 from stepwire.testbed.models.prediction import predict
 from stepwire.testbed.preparation import prepare
-from stepwire.testbed.scale import FCT_LIMIT, Scale, choose_scale
+from stepwire.testbed.scale import Scale, choose_scale
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
 from stepwire.testbed.verdict import judge
 

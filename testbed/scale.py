@@ -6,27 +6,23 @@ both. `s` is as large as its distortion allows, since it saves frames. `k` is as
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from math import ceil, floor, inf, log10
-
-import numpy as np
+from math import floor, inf
 
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.emulator.tcp import MAX_ROUND_TRIP_S, Tcp
 from stepwire.monitoring.schema import ScaleInfo
-from stepwire.monitoring.summary import percentile
-from stepwire.testbed.budget import Budget, available_memory_bytes, budget
+from stepwire.testbed.budget import FCT_LIMIT, Budget, available_memory_bytes, budget
 from stepwire.testbed.distortion import Distortion
 from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.flow import Timeline, simulate
+from stepwire.testbed.models.flow import simulate
 from stepwire.testbed.models.paths import Paths
 from stepwire.testbed.scenario.loader import Scenario
+from stepwire.testbed.time_factor import needed_time_factor, skew_response, two_digits
 from stepwire.units import format_rate, format_size, format_time
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import count_messages, is_native, sent_messages
 
-FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
 MIN_BUFFER_FRAMES = 50
@@ -57,20 +53,21 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
 
     plan = scenario.plan.scaled(s, 1)
     memory_bytes = _memory_bytes(scenario, plan)
-    timeline = simulate(plan, Paths(scenario.fabric.scaled(s, 1)))
-    steps = AlphaBeta(paths).dependent_steps(plan)
+    scaled_paths = Paths(scenario.fabric.scaled(s, 1), PAYLOAD_BYTES if s > 1 else 0)
+    timeline = simulate(plan, scaled_paths)
+    steps, response = AlphaBeta(paths).dependent_steps(plan), skew_response(plan, scaled_paths, timeline)
     # An ACK can wait behind data for as long as the data itself did.
     round_trip_s = 2 * max((flow.fct_s for flow in timeline.flows), default=0.0)
     slowest_bps = min(link.wire.rate_bps for link in scenario.fabric.links) / s
     most = min(MAX_ROUND_TRIP_S / round_trip_s if round_trip_s else inf, slowest_bps / _MIN_RATE_BPS)
-    k = given.time or min(
-        _two_digits(max(_needed_time(timeline, steps, allowed), least_time)), _two_digits(most, floor)
-    )
+    free = min(most / 2, allowed.free_iteration_s / timeline.time_s)
+    wanted = max(needed_time_factor(timeline, steps, response, allowed), free, least_time)
+    k = given.time or min(two_digits(wanted), two_digits(most, floor))
     if k > most:
         raise scenario.error(
             ("scale", "time"),
             f"this makes a round trip of {format_time(round_trip_s * k)} and a link of {format_rate(slowest_bps / k)}, "
-            f"beyond TCP's timers or netem's rates; give {_two_digits(most, floor):g} or less",
+            f"beyond TCP's timers or netem's rates; give {two_digits(most, floor):g} or less",
         )
 
     hop_bytes, connection_bytes = [0] * len(scenario.fabric.hops), Counter[tuple[int, int]]()
@@ -83,7 +80,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows)
     each_s = timeline.time_s * k if allowed.real_time else frames * allowed.wall_frame_s
     start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
-    info = ScaleInfo(s, k, distortion.iteration(s), distortion.median_fct(s), steps)
+    info = ScaleInfo(s, k, distortion.iteration(s), distortion.median_fct(s), steps, response)
     return Scale(
         info=info,
         budget=allowed,
@@ -93,7 +90,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
         planned_bytes=[carried * s for carried in hop_bytes],
         wall_time_s=start_s + each_s * (scenario.settings.warmup + scenario.settings.iterations),
         memory_bytes=memory_bytes,
-        notes=_notes(scenario, info, allowed),
+        notes=_notes(scenario, info, allowed, distortion),
     )
 
 
@@ -127,40 +124,6 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
     return factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
 
 
-def _needed_time(timeline: Timeline, steps: int, allowed: Budget) -> float:
-    delays_s, spare_s = (
-        steps * allowed.message_s + allowed.hiccup_s,
-        timeline.time_s * allowed.machine_error * allowed.aim,
-    )
-    if not timeline.flows:
-        return delays_s / spare_s
-    starts, ends, frames = np.array(
-        [(f.start_s, f.end_s, len(f.path.hops) * ceil(f.size_bytes / PAYLOAD_BYTES)) for f in timeline.flows]
-    ).T
-    # Frames that are handed over at one moment enter their links one after another, at a tenth of their full cost.
-    burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
-    for_steps = (delays_s + burst * allowed.frame_s / 10) / spare_s
-
-    fcts = ends - starts
-    median_s = percentile(fcts.tolist(), 0.5)
-    for_fct = allowed.message_s / (median_s * FCT_LIMIT * allowed.aim)
-
-    # While a flow lasts, the machine must carry every other flow's frames too. The slower half sets the pace.
-    moments = np.concatenate([starts, ends])
-    order = np.argsort(moments)
-    frame_rates = np.cumsum(np.concatenate([frames / fcts, -frames / fcts])[order])
-    carried = np.concatenate([[0], np.cumsum(frame_rates[:-1] * np.diff(moments[order]))])
-    during = np.interp(ends, moments[order], carried) - np.interp(starts, moments[order], carried)
-    slower = fcts >= median_s * (1 - 1e-9)
-    for_frames = np.percentile((during / fcts)[slower], 90) * allowed.frame_s
-    return float(max(for_steps, for_fct, for_frames))
-
-
-def _two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
-    power = floor(log10(value)) - 1
-    return float(f"{rounding(value / 10**power)}e{power}")
-
-
 def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
     """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
     messages = count_messages(scaled)
@@ -177,19 +140,26 @@ def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
     return needed
 
 
-def _notes(scenario: Scenario, info: ScaleInfo, allowed: Budget) -> list[str]:
+def _notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion: Distortion) -> list[str]:
     notes = []
     if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
         notes.append(
             f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
             f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
         )
+    skew_s, growth_s = info.skew_response[-1]
+    if growth_s > 3 * skew_s:
+        notes.append(
+            f"This plan is sensitive to skew: in the flow model, ranks that start {format_time(skew_s)} apart take at "
+            f"least {format_time(growth_s)} longer. Ranks start together here, which real ones do not."
+        )
     if any(map(is_native, scenario.plan.tasks)):
         notes.append("gloo's own collectives are timed whole, in collectives.csv, and give no flows.")
         if info.bytes > 1:
             notes.append(
                 "gloo's 1 MiB segments are not scaled, so a byte factor above 1 hides its window limit and some of "
-                "its handshakes. `scale: {bytes: 1}` shows them."
+                f"its handshakes. Beyond the stated distortion, that may shorten the iteration by "
+                f"{distortion.hidden_handshakes(info.bytes):.1%}. `scale: {{bytes: 1}}` hides nothing."
             )
     if not scenario.fabric.lossless:
         notes.append(

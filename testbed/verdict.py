@@ -9,8 +9,8 @@ from statistics import median
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Failure, Iteration, Machine, Probe, Verdict
 from stepwire.monitoring.summary import completed_flows, percentile
-from stepwire.testbed.budget import Budget
-from stepwire.testbed.scale import FCT_LIMIT
+from stepwire.testbed.budget import FCT_LIMIT, Budget
+from stepwire.testbed.time_factor import growth_s
 from stepwire.units import format_time
 
 _SATURATED = 0.9
@@ -33,7 +33,8 @@ def _iteration_error(run: Run, record: Iteration, added_s: float) -> float:
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
     # Where all wait for all, one hiccup is enough, however good the mean.
     once_s = max(record.machine.worst_delay_s, stalled_s)
-    return min((run.manifest.scale.dependent_steps * added_s + once_s) / record.time_s, 1.0)
+    scale = run.manifest.scale
+    return min((scale.dependent_steps * added_s + growth_s(scale.skew_response, once_s)) / record.time_s, 1.0)
 
 
 def _unasked_losses(run: Run) -> list[str]:

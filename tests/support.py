@@ -77,7 +77,9 @@ class Running:
 
     def pid_of(self, word):
         """The last of its processes with this word in its name or command line."""
-        return max(p for p, name in self.family.items() if word == name or word in Path(f"/proc/{p}/cmdline").read_text())
+        return max(
+            p for p, name in self.family.items() if word == name or word in Path(f"/proc/{p}/cmdline").read_text()
+        )
 
     def finish(self, timeout_s=60):
         """Its exit code and standard error. Nothing that it started may outlive it."""

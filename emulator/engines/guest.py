@@ -33,7 +33,7 @@ def main(control: Path) -> None:
     for key, value in _SETTINGS.items():
         Path("/proc/sys", key).write_text(value)
     with Path(order["log"]).open("ab") as log:
-        env = order["env"] | {"TMPDIR": "/dev/shm"}
+        env = order["env"] | {"TMPDIR": "/dev/shm", "PYTHONMALLOC": "malloc"}  # so that reserve_heap serves Python too
         done = subprocess.run(order["argv"], env=env, cwd=order["folder"], stdout=log, stderr=log)
     (control / "status").write_text(str(done.returncode))
     libc.reboot(_POWER_OFF)

@@ -6,7 +6,7 @@ receiver's "ready" notice, which queues at the receiver's port behind that rank'
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -15,6 +15,7 @@ from typing import Any
 
 from stepwire.testbed.models.max_min import max_min_rates
 from stepwire.testbed.models.paths import Path, Paths
+from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.plan import Compute, Plan
 from stepwire.workloads.program import expand, followers, is_native
 
@@ -116,10 +117,10 @@ class _Simulation:
         self._order = count()
         self._now_s = self._end_s = 0.0
 
-    def run(self) -> Timeline:
+    def run(self, starts_s: Sequence[float]) -> Timeline:
         for rank, unmet in enumerate(self._unmet):
             for index in (i for i, waits in enumerate(unmet) if not waits):
-                self._at(0.0, self._begin, rank, index)
+                self._at(starts_s[rank], self._begin, rank, index)
         while self._events:
             self._now_s, _, handler, arguments = heappop(self._events)
             handler(*arguments)
@@ -138,8 +139,8 @@ class _Simulation:
         task = self._plan.tasks[action.task]
         for message in action.receives if is_native(task) else ():
             back = self._paths[rank, message.peer]
-            leaves_s = max(self._now_s, self._port_free_s[back.hops[0]])
-            self._at(leaves_s + back.delay_s, self._permit, self._flows[message.flow_id])
+            self._take_turn(back.hops[0], NOTICE_BYTES)
+            self._at(self._port_free_s[back.hops[0]] + back.delay_s, self._permit, self._flows[message.flow_id])
         for message in action.sends:
             self._flows[message.flow_id].start_s = self._now_s
             self._permit(self._flows[message.flow_id])
@@ -148,11 +149,14 @@ class _Simulation:
     def _permit(self, flow: ModelledFlow) -> None:
         flow.missing -= 1
         if not flow.missing:
-            port = flow.path.hops[0]
-            turn_s = max(self._now_s, self._port_free_s[port])
-            self._port_free_s[port] = turn_s + flow.size_bytes / self._links.capacities[port]
-            self._at(turn_s, self._enqueue, flow)
+            self._at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
             self._one_less(flow.src, flow.send_action)
+
+    def _take_turn(self, port: int, size_bytes: int) -> float:
+        """Queue at a sender's port, and return when these bytes start to leave."""
+        turn_s = max(self._now_s, self._port_free_s[port])
+        self._port_free_s[port] = turn_s + size_bytes / self._links.capacities[port]
+        return turn_s
 
     def _enqueue(self, flow: ModelledFlow) -> None:
         connection = self._connections[flow.src, flow.dst]
@@ -180,6 +184,6 @@ class _Simulation:
                     self._at(self._now_s, self._begin, rank, follower)
 
 
-def simulate(plan: Plan, paths: Paths) -> Timeline:
-    """One iteration, with every rank starting at time 0."""
-    return _Simulation(plan, paths).run()
+def simulate(plan: Plan, paths: Paths, starts_s: Sequence[float] | None = None) -> Timeline:
+    """One iteration, with each rank starting at time 0 or as given."""
+    return _Simulation(plan, paths).run(starts_s or [0.0] * plan.ranks)

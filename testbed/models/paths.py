@@ -18,16 +18,20 @@ class Path(NamedTuple):
 
 
 class Paths(dict[tuple[int, int], Path]):
-    """`paths[src, dst]`, worked out on first use."""
+    """`paths[src, dst]`, worked out on first use.
 
-    def __init__(self, fabric: Fabric) -> None:
-        self.fabric = fabric
+    The models treat data as a fluid. The scale planner also counts the time to store and forward a frame.
+    """
+
+    def __init__(self, fabric: Fabric, frame_bytes: int = 0) -> None:
+        self.fabric, self._frame_bytes = fabric, frame_bytes
 
     def __missing__(self, pair: tuple[int, int]) -> Path:
         hops = self.fabric.route(*pair)
         links = [self.fabric.links[hop >> 1] for hop in hops]
         byte_s = [8 / link.wire.rate_bps for link in links]
         slowest_s = max(byte_s)
-        delay_s = sum(link.wire.delay_s for link in links)
-        self[pair] = Path(hops, delay_s, slowest_s, sum(byte_s) - slowest_s, links[byte_s.index(slowest_s)].tier)
+        store_byte_s = sum(byte_s) - slowest_s
+        delay_s = sum(link.wire.delay_s for link in links) + self._frame_bytes * store_byte_s
+        self[pair] = Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier)
         return self[pair]

@@ -102,6 +102,11 @@ def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
                 "gloo's reduce-scatter is a whole all-reduce, of which each rank keeps a slice. "
                 "It moves twice the bytes of `algorithm: ring`."
             )
+        if task.op == "all_to_all":
+            notes["order"] = (
+                "gloo's all-to-all sends in whatever order its peers' notices arrive, so several ranks can pick the "
+                "same receiver and its time varies. The models give the best order."
+            )
         for rounds, price in (each for group in alpha_beta.priced_rounds(task) for each in group):
             unhindered_s = price.alpha_s + rounds.count * rounds.size * price.beta_s
             if rounds.window > 1 and rounds_time_s(rounds, price) > 1.25 * unhindered_s:

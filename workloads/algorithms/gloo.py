@@ -11,6 +11,7 @@ from math import ceil
 from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Step, Transfer, others, shift
 
 SEGMENT_BYTES = 2**20
+NOTICE_BYTES = 48  # a "ready" notice, from either end, and the preamble of the data
 WINDOW = 2  # segments in flight
 
 

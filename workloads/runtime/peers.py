@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
+import numpy as np
 import torch
 from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 
@@ -59,6 +60,9 @@ class Peers:
             key = (task.groups.place[me][0], task.stream)
             if is_native(task) and key not in self._groups:
                 self._groups[key] = self._group(f"group {key}", key[0], threads=1)
+                # A handshake offers a window of 64 kB at most. A byte each way opens it fully.
+                ranks = len(key[0])
+                self.collective(*key, Call("all_to_all", ranks, ranks), np.zeros(2 * ranks, np.uint8)).wait()
 
     def _group(self, name: str, members: tuple[int, ...], threads: int) -> Any:
         options = _Gloo._Options()

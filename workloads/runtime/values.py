@@ -5,7 +5,7 @@ them exact and lets a buffer have any size.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +14,12 @@ from stepwire.workloads.algorithms.schedule import Call, Span
 
 Bytes = NDArray[np.uint8]
 _PERIOD = 4099  # a prime, so that a piece in the wrong place does not match
-_POOL = 1_000_003
+_OFFSETS = 1_000_003
+_POOL = np.frombuffer(Random(0).randbytes(_OFFSETS + _PERIOD), np.uint8)  # made before the ranks are forked
 
 
 class WrongValues(Exception):
     pass
-
-
-@cache
-def _pool() -> Bytes:
-    return np.random.default_rng(0).integers(0, 256, _POOL + _PERIOD, dtype=np.uint8)
 
 
 def _repeat(pattern: Bytes, span: Span) -> Bytes:
@@ -38,8 +34,8 @@ class Values:
     salt: int  # differs between tasks and iterations, so that stale data does not pass
 
     def _pattern(self, position: int) -> Bytes:
-        offset = (self.salt * 7919 + position * 104_729) % _POOL
-        return _pool()[offset : offset + _PERIOD]
+        offset = (self.salt * 7919 + position * 104_729) % _OFFSETS
+        return _POOL[offset : offset + _PERIOD]
 
     def fresh_buffer(self) -> Bytes:
         call = self.call

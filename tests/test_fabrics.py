@@ -1,0 +1,113 @@
+from collections import Counter
+from itertools import combinations, permutations
+
+import pytest
+
+import stepwire
+from stepwire.emulator.fabric import Wire
+from stepwire.emulator.links.netem import mismatches, shape_command
+from stepwire.emulator.routes import address, port_names, route_commands
+
+NIC = {"rate": "400 Gb/s", "delay": "1 us"}
+RAIL = {"kind": "rail", "servers": 4, "gpus_per_server": 2, "nic": NIC, "scale_up": {"rate": "3.6 Tb/s", "delay": 0}}
+CLOS = {"kind": "leaf-spine", "leaves": 3, "gpus_per_leaf": 4, "spines": 3, "nic": NIC}
+
+
+def graph(gpus, switches, links):
+    links = [{"a": a, "b": b, **NIC} for a, b in links.split()]
+    return {"kind": "graph", "gpus": list(gpus), "switches": list(switches), "links": links}
+
+
+def build(fabric, seed=0):
+    return stepwire.load(
+        {"fabric": fabric, "seed": seed, "workload": {"kind": "steps", "steps": [{"compute": "1 s"}]}}
+    ).fabric
+
+
+def stops(fabric, src, dst):
+    return " ".join(fabric.names[fabric.ends(hop)[1]] for hop in fabric.route(src, dst))
+
+
+def test_rail_only_changes_rails_inside_the_senders_server():
+    fabric = build(RAIL)
+    assert stops(fabric, 2, 3) == "server1 gpu3"
+    assert stops(fabric, 1, 7) == "rail1 gpu7"
+    assert stops(fabric, 1, 6) == "server0 gpu0 rail0 gpu6"
+
+
+def test_spines_join_the_rails():
+    fabric = build(RAIL | {"spines": 1})
+    assert stops(fabric, 1, 6) == "rail1 spine0 rail0 gpu6"
+    assert stops(fabric, 1, 7) == "rail1 gpu7"
+
+
+@pytest.mark.parametrize(
+    ("settings", "uplink_bps"),
+    [
+        (RAIL | {"spines": 2}, 800e9),
+        (RAIL | {"spines": 2, "oversubscription": "4:1"}, 200e9),
+        (CLOS | {"spines": 2, "oversubscription": 2, "efficiency": "90%"}, 360e9),
+        (CLOS | {"uplink": {"rate": "100 Gb/s"}}, 100e9),
+    ],
+)
+def test_uplinks_share_a_leafs_capacity(settings, uplink_bps):
+    assert {link.wire.rate_bps for link in build(settings).links if link.tier == "uplink"} == {uplink_bps}
+
+
+def test_the_seed_fixes_ecmp():
+    def spines(seed):
+        fabric = build(CLOS, seed)
+        return [stops(fabric, src, dst).split()[1] for src in range(4) for dst in range(4, 12)]
+
+    assert spines(1) == spines(1) != spines(2)
+    assert set(spines(1)) == {"spine0", "spine1", "spine2"}
+
+
+def test_a_graph_goes_through_a_gpu_only_where_it_must():
+    assert stops(build(graph("abc", "stu", "ab bc as st tu uc")), 0, 2) == "s t u c"
+    assert stops(build(graph("abc", "", "ab bc")), 0, 2) == "b c"
+
+
+def test_parallel_links_are_shared():
+    fabric = build(graph("abcdefgh", "st", "as bs cs ds et ft gt ht st st"))
+    assert Counter(fabric.route(src, dst)[1] for src in range(4) for dst in range(4, 8)).keys() == {16, 18}
+
+
+@pytest.mark.parametrize("settings", [RAIL, RAIL | {"spines": 3}, CLOS, graph("abcd", "st", "as at bs bt cs ct cd")])
+def test_the_kernels_tables_give_every_pair_its_route(settings):
+    fabric = build(settings)
+    commands = [
+        [line.split() for line in lines] for lines in route_commands(fabric, combinations(range(fabric.gpus), 2), "")
+    ]
+    hop_at = {(fabric.ends(hop)[0], name): hop for hop, name in enumerate(port_names(fabric))}
+
+    def look_up(node, src, dst):
+        tables = [words[-1] for words in commands[node] if words[:4] == ["rule", "add", "from", address(src)]]
+        routes = {words[-1]: words[6] for words in commands[node] if words[2] == f"{address(dst)}/32"}
+        return hop_at[node, next(routes[table] for table in (*tables, "onlink") if table in routes)]
+
+    for src, dst in permutations(range(fabric.gpus), 2):
+        node = src
+        for hop in fabric.route(src, dst):
+            assert look_up(node, src, dst) == hop
+            node = fabric.ends(hop)[1]
+        assert node == dst
+
+
+def test_scaling_keeps_every_ratio_of_times():
+    assert Wire(400e9, 1e-6, 2**20, 0.01, 1e-7).scaled(1024, 16) == Wire(400e9 / 16384, 16e-6, 1024, 0.01, 16e-7)
+
+
+def test_netem_is_given_every_parameter_and_room_for_frames_in_flight():
+    # 125 kB of buffer and 13.75 kB in flight are 96 frames of 1,448 bytes.
+    assert shape_command("eth0", Wire(10e6, 0.010, 125_000, 0.001, 0.001)) == (
+        "qdisc replace dev eth0 root handle 1: stab overhead -66 netem"
+        " limit 96 delay 10000us 1000us loss 0.100000000% rate 10000000bit"
+    )
+
+
+def test_a_qdisc_that_differs_from_its_wire_is_noticed():
+    shown = {"limit": 95, "delay": {"delay": 0.01, "jitter": 0}, "rate": {"rate": 1_250_000}}
+    assert mismatches(Wire(10e6, 0.010, 125_000), shown) == []
+    assert mismatches(Wire(10e6, 0.011, 123_750), shown) == ["delay is 0.01, not 0.011"]
+    assert len(mismatches(Wire(10e6, 0.010, 125_000), {})) == 3

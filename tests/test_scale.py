@@ -1,0 +1,83 @@
+import pytest
+
+import stepwire
+from benchmarks.cases import GIB, MIB, collective, star
+from stepwire.testbed.scale import choose_scale
+
+
+def scale_for(scenario, engine="live", overrides=None):
+    return choose_scale(stepwire.load(scenario, overrides), engine)
+
+
+@pytest.mark.parametrize(("engine", "limit"), [("live", 0.02), ("virtual", 0.01)])
+def test_the_byte_factor_is_as_large_as_its_distortion_allows(engine, limit):
+    info = scale_for(collective("all_reduce", 8, GIB).scenario, engine).info
+    # Through one switch, each message is longer by a frame and by gloo's header.
+    distortion = (1448 + 96) * info.bytes / (GIB / 8)
+    assert info.iteration_distortion == pytest.approx(distortion, rel=0.01)
+    assert limit / 1.3 < distortion <= limit
+
+
+def test_the_median_flow_limits_the_byte_factor_when_compute_hides_the_iterations_distortion():
+    steps = [{"compute": "10 s"}, {"op": "all_reduce", "size": "1 GiB"}]
+    info = scale_for(star(8, {"kind": "steps", "steps": steps})).info
+    assert 0.05 / 1.3 < (1448 + 96) * info.bytes / (GIB / 8) <= 0.05
+
+
+def test_small_messages_keep_their_bytes_and_stretch_time_instead():
+    info = scale_for(collective("all_reduce", 8, 4096).scenario).info
+    assert info.bytes <= 4
+    assert info.time * 2e-6 > 0.01  # so a step lasts far longer than a process takes to wake
+
+
+def test_the_byte_factor_does_not_hide_a_window_that_matters():
+    assert scale_for("gloo-at-distance").info.bytes == 1
+
+
+def test_hidden_handshakes_are_quantified():
+    workload = {"kind": "collective", "op": "all_reduce", "size": "1 GiB", "algorithm": "gloo"}
+    # 1,792 segments become 28, and each was 2 us on top of its 21 us.
+    assert "may shorten the iteration by 9.4%" in scale_for(star(8, workload)).notes[-1]
+
+
+def test_a_finite_buffer_keeps_fifty_frames():
+    scenario, buffer = collective("all_reduce", 4, GIB).scenario, {"fabric.nic.buffer": "16 MB"}
+    assert 50 <= 16e6 / scale_for(scenario, overrides=buffer).info.bytes / 1448 < 65
+    with pytest.raises(stepwire.InputError, match=r"scale\.bytes: .* under 50 frames; give 220 or less"):
+        scale_for(scenario, overrides=buffer | {"scale.bytes": 1000})
+
+
+def test_given_factors_are_kept_and_their_cost_is_said():
+    scale = scale_for(collective("all_reduce", 4, 16 * MIB, scale={"bytes": 1024, "time": 20}).scenario)
+    assert (scale.info.bytes, scale.info.time) == (1024, 20)
+    assert "frames are coarse" in scale.notes[0]
+
+
+def test_round_trips_stay_within_tcps_timers():
+    far = {"fabric.nic.delay": "100 ms"}
+    assert scale_for(collective("all_reduce", 2, MIB).scenario, "virtual", far).info.time * 0.4 <= 30
+    with pytest.raises(stepwire.InputError, match=r"scale\.time: .* give 74 or less"):
+        scale_for(collective("all_reduce", 2, MIB, scale={"time": 1000}).scenario, "virtual", far)
+
+
+def test_changing_partners_are_known_to_amplify_skew():
+    ring, halving = (
+        scale_for(collective("all_reduce", 64, GIB, how).scenario, "virtual") for how in ("ring", "halving-doubling")
+    )
+    assert (ring.info.dependent_steps, halving.info.dependent_steps) == (126, 12)
+    assert [growth / skew for skew, growth in ring.info.skew_response] == [1]
+    assert max(growth / skew for skew, growth in halving.info.skew_response) > 5
+    assert "sensitive to skew" in halving.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "complaint"),
+    [
+        (collective("all_reduce", 4096, GIB).scenario, "too many to emulate"),
+        (collective("all_reduce", 1000, GIB).scenario, "1,998,000 messages"),
+        (collective("all_reduce", 8, 1024 * GIB, scale={"bytes": 1}).scenario, "give a larger byte factor"),
+    ],
+)
+def test_a_run_that_cannot_fit_is_refused(scenario, complaint):
+    with pytest.raises(stepwire.InputError, match=complaint):
+        scale_for(scenario)

@@ -1,0 +1,31 @@
+"""The ranks' check of a collective's values can fail."""
+
+import numpy as np
+import pytest
+
+from stepwire.workloads.algorithms.schedule import Call
+from stepwire.workloads.runtime.values import Values, WrongValues
+
+RANKS, PIECE, ME = 3, 5000, 1
+
+
+def result(op, salt=7):
+    inputs = [Values(Call(op, RANKS, RANKS * PIECE), rank, salt).fresh_buffer() for rank in range(RANKS)]
+    pieces = [each[: RANKS * PIECE].reshape(RANKS, PIECE) for each in inputs]
+    if op == "all_gather":
+        return np.concatenate([pieces[rank][rank] for rank in range(RANKS)])
+    if op == "all_to_all":
+        return np.concatenate([pieces[ME].ravel(), *(pieces[rank][ME] for rank in range(RANKS))])
+    return inputs[0] if op == "broadcast" else inputs[0] + inputs[1] + inputs[2]
+
+
+@pytest.mark.parametrize("op", ["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"])
+def test_only_the_right_result_passes(op):
+    values = Values(Call(op, RANKS, RANKS * PIECE), ME, salt=7)
+    values.check(result(op), op)
+
+    flipped = result(op)
+    flipped[-1 if op == "all_to_all" else PIECE] ^= 1
+    for wrong in (flipped, np.roll(result(op), PIECE), result(op, salt=8), values.fresh_buffer()):
+        with pytest.raises(WrongValues, match=f"{op} gave wrong values"):
+            values.check(wrong, op)

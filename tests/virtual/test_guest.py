@@ -1,0 +1,97 @@
+"""The guest as users meet it: who can run it, what it can touch, and how it ends."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks.cases import GIB, collective
+from benchmarks.harness import STEPWIRE, hogs
+from stepwire import RunError
+from stepwire.emulator.engines import ENGINES, virtual
+from stepwire.emulator.engines.engine import Launch
+from tests.contract.suite import run_inside
+from tests.support import descendants, processes, running, saved, stepwire_cli, summary_of, wait_until
+
+pytestmark = pytest.mark.virtual
+CASE = collective("all_reduce", 2, GIB, iterations=1)
+ENDLESS = CASE.scenario | {"iterations": 5000}
+
+
+@pytest.fixture
+def open_folder():
+    folder = Path(tempfile.mkdtemp(prefix="stepwire 'test' "))
+    folder.chmod(0o777)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_an_ordinary_user_gets_the_same_result_beside_cpu_hogs(tmp_path, open_folder):
+    as_user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
+    if subprocess.run([*as_user, STEPWIRE, "--version"], capture_output=True).returncode:
+        pytest.skip("an ordinary user cannot read this checkout or its interpreter")
+    arguments = ["run", saved(open_folder, CASE.scenario), "--engine", "virtual", "--out"]
+    assert stepwire_cli(*arguments, tmp_path).returncode == 0
+    with hogs(os.cpu_count()):
+        env = os.environ | {"HOME": str(open_folder)}
+        subprocess.run([*as_user, STEPWIRE, *arguments, "run"], cwd=open_folder, env=env, check=True, timeout=600)
+    quiet, hogged = (summary_of(folder)["iteration_time_s"]["median"] for folder in (tmp_path, open_folder / "run"))
+    assert hogged == pytest.approx(quiet, rel=0.005)
+    assert (open_folder / "run/records.jsonl").stat().st_uid != 0
+
+
+def test_the_guest_writes_only_to_its_folder(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "outside").write_text("readable")
+    run_inside("virtual", ["sh", "-c", "cat ../outside > copy; ! echo changed > ../outside"], tmp_path / "run")
+    assert (tmp_path / "run/copy").read_text() == (tmp_path / "outside").read_text() == "readable"
+    assert {path.name for path in (tmp_path / "run").iterdir()} == {"copy", "log", "console.log"}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_records_appear_as_it_goes_and_no_guest_process_outlives_the_command(tmp_path, number):
+    with running(tmp_path, ENDLESS, "--engine", "virtual") as run:
+        assert len(run.family) > 5
+        run.process.send_signal(number)
+        assert run.finish()[0] != 0
+    assert stepwire_cli("report", run.folder).returncode == 0
+    assert summary_of(run.folder)["iterations"] >= 1
+
+
+@pytest.mark.parametrize(
+    ("code", "explanation"),
+    [
+        ("x = b'x' * 2**30", "ran out of its 128 MiB of memory"),
+        ("while True: pass", "hung: it has been busy but recorded nothing"),
+        ("import signal; signal.pause()", "hung"),
+        ("raise SystemExit('no good')", "exited with status 1; .*\nno good"),
+    ],
+    ids=["out of memory", "busy loop", "all asleep", "command fails"],
+)
+def test_a_guest_in_trouble_is_ended_and_explained(tmp_path, monkeypatch, code, explanation):
+    monkeypatch.setattr(virtual, "SILENT_S", 8)
+    before = descendants(os.getpid())
+    launch = Launch([sys.executable, "-c", code], tmp_path, tmp_path / "log", 2**27, wall_time_s=1)
+    with pytest.raises(RunError, match=explanation), ENGINES["virtual"].start(launch) as guest:
+        wait_until(guest.finished, "the guest ends")
+    assert descendants(os.getpid()).keys() <= before.keys()
+
+
+@pytest.mark.parametrize(
+    ("number", "explanation"),
+    [(signal.SIGSTOP, "hung: it has used no CPU"), (signal.SIGSEGV, "kernel panicked"), (signal.SIGKILL, "by SIGKILL")],
+)
+def test_a_kernel_that_stops_panics_or_dies_is_explained(tmp_path, monkeypatch, number, explanation):
+    monkeypatch.setattr(virtual, "FROZEN_S", 2)
+    launch = Launch(["sh", "-c", "echo up; while sleep 1; do :; done"], tmp_path, tmp_path / "log", 2**27, 1)
+    with pytest.raises(RunError, match=explanation), ENGINES["virtual"].start(launch) as guest:
+        wait_until(lambda: "up" in launch.log.read_text(), "the guest is up")
+        family = descendants(os.getpid())
+        os.kill(min(pid for pid, name in family.items() if name.startswith("linux")), number)
+        wait_until(guest.finished, "the guest ends")
+    assert not family.keys() & processes().keys()

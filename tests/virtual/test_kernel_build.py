@@ -1,0 +1,90 @@
+"""The build's own steps, on a stand-in source whose Makefile does little. scripts/test does the real build."""
+
+import signal
+import subprocess
+import tarfile
+
+import pytest
+
+from benchmarks.harness import STEPWIRE
+from stepwire.emulator.engines import kernel
+from tests.support import descendants, processes, stepwire_cli, wait_until
+
+pytestmark = pytest.mark.virtual
+MAKEFILE = """\
+VERSION = 6
+PATCHLEVEL = 12
+SUBLEVEL = 3
+mrproper:
+allnoconfig:
+\tcp $(KCONFIG_ALLCONFIG) .config
+linux:
+\tgrep HOST_FP_SIZE arch/x86/um/user-offsets.c
+\t{recipe}
+"""
+OFFSETS = "DEFINE_LONGS(HOST_FP_SIZE, 2696);\n"
+
+
+@pytest.fixture
+def real_kernel():
+    return kernel.cached()
+
+
+@pytest.fixture
+def cache(real_kernel, tmp_path, monkeypatch):
+    monkeypatch.setenv("STEPWIRE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "kernels"
+
+
+def source(tmp_path, recipe):
+    tree = tmp_path / "linux"
+    (tree / "arch/x86/um").mkdir(parents=True, exist_ok=True)
+    (tree / "arch/x86/um/user-offsets.c").write_text(OFFSETS)
+    (tree / "Makefile").write_text(MAKEFILE.format(recipe=recipe))
+    return tree
+
+
+def test_a_killed_build_leaves_no_kernel_and_the_next_one_works(tmp_path, cache, real_kernel):
+    tree = source(tmp_path, "echo half > linux; sleep 100")
+    with subprocess.Popen([STEPWIRE, "kernel", "build", "--source", tree]) as build:
+        wait_until((cache / "building/linux").exists, "the build is half done")
+        family = descendants(build.pid)
+        build.send_signal(signal.SIGKILL)
+    wait_until(lambda: not family.keys() & processes().keys(), "make is gone", timeout_s=10)
+    assert kernel.cached() is None
+
+    with tarfile.open(tmp_path / "linux.tar.gz", "w:gz") as archive:
+        archive.add(source(tmp_path, f"cp {real_kernel} linux"), "linux-6.12.3")
+    done = stepwire_cli("kernel", "build", "--source", tmp_path / "linux.tar.gz")
+    assert done.stdout.strip() == str(kernel.cached())
+    assert kernel.cached().name.startswith("linux-6.12.3-")
+    assert not (cache / "building").exists()
+    assert int((cache / "build.log").read_text().partition("HOST_FP_SIZE, ")[2].partition(")")[0]) >= 11008  # AMX
+
+    again = stepwire_cli("kernel", "build", "--source", source(tmp_path, "false"))
+    assert (again.returncode, again.stdout) == (0, done.stdout)
+    assert (tree / "arch/x86/um/user-offsets.c").read_text() == OFFSETS
+
+
+@pytest.mark.parametrize(
+    ("recipe", "complaint"), [("echo no compiler; false", "no compiler"), ("cp /bin/false linux", "does not work here")]
+)
+def test_a_build_that_fails_or_does_not_boot_is_not_cached(tmp_path, cache, recipe, complaint):
+    done = stepwire_cli("kernel", "build", "--source", source(tmp_path, recipe))
+    assert done.returncode == 1
+    assert complaint in done.stderr
+    assert kernel.cached() is None
+
+
+def test_another_configuration_is_another_kernel(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text(kernel.CONFIG.read_text() + "CONFIG_BRIDGE=y\n")
+    monkeypatch.setattr(kernel, "CONFIG", tmp_path / "config")
+    assert kernel.cached() is None
+
+
+@pytest.mark.parametrize("name", ["missing", "text", "."])
+def test_what_is_not_linux_is_refused(tmp_path, cache, name):
+    (tmp_path / "text").write_text("hello")
+    done = stepwire_cli("kernel", "build", "--source", tmp_path / name)
+    assert done.returncode == 2
+    assert "Linux source tarball or tree" in done.stderr
