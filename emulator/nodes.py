@@ -39,6 +39,9 @@ class _Cable(Link):  # type: ignore[misc]
     def makeIntfPair(cls, *_args: Any, **_kwargs: Any) -> None:
         """The link back end makes the devices."""
 
+    def __str__(self) -> str:
+        return "<->".join(f"{port.node}:{port}" for port in (self.intf1, self.intf2))
+
 
 def prompt_names(fabric: Fabric) -> list[str]:
     """The nodes' names at Mininet's prompt: the scenario's own if all are plain words, else numbered."""
@@ -55,10 +58,10 @@ def empty_mininet() -> Mininet:
 
 def populate(net: Mininet, fabric: Fabric) -> list[int]:
     """Add the fabric's nodes and links, and return the id of the process that holds each node's namespace."""
-    nodes = [
-        net.addHost(name, cls=_Gpu, ip=None) if node < fabric.gpus else net.addSwitch(name, **_SWITCH)
-        for node, name in enumerate(prompt_names(fabric))
-    ]
+    names = prompt_names(fabric)
+    nodes = [net.addHost(name, cls=_Gpu, ip=None) for name in names[: fabric.gpus]]
+    # Mininet wants a dpid, which no controller ever reads.
+    nodes += [net.addSwitch(name, cls=_Router, inNamespace=True, dpid="1") for name in names[fabric.gpus :]]
     ports = port_names(fabric)
     for index, link in enumerate(fabric.links):
         net.addLink(
@@ -72,6 +75,3 @@ def populate(net: Mininet, fabric: Fabric) -> list[int]:
             params2={"ip": address(link.b)},
         )
     return [node.pid for node in nodes]
-
-
-_SWITCH = {"cls": _Router, "inNamespace": True, "dpid": "1"}  # no controller ever reads the dpid

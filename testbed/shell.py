@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import signal
+import subprocess
 import sys
+import tempfile
 from itertools import combinations
-from typing import NoReturn
 
 from stepwire.emulator.engines.engine import environment
 from stepwire.emulator.engines.live import isolated
@@ -13,14 +15,15 @@ from stepwire.emulator.tcp import Tcp
 from stepwire.errors import RunError
 
 
-def become_prompt(fabric: Fabric, tcp: Tcp) -> NoReturn:
-    """Replace this process with the prompt, so that it keeps the terminal and the fabric dies with it."""
-    handover = os.memfd_create("fabric", flags=0)
-    with os.fdopen(handover, "wb", closefd=False) as file:
-        pickle.dump((fabric, tcp), file)
-    os.lseek(handover, 0, os.SEEK_SET)
-    argv = isolated([sys.executable, "-P", "-m", __name__, str(handover)])
-    os.execvpe(argv[0], argv, environment())
+def open_prompt(fabric: Fabric, tcp: Tcp) -> int:
+    """Return the prompt's exit status. It shares this process's terminal, and dies with this process."""
+    with tempfile.TemporaryFile() as handover:
+        pickle.dump((fabric, tcp), handover)
+        handover.seek(0)
+        argv = isolated([sys.executable, "-P", "-m", __name__, str(handover.fileno())])
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for whatever runs at the prompt
+        tied = ["setpriv", "--pdeathsig=KILL", *argv]
+        return subprocess.run(tied, env=environment(), pass_fds=[handover.fileno()]).returncode
 
 
 def _prompt(handover: int) -> None:

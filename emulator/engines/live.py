@@ -43,7 +43,7 @@ class Live:
     name = "live"
 
     def examine(self, thorough: bool = False) -> list[Finding]:
-        findings = common_needs() + programs({"unshare": "util-linux"})
+        findings = common_needs() + programs(dict.fromkeys(("unshare", "setpriv"), "util-linux"))
         if not all(finding.ok for finding in findings):
             return findings
         # Adding a link is the test: some systems let a user namespace be made, but strip its capabilities.

@@ -202,14 +202,14 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.emulator.engines.engine import require
     from stepwire.testbed.cli import display
     from stepwire.testbed.scale import choose_scale
-    from stepwire.testbed.shell import become_prompt
+    from stepwire.testbed.shell import open_prompt
 
     loaded = _load(scenario, settings)
     scale = choose_scale(loaded, "live")
     require(ENGINES["live"].examine(), "build a fabric")
     s, k = scale.info.bytes, scale.info.time
     display.err.print(f"Delays here are {k:g} times the scenario's, and rates 1/{s * k:g} of them. Try: nodes, help")
-    become_prompt(loaded.fabric.scaled(s, k), scale.tcp)
+    raise typer.Exit(1 if open_prompt(loaded.fabric.scaled(s, k), scale.tcp) else 0)
 
 
 @app.command(epilog="Example: stepwire report runs/a runs/b -o both.html")

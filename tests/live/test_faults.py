@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cases import star
+from benchmarks.harness import STEPWIRE
 from stepwire.emulator.engines.live import Live
 from stepwire.emulator.system import tool_path
-from tests.support import running, saved, stepwire_cli, summary_of, table
+from tests.support import descendants, processes, running, saved, stepwire_cli, summary_of, table, wait_until
 
 pytestmark = pytest.mark.live
 STEPS = [{"op": "all_reduce", "size": "64 MiB", "groups": [[0, 1], [2, 3]]}]
@@ -86,3 +87,13 @@ def test_a_dead_delay_line_is_named(tmp_path):
         code, errors = run.finish(timeout_s=40)
     assert code == 1
     assert "the delay line" in errors
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_the_shell_and_its_fabric(number):
+    with subprocess.Popen([STEPWIRE, "shell", "incast"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        assert shell.stdout.read(8) == b"mininet>"
+        family = descendants(shell.pid)
+        assert len(family) > 9
+        shell.send_signal(number)
+        wait_until(lambda: not family.keys() & processes().keys(), "its processes are gone", timeout_s=10)

@@ -162,9 +162,11 @@ def test_gradients_are_exposed_or_overlapped(runs):
     plain, overlapped = runs["llm"].summary, runs["llm overlapped"].summary
     ring_s = 2 * 3 / 4 * 2 * 8_030_261_248 * BETA_S
     assert plain["exposed_comm_time_s"] == pytest.approx(ring_s, rel=0.02)
-    # The first bucket is full after the head and 17 of the 32 layers, so 15 layers' backward pass is hidden.
-    layer_s = 2.1 * (2 * 4096 * 218_103_808 + 2 * 4096**3) / (0.58 * 989e12)
-    assert time_s(runs["llm"]) - time_s(runs["llm overlapped"]) == pytest.approx(15 * layer_s, rel=0.02)
+    # The first bucket, half of the parameters, is full after the head and 16 of the 32 layers.
+    layer_s = (2 * 4096 * 218_103_808 + 2 * 4096**3) / (0.58 * 989e12)
+    head_s = 2 * 4096 * 128256 * 4096 / (0.58 * 989e12)
+    before_s = 32 * layer_s + head_s + 2.1 * (head_s + 16 * layer_s)
+    assert time_s(runs["llm overlapped"]) == within_two_per_cent_above(before_s + ring_s)
     assert overlapped["compute_time_s"] == pytest.approx(plain["compute_time_s"], rel=1e-4)
 
 
