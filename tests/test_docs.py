@@ -1,0 +1,69 @@
+"""The manual's examples work, and it names every setting, column and public name."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+import stepwire
+from benchmarks.cases import MIB, collective
+from stepwire.monitoring.reader import Run
+from stepwire.monitoring.summary import summarise
+from stepwire.monitoring.tables import TABLES
+from stepwire.testbed.scenario.schema import ScenarioSettings
+from tests.support import ROOT, STORED_RUNS, stepwire_cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+def named_in(*pages):
+    quoted = (each for page in pages for each in re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()))
+    return {word for each in quoted for word in re.findall(r"\w+", each)}
+
+
+@pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: " ".join(block.split()[:3]))
+def test_scenario_examples_predict(block):
+    scenario = collective("all_reduce", 4, MIB).scenario | yaml.safe_load(block)
+    assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] > 0
+
+
+def test_the_readmes_commands_work(tmp_path):
+    lines = [shlex.split(line, comments=True) for line in blocks("sh")[1].splitlines()]
+    assert lines[0][-2:] == [">", "lab.yaml"]
+    (tmp_path / "lab.yaml").write_text(stepwire_cli(*lines[0][1:-2]).stdout)
+    for _, command, *arguments in lines[1:]:  # whole runs have tests of their own
+        assert stepwire_cli("check" if command == "run" else command, *arguments, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.live
+def test_the_python_example_runs(tmp_path):
+    done = subprocess.run([sys.executable, "-c", blocks("python")[-1]], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[1].startswith(("valid", "inconclusive"))
+
+
+def test_every_setting_is_documented():
+    schema = ScenarioSettings.model_json_schema()
+    sections = [schema, *(section for name, section in schema["$defs"].items() if name != "Shape")]
+    assert {key for section in sections for key in section["properties"]} - named_in("scenario.md") == set()
+
+
+def test_every_result_and_public_name_is_documented():
+    run = Run(STORED_RUNS / "format-1")
+    columns = {column for rows in TABLES.values() for column in next(rows(run))}
+    assert {*summarise(run), *columns} - named_in("results.md") == set()
+    assert {name for name in stepwire.__all__ if getattr(stepwire, name)} - named_in("commands.md") == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
