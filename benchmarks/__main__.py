@@ -6,7 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.cases import GIB, MIB, collective, counter_error, incast
+from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, incast
 from benchmarks.harness import Table, hogs, run, seconds_for
 from tests.contract.suite import measure
 
@@ -107,6 +107,46 @@ def large():
     )
 
 
+def circuits():
+    columns = (
+        "policy",
+        "switch time",
+        "idle windows",
+        "engine",
+        "right",
+        "measured",
+        "difference",
+        "stall: right, measured",
+    )
+    table = Table(
+        "Two pairings in turn on circuits (target: 2% virtual, 5% live)", *columns, "switchings", "lost", "verdict"
+    )
+    same = {"second": ((0, 1), (2, 3))}
+    for policy, switch_s, windows_s, more in (
+        ("on-demand", 0.025, (0.010, 0.015), {}),
+        ("on-demand", 0.100, (0.010, 0.015), {}),
+        ("provisioned", 0.025, (0.010, 0.015), {}),
+        ("provisioned", 0.040, (0.050, 0.005), {}),
+        ("on-demand", 0.025, (0.010, 0.015), same),
+    ):
+        scenario, right_s, stall_s = alternating(policy, switch_s, windows_s, iterations=2, **more)
+        for engine, tolerance in (("virtual", 0.02), ("live", 0.05)):
+            outcome = run(scenario, engine)
+            summary, error = outcome.summary, outcome.time_s / right_s - 1
+            switchings, lost = summary["reconfigurations_per_iteration"], summary["drops"] + summary["retransmits"]
+            table.row(
+                *(policy + ", one pairing" * bool(more), f"{switch_s * 1e3:g} ms"),
+                *(" and ".join(f"{each * 1e3:g}" for each in windows_s) + " ms", engine),
+                *(f"{right_s * 1e3:.4g} ms", f"{outcome.time_s * 1e3:.4g} ms", f"{error:+.2%}"),
+                *(f"{stall_s * 1e3:.4g}, {summary['switching_stall_s'] * 1e3:.4g} ms", f"{switchings:g}", str(lost)),
+                outcome.verdict,
+                met=abs(error) < tolerance
+                and not lost
+                and switchings == 2 * (not more)
+                and summary["verdict"] == "valid",
+            )
+
+
 def links():
     with tempfile.TemporaryDirectory() as folder:
         found = measure("live", "delay-line", Path(folder))
@@ -124,7 +164,7 @@ def links():
 BENCHMARKS = {
     "live": partial(accuracy, "live", 0.05),
     "virtual": partial(accuracy, "virtual", 0.02),
-    **{each.__name__: each for each in (engines, repeatability, overload, contention, links, speed, large)},
+    **{each.__name__: each for each in (circuits, engines, repeatability, overload, contention, links, speed, large)},
 }
 
 if __name__ == "__main__":

@@ -64,3 +64,21 @@ def counter_error(case, links, iterations):
         if expected := (case.sent_bytes if sending else case.received_bytes)[rank] * iterations:
             errors.append(int(row["bytes"]) / expected - 1)
     return max(errors, key=abs)
+
+
+def on_circuits(ranks, workload, policy, switch_s=0.025, ports=2, **more):
+    ocs = {"ports_per_gpu": ports, "switch_time": f"{switch_s} s", "policy": policy, **more.pop("ocs", {})}
+    scenario = star(ranks, workload, **more)
+    scenario["fabric"] |= {"kind": "ocs", "ocs": ocs}
+    return scenario
+
+
+def alternating(policy, switch_s, windows_s, second=((0, 2), (1, 3)), **more):
+    """Two pairings take turns to all-reduce 1 GB, each followed by compute. Returns it, its time and its stall."""
+    steps = []
+    for groups, window_s in zip((((0, 1), (2, 3)), second), windows_s, strict=True):
+        steps += [{"op": "all_reduce", "size": "1 GB", "groups": groups}, {"compute": f"{window_s} s"}]
+    hidden_s = windows_s if policy == "provisioned" else (0, 0)
+    stall_s = sum(max(0, switch_s - each) for each in hidden_s) if second[0] != (0, 1) else 0
+    time_s = 2 * (2 * ALPHA_S + 1e9 * BETA_S) + sum(windows_s) + stall_s
+    return on_circuits(4, {"kind": "steps", "steps": steps}, policy, switch_s, **more), time_s, stall_s

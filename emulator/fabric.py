@@ -4,12 +4,14 @@ Nodes are numbered with the GPUs first, so a GPU's node is its rank. A *hop* is 
 hop 2i runs from link i's `a` to its `b`, and hop 2i + 1 runs back.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
 from typing import Protocol
+
+from stepwire.emulator.circuits.timetable import Trunk
 
 Route = tuple[int, ...]
 
@@ -46,6 +48,34 @@ class Link:
     tier: str  # its role in the fabric, such as "scale-up" or "nic"
 
 
+@dataclass(frozen=True)
+class CircuitSwitches:
+    """A fabric that has them lists its GPUs' circuit ports as its first links, each with the whole NIC's rate.
+
+    A port's own share of that rate is set when its circuit comes up.
+    """
+
+    nodes: range
+    ports: int  # of each GPU
+    port_bps: float
+    trunked: bool  # parallel circuits act as one, instead of each connection taking one of them
+    dark_s: float  # switching, and the link's recovery
+    slot_s: float  # of a rotor
+    ack_s: float  # from a message's arrival until its sender knows
+
+    def hop(self, gpu: int, port: int) -> int:
+        """From the GPU to its switch."""
+        return 2 * (gpu * self.ports + port)
+
+    def rate_bps(self, width: int) -> float:
+        """For one connection, over this many parallel circuits."""
+        return self.port_bps * (width if self.trunked else 1)
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "CircuitSwitches":
+        times = {name: getattr(self, name) * time_factor for name in ("dark_s", "slot_s", "ack_s")}
+        return replace(self, port_bps=self.port_bps / (byte_factor * time_factor), **times)
+
+
 class Routing(Protocol):
     def route(self, fabric: "Fabric", src: int, dst: int) -> Route:
         """The hops from one GPU to another."""
@@ -70,6 +100,7 @@ class Fabric:
     seed: int
     # Adding this to every rank changes no route's rates or delays. It lets models skip repeated work.
     period: int
+    switches: CircuitSwitches | None = None
 
     def route(self, src: int, dst: int) -> Route:
         return self.routing.route(self, src, dst)
@@ -103,7 +134,33 @@ class Fabric:
 
     def scaled(self, byte_factor: int, time_factor: float) -> "Fabric":
         links = (replace(link, wire=link.wire.scaled(byte_factor, time_factor)) for link in self.links)
-        return replace(self, links=tuple(links))
+        switches = self.switches.scaled(byte_factor, time_factor) if self.switches else None
+        return replace(self, links=tuple(links), switches=switches)
+
+    def with_set_up_path(self) -> "Fabric":
+        """With a switch that joins every GPU, for gloo to connect and post its receives over while ports are dark."""
+        links = (Link(gpu, len(self.names), Wire(1e12, 0.0), "set-up") for gpu in range(self.gpus))
+        return replace(self, names=(*self.names, "setup"), links=(*self.links, *links))
+
+    def is_mirror(self, node: int) -> bool:
+        """Whether it is a circuit switch, which never looks at a frame."""
+        return self.switches is not None and node in self.switches.nodes
+
+    def trunk_hops(self, trunk: Trunk, dst: int) -> tuple[int, int]:
+        """From its `a` to the circuit switch, and on to its `b`."""
+        assert self.switches
+        lane = 0 if self.switches.trunked else self.ecmp(trunk.a, trunk.a, dst, trunk.width)
+        return self.switches.hop(trunk.a, trunk.a_ports[lane]), self.switches.hop(trunk.b, trunk.b_ports[lane]) ^ 1
+
+    def reported_links(self) -> list[range]:
+        """The links that results show as one: a GPU's circuit ports together, and any other alone."""
+        ports = self.switches.ports if self.switches else 0
+        nics = [range(gpu * ports, (gpu + 1) * ports) for gpu in range(self.gpus if ports else 0)]
+        rest = range(len(nics) * ports, len(self.links))
+        return nics + [range(i, i + 1) for i in rest if self.links[i].tier != "set-up"]
+
+    def reported(self, by_hop: Sequence[int]) -> list[int]:
+        return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links() for back in (0, 1)]
 
     def routed(self, pairs: Iterable[tuple[int, int]]) -> "Fabric":
         """As plain data, with only the routes between these pairs, in both directions."""

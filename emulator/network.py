@@ -12,7 +12,7 @@ from stepwire.emulator.frames import HEADER_BYTES
 from stepwire.emulator.links import netem
 from stepwire.emulator.links.backend import LinkBackend, Port
 from stepwire.emulator.links.delay_line import DelayLine
-from stepwire.emulator.routes import GATEWAY, MAC, address, port_names, route_commands
+from stepwire.emulator.routes import GATEWAY, MAC, port_address, port_names, route_commands
 from stepwire.emulator.system import execute, inside_network, join_network
 from stepwire.emulator.tcp import Tcp
 
@@ -35,6 +35,7 @@ class Counters:
     drops: list[int]
     received_segments: int
     retransmits: int
+    dark_drops: int  # frames that reached a circuit switch's port while it had no circuit
 
     def since(self, earlier: "Counters") -> "Counters":
         def minus(now: list[int], then: list[int]) -> list[int]:
@@ -45,6 +46,7 @@ class Counters:
             minus(self.drops, earlier.drops),
             self.received_segments - earlier.received_segments,
             self.retransmits - earlier.retransmits,
+            self.dark_drops - earlier.dark_drops,
         )
 
 
@@ -65,7 +67,14 @@ class Network:
 
     def shape(self, wires: Mapping[int, Wire] | None = None) -> None:
         """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
-        self.links.shape(wires or {hop: self.fabric.wire(hop) for hop in self.fabric.hops})
+        real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].tier != "set-up")
+        self.links.shape(wires or {hop: self.fabric.wire(hop) for hop in real})
+
+    def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int) -> None:
+        for node, lines in enumerate(route_commands(routed, pairs, options, plane)):
+            if lines:
+                with self.inside(node):
+                    execute(["ip", "-batch", "-"], lines)
 
     def counters(self) -> Counters:
         devices = [_device_counters(pid) for pid in self.pids]
@@ -75,8 +84,11 @@ class Network:
             sent, received = devices[near.node][near.name], devices[far.node][far.name]
             payload_bytes.append(received[0] - HEADER_BYTES * received[1])
             drops[hop] += sent[11]  # the device's own queue overflowed
-        tcp = [_tcp_counters(pid) for pid in self.pids[: self.fabric.gpus]]
-        return Counters(payload_bytes, drops, *(sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs")))
+        tcp = [_snmp(pid, "Tcp") for pid in self.pids[: self.fabric.gpus]]
+        segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))
+        # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
+        dark = (_snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_mirror(node))
+        return Counters(payload_bytes, drops, segments, resent, sum(dark))
 
     def ports_down(self) -> list[int]:
         """The hops whose port is not up."""
@@ -93,9 +105,9 @@ def _device_counters(pid: int) -> dict[str, list[int]]:
     return {name.strip(): [int(value) for value in values.split()] for name, values in rows}
 
 
-def _tcp_counters(pid: int) -> dict[str, int]:
+def _snmp(pid: int, protocol: str) -> dict[str, int]:
     lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
-    names, values = (line.split()[1:] for line in lines if line.startswith("Tcp:"))
+    names, values = (line.split()[1:] for line in lines if line.startswith(f"{protocol}:"))
     return dict(zip(names, map(int, values), strict=True))
 
 
@@ -103,7 +115,7 @@ def _port_commands(port: Port, queue_frames: int) -> list[str]:
     return [
         # One segment a buffer, so that loss, limits and pacing apply to single frames.
         f"link set dev {port.name} address {MAC} gso_max_segs 1 txqueuelen {queue_frames} up",
-        f"address add {address(port.node)}/32 dev {port.name}",
+        f"address add {port.address}/32 dev {port.name}",
         f"neighbour add {GATEWAY} lladdr {MAC} dev {port.name} nud permanent",
     ]
 
@@ -131,8 +143,8 @@ def network(
             with inside_network(pid):
                 _set_sysctls(tcp)
 
-        starts = (fabric.ends(hop)[0] for hop in fabric.hops)
-        ports = [Port(node, pids[node], name) for node, name in zip(starts, port_names(fabric), strict=True)]
+        starts = ((hop, fabric.ends(hop)[0], name) for hop, name in enumerate(port_names(fabric)))
+        ports = [Port(node, pids[node], name, port_address(fabric, hop)) for hop, node, name in starts]
         links = BACKENDS[backend or ("netem" if netem.available() else "delay-line")](ports, fabric.seed)
         stack.callback(links.close)
 

@@ -12,7 +12,7 @@ from mininet.net import Mininet
 from mininet.node import Host, Switch
 
 from stepwire.emulator.fabric import Fabric
-from stepwire.emulator.routes import MAC, address, port_names
+from stepwire.emulator.routes import MAC, port_address, port_names
 
 
 class _Quiet:
@@ -71,7 +71,7 @@ def populate(net: Mininet, fabric: Fabric) -> list[int]:
             intfName2=ports[2 * index + 1],
             addr1=MAC,
             addr2=MAC,
-            params1={"ip": address(link.a)},
-            params2={"ip": address(link.b)},
+            params1={"ip": port_address(fabric, 2 * index)},
+            params2={"ip": port_address(fabric, 2 * index + 1)},
         )
     return [node.pid for node in nodes]

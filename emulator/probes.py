@@ -14,7 +14,7 @@ from scapy.layers.inet import ICMP, IP, ICMPerror
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.frames import charged_bytes
 from stepwire.emulator.network import Network
-from stepwire.emulator.routes import address
+from stepwire.emulator.routes import address, node_at
 from stepwire.errors import RunError
 from stepwire.units import format_time
 
@@ -45,7 +45,7 @@ class _Echo:
     ttl: int = 255
     sent_s: float = 0.0
     answered_s: float | None = None
-    answered_by: str = ""
+    answered_by: int = -1
 
 
 def covering(fabric: Fabric, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
@@ -67,8 +67,8 @@ def _set_round_trip_s(fabric: Fabric, echo: _Echo) -> float:
 
 
 class _Prober:
-    def __init__(self, network: Network, sources: set[int], stack: ExitStack) -> None:
-        self._fabric = network.fabric
+    def __init__(self, network: Network, fabric: Fabric, plane: int, sources: set[int], stack: ExitStack) -> None:
+        self._fabric, self._plane = fabric, plane
         self._selector = stack.enter_context(selectors.DefaultSelector())
         self._sockets = {}
         self._numbers = count()
@@ -87,12 +87,12 @@ class _Prober:
             for echo in burst:
                 number = next(self._numbers)
                 waiting[number] = echo
-                header = IP(src=address(echo.src), dst=address(echo.dst), ttl=echo.ttl)
+                header = IP(src=address(echo.src, self._plane), dst=address(echo.dst, self._plane), ttl=echo.ttl)
                 icmp = ICMP(id=number >> 16, seq=number & 0xFFFF)
                 packets.append(bytes(header / icmp / bytes(echo.payload_bytes)))
             for echo, packet in zip(burst, packets, strict=True):
                 echo.sent_s = monotonic()
-                self._sockets[echo.src].sendto(packet, (address(echo.dst), 0))
+                self._sockets[echo.src].sendto(packet, (address(echo.dst, self._plane), 0))
             self._collect(waiting, _SPACING_S)
         if waiting:
             slowest_s = max(_set_round_trip_s(self._fabric, echo) for echo in waiting.values())
@@ -109,7 +109,7 @@ class _Prober:
                     continue
                 quoted = packet[ICMPerror] if ICMPerror in packet else packet[ICMP]
                 if echo := waiting.pop(quoted.id << 16 | quoted.seq, None):
-                    echo.answered_s, echo.answered_by = now_s, packet.src
+                    echo.answered_s, echo.answered_by = now_s, node_at(socket.inet_aton(packet.src))
 
 
 @dataclass
@@ -121,8 +121,9 @@ class _Survey:
     dst: int
 
     def __post_init__(self) -> None:
-        self.route = self.fabric.route(self.src, self.dst)
-        wires = [self.fabric.wire(hop) for hop in self.route + self.fabric.route(self.dst, self.src)]
+        route = self.fabric.route(self.src, self.dst)
+        self.route = [hop for hop in route if not self.fabric.is_mirror(self.fabric.ends(hop)[1])]  # those that answer
+        wires = [self.fabric.wire(hop) for hop in route + self.fabric.route(self.dst, self.src)]
         self.jitter_s = sum(wire.jitter_s for wire in wires)
         self.rounding_s = 2e-6 * len(wires)  # tc takes whole microseconds
         self.survival = prod(1 - wire.loss for wire in wires)
@@ -141,8 +142,8 @@ class _Survey:
         for hop, echo in zip(self.route, self.traced, strict=True):
             if echo.answered_s is None:
                 raise RunError(f"probes {pair} get no answer across the link {self.fabric.hop_name(hop)}")
-            if echo.answered_by != address(self.fabric.ends(hop)[1]):
-                raise RunError(f"probes {pair} went to {echo.answered_by}, not over {self.fabric.hop_name(hop)}")
+            if echo.answered_by != self.fabric.ends(hop)[1]:
+                raise RunError(f"probes {pair} went to {names[echo.answered_by]}, not over {self.fabric.hop_name(hop)}")
         for echo in (*self.timed, self.full):
             least_s = 0.995 * _set_round_trip_s(self.fabric, echo) - self.jitter_s - self.rounding_s
             if echo.answered_s is not None and echo.answered_s - echo.sent_s < least_s:
@@ -161,14 +162,18 @@ class _Survey:
         return Probe(self.src, self.dst, path, set_s, min(trips), self.jitter_s)
 
 
-def probe(network: Network, pairs: Iterable[tuple[int, int]]) -> list[Probe]:
+def probe(
+    network: Network, pairs: Iterable[tuple[int, int]], routed: Fabric | None = None, plane: int = 0
+) -> list[Probe]:
     """Probe every hop that these pairs use. Raises `RunError` if a path, an order or a lower bound is broken.
 
     A round trip that is too *long* is returned, not raised: whether it matters depends on the job.
+    `routed` gives the routes of the moment, where they are not the network's own.
     """
-    surveys = [_Survey(network.fabric, src, dst) for src, dst in covering(network.fabric, pairs)]
+    fabric = routed or network.fabric
+    surveys = [_Survey(fabric, src, dst) for src, dst in covering(fabric, pairs)]
     with ExitStack() as stack:
-        prober = _Prober(network, {survey.src for survey in surveys}, stack)
+        prober = _Prober(network, fabric, plane, {survey.src for survey in surveys}, stack)
         prober.exchange([[survey.timed[repeat]] for repeat in range(_REPEATS) for survey in surveys])
         prober.exchange([burst for s in surveys for burst in (s.traced, s.train, [s.full])])
         # Links that are set to lose frames lose probes too.

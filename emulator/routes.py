@@ -14,12 +14,25 @@ _FIRST_ADDRESS = IPv4Address("10.0.0.1")
 _FIRST_TABLE = 1000
 
 
-def address(node: int) -> str:
-    return str(_FIRST_ADDRESS + node)
+def address(node: int, plane: int = 0) -> str:
+    """A packet network beside circuits is plane 1: it has addresses, and so connections, of its own."""
+    return str(_FIRST_ADDRESS + (plane << 16) + node)
 
 
 def node_at(packed_address: bytes) -> int:
-    return int.from_bytes(packed_address) - int(_FIRST_ADDRESS)
+    return int.from_bytes(packed_address[2:]) - 1
+
+
+def plane_of(packed_address: bytes) -> int:
+    return packed_address[1]
+
+
+def port_address(fabric: Fabric, hop: int) -> str:
+    return address(fabric.ends(hop)[0], plane=int(fabric.links[hop >> 1].tier == "packet"))
+
+
+def route_line(destination: str, port: str) -> str:
+    return f"{destination} via {GATEWAY} dev {port} onlink"
 
 
 def port_names(fabric: Fabric) -> list[str]:
@@ -33,7 +46,7 @@ def port_names(fabric: Fabric) -> list[str]:
     return names
 
 
-def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: str) -> list[list[str]]:
+def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int = 0) -> list[list[str]]:
     """Each node's `ip -batch` lines for traffic between these GPUs, in both directions.
 
     The kernel's own ECMP hashes gloo's random ports, so its paths would change from run to run.
@@ -50,7 +63,7 @@ def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: st
     ports = port_names(fabric)
 
     def route(dst: int, hop: int) -> str:
-        return f"route add {address(dst)}/32 via {GATEWAY} dev {ports[hop]} onlink"
+        return f"route add {route_line(address(dst, plane), ports[hop])}"
 
     commands = []
     for node, by_dst in enumerate(exits):
@@ -64,6 +77,6 @@ def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: st
                 if hop != usual:
                     special.add(src)
                     lines.append(f"{route(dst, hop)} table {_FIRST_TABLE + src}")
-        lines += [f"rule add from {address(src)} table {_FIRST_TABLE + src}" for src in sorted(special)]
-        commands.append(lines)
+        lines += [f"rule add from {address(src, plane)} table {_FIRST_TABLE + src}" for src in sorted(special)]
+        commands.append([] if fabric.is_mirror(node) else lines)
     return commands

@@ -3,9 +3,11 @@
 import ctypes
 import mmap
 import os
+import select
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Literal, Self
 
 from stepwire.errors import RunError
 
@@ -36,6 +38,37 @@ def execute(argv: Sequence[str], lines: Iterable[str] = (), timeout_s: float = 1
     if done.returncode:
         raise RunError(f"{' '.join(argv)} failed: {done.stderr.strip()}\nits input began:\n{given[:600]}")
     return done.stdout
+
+
+class Batch:
+    """An `ip` or `tc` that stays running, so that a command takes microseconds instead of a process's start."""
+
+    def __init__(self, program: Literal["ip", "tc"]) -> None:
+        self._program = program
+        self._echo = "link show lo" if program == "ip" else "qdisc show dev lo"  # prints a line when reached
+        pipe = subprocess.PIPE
+        argv = [program, *["-oneline"] * (program == "ip"), "-batch", "-"]
+        self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+
+    def run(self, lines: Sequence[str]) -> None:
+        """Return once they have taken effect."""
+        process = self._process
+        assert process.stdin and process.stdout and process.stderr
+        with suppress(BrokenPipeError):
+            print(*lines, self._echo, sep="\n", file=process.stdin, flush=True)
+        answered = select.poll()
+        answered.register(process.stdout)
+        if not answered.poll(60_000):
+            raise RunError(f"{self._program} did not answer within a minute; its input began:\n{lines[0]}")
+        if not process.stdout.readline():
+            raise RunError(f"{self._program} failed: {process.stderr.read().strip()}\nits input began:\n{lines[0]}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._process.communicate()
 
 
 def join_network(pid: int) -> None:

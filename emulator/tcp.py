@@ -20,6 +20,7 @@ class Tcp:
     open_window: bool
     window_bytes: int  # the most that one connection may have under way
     rto_min_s: float
+    quick_acks: bool = False  # on circuits, which are idle only once all is acknowledged
 
     def sysctls(self) -> dict[str, str]:
         # A socket's memory is charged about twice its payload, and half of it is offered as the window.
@@ -35,7 +36,7 @@ class Tcp:
         }
 
     def route_options(self) -> str:
-        timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms"
+        timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms" + " quickack 1" * self.quick_acks
         if not self.open_window:
             return f"congctl cubic {timer}"
         frames = min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES

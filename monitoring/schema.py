@@ -64,6 +64,8 @@ class Manifest:
     predicted: dict[str, dict[str, Any]]  # by model
     notes: list[str]
     versions: dict[str, str]
+    hardware: dict[str, Any] | None = None  # on circuits: parts, power and cost, beside electrical rails'
+    fixed_circuits: list[tuple[int, int, int]] = field(default_factory=list)  # as in a `Switching`
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,21 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Switching:
+    """Some circuits coming up. Those that had their ports went dark at its start."""
+
+    iteration: int  # that needs it; it may begin in the one before
+    task: int | None  # that needs it; a rotor's serve no one task
+    circuits: list[tuple[int, int, int]]  # two GPUs, and how many circuits join them
+    removed: list[tuple[int, int]]
+    start_s: float
+    end_s: float
+    duration_s: float  # without any gap between iterations, during which it makes no progress
+    stall_s: float  # for how much of it traffic was waiting
+    late_s: float  # what the machine added
+
+
+@dataclass(frozen=True)
 class Machine:
     """How well the machine kept up during an iteration."""
 
@@ -152,6 +169,7 @@ class Iteration:
     link_drops: list[int]  # by hop, in emulated frames
     retransmits: int
     machine: Machine
+    dark_drops: int = 0  # frames sent into a port that had no circuit
 
     @property
     def time_s(self) -> float:
@@ -174,4 +192,4 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-Record = Stage | Built | Probe | Flow | Span | Iteration | Failure | Verdict
+Record = Stage | Built | Probe | Flow | Span | Switching | Iteration | Failure | Verdict

@@ -1,12 +1,12 @@
 """A run's statistics: summary.json, and the comparison with the models that the terminal and the report show."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
-from stepwire.monitoring.schema import FORMAT_VERSION, Built, Failure, Flow, Verdict
+from stepwire.monitoring.schema import FORMAT_VERSION, Built, Failure, Flow, Switching, Verdict
 
 if TYPE_CHECKING:
     from stepwire.monitoring.reader import Run
@@ -49,6 +49,15 @@ def compute_times_s(run: "Run") -> dict[int, float]:
     return {record.iteration: max(totals[record.iteration].values(), default=0.0) for record in run.iterations}
 
 
+def over_switchings(run: "Run", measure: Callable[[Switching], float]) -> dict[int, float]:
+    """For each iteration, the sum over the switchings of one GPU's ports, for the GPU where that is most."""
+    totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(int))
+    for switching in run.records(Switching):
+        for gpu in {gpu for a, b, _ in switching.circuits for gpu in (a, b)}:
+            totals[switching.iteration][gpu] += measure(switching)
+    return {record.iteration: max(totals[record.iteration].values(), default=0) for record in run.iterations}
+
+
 def _verdict(run: "Run") -> Verdict:
     failure = run.last(Failure)
     reason = failure.message if failure else "the run has no end: it was killed, or is still going"
@@ -82,9 +91,11 @@ def summarise(run: "Run") -> dict[str, Any]:
         "compute_time_s": median(compute_s) if times_s else None,
         "exposed_comm_time_s": median(exposed_s) if times_s else None,
         "fct_s": fct_statistics(completed_fcts_s(run)),
-        "drops": sum(sum(record.link_drops) for record in run.iterations),
+        "drops": sum(sum(record.link_drops) + record.dark_drops for record in run.iterations),
         "retransmits": sum(record.retransmits for record in run.iterations),
-        "reconfigurations_per_iteration": 0,  # a packet fabric has no circuits to switch
+        "reconfigurations_per_iteration": median(over_switchings(run, lambda _: 1).values() or [0]),
+        "switching_stall_s": median(over_switchings(run, lambda each: each.stall_s).values() or [0.0]),
+        "hardware": manifest.hardware,
         "predicted": manifest.predicted,
         "evidence": verdict.evidence,
     }

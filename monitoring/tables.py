@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Span
+from stepwire.monitoring.schema import Span, Switching
 from stepwire.monitoring.summary import compute_times_s
 
 Rows = Iterator[Sequence[object]]
@@ -96,11 +96,21 @@ def _collectives(run: Run) -> Rows:
                 yield *what, start_s, end_s, end_s - start_s
 
 
+def _switchings(run: Run) -> Rows:
+    yield "iteration", "collective", "circuits", "start_s", "end_s", "duration_s", "stall_s", "late_s"
+    for each in run.records(Switching):
+        if each.iteration >= 0:
+            name = "" if each.task is None else run.manifest.tasks[each.task].name
+            circuits = " ".join(f"gpu{a}-gpu{b}x{width}" for a, b, width in each.circuits)
+            yield each.iteration, name, circuits, each.start_s, each.end_s, each.duration_s, each.stall_s, each.late_s
+
+
 TABLES: dict[str, Callable[[Run], Rows]] = {
     "flows.csv": _flows,
     "iterations.csv": _iterations,
     "collectives.csv": _collectives,
     "links.csv": _links,
+    "switchings.csv": _switchings,
 }
 
 

@@ -72,7 +72,7 @@ def budget(engine: str, ranks: int) -> Budget:
     crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
     return Budget(
         distortion=0.02,
-        machine_error=0.03,
+        machine_error=0.025,
         aim=0.4,
         message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
         hiccup_s=8e-3 * slow,

@@ -6,19 +6,22 @@ It is the same on every engine. It measures; it predicts and judges nothing.
 import os
 import resource
 import sys
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from time import monotonic
 
 from stepwire.emulator.network import FIRST_PORT, network
 from stepwire.emulator.pressure import PressureGauge
+from stepwire.emulator.routes import address
 from stepwire.emulator.system import be_punctual, reserve_heap
 from stepwire.errors import RunError
 from stepwire.monitoring.folder import LOGS, append
 from stepwire.monitoring.schema import Built, Failure, Probe, Stage
+from stepwire.testbed.circuits.control import CircuitControl
 from stepwire.testbed.job import Job
 from stepwire.testbed.recorder import Recorder
 from stepwire.testbed.stall import StallWatch
+from stepwire.workloads.runtime.protocol import Access, News
 
 _PYTORCH_BYTES = 140 * 2**20
 _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
@@ -27,8 +30,9 @@ _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the
 class Conductor:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._logs = job, folder / LOGS
-        self._recorder = Recorder(folder, job.byte_factor, job.time_factor)
+        self._recorder = Recorder(folder, job.fabric, job.byte_factor, job.time_factor)
         self._stage = ""
+        self._circuits: CircuitControl | None = None
 
     def run(self) -> None:
         job, recorder = self._job, self._recorder
@@ -44,14 +48,29 @@ class Conductor:
             from stepwire.workloads.runtime.crew import Crew
 
             self._enter("starting the ranks")
-            self._crew = stack.enter_context(
-                Crew(job.plan, FIRST_PORT, self._logs, job.tick_s, self._settle, recorder.note_events, self._tick)
+            packet_ports = [port.name for port in net.ports if port.node == 0 and port.address != address(0)]
+            self._crew = crew = Crew(
+                job.plan,
+                interfaces=[FIRST_PORT, *packet_ports],
+                access=job.wiring.access if job.wiring else Access(),
+                logs=self._logs,
+                tick_s=job.tick_s,
+                enter=self._settle,
+                on_events=recorder.note_events,
+                on_tick=self._tick,
+                on_news=self._hear,
             )
+            stack.enter_context(crew)
+            if job.wiring:
+                self._circuits = CircuitControl(net, job.wiring, job.tcp.route_options(), stack)
             # TCP's timer for connecting does not stretch, so connect before the delays apply. Ordinary TCP is the
             # exception: it would take the unshaped round trip for the path's own.
             if not job.tcp.open_window:
                 net.shape()
-            self._crew.order("connect")
+            with self._everyone_reachable():
+                crew.order("connect")
+                if self._circuits:
+                    self._circuits.attach(crew.pids, crew.tell)
             if job.tcp.open_window:
                 net.shape()
 
@@ -59,6 +78,13 @@ class Conductor:
             self._probe()
             for number in job.iterations:
                 self._iterate(number)
+
+    def _everyone_reachable(self) -> AbstractContextManager[None]:
+        return self._circuits.set_up_path() if self._circuits else nullcontext()
+
+    def _hear(self, rank: int, news: News) -> None:
+        assert self._circuits
+        self._circuits.hear(rank, news)
 
     def _settle(self, rank: int) -> None:
         """The first thing that a new rank does."""
@@ -70,7 +96,7 @@ class Conductor:
         from stepwire.emulator.probes import probe
 
         k = self._job.time_factor
-        for p in probe(self._net, self._job.pairs):
+        for p in self._circuits.probe() if self._circuits else probe(self._net, self._job.pairs):
             self._recorder.add(Probe(p.src, p.dst, p.path, p.set_round_trip_s / k, p.round_trip_s / k, p.jitter_s / k))
 
     def _iterate(self, number: int) -> None:
@@ -80,20 +106,27 @@ class Conductor:
         else:
             self._enter(f"iteration {number + 1} of {job.iterations.stop}")
         crew.order("prepare", number)
-        crew.order("post_receives")
+        with self._everyone_reachable():
+            crew.order("post_receives")
         before = net.counters()
         net.links.take_deliveries()  # the notices'
         with PressureGauge(job.sample_s) as gauge:
             start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * job.plan.ranks
             recorder.begin_iteration(number, start_s)
-            crew.order("run", start_s)
+            with self._circuits.iteration(number, start_s) if self._circuits else nullcontext():
+                crew.order("run", start_s)
         recorder.note_deliveries(net.links.take_deliveries())
         counted = net.counters().since(before)
-        recorder.end_iteration(crew.order("finish", number), counted, gauge.reading)
+        timings = crew.order("finish", number)
+        for switching in self._circuits.ended(max(timing.end_s for timing in timings)) if self._circuits else ():
+            recorder.note_switching(*switching)
+        recorder.end_iteration(timings, counted, gauge.reading)
 
     def _tick(self) -> None:
         self._recorder.note_deliveries(self._net.links.take_deliveries())
         self._enter(self._stage)
+        if self._circuits:
+            self._circuits.check()
         self._watch.check(self._crew.heard, self._crew.statuses)
 
     def _enter(self, stage: str) -> None:

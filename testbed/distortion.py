@@ -10,21 +10,22 @@ import numpy as np
 
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
-from stepwire.testbed.models.alpha_beta import AlphaBeta, Price, rounds_time_s
-from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.alpha_beta import Price, rounds_time_s
+from stepwire.testbed.models.suite import Models
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import Message
+from stepwire.workloads.program import sent_messages
 
 GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
 
 
 class Distortion:
-    def __init__(self, plan: Plan, paths: Paths, messages: list[tuple[int, int, Message]]) -> None:
-        self._plan, self._model = plan, AlphaBeta(paths)
+    def __init__(self, plan: Plan, models: Models) -> None:
+        self._plan, self._model = plan, models.alpha_beta
         self._true_s = self._model.time_s(plan)
-        routes = [paths[src, message.peer] for _, src, message in messages]
+        messages = sent_messages(plan)
+        routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._sizes = np.array([message.size_bytes for *_, message in messages])
         self._byte_s = np.array([path.byte_s for path in routes])
         self._store_byte_s = np.array([path.store_byte_s for path in routes])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.tcp import Tcp
+from stepwire.testbed.circuits.wiring import Wiring
 from stepwire.workloads.plan import Plan
 
 _FILE = ".job"
@@ -19,6 +20,7 @@ class Job:
     fabric: Fabric
     plan: Plan
     pairs: set[tuple[int, int]]
+    wiring: Wiring | None  # on circuits
     tcp: Tcp
     byte_factor: int
     time_factor: float

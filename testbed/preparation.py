@@ -1,16 +1,19 @@
 """Everything that is written into a run folder before its job starts, and the job itself."""
 
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from stepwire.emulator.fabric import RouteTable
 from stepwire.monitoring.folder import SCENARIO, write_plan, write_whole
 from stepwire.monitoring.schema import FORMAT_VERSION, LinkInfo, Manifest, PlannedFlow, TaskInfo
+from stepwire.testbed.circuits.paths import CircuitPaths
+from stepwire.testbed.circuits.wiring import wire
 from stepwire.testbed.job import Job
-from stepwire.testbed.models.paths import Paths
 from stepwire.testbed.models.prediction import Prediction
+from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scale import Scale
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.plan import Compute, Task
@@ -25,30 +28,42 @@ def _task_info(task: Task) -> TaskInfo:
 
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
-    paths, predicted_s = Paths(scenario.fabric), {flow.flow_id: flow.fct_s for flow in prediction.flows}
+    paths, predicted_s = Models.of(scenario).paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
     flows = []
     for task, src, sent in sent_messages(scenario.plan):
-        ideal_s = paths[src, sent.peer].ideal_fct_s(sent.size_bytes)
+        ideal_s = paths.of(task, src, sent.peer, sent.number).ideal_fct_s(sent.size_bytes)
         flows.append(
             PlannedFlow(sent.flow_id, task, src, sent.peer, sent.size_bytes, ideal_s, predicted_s.get(sent.flow_id))
         )
     return flows
 
 
-def _job(scenario: Scenario, scale: Scale) -> Job:
+def job_for(scenario: Scenario, scale: Scale) -> Job:
     settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
-    pairs = connections(scenario.plan)
+    plan, wiring = scenario.plan.scaled(s, k), None
+    if isinstance(paths := Models.of(scenario, s).paths, CircuitPaths):
+        plan = paths.booking.sliced(plan)
+        wiring = wire(paths, plan)
+        pairs = set(wiring.first_routes)
+        fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
+    else:
+        pairs = connections(plan)
+        fabric = scenario.fabric.routed(pairs)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(2 * scale.tcp.rto_min_s, 10.0 if scale.tcp.open_window else 130.0, 3 * tick_s)
+    if wiring and fabric.switches:  # nothing moves while a circuit is awaited
+        slots = len(wiring.timetable.stages) if wiring.timetable.mode == "cycle" else 0
+        patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
     return Job(
-        fabric=scenario.fabric.routed(pairs).scaled(s, k),
-        plan=scenario.plan.scaled(s, k),
+        fabric=fabric.scaled(s, k),
+        plan=plan,
+        wiring=wiring,
         pairs=pairs,
         tcp=scale.tcp,
         byte_factor=s,
         time_factor=k,
-        iterations=range(-settings.warmup, settings.iterations),
+        iterations=scenario.iterations,
         tick_s=tick_s,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         timeout_s=settings.timeout * k if settings.timeout else patience_s,
@@ -60,6 +75,7 @@ def prepare(
 ) -> list[str]:
     """Fill a claimed folder, and return the command that runs its job."""
     fabric, settings = scenario.fabric, scenario.settings
+    reported = (fabric.links[links[0]] for links in fabric.reported_links())
     retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -72,14 +88,16 @@ def prepare(
         warmup=settings.warmup,
         scale=scale.info,
         nodes=list(fabric.names),
-        links=[LinkInfo(link.a, link.b, link.tier, **asdict(link.wire)) for link in fabric.links],
+        links=[LinkInfo(link.a, link.b, link.tier, **asdict(link.wire)) for link in reported],
         planned_bytes=scale.planned_bytes,
         tasks=[_task_info(task) for task in scenario.plan.tasks],
         predicted=prediction.summary["predicted"],
         notes=prediction.summary["notes"] + scale.notes + retried,
+        hardware=scenario.hardware,
+        fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )
     write_whole(folder / SCENARIO, scenario.to_yaml(bytes=scale.info.bytes, time=scale.info.time))
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
-    return _job(scenario, scale).hand_over(folder)
+    return job_for(scenario, scale).hand_over(folder)

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+from stepwire.emulator.circuits.controller import Switching
+from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.links.backend import Delivery
 from stepwire.emulator.network import Counters
 from stepwire.emulator.pressure import Pressure
 from stepwire.monitoring import schema
 from stepwire.monitoring.folder import append
+from stepwire.workloads.program import message_id
 from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
 
 
 class Recorder:
-    def __init__(self, folder: Path, byte_factor: int, time_factor: float) -> None:
-        self._folder, self._s, self._k = folder, byte_factor, time_factor
+    def __init__(self, folder: Path, fabric: Fabric, byte_factor: int, time_factor: float) -> None:
+        self._folder, self._fabric, self._s, self._k = folder, fabric, byte_factor, time_factor
         self._origin_s: float | None = None
         self._iteration = 0
         self._pending: list[schema.Record] = []
@@ -35,6 +38,8 @@ class Recorder:
         for event in events:
             if isinstance(event, Ran):
                 self.add(schema.Span(self._iteration, event.task, rank, self._at(event.start_s), self._at(event.end_s)))
+            elif message_id(event.flow_id) != event.flow_id:
+                continue  # a message is timed by its last slice
             elif isinstance(event, Sent):
                 self._sent_s[event.flow_id] = event.at_s
             else:
@@ -43,6 +48,14 @@ class Recorder:
     def note_deliveries(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
             self._deliveries[delivery.src, delivery.dst].append(delivery)
+
+    def note_switching(self, done: Switching, start_s: float, end_s: float) -> None:
+        circuits = [(trunk.a, trunk.b, trunk.width) for trunk in done.trunks]
+        lengths_s = (length_s / self._k for length_s in (done.end_s - done.start_s, done.stall_s, done.late_s))
+        task, removed = done.task if done.task >= 0 else None, [trunk.pair for trunk in done.removed]
+        self.add(
+            schema.Switching(done.iteration, task, circuits, removed, self._at(start_s), self._at(end_s), *lengths_s)
+        )
 
     def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure) -> None:
         k = self._k
@@ -59,9 +72,14 @@ class Recorder:
             cpu_pressure=pressure.waiting_share,
         )
         times = self._at(min(t.start_s for t in timings)), self._at(max(t.end_s for t in timings))
-        link_bytes = [max(carried, 0) * self._s for carried in counted.payload_bytes]
+        link_bytes = self._fabric.reported([max(carried, 0) * self._s for carried in counted.payload_bytes])
+        drops = self._fabric.reported(counted.drops)
         self._join_flows()
-        self.add(schema.Iteration(self._iteration, *times, link_bytes, counted.drops, counted.retransmits, machine))
+        self.add(
+            schema.Iteration(
+                self._iteration, *times, link_bytes, drops, counted.retransmits, machine, counted.dark_drops
+            )
+        )
 
     def flush(self) -> None:
         self._join_flows()

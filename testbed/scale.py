@@ -9,23 +9,23 @@ from collections import Counter
 from dataclasses import dataclass
 from math import floor, inf
 
+from stepwire.emulator.circuits.rotor import GUARD
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.emulator.tcp import MAX_ROUND_TRIP_S, Tcp
 from stepwire.monitoring.schema import ScaleInfo
 from stepwire.testbed.budget import FCT_LIMIT, Budget, available_memory_bytes, budget
 from stepwire.testbed.distortion import Distortion
-from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.flow import simulate
-from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.testbed.time_factor import needed_time_factor, skew_response, two_digits
 from stepwire.units import format_rate, format_size, format_time
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import count_messages, is_native, sent_messages
+from stepwire.workloads.program import count_messages, is_native
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
 MIN_BUFFER_FRAMES = 50
+_GUARD_FRAMES = 4
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 _BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
@@ -47,21 +47,24 @@ class Scale:
 def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
     _refuse_too_large(scenario)
-    given, paths, allowed = scenario.settings.scale, Paths(scenario.fabric), budget(engine, scenario.ranks)
-    distortion = Distortion(scenario.plan, paths, sent_messages(scenario.plan))
+    given, models, allowed = scenario.settings.scale, Models.of(scenario), budget(engine, scenario.ranks)
+    switches = scenario.fabric.switches
+    distortion = Distortion(scenario.plan, models)
     s = _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
 
     plan = scenario.plan.scaled(s, 1)
     memory_bytes = _memory_bytes(scenario, plan)
-    scaled_paths = Paths(scenario.fabric.scaled(s, 1), PAYLOAD_BYTES if s > 1 else 0)
-    timeline = simulate(plan, scaled_paths)
-    steps, response = AlphaBeta(paths).dependent_steps(plan), skew_response(plan, scaled_paths, timeline)
+    scaled = Models.of(scenario, s, PAYLOAD_BYTES if s > 1 else 0)
+    timeline = scaled.simulate(plan)
+    steps, response = models.alpha_beta.dependent_steps(plan), skew_response(plan, scaled, timeline)
     # An ACK can wait behind data for as long as the data itself did.
-    round_trip_s = 2 * max((flow.fct_s for flow in timeline.flows), default=0.0)
-    slowest_bps = min(link.wire.rate_bps for link in scenario.fabric.links) / s
+    round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for flow in timeline.flows), default=0.0)
+    slowest_bps = min(link.wire.rate_bps for link in scenario.fabric.links) / s / (switches.ports if switches else 1)
     most = min(MAX_ROUND_TRIP_S / round_trip_s if round_trip_s else inf, slowest_bps / _MIN_RATE_BPS)
     free = min(most / 2, allowed.free_iteration_s / timeline.time_s)
     wanted = max(needed_time_factor(timeline, steps, response, allowed), free, least_time)
+    if guard_s := _rotor_guard_s(scenario):
+        wanted = max(wanted, 3 * allowed.message_s / guard_s)
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
     if k > most:
         raise scenario.error(
@@ -86,8 +89,8 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
         budget=allowed,
         distortion_limit=max(DISTORTION_LIMIT, given.distortion or 0),
         iteration_s=timeline.time_s * k,
-        tcp=Tcp(lossless, max(connection_bytes.values(), default=0), rto_min_s),
-        planned_bytes=[carried * s for carried in hop_bytes],
+        tcp=Tcp(lossless, max(connection_bytes.values(), default=0), rto_min_s, quick_acks=switches is not None),
+        planned_bytes=[carried * s for carried in scenario.fabric.reported(hop_bytes)],
         wall_time_s=start_s + each_s * (scenario.settings.warmup + scenario.settings.iterations),
         memory_bytes=memory_bytes,
         notes=_notes(scenario, info, allowed, distortion),
@@ -101,9 +104,18 @@ def _refuse_too_large(scenario: Scenario) -> None:
         problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {instead}"
         raise scenario.error(("fabric",), problem)
     # At the largest byte factor, gloo's own collectives have their fewest segments.
-    if (messages := count_messages(scenario.plan.scaled(_BYTE_FACTORS[-1], 1))) > MAX_MESSAGES:
+    messages = count_messages(scenario.plan.scaled(_BYTE_FACTORS[-1], 1))
+    if scenario.booking and scenario.booking.slice_bytes:
+        messages = count_messages(scenario.booking.sliced(scenario.plan))
+    if messages > MAX_MESSAGES:
         problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
         raise scenario.error(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {instead}")
+
+
+def _rotor_guard_s(scenario: Scenario) -> float | None:
+    """The spare time at each end of a rotor's slot, into which all lateness and every coarse frame must fit."""
+    switches = scenario.fabric.switches
+    return GUARD * switches.slot_s if switches and scenario.booking and scenario.booking.slice_bytes else None
 
 
 def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
@@ -114,6 +126,8 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
             problem = f"a buffer of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
             raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
         return given
+    if (guard_s := _rotor_guard_s(scenario)) and scenario.fabric.switches:
+        most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
     # Beyond a frame for the largest buffer there is nothing more to save.
     largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
     factors = [s for s in _BYTE_FACTORS if s <= min(most, max(largest / PAYLOAD_BYTES, 1))]

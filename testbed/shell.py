@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from itertools import combinations
 
 from stepwire.emulator.engines.engine import environment
@@ -13,12 +14,13 @@ from stepwire.emulator.engines.live import isolated
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.tcp import Tcp
 from stepwire.errors import RunError
+from stepwire.testbed.circuits.wiring import Wiring
 
 
-def open_prompt(fabric: Fabric, tcp: Tcp) -> int:
+def open_prompt(fabric: Fabric, tcp: Tcp, wiring: Wiring | None) -> int:
     """Return the prompt's exit status. It shares this process's terminal, and dies with this process."""
     with tempfile.TemporaryFile() as handover:
-        pickle.dump((fabric, tcp), handover)
+        pickle.dump((fabric, tcp, wiring), handover)
         handover.seek(0)
         argv = isolated([sys.executable, "-P", "-m", __name__, str(handover.fileno())])
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for whatever runs at the prompt
@@ -31,12 +33,16 @@ def _prompt(handover: int) -> None:
     from mininet.log import setLogLevel
 
     from stepwire.emulator.network import network
+    from stepwire.testbed.circuits.control import CircuitControl
 
     with os.fdopen(handover, "rb") as file:
-        fabric, tcp = pickle.load(file)
+        fabric, tcp, wiring = pickle.load(file)
     setLogLevel("output")
-    with network(fabric, combinations(range(fabric.gpus), 2), tcp) as net:
+    pairs = wiring.first_routes if wiring else combinations(range(fabric.gpus), 2)
+    with network(fabric, pairs, tcp) as net, ExitStack() as stack:
         net.shape()
+        if wiring and wiring.timetable.stages:
+            CircuitControl(net, wiring, tcp.route_options(), stack).board.rewire([], wiring.timetable.stages[0].trunks)
         CLI(net.mininet)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
 from stepwire.testbed.budget import FCT_LIMIT, Budget
-from stepwire.testbed.models.flow import Timeline, simulate
-from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.flow import Timeline
+from stepwire.testbed.models.suite import Models
 from stepwire.workloads.plan import Plan
 
 # As shares of an iteration, from about the largest hiccup that a valid run can have.
@@ -18,7 +18,7 @@ _SKEWS = [0.002 / 2**halvings for halvings in range(6)]
 SkewResponse = list[tuple[float, float]]
 
 
-def skew_response(plan: Plan, paths: Paths, timeline: Timeline) -> SkewResponse:
+def skew_response(plan: Plan, models: Models, timeline: Timeline) -> SkewResponse:
     """By how much the iteration grows when ranks start apart, for some skews in rising order, in seconds.
 
     Usually by no more than the skew. But where partners change from step to step, a late message meets the next
@@ -27,7 +27,7 @@ def skew_response(plan: Plan, paths: Paths, timeline: Timeline) -> SkewResponse:
     random, response = Random(0), []
     offsets = [random.random() for _ in range(plan.ranks)]
     for skew_s in (share * timeline.time_s for share in _SKEWS):
-        grown_s = simulate(plan, paths, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
+        grown_s = models.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
         # Doubling stops once it has reached every rank. More is a change of order, which no time factor prevents.
         response.append((skew_s, min(max(grown_s, skew_s), plan.ranks * skew_s)))
         if grown_s < 1.5 * skew_s:
@@ -51,7 +51,7 @@ def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, a
     if not timeline.flows:
         return (steps_s + allowed.hiccup_s) / spare_s
     starts, ends, frames, hops = np.array(
-        [(f.start_s, f.end_s, ceil(f.size_bytes / PAYLOAD_BYTES), len(f.path.hops)) for f in timeline.flows]
+        [(f.handed_over_s, f.end_s, ceil(f.size_bytes / PAYLOAD_BYTES), len(f.path.hops)) for f in timeline.flows]
     ).T
     # Frames that are handed over at one moment enter their links one after another.
     burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
@@ -60,17 +60,18 @@ def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, a
     while steps_s / for_iteration + growth_s(response, once_s / for_iteration) > 1.01 * spare_s:
         for_iteration *= 1.1
 
-    fcts = ends - starts
-    median_s = percentile(fcts.tolist(), 0.5)
-    for_fct = allowed.message_s / (median_s * FCT_LIMIT * allowed.aim)
+    for_fct = allowed.message_s / (percentile([flow.fct_s for flow in timeline.flows], 0.5) * FCT_LIMIT * allowed.aim)
 
     # While a flow lasts, the machine must carry every other flow's frames too.
+    fcts = ends - starts
     moments, own_rates = np.concatenate([starts, ends]), frames * hops / fcts
     order = np.argsort(moments)
     rates = np.cumsum(np.concatenate([own_rates, -own_rates])[order])
     carried = np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(moments[order]))])
     during = np.interp(ends, moments[order], carried) - np.interp(starts, moments[order], carried)
-    for_frames = np.percentile((during / fcts)[fcts >= median_s * (1 - 1e-9)], 90) * allowed.frame_s
+    for_frames = (
+        np.percentile((during / fcts)[fcts >= percentile(fcts.tolist(), 0.5) * (1 - 1e-9)], 90) * allowed.frame_s
+    )
     return float(max(for_iteration, for_fct, for_frames))
 
 

@@ -8,7 +8,7 @@ from statistics import median
 
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Failure, Iteration, Machine, Probe, Verdict
-from stepwire.monitoring.summary import completed_flows, percentile
+from stepwire.monitoring.summary import completed_flows, over_switchings, percentile
 from stepwire.testbed.budget import FCT_LIMIT, Budget
 from stepwire.testbed.time_factor import growth_s
 from stepwire.units import format_time
@@ -28,13 +28,15 @@ def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
     return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
 
 
-def _iteration_error(run: Run, record: Iteration, added_s: float) -> float:
+def _iteration_error(run: Run, record: Iteration, added_s: float, switching_s: float) -> float:
     # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
     # Where all wait for all, one hiccup is enough, however good the mean.
     once_s = max(record.machine.worst_delay_s, stalled_s)
     scale = run.manifest.scale
-    return min((scale.dependent_steps * added_s + growth_s(scale.skew_response, once_s)) / record.time_s, 1.0)
+    return min(
+        (scale.dependent_steps * added_s + switching_s + growth_s(scale.skew_response, once_s)) / record.time_s, 1.0
+    )
 
 
 def _unasked_losses(run: Run) -> list[str]:
@@ -43,6 +45,8 @@ def _unasked_losses(run: Run) -> list[str]:
     for hop in range(2 * len(links)):
         if lossless[hop // 2] and (drops := sum(record.link_drops[hop] for record in run.iterations)):
             reasons.append(f"the link {' -> '.join(run.hop_ends(hop))} dropped {drops} frames, and was not set to")
+    if dark := sum(record.dark_drops for record in run.iterations):
+        reasons.append(f"{dark} frames were sent into ports that had no circuit")
     if all(lossless) and (resent := sum(record.retransmits for record in run.iterations)):
         reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
     return reasons[:5]
@@ -59,7 +63,9 @@ def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float
     probe_error_s, flows = _probe_error_s(run), completed_flows(run)
     each_added_s = [_added_per_message_s(record.machine, probe_error_s) for record in records]
     added_s = sum(each_added_s) / len(records)
-    iteration_error = max(_iteration_error(run, *both) for both in zip(records, each_added_s, strict=True))
+    # A late switching that nobody waited for cost nothing.
+    switching_s = over_switchings(run, lambda each: each.late_s if each.stall_s else 0.0).values()
+    iteration_error = max(_iteration_error(run, *each) for each in zip(records, each_added_s, switching_s, strict=True))
     # The delay line says how late each flow ended. What a frame loses on its way in, a probe loses too.
     fcts_s = [flow.fct_s for flow in flows]
     own_s = [flow.fct_s - (added_s if flow.late_s is None else flow.late_s + probe_error_s) for flow in flows]
@@ -74,7 +80,7 @@ def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float
     if iteration_error > allowed.machine_error:
         reasons.append(
             f"{behind}: late links and ranks account for about {iteration_error:.1%} of an iteration "
-            f"(the limit is {allowed.machine_error:.0%}); {advice}"
+            f"(the limit is {allowed.machine_error:.1%}); {advice}"
         )
     elif fct_error > FCT_LIMIT:
         reasons.append(

@@ -49,10 +49,19 @@ def test_the_python_example_runs(tmp_path):
     assert done.stdout.splitlines()[1].startswith(("valid", "inconclusive"))
 
 
+def test_the_policy_example_predicts(tmp_path):
+    (tmp_path / "mine.py").write_text(blocks("python")[0])
+    scenario = stepwire.load("circuits", {"fabric.ocs.policy": f"{tmp_path}/mine.py:line"})
+    # 1 GB each way between neighbours at 200 Gb/s; the second pairing shares the middle circuit.
+    assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.145, rel=1e-3)
+
+
 def test_every_setting_is_documented():
     schema = ScenarioSettings.model_json_schema()
     sections = [schema, *(section for name, section in schema["$defs"].items() if name != "Shape")]
-    assert {key for section in sections for key in section["properties"]} - named_in("scenario.md") == set()
+    assert {key for section in sections for key in section["properties"]} - named_in(
+        "scenario.md", "circuits.md"
+    ) == set()
 
 
 def test_every_result_and_public_name_is_documented():
@@ -66,4 +75,4 @@ def test_every_result_and_public_name_is_documented():
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [heading.lower().replace(" ", "-").strip("`") for heading in headings]

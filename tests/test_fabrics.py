@@ -83,7 +83,7 @@ def test_the_kernels_tables_give_every_pair_its_route(settings):
 
     def look_up(node, src, dst):
         tables = [words[-1] for words in commands[node] if words[:4] == ["rule", "add", "from", address(src)]]
-        routes = {words[-1]: words[6] for words in commands[node] if words[2] == f"{address(dst)}/32"}
+        routes = {words[-1]: words[6] for words in commands[node] if words[2] == address(dst)}
         return hop_at[node, next(routes[table] for table in (*tables, "onlink") if table in routes)]
 
     for src, dst in permutations(range(fabric.gpus), 2):

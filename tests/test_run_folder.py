@@ -15,7 +15,7 @@ from stepwire.monitoring.schema import Verdict
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 
 STORED = sorted(STORED_RUNS.iterdir())
-TABLES = ("flows.csv", "iterations.csv", "collectives.csv", "links.csv")
+TABLES = ("flows.csv", "iterations.csv", "collectives.csv", "links.csv", "switchings.csv")
 
 
 @pytest.fixture

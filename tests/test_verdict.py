@@ -30,7 +30,9 @@ QUIET = Machine(
 def verdict(tmp_path):
     """For one iteration of six dependent steps, of 32 ms unless said."""
 
-    def judged(overrides=None, time_s=0.032, drops=0, retransmits=0, late_s=1e-6, probe_s=0, iterations=1, **machine):
+    def judged(
+        overrides=None, time_s=0.032, drops=0, retransmits=0, late_s=1e-6, probe_s=0, iterations=1, dark=0, **machine
+    ):
         scenario = stepwire.load(collective("all_reduce", 4, GIB, iterations=iterations).scenario, overrides)
         scale, folder = choose_scale(scenario, "live"), claim(tmp_path / "run", "")
         prepare(folder, scenario, stepwire.predict(scenario), scale, "live")
@@ -38,7 +40,7 @@ def verdict(tmp_path):
             folder,
             Probe(0, 1, [], 4e-6, 4e-6 + probe_s, 0),
             *(Flow(0, flow_id, 0, time_s / 6, late_s) for flow_id in Run(folder).planned),
-            Iteration(0, 0, time_s, [0] * 8, [drops] + [0] * 7, retransmits, replace(QUIET, **machine)),
+            Iteration(0, 0, time_s, [0] * 8, [drops] + [0] * 7, retransmits, replace(QUIET, **machine), dark),
         )
         return judge(Run(folder), scale.budget, scale.distortion_limit, 1.0)
 
@@ -70,6 +72,7 @@ def test_good_evidence_is_valid(verdict, evidence):
         ({"late_s": 533e-6}, "10.0% of the median FCT"),
         ({"compute_late_s": 1.6e-3}, "missed its deadlines by 5.0%"),
         ({"drops": 3}, "gpu0 -> rail0 dropped 3 frames"),
+        ({"dark": 4}, "4 frames were sent into ports that had no circuit"),
         ({"retransmits": 2}, "sent 2 segments again"),
         ({"link_late_s": None, "stalled_s": 1.6e-3}, "5.0% of an iteration"),
         ({"link_late_s": None, "busiest_core": 0.99}, "99% busy"),

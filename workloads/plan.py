@@ -59,6 +59,7 @@ class Plan:
     ranks: int
     tasks: tuple[Task, ...]
     parameters: int | None = None  # of the model, where there is one
+    slice_bytes: int | None = None  # messages leave in parts of at most this size
 
     @property
     def collectives(self) -> list[Collective]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from stepwire.workloads.algorithms import ALGORITHMS
@@ -16,6 +17,7 @@ class Message(NamedTuple):
     peer: int
     span: Span
     reduce: bool
+    number: int  # among its task's messages from this sender to this receiver
 
     @property
     def size_bytes(self) -> int:
@@ -35,6 +37,16 @@ def is_native(task: Compute | Collective) -> bool:
     return isinstance(task, Collective) and ALGORITHMS[task.algorithm].native
 
 
+def whole_id(task: int, rank: int) -> str:
+    """Stands for a rank's part in one of gloo's own collectives."""
+    return f"t{task}_{rank}"
+
+
+def message_id(flow_id: str) -> str:
+    """Of the message that a slice belongs to. Its last slice has this id itself, and so has the message's FCT."""
+    return flow_id.partition("#")[0]
+
+
 def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Action]:
     """One rank's actions. The flow model looks inside gloo's own collectives; the runtime does not."""
     actions: list[Action] = []
@@ -50,23 +62,28 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
         if isinstance(task, Compute) or alone or (is_native(task) and not look_inside_gloo):
             actions.append(Action(index, after))
         else:
-            actions += _steps(task, index, rank, first, after)
+            actions += _steps(plan, index, rank, first, after)
         awaited = {i for action in actions[first:] for i in action.after}
         last = tuple(i for i in range(first, len(actions)) if i not in awaited)
         last_of_task[index] = last_of_stream[task.stream] = last
     return actions
 
 
-def _steps(task: Collective, index: int, rank: int, first: int, after: tuple[int, ...]) -> Iterator[Action]:
+def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]) -> Iterator[Action]:
+    task = plan.tasks[index]
+    assert isinstance(task, Collective)
     group, me = task.groups.place[rank]
     numbers: Counter[tuple[int, int]] = Counter()
 
     def messages(transfers: Sequence[Transfer], outgoing: bool) -> Iterator[Message]:
-        for position, span, reduce in transfers:
-            if span[1] > span[0]:  # a buffer smaller than its group has empty pieces
-                src, dst = (rank, group[position]) if outgoing else (group[position], rank)
-                yield Message(f"t{index}_{src}_{dst}_{numbers[src, dst]}", group[position], span, reduce)
-                numbers[src, dst] += 1
+        for position, (start, stop), reduce in transfers:
+            peer = group[position]
+            src, dst = (rank, peer) if outgoing else (peer, rank)
+            number, most = numbers[src, dst], plan.slice_bytes or task.size_bytes
+            numbers[src, dst] += 1
+            for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
+                flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
+                yield Message(flow_id, peer, (at, min(at + most, stop)), reduce, number)
 
     for i, step in enumerate(ALGORITHMS[task.algorithm].steps(Call(task.op, len(group), task.size_bytes), me)):
         inner = range(max(i - 1, 0), i) if step.after is None else step.after
@@ -106,7 +123,8 @@ def count_messages(plan: Plan) -> int:
             for rounds in rounds_of(task, ranks):
                 senders = range(1 if rounds.rotates else ranks)
                 each_round = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
-                total += groups * rounds.count * each_round
+                slices = ceil(rounds.size / plan.slice_bytes) if plan.slice_bytes else 1
+                total += groups * rounds.count * each_round * slices
     return total
 
 

@@ -35,6 +35,20 @@ class RailRouting:
         return fabric.through(src, self.first_server + src_server, relay, far, dst)
 
 
+def scale_up_domains(
+    servers: int, gpus_per_server: int, link: LinkSettings | None, efficiency: float, first_node: int
+) -> tuple[list[str], list[Link]]:
+    """Each server's switch, and its links."""
+    if gpus_per_server == 1:
+        return [], []
+    if link is None:
+        fix = "add scale_up: {rate: 3600 Gb/s, delay: 500 ns}"
+        raise SettingError("gpus_per_server", f"several GPUs a server need a scale-up link; {fix}")
+    wire, gpus = link.wire(efficiency), range(servers * gpus_per_server)
+    links = [Link(gpu, first_node + gpu // gpus_per_server, wire, "scale-up") for gpu in gpus]
+    return [f"server{server}" for server in range(servers)], links
+
+
 class RailSettings(SpineSettings):
     kind: Literal["rail"]
     servers: Count
@@ -50,15 +64,8 @@ class RailSettings(SpineSettings):
         links = [Link(rank, gpus + rank % rails, nic, "nic") for rank in range(gpus)]
 
         first_server = len(names)
-        if rails > 1:
-            if self.scale_up is None:
-                raise SettingError(
-                    "gpus_per_server",
-                    "several GPUs a server need a scale-up link; add scale_up: {rate: 3600 Gb/s, delay: 500 ns}",
-                )
-            names += [f"server{server}" for server in range(self.servers)]
-            scale_up = self.scale_up.wire(self.efficiency)
-            links += [Link(rank, first_server + rank // rails, scale_up, "scale-up") for rank in range(gpus)]
+        servers, scale_up = scale_up_domains(self.servers, rails, self.scale_up, self.efficiency, first_server)
+        names, links = names + servers, links + scale_up
 
         first_spine = len(names)
         names += [f"spine{spine}" for spine in range(self.spines)]

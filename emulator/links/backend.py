@@ -12,6 +12,7 @@ class Port(NamedTuple):
     node: int
     pid: int  # a process in the node's namespace
     name: str
+    address: str
 
 
 class Delivery(NamedTuple):

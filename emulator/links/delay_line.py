@@ -11,7 +11,7 @@ from typing import Any
 
 from stepwire.emulator.fabric import Wire
 from stepwire.emulator.links.backend import Delivery, Port
-from stepwire.emulator.routes import address, node_at
+from stepwire.emulator.routes import node_at
 from stepwire.emulator.system import inside_network
 from stepwire.errors import RunError
 
@@ -43,7 +43,7 @@ class DelayLine:
         theirs.close()
         for fd in taps:
             os.close(fd)
-        self._ask([(fd, address(port.node)) for fd, port in zip(taps, ports, strict=True)], seed)
+        self._ask([(fd, port.address) for fd, port in zip(taps, ports, strict=True)], seed)
 
     def shape(self, wires: Mapping[int, Wire]) -> None:
         self._ask("shape", dict(wires))

@@ -7,13 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
     from stepwire.testbed.models.prediction import Prediction, predict
     from stepwire.testbed.runner import Result, run
     from stepwire.testbed.scenario.loader import Scenario, load
 
 __all__ = [
+    "Cycle",
+    "Demand",
+    "Fixed",
     "InputError",
+    "Phased",
     "Prediction",
     "PrerequisiteError",
     "Result",
@@ -26,6 +31,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "emulator.circuits.policy": ("Cycle", "Demand", "Fixed", "Phased"),
     "errors": ("InputError", "PrerequisiteError", "RunError", "StepwireError"),
     "testbed.models.prediction": ("Prediction", "predict"),
     "testbed.runner": ("Result", "run"),

@@ -201,6 +201,7 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.emulator.engines import ENGINES
     from stepwire.emulator.engines.engine import require
     from stepwire.testbed.cli import display
+    from stepwire.testbed.preparation import job_for
     from stepwire.testbed.scale import choose_scale
     from stepwire.testbed.shell import open_prompt
 
@@ -209,7 +210,12 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     require(ENGINES["live"].examine(), "build a fabric")
     s, k = scale.info.bytes, scale.info.time
     display.err.print(f"Delays here are {k:g} times the scenario's, and rates 1/{s * k:g} of them. Try: nodes, help")
-    raise typer.Exit(1 if open_prompt(loaded.fabric.scaled(s, k), scale.tcp) else 0)
+    fabric, wiring = loaded.fabric.scaled(s, k), None
+    if loaded.booking:
+        job = job_for(loaded, scale)
+        fabric, wiring = job.fabric, job.wiring
+        display.err.print("The iteration's first circuits are up, with routes for the pairs that the workload uses.")
+    raise typer.Exit(1 if open_prompt(fabric, scale.tcp, wiring) else 0)
 
 
 @app.command(epilog="Example: stepwire report runs/a runs/b -o both.html")

@@ -90,6 +90,9 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
         exposed = f"exposed communication {format_time(summary['exposed_comm_time_s'])}"
         rows.append(("iterations", f"{summary['iterations']}, {spread}; {summary['fct_s']['count']} flows"))
         rows.append(("breakdown", f"compute {format_time(summary['compute_time_s'])}, {exposed}"))
+    if summary["hardware"] and summary["iterations"]:
+        stall = f"stalling traffic for {format_time(summary['switching_stall_s'])}"
+        rows.append(("circuits", f"{summary['reconfigurations_per_iteration']:g} switchings an iteration, {stall}"))
     rows.append(("verdict", Text(summary["verdict"], _COLOURS[summary["verdict"]])))
     rows += [("reason", reason) for reason in summary["reasons"]]
     fields([*rows, ("report", report)])

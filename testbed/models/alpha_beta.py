@@ -24,9 +24,12 @@ class Price(NamedTuple):
     alpha_s: float
     beta_s: float
     store_byte_s: float
+    stage: int | None = None  # on circuits, the one that it waits for
 
 
 RoundCost = Callable[[Rounds, Price], float]
+PricedRounds = list[tuple[Rounds, list[Price]]]  # a round has several prices where circuits serve it in parts
+Finish = Callable[[float, PricedRounds, RoundCost], float]
 
 
 def rounds_time_s(rounds: Rounds, price: Price) -> float:
@@ -58,7 +61,9 @@ class AlphaBeta:
 
         return round(self.longest_path(plan, steps, lambda _: 1))
 
-    def longest_path(self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float]) -> float:
+    def longest_path(
+        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
+    ) -> float:
         """A collective starts when all of its group are ready, and ends for all of them at once."""
         awaited = {index for task in plan.tasks for index in task.after}
         task_ends: dict[int, list[float]] = {}
@@ -73,22 +78,26 @@ class AlphaBeta:
                 for rank in task.groups.place:
                     ends[rank] += duration
             else:
-                for group, priced in zip(task.groups.members, self.priced_rounds(task), strict=True):
-                    end = max(ends[rank] for rank in group) + sum(cost(*each) for each in priced)
+                for group, priced in zip(task.groups.members, self.priced_rounds(index, task), strict=True):
+                    end = (finish or self._back_to_back)(max(ends[rank] for rank in group), priced, cost)
                     for rank in group:
                         ends[rank] = end
             if index in awaited:
                 task_ends[index] = ends.copy()
         return max(max(ends) for ends in stream_ends.values())
 
-    def priced_rounds(self, task: Collective) -> list[list[tuple[Rounds, Price]]]:
+    @staticmethod
+    def _back_to_back(ready: float, priced: PricedRounds, cost: RoundCost) -> float:
+        return ready + sum(cost(rounds, price) for rounds, prices in priced for price in prices)
+
+    def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
         """For each group. Who talks to whom does not depend on the size, so tasks share their prices."""
         by_size = {size: rounds_of(task, size) for size in set(map(len, task.groups.members))}
         key = (task.groups, task.op, task.algorithm)
         if key not in self._prices:
             self._prices[key] = [[self._price(g, rounds) for rounds in by_size[len(g)]] for g in task.groups.members]
         return [
-            list(zip(by_size[len(group)], prices, strict=True))
+            [(rounds, [price]) for rounds, price in zip(by_size[len(group)], prices, strict=True)]
             for group, prices in zip(task.groups.members, self._prices[key], strict=True)
         ]
 

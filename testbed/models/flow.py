@@ -7,6 +7,7 @@ receiver's "ready" notice, which queues at the receiver's port behind that rank'
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -28,12 +29,14 @@ class ModelledFlow:
     task: int
     src: int
     dst: int
+    number: int
     size_bytes: int
     path: Path
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     send_action: int
     receive_action: int = -1
     start_s: float = 0.0
+    handed_over_s: float = 0.0  # after any wait for a notice or a circuit
     end_s: float = 0.0
     missing: int = 1  # of the send call and, inside gloo, the notice
     left_bytes: float = 0.0
@@ -91,45 +94,58 @@ class _Links:
         return moved
 
 
-class _Simulation:
+class Simulation:
     def __init__(self, plan: Plan, paths: Paths) -> None:
-        self._plan, self._paths = plan, paths
+        self._plan = plan
         self._links = _Links([paths.fabric.wire(hop).rate_bps / 8 for hop in paths.fabric.hops])
         self._programs = [expand(plan, rank, look_inside_gloo=True) for rank in range(plan.ranks)]
         self._followers = [followers(program) for program in self._programs]
-        self._unmet = [[len(action.after) for action in program] for program in self._programs]
-        # An action ends once it has begun, its sends have been let go and its receives have arrived.
-        self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
         for src, program in enumerate(self._programs):
             for index, action in enumerate(program):
                 native = is_native(plan.tasks[action.task])
                 for sent in action.sends:
-                    what = sent.flow_id, action.task, src, sent.peer, sent.size_bytes, paths[src, sent.peer]
-                    self._flows[sent.flow_id] = ModelledFlow(*what, native, index, missing=1 + native)
+                    path = paths.of(action.task, src, sent.peer, sent.number)
+                    what = sent.flow_id, action.task, src, sent.peer, sent.number, sent.size_bytes
+                    self._flows[sent.flow_id] = ModelledFlow(*what, path, native, index)
         for program in self._programs:
             for index, action in enumerate(program):
                 for message in action.receives:
                     self._flows[message.flow_id].receive_action = index
         self._port_free_s: dict[int, float] = defaultdict(float)
-        self._connections: dict[tuple[int, int], deque[ModelledFlow]] = defaultdict(deque)
+        self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = count()
-        self._now_s = self._end_s = 0.0
+        self._now_s = 0.0
 
     def run(self, starts_s: Sequence[float]) -> Timeline:
+        """One more iteration, in which each rank starts after its own delay."""
+        self._origin_s = self._now_s
+        self._flows = {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._now_s else self._flows
+        for flow in self._flows.values():
+            flow.missing, flow.rate = 1 + flow.inside_gloo, 0.0
+        self._unmet = [[len(action.after) for action in program] for program in self._programs]
+        # An action ends once it has begun, its sends have been let go and its receives have arrived.
+        self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
+        self._actions_left = sum(map(len, self._programs))
         for rank, unmet in enumerate(self._unmet):
             for index in (i for i, waits in enumerate(unmet) if not waits):
-                self._at(starts_s[rank], self._begin, rank, index)
-        while self._events:
-            self._now_s, _, handler, arguments = heappop(self._events)
-            handler(*arguments)
-            if (self._events[0][0] if self._events else inf) > self._now_s * _SAME_MOMENT:
+                self._at(self._now_s + starts_s[rank], self._begin, rank, index)
+        while self._actions_left:
+            assert self._next_s() < inf, "the plan deadlocks"
+            self._step()
+            if self._next_s() > self._now_s * _SAME_MOMENT:
                 for flow in self._links.reshare(self._now_s):
                     flow.version += 1
                     self._at(self._now_s + flow.left_bytes / flow.rate, self._transmitted, flow, flow.version)
-        assert not any(map(any, self._awaited)), "the plan deadlocks"
-        return Timeline(self._end_s, list(self._flows.values()))
+        return Timeline(self._now_s - self._origin_s, list(self._flows.values()))
+
+    def _next_s(self) -> float:
+        return self._events[0][0] if self._events else inf
+
+    def _step(self) -> None:
+        self._now_s, _, handler, arguments = heappop(self._events)
+        handler(*arguments)
 
     def _at(self, time_s: float, handler: Callable[..., None], *arguments: object) -> None:
         heappush(self._events, (time_s, next(self._order), handler, arguments))
@@ -137,20 +153,24 @@ class _Simulation:
     def _begin(self, rank: int, index: int) -> None:
         action = self._programs[rank][index]
         task = self._plan.tasks[action.task]
-        for message in action.receives if is_native(task) else ():
-            back = self._paths[rank, message.peer]
-            self._take_turn(back.hops[0], NOTICE_BYTES)
-            self._at(self._port_free_s[back.hops[0]] + back.delay_s, self._permit, self._flows[message.flow_id])
-        for message in action.sends:
-            self._flows[message.flow_id].start_s = self._now_s
-            self._permit(self._flows[message.flow_id])
+        for flow in (self._flows[message.flow_id] for message in action.receives if is_native(task)):
+            port = flow.path.hops[-1] ^ 1
+            self._take_turn(port, NOTICE_BYTES)
+            self._at(self._port_free_s[port] + flow.path.delay_s, self._permit, flow)
+        for flow in (self._flows[message.flow_id] for message in action.sends):
+            flow.start_s = self._now_s - self._origin_s
+            self._permit(flow)
         self._at(self._now_s + (task.duration_s if isinstance(task, Compute) else 0), self._one_less, rank, index)
 
     def _permit(self, flow: ModelledFlow) -> None:
         flow.missing -= 1
         if not flow.missing:
-            self._at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
+            self._hand_over(flow)
             self._one_less(flow.src, flow.send_action)
+
+    def _hand_over(self, flow: ModelledFlow) -> None:
+        flow.handed_over_s = self._now_s - self._origin_s
+        self._at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
 
     def _take_turn(self, port: int, size_bytes: int) -> float:
         """Queue at a sender's port, and return when these bytes start to leave."""
@@ -159,7 +179,7 @@ class _Simulation:
         return turn_s
 
     def _enqueue(self, flow: ModelledFlow) -> None:
-        connection = self._connections[flow.src, flow.dst]
+        connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
         connection.append(flow)
         if len(connection) == 1:
             self._links.add(flow)
@@ -167,23 +187,21 @@ class _Simulation:
     def _transmitted(self, flow: ModelledFlow, version: int) -> None:
         if version == flow.version:
             self._links.remove(flow)
-            connection = self._connections[flow.src, flow.dst]
+            connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
             connection.popleft()
             if connection:
                 self._links.add(connection[0])
-            flow.end_s = self._now_s + flow.path.delay_s
-            self._at(flow.end_s, self._one_less, flow.dst, flow.receive_action)
+            self._at(self._now_s + flow.path.delay_s, self._arrive, flow)
+
+    def _arrive(self, flow: ModelledFlow) -> None:
+        flow.end_s = self._now_s - self._origin_s
+        self._one_less(flow.dst, flow.receive_action)
 
     def _one_less(self, rank: int, index: int) -> None:
         self._awaited[rank][index] -= 1
         if not self._awaited[rank][index]:
-            self._end_s = self._now_s
+            self._actions_left -= 1
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1
                 if not self._unmet[rank][follower]:
                     self._at(self._now_s, self._begin, rank, follower)
-
-
-def simulate(plan: Plan, paths: Paths, starts_s: Sequence[float] | None = None) -> Timeline:
-    """One iteration, with each rank starting at time 0 or as given."""
-    return _Simulation(plan, paths).run(starts_s or [0.0] * plan.ranks)

@@ -26,12 +26,18 @@ class Paths(dict[tuple[int, int], Path]):
     def __init__(self, fabric: Fabric, frame_bytes: int = 0) -> None:
         self.fabric, self._frame_bytes = fabric, frame_bytes
 
+    def of(self, task: int, src: int, dst: int, number: int) -> Path:
+        """For one message. On a packet fabric that depends only on its ends."""
+        return self[src, dst]
+
     def __missing__(self, pair: tuple[int, int]) -> Path:
-        hops = self.fabric.route(*pair)
+        self[pair] = self._along(self.fabric.route(*pair), {})
+        return self[pair]
+
+    def _along(self, hops: Route, own_rates_bps: dict[int, float]) -> Path:
         links = [self.fabric.links[hop >> 1] for hop in hops]
-        byte_s = [8 / link.wire.rate_bps for link in links]
+        byte_s = [8 / own_rates_bps.get(hop, link.wire.rate_bps) for hop, link in zip(hops, links, strict=True)]
         slowest_s = max(byte_s)
         store_byte_s = sum(byte_s) - slowest_s
         delay_s = sum(link.wire.delay_s for link in links) + self._frame_bytes * store_byte_s
-        self[pair] = Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier)
-        return self[pair]
+        return Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier)

@@ -1,16 +1,17 @@
 """Both models' predictions for a scenario, with notes on what they do not cover."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
 from stepwire.monitoring.summary import fct_statistics
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
-from stepwire.testbed.models.flow import simulate
-from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
 from stepwire.units import format_time
-from stepwire.workloads.program import count_messages, is_native
+from stepwire.workloads.plan import Collective
+from stepwire.workloads.program import count_messages, is_native, message_id
 
 MODELS = ("alpha-beta", "flow")
 _UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000  # for the flow model, which takes some 40 us for each
@@ -40,8 +41,8 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     if model not in (None, *MODELS):
         raise InputError(f'model: "{model}" is not a model; use one of: {", ".join(MODELS)}')
     scenario = as_scenario(scenario)
-    plan, paths = scenario.plan, Paths(scenario.fabric)
-    alpha_beta = AlphaBeta(paths)
+    plan, models = scenario.plan, Models.of(scenario)
+    alpha_beta = models.alpha_beta
     predicted: dict[str, dict[str, Any]] = {}
     notes = _gloo_notes(scenario, alpha_beta) + _impairment_notes(scenario)
     flows = []
@@ -49,22 +50,24 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     if model != "flow":
         predicted["alpha_beta"] = {"iteration_time_s": alpha_beta.time_s(plan)}
     if model != "alpha-beta":
-        messages = count_messages(plan)
+        messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan)
         if messages <= (_MAX_MESSAGES if model else _UNASKED_MESSAGES):
-            timeline = simulate(plan, paths)
+            timeline, sizes = models.simulate(plan), Counter[str]()
+            for flow in timeline.flows:
+                sizes[message_id(flow.flow_id)] += flow.size_bytes
             flows = [
                 PredictedFlow(
                     f.flow_id,
                     plan.tasks[f.task].name,
                     f.src,
                     f.dst,
-                    f.size_bytes,
+                    sizes[f.flow_id],
                     f.start_s,
                     f.end_s,
                     f.fct_s,
                 )
                 for f in timeline.flows
-                if not f.inside_gloo
+                if not f.inside_gloo and f.flow_id in sizes
             ]
             predicted["flow"] = {
                 "iteration_time_s": timeline.time_s,
@@ -85,6 +88,8 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     }
     if plan.parameters is not None:
         summary["parameters"] = plan.parameters
+    if hardware := scenario.hardware:
+        summary["hardware"] = hardware
     return Prediction(summary, flows)
 
 
@@ -96,7 +101,9 @@ def _impairment_notes(scenario: Scenario) -> list[str]:
 
 def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
     notes = {}
-    for task in filter(is_native, scenario.plan.collectives):
+    for index, task in enumerate(scenario.plan.tasks):
+        if not (isinstance(task, Collective) and is_native(task)):
+            continue
         if task.op == "reduce_scatter":
             notes["double"] = (
                 "gloo's reduce-scatter is a whole all-reduce, of which each rank keeps a slice. "
@@ -107,7 +114,8 @@ def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
                 "gloo's all-to-all sends in whatever order its peers' notices arrive, so several ranks can pick the "
                 "same receiver and its time varies. The models give the best order."
             )
-        for rounds, price in (each for group in alpha_beta.priced_rounds(task) for each in group):
+        priced = (each for group in alpha_beta.priced_rounds(index, task) for each in group)
+        for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
             unhindered_s = price.alpha_s + rounds.count * rounds.size * price.beta_s
             if rounds.window > 1 and rounds_time_s(rounds, price) > 1.25 * unhindered_s:
                 notes["window"] = (

@@ -11,8 +11,10 @@ import yaml
 from pydantic import ValidationError
 
 from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.errors import InputError, SettingError
 from stepwire.settings import suggest
+from stepwire.testbed.circuits.booking import Booking, book
 from stepwire.testbed.examples import examples
 from stepwire.testbed.scenario.document import Document, Key, read
 from stepwire.testbed.scenario.problems import input_error
@@ -30,11 +32,25 @@ class Scenario:
     settings: ScenarioSettings
     fabric: Fabric = field(repr=False)
     plan: Plan = field(repr=False)
+    booking: Booking | None = field(repr=False)  # on circuits
     document: Document = field(repr=False)
 
     @property
     def ranks(self) -> int:
         return self.fabric.gpus
+
+    @property
+    def iterations(self) -> range:
+        """Warm-ups are below 0."""
+        return range(-self.settings.warmup, self.settings.iterations)
+
+    @property
+    def hardware(self) -> dict[str, Any] | None:
+        """Of a circuit-switched fabric, beside that of electrical rails."""
+        fabric = self.settings.fabric
+        if not isinstance(fabric, OcsSettings):
+            return None
+        return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid=fabric.packet is not None)
 
     def error(self, key: Key, problem: str) -> InputError:
         """An error that names the key's file and line."""
@@ -77,14 +93,16 @@ def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario
     except ValidationError as failure:
         raise input_error(document, failure) from None
 
-    def build(section: str, builder: Callable[[int], _Built], argument: int) -> _Built:
+    def build(section: str, builder: Callable[..., _Built], *arguments: object) -> _Built:
         try:
-            return builder(argument)
+            return builder(*arguments)
         except SettingError as error:
             raise document.error((section, *error.key), str(error)) from None
 
     fabric = build("fabric", settings.fabric.build, settings.seed)
-    return Scenario(name, settings, fabric, build("workload", settings.workload.build, fabric.gpus), document)
+    plan = build("workload", settings.workload.build, fabric.gpus)
+    booking = build("fabric", book, settings.fabric, fabric, plan) if fabric.switches else None
+    return Scenario(name, settings, fabric, plan, booking, document)
 
 
 def as_scenario(source: Scenario | Source) -> Scenario:

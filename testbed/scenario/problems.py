@@ -15,6 +15,7 @@ _EXAMPLES = {
     "fabric": "{kind: rail, servers: 4, gpus_per_server: 1, nic: {rate: 400 Gb/s, delay: 1 us}}",
     "workload": "{kind: collective, op: all_reduce, size: 1 GiB}",
     "nic": "{rate: 400 Gb/s, delay: 1 us}",
+    "ocs": "{ports_per_gpu: 2, switch_time: 25 ms, policy: on-demand}",
     "rate": "400 Gb/s",
     "delay": "1 us",
     "size": "1 GiB",

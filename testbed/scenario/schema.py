@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
+from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
 from stepwire.settings import Percent, Settings, Time
 from stepwire.workloads.llm.settings import LlmSettings
@@ -32,7 +33,7 @@ class ScaleSettings(Settings):
 
 class ScenarioSettings(Settings):
     version: Annotated[int, AfterValidator(_known_version)] = VERSION
-    fabric: RailSettings | LeafSpineSettings | GraphSettings = Field(discriminator="kind")
+    fabric: RailSettings | LeafSpineSettings | GraphSettings | OcsSettings = Field(discriminator="kind")
     workload: CollectiveSettings | StepsSettings | LlmSettings = Field(discriminator="kind")
     iterations: int = Field(default=3, ge=1, le=1_000_000)
     warmup: int = Field(default=1, ge=0, le=1_000_000)

@@ -8,19 +8,25 @@ import os
 import socket
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import median
 from time import monotonic, sleep
 
+from scapy.layers.l2 import Ether
+
+from stepwire.emulator.circuits.switchboard import Switchboard
+from stepwire.emulator.circuits.timetable import Trunk
 from stepwire.emulator.fabric import Wire
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
+from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.network import network
 from stepwire.emulator.probes import probe
-from stepwire.emulator.routes import address
+from stepwire.emulator.routes import MAC, address, route_line
 from stepwire.emulator.system import be_punctual, execute
 from stepwire.emulator.tcp import Tcp
 from stepwire.errors import RunError
@@ -247,6 +253,56 @@ def probes(backend):
         ip(3, f"route add {address(0)} via 169.254.0.1 dev eth0 onlink")
         ip(0, f"route replace {address(1)} via 169.254.0.1 dev eth1 onlink")
         found["astray"] = complaint()
+        return found
+
+
+@case
+def dark_ports(backend):
+    """GPUs 0 and 1 lose their circuit and get it back, while 2 and 3 keep theirs. Every frame is made by scapy."""
+    nic, ocs = {"rate": "100 Mb/s", "delay": "1 ms"}, {"ports_per_gpu": 2, "switch_time": "1 s"}
+    fabric = OcsSettings(kind="ocs", servers=4, gpus_per_server=1, nic=nic, ocs=ocs).build(seed=0)
+    switched, steady, moved = Trunk(0, 1, (0,), (0,)), Trunk(2, 3, (0,), (0,)), Trunk(0, 2, (0,), (1,))
+    with network(fabric, [], OPEN, backend) as net, ExitStack() as stack:
+        net.shape()
+        board, taps = Switchboard(net, {}, "", stack), {}
+        for gpu, port in product(range(4), range(2)):
+            with net.inside(gpu):
+                taps[gpu, port] = tap = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
+            tap.bind((f"eth{port}", 0x88B5))  # the EtherType for experiments
+            tap.setblocking(False)
+
+        def probe_from(*sources, count=20, meanwhile=lambda: None):
+            for number in range(count):
+                for source in sources:
+                    taps[source].send(
+                        bytes(Ether(src=MAC, dst=MAC, type=0x88B5) / "{}.{}".format(*source).encode().ljust(46))
+                    )
+                if number == count // 2:
+                    meanwhile()
+            sleep(0.2)
+            heard = Counter()
+            for (gpu, port), tap in taps.items():
+                with suppress(BlockingIOError):
+                    while True:
+                        heard[f"{Ether(tap.recv(128)).load[:3].decode()} to {gpu}.{port}"] += 1
+            return heard
+
+        found = {"unconnected": probe_from((0, 0), (2, 0))}
+        board.rewire([], [switched, steady])
+        found["connected"] = probe_from((0, 0), (0, 1), (1, 0), (2, 0))
+        found["going dark"] = probe_from((2, 0), meanwhile=lambda: board.darken([switched]))
+        found["switching"] = probe_from((0, 0), (1, 0), (2, 0))
+        found["coming up"] = probe_from((2, 0), meanwhile=lambda: board.rewire([], [moved]))
+        found["moved"] = probe_from((0, 0), (1, 0), (2, 0))
+    with network(fabric, [], OPEN, backend) as net:
+        found["counted"] = [net.counters().dark_drops]
+        with net.inside(0):
+            execute(["ip", "route", "add", *route_line(address(1), "eth0").split()])
+        with udp(net, 0) as near:
+            for _ in range(7):
+                near.sendto(b"x", (address(1), 9))
+        sleep(0.2)
+        found["counted"].append(net.counters().dark_drops)
         return found
 
 

@@ -101,4 +101,17 @@ def test_probes_trace_the_path_and_catch_a_wrong_fabric(found):
     assert "not shaped as asked" in result["unshaped"]
     assert "no answer across the link s -> b" in result["cut"]
     assert result["down"] == ["b -> s"]
-    assert "went to 10.0.0.4, not over a -> s" in result["astray"]
+    assert "went to t, not over a -> s" in result["astray"]
+
+
+def test_a_dark_port_carries_nothing_while_its_neighbour_loses_nothing(found):
+    steady = {"2.0 to 3.0": 20}
+    assert found["dark_ports"] == {
+        "unconnected": {},
+        "connected": steady | {"0.0 to 1.0": 20, "1.0 to 0.0": 20},
+        "going dark": steady,
+        "switching": steady,
+        "coming up": steady,
+        "moved": steady | {"0.0 to 2.1": 20},
+        "counted": [0, 7],
+    }

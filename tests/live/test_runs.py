@@ -1,12 +1,13 @@
 """Whole runs in real time. They assert behaviour and physical bounds; accuracy is tested in virtual time."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, MIB, collective, counter_error, star
+from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, star
 from stepwire.testbed import scale
 from tests.support import saved, stepwire_cli, summary_of, table
 
@@ -67,6 +68,19 @@ def test_an_automatic_scale_that_proves_too_fast_is_retried_and_the_attempts_are
     factors = [summary["scale"]["time"] for summary in (*attempts, result.summary)]
     assert factors == sorted(set(factors))
     assert result.summary["attempt"] == len(factors)
+
+
+def test_circuits_switch_in_real_time_and_lose_nothing(tmp_path):
+    scenario, least_s, stall_s = alternating("provisioned", 0.025, (0.010, 0.015), iterations=1)
+    summary = stepwire.run(scenario, out=tmp_path).summary
+    assert least_s <= summary["iteration_time_s"]["min"] < 2 * least_s
+    assert 0 < summary["switching_stall_s"] < 2 * stall_s
+    assert (summary["drops"], summary["retransmits"], summary["reconfigurations_per_iteration"]) == (0, 0, 2)
+
+
+def test_the_shell_shows_the_first_circuits_and_no_others():
+    done = stepwire_cli("shell", "circuits", input="gpu0 ping -c 1 gpu1\ngpu0 ping -c 1 -W 1 gpu2\n")
+    assert re.findall(r"(\d+)% packet loss", done.stdout + done.stderr) == ["0", "100"]
 
 
 def test_the_shell_opens_on_a_working_fabric():

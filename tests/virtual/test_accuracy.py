@@ -1,19 +1,10 @@
 """Measured times against values worked out by hand, on real netem. All of these runs share one boot."""
 
-import sys
-from pathlib import Path
-
 import pytest
 
-import stepwire
 from benchmarks.cases import ALPHA_S, BETA_S, GIB, MIB, NIC, collective, counter_error, incast, star
-from stepwire.monitoring.folder import claim
-from stepwire.monitoring.reader import Run
-from stepwire.testbed.preparation import prepare
-from stepwire.testbed.runner import conclude
-from stepwire.testbed.scale import choose_scale
-from tests.contract.suite import run_inside
 from tests.support import table
+from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual
 
@@ -83,31 +74,7 @@ SCENARIOS = {case.name: case.scenario for case in TEXTBOOK} | {
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    root, prepared = tmp_path_factory.mktemp("accuracy"), {}
-    for number, (name, source) in enumerate(SCENARIOS.items()):
-        scenario = stepwire.load(source, {"iterations": 1, "warmup": 0})
-        scale, folder = choose_scale(scenario, "virtual"), claim(root / str(number), name)
-        prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
-        prepared[name] = folder, scale
-    batch = [sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
-    run_inside("virtual", batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * GIB)
-    return {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
-
-
-def time_s(result):
-    assert result.verdict == "valid", result.summary["reasons"]
-    return result.summary["iteration_time_s"]["median"]
-
-
-def within_two_per_cent_above(right_s):
-    """Coarse frames may add 1%, and nothing can take time away."""
-    return pytest.approx(right_s * 1.01, abs=right_s * 0.0101)
-
-
-def carried(result):
-    return {
-        (row["src"], row["dst"]): int(row["bytes"]) for row in table(result.folder / "links.csv") if row["bytes"] != "0"
-    }
+    return run_all(SCENARIOS, tmp_path_factory.mktemp("accuracy"), {"iterations": 1, "warmup": 0})
 
 
 @pytest.mark.parametrize("case", TEXTBOOK, ids=lambda case: case.name)

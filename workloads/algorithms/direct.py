@@ -26,7 +26,7 @@ def rounds(call: Call) -> list[Rounds]:
     n = call.ranks
     if call.op in ("broadcast", "send"):
         return [Rounds(lambda position: range(1, n) if position == 0 else (), call.size)]
-    return [Rounds(others(n), call.size / n, count=len(call.passes), rotates=True)]
+    return [Rounds(others(n), call.size / n, rotates=True)] * len(call.passes)
 
 
 DIRECT = Algorithm(("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send"), steps, rounds)

@@ -5,9 +5,11 @@ import os
 import selectors
 import signal
 import sys
+import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from time import monotonic, sleep
@@ -15,7 +17,7 @@ from typing import Any, NoReturn, Self
 
 from stepwire.errors import RunError
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.runtime.protocol import Done, Event, Failed, Get, Order, Ping, Put, Status
+from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, News, Order, Ping, Put, Status
 from stepwire.workloads.runtime.rank import Rank
 
 _MISSED_PINGS = 6
@@ -24,23 +26,26 @@ _MISSED_PINGS = 6
 class Crew:
     """Ranks are forked from this process, so PyTorch is imported once and its memory is shared.
 
-    `enter` runs first in each new rank. `on_events` gets what ranks report, and `on_tick` is called every
-    `tick_s` while an order is outstanding.
+    `enter` runs first in each new rank. `on_events` gets what ranks report, and `on_news` what concerns circuits.
+    `on_tick` is called every `tick_s` while an order is outstanding.
     """
 
     def __init__(
         self,
         plan: Plan,
-        interface: str,
+        interfaces: Sequence[str],
+        access: Access,
         logs: Path,
         tick_s: float,
         enter: Callable[[int], None],
         on_events: Callable[[int, list[Event]], None],
         on_tick: Callable[[], None],
+        on_news: Callable[[int, News], None],
     ) -> None:
-        self._plan, self._interface, self._logs, self._tick_s = plan, interface, logs, tick_s
+        self._plan, self._interfaces, self._logs, self._tick_s = plan, interfaces, logs, tick_s
         self._enter, self._on_events, self._on_tick = enter, on_events, on_tick
-        self._pids: dict[int, int] = {}
+        self._access, self._on_news, self._sending = access, on_news, threading.Lock()
+        self.pids: dict[int, int] = {}
         self._lines: list[Connection] = []
         self._selector = selectors.DefaultSelector()
         self._store: dict[str, bytes] = {}
@@ -55,7 +60,7 @@ class Crew:
             for rank in range(self._plan.ranks):
                 ours, theirs = Pipe()
                 self._lines.append(ours)
-                self._pids[rank] = os.fork() or self._become(rank, theirs)
+                self.pids[rank] = os.fork() or self._become(rank, theirs)
                 theirs.close()
                 self._selector.register(ours, selectors.EVENT_READ, rank)
         except BaseException:
@@ -64,9 +69,9 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pid in self._pids.values():
+        for pid in self.pids.values():
             os.kill(pid, signal.SIGKILL)
-        for pid in self._pids.values():
+        for pid in self.pids.values():
             os.waitpid(pid, 0)
         for line in self._lines:
             line.close()
@@ -83,7 +88,7 @@ class Crew:
             Path("/proc/self/comm").write_text(f"rank-{rank}")
             gc.disable()
             self._enter(rank)
-            Rank(self._plan, rank, self._interface, line).serve()
+            Rank(self._plan, rank, self._interfaces, self._access, line).serve()
         except BaseException:
             traceback.print_exc()
         finally:
@@ -92,7 +97,7 @@ class Crew:
     def order(self, method: str, *arguments: object) -> list[Any]:
         """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier."""
         for rank in range(self._plan.ranks):
-            self._send(rank, Order(method, arguments))
+            self.tell(rank, Order(method, arguments))
         results: dict[int, object] = {}
         tick_at_s = monotonic() + self._tick_s
         while len(results) < self._plan.ranks:
@@ -108,7 +113,7 @@ class Crew:
             if missed >= _MISSED_PINGS:
                 self._blame(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
             self._unanswered[rank] += 1
-            self._send(rank, Ping())
+            self.tell(rank, Ping())
         self._on_tick()
 
     def _hear(self, rank: int, results: dict[int, object]) -> None:
@@ -124,6 +129,8 @@ class Crew:
         self.heard += 1
         if isinstance(message, Done):
             results[rank] = message.result
+        elif isinstance(message, News):
+            self._on_news(rank, message)
         elif isinstance(message, Failed):
             self._explain(rank, f"failed: {message.error}")
         else:
@@ -133,21 +140,20 @@ class Crew:
                 self._store[message.key] = message.value
             if message.key in self._store:
                 for asker in self._wanted.pop(message.key, []):
-                    self._send(asker, Put(message.key, self._store[message.key]))
+                    self.tell(asker, Put(message.key, self._store[message.key]))
 
-    def _send(self, rank: int, message: object) -> None:
-        try:
+    def tell(self, rank: int, message: object) -> None:
+        """From any thread. A rank that has gone is noticed when its connection is next read."""
+        with self._sending, suppress(OSError):
             self._lines[rank].send(message)
-        except OSError:
-            self._explain(rank, "closed its connection")
 
     def _explain(self, rank: int, trouble: str) -> NoReturn:
         """A dead rank makes its neighbours fail too, so look first for one that a signal ended."""
         sleep(0.3)
-        for other, pid in list(self._pids.items()):
+        for other, pid in list(self.pids.items()):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
-                del self._pids[other]
+                del self.pids[other]
                 if os.WIFSIGNALED(status):
                     self._blame(other, f"was killed by {signal.Signals(os.WTERMSIG(status)).name}")
         self._blame(rank, trouble)

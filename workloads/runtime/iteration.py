@@ -16,9 +16,10 @@ import numpy as np
 
 from stepwire.workloads.algorithms.schedule import Call
 from stepwire.workloads.plan import Collective, Compute, Plan
-from stepwire.workloads.program import Action, Message, followers, is_native
-from stepwire.workloads.runtime.peers import Peers
-from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent
+from stepwire.workloads.program import Action, Message, followers, is_native, whole_id
+from stepwire.workloads.runtime.outbox import Outbox
+from stepwire.workloads.runtime.peers import Line, Peers
+from stepwire.workloads.runtime.protocol import Access, Arrived, Delivered, Event, Go, News, Ran, Reached, Sent, Wanted
 from stepwire.workloads.runtime.values import Bytes, Values
 
 _FENCE_TAG = 2**30  # other tags are streams
@@ -42,9 +43,12 @@ class Iteration:
         peers: Peers,
         spawn: Callable[[Callable[[], None]], None],
         emit: Callable[[Event], None],
+        access: Access,
+        tell: Callable[[News], None],
     ) -> None:
         self._plan, self._rank, self._actions = plan, rank, actions
         self._peers, self._spawn, self._emit = peers, spawn, emit
+        self._access, self._tell, self._outbox = access, tell, Outbox()
         self._followers = followers(actions)
         self._unmet = [len(action.after) for action in actions]
         self._awaited = [len(action.receives) for action in actions]
@@ -65,23 +69,25 @@ class Iteration:
         self._finished = threading.Event()
         self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
         self.reactions_s: list[float] = []  # to messages
+        self.releases_s: list[float] = []  # how late held messages left
 
     def post_receives(self) -> None:
         """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
-        lines: dict[tuple[int, int], list[tuple[int, Message, Any]]] = defaultdict(list)
+        lines: dict[tuple[Line, int], list[tuple[int, Message, Any]]] = defaultdict(list)
         for index, action in enumerate(self._actions):
             stream = self._plan.tasks[action.task].stream
             for message in action.receives:
                 # Filled, so that no page faults while data arrives.
                 inbox = self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)
-                lines[message.peer, stream].append((index, message, self._peers.receive(message.peer, inbox, stream)))
-        for line in lines.values():
-            self._spawn(partial(self._await_line, line))
+                line = self._peers.line(message)
+                lines[line, stream].append((index, message, self._peers.receive(line, inbox, stream)))
+        for expected in lines.values():
+            self._spawn(partial(self._await_line, expected))
 
         # A byte that follows the notices down each connection shows that they have arrived.
-        receivers = {message.peer for action in self._actions for message in action.sends}
-        fences = [self._peers.receive(peer, np.zeros(1, np.uint8), _FENCE_TAG) for peer in receivers]
-        fences += [self._peers.send(peer, np.zeros(1, np.uint8), _FENCE_TAG) for peer in {p for p, _ in lines}]
+        receivers = {self._peers.line(message) for action in self._actions for message in action.sends}
+        fences = [self._peers.receive(line, np.zeros(1, np.uint8), _FENCE_TAG) for line in receivers]
+        fences += [self._peers.send(line, np.zeros(1, np.uint8), _FENCE_TAG) for line in {key[0] for key in lines}]
         for fence in fences:
             fence.wait()
 
@@ -115,6 +121,7 @@ class Iteration:
             work.wait()
             now_s = monotonic()
             self._emit(Arrived(message.flow_id, message.peer, now_s))
+            self._delivered(message.flow_id, now_s)
             self.reactions_s.append(self._one_less(index, now_s))
 
     def _await_deadline(self, index: int, deadline_s: float) -> None:
@@ -124,7 +131,34 @@ class Iteration:
 
     def _await_native(self, index: int, work: Any) -> None:
         work.wait()
-        self._one_less(index, monotonic())
+        self._delivered(whole_id(self._actions[index].task, self._rank), now_s := monotonic())
+        self._one_less(index, now_s)
+
+    def _delivered(self, flow_id: str, at_s: float) -> None:
+        if flow_id in self._access.held:
+            self._tell(Delivered(flow_id, at_s))
+
+    def release(self, go: Go) -> None:
+        with self._lock:
+            self._outbox.release(go.flow_id)
+        late_s = monotonic() - go.due_s
+        self.releases_s.append(late_s)
+        self.worst_reaction_s = max(self.worst_reaction_s, late_s)
+
+    def _when_allowed(self, flow_id: str, connection: object, send: Callable[[], None]) -> None:
+        if flow_id in self._access.held:
+            self._outbox.hold(flow_id, connection, send)
+            self._tell(Wanted(flow_id, monotonic()))
+        else:
+            send()
+
+    def _send(self, line: Line, data: Bytes, stream: int) -> None:
+        self._sending.append(self._peers.send(line, data, stream))
+
+    def _start_native(self, index: int) -> None:
+        task = self._actions[index].task
+        work = self._peers.collective(task, self._values[task].call, self._buffers[task])
+        self._spawn(partial(self._await_native, index, work))
 
     def _one_less(self, index: int, since_s: float) -> float:
         with self._lock:
@@ -152,19 +186,20 @@ class Iteration:
         self._running.add(index)
         if action.task not in self._task_start_s:
             self._task_start_s[action.task] = monotonic()
+            if action.task in self._access.announced:
+                self._tell(Reached(action.task, self._task_start_s[action.task]))
         if isinstance(task, Compute):
             self._awaited[index] = 1
             self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + task.duration_s))
         elif is_native(task):
             self._awaited[index] = 1
-            members, call = task.groups.place[self._rank][0], self._values[action.task].call
-            work = self._peers.collective(members, task.stream, call, self._buffers[action.task])
-            self._spawn(partial(self._await_native, index, work))
+            self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))
         for message in action.sends:
             # A copy, since a later step may write here before gloo has passed everything to the kernel.
             data = self._buffers[action.task][slice(*message.span)].copy()
             self._emit(Sent(message.flow_id, monotonic()))
-            self._sending.append(self._peers.send(message.peer, data, task.stream))
+            line = self._peers.line(message)
+            self._when_allowed(message.flow_id, (line, task.stream), partial(self._send, line, data, task.stream))
 
     def _end(self, index: int) -> list[int]:
         """Apply what the action received, and return the actions that can now begin."""

@@ -4,9 +4,9 @@ Each pair of ranks that exchange messages has a group of two, so connections gro
 square of the rank count. gloo's own collectives get a group of all their members.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +14,18 @@ from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 
 from stepwire.workloads.algorithms.schedule import Call
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import Action, is_native
+from stepwire.workloads.program import Action, Message, is_native, whole_id
 from stepwire.workloads.runtime.values import Bytes
 
 _NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why
 _Gloo: Any = ProcessGroupGloo
+
+
+class Line(NamedTuple):
+    """A connection."""
+
+    plane: int  # which interface it is on
+    peer: int
 
 
 class _Store(Store):
@@ -40,45 +47,55 @@ class _Store(Store):
 
 class Peers:
     def __init__(
-        self, rank: int, interface: str, put: Callable[[str, bytes], None], get: Callable[[str], bytes]
+        self,
+        rank: int,
+        interfaces: Sequence[str],
+        by_packet: Container[str],
+        put: Callable[[str, bytes], None],
+        get: Callable[[str], bytes],
     ) -> None:
         self._rank = rank
         self._store = _Store(put, get)
-        self._device = _Gloo.create_device(interface=interface)  # one thread serves all groups
-        self._pairs: dict[int, Any] = {}
-        self._groups: dict[tuple[tuple[int, ...], int], Any] = {}
+        self._devices = [_Gloo.create_device(interface=name) for name in interfaces]  # each serves all its groups
+        self._by_packet = by_packet
+        self._pairs: dict[Line, Any] = {}
+        self._groups: dict[int, Any] = {}  # by task
+
+    def line(self, message: Message) -> Line:
+        return Line(int(message.flow_id in self._by_packet), message.peer)
 
     def connect(self, plan: Plan, actions: Sequence[Action]) -> None:
         """All ranks connect in one order, so none can wait for another in a circle."""
         me = self._rank
-        peers = {message.peer for action in actions for message in action.sends + action.receives}
-        for peer in sorted(peers, key=lambda peer: me ^ peer):  # pairs with the same key connect side by side
-            pair = (min(me, peer), max(me, peer))
-            self._pairs[peer] = self._group(f"pair {pair}", pair, threads=0)
-        for index in dict.fromkeys(action.task for action in actions):
+        lines = {self.line(message) for action in actions for message in action.sends + action.receives}
+        for line in sorted(lines, key=lambda line: (line.plane, me ^ line.peer)):  # equal keys connect side by side
+            pair = (min(me, line.peer), max(me, line.peer))
+            self._pairs[line] = self._group(f"pair {pair}", pair, line.plane, threads=0)
+        groups: dict[object, Any] = {}
+        for index in dict.fromkeys(action.task for action in actions if is_native(plan.tasks[action.task])):
             task = plan.tasks[index]
-            key = (task.groups.place[me][0], task.stream)
-            if is_native(task) and key not in self._groups:
-                self._groups[key] = self._group(f"group {key}", key[0], threads=1)
-                # A handshake offers a window of 64 kB at most. A byte each way opens it fully.
-                ranks = len(key[0])
-                self.collective(*key, Call("all_to_all", ranks, ranks), np.zeros(2 * ranks, np.uint8)).wait()
+            members, plane = task.groups.place[me][0], int(whole_id(index, me) in self._by_packet)
+            new = (key := (members, task.stream, plane)) not in groups
+            self._groups[index] = groups[key] = self._group(f"group {key}", members, plane, 1) if new else groups[key]
+            if new:  # a handshake offers a window of 64 kB at most; a byte each way opens it fully
+                ranks = len(members)
+                self.collective(index, Call("all_to_all", ranks, ranks), np.zeros(2 * ranks, np.uint8)).wait()
 
-    def _group(self, name: str, members: tuple[int, ...], threads: int) -> Any:
+    def _group(self, name: str, members: tuple[int, ...], plane: int, threads: int) -> Any:
         options = _Gloo._Options()
-        options._devices, options._threads, options._timeout = [self._device], threads, _NEVER
-        return _Gloo(PrefixStore(name, self._store), members.index(self._rank), len(members), options)
+        options._devices, options._threads, options._timeout = [self._devices[plane]], threads, _NEVER
+        return _Gloo(PrefixStore(f"{name} {plane}", self._store), members.index(self._rank), len(members), options)
 
-    def send(self, peer: int, data: Bytes, tag: int) -> Any:
-        return self._pairs[peer].send([torch.from_numpy(data)], int(peer > self._rank), tag)
+    def send(self, line: Line, data: Bytes, tag: int) -> Any:
+        return self._pairs[line].send([torch.from_numpy(data)], int(line.peer > self._rank), tag)
 
-    def receive(self, peer: int, data: Bytes, tag: int) -> Any:
-        return self._pairs[peer].recv([torch.from_numpy(data)], int(peer > self._rank), tag)
+    def receive(self, line: Line, data: Bytes, tag: int) -> Any:
+        return self._pairs[line].recv([torch.from_numpy(data)], int(line.peer > self._rank), tag)
 
-    def collective(self, members: tuple[int, ...], stream: int, call: Call, buffer: Bytes) -> Any:
+    def collective(self, task: int, call: Call, buffer: Bytes) -> Any:
         """Start one of gloo's own collectives on a working buffer."""
-        group, data = self._groups[members, stream], torch.from_numpy(buffer)
-        mine = data[slice(*call.piece(members.index(self._rank)))]
+        group, data = self._groups[task], torch.from_numpy(buffer)
+        mine = data[slice(*call.piece(group.rank()))]
         if call.op == "all_reduce":
             return group.allreduce([data])
         if call.op == "broadcast":

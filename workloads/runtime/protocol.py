@@ -26,6 +26,37 @@ class Ran(NamedTuple):
 Event = Sent | Arrived | Ran
 
 
+class Access(NamedTuple):
+    """How a fabric with circuits is to be used. By default, everything is sent at once."""
+
+    held: frozenset[str] = frozenset()  # flows that wait for `Go`
+    by_packet: frozenset[str] = frozenset()  # flows that take the second interface
+    announced: frozenset[int] = frozenset()  # tasks for which ranks say `Reached`
+
+
+class Reached(NamedTuple):
+    task: int
+    at_s: float
+
+
+class Wanted(NamedTuple):
+    flow_id: str
+    at_s: float
+
+
+class Delivered(NamedTuple):
+    flow_id: str
+    at_s: float
+
+
+News = Reached | Wanted | Delivered  # told at once, unlike events
+
+
+class Go(NamedTuple):
+    flow_id: str
+    due_s: float
+
+
 class Order(NamedTuple):
     """To a rank: call this method of `Rank`, and answer with `Done`."""
 

@@ -5,18 +5,19 @@ import os
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
+from statistics import fmean
 from typing import NoReturn
 
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import expand
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.peers import Peers
-from stepwire.workloads.runtime.protocol import Done, Event, Failed, Get, Order, Ping, Put, Status, Timing
+from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, Go, Order, Ping, Put, Status, Timing
 
 
 def _core_waits(listener: int) -> tuple[float, float, int]:
@@ -34,8 +35,8 @@ def _core_waits(listener: int) -> tuple[float, float, int]:
 
 
 class Rank:
-    def __init__(self, plan: Plan, rank: int, interface: str, crew: Connection) -> None:
-        self._plan, self._rank, self._interface, self._crew = plan, rank, interface, crew
+    def __init__(self, plan: Plan, rank: int, interfaces: Sequence[str], access: Access, crew: Connection) -> None:
+        self._plan, self._rank, self._interfaces, self._access, self._crew = plan, rank, interfaces, access, crew
         self._telling = threading.RLock()
         self._orders: SimpleQueue[Order] = SimpleQueue()
         self._stored: SimpleQueue[Put] = SimpleQueue()
@@ -59,7 +60,9 @@ class Rank:
 
     def connect(self) -> None:
         self._actions = expand(self._plan, self._rank)
-        self._peers = Peers(self._rank, self._interface, lambda *item: self._tell(Put(*item)), self._get)
+        self._peers = Peers(
+            self._rank, self._interfaces, self._access.by_packet, lambda *item: self._tell(Put(*item)), self._get
+        )
         self._peers.connect(self._plan, self._actions)
         print(f"rank {self._rank} is connected, with {len(self._actions)} actions an iteration", flush=True)
 
@@ -67,7 +70,15 @@ class Rank:
         self._iteration = None
         gc.collect()  # now, and never in mid-iteration
         self._iteration = Iteration(
-            self._plan, self._rank, self._actions, number, self._peers, self._spawn, self._events.append
+            self._plan,
+            self._rank,
+            self._actions,
+            number,
+            self._peers,
+            self._spawn,
+            self._events.append,
+            self._access,
+            self._tell,
         )
 
     def post_receives(self) -> None:
@@ -89,6 +100,7 @@ class Rank:
         done.verify()
         print(f"iteration {number}: values correct", flush=True)
         reaction_s = (sum(done.reactions_s) + python_s) / len(done.reactions_s) if done.reactions_s else 0.0
+        reaction_s += fmean(done.releases_s or [0.0])
         wake_s = gloo_s / max(runs, 1)
         return Timing(done.start_s, done.end_s, reaction_s, done.worst_reaction_s, wake_s, done.compute_late_s)
 
@@ -112,6 +124,9 @@ class Rank:
             if isinstance(message, Ping):
                 with self._telling:
                     self._tell(self._status())
+            elif isinstance(message, Go):
+                assert self._iteration
+                self._iteration.release(message)
             elif isinstance(message, Put):
                 self._stored.put(message)
             else:

@@ -1,0 +1,107 @@
+"""What all controllers share. A controller decides when circuits change and when held messages may leave.
+
+It is a state machine with no clock or network of its own, so the emulation and the flow model run the same one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import NamedTuple, Protocol
+
+from stepwire.emulator.circuits.timetable import Crossbar, Timetable, Trunk
+from stepwire.emulator.fabric import CircuitSwitches
+
+_POLL_S = 2e-4  # only the emulation is ever not idle when expected, so this is on its clock
+
+
+class Hold(NamedTuple):
+    """A message that must wait for its circuit."""
+
+    stage: int
+    trunk: Trunk  # turned the way that it crosses
+    size_bytes: int
+
+
+class Switching(NamedTuple):
+    iteration: int  # that needs it
+    task: int
+    trunks: Sequence[Trunk]
+    removed: Sequence[Trunk]
+    start_s: float
+    end_s: float
+    stall_s: float  # for how much of it traffic was waiting
+    late_s: float  # how much time the machine added
+
+
+class Plant(Protocol):
+    """What a controller controls. Its clock stands still between iterations."""
+
+    def now_s(self) -> float: ...
+
+    def idle(self, trunks: Sequence[Trunk]) -> bool:
+        """Whether everything sent over them has been acknowledged."""
+
+    def darken(self, trunks: Sequence[Trunk]) -> None: ...
+
+    def prepare(self, trunks: Sequence[Trunk]) -> None:
+        """Get ready to connect them, while they are dark."""
+
+    def connect(self, trunks: Sequence[Trunk]) -> None: ...
+
+    def release(self, flow_id: str, due_s: float) -> None: ...
+
+    def record(self, switching: Switching) -> None: ...
+
+
+class Controller:
+    """By itself it never switches, which is right for fixed circuits."""
+
+    def __init__(self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, Hold], plant: Plant):
+        self._timetable, self._switches, self._holds, self._plant = timetable, switches, holds, plant
+        self._crossbar = Crossbar()
+        self._timers: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+
+    def begin(self, iteration: int, at_s: float) -> None:
+        """An iteration starts."""
+
+    def reached(self, task: int, rank: int, at_s: float) -> None:
+        """A rank has come to a task."""
+
+    def wanted(self, flow_id: str, at_s: float) -> None:
+        """A held message is ready to leave."""
+
+    def arrived(self, flow_id: str, at_s: float) -> None:
+        """A held message has arrived."""
+
+    @property
+    def wake_s(self) -> float:
+        """When `wake` is next due."""
+        return self._timers[0][0] if self._timers else inf
+
+    def wake(self) -> None:
+        heappop(self._timers)[2]()
+
+    def _at(self, time_s: float, action: Callable[[], None]) -> None:
+        heappush(self._timers, (time_s, next(self._order), action))
+
+    def _switch(self, trunks: Sequence[Trunk], then: Callable[[Sequence[Trunk], Sequence[Trunk], float], None]) -> None:
+        """Bring these up once the circuits in their way are idle. `then` gets the new, the old and the start."""
+        old, new = self._crossbar.changes(trunks)
+        if not self._plant.idle(old):
+            self._at(self._plant.now_s() + _POLL_S, lambda: self._switch(trunks, then))
+            return
+        if not new:
+            then(new, old, self._plant.now_s())
+            return
+        self._crossbar.change(old, new)
+        self._plant.darken(old)
+        start_s = self._plant.now_s()
+        self._plant.prepare(new)
+
+        def connect() -> None:
+            self._plant.connect(new)
+            then(new, old, start_s)
+
+        self._at(start_s + self._switches.dark_s, connect)

@@ -1,0 +1,12 @@
+"""The controller for each kind of timetable."""
+
+from stepwire.emulator.circuits.controller import Controller
+from stepwire.emulator.circuits.phased import PhasedController
+from stepwire.emulator.circuits.rotor import RotorController
+
+CONTROLLERS: dict[str, type[Controller]] = {
+    "fixed": Controller,
+    "asked": PhasedController,
+    "ahead": PhasedController,
+    "cycle": RotorController,
+}

@@ -1,0 +1,73 @@
+"""The controller that cycles by the clock. Traffic is cut into slices, and held until one fits in its slot."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+
+from stepwire.emulator.circuits.controller import Controller, Hold, Plant, Switching
+from stepwire.emulator.circuits.timetable import Timetable, Trunk
+from stepwire.emulator.fabric import CircuitSwitches
+
+SLICES = 16  # in a slot, on one port
+GUARD = 0.015  # of a slot, at each end: for a late start, and for the last frame to leave the switch
+
+
+def sending_s(switches: CircuitSwitches) -> float:
+    """How much of a slot carries data."""
+    return switches.slot_s * (1 - 2 * GUARD) - 2 * switches.ack_s
+
+
+def slice_bytes(switches: CircuitSwitches) -> int:
+    return int(sending_s(switches) * switches.port_bps / 8 / SLICES)
+
+
+class RotorController(Controller):
+    def __init__(self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, Hold], plant: Plant):
+        super().__init__(timetable, switches, holds, plant)
+        self._queues: dict[Trunk, deque[tuple[str, float]]] = defaultdict(deque)
+        self._busy_until_s: dict[Trunk, float] = {}  # for each direction of the slot's trunks
+        self._deadline_s = 0.0
+        self._iteration: int | None = None
+
+    def begin(self, iteration: int, at_s: float) -> None:
+        first, self._iteration = self._iteration is None, iteration
+        if first:
+            self._turn(0, at_s)
+
+    def _turn(self, slot: int, due_s: float) -> None:
+        switches, stages = self._switches, self._timetable.stages
+        self._busy_until_s = {}
+
+        def switched(new: Sequence[Trunk], old: Sequence[Trunk], start_s: float) -> None:
+            up_s, end_s = due_s + switches.dark_s, due_s + switches.dark_s + switches.slot_s
+            now_s = self._plant.now_s()
+            self._deadline_s = end_s - GUARD * switches.slot_s - 2 * switches.ack_s
+            ways = [trunk.turned(gpu) for trunk in stages[slot].trunks for gpu in trunk.pair]
+            self._busy_until_s = dict.fromkeys(ways, now_s)
+            wanted_s = min((self._queues[way][0][1] for way in ways if self._queues[way]), default=now_s)
+            for way in ways:
+                self._serve(way, now_s)
+            if new:
+                # The first guard absorbs a little lateness. More than that costs a slice.
+                late_s = now_s - up_s + switches.slot_s / SLICES if now_s - up_s > GUARD * switches.slot_s else 0.0
+                stall_s = max(now_s - max(start_s, wanted_s), 0.0)
+                assert self._iteration is not None
+                self._plant.record(Switching(self._iteration, -1, new, old, start_s, now_s, stall_s, late_s))
+            self._at(end_s, lambda: self._turn((slot + 1) % len(stages), end_s))
+
+        self._switch(stages[slot].trunks, switched)
+
+    def wanted(self, flow_id: str, at_s: float) -> None:
+        way = self._holds[flow_id].trunk
+        self._queues[way].append((flow_id, at_s))
+        if way in self._busy_until_s:
+            self._serve(way, at_s)
+
+    def _serve(self, way: Trunk, due_s: float) -> None:
+        queue, byte_s = self._queues[way], 8 / self._switches.rate_bps(way.width)
+        while queue:
+            start_s = max(self._plant.now_s(), self._busy_until_s[way])
+            end_s = start_s + self._holds[queue[0][0]].size_bytes * byte_s
+            if end_s > self._deadline_s:
+                return
+            self._busy_until_s[way] = end_s
+            self._plant.release(queue.popleft()[0], due_s)

@@ -1,0 +1,113 @@
+"""A policy's schedule with ports assigned: what the controllers follow."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from stepwire.emulator.circuits.policy import Circuits, Pair
+
+PortId = tuple[int, int]  # a GPU, and one of its ports
+
+
+class Trunk(NamedTuple):
+    """The parallel circuits between two GPUs. They are switched as one."""
+
+    a: int
+    b: int
+    a_ports: tuple[int, ...]
+    b_ports: tuple[int, ...]
+
+    @property
+    def pair(self) -> Pair:
+        return self.a, self.b
+
+    @property
+    def width(self) -> int:
+        return len(self.a_ports)
+
+    @property
+    def ports(self) -> list[PortId]:
+        return [*((self.a, port) for port in self.a_ports), *((self.b, port) for port in self.b_ports)]
+
+    def turned(self, start: int) -> "Trunk":
+        """The same, with `a` being this GPU."""
+        return self if start == self.a else Trunk(self.b, self.a, self.b_ports, self.a_ports)
+
+
+class Stage(NamedTuple):
+    trunks: tuple[Trunk, ...]
+    task: int = -1  # in a phased timetable: whose it is
+    group: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Timetable:
+    mode: Literal["fixed", "asked", "ahead", "cycle"]
+    stages: tuple[Stage, ...]
+
+    @property
+    def fixed(self) -> tuple[Trunk, ...]:
+        return self.stages[0].trunks if self.mode == "fixed" else ()
+
+
+class Crossbar:
+    """Which trunk has each port."""
+
+    def __init__(self) -> None:
+        self.holders: dict[PortId, Trunk] = {}
+
+    def changes(self, trunks: Iterable[Trunk]) -> tuple[list[Trunk], list[Trunk]]:
+        """To have these: those that must go, and those that must come."""
+        new = [trunk for trunk in trunks if self.holders.get(trunk.ports[0]) != trunk]
+        old = {self.holders[port]: None for trunk in new for port in trunk.ports if port in self.holders}
+        return list(old), new
+
+    def change(self, old: Iterable[Trunk], new: Iterable[Trunk]) -> None:
+        for port in (port for trunk in old for port in trunk.ports):
+            del self.holders[port]
+        self.holders |= {port: trunk for trunk in new for port in trunk.ports}
+
+
+def assign_ports(stages: Sequence[Circuits], ports: int) -> list[tuple[Trunk, ...]]:
+    """Trunks that are already up keep their ports, from one iteration to the next too."""
+    crossbar, last_used = Crossbar(), defaultdict[PortId, int](int)
+    passes: list[list[tuple[Trunk, ...]]] = []
+
+    def choose(gpu: int, width: int) -> tuple[int, ...]:
+        """Free ports first, then those unused for longest. The stage's own come last, so are never reached."""
+        order = sorted(range(ports), key=lambda port: last_used[gpu, port] * ((gpu, port) in crossbar.holders))
+        return tuple(sorted(order[:width]))
+
+    while len(passes) < 4 and (len(passes) < 2 or passes[-1] != passes[-2]):
+        passes.append([])
+        for circuits in stages:
+            moment = len(passes) * len(stages) + len(passes[-1])
+            holders = (crossbar.holders.get((a, port)) for a, _ in circuits for port in range(ports))
+            trunks = {t.pair: t for t in holders if t and circuits.get(t.pair) == t.width}
+            last_used |= {port: moment for trunk in trunks.values() for port in trunk.ports}
+            for pair in (pair for pair in circuits if pair not in trunks):
+                trunks[pair] = Trunk(*pair, choose(pair[0], circuits[pair]), choose(pair[1], circuits[pair]))
+                crossbar.change(*crossbar.changes([trunks[pair]]))
+                last_used |= dict.fromkeys(trunks[pair].ports, moment)
+            passes[-1].append(tuple(sorted(trunks.values())))
+    return passes[-1]
+
+
+def blockers(stages: Sequence[Stage]) -> list[set[int]]:
+    """For each stage, those that use its ports for other circuits just before it. Last iteration's are below 0.
+
+    Every stage waits only for stages earlier in the plan, which is why the controller cannot deadlock.
+    """
+    holders: dict[PortId, Trunk] = {}
+    users: dict[PortId, list[int]] = defaultdict(list)
+    before: dict[PortId, list[int]] = defaultdict(list)
+    result = []
+    for index in range(-len(stages), len(stages)):
+        ports = [(port, trunk) for trunk in stages[index].trunks for port in trunk.ports]
+        for port, trunk in ports:
+            if holders.get(port) != trunk:
+                holders[port], before[port], users[port] = trunk, users[port], []
+            users[port].append(index)
+        result.append({earlier for port, _ in ports for earlier in before[port]})
+    return result[len(stages) :]

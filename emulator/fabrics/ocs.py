@@ -1,0 +1,146 @@
+"""Rail fabrics with an optical circuit switch in place of each rail's packet switch."""
+
+import runpy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from stepwire.emulator.circuits.policies import POLICIES
+from stepwire.emulator.circuits.policy import Policy
+from stepwire.emulator.circuits.timetable import Trunk
+from stepwire.emulator.fabric import CircuitSwitches, Fabric, Link, Route
+from stepwire.emulator.fabrics.common import FabricSettings, LinkSettings, check_gpus
+from stepwire.emulator.fabrics.prices import PriceSettings
+from stepwire.emulator.fabrics.rail import scale_up_domains
+from stepwire.errors import SettingError
+from stepwire.settings import Count, Settings, Size, Time, suggest
+
+# Switching time and ports, from MixNet's survey (SIGCOMM 2025): the slow end of each range. "Minutes" is taken as two.
+TECHNOLOGIES = {
+    "robotic": (120.0, 1008),
+    "piezo": (25e-3, 576),
+    "mems": (15e-3, 320),
+    "rotor": (10e-6, 128),
+    "silicon-photonics": (7e-6, 32),
+}
+
+
+@dataclass(frozen=True)
+class CircuitRouting:
+    """A pair's traffic takes the rail of its higher rank both ways, so that ACKs need no second circuit."""
+
+    gpus_per_server: int
+    first_server: int
+    packet_switch: int | None
+
+    def crossing(self, src: int, dst: int) -> tuple[int, int] | None:
+        """The GPUs between which the traffic needs circuits, if it leaves its server."""
+        rail = max(src, dst) % self.gpus_per_server
+        near, far = (gpu - gpu % self.gpus_per_server + rail for gpu in (src, dst))
+        return None if near == far else (near, far)
+
+    def route(self, fabric: Fabric, src: int, dst: int) -> Route:
+        """As if every GPU's first port led to every other."""
+        ends = self.crossing(src, dst)
+        return self.over(fabric, src, dst, [Trunk(*ends, (0,), (0,))] if ends else [])
+
+    def over(self, fabric: Fabric, src: int, dst: int, trunks: Sequence[Trunk]) -> Route:
+        """Across these trunks, each turned the way that it is crossed."""
+        if not trunks:
+            return self._inside(fabric, src, dst)
+        hops = [hop for trunk in trunks for hop in fabric.trunk_hops(trunk, dst)]
+        return (*self._inside(fabric, src, trunks[0].a), *hops, *self._inside(fabric, trunks[-1].b, dst))
+
+    def _inside(self, fabric: Fabric, src: int, dst: int) -> Route:
+        return () if src == dst else fabric.through(src, self.first_server + src // self.gpus_per_server, dst)
+
+
+def _policy_name(name: str, info: ValidationInfo) -> str:
+    if name in POLICIES:
+        return name
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f'"{name}" is not a policy or FILE.py:FUNCTION; {suggest(name, POLICIES)}')
+    path = ((info.context or {}).get("folder", Path()) / file).resolve()
+    return f"{path}:{function}"
+
+
+class PacketSettings(LinkSettings):
+    below: Size | None = None
+
+
+class SwitchSettings(Settings):
+    ports_per_gpu: Annotated[int, Field(ge=1, le=64)] = 2
+    technology: Literal["robotic", "piezo", "mems", "rotor", "silicon-photonics"] | None = None
+    switch_time: Time | None = None
+    link_recovery: Time = 0.0
+    radix: Count | None = None
+    policy: Annotated[str, AfterValidator(_policy_name)] = "on-demand"
+    slot: Annotated[Time, Field(gt=0)] | None = None
+    balance: Literal["trunk", "hash"] = "trunk"
+    prices: PriceSettings = PriceSettings()
+
+    @model_validator(mode="after")
+    def _has_a_speed(self) -> Self:
+        if self.switch_time is None and self.technology is None and self.policy != "static":
+            raise SettingError("switch_time", "missing; add it, like switch_time: 25 ms, or name a technology")
+        return self
+
+    def load_policy(self) -> Policy:
+        if self.policy in POLICIES:
+            return POLICIES[self.policy]
+        file, _, function = self.policy.rpartition(":")
+        try:
+            policy: Policy = runpy.run_path(file)[function]
+        except Exception as error:
+            raise SettingError(("ocs", "policy"), f"{self.policy} cannot be loaded ({error!r}); correct it") from error
+        return policy
+
+
+class OcsSettings(FabricSettings):
+    kind: Literal["ocs"]
+    servers: Count
+    gpus_per_server: Count
+    nic: LinkSettings
+    scale_up: LinkSettings | None = None
+    ocs: SwitchSettings
+    packet: PacketSettings | None = None
+
+    def build(self, seed: int) -> Fabric:
+        ocs, rails, gpus = self.ocs, self.gpus_per_server, self.servers * self.gpus_per_server
+        check_gpus(gpus, "servers")
+        usual_s, usual_radix = TECHNOLOGIES[ocs.technology] if ocs.technology else (0.0, None)
+        radix, needed = ocs.radix or usual_radix, self.servers * ocs.ports_per_gpu
+        if radix and needed > radix:
+            raise SettingError(
+                ("ocs", "radix" if ocs.radix else "technology"),
+                f"a rail needs {needed} ports ({self.servers} servers x {ocs.ports_per_gpu}), and the switch has "
+                f"{radix}; use fewer servers or ports_per_gpu, or a larger radix",
+            )
+
+        names = [f"gpu{rank}" for rank in range(gpus)] + [f"ocs{rail}" for rail in range(rails)]
+        nic = self.nic.wire(self.efficiency)
+        links = [Link(g, gpus + g % rails, nic, "circuit") for g in range(gpus) for _ in range(ocs.ports_per_gpu)]
+        first_server = len(names)
+        servers, scale_up = scale_up_domains(self.servers, rails, self.scale_up, self.efficiency, first_server)
+        names, links = names + servers, links + scale_up
+        if self.packet:
+            links += [Link(gpu, len(names), self.packet.wire(self.efficiency), "packet") for gpu in range(gpus)]
+            names.append("packet")
+
+        dark_s = (usual_s if ocs.switch_time is None else ocs.switch_time) + ocs.link_recovery
+        ack_s = 2 * (nic.delay_s + (scale_up[0].wire.delay_s if scale_up else 0))
+        switches = CircuitSwitches(
+            nodes=range(gpus, first_server),
+            ports=ocs.ports_per_gpu,
+            port_bps=nic.rate_bps / ocs.ports_per_gpu,
+            trunked=ocs.balance == "trunk",
+            dark_s=dark_s,
+            slot_s=ocs.slot or max(9 * dark_s, 25 * ack_s, 10e-6),
+            ack_s=ack_s,
+        )
+        routing = CircuitRouting(rails, first_server, len(names) - 1 if self.packet else None)
+        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=gpus, switches=switches)

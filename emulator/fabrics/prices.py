@@ -1,0 +1,44 @@
+"""What a circuit-switched fabric's parts cost and draw, beside those of electrical rails.
+
+The defaults are the 400 Gb/s figures in "Photonic Rails in ML Datacenters" (Ding et al., arXiv 2507.08119).
+"""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from stepwire.settings import Settings
+
+Amount = Annotated[float, Field(ge=0)]
+
+
+class PriceSettings(Settings):
+    switch_port_usd: Amount = 583
+    switch_port_watts: Amount = 39.4
+    transceiver_usd: Amount = 879
+    transceiver_watts: Amount = 10
+    circuit_port_usd: Amount = 520
+    circuit_port_watts: Amount = 0.39
+    switch_ports_per_gpu: Amount = 1  # in the electrical fabric: 1 for one tier, 3 for two and 5 for three
+
+    def compare(self, gpus: int, circuit_ports_per_gpu: int, hybrid: bool) -> dict[str, Any]:
+        """Each NIC has a transceiver, and so has each packet switch port. A circuit switch needs none."""
+        return {
+            "optical": self._bill(gpus * hybrid, gpus * (1 + 2 * hybrid), gpus * circuit_ports_per_gpu),
+            "electrical": self._bill(gpus * self.switch_ports_per_gpu, gpus * (1 + self.switch_ports_per_gpu), 0),
+            "assumptions": self.model_dump(),
+        }
+
+    def _bill(self, switch_ports: float, transceivers: float, circuit_ports: float) -> dict[str, float]:
+        parts = (
+            (switch_ports, self.switch_port_usd, self.switch_port_watts),
+            (transceivers, self.transceiver_usd, self.transceiver_watts),
+            (circuit_ports, self.circuit_port_usd, self.circuit_port_watts),
+        )
+        return {
+            "switch_ports": switch_ports,
+            "transceivers": transceivers,
+            "circuit_ports": circuit_ports,
+            "cost_usd": sum(number * usd for number, usd, _ in parts),
+            "power_w": sum(number * watts for number, _, watts in parts),
+        }

@@ -1,0 +1,86 @@
+"""The flow model on circuits: the emulation's own controller holds the fluids, and switches perfect ports."""
+
+from collections.abc import Sequence
+
+from stepwire.emulator.circuits.controller import Hold, Switching
+from stepwire.emulator.circuits.controllers import CONTROLLERS
+from stepwire.emulator.circuits.timetable import Trunk
+from stepwire.testbed.circuits.paths import CircuitPaths
+from stepwire.testbed.models.flow import ModelledFlow, Simulation, Timeline
+from stepwire.workloads.plan import Plan
+
+
+class CircuitSimulation(Simulation):
+    """It is also the controller's plant."""
+
+    def __init__(self, plan: Plan, paths: CircuitPaths) -> None:
+        super().__init__(paths.booking.sliced(plan), paths)
+        self._circuits, booking = paths, paths.booking
+        self._holds = {}
+        for flow in self._flows.values():
+            seat = booking.seat(flow.task, flow.src, flow.dst, flow.number)
+            if seat.stage is not None:
+                self._holds[flow.flow_id] = Hold(seat.stage, seat.trunks[0], flow.size_bytes)
+        self._controller = CONTROLLERS[booking.timetable.mode](booking.timetable, paths.switches, self._holds, self)
+        self._reached: set[tuple[int, int]] = set()
+        self.connect(booking.timetable.fixed)
+
+    def run(self, starts_s: Sequence[float]) -> Timeline:
+        """The median iteration."""
+        timelines = []
+        for number in self._circuits.iterations:
+            self._reached.clear()
+            self._controller.begin(number, self._now_s)
+            timelines += [super().run(starts_s)] * (number >= 0)
+        return sorted(timelines, key=lambda timeline: timeline.time_s)[(len(timelines) - 1) // 2]
+
+    def _next_s(self) -> float:
+        return min(super()._next_s(), self._controller.wake_s)
+
+    def _step(self) -> None:
+        if self._controller.wake_s < super()._next_s():
+            self._now_s = max(self._now_s, self._controller.wake_s)
+            self._controller.wake()
+        else:
+            super()._step()
+
+    def _begin(self, rank: int, index: int) -> None:
+        if (reached := (self._programs[rank][index].task, rank)) not in self._reached:
+            self._reached.add(reached)
+            self._controller.reached(*reached, self._now_s)
+        super()._begin(rank, index)
+
+    def _hand_over(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.wanted(flow.flow_id, self._now_s)
+        else:
+            super()._hand_over(flow)
+
+    def _arrive(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.arrived(flow.flow_id, self._now_s)
+        super()._arrive(flow)
+
+    def now_s(self) -> float:
+        return self._now_s
+
+    def idle(self, trunks: Sequence[Trunk]) -> bool:
+        return True
+
+    def darken(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def prepare(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def connect(self, trunks: Sequence[Trunk]) -> None:
+        switches = self._circuits.switches
+        for trunk in trunks:
+            for port in trunk.ports:
+                self._links.capacities[switches.hop(*port)] = switches.rate_bps(trunk.width) / 8
+
+    def release(self, flow_id: str, due_s: float) -> None:
+        super()._hand_over(self._flows[flow_id])
+
+    def record(self, switching: Switching) -> None:
+        pass

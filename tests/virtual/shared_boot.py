@@ -1,0 +1,41 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+import stepwire
+from stepwire.monitoring.folder import claim
+from stepwire.monitoring.reader import Run
+from stepwire.testbed.preparation import prepare
+from stepwire.testbed.runner import conclude
+from stepwire.testbed.scale import choose_scale
+from tests.contract.suite import run_inside
+from tests.support import table
+
+
+def run_all(scenarios, root, overrides):
+    """Each scenario's result, by name, from one boot."""
+    prepared = {}
+    for number, (name, source) in enumerate(scenarios.items()):
+        scenario = stepwire.load(source, overrides)
+        scale, folder = choose_scale(scenario, "virtual"), claim(root / str(number), name)
+        prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
+        prepared[name] = folder, scale
+    batch = [sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
+    run_inside("virtual", batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
+    return {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
+
+
+def time_s(result):
+    assert result.verdict == "valid", result.summary["reasons"]
+    return result.summary["iteration_time_s"]["median"]
+
+
+def within_two_per_cent_above(right_s):
+    """Coarse frames may add 1%, and nothing can take time away."""
+    return pytest.approx(right_s * 1.01, abs=right_s * 0.0101)
+
+
+def carried(result):
+    rows = table(result.folder / "links.csv")
+    return {(row["src"], row["dst"]): int(row["bytes"]) for row in rows if row["bytes"] != "0"}
