@@ -63,7 +63,7 @@ def budget(engine: str, ranks: int) -> Budget:
             hiccup_s=60e-6 * ranks,
             frame_s=0.0,
             handover_s=0.5e-6,
-            free_iteration_s=60.0,
+            free_iteration_s=10.0,
             wall_start_s=12 * slow,
             wall_node_s=0.4 * slow,
             wall_frame_s=60e-6 * slow,

@@ -161,7 +161,7 @@ def _notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion: Dis
             f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
             f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
         )
-    skew_s, growth_s = info.skew_response[-1]
+    skew_s, growth_s = max(info.skew_response, key=lambda point: point[1] / point[0])
     if growth_s > 3 * skew_s:
         notes.append(
             f"This plan is sensitive to skew: in the flow model, ranks that start {format_time(skew_s)} apart take at "

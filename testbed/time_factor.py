@@ -1,7 +1,7 @@
 """How far time must be stretched for the machine's own delays not to matter."""
 
 from collections.abc import Callable
-from math import ceil, floor, log10
+from math import ceil, floor, log10, sqrt
 from random import Random
 
 import numpy as np
@@ -13,8 +13,8 @@ from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.suite import Models
 from stepwire.workloads.plan import Plan
 
-# As shares of an iteration, from about the largest hiccup that a valid run can have.
-_SKEWS = [0.002 / 2**halvings for halvings in range(6)]
+# As shares of an iteration. The first three are always tried: a plan can absorb a small skew and amplify a larger.
+_SKEWS = [0.008 / 2**halvings for halvings in range(8)]
 SkewResponse = list[tuple[float, float]]
 
 
@@ -30,7 +30,7 @@ def skew_response(plan: Plan, models: Models, timeline: Timeline) -> SkewRespons
         grown_s = models.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
         # Doubling stops once it has reached every rank. More is a change of order, which no time factor prevents.
         response.append((skew_s, min(max(grown_s, skew_s), plan.ranks * skew_s)))
-        if grown_s < 1.5 * skew_s:
+        if len(response) >= 3 and grown_s < 1.5 * skew_s:
             break
     return response[::-1]
 
@@ -42,6 +42,15 @@ def growth_s(response: SkewResponse, skew_s: float) -> float:
     """
     skews_s, growths_s = zip((0.0, 0.0), *response, strict=True)
     return float(np.interp(skew_s, skews_s, growths_s)) * max(skew_s / skews_s[-1], 1)
+
+
+def added_s(response: SkewResponse, steps: int, message_s: float, once_s: float) -> float:
+    """What a delay in every message, and one hiccup, add to an iteration.
+
+    Where all wait for all, one hiccup is enough, however good the mean. Messages' delays also drift the ranks apart.
+    """
+    drift_s = sqrt(steps) * message_s
+    return steps * message_s - drift_s + growth_s(response, once_s + drift_s)
 
 
 def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, allowed: Budget) -> float:
@@ -57,7 +66,7 @@ def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, a
     burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
     once_s = allowed.hiccup_s + burst * allowed.handover_s
     for_iteration = (steps_s + once_s) / spare_s
-    while steps_s / for_iteration + growth_s(response, once_s / for_iteration) > 1.01 * spare_s:
+    while added_s(response, steps, allowed.message_s / for_iteration, once_s / for_iteration) > 1.01 * spare_s:
         for_iteration *= 1.1
 
     for_fct = allowed.message_s / (percentile([flow.fct_s for flow in timeline.flows], 0.5) * FCT_LIMIT * allowed.aim)

@@ -9,8 +9,8 @@ from statistics import median
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Failure, Iteration, Machine, Probe, Verdict
 from stepwire.monitoring.summary import completed_flows, over_switchings, percentile
+from stepwire.testbed import time_factor
 from stepwire.testbed.budget import FCT_LIMIT, Budget
-from stepwire.testbed.time_factor import growth_s
 from stepwire.units import format_time
 
 _SATURATED = 0.9
@@ -28,15 +28,12 @@ def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
     return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
 
 
-def _iteration_error(run: Run, record: Iteration, added_s: float, switching_s: float) -> float:
+def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float) -> float:
     # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
-    # Where all wait for all, one hiccup is enough, however good the mean.
-    once_s = max(record.machine.worst_delay_s, stalled_s)
-    scale = run.manifest.scale
-    return min(
-        (scale.dependent_steps * added_s + switching_s + growth_s(scale.skew_response, once_s)) / record.time_s, 1.0
-    )
+    scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, stalled_s)
+    total_s = time_factor.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
+    return min(total_s / record.time_s, 1.0)
 
 
 def _unasked_losses(run: Run) -> list[str]:

@@ -65,9 +65,17 @@ def test_changing_partners_are_known_to_amplify_skew():
         scale_for(collective("all_reduce", 64, GIB, how).scenario, "virtual") for how in ("ring", "halving-doubling")
     )
     assert (ring.info.dependent_steps, halving.info.dependent_steps) == (126, 12)
-    assert [growth / skew for skew, growth in ring.info.skew_response] == [1]
+    assert [growth / skew for skew, growth in ring.info.skew_response] == [1] * 3
     assert max(growth / skew for skew, growth in halving.info.skew_response) > 5
     assert "sensitive to skew" in halving.notes[0]
+
+
+def test_a_plan_that_absorbs_small_skews_is_still_known_to_amplify_larger_ones():
+    # A frame's slack at each step hides a skew of under 0.2% of this all-to-all. Beyond that, lateness doubles.
+    response = scale_for(collective("all_to_all", 16, GIB).scenario).info.skew_response
+    (small, small_growth), *_, (large, large_growth) = response
+    assert small_growth < 1.5 * small
+    assert large_growth > 5 * large
 
 
 @pytest.mark.parametrize(

@@ -86,18 +86,20 @@ def tethered(
             os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
         deadline_s = time.monotonic() + 10
-        while _group_alive(process.pid) and time.monotonic() < deadline_s:
+        # The first process of a PID namespace becomes a zombie only after all the others there have gone.
+        while group_states(process.pid) - {"Z"} and time.monotonic() < deadline_s:
             time.sleep(0.01)
 
 
-def _group_alive(group: int) -> bool:
-    """The first process of a PID namespace becomes a zombie only after all the others there have gone."""
+def group_states(group: int) -> set[str]:
+    """The states of a process group's members, as ps shows them."""
+    states = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             state, _parent, its_group = stat.read_bytes().rpartition(b")")[2].split()[:3]
-            if int(its_group) == group and state != b"Z":
-                return True
-    return False
+            if int(its_group) == group:
+                states.add(state.decode())
+    return states
 
 
 def ending(status: int) -> str:

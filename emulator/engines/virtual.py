@@ -18,7 +18,7 @@ from pathlib import Path
 
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.cores import claimed_core
-from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, last_lines, tethered
+from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, group_states, last_lines, tethered
 from stepwire.emulator.engines.needs import common_needs, programs
 from stepwire.errors import PrerequisiteError, RunError
 from stepwire.units import format_size
@@ -64,8 +64,8 @@ def boot_command(image: Path, control: Path, memory_bytes: int, core: int) -> li
 class _Guest:
     def __init__(self, process: "subprocess.Popen[bytes]", launch: Launch, control: Path, console: Path) -> None:
         self._process, self._launch, self._control, self._console = process, launch, control, console
-        self._last: dict[str, int] = {}
-        self._unchanged_s: dict[str, float] = {}
+        self._cpu_ticks = self._written = -1
+        self._frozen_s = self._silent_s = 0.0
         self._checked_s = time.monotonic()
 
     def finished(self) -> bool:
@@ -86,17 +86,17 @@ class _Guest:
         step_s, self._checked_s = min(time.monotonic() - self._checked_s, 1.0), time.monotonic()
         stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
         written = sum(entry.stat().st_size for entry in (*self._launch.folder.glob("*.jsonl"), self._launch.log))
-        limits = (
-            ("used no CPU", int(stat[11]) + int(stat[12]), FROZEN_S),
-            ("been busy but recorded nothing", written, max(SILENT_S, self._launch.wall_time_s)),
-        )
-        for symptom, reading, limit_s in limits:
-            same = self._last.get(symptom) == reading
-            self._last[symptom], self._unchanged_s[symptom] = (
-                reading,
-                self._unchanged_s[symptom] + step_s if same else 0,
-            )
-            if self._unchanged_s[symptom] > limit_s:
+        cpu_ticks = int(stat[11]) + int(stat[12])
+        # While one of its processes computes, the guest's kernel itself uses no CPU.
+        frozen = cpu_ticks == self._cpu_ticks and not group_states(self._process.pid) & {"R", "D"}
+        self._frozen_s = self._frozen_s + step_s if frozen else 0.0
+        self._silent_s = self._silent_s + step_s if written == self._written else 0.0
+        self._cpu_ticks, self._written = cpu_ticks, written
+        for symptom, lasted_s, limit_s in (
+            ("used no CPU", self._frozen_s, FROZEN_S),
+            ("been busy but recorded nothing", self._silent_s, max(SILENT_S, self._launch.wall_time_s)),
+        ):
+            if lasted_s > limit_s:
                 raise RunError(f"the guest hung: it has {symptom} for {limit_s:.0f} s; its console is {self._console}")
 
     def _post_mortem(self, status: int) -> str:

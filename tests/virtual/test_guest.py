@@ -75,6 +75,7 @@ def test_records_appear_as_it_goes_and_no_guest_process_outlives_the_command(tmp
 )
 def test_a_guest_in_trouble_is_ended_and_explained(tmp_path, monkeypatch, code, explanation):
     monkeypatch.setattr(virtual, "SILENT_S", 8)
+    monkeypatch.setattr(virtual, "FROZEN_S", 3)
     before = descendants(os.getpid())
     launch = Launch([sys.executable, "-c", code], tmp_path, tmp_path / "log", 2**27, wall_time_s=1)
     with pytest.raises(RunError, match=explanation), ENGINES["virtual"].start(launch) as guest:
