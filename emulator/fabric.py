@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Protocol
+from typing import Literal, Protocol
 
 from stepwire.emulator.circuits.timetable import Trunk
 
@@ -25,17 +25,26 @@ class Wire:
     buffer_bytes: int | None = None  # None is deep enough never to drop
     loss: float = 0.0
     jitter_s: float = 0.0
+    ecn_bytes: int | None = None  # frames that find a longer queue are marked
+    watched: bool = False  # its queue must be exact, or follow a change of the wire
+    cut: bool = False  # nothing reaches the far end
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether its queue is kept apart from the frames in flight, which costs a little more for each."""
+        return self.watched or self.buffer_bytes is not None or self.ecn_bytes is not None
 
     @property
     def lossless(self) -> bool:
         return self.buffer_bytes is None and not self.loss
 
     def scaled(self, byte_factor: int, time_factor: float) -> "Wire":
-        return Wire(
+        return replace(
+            self,
             rate_bps=self.rate_bps / (byte_factor * time_factor),
             delay_s=self.delay_s * time_factor,
             buffer_bytes=None if self.buffer_bytes is None else self.buffer_bytes // byte_factor,
-            loss=self.loss,
+            ecn_bytes=None if self.ecn_bytes is None else self.ecn_bytes // byte_factor,
             jitter_s=self.jitter_s * time_factor,
         )
 
@@ -46,6 +55,19 @@ class Link:
     b: int
     wire: Wire
     tier: str  # its role in the fabric, such as "scale-up" or "nic"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level of a fabric's hierarchy, or one of its dimensions. Its figures are never scaled."""
+
+    name: str
+    tier: str  # of the links that it adds
+    shape: Literal["switch", "ring", "line", "full"]
+    places: Sequence[int]  # of each GPU in it
+    rate_bps: float  # each GPU's share, over all of its links
+    delay_s: float  # from one GPU to another
+    shared_port: tuple[str, float] | None = None  # the tier by which it leaves a GPU, and its rate, if not its own
 
 
 @dataclass(frozen=True)
@@ -101,6 +123,7 @@ class Fabric:
     # Adding this to every rank changes no route's rates or delays. It lets models skip repeated work.
     period: int
     switches: CircuitSwitches | None = None
+    levels: tuple[Level, ...] = ()  # from the innermost out
 
     def route(self, src: int, dst: int) -> Route:
         return self.routing.route(self, src, dst)
@@ -152,6 +175,7 @@ class Fabric:
         lane = 0 if self.switches.trunked else self.ecmp(trunk.a, trunk.a, dst, trunk.width)
         return self.switches.hop(trunk.a, trunk.a_ports[lane]), self.switches.hop(trunk.b, trunk.b_ports[lane]) ^ 1
 
+    @cached_property
     def reported_links(self) -> list[range]:
         """The links that results show as one: a GPU's circuit ports together, and any other alone."""
         ports = self.switches.ports if self.switches else 0
@@ -160,7 +184,7 @@ class Fabric:
         return nics + [range(i, i + 1) for i in rest if self.links[i].tier != "set-up"]
 
     def reported(self, by_hop: Sequence[int]) -> list[int]:
-        return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links() for back in (0, 1)]
+        return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links for back in (0, 1)]
 
     def routed(self, pairs: Iterable[tuple[int, int]]) -> "Fabric":
         """As plain data, with only the routes between these pairs, in both directions."""

@@ -1,5 +1,6 @@
 """A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from typing import Any
 
 from stepwire.emulator import nodes
 from stepwire.emulator.fabric import Fabric, Wire
+from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.frames import HEADER_BYTES
 from stepwire.emulator.links import netem
-from stepwire.emulator.links.backend import LinkBackend, Port
+from stepwire.emulator.links.backend import Delivery, LinkBackend, Port
 from stepwire.emulator.links.delay_line import DelayLine
 from stepwire.emulator.routes import GATEWAY, MAC, port_address, port_names, route_commands
 from stepwire.emulator.system import execute, inside_network, join_network
@@ -50,13 +52,15 @@ class Counters:
         )
 
 
-@dataclass(frozen=True)
 class Network:
-    fabric: Fabric  # in emulated units
-    mininet: Any
-    links: LinkBackend
-    pids: list[int]
-    ports: list[Port]
+    """Any thread may use it."""
+
+    def __init__(self, fabric: Fabric, mininet: Any, links: LinkBackend, pids: list[int], ports: list[Port]) -> None:
+        self.fabric = fabric  # in emulated units
+        self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
+        self._wires: dict[int, Wire] = {}  # as they would be without faults
+        self._conditions = Conditions()
+        self._lock = threading.Lock()
 
     def inside(self, node: int) -> AbstractContextManager[None]:
         return inside_network(self.pids[node])
@@ -68,7 +72,29 @@ class Network:
     def shape(self, wires: Mapping[int, Wire] | None = None) -> None:
         """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
         real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].tier != "set-up")
-        self.links.shape(wires or {hop: self.fabric.wire(hop) for hop in real})
+        wires = wires or {hop: self.fabric.wire(hop) for hop in real}
+        with self._lock:
+            self._wires |= wires
+            self.links.shape({hop: self._conditions.wire(hop, wire) for hop, wire in wires.items()})
+
+    def impose(self, conditions: Conditions) -> None:
+        """Lay faults over the shaped links, in place of any earlier ones."""
+        with self._lock:
+            before, self._conditions = self._conditions, conditions
+            wires = {hop: conditions.wire(hop, self._wires[hop]) for hop in sorted(before.hops | conditions.hops)}
+            self.links.shape({hop: wire for hop, wire in wires.items() if wire != before.wire(hop, self._wires[hop])})
+
+    def queues(self) -> list[int]:
+        with self._lock:
+            return self.links.queues()
+
+    def take_deliveries(self) -> list[Delivery]:
+        with self._lock:
+            return self.links.take_deliveries()
+
+    def cut(self) -> list[int]:
+        """The links that a fault has cut."""
+        return sorted({hop >> 1 for hop in self._conditions.hops if self._conditions.wire(hop, self._wires[hop]).cut})
 
     def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int) -> None:
         for node, lines in enumerate(route_commands(routed, pairs, options, plane)):
@@ -77,12 +103,13 @@ class Network:
                     execute(["ip", "-batch", "-"], lines)
 
     def counters(self) -> Counters:
-        devices = [_device_counters(pid) for pid in self.pids]
-        payload_bytes, drops = [], self.links.drops()
+        with self._lock:
+            devices, losses = [_device_counters(pid) for pid in self.pids], self.links.losses()
+        payload_bytes, drops = [], [each.frames for each in losses]
         for hop, near in enumerate(self.ports):
             far = self.ports[hop ^ 1]
             sent, received = devices[near.node][near.name], devices[far.node][far.name]
-            payload_bytes.append(received[0] - HEADER_BYTES * received[1])
+            payload_bytes.append(received[0] - HEADER_BYTES * received[1] - losses[hop].counted_bytes)
             drops[hop] += sent[11]  # the device's own queue overflowed
         tcp = [_snmp(pid, "Tcp") for pid in self.pids[: self.fabric.gpus]]
         segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))

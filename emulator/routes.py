@@ -28,7 +28,8 @@ def plane_of(packed_address: bytes) -> int:
 
 
 def port_address(fabric: Fabric, hop: int) -> str:
-    return address(fabric.ends(hop)[0], plane=int(fabric.links[hop >> 1].tier == "packet"))
+    beside_circuits = fabric.switches and fabric.links[hop >> 1].tier in ("packet", "gateway", "long-haul")
+    return address(fabric.ends(hop)[0], plane=int(bool(beside_circuits)))
 
 
 def route_line(destination: str, port: str) -> str:

@@ -14,13 +14,15 @@ _MAX_SOCKET_BYTES = 2**30
 class Tcp:
     """With an open window a sender never waits for an ACK, so only the links set the pace.
 
-    That stands in for a lossless fabric, and is safe only where nothing drops. Elsewhere TCP is ordinary cubic.
+    That stands in for a lossless fabric, and is safe only where nothing drops. Otherwise TCP is ordinary.
     """
 
     open_window: bool
     window_bytes: int  # the most that one connection may have under way
     rto_min_s: float
-    quick_acks: bool = False  # on circuits, which are idle only once all is acknowledged
+    quick_acks: bool = False  # the delayed-ACK timer does not stretch, and a circuit idles only once all is ACKed
+    congestion_control: str = "cubic"  # of ordinary TCP
+    ecn: bool = False
 
     def sysctls(self) -> dict[str, str]:
         # A socket's memory is charged about twice its payload, and half of it is offered as the window.
@@ -31,6 +33,9 @@ class Tcp:
             "ipv4/tcp_slow_start_after_idle": "0",
             "ipv4/tcp_no_metrics_save": "1",
             "ipv4/tcp_autocorking": "0",
+            "ipv4/tcp_retries2": "255",  # the run decides when a link has been dead for too long
+            "ipv4/tcp_ecn": str(int(self.ecn)),
+            "ipv4/tcp_ecn_fallback": "0",  # a SYN sent again only means that the round trip is over a second
             # Tail-loss probes take an ACK that waits in a deep queue for a loss.
             "ipv4/tcp_early_retrans": "0" if self.open_window else "3",
         }
@@ -38,6 +43,6 @@ class Tcp:
     def route_options(self) -> str:
         timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms" + " quickack 1" * self.quick_acks
         if not self.open_window:
-            return f"congctl cubic {timer}"
+            return f"congctl {self.congestion_control} {timer}"
         frames = min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES
         return f"congctl reno initcwnd {frames} initrwnd {frames} {timer}"

@@ -12,7 +12,9 @@ from stepwire.errors import InputError
 from stepwire.monitoring.folder import MANIFEST, PLAN, RECORDS
 from stepwire.monitoring.schema import (
     FORMAT_VERSION,
+    Background,
     Flow,
+    Incident,
     Iteration,
     Manifest,
     PlannedFlow,
@@ -91,7 +93,9 @@ class Run:
             record = _ADAPTERS[data["type"]].validate_python(data)
             if isinstance(record, Flow):
                 self.planned[record.flow_id]
-        except (ValueError, KeyError, TypeError) as error:
+            elif isinstance(record, Incident | Background):
+                self.manifest.effects[record.effect]
+        except (ValueError, LookupError, TypeError) as error:
             raise _damaged(f"{path}:{self._line}", error) from None
         # Only the verdict on a failed run can follow a record that was cut short.
         if self._cut_line and not (isinstance(record, Verdict) and record.verdict == "failed"):

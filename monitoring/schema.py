@@ -24,6 +24,22 @@ class LinkInfo:
     buffer_bytes: int | None
     loss: float
     jitter_s: float
+    ecn_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class LevelInfo:
+    name: str
+    tier: str
+    rate_bps: float  # each GPU's share
+    capacity_bps: float  # of all the tier's hops
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    name: str
+    ranks: list[int]
+    repeat: int  # its own iterations, or turns, in each of the run's
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,8 @@ class TaskInfo:
     algorithm: str
     size_bytes: int
     groups: list[list[int]]
+    job: int = 0
+    turn: int = 0  # below 0 for the wait before a job starts
 
 
 @dataclass(frozen=True)
@@ -66,6 +84,13 @@ class Manifest:
     versions: dict[str, str]
     hardware: dict[str, Any] | None = None  # on circuits: parts, power and cost, beside electrical rails'
     fixed_circuits: list[tuple[int, int, int]] = field(default_factory=list)  # as in a `Switching`
+    levels: list[LevelInfo] = field(default_factory=list)
+    optics: list[dict[str, Any]] = field(default_factory=list)  # for each long-haul link
+    transport: dict[str, Any] = field(default_factory=dict)
+    effects: list[str] = field(default_factory=list)  # of events and background flows, in words
+    dropping_links: list[int] = field(default_factory=list)  # those on which an event may drop frames
+    jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
+    picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +102,7 @@ class PlannedFlow:
     bytes: int
     ideal_fct_s: float
     predicted_fct_s: float | None
+    stage: tuple[int, str, str] | None = None  # its chunk, its level and the operation there
 
 
 # records.jsonl: appended as the job goes, each with its class's name under "type"
@@ -144,6 +170,40 @@ class Switching:
 
 
 @dataclass(frozen=True)
+class Incident:
+    """One of the manifest's effects beginning or ending."""
+
+    iteration: int
+    effect: int
+    began: bool
+    at_s: float  # when it was due
+    late_s: float
+
+
+@dataclass(frozen=True)
+class Background:
+    """A background flow during one iteration."""
+
+    iteration: int
+    effect: int
+    src: int
+    dst: int
+    sent_bytes: int
+    delivered_bytes: int  # of those, by the iteration's end
+    delay_s: float | None  # mean, one way
+
+
+@dataclass(frozen=True)
+class Queues:
+    """Samples of an iteration's deepest queues."""
+
+    iteration: int
+    times_s: list[float]
+    hops: list[int]
+    bytes: list[list[int]]  # for each of those hops
+
+
+@dataclass(frozen=True)
 class Machine:
     """How well the machine kept up during an iteration."""
 
@@ -170,6 +230,8 @@ class Iteration:
     retransmits: int
     machine: Machine
     dark_drops: int = 0  # frames sent into a port that had no circuit
+    peak_queue_bytes: list[int] = field(default_factory=list)  # by hop, of the samples; empty if there were none
+    mean_queue_bytes: list[int] = field(default_factory=list)
 
     @property
     def time_s(self) -> float:
@@ -192,4 +254,6 @@ class Verdict:
     notes: list[str] = field(default_factory=list)
 
 
-Record = Stage | Built | Probe | Flow | Span | Switching | Iteration | Failure | Verdict
+Record = (
+    Stage | Built | Probe | Flow | Span | Switching | Incident | Background | Queues | Iteration | Failure | Verdict
+)

@@ -1,17 +1,16 @@
-"""A run's statistics: summary.json, and the comparison with the models that the terminal and the report show."""
+"""A run's statistics: summary.json."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
-from stepwire.monitoring.schema import FORMAT_VERSION, Built, Failure, Flow, Switching, Verdict
+from stepwire.monitoring.jobs import turns
+from stepwire.monitoring.schema import FORMAT_VERSION, Background, Built, Failure, Flow, Incident, Switching, Verdict
+from stepwire.monitoring.utilisation import utilisation
 
 if TYPE_CHECKING:
     from stepwire.monitoring.reader import Run
-
-MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
 
 
 def percentile(values: Sequence[float], share: float) -> float:
@@ -44,7 +43,7 @@ def compute_times_s(run: "Run") -> dict[int, float]:
     """For each iteration, the measured compute time of the busiest rank."""
     totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for span in run.spans:
-        if run.manifest.tasks[span.task].op == "compute":
+        if (task := run.manifest.tasks[span.task]).op == "compute" and task.turn >= 0:
             totals[span.iteration][span.rank] += span.end_s - span.start_s
     return {record.iteration: max(totals[record.iteration].values(), default=0.0) for record in run.iterations}
 
@@ -64,12 +63,75 @@ def _verdict(run: "Run") -> Verdict:
     return run.last(Verdict) or Verdict("failed", [reason], wall_time_s=0.0)
 
 
+def _spread(times_s: Sequence[float]) -> dict[str, float | None]:
+    values = (median(times_s), fmean(times_s), min(times_s), max(times_s)) if times_s else (None,) * 4
+    return dict(zip(("median", "mean", "min", "max"), values, strict=True))
+
+
+def _peak_queue(run: "Run") -> dict[str, Any] | None:
+    peaks = [(depth, -hop) for record in run.iterations for hop, depth in enumerate(record.peak_queue_bytes)]
+    if not peaks:
+        return None
+    return {"bytes": max(peaks)[0], "link": list(run.hop_ends(-max(peaks)[1])) if max(peaks)[0] else None}
+
+
+def _utilisation(run: "Run") -> dict[str, Any] | None:
+    if not (run.manifest.levels and run.iterations):
+        return None
+    carried = Counter[str]()
+    for record in run.iterations:
+        for hop, size in enumerate(record.link_bytes):
+            carried[run.manifest.links[hop // 2].tier] += size
+    return utilisation(run.manifest.levels, carried, sum(record.time_s for record in run.iterations))
+
+
+def event_rows(run: "Run") -> list[dict[str, Any]]:
+    """Each effect that began, with its times on the clock of the other records."""
+    rows: dict[int, dict[str, Any]] = {}
+    for each in run.records(Incident):
+        began = {"event": run.manifest.effects[each.effect], "iteration": each.iteration, "start_s": each.at_s}
+        rows.setdefault(each.effect, began)["end_s"] = None if each.began else each.at_s
+    return list(rows.values())
+
+
+def _background(run: "Run") -> list[dict[str, Any]]:
+    by_flow: dict[tuple[int, int, int], list[Background]] = defaultdict(list)
+    whole = {record.iteration for record in run.iterations}
+    for each in run.records(Background):
+        by_flow[each.effect, each.src, each.dst] += [each] * (each.iteration in whole)
+    rows = []
+    for (effect, src, dst), records in by_flow.items():
+        sent, delivered = sum(each.sent_bytes for each in records), sum(each.delivered_bytes for each in records)
+        delay_s = sum((each.delay_s or 0) * each.delivered_bytes for each in records) / delivered if delivered else None
+        what = {"name": run.manifest.effects[effect], "src": src, "dst": dst}
+        rows.append(what | {"sent_bytes": sent, "delivered_bytes": delivered, "mean_delay_s": delay_s})
+    return rows
+
+
+def _jobs(run: "Run") -> dict[str, Any]:
+    """Each has the keys of a whole run's summary, as far as they apply."""
+    jobs, every_turn, fcts_s = {}, turns(run), defaultdict(list)
+    for flow in completed_flows(run) if run.manifest.jobs else ():
+        fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)
+    for number, job in enumerate(run.manifest.jobs):
+        own = [turn for turn in every_turn if turn.job == job.name]
+        jobs[job.name] = {
+            "ranks": len(job.ranks),
+            "iterations": len(own),
+            "iteration_time_s": _spread([turn.iteration_time_s for turn in own]),
+            "compute_time_s": median(turn.compute_time_s for turn in own) if own else None,
+            "exposed_comm_time_s": median(t.iteration_time_s - t.compute_time_s for t in own) if own else None,
+            "fct_s": fct_statistics(fcts_s[number]),
+            "predicted": {name: model["jobs"][job.name] for name, model in run.manifest.predicted.items()},
+        }
+    return jobs
+
+
 def summarise(run: "Run") -> dict[str, Any]:
     manifest, verdict, built = run.manifest, _verdict(run), run.last(Built)
     times_s = [record.time_s for record in run.iterations]
     compute_s = list(compute_times_s(run).values())
     exposed_s = [total - compute for total, compute in zip(times_s, compute_s, strict=True)]
-    statistics = {"median": median, "mean": fmean, "min": min, "max": max}
     return {
         "format_version": FORMAT_VERSION,
         "name": manifest.name,
@@ -87,7 +149,7 @@ def summarise(run: "Run") -> dict[str, Any]:
             "fct_p50": manifest.scale.fct_distortion,
         },
         "wall_time_s": verdict.wall_time_s or None,
-        "iteration_time_s": {name: of(times_s) if times_s else None for name, of in statistics.items()},  # type: ignore[operator]
+        "iteration_time_s": _spread(times_s),
         "compute_time_s": median(compute_s) if times_s else None,
         "exposed_comm_time_s": median(exposed_s) if times_s else None,
         "fct_s": fct_statistics(completed_fcts_s(run)),
@@ -95,37 +157,15 @@ def summarise(run: "Run") -> dict[str, Any]:
         "retransmits": sum(record.retransmits for record in run.iterations),
         "reconfigurations_per_iteration": median(over_switchings(run, lambda _: 1).values() or [0]),
         "switching_stall_s": median(over_switchings(run, lambda each: each.stall_s).values() or [0.0]),
+        "transport": manifest.transport or None,
+        "peak_queue": _peak_queue(run),
+        "utilisation": _utilisation(run),
+        "events": event_rows(run),
+        "background": _background(run),
+        "jobs": _jobs(run),
+        "picked": manifest.picked,
+        "optics": manifest.optics,
         "hardware": manifest.hardware,
         "predicted": manifest.predicted,
         "evidence": verdict.evidence,
     }
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One quantity as measured, and as each model that covers it predicts it."""
-
-    title: str
-    measured_s: float | None
-    predicted_s: dict[str, float]
-
-    def error(self, model: str) -> float | None:
-        """Predicted ÷ measured − 1."""
-        return self.predicted_s[model] / self.measured_s - 1 if self.measured_s else None
-
-
-def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
-    """From a run's summary, or from a prediction's, which has nothing measured."""
-    models = summary["predicted"]
-    rows = [
-        Comparison(
-            "iteration time",
-            summary.get("iteration_time_s", {}).get("median"),
-            {name: model["iteration_time_s"] for name, model in models.items()},
-        )
-    ]
-    for key in ("p50", "p99", "max"):
-        predicted = {name: fct for name, model in models.items() if (fct := model.get("fct_s", {}).get(key))}
-        if (measured := summary.get("fct_s", {}).get(key)) or predicted:
-            rows.append(Comparison(f"FCT {key}", measured, predicted))
-    return rows

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from stepwire.monitoring.jobs import Turn, turns
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Span, Switching
 from stepwire.monitoring.summary import compute_times_s
@@ -24,18 +25,25 @@ class LinkUse(NamedTuple):
     bytes: int
     utilisation: float
     drops: int
+    peak_queue_bytes: int | None
+    mean_queue_bytes: int | None
 
 
 def link_uses(run: Run) -> list[LinkUse]:
     iterations, uses = run.iterations, []
     total_s = sum(record.time_s for record in iterations)
+    sampled = [record for record in iterations if record.peak_queue_bytes]
+    sampled_s = sum(record.time_s for record in sampled)
     for hop, planned_bytes in enumerate(run.manifest.planned_bytes if iterations else ()):
         link = run.manifest.links[hop // 2]
         carried = sum(record.link_bytes[hop] for record in iterations)
         utilisation = 8 * carried / (link.rate_bps * total_s)
         drops = sum(record.link_drops[hop] for record in iterations)
         planned = planned_bytes * len(iterations)
-        uses.append(LinkUse(*run.hop_ends(hop), link.tier, link.rate_bps, planned, carried, utilisation, drops))
+        peak = max((record.peak_queue_bytes[hop] for record in sampled), default=None)
+        mean = round(sum(r.mean_queue_bytes[hop] * r.time_s for r in sampled) / sampled_s) if sampled else None
+        what = *run.hop_ends(hop), link.tier, link.rate_bps
+        uses.append(LinkUse(*what, planned, carried, utilisation, drops, peak, mean))
     return uses
 
 
@@ -47,13 +55,14 @@ def _links(run: Run) -> Rows:
 def _flows(run: Run) -> Rows:
     yield (
         *("flow_id", "iteration", "collective", "src", "dst", "bytes", "start_s", "end_s", "fct_s"),
-        *("ideal_fct_s", "slowdown", "predicted_fct_s", "late_s"),
+        *("ideal_fct_s", "slowdown", "predicted_fct_s", "late_s", "job", "chunk", "level"),
     )
     for flow in sorted(run.flows, key=lambda flow: flow.start_s):
         plan = run.planned[flow.flow_id]
         what = flow.flow_id, flow.iteration, run.manifest.tasks[plan.task].name, plan.src, plan.dst, plan.bytes
         beside = plan.ideal_fct_s, flow.fct_s / plan.ideal_fct_s, plan.predicted_fct_s, flow.late_s
-        yield *what, flow.start_s, flow.end_s, flow.fct_s, *beside
+        job = run.manifest.jobs[run.manifest.tasks[plan.task].job].name if run.manifest.jobs else None
+        yield *what, flow.start_s, flow.end_s, flow.fct_s, *beside, job, *(plan.stage or (None, None))[:2]
 
 
 def _iterations(run: Run) -> Rows:
@@ -105,12 +114,18 @@ def _switchings(run: Run) -> Rows:
             yield each.iteration, name, circuits, each.start_s, each.end_s, each.duration_s, each.stall_s, each.late_s
 
 
+def _jobs(run: Run) -> Rows:
+    yield Turn._fields
+    yield from turns(run)
+
+
 TABLES: dict[str, Callable[[Run], Rows]] = {
     "flows.csv": _flows,
     "iterations.csv": _iterations,
     "collectives.csv": _collectives,
     "links.csv": _links,
     "switchings.csv": _switchings,
+    "jobs.csv": _jobs,
 }
 
 

@@ -10,8 +10,10 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from time import monotonic
 
+from stepwire.emulator.faults.injector import Injector
 from stepwire.emulator.network import FIRST_PORT, network
 from stepwire.emulator.pressure import PressureGauge
+from stepwire.emulator.queues import QueueGauge
 from stepwire.emulator.routes import address
 from stepwire.emulator.system import be_punctual, reserve_heap
 from stepwire.errors import RunError
@@ -30,9 +32,10 @@ _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the
 class Conductor:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._logs = job, folder / LOGS
-        self._recorder = Recorder(folder, job.fabric, job.byte_factor, job.time_factor)
+        self._recorder = Recorder(folder, job.fabric, job.effects, job.byte_factor, job.time_factor)
         self._stage = ""
         self._circuits: CircuitControl | None = None
+        self._faults: Injector | None = None
 
     def run(self) -> None:
         job, recorder = self._job, self._recorder
@@ -40,7 +43,7 @@ class Conductor:
             stack.callback(recorder.flush)
             self._enter("building the fabric")
             self._net = net = stack.enter_context(network(job.fabric, job.pairs, job.tcp))
-            self._watch = StallWatch(net, job.timeout_s)
+            self._watch = StallWatch(net, job.timeout_s, job.time_factor)
             recorder.add(Built(net.links.name))
 
             self._enter("importing PyTorch")
@@ -76,6 +79,8 @@ class Conductor:
 
             self._enter("probing the links")
             self._probe()
+            if job.effects:
+                self._faults = Injector(net, job.effects, job.pairs, job.tcp.route_options(), stack)
             for number in job.iterations:
                 self._iterate(number)
 
@@ -109,24 +114,36 @@ class Conductor:
         with self._everyone_reachable():
             crew.order("post_receives")
         before = net.counters()
-        net.links.take_deliveries()  # the notices'
-        with PressureGauge(job.sample_s) as gauge:
+        net.take_deliveries()  # the notices'
+        if faults := self._faults:
+            faults.ready(number)
+        with ExitStack() as stack:
+            pressure = stack.enter_context(PressureGauge(job.sample_s))
             start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * job.plan.ranks
             recorder.begin_iteration(number, start_s)
-            with self._circuits.iteration(number, start_s) if self._circuits else nullcontext():
-                crew.order("run", start_s)
-        recorder.note_deliveries(net.links.take_deliveries())
+            if faults:
+                stack.enter_context(faults.iteration(start_s, recorder.note_change))
+            if self._circuits:
+                stack.enter_context(self._circuits.iteration(number, start_s))
+            queues = stack.enter_context(QueueGauge(net, start_s, job.queue_s))
+            crew.order("run", start_s, faults.slowdowns() if faults else {})
+        recorder.note_deliveries(net.take_deliveries())
         counted = net.counters().since(before)
         timings = crew.order("finish", number)
-        for switching in self._circuits.ended(max(timing.end_s for timing in timings)) if self._circuits else ():
+        end_s = max(timing.end_s for timing in timings)
+        for switching in self._circuits.ended(end_s) if self._circuits else ():
             recorder.note_switching(*switching)
-        recorder.end_iteration(timings, counted, gauge.reading)
+        for carried in faults.ended(end_s) if faults else ():
+            recorder.note_background(carried)
+        recorder.end_iteration(timings, counted, pressure.reading, queues.samples)
 
     def _tick(self) -> None:
-        self._recorder.note_deliveries(self._net.links.take_deliveries())
+        self._recorder.note_deliveries(self._net.take_deliveries())
         self._enter(self._stage)
         if self._circuits:
             self._circuits.check()
+        if self._faults:
+            self._faults.check()
         self._watch.check(self._crew.heard, self._crew.statuses)
 
     def _enter(self, stage: str) -> None:

@@ -7,10 +7,11 @@ gloo's header weighs `s` times as much. gloo's own segments do not shrink, which
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
-from stepwire.testbed.models.alpha_beta import Price, rounds_time_s
+from stepwire.testbed.models.alpha_beta import Price, RoundCost, rounds_time_s
 from stepwire.testbed.models.suite import Models
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
@@ -23,7 +24,7 @@ GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a 
 class Distortion:
     def __init__(self, plan: Plan, models: Models) -> None:
         self._plan, self._model = plan, models.alpha_beta
-        self._true_s = self._model.time_s(plan)
+        self._true_s = self._by_job(plan, rounds_time_s)
         messages = sent_messages(plan)
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._sizes = np.array([message.size_bytes for *_, message in messages])
@@ -31,8 +32,12 @@ class Distortion:
         self._store_byte_s = np.array([path.store_byte_s for path in routes])
         self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
 
+    def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
+        ends_s = self._model.ends_s(plan, cost)
+        return np.array([max(ends_s[rank] for rank in job.ranks) - job.start_s for job in plan.jobs] or [max(ends_s)])
+
     def iteration(self, s: int) -> float:
-        """As a share of the iteration, taking every round on the critical path to pay in full."""
+        """As a share of the worst job's iteration, taking every round on the critical path to pay in full."""
 
         def resized(rounds: Rounds, price: Price) -> float:
             return rounds_time_s(replace(rounds, size=rounds.size * s), price)
@@ -42,8 +47,8 @@ class Distortion:
             return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
 
         scaled = self._plan.scaled(s, 1)
-        resized_s, framed_s = self._model.time_s(scaled, resized), self._model.time_s(scaled, framed)
-        return (abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s
+        resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
+        return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
 
     def hidden_handshakes(self, s: int) -> float:
         """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
@@ -52,9 +57,10 @@ class Distortion:
             return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
 
         true_s, scaled_s = (
-            self._model.longest_path(plan, handshakes, lambda _: 0.0) for plan in (self._plan, self._plan.scaled(s, 1))
+            max(self._model.longest_paths(plan, handshakes, lambda _: 0.0))
+            for plan in (self._plan, self._plan.scaled(s, 1))
         )
-        return (true_s - scaled_s) / self._true_s
+        return float((true_s - scaled_s) / max(self._true_s))
 
     def median_fct(self, s: int) -> float:
         if not len(self._sizes):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.tcp import Tcp
 from stepwire.testbed.circuits.wiring import Wiring
 from stepwire.workloads.plan import Plan
@@ -22,11 +23,13 @@ class Job:
     pairs: set[tuple[int, int]]
     wiring: Wiring | None  # on circuits
     tcp: Tcp
+    effects: tuple[Effect, ...]
     byte_factor: int
     time_factor: float
     iterations: range  # warm-ups are below 0
     tick_s: float  # between signs of life
     sample_s: float  # between readings of how late timers are
+    queue_s: float  # between readings of the queues
     timeout_s: float  # how long nothing at all may happen
 
     def hand_over(self, folder: Path) -> list[str]:

@@ -1,57 +1,64 @@
 """Everything that is written into a run folder before its job starts, and the job itself."""
 
 import platform
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from stepwire.emulator.fabric import RouteTable
+from stepwire.emulator.fabric import Link, RouteTable
 from stepwire.monitoring.folder import SCENARIO, write_plan, write_whole
-from stepwire.monitoring.schema import FORMAT_VERSION, LinkInfo, Manifest, PlannedFlow, TaskInfo
+from stepwire.monitoring.schema import FORMAT_VERSION, JobInfo, LinkInfo, Manifest, PlannedFlow, TaskInfo
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.circuits.wiring import wire
+from stepwire.testbed.grids import level_infos
 from stepwire.testbed.job import Job
 from stepwire.testbed.models.prediction import Prediction
-from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scale import Scale
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.plan import Compute, Task
 from stepwire.workloads.program import connections, sent_messages
 
+_QUEUE_SAMPLES = 100
+
+
+def _link_info(link: Link) -> LinkInfo:
+    wire = link.wire
+    values = wire.rate_bps, wire.delay_s, wire.buffer_bytes, wire.loss, wire.jitter_s, wire.ecn_bytes
+    return LinkInfo(link.a, link.b, link.tier, *values)
+
 
 def _task_info(task: Task) -> TaskInfo:
     groups = [list(group) for group in task.groups.members]
     if isinstance(task, Compute):
-        return TaskInfo(task.name, task.phase, "compute", "", 0, groups)
-    return TaskInfo(task.name, task.phase, task.op, task.algorithm, task.size_bytes, groups)
+        return TaskInfo(task.name, task.phase, "compute", "", 0, groups, task.job, task.turn)
+    return TaskInfo(task.name, task.phase, task.op, task.algorithm, task.size_bytes, groups, task.job, task.turn)
 
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
-    paths, predicted_s = Models.of(scenario).paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
+    paths, predicted_s = scenario.models().paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
     flows = []
     for task, src, sent in sent_messages(scenario.plan):
         ideal_s = paths.of(task, src, sent.peer, sent.number).ideal_fct_s(sent.size_bytes)
-        flows.append(
-            PlannedFlow(sent.flow_id, task, src, sent.peer, sent.size_bytes, ideal_s, predicted_s.get(sent.flow_id))
-        )
+        what = sent.flow_id, task, src, sent.peer, sent.size_bytes
+        flows.append(PlannedFlow(*what, ideal_s, predicted_s.get(sent.flow_id), sent.stage))
     return flows
 
 
 def job_for(scenario: Scenario, scale: Scale) -> Job:
     settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
     plan, wiring = scenario.plan.scaled(s, k), None
-    if isinstance(paths := Models.of(scenario, s).paths, CircuitPaths):
+    if isinstance(paths := scenario.models(s).paths, CircuitPaths):
         plan = paths.booking.sliced(plan)
         wiring = wire(paths, plan)
         pairs = set(wiring.first_routes)
         fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
     else:
-        pairs = connections(plan)
+        pairs = connections(plan) | {effect.flow for effect in scenario.effects if effect.flow}
         fabric = scenario.fabric.routed(pairs)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
-    patience_s = max(2 * scale.tcp.rto_min_s, 10.0 if scale.tcp.open_window else 130.0, 3 * tick_s)
+    patience_s = max(scenario.transport.patience_s(scale.tcp, k), 3 * tick_s)
     if wiring and fabric.switches:  # nothing moves while a circuit is awaited
         slots = len(wiring.timetable.stages) if wiring.timetable.mode == "cycle" else 0
         patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
@@ -61,11 +68,13 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
         wiring=wiring,
         pairs=pairs,
         tcp=scale.tcp,
+        effects=tuple(effect.scaled(s, k) for effect in scenario.effects),
         byte_factor=s,
         time_factor=k,
         iterations=scenario.iterations,
         tick_s=tick_s,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
+        queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 * scale.budget.real_time),
         timeout_s=settings.timeout * k if settings.timeout else patience_s,
     )
 
@@ -75,7 +84,8 @@ def prepare(
 ) -> list[str]:
     """Fill a claimed folder, and return the command that runs its job."""
     fabric, settings = scenario.fabric, scenario.settings
-    reported = (fabric.links[links[0]] for links in fabric.reported_links())
+    reported = fabric.reported_links
+    dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}
     retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -88,13 +98,20 @@ def prepare(
         warmup=settings.warmup,
         scale=scale.info,
         nodes=list(fabric.names),
-        links=[LinkInfo(link.a, link.b, link.tier, **asdict(link.wire)) for link in reported],
+        links=[_link_info(fabric.links[links[0]]) for links in reported],
         planned_bytes=scale.planned_bytes,
         tasks=[_task_info(task) for task in scenario.plan.tasks],
         predicted=prediction.summary["predicted"],
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
         fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
+        levels=level_infos(fabric),
+        optics=scenario.optics,
+        transport={"congestion_control": scenario.transport.name, "rto_min_s": scale.tcp.rto_min_s / scale.info.time},
+        effects=[effect.title for effect in scenario.effects],
+        dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],
+        jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],
+        picked=scenario.picked,
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )

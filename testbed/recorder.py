@@ -1,13 +1,18 @@
 """Turns what ranks, links and the machine report into records, in target units."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
+
 from stepwire.emulator.circuits.controller import Switching
 from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.faults.background import Carried
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.faults.injector import Change
 from stepwire.emulator.links.backend import Delivery
 from stepwire.emulator.network import Counters
 from stepwire.emulator.pressure import Pressure
@@ -16,19 +21,25 @@ from stepwire.monitoring.folder import append
 from stepwire.workloads.program import message_id
 from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
 
+Samples = Sequence[tuple[float, list[int]]]
+_DEEPEST = 4
+
 
 class Recorder:
-    def __init__(self, folder: Path, fabric: Fabric, byte_factor: int, time_factor: float) -> None:
+    def __init__(
+        self, folder: Path, fabric: Fabric, effects: Sequence[Effect], byte_factor: int, time_factor: float
+    ) -> None:
         self._folder, self._fabric, self._s, self._k = folder, fabric, byte_factor, time_factor
+        self._effects = effects
         self._origin_s: float | None = None
         self._iteration = 0
-        self._pending: list[schema.Record] = []
+        self._pending: deque[schema.Record] = deque()  # any thread may add to it
         self._sent_s: dict[str, float] = {}
         self._arrived: dict[str, tuple[int, Arrived]] = {}
         self._deliveries: dict[tuple[int, int], list[Delivery]] = defaultdict(list)
 
     def add(self, *records: schema.Record) -> None:
-        self._pending += records
+        self._pending.extend(records)
 
     def begin_iteration(self, number: int, start_s: float) -> None:
         self._iteration, self._origin_s = number, self._origin_s or start_s
@@ -57,7 +68,28 @@ class Recorder:
             schema.Switching(done.iteration, task, circuits, removed, self._at(start_s), self._at(end_s), *lengths_s)
         )
 
-    def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure) -> None:
+    def note_change(self, change: Change) -> None:
+        what = self._iteration, self._effects.index(change.effect), change.began
+        self.add(schema.Incident(*what, self._at(change.at_s), change.late_s / self._k))
+
+    def note_background(self, carried: Carried) -> None:
+        assert carried.effect.flow
+        what = self._iteration, self._effects.index(carried.effect), *carried.effect.flow
+        sizes = carried.sent_bytes * self._s, carried.delivered_bytes * self._s
+        self.add(schema.Background(*what, *sizes, carried.delay_s and carried.delay_s / self._k))
+
+    def _queues(self, samples: Samples, end_s: float) -> tuple[list[int], list[int]]:
+        """Record the deepest in full, and return every hop's peak and mean."""
+        if not (samples := [sample for sample in samples if sample[0] <= end_s]):
+            return [], []
+        depths = np.array([self._fabric.reported(queued) for _, queued in samples]) * self._s
+        peaks = depths.max(axis=0)
+        if deepest := [int(hop) for hop in np.argsort(-peaks, kind="stable")[:_DEEPEST] if peaks[hop]]:
+            times_s = [self._at(time_s) for time_s, _ in samples]
+            self.add(schema.Queues(self._iteration, times_s, deepest, depths[:, deepest].T.tolist()))
+        return peaks.tolist(), depths.mean(axis=0).astype(int).tolist()
+
+    def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure, queues: Samples) -> None:
         k = self._k
         late_s = [delivery.at_s - delivery.due_s for each in self._deliveries.values() for delivery in each]
         machine = schema.Machine(
@@ -75,16 +107,13 @@ class Recorder:
         link_bytes = self._fabric.reported([max(carried, 0) * self._s for carried in counted.payload_bytes])
         drops = self._fabric.reported(counted.drops)
         self._join_flows()
-        self.add(
-            schema.Iteration(
-                self._iteration, *times, link_bytes, drops, counted.retransmits, machine, counted.dark_drops
-            )
-        )
+        depths = self._queues(queues, max(t.end_s for t in timings))
+        losses = drops, counted.retransmits
+        self.add(schema.Iteration(self._iteration, *times, link_bytes, *losses, machine, counted.dark_drops, *depths))
 
     def flush(self) -> None:
         self._join_flows()
-        records, self._pending = self._pending, []
-        append(self._folder, *records)
+        append(self._folder, *[self._pending.popleft() for _ in range(len(self._pending))])
 
     def _join_flows(self) -> None:
         """A flow is recorded once both of its ends have reported it."""

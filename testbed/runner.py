@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.emulator.engines import ENGINES
-from stepwire.emulator.engines.engine import Engine, Launch, require
+from stepwire.emulator.engines.engine import Engine, Finding, Launch, require
 from stepwire.errors import InputError, RunError
 from stepwire.monitoring.folder import LOGS, REPORT, append, claim, set_aside
 from stepwire.monitoring.reader import Run
@@ -63,6 +63,9 @@ def run(
     scenario, runner = as_scenario(scenario), engine_named(engine)
     scale = choose_scale(scenario, engine)
     require(runner.examine(), f"run the {engine} engine")
+    if not (scale.tcp.open_window or runner.has_congestion_control(name := scenario.transport.name)):
+        fix = f"run: sudo modprobe tcp_{name}; or use --engine virtual"
+        require([Finding(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine")
     prediction = predict(scenario)
     folder = claim(None if out is None else Path(out), scenario.name)
 

@@ -6,21 +6,25 @@ both. `s` is as large as its distortion allows, since it saves frames. `k` is as
 
 from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor, inf
+from statistics import fmean
 
 from stepwire.emulator.circuits.rotor import GUARD
+from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.frames import PAYLOAD_BYTES
-from stepwire.emulator.tcp import MAX_ROUND_TRIP_S, Tcp
+from stepwire.emulator.tcp import Tcp
 from stepwire.monitoring.schema import ScaleInfo
 from stepwire.testbed.budget import FCT_LIMIT, Budget, available_memory_bytes, budget
 from stepwire.testbed.distortion import Distortion
+from stepwire.testbed.models.flow import Timeline, turns_s
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.scale_notes import scale_notes
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.testbed.time_factor import needed_time_factor, skew_response, two_digits
 from stepwire.units import format_rate, format_size, format_time
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import count_messages, is_native
+from stepwire.workloads.program import count_messages
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
@@ -47,22 +51,30 @@ class Scale:
 def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
     _refuse_too_large(scenario)
-    given, models, allowed = scenario.settings.scale, Models.of(scenario), budget(engine, scenario.ranks)
-    switches = scenario.fabric.switches
+    given, models, allowed = scenario.settings.scale, scenario.models(), budget(engine, scenario.ranks)
+    switches, transport = scenario.fabric.switches, scenario.transport
     distortion = Distortion(scenario.plan, models)
     s = _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
-
     plan = scenario.plan.scaled(s, 1)
     memory_bytes = _memory_bytes(scenario, plan)
-    scaled = Models.of(scenario, s, PAYLOAD_BYTES if s > 1 else 0)
+
+    scaled = scenario.models(s, PAYLOAD_BYTES if s > 1 else 0)
     timeline = scaled.simulate(plan)
-    steps, response = models.alpha_beta.dependent_steps(plan), skew_response(plan, scaled, timeline)
+    steps = models.alpha_beta.dependent_steps(plan) + 2 * sum(bool(effect.links) for effect in scenario.effects)
+    response = skew_response(plan, scaled, timeline)
+    timelines = [timeline, *_slowed(scenario, scaled, plan, s)]
     # An ACK can wait behind data for as long as the data itself did.
-    round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for flow in timeline.flows), default=0.0)
-    slowest_bps = min(link.wire.rate_bps for link in scenario.fabric.links) / s / (switches.ports if switches else 1)
-    most = min(MAX_ROUND_TRIP_S / round_trip_s if round_trip_s else inf, slowest_bps / _MIN_RATE_BPS)
-    free = min(most / 2, allowed.free_iteration_s / timeline.time_s)
-    wanted = max(needed_time_factor(timeline, steps, response, allowed), free, least_time)
+    round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for t in timelines for flow in t.flows), default=0.0)
+    slowest_bps = _slowest_bps(scenario) / s / (switches.ports if switches else 1)
+    least, most = transport.time_factors(round_trip_s)
+    most = min(most, slowest_bps / _MIN_RATE_BPS)
+    # The timers of ordinary TCP's congestion control do not stretch, so there a larger factor is not free.
+    free = min(most / 2, allowed.free_iteration_s / timeline.time_s) * transport.open_window
+    shortest_s = min(map(sum, turns_s(plan, timeline)), default=timeline.time_s)
+    background = sum(e.flow_bps * (len(scenario.fabric.route(*e.flow)) + 1) for e in scenario.effects if e.flow)
+    background /= 8 * s * PAYLOAD_BYTES  # frames a second
+    needed = needed_time_factor(timeline, shortest_s, steps, response, allowed, background)
+    wanted = max(needed, free, least, least_time)
     if guard_s := _rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
@@ -78,23 +90,36 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
         connection_bytes[flow.src, flow.dst] += flow.size_bytes
         for hop in flow.path.hops:
             hop_bytes[hop] += flow.size_bytes
-    lossless = scenario.fabric.lossless
-    rto_min_s = max(2 * round_trip_s * k, 2.0) if lossless else 0.2
-    frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows)
-    each_s = timeline.time_s * k if allowed.real_time else frames * allowed.wall_frame_s
+    typical_s = fmean(each.time_s for each in timelines)
+    frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows) + background * typical_s
+    each_s = typical_s * k if allowed.real_time else frames * allowed.wall_frame_s
     start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
     info = ScaleInfo(s, k, distortion.iteration(s), distortion.median_fct(s), steps, response)
+    tcp = transport.tcp(round_trip_s, max(connection_bytes.values(), default=0), k)
     return Scale(
         info=info,
         budget=allowed,
         distortion_limit=max(DISTORTION_LIMIT, given.distortion or 0),
         iteration_s=timeline.time_s * k,
-        tcp=Tcp(lossless, max(connection_bytes.values(), default=0), rto_min_s, quick_acks=switches is not None),
+        tcp=tcp,
         planned_bytes=[carried * s for carried in scenario.fabric.reported(hop_bytes)],
         wall_time_s=start_s + each_s * (scenario.settings.warmup + scenario.settings.iterations),
         memory_bytes=memory_bytes,
-        notes=_notes(scenario, info, allowed, distortion),
+        notes=scale_notes(scenario, info, allowed, distortion, tcp),
     )
+
+
+def _slowed(scenario: Scenario, scaled: Models, plan: Plan, s: int) -> list[Timeline]:
+    """The iterations in which events begin, and the next, as they would be if nothing were ever cut."""
+    effects = [replace(effect, cut=False).scaled(s, 1) for effect in scenario.effects]
+    order = {number: 2 * i for i, number in enumerate(sorted({effect.iteration for effect in effects}))}
+    effects = [replace(effect, iteration=order[effect.iteration]) for effect in effects]
+    return scaled.eventful(plan, effects, 2 * len(order)) if effects else []
+
+
+def _slowest_bps(scenario: Scenario) -> float:
+    fabric, worst = scenario.fabric, Conditions(scenario.effects)
+    return min(min(fabric.wire(hop).rate_bps, worst.wire(hop, fabric.wire(hop)).rate_bps) for hop in fabric.hops[::2])
 
 
 def _refuse_too_large(scenario: Scenario) -> None:
@@ -119,11 +144,13 @@ def _rotor_guard_s(scenario: Scenario) -> float | None:
 
 
 def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
-    buffers = [link.wire.buffer_bytes for link in scenario.fabric.links if link.wire.buffer_bytes]
+    buffers = [size for link in scenario.fabric.links for size in (link.wire.buffer_bytes, link.wire.ecn_bytes) if size]
     most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
     if given := scenario.settings.scale.bytes:
         if given > most:
-            problem = f"a buffer of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+            problem = (
+                f"a buffer or ECN threshold of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+            )
             raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
         return given
     if (guard_s := _rotor_guard_s(scenario)) and scenario.fabric.switches:
@@ -152,33 +179,3 @@ def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
             raise scenario.error(("fabric",), f"{problem}; use fewer GPUs")
         raise scenario.error(("scale", "bytes"), f"{problem}; give a larger byte factor, or smaller sizes")
     return needed
-
-
-def _notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion: Distortion) -> list[str]:
-    notes = []
-    if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
-        notes.append(
-            f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
-            f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
-        )
-    skew_s, growth_s = max(info.skew_response, key=lambda point: point[1] / point[0])
-    if growth_s > 3 * skew_s:
-        notes.append(
-            f"This plan is sensitive to skew: in the flow model, ranks that start {format_time(skew_s)} apart take at "
-            f"least {format_time(growth_s)} longer. Ranks start together here, which real ones do not."
-        )
-    if any(map(is_native, scenario.plan.tasks)):
-        notes.append("gloo's own collectives are timed whole, in collectives.csv, and give no flows.")
-        if info.bytes > 1:
-            notes.append(
-                "gloo's 1 MiB segments are not scaled, so a byte factor above 1 hides its window limit and some of "
-                f"its handshakes. Beyond the stated distortion, that may shorten the iteration by "
-                f"{distortion.hidden_handshakes(info.bytes):.1%}. `scale: {{bytes: 1}}` hides nothing."
-            )
-    if not scenario.fabric.lossless:
-        notes.append(
-            "Links can drop frames, so the hosts use ordinary TCP (cubic), not RoCE. Loss is the share of frames "
-            f"lost, and one frame stands for {info.bytes} packets. TCP's window growth and timers do not scale: "
-            "take the result as qualitative unless two scales agree."
-        )
-    return notes

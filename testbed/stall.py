@@ -5,14 +5,15 @@ from time import monotonic
 
 from stepwire.emulator.network import Network
 from stepwire.errors import RunError
+from stepwire.units import format_time
 from stepwire.workloads.runtime.protocol import Status
 
 _NAMED = 4
 
 
 class StallWatch:
-    def __init__(self, net: Network, timeout_s: float) -> None:
-        self._net, self._timeout_s = net, timeout_s
+    def __init__(self, net: Network, timeout_s: float, time_factor: float) -> None:
+        self._net, self._timeout_s, self._time_factor = net, timeout_s, time_factor
         self._heard = -1
         self._since_s = monotonic()
         self._counters = net.counters()
@@ -31,11 +32,13 @@ class StallWatch:
         if delivered:
             self._counters, self._since_s = now, monotonic()
         elif monotonic() - self._since_s >= self._timeout_s:
-            raise RunError(f"nothing has moved for {self._timeout_s:.0f} s: {self._cause(statuses, now.drops)}")
+            waited = f"{self._timeout_s:.0f} s ({format_time(self._timeout_s / self._time_factor)} of the scenario's)"
+            raise RunError(f"nothing has moved for {waited}: {self._cause(statuses, now.drops)}")
 
     def _cause(self, statuses: Sequence[Status], drops: list[int]) -> str:
         name = self._net.fabric.hop_name
-        links = [f"the link {name(hop)} is down" for hop in self._net.ports_down()]
+        links = list(dict.fromkeys(f"the link {name(2 * link)} is cut" for link in self._net.cut()))
+        links += [f"the link {name(hop)} is down" for hop in self._net.ports_down()]
         links = links or [f"the link {name(hop)} dropped {count} frames" for hop, count in enumerate(drops) if count]
         waits = [
             f"rank {rank} waits for rank {', '.join(map(str, status.waiting_for[:_NAMED]))}"

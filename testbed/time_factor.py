@@ -53,12 +53,17 @@ def added_s(response: SkewResponse, steps: int, message_s: float, once_s: float)
     return steps * message_s - drift_s + growth_s(response, once_s + drift_s)
 
 
-def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, allowed: Budget) -> float:
-    """The least that should leave the iteration, and the slower half of the flows, well inside the limits."""
+def needed_time_factor(
+    timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, allowed: Budget, background: float
+) -> float:
+    """The least that should leave the shortest job, and the slower half of the flows, well inside the limits.
+
+    `background` is in frames a second, counted at each hop.
+    """
     steps_s = steps * allowed.message_s
-    spare_s = timeline.time_s * allowed.machine_error * allowed.aim
+    spare_s = shortest_s * allowed.machine_error * allowed.aim
     if not timeline.flows:
-        return (steps_s + allowed.hiccup_s) / spare_s
+        return max((steps_s + allowed.hiccup_s) / spare_s, background * allowed.frame_s)
     starts, ends, frames, hops = np.array(
         [(f.handed_over_s, f.end_s, ceil(f.size_bytes / PAYLOAD_BYTES), len(f.path.hops)) for f in timeline.flows]
     ).T
@@ -81,7 +86,7 @@ def needed_time_factor(timeline: Timeline, steps: int, response: SkewResponse, a
     for_frames = (
         np.percentile((during / fcts)[fcts >= percentile(fcts.tolist(), 0.5) * (1 - 1e-9)], 90) * allowed.frame_s
     )
-    return float(max(for_iteration, for_fct, for_frames))
+    return float(max(for_iteration, for_fct, for_frames + background * allowed.frame_s))
 
 
 def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:

@@ -6,14 +6,15 @@ A run measures that. It matters as often as the plan has steps that follow one a
 
 from statistics import median
 
+from stepwire.monitoring.jobs import busy_times_s
 from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Failure, Iteration, Machine, Probe, Verdict
+from stepwire.monitoring.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
 from stepwire.monitoring.summary import completed_flows, over_switchings, percentile
 from stepwire.testbed import time_factor
 from stepwire.testbed.budget import FCT_LIMIT, Budget
 from stepwire.units import format_time
 
-_SATURATED = 0.9
+_SATURATED, _BUSY = 0.9, 0.8
 
 
 def _probe_error_s(run: Run) -> float:
@@ -28,25 +29,45 @@ def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
     return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
 
 
-def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float) -> float:
+def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float, shortest_s: float) -> float:
     # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
     scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, stalled_s)
     total_s = time_factor.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
-    return min(total_s / record.time_s, 1.0)
+    total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
+    return min(total_s / shortest_s, 1.0)
 
 
 def _unasked_losses(run: Run) -> list[str]:
     links, reasons = run.manifest.links, []
-    lossless = [link.buffer_bytes is None and not link.loss for link in links]
+    faulty = set(run.manifest.dropping_links)
+    lossless = [link.buffer_bytes is None and not link.loss and i not in faulty for i, link in enumerate(links)]
     for hop in range(2 * len(links)):
         if lossless[hop // 2] and (drops := sum(record.link_drops[hop] for record in run.iterations)):
             reasons.append(f"the link {' -> '.join(run.hop_ends(hop))} dropped {drops} frames, and was not set to")
     if dark := sum(record.dark_drops for record in run.iterations):
         reasons.append(f"{dark} frames were sent into ports that had no circuit")
-    if all(lossless) and (resent := sum(record.retransmits for record in run.iterations)):
+    # Ordinary TCP may take a deep queue for a loss.
+    open_window = run.manifest.transport.get("congestion_control", "lossless") == "lossless"
+    if all(lossless) and open_window and (resent := sum(record.retransmits for record in run.iterations)):
         reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
     return reasons[:5]
+
+
+def _unmet_effects(run: Run) -> list[str]:
+    met = {each.effect for each in run.records(Incident)}
+    unmet = (title for index, title in enumerate(run.manifest.effects) if index not in met)
+    return [f'The run ended before this was due: "{title}". Make it earlier, or add iterations.' for title in unmet]
+
+
+def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
+    last = run.iterations[-1]
+    return [
+        f'"{job.name}" ran for {time_s / last.time_s:.0%} of the time, and left the fabric to the others for the rest. '
+        "Raise its `repeat` to keep it running."
+        for job, time_s in zip(run.manifest.jobs, busy_s[last.iteration], strict=True)
+        if time_s < _BUSY * last.time_s
+    ]
 
 
 def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float) -> Verdict:
@@ -62,7 +83,10 @@ def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float
     added_s = sum(each_added_s) / len(records)
     # A late switching that nobody waited for cost nothing.
     switching_s = over_switchings(run, lambda each: each.late_s if each.stall_s else 0.0).values()
-    iteration_error = max(_iteration_error(run, *each) for each in zip(records, each_added_s, switching_s, strict=True))
+    busy_s = busy_times_s(run)
+    shortest_s = [min(busy_s[record.iteration], default=record.time_s) for record in records]
+    each_iteration = zip(records, each_added_s, switching_s, shortest_s, strict=True)
+    iteration_error = max(_iteration_error(run, *each) for each in each_iteration)
     # The delay line says how late each flow ended. What a frame loses on its way in, a probe loses too.
     fcts_s = [flow.fct_s for flow in flows]
     own_s = [flow.fct_s - (added_s if flow.late_s is None else flow.late_s + probe_error_s) for flow in flows]
@@ -95,7 +119,7 @@ def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float
             "lower scale.bytes, or leave it out"
         )
 
-    notes = []
+    notes = _unmet_effects(run) + _idle_jobs(run, busy_s)
     blurred = sorted(fct for fct, own in zip(fcts_s, own_s, strict=True) if fct - own > FCT_LIMIT * fct)
     if not reasons and len(blurred) > len(flows) / 100:
         notes.append(

@@ -10,7 +10,6 @@ import stepwire
 from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
 from stepwire.emulator.circuits.matchings import decompose
 from stepwire.testbed.circuits.flow import CircuitSimulation
-from stepwire.testbed.models.suite import Models
 from stepwire.workloads.program import message_id, sent_messages
 from tests.support import saved
 
@@ -90,7 +89,7 @@ def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source):
         assert "packet" not in source["fabric"]
         assert "ports on a GPU at once" in str(refusal) or "gloo's own" in str(refusal)
         return
-    models = Models.of(scenario)
+    models = scenario.models()
     simulation = Inspected(scenario.plan, models.paths)
     assert simulation.run([0.0] * scenario.ranks).time_s > 0
     assert simulation.arrivals >= {message.flow_id for *_, message in sent_messages(scenario.plan)}

@@ -3,29 +3,12 @@
 from abc import abstractmethod
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from stepwire.errors import SettingError
-from stepwire.settings import Rank, Settings, Size, Time, suggest
-from stepwire.workloads.algorithms import ALGORITHMS
-from stepwire.workloads.plan import Collective, Compute, Groups, Op, Plan, Task
-
-Key = tuple[str | int, ...]
-
-
-def _known_algorithm(name: str) -> str:
-    if name not in ALGORITHMS:
-        raise ValueError(f'"{name}" is not an algorithm; {suggest(name, ALGORITHMS)}')
-    return name
-
-
-AlgorithmName = Annotated[str, AfterValidator(_known_algorithm)]
-
-
-def check_algorithm(name: str, op: Op, key: Key) -> None:
-    if op not in ALGORITHMS[name].ops:
-        fitting = ", ".join(other for other, algorithm in ALGORITHMS.items() if op in algorithm.ops)
-        raise SettingError(key, f"{name} cannot do {op}; use one of: {fitting}")
+from stepwire.settings import Rank, Settings, Size, Time
+from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
+from stepwire.workloads.plan import Collective, Compute, Groups, Key, Op, Plan, Task, Tuning
 
 
 class WorkloadSettings(Settings):
@@ -35,22 +18,27 @@ class WorkloadSettings(Settings):
     def build(self, ranks: int) -> Plan: ...
 
 
-class CollectiveSettings(WorkloadSettings):
+class CollectiveSettings(TuningSettings, WorkloadSettings):
     kind: Literal["collective"]
     op: Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"]
     size: Size
     algorithm: AlgorithmName = "ring"
 
     def build(self, ranks: int) -> Plan:
-        check_algorithm(self.algorithm, self.op, ("algorithm",))
         if ranks < 2:
             raise SettingError("op", "a collective needs two GPUs or more, and the fabric has one; add GPUs")
-        everyone = Groups.everyone(ranks)
-        task = Collective(name=self.op, groups=everyone, op=self.op, size_bytes=self.size, algorithm=self.algorithm)
+        task = Collective(
+            name=self.op,
+            groups=Groups.everyone(ranks),
+            op=self.op,
+            size_bytes=self.size,
+            algorithm=self.algorithm,
+            tuning=self.tuning([self.algorithm]),
+        )
         return Plan(ranks, (task,))
 
 
-class StepSettings(Settings):
+class StepSettings(TuningSettings):
     name: str | None = None
     compute: Time | None = None
     ranks: tuple[Rank, ...] | None = Field(default=None, min_length=1)
@@ -68,7 +56,7 @@ class StepSettings(Settings):
         elif self.op == "send":
             what, needed, optional = "send", ["op", "size", "src", "dst"], []
         elif self.op is not None:
-            what, needed, optional = self.op, ["op", "size"], ["algorithm", "groups"]
+            what, needed, optional = self.op, ["op", "size"], ["algorithm", "groups", "chunks", "chunk_order"]
         else:
             raise ValueError("a step needs compute or op; write it like {compute: 30 ms}")
         for key, value in self:
@@ -89,13 +77,14 @@ class StepSettings(Settings):
         return None
 
 
-class StepsSettings(WorkloadSettings):
+class StepsSettings(TuningSettings, WorkloadSettings):
     kind: Literal["steps"]
     steps: tuple[StepSettings, ...] = Field(min_length=1)
     algorithm: AlgorithmName = "ring"
 
     def build(self, ranks: int) -> Plan:
         everyone = Groups.everyone(ranks)
+        self.tuning([step.algorithm or self.algorithm for step in self.steps])
         tasks = tuple(self._task(index, self._groups(index, ranks) or everyone) for index in range(len(self.steps)))
         if not any(
             task.duration_s if isinstance(task, Compute) else max(map(len, task.groups.members)) > 1 for task in tasks
@@ -123,5 +112,13 @@ class StepsSettings(WorkloadSettings):
             return Compute(name=name, groups=groups, duration_s=step.compute)
         assert step.op is not None and step.size is not None
         algorithm = "direct" if step.op == "send" else step.algorithm or self.algorithm
-        check_algorithm(algorithm, step.op, ("steps", index, "algorithm"))
-        return Collective(name=name, groups=groups, op=step.op, size_bytes=step.size, algorithm=algorithm)
+        own = step.tuning([algorithm], ("steps", index))
+        return Collective(
+            name=name,
+            groups=groups,
+            op=step.op,
+            size_bytes=step.size,
+            algorithm=algorithm,
+            tuning=Tuning(own.chunks or self.chunks, own.chunk_order or self.chunk_order),
+            origin=("steps", index, "algorithm"),
+        )

@@ -4,11 +4,17 @@ As on a GPU, each task belongs to a stream. A rank runs the tasks of one stream 
 streams side by side. `after` makes a task wait for earlier tasks of other streams, on each rank that has both.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from stepwire.workloads.algorithms.schedule import Method
 
 Op = Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send"]
+IDLE = "idle"  # the phase of a wait that is no work
+Key = tuple[str | int, ...]  # of a setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +26,10 @@ class Groups:
     @classmethod
     def everyone(cls, ranks: int) -> "Groups":
         return cls((tuple(range(ranks)),))
+
+    @cached_property
+    def largest(self) -> int:
+        return max(map(len, self.members))
 
     @cached_property
     def place(self) -> dict[int, tuple[tuple[int, ...], int]]:
@@ -34,11 +44,20 @@ class _Task:
     phase: str = ""
     stream: int = 0
     after: tuple[int, ...] = ()
+    job: int = 0
+    turn: int = 0  # which of its job's iterations it belongs to
 
 
 @dataclass(frozen=True, kw_only=True)
 class Compute(_Task):
     duration_s: float
+
+
+class Tuning(NamedTuple):
+    """What a scenario asks of an algorithm, beyond its name."""
+
+    chunks: int | None = None
+    chunk_order: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +68,21 @@ class Collective(_Task):
     size_bytes: int  # one rank's whole buffer
     algorithm: str
     parallelism: str = ""
+    tuning: Tuning = field(default_factory=Tuning)
+    origin: Key = ("algorithm",)  # the setting that named the algorithm
+    # By each group's first rank, where the algorithm depends on the fabric. Alike tasks share one mapping.
+    methods: "Mapping[int, Method] | None" = field(default=None, repr=False)
+    parts: int = 1  # into which those cut each rank's piece
 
 
 Task = Compute | Collective
+
+
+class JobPlace(NamedTuple):
+    name: str
+    ranks: tuple[int, ...]
+    repeat: int
+    start_s: float
 
 
 @dataclass(frozen=True)
@@ -60,6 +91,7 @@ class Plan:
     tasks: tuple[Task, ...]
     parameters: int | None = None  # of the model, where there is one
     slice_bytes: int | None = None  # messages leave in parts of at most this size
+    jobs: tuple[JobPlace, ...] = ()  # where several share the fabric; never scaled
 
     @property
     def collectives(self) -> list[Collective]:
@@ -69,7 +101,7 @@ class Plan:
         """On the busiest rank."""
         by_groups: dict[Groups, float] = {}
         for task in self.tasks:
-            if isinstance(task, Compute):
+            if isinstance(task, Compute) and task.phase != IDLE:
                 by_groups[task.groups] = by_groups.get(task.groups, 0.0) + task.duration_s
         totals = [0.0] * self.ranks
         for groups, duration_s in by_groups.items():
@@ -90,6 +122,5 @@ class Plan:
 
 
 def scaled_size(task: Collective, byte_factor: int) -> int:
-    """Never under a byte for each rank, so that scaling removes no message."""
-    largest_group = max(map(len, task.groups.members))
-    return max(round(task.size_bytes / byte_factor), min(task.size_bytes, largest_group))
+    """Never under a byte for each part of each rank's piece, so that scaling removes no message."""
+    return max(round(task.size_bytes / byte_factor), min(task.size_bytes, task.groups.largest * task.parts))

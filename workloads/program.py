@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from stepwire.workloads.algorithms import ALGORITHMS
-from stepwire.workloads.algorithms.schedule import Call, Rounds, Span, Transfer
+from stepwire.workloads.algorithms.catalogue import FIXED
+from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Span, Stage, Transfer
 from stepwire.workloads.plan import Collective, Compute, Plan
 
 
@@ -18,6 +18,7 @@ class Message(NamedTuple):
     span: Span
     reduce: bool
     number: int  # among its task's messages from this sender to this receiver
+    stage: Stage | None
 
     @property
     def size_bytes(self) -> int:
@@ -34,7 +35,14 @@ class Action(NamedTuple):
 
 
 def is_native(task: Compute | Collective) -> bool:
-    return isinstance(task, Collective) and ALGORITHMS[task.algorithm].native
+    return isinstance(task, Collective) and task.algorithm in FIXED and FIXED[task.algorithm].native
+
+
+def call_of(task: Collective, group: Sequence[int]) -> tuple[Algorithm, Call]:
+    if task.methods is None or len(group) == 1:
+        return FIXED.get(task.algorithm, FIXED["ring"]), Call(task.op, len(group), task.size_bytes)
+    algorithm, grid = task.methods[group[0]]
+    return algorithm, Call(task.op, len(group), task.size_bytes, grid)
 
 
 def whole_id(task: int, rank: int) -> str:
@@ -75,7 +83,7 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
     group, me = task.groups.place[rank]
     numbers: Counter[tuple[int, int]] = Counter()
 
-    def messages(transfers: Sequence[Transfer], outgoing: bool) -> Iterator[Message]:
+    def messages(transfers: Sequence[Transfer], stage: Stage | None, outgoing: bool) -> Iterator[Message]:
         for position, (start, stop), reduce in transfers:
             peer = group[position]
             src, dst = (rank, peer) if outgoing else (peer, rank)
@@ -83,15 +91,16 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
             numbers[src, dst] += 1
             for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
                 flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
-                yield Message(flow_id, peer, (at, min(at + most, stop)), reduce, number)
+                yield Message(flow_id, peer, (at, min(at + most, stop)), reduce, number, stage)
 
-    for i, step in enumerate(ALGORITHMS[task.algorithm].steps(Call(task.op, len(group), task.size_bytes), me)):
+    algorithm, call = call_of(task, group)
+    for i, step in enumerate(algorithm.steps(call, me)):
         inner = range(max(i - 1, 0), i) if step.after is None else step.after
         yield Action(
             index,
             tuple(first + earlier for earlier in inner) or after,
-            tuple(messages(step.sends, outgoing=True)),
-            tuple(messages(step.receives, outgoing=False)),
+            tuple(messages(step.sends, step.stage, outgoing=True)),
+            tuple(messages(step.receives, step.stage, outgoing=False)),
         )
 
 
@@ -110,32 +119,58 @@ def sent_messages(plan: Plan) -> list[tuple[int, int, Message]]:
     return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
 
 
-def rounds_of(task: Collective, ranks: int) -> list[Rounds]:
-    """A collective on a group of this size, without expanding it."""
-    return ALGORITHMS[task.algorithm].rounds(Call(task.op, ranks, task.size_bytes)) if ranks > 1 else []
+def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
+    """A collective on one of its groups, without expanding it."""
+    algorithm, call = call_of(task, group)
+    return algorithm.rounds(call) if len(group) > 1 else []
+
+
+def rounds_by_group(task: Collective) -> list[list[Rounds]]:
+    """Groups that do alike share one list."""
+    made: dict[object, list[Rounds]] = {}
+    keys = [(len(group), id(task.methods.get(group[0])) if task.methods else 0) for group in task.groups.members]
+    for key, group in zip(keys, task.groups.members, strict=True):
+        if key not in made:
+            made[key] = rounds_of(task, group)
+    return [made[key] for key in keys]
+
+
+def pattern_of(task: Collective) -> object:
+    """Equal for tasks in which the same ranks talk to each other in the same rounds, whatever their sizes."""
+    return task.groups, task.op, task.algorithm, id(task.methods)
 
 
 def count_messages(plan: Plan) -> int:
     """In one iteration, with gloo's own segments counted. Exact unless a buffer is smaller than its group."""
-    total = 0
-    for task in plan.collectives:
-        for ranks, groups in Counter(map(len, task.groups.members)).items():
-            for rounds in rounds_of(task, ranks):
-                senders = range(1 if rounds.rotates else ranks)
-                each_round = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
-                slices = ceil(rounds.size / plan.slice_bytes) if plan.slice_bytes else 1
-                total += groups * rounds.count * each_round * slices
+    counted: dict[object, int] = {}
+    keys = [(pattern_of(task), task.size_bytes) for task in plan.collectives]
+    for key, task in dict(zip(keys, plan.collectives, strict=True)).items():
+        counted[key], by_list = 0, dict[int, int]()
+        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
+            if id(each) not in by_list:
+                by_list[id(each)] = _count(each, len(group), plan.slice_bytes)
+            counted[key] += by_list[id(each)]
+    return sum(map(counted.__getitem__, keys))
+
+
+def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
+    total, in_round = 0, dict[object, int]()
+    for rounds in each:
+        if rounds.peers not in in_round:
+            senders = range(1 if rounds.rotates else ranks)
+            in_round[rounds.peers] = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
+        total += rounds.count * in_round[rounds.peers] * (ceil(rounds.size / slice_bytes) if slice_bytes else 1)
     return total
 
 
 def connections(plan: Plan) -> set[tuple[int, int]]:
     """The pairs of ranks, lower first, that need a connection. gloo's own collectives connect a whole group."""
     pairs: set[tuple[int, int]] = set()
-    for task in {(task.groups, task.op, task.algorithm): task for task in plan.collectives}.values():
-        for group in task.groups.members:
+    for task in {pattern_of(task): task for task in plan.collectives}.values():
+        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
             if is_native(task):
                 pairs |= {(a, b) for a in group for b in group if a < b}
-            for rounds in rounds_of(task, len(group)):
-                ends = ((rank, group[peer]) for p, rank in enumerate(group) for peer in rounds.peers(p))
+            for peers in {rounds.peers for rounds in each}:
+                ends = ((rank, group[peer]) for p, rank in enumerate(group) for peer in peers(p))
                 pairs |= {(min(both), max(both)) for both in ends}
     return pairs

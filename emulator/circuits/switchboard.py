@@ -29,7 +29,7 @@ class Switchboard:
         self._rates_bps: dict[int, float] = {}
         self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].tier == "set-up"]
         ports = (port for port in net.ports if port.node in self._switches.nodes)
-        self._tell("tc", [(port.node, f"qdisc add dev {port.name} ingress") for port in ports])
+        self._tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
         for hop in self._set_up:
             gpu, hub = net.ports[hop], net.ports[hop ^ 1]
             self._tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
@@ -50,7 +50,7 @@ class Switchboard:
         )
 
     def darken(self, trunks: Sequence[Trunk]) -> None:
-        self._tell("tc", [(node, f"filter del dev {port} ingress prio 1") for node, port, _ in self._redirects(trunks)])
+        self._tell("tc", [(node, f"filter del dev {port} ingress prio 2") for node, port, _ in self._redirects(trunks)])
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         """Give the GPUs' ports their trunks' rates and routes."""
@@ -63,11 +63,12 @@ class Switchboard:
             for dst in self._reach.get(way.pair, ()):
                 port = self._net.ports[self._fabric.trunk_hops(way, dst)[0]]
                 routes.append((way.a, f"route replace {route_line(address(dst), port.name)} {self._options}"))
-        self._net.links.shape(wires)
+        if wires:
+            self._net.shape(wires)
         self._tell("ip", routes)
 
     def connect(self, trunks: Sequence[Trunk]) -> None:
-        match = "ingress prio 1 protocol all u32 match u32 0 0"
+        match = "ingress prio 2 protocol all u32 match u32 0 0"  # a cut comes first
         self._tell(
             "tc",
             [

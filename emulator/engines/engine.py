@@ -48,6 +48,8 @@ class Engine(Protocol):
     def examine(self, thorough: bool = False) -> list[Finding]:
         """What it needs. Being thorough may take a second or two."""
 
+    def has_congestion_control(self, name: str) -> bool: ...
+
     def start(self, launch: Launch) -> AbstractContextManager[Running]:
         """Run a command as root of a network of its own. Nothing of it outlives the `with` block."""
 

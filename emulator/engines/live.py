@@ -62,6 +62,9 @@ class Live:
     def has_netem(self) -> bool:
         return _try("tc", "qdisc", "add", "dev", "lo", "root", "netem") is None
 
+    def has_congestion_control(self, name: str) -> bool:
+        return _try("ip", "route", "add", "unreachable", "10.0.0.1", "congctl", name) is None
+
     @contextmanager
     def start(self, launch: Launch) -> Iterator[_Sandbox]:
         with tethered(isolated(launch.argv), launch.log, environment()) as process:

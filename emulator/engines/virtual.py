@@ -158,6 +158,9 @@ class Virtual:
             findings.append(Finding("boot", not problem, problem or "it boots and runs a program", fix))
         return findings
 
+    def has_congestion_control(self, name: str) -> bool:
+        return True  # its kernel has all that a scenario can name
+
     @contextmanager
     def start(self, launch: Launch) -> Iterator[_Guest]:
         image = kernel.cached()

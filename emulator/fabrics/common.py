@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -17,6 +17,16 @@ class Impairments(Settings):
     buffer: Size | None = None
     loss: Percent = 0.0
     jitter: Time = 0.0
+    ecn: Size | None = None
+
+    @model_validator(mode="after")
+    def _marks_before_it_drops(self) -> Self:
+        if self.ecn and self.buffer and self.ecn >= self.buffer:
+            raise SettingError("ecn", "the queue would drop before it marks; make it smaller than the buffer")
+        return self
+
+    def impaired(self, rate_bps: float, delay_s: float) -> Wire:
+        return Wire(rate_bps, delay_s, self.buffer, self.loss, self.jitter, self.ecn)
 
 
 class LinkSettings(Impairments):
@@ -29,7 +39,7 @@ class LinkSettings(Impairments):
         return self
 
     def wire(self, efficiency: float) -> Wire:
-        return Wire(self.rate * efficiency, self.delay, self.buffer, self.loss, self.jitter)
+        return self.impaired(self.rate * efficiency, self.delay)
 
 
 class UplinkSettings(Impairments):
@@ -55,8 +65,19 @@ class FabricSettings(Settings):
     def build(self, seed: int) -> Fabric: ...
 
 
+class Border(NamedTuple):
+    """Where a gateway to other sites joins a fabric."""
+
+    nodes: Sequence[int]
+    rate_bps: float  # of all the GPUs' NICs together
+    delay_s: float  # of one
+
+
 def _ratio(value: object) -> object:
     return str(value).replace(" ", "").removesuffix(":1")
+
+
+Ratio = Annotated[float, BeforeValidator(_ratio), Field(gt=0)]
 
 
 class SpineSettings(FabricSettings):
@@ -64,7 +85,7 @@ class SpineSettings(FabricSettings):
 
     nic: LinkSettings
     spines: int = Field(ge=0, le=4096)
-    oversubscription: Annotated[float, BeforeValidator(_ratio), Field(gt=0)] | None = None
+    oversubscription: Ratio | None = None
     uplink: UplinkSettings | None = None
 
     @model_validator(mode="after")
@@ -76,6 +97,11 @@ class SpineSettings(FabricSettings):
             raise SettingError("oversubscription", "it and uplink.rate both set the uplinks' rate; keep one")
         return self
 
+    def border(self, fabric: Fabric) -> Border:
+        """At the spines, or without any at the leaves."""
+        top = sorted({link.b for link in fabric.links if link.tier == ("uplink" if self.spines else "nic")})
+        return Border(top, fabric.gpus * self.nic.rate * self.efficiency, self.nic.delay)
+
     def uplinks(self, leaves: Sequence[int], gpus_per_leaf: int, first_spine: int) -> list[Link]:
         if not self.spines:
             return []
@@ -85,5 +111,5 @@ class SpineSettings(FabricSettings):
         rate_bps = given.rate or self.nic.rate * gpus_per_leaf / (self.spines * (self.oversubscription or 1))
         delay_s = self.nic.delay if given.delay is None else given.delay
         check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
-        wire = Wire(rate_bps * self.efficiency, delay_s, given.buffer, given.loss, given.jitter)
+        wire = given.impaired(rate_bps * self.efficiency, delay_s)
         return [Link(leaf, first_spine + i, wire, "uplink") for leaf in leaves for i in range(self.spines)]

@@ -4,50 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stepwire.emulator.fabric import Fabric, Link, Route
-from stepwire.emulator.fabrics.common import FabricSettings, LinkSettings
+from stepwire.emulator.fabric import Fabric, Link
+from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings
+from stepwire.emulator.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, suggest
 
 Name = Annotated[str, Field(min_length=1)]
-
-
-class ShortestPaths:
-    """Through the fewest GPUs, then over the fewest links. ECMP settles ties, parallel links included."""
-
-    def __init__(self, nodes: int, gpus: int, links: tuple[Link, ...]) -> None:
-        import networkx
-
-        self._graph = networkx.DiGraph()
-        self._graph.add_nodes_from(range(nodes))
-        self._exits: list[list[tuple[int, int]]] = [[] for _ in range(nodes)]
-        self._cost_to_enter = [nodes if node < gpus else 1 for node in range(nodes)]
-        for index, link in enumerate(links):
-            for hop, here, there in ((2 * index, link.a, link.b), (2 * index + 1, link.b, link.a)):
-                self._exits[here].append((hop, there))
-                # Reversed, so that one search from a destination gives every node's cost to reach it.
-                self._graph.add_edge(there, here, weight=self._cost_to_enter[there])
-        self._costs: dict[int, dict[int, int]] = {}
-
-    def costs_to(self, dst: int) -> dict[int, int]:
-        """The cost from each node that can reach `dst`."""
-        import networkx
-
-        if dst not in self._costs:
-            self._costs[dst] = networkx.single_source_dijkstra_path_length(self._graph, dst)
-        return self._costs[dst]
-
-    def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        costs, node, hops = self.costs_to(dst), src, []
-        while node != dst:
-            best = [
-                (hop, there)
-                for hop, there in self._exits[node]
-                if costs[there] + self._cost_to_enter[there] == costs[node]
-            ]
-            hop, node = best[fabric.ecmp(node, src, dst, len(best))]
-            hops.append(hop)
-        return tuple(hops)
 
 
 class GraphLinkSettings(LinkSettings):
@@ -60,6 +23,7 @@ class GraphSettings(FabricSettings):
     gpus: tuple[Name, ...] = Field(min_length=1, max_length=MAX_GPUS)
     switches: tuple[Name, ...] = ()
     links: tuple[GraphLinkSettings, ...] = Field(min_length=1)
+    gateway: Name | None = None
 
     def build(self, seed: int) -> Fabric:
         names = self.gpus + self.switches
@@ -67,6 +31,9 @@ class GraphSettings(FabricSettings):
         for node, name in enumerate(names):
             if nodes.setdefault(name, node) != node:
                 raise SettingError(self._key(node), f'"{name}" is listed twice; give each node its own name')
+        if self.gateway is not None and self.gateway not in nodes:
+            problem = f'"{self.gateway}" is not among the gpus or switches; {suggest(self.gateway, nodes)}'
+            raise SettingError("gateway", problem)
         links = tuple(self._link(index, nodes) for index in range(len(self.links)))
         routing = ShortestPaths(len(names), len(self.gpus), links)
         reached = routing.costs_to(0)
@@ -78,6 +45,13 @@ class GraphSettings(FabricSettings):
                     "add a link that joins them, or remove it",
                 )
         return Fabric(names, len(self.gpus), links, routing, seed, period=len(self.gpus))
+
+    def border(self, fabric: Fabric) -> Border:
+        if self.gateway is None and len(self.switches) != 1:
+            raise SettingError("gateway", "missing; name the node at which the link to other sites joins this one")
+        wires = [link.wire for link in fabric.links if min(link.a, link.b) < fabric.gpus]
+        node = fabric.names.index(self.gateway or self.switches[0])
+        return Border([node], sum(wire.rate_bps for wire in wires), min(wire.delay_s for wire in wires))
 
     def _key(self, node: int) -> tuple[str, int]:
         return ("gpus", node) if node < len(self.gpus) else ("switches", node - len(self.gpus))

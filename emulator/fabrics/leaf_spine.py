@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwire.emulator.fabric import Fabric, Link, Route
+from stepwire.emulator.fabric import Fabric, Level, Link, Route
 from stepwire.emulator.fabrics.common import SpineSettings, check_gpus
 from stepwire.errors import SettingError
 from stepwire.settings import Count
@@ -42,4 +42,11 @@ class LeafSpineSettings(SpineSettings):
         links = [Link(rank, gpus + rank // self.gpus_per_leaf, nic, "nic") for rank in range(gpus)]
         links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf, first_spine)
         routing = LeafSpineRouting(self.gpus_per_leaf, first_spine, self.spines)
-        return Fabric(names, gpus, tuple(links), routing, seed, period=self.gpus_per_leaf)
+        each = self.gpus_per_leaf
+        levels = [Level("leaf", "nic", "switch", [r % each for r in range(gpus)], nic.rate_bps, 2 * nic.delay_s)]
+        if self.spines:
+            up = links[-1].wire
+            rate_bps, delay_s = min(up.rate_bps * self.spines / each, nic.rate_bps), 2 * (nic.delay_s + up.delay_s)
+            places = [rank // each for rank in range(gpus)]
+            levels.append(Level("spine", "uplink", "switch", places, rate_bps, delay_s, ("nic", nic.rate_bps)))
+        return Fabric(names, gpus, tuple(links), routing, seed, period=each, levels=tuple(levels))

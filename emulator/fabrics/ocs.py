@@ -3,7 +3,6 @@
 import runpy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
@@ -11,12 +10,12 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.emulator.circuits.policy import Policy
 from stepwire.emulator.circuits.timetable import Trunk
-from stepwire.emulator.fabric import CircuitSwitches, Fabric, Link, Route
-from stepwire.emulator.fabrics.common import FabricSettings, LinkSettings, check_gpus
+from stepwire.emulator.fabric import CircuitSwitches, Fabric, Link, Route, Routing
+from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings, check_gpus
 from stepwire.emulator.fabrics.prices import PriceSettings
-from stepwire.emulator.fabrics.rail import scale_up_domains
+from stepwire.emulator.fabrics.rail import rail_levels, scale_up_domains
 from stepwire.errors import SettingError
-from stepwire.settings import Count, Settings, Size, Time, suggest
+from stepwire.settings import Count, Settings, Size, Time, function_or
 
 # Switching time and ports, from MixNet's survey (SIGCOMM 2025): the slow end of each range. "Minutes" is taken as two.
 TECHNOLOGIES = {
@@ -34,16 +33,33 @@ class CircuitRouting:
 
     gpus_per_server: int
     first_server: int
-    packet_switch: int | None
+    gpus_per_site: int
+    first_packet_switch: int | None  # each site has one
+    between_sites: Routing | None = None
+
+    def remote(self, src: int, dst: int) -> bool:
+        return src // self.gpus_per_site != dst // self.gpus_per_site
+
+    def rails(self, gpus: int) -> list[range]:
+        sites, rails = range(0, gpus, self.gpus_per_site), self.gpus_per_server
+        return [range(first + rail, first + self.gpus_per_site, rails) for first in sites for rail in range(rails)]
+
+    def by_packet(self, fabric: Fabric, src: int, dst: int) -> Route:
+        if self.between_sites and self.remote(src, dst):
+            return self.between_sites.route(fabric, src, dst)
+        assert self.first_packet_switch is not None
+        return fabric.through(src, self.first_packet_switch + src // self.gpus_per_site, dst)
 
     def crossing(self, src: int, dst: int) -> tuple[int, int] | None:
-        """The GPUs between which the traffic needs circuits, if it leaves its server."""
+        """The GPUs between which the traffic needs circuits, if it leaves its server but not its site."""
         rail = max(src, dst) % self.gpus_per_server
         near, far = (gpu - gpu % self.gpus_per_server + rail for gpu in (src, dst))
-        return None if near == far else (near, far)
+        return None if near == far or self.remote(src, dst) else (near, far)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
         """As if every GPU's first port led to every other."""
+        if self.remote(src, dst):
+            return self.by_packet(fabric, src, dst)
         ends = self.crossing(src, dst)
         return self.over(fabric, src, dst, [Trunk(*ends, (0,), (0,))] if ends else [])
 
@@ -59,13 +75,7 @@ class CircuitRouting:
 
 
 def _policy_name(name: str, info: ValidationInfo) -> str:
-    if name in POLICIES:
-        return name
-    file, _, function = name.rpartition(":")
-    if not file.endswith(".py"):
-        raise ValueError(f'"{name}" is not a policy or FILE.py:FUNCTION; {suggest(name, POLICIES)}')
-    path = ((info.context or {}).get("folder", Path()) / file).resolve()
-    return f"{path}:{function}"
+    return function_or(POLICIES, "a policy", name, info)
 
 
 class PacketSettings(LinkSettings):
@@ -110,7 +120,18 @@ class OcsSettings(FabricSettings):
     packet: PacketSettings | None = None
 
     def build(self, seed: int) -> Fabric:
-        ocs, rails, gpus = self.ocs, self.gpus_per_server, self.servers * self.gpus_per_server
+        return self.side_by_side(1, seed)
+
+    def border(self, fabric: Fabric) -> Border:
+        """At each site's packet switch, since no circuit leaves a site."""
+        link = self.packet or self.nic
+        switches = sorted({link.b for link in fabric.links if link.tier == "packet"})
+        return Border(switches, self.servers * self.gpus_per_server * link.rate * self.efficiency, link.delay)
+
+    def side_by_side(self, sites: int, seed: int) -> Fabric:
+        """Several sites, not yet joined. They need a packet network, and by default get one like the NICs."""
+        ocs, rails, each = self.ocs, self.gpus_per_server, self.servers * self.gpus_per_server
+        gpus, prefixes = sites * each, [f"site{site}_" for site in range(sites)] if sites > 1 else [""]
         check_gpus(gpus, "servers")
         usual_s, usual_radix = TECHNOLOGIES[ocs.technology] if ocs.technology else (0.0, None)
         radix, needed = ocs.radix or usual_radix, self.servers * ocs.ports_per_gpu
@@ -121,15 +142,18 @@ class OcsSettings(FabricSettings):
                 f"{radix}; use fewer servers or ports_per_gpu, or a larger radix",
             )
 
-        names = [f"gpu{rank}" for rank in range(gpus)] + [f"ocs{rail}" for rail in range(rails)]
+        names = [f"gpu{rank}" for rank in range(gpus)] + [f"{at}ocs{n}" for at in prefixes for n in range(rails)]
         nic = self.nic.wire(self.efficiency)
-        links = [Link(g, gpus + g % rails, nic, "circuit") for g in range(gpus) for _ in range(ocs.ports_per_gpu)]
+        ports = (gpu for gpu in range(gpus) for _ in range(ocs.ports_per_gpu))
+        links = [Link(gpu, gpus + gpu // each * rails + gpu % rails, nic, "circuit") for gpu in ports]
         first_server = len(names)
-        servers, scale_up = scale_up_domains(self.servers, rails, self.scale_up, self.efficiency, first_server)
+        servers, scale_up = scale_up_domains(sites * self.servers, rails, self.scale_up, self.efficiency, first_server)
         names, links = names + servers, links + scale_up
-        if self.packet:
-            links += [Link(gpu, len(names), self.packet.wire(self.efficiency), "packet") for gpu in range(gpus)]
-            names.append("packet")
+        first_packet_switch = len(names) if self.packet or sites > 1 else None
+        if first_packet_switch:
+            wire = (self.packet or self.nic).wire(self.efficiency)
+            links += [Link(gpu, first_packet_switch + gpu // each, wire, "packet") for gpu in range(gpus)]
+            names += [f"{at}packet" for at in prefixes]
 
         dark_s = (usual_s if ocs.switch_time is None else ocs.switch_time) + ocs.link_recovery
         ack_s = 2 * (nic.delay_s + (scale_up[0].wire.delay_s if scale_up else 0))
@@ -142,5 +166,6 @@ class OcsSettings(FabricSettings):
             slot_s=ocs.slot or max(9 * dark_s, 25 * ack_s, 10e-6),
             ack_s=ack_s,
         )
-        routing = CircuitRouting(rails, first_server, len(names) - 1 if self.packet else None)
-        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=gpus, switches=switches)
+        routing = CircuitRouting(rails, first_server, each, first_packet_switch)
+        levels = rail_levels(gpus, rails, scale_up, links[0])
+        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=gpus, switches=switches, levels=levels)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from stepwire.emulator.fabric import Fabric, Link, Route
+from stepwire.emulator.fabric import Fabric, Level, Link, Route
 from stepwire.emulator.fabrics.common import LinkSettings, SpineSettings, check_gpus
 from stepwire.errors import SettingError
 from stepwire.settings import Count
@@ -49,6 +49,16 @@ def scale_up_domains(
     return [f"server{server}" for server in range(servers)], links
 
 
+def rail_levels(gpus: int, rails: int, scale_up: list[Link], nic: Link) -> tuple[Level, ...]:
+    """A circuit switch makes a ring of whichever GPUs ask for one."""
+    places, wire = [rank // rails for rank in range(gpus)], nic.wire
+    rail = Level("rail", nic.tier, "switch" if nic.tier == "nic" else "ring", places, wire.rate_bps, 2 * wire.delay_s)
+    if not scale_up:
+        return (rail,)
+    places, wire = [rank % rails for rank in range(gpus)], scale_up[0].wire
+    return Level("server", "scale-up", "switch", places, wire.rate_bps, 2 * wire.delay_s), rail
+
+
 class RailSettings(SpineSettings):
     kind: Literal["rail"]
     servers: Count
@@ -71,4 +81,5 @@ class RailSettings(SpineSettings):
         names += [f"spine{spine}" for spine in range(self.spines)]
         links += self.uplinks(range(gpus, gpus + rails), self.servers, first_spine)
         routing = RailRouting(rails, gpus, first_server, first_spine, self.spines)
-        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=rails)
+        levels = rail_levels(gpus, rails, scale_up, links[0])
+        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=rails, levels=levels)

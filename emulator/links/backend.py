@@ -24,6 +24,11 @@ class Delivery(NamedTuple):
     at_s: float
 
 
+class Losses(NamedTuple):
+    frames: int
+    counted_bytes: int  # their payload, where the far port counted it before it was lost
+
+
 class LinkBackend(Protocol):
     """Makes a device for each port. Frames pass unshaped until `shape` is called."""
 
@@ -35,8 +40,11 @@ class LinkBackend(Protocol):
     def shape(self, wires: Mapping[int, Wire]) -> None:
         """Set these hops, keeping the frames that they hold. Raises `RunError` unless it took effect."""
 
-    def drops(self) -> list[int]:
-        """Frames that each hop has dropped so far."""
+    def losses(self) -> list[Losses]:
+        """What each hop has dropped so far."""
+
+    def queues(self) -> list[int]:
+        """The payload bytes that wait at each hop now."""
 
     def take_deliveries(self) -> list[Delivery]:
         """Those since the last call, in order, if the back end can tell. Raises `RunError` if it has died."""

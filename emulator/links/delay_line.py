@@ -10,7 +10,7 @@ from multiprocessing.connection import Pipe
 from typing import Any
 
 from stepwire.emulator.fabric import Wire
-from stepwire.emulator.links.backend import Delivery, Port
+from stepwire.emulator.links.backend import Delivery, Losses, Port
 from stepwire.emulator.routes import node_at
 from stepwire.emulator.system import inside_network
 from stepwire.errors import RunError
@@ -48,8 +48,11 @@ class DelayLine:
     def shape(self, wires: Mapping[int, Wire]) -> None:
         self._ask("shape", dict(wires))
 
-    def drops(self) -> list[int]:
-        return list(self._ask("drops"))
+    def losses(self) -> list[Losses]:
+        return [Losses(frames, 0) for frames in self._ask("drops")]
+
+    def queues(self) -> list[int]:
+        return list(self._ask("queues"))
 
     def take_deliveries(self) -> list[Delivery]:
         return [Delivery(node_at(ends[:4]), node_at(ends[4:]), *times) for ends, *times in self._ask("deliveries")]

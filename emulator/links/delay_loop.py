@@ -13,20 +13,21 @@ import select
 import socket
 import sys
 from collections import deque
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
 from multiprocessing.connection import Connection
 from random import Random
 from time import monotonic
 
 from stepwire.emulator.fabric import Wire
-from stepwire.emulator.frames import charged_bytes, frame_limit
+from stepwire.emulator.frames import PAYLOAD_BYTES, charged_bytes
 from stepwire.emulator.system import be_punctual
 
 _BATCH = 128  # frames handled in one go, so that neither reading nor delivering starves the other
 _ADDRESSES, _DESTINATION = slice(26, 34), slice(30, 34)
 _IDENTITY = slice(26, 62)  # addresses and transport header, which forwarding leaves alone
 _PROTOCOL, _TCP, _FLAGS, _PUSH = 23, 6, 47, 0x08
+_TOS, _CE, _CHECKSUM = 15, 0x03, slice(24, 26)
 
 
 class Node:
@@ -37,33 +38,52 @@ class Node:
         self.forwarding: dict[bytes, float] = {}  # frames on their way through, and when each was due here
 
 
+def _marked(frame: bytes) -> bytes:
+    """With "congestion experienced" set, if its sender understands that, and the checksum mended (RFC 1624)."""
+    if frame[_TOS] & _CE in (0, _CE):
+        return frame
+    checksum = (int.from_bytes(frame[_CHECKSUM]) ^ 0xFFFF) + _CE - (frame[_TOS] & _CE)
+    marked = bytearray(frame)
+    marked[_TOS] |= _CE
+    marked[_CHECKSUM] = (((checksum & 0xFFFF) + (checksum >> 16)) ^ 0xFFFF).to_bytes(2)
+    return bytes(marked)
+
+
 class Hop:
     def __init__(self, source: tuple[int, Node], target: tuple[int, Node], random: Random) -> None:
         (self.source_fd, self.source), (self.target_fd, self.target) = source, target
         self.random = random
-        self.last_due_s = 0.0
-        self.held: deque[float] = deque()  # due times, kept only where the buffer is finite
+        self.last_due_s = self.free_s = 0.0  # when its last frame arrives, and when that has all left
         self.drops = 0
-        self.shape(Wire(rate_bps=float("inf"), delay_s=0.0))
+        self.shape(Wire(rate_bps=1e18, delay_s=0.0))
 
     def shape(self, wire: Wire) -> None:
-        self.wire, self.limit, self.byte_s = wire, frame_limit(wire), 8 / wire.rate_bps
+        self.wire, self.byte_s, self.has_queue = wire, 8 / wire.rate_bps, wire.has_queue
+        self.loses_on_arrival = wire.cut or (wire.has_queue and bool(wire.loss))
 
-    def admit(self, frame_bytes: int, arrival_s: float) -> float | None:
-        """When a frame is due at the far end, or None if it is dropped."""
+    def queue_bytes(self, at_s: float) -> float:
+        """Those that have yet to leave, less about one frame that is leaving."""
+        return max((self.free_s - at_s) / self.byte_s - PAYLOAD_BYTES, 0)
+
+    def admit(self, frame: bytes, arrival_s: float) -> bytes | None:
+        """The frame as it joins the queue, or None if it is dropped."""
         wire = self.wire
-        while self.held and self.held[0] <= arrival_s:
-            self.held.popleft()
-        if (wire.loss and self.random.random() < wire.loss) or (self.limit and len(self.held) >= self.limit):
-            self.drops += 1
+        if not self.has_queue:
+            return None if wire.loss and self.random.random() < wire.loss else frame
+        queued = self.queue_bytes(arrival_s)
+        if wire.buffer_bytes and queued and queued + charged_bytes(len(frame)) > wire.buffer_bytes:
             return None
-        due_s = arrival_s + wire.delay_s
+        return _marked(frame) if wire.ecn_bytes and queued > wire.ecn_bytes else frame
+
+    def times(self, frame_bytes: int, arrival_s: float) -> tuple[float, float]:
+        """When the next frame starts to leave, and when it is due at the far end."""
+        wire, start_s = self.wire, max(arrival_s, self.free_s)
+        due_s = (start_s if self.has_queue else arrival_s) + wire.delay_s
         if wire.jitter_s:
             due_s += self.random.uniform(-wire.jitter_s, wire.jitter_s)
-        self.last_due_s = due_s = max(due_s, self.last_due_s) + charged_bytes(frame_bytes) * self.byte_s
-        if self.limit:
-            self.held.append(due_s)
-        return due_s
+        sending_s = charged_bytes(frame_bytes) * self.byte_s
+        self.free_s, self.last_due_s = start_s + sending_s, max(due_s, self.last_due_s) + sending_s
+        return start_s, self.last_due_s
 
 
 class Loop:
@@ -72,7 +92,7 @@ class Loop:
         ends = [(fd, nodes[address]) for fd, address in ports]
         self._hops = [Hop(ends[hop], ends[hop ^ 1], Random(f"{seed} {hop}")) for hop in range(len(ends))]
         self._control = control
-        self._waiting: list[tuple[float, int, Hop, bytes]] = []
+        self._waiting: list[tuple[float, int, Hop, bytes, float]] = []  # due, order, hop, frame, start
         self._order = count()
         self._forwarding: set[Node] = set()
         self._deliveries: deque[tuple[bytes, float, float]] = deque(maxlen=2**20)  # bounded, in case nobody asks
@@ -103,16 +123,22 @@ class Loop:
                 frame = os.read(hop.source_fd, 2048)
             except BlockingIOError:
                 return
-            due_s = hop.admit(len(frame), forwarding.pop(frame[_IDENTITY], 0.0) or monotonic())
-            if due_s is not None:
-                heappush(self._waiting, (due_s, next(self._order), hop, frame))
+            arrival_s = forwarding.pop(frame[_IDENTITY], 0.0) or monotonic()
+            if admitted := hop.admit(frame, arrival_s):
+                start_s, due_s = hop.times(len(frame), arrival_s)
+                heappush(self._waiting, (due_s, next(self._order), hop, admitted, start_s))
+            else:
+                hop.drops += 1
 
     def _deliver(self) -> None:
         waiting = self._waiting
         for _ in range(_BATCH):
             if not waiting or waiting[0][0] > (now_s := monotonic()):
                 return
-            due_s, _, hop, frame = heappop(waiting)
+            due_s, _, hop, frame, _ = heappop(waiting)
+            if hop.loses_on_arrival and (hop.wire.cut or hop.random.random() < hop.wire.loss):
+                hop.drops += 1
+                continue
             try:
                 os.write(hop.target_fd, frame)
             except OSError:  # the far port is down
@@ -130,9 +156,26 @@ class Loop:
             return [hop.drops for hop in self._hops]
         if request == "deliveries":
             return [self._deliveries.popleft() for _ in range(len(self._deliveries))]
-        for hop, wire in (wires or {}).items():
-            self._hops[hop].shape(wire)
+        if request == "queues":
+            now_s = monotonic()
+            return [round(hop.queue_bytes(now_s)) for hop in self._hops]
+        for number, wire in (wires or {}).items():
+            self._hops[number].shape(wire)
+            if wire.has_queue:
+                self._retime(self._hops[number])
         return None
+
+    def _retime(self, hop: Hop) -> None:
+        """Frames that are still in a hop's queue take its new rate and delay."""
+        now_s, waiting = monotonic(), self._waiting
+        queued = sorted((entry for entry in waiting if entry[2] is hop and entry[4] > now_s), key=lambda e: e[1])
+        if queued:
+            waiting[:] = [entry for entry in waiting if entry[2] is not hop or entry[4] <= now_s]
+            hop.free_s, hop.last_due_s = queued[0][4], max((e[0] for e in waiting if e[2] is hop), default=0.0)
+            for _, order, _, frame, _ in queued:
+                start_s, due_s = hop.times(len(frame), now_s)
+                waiting.append((due_s, order, hop, frame, start_s))
+            heapify(waiting)
 
 
 def main() -> None:

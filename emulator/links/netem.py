@@ -1,22 +1,31 @@
-"""Links as veth pairs with one netem qdisc in each direction."""
+"""Links as veth pairs with one netem qdisc in each direction.
+
+netem counts frames in flight against its limit, and times each frame once, as it arrives. So a link that needs a true
+queue first sends its frames through an ifb device, where a token bucket at the same rate holds them back.
+"""
 
 import json
+import re
 import socket
-import struct
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from math import isclose
 from typing import Any
 
 from stepwire.emulator.fabric import Wire
-from stepwire.emulator.frames import HEADER_BYTES, frame_limit
-from stepwire.emulator.links.backend import Delivery, Port
+from stepwire.emulator.frames import HEADER_BYTES, PAYLOAD_BYTES
+from stepwire.emulator.links.backend import Delivery, Losses, Port
+from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
 from stepwire.emulator.system import execute, inside_network
 from stepwire.errors import RunError
 
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit
+_DEEP_BYTES = 2**31 - 1
+_ETHERNET_BYTES = 14  # which an ingress filter does not count
+_EVERY_FRAME = "prio 1 protocol all u32 match u32 0 0"
 
 
 def available() -> bool:
@@ -39,10 +48,27 @@ def shape_command(device: str, wire: Wire, seed: int | None = None) -> str:
     """One `tc -batch` line. It gives every parameter, since netem keeps some that are left out."""
     return (
         f"qdisc replace dev {device} root handle 1: stab overhead -{HEADER_BYTES} netem"
-        f" limit {frame_limit(wire) or _DEEP}"
+        f" limit {_DEEP}"
         f" delay {round(wire.delay_s * 1e6)}us {round(wire.jitter_s * 1e6)}us"
         f" loss {wire.loss * 100:.9f}% rate {8 * round(wire.rate_bps / 8)}bit"
     ) + ("" if seed is None else f" seed {seed}")
+
+
+def queue_commands(device: str, wire: Wire, new: bool) -> list[str]:
+    """The bucket lets one frame more into netem than netem is sending, so that a late timer leaves no gap."""
+    limit = max(wire.buffer_bytes - PAYLOAD_BYTES, PAYLOAD_BYTES) if wire.buffer_bytes else _DEEP_BYTES
+    rate = f"{8 * round(wire.rate_bps / 8)}bit"
+    lines = [
+        f"qdisc replace dev {device} root handle 1: stab overhead -{HEADER_BYTES}"
+        f" tbf rate {rate} burst {2 * PAYLOAD_BYTES} limit {limit}"
+    ]
+    if new and wire.ecn_bytes:  # with an average that weighs the newest frame by half, the most that tc allows
+        least = max(wire.ecn_bytes - 2 * PAYLOAD_BYTES, PAYLOAD_BYTES)
+        lines.append(
+            f"qdisc add dev {device} parent 1:1 handle 2: red limit {limit} min {least} max {least + 1}"
+            f" avpkt {least} burst 1 bandwidth {rate} probability 1 ecn nodrop"
+        )
+    return lines
 
 
 def mismatches(wire: Wire, options: Mapping[str, Any]) -> list[str]:
@@ -53,7 +79,7 @@ def mismatches(wire: Wire, options: Mapping[str, Any]) -> list[str]:
         ("delay", wire.delay_s, timing.get("delay", 0), 2e-6),
         ("jitter", wire.jitter_s, timing.get("jitter", 0), 2e-6),
         ("loss", wire.loss, options.get("loss-random", {}).get("loss", 0), 1e-9),
-        ("limit", frame_limit(wire) or _DEEP, options.get("limit", 0), 0),
+        ("limit", _DEEP, options.get("limit", 0), 0),
     )
     return [
         f"{name} is {found:g}, not {wanted:g}"
@@ -68,6 +94,9 @@ class Netem:
 
     def __init__(self, ports: Sequence[Port], seed: int) -> None:
         self._ports, self._seed = ports, seed
+        self._wires: dict[int, Wire] = {}
+        self._queues: dict[int, int] = {}  # by hop: its ifb device's index
+        self._swallowed: dict[int, Losses] = {}  # by hop: what cuts have destroyed at its far end
         execute(
             ["ip", "-batch", "-"],
             (
@@ -75,56 +104,95 @@ class Netem:
                 for a, b in zip(ports[::2], ports[1::2], strict=True)
             ),
         )
+        self._netlinks, self._indices = dict[int, socket.socket](), []
+        for port in ports:
+            with inside_network(port.pid):
+                self._indices.append(socket.if_nametoindex(port.name))
+                if port.pid not in self._netlinks:
+                    self._netlinks[port.pid] = open_netlink()
 
     def shape(self, wires: Mapping[int, Wire]) -> None:
         by_node: dict[int, dict[str, int]] = defaultdict(dict)
-        for hop in wires:
-            by_node[self._ports[hop].pid][self._ports[hop].name] = hop
+        for hop, wire in wires.items():
+            before = self._wires.get(hop)
+            if wire.cut != bool(before and before.cut):
+                self._cut(hop, wire.cut)
+            if before is None or replace(before, cut=wire.cut) != wire:
+                by_node[self._ports[hop].pid][self._ports[hop].name] = hop
+        self._wires |= wires
         for pid, hops in by_node.items():
             lines = [shape_command(name, wires[hop], self._seed_for(hop, wires[hop])) for name, hop in hops.items()]
             with inside_network(pid):
-                shown = json.loads(execute(["tc", "-json", "-batch", "-"], [*lines, "qdisc show"]))
+                queues = [line for hop in hops.values() for line in self._queue(hop)]
+                shown = json.loads(execute(["tc", "-json", "-batch", "-"], [*lines, *queues, "qdisc show"]))
             found = {qdisc["dev"]: qdisc["options"] for qdisc in shown if qdisc["kind"] == "netem"}
             for (name, hop), line in zip(hops.items(), lines, strict=True):
                 if wrong := mismatches(wires[hop], found.get(name, {})):
                     raise RunError(f"netem could not shape a link as asked: {'; '.join(wrong)} after: tc {line}")
+
+    def _queue(self, hop: int) -> list[str]:
+        """Inside the hop's node: tc's lines for its queue, with the device made if need be."""
+        port, wire = self._ports[hop].name, self._wires[hop]
+        if hop in self._queues or not wire.has_queue:
+            return queue_commands(f"q{port}", wire, new=False) if hop in self._queues else []
+        execute(["ip", "link", "add", f"q{port}", "up", "type", "ifb"])
+        self._queues[hop] = socket.if_nametoindex(f"q{port}")
+        return [
+            *queue_commands(f"q{port}", wire, new=True),
+            f"qdisc replace dev {port} clsact",
+            f"filter add dev {port} egress {_EVERY_FRAME} action mirred egress redirect dev q{port}",
+        ]
+
+    def _cut(self, hop: int, cut: bool) -> None:
+        """At the far end, so that frames already on their way are lost too."""
+        far, action = self._ports[hop ^ 1], f"gact index {hop + 1}"
+        with inside_network(far.pid):
+            if cut:
+                first = [f"qdisc replace dev {far.name} clsact", f"actions add action drop index {hop + 1}"]
+                drop = f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"
+                execute(["tc", "-batch", "-"], [*first * (hop not in self._swallowed), drop])
+                self._swallowed.setdefault(hop, Losses(0, 0))
+                return
+            lines = [f"filter del dev {far.name} ingress prio 1", f"actions get action {action}"]
+            counted = re.search(r"Sent (\d+) bytes (\d+) pkt", execute(["tc", "-stats", "-batch", "-"], lines))
+        assert counted
+        frames = int(counted[2])
+        self._swallowed[hop] = Losses(frames, int(counted[1]) - (HEADER_BYTES - _ETHERNET_BYTES) * frames)
 
     def _seed_for(self, hop: int, wire: Wire) -> int | None:
         if (wire.loss or wire.jitter_s) and _takes_seed():
             return (self._seed * len(self._ports) + hop + 1) % 2**63
         return None
 
-    def drops(self) -> list[int]:
-        counts: dict[tuple[int, str], int] = {}
-        for pid in {port.pid for port in self._ports}:
-            with inside_network(pid):
-                names = dict(socket.if_nameindex())
-                counts |= {(pid, names[index]): drops for index, drops in _root_qdisc_drops()}
-        return [counts.get((port.pid, port.name), 0) for port in self._ports]
+    def _qdiscs(self) -> list[tuple[Qdisc, Qdisc]]:
+        """Each hop's netem and queue."""
+        found = {pid: defaultdict(Qdisc, root_qdiscs(netlink)) for pid, netlink in self._netlinks.items()}
+        return [
+            (found[port.pid][self._indices[hop]], found[port.pid][self._queues.get(hop, -1)])
+            for hop, port in enumerate(self._ports)
+        ]
+
+    def losses(self) -> list[Losses]:
+        """A cut's are added when it is mended."""
+        cuts = (self._swallowed.get(hop, Losses(0, 0)) for hop in range(len(self._ports)))
+        return [
+            Losses(netem.drops + queue.drops + cut.frames, cut.counted_bytes)
+            for (netem, queue), cut in zip(self._qdiscs(), cuts, strict=True)
+        ]
+
+    def queues(self) -> list[int]:
+        """Without a queue of its own, a hop's is what it holds beyond all that could be in flight."""
+        depths = []
+        for hop, (netem, queue) in enumerate(self._qdiscs()):
+            wire = self._wires.get(hop)
+            in_flight = wire.rate_bps / 8 * (wire.delay_s + wire.jitter_s) + PAYLOAD_BYTES if wire else 0
+            depths.append(queue.held_bytes if hop in self._queues else max(round(netem.held_bytes - in_flight), 0))
+        return depths
 
     def take_deliveries(self) -> list[Delivery]:
         return []  # the kernel does not say when netem's timers were due
 
     def close(self) -> None:
         """The devices go with their namespaces."""
-
-
-def _root_qdisc_drops() -> Iterator[tuple[int, int]]:
-    """Each interface's index and drops, by netlink: starting tc in every node would take far longer."""
-    get_qdisc, dump_request, done, stats_attribute, root = 38, 0x301, 3, 3, 0xFFFFFFFF
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE) as netlink:
-        netlink.send(struct.pack("IHHII20x", 36, get_qdisc, dump_request, 1, 0))
-        while True:
-            data, start = netlink.recv(65536), 0
-            while start < len(data):
-                length, kind = struct.unpack_from("IH", data, start)
-                if kind <= done:
-                    return
-                index, _handle, parent = struct.unpack_from("iII", data, start + 20)
-                at = start + 36  # past nlmsghdr and tcmsg
-                while at < start + length:
-                    size, attribute = struct.unpack_from("HH", data, at)
-                    if attribute == stats_attribute and parent == root:
-                        yield index, struct.unpack_from("QII", data, at + 4)[2]  # struct tc_stats
-                    at += (size + 3) & ~3
-                start += (length + 3) & ~3
+        for netlink in self._netlinks.values():
+            netlink.close()

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from stepwire.testbed.models.prediction import Prediction, predict
     from stepwire.testbed.runner import Result, run
     from stepwire.testbed.scenario.loader import Scenario, load
+    from stepwire.workloads.algorithms.schedule import Call, Step, Transfer
 
 __all__ = [
+    "Call",
     "Cycle",
     "Demand",
     "Fixed",
@@ -24,7 +26,9 @@ __all__ = [
     "Result",
     "RunError",
     "Scenario",
+    "Step",
     "StepwireError",
+    "Transfer",
     "load",
     "predict",
     "run",
@@ -36,6 +40,7 @@ _HOMES = {
     "testbed.models.prediction": ("Prediction", "predict"),
     "testbed.runner": ("Result", "run"),
     "testbed.scenario.loader": ("Scenario", "load"),
+    "workloads.algorithms.schedule": ("Call", "Step", "Transfer"),
 }
 
 

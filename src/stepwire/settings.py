@@ -1,11 +1,12 @@
 """What every section of a scenario is made of: a strict, frozen base class and quantities with units."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationInfo, model_validator
 
 from stepwire import units
 from stepwire.errors import SettingError
@@ -21,6 +22,17 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if near:
         return f'did you mean "{near[0]}"?'
     return "use one of: " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+
+
+def function_or(choices: Collection[str], what: str, name: str, info: ValidationInfo) -> str:
+    """One of the choices, or a user's FILE.py:FUNCTION with its path made absolute."""
+    if name in choices:
+        return name
+    file, _, function = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise ValueError(f'"{name}" is not {what} or FILE.py:FUNCTION; {suggest(name, choices)}')
+    path = ((info.context or {}).get("folder", Path()) / file).resolve()
+    return f"{path}:{function}"
 
 
 class Settings(BaseModel):
@@ -66,6 +78,17 @@ Time = Annotated[
     float,
     _within(units.parse_time, "0 s", "24 h"),
     PlainSerializer(partial(units.format_time, exact=True), str),
+]
+Distance = Annotated[
+    float, _within(units.parse_distance, "0 km", "40000 km"), PlainSerializer(lambda value: f"{value} km", str)
+]
+Decibels = Annotated[
+    float, _within(units.parse_decibels, "0 dB", "60 dB"), PlainSerializer(lambda value: f"{value} dB", str)
+]
+Power = Annotated[
+    float,
+    _within(partial(units.parse_decibels, unit="dBm"), "-30 dBm", "30 dBm"),
+    PlainSerializer(lambda value: f"{value} dBm", str),
 ]
 Percent = Annotated[float, _within(units.parse_percent, "0%", "99%"), PlainSerializer(units.format_percent, str)]
 Share = Annotated[float, BeforeValidator(_share), Field(gt=0, le=1)]

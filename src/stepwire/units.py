@@ -18,6 +18,11 @@ _SECONDS = {
     **dict.fromkeys(("min", "minute", "minutes"), Decimal(60)),
     **dict.fromkeys(("h", "hour", "hours"), Decimal(3600)),
 }
+_KILOMETRES = {
+    **dict.fromkeys(("km", "kilometre", "kilometres", "kilometer", "kilometers"), Decimal(1)),
+    **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), Decimal("1e-3")),
+    **dict.fromkeys(("mi", "mile", "miles"), Decimal("1.609344")),
+}
 _RATE_STEPS = (("Tb/s", 12), ("Gb/s", 9), ("Mb/s", 6), ("kb/s", 3), ("b/s", 0))
 _TIME_STEPS = (("s", 0), ("ms", -3), ("us", -6), ("ns", -9))
 _SIZE_STEPS = (("TB", 12), ("GB", 9), ("MB", 6), ("kB", 3), ("B", 0))
@@ -84,6 +89,31 @@ def parse_time(value: object) -> float:
     if (unit.lower() or "s") not in _SECONDS:
         raise ValueError(f'"{value}" is not a time; use ns, us, ms, s, min or h')
     return float(number * _SECONDS[unit.lower() or "s"])
+
+
+def parse_distance(value: object) -> float:
+    """Kilometres.
+
+    >>> parse_distance("500 m")
+    0.5
+    """
+    number, unit = _split(value, "km")
+    if (unit.lower() or "km") not in _KILOMETRES or unit == "M":
+        raise ValueError(f'"{value}" is not a distance; use km, m or mi')
+    return float(number * _KILOMETRES[unit.lower() or "km"])
+
+
+def parse_decibels(value: object, unit: str = "dB") -> float:
+    """The one kind of quantity that can be negative.
+
+    >>> parse_decibels("-1.5 dBm", "dBm")
+    -1.5
+    """
+    text = str(value).strip().replace("\N{MINUS SIGN}", "-")
+    number, given = _split(text.removeprefix("-"), unit)
+    if given.lower() != unit.lower() and (number or given):
+        raise ValueError(f'"{value}" is not in {unit}; write it like "2 {unit}"')
+    return float(-number if text.startswith("-") else number)
 
 
 def parse_percent(value: object) -> float:

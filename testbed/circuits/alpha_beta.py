@@ -3,12 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median_low
 
 from stepwire.emulator.circuits.rotor import sending_s
 from stepwire.emulator.circuits.timetable import Crossbar, PortId, Trunk
 from stepwire.testbed.circuits.paths import CircuitPaths
-from stepwire.testbed.models.alpha_beta import AlphaBeta, Group, Price, PricedRounds, RoundCost, rounds_time_s
+from stepwire.testbed.models.alpha_beta import (
+    AlphaBeta,
+    Group,
+    Price,
+    PricedRounds,
+    RoundCost,
+    pipelined_s,
+    rounds_time_s,
+    takes_turns,
+)
 from stepwire.workloads.algorithms.schedule import Rounds
 from stepwire.workloads.plan import Collective, Plan
 from stepwire.workloads.program import is_native, rounds_of
@@ -22,17 +30,18 @@ class CircuitAlphaBeta(AlphaBeta):
         self._circuits, self._switches, self._timetable = paths, paths.switches, paths.booking.timetable
         self._parts: dict[tuple[int, Group], list[list[Price]]] = {}
 
-    def time_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> float:
+    def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
+        """In the median iteration."""
         self._crossbar = Crossbar()
         self._idle_s: dict[PortId, float] = defaultdict(float)
         self._up_s: dict[Trunk, float] = {}
-        self._origin_s, times_s = 0.0, []
+        self._origin_s, measured = 0.0, []
         finish = {"fixed": self._back_to_back, "cycle": self._in_slots}.get(self._timetable.mode, self._in_stages)
         for number in self._circuits.iterations:
-            time_s = self.longest_path(plan, cost, lambda task: task.duration_s, finish)
-            self._origin_s += time_s
-            times_s += [time_s] * (number >= 0)
-        return median_low(times_s)
+            ends_s = self.longest_paths(plan, cost, lambda task: task.duration_s, finish)
+            self._origin_s += max(ends_s)
+            measured += [ends_s] * (number >= 0)
+        return sorted(measured, key=max)[(len(measured) - 1) // 2]
 
     def dependent_steps(self, plan: Plan) -> int:
         if self._timetable.mode == "fixed":
@@ -44,6 +53,11 @@ class CircuitAlphaBeta(AlphaBeta):
 
     def _in_stages(self, ready_s: float, priced: PricedRounds, cost: RoundCost) -> float:
         ready_s = now_s = ready_s + self._origin_s
+        stages = {price.stage for _, prices in priced for price in prices if price.stage is not None}
+        if takes_turns(priced) and len(stages) <= 1:  # the pipeline runs whole, once its circuits are up
+            whole = [Price(0, 0, 0, next(iter(stages), None))]
+            time_s = pipelined_s(priced, cost)
+            priced, cost = [(priced[0][0], whole)], lambda _rounds, _price: time_s
         for rounds, prices in priced:
             ends_s = [now_s]
             for price in prices:
@@ -85,7 +99,7 @@ class CircuitAlphaBeta(AlphaBeta):
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
         result = []
         for group in task.groups.members:
-            each = rounds_of(task, len(group))
+            each = rounds_of(task, group)
             if (index, group) not in self._parts:
                 numbers = [0] * len(each) if is_native(task) else range(len(each))
                 self._parts[index, group] = [
@@ -98,14 +112,15 @@ class CircuitAlphaBeta(AlphaBeta):
         """A round's price in each stage that serves part of it."""
         loads: dict[int | None, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         prices: dict[int | None, Price] = {}
-        for src, dst in ((rank, group[q]) for p, rank in enumerate(group) for q in rounds.peers(p)):
+        for src, dst, share in ((r, group[q], share) for p, r in enumerate(group) for q, share in rounds.messages(p)):
             seat = next(seat for n, _, seat in self._circuits.booking.seats[task, src, dst] if n == number)
             path, load = self._circuits.seated(src, dst, seat), loads[seat.stage]
             crossed = {self._fabric.trunk_hops(t, dst)[0]: 8 / self._switches.rate_bps(t.width) for t in seat.trunks}
             known = prices.get(seat.stage, Price(0, 0, 0))
-            beta_s = max(known.beta_s, path.byte_s)
-            for hop, byte_s in (crossed or {path.hops[0]: path.byte_s}).items():
-                load[hop] += byte_s
+            beta_s, links = max(known.beta_s, share * path.byte_s), self._fabric.links
+            far = {hop: 8 / links[hop >> 1].wire.rate_bps for hop in path.hops if links[hop >> 1].tier in self._shared}
+            for hop, byte_s in ((crossed or {path.hops[0]: path.byte_s}) | far).items():
+                load[hop] += share * byte_s
                 beta_s = max(beta_s, load[hop])
             alpha_s = max(known.alpha_s, path.delay_s * (1 + rounds.handshake))
             prices[seat.stage] = Price(alpha_s, beta_s, max(known.store_byte_s, path.store_byte_s), seat.stage)

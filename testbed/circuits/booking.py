@@ -73,20 +73,24 @@ def _pair(a: int, b: int) -> Pair:
     return (a, b) if a < b else (b, a)
 
 
+def _leaves_its_site(traffic: _Traffic, routing: CircuitRouting) -> bool:
+    return routing.remote(min(traffic.group), max(traffic.group))
+
+
 def _traffic(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[_Traffic]:
     count = 0
     for index, task in enumerate(plan.tasks):
         for group in task.groups.members if isinstance(task, Collective) else ():
             assert isinstance(task, Collective)
             traffic, native, loads = _Traffic(index, task, group), is_native(task), Counter[tuple[int, int]]()
-            for rounds in rounds_of(task, len(group)):
+            for rounds in rounds_of(task, group):
                 if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
                     traffic.legs.append([])
                     loads = Counter()
                 for src, dst in ((rank, group[q]) for p, rank in enumerate(group) for q in rounds.peers(p)):
                     ends = routing.crossing(src, dst)
                     traffic.legs[-1].append(_Leg(src, dst, inf if native else rounds.count, ends))
-                    if ends and rounds.size >= below_bytes:
+                    if ends and rounds.size >= below_bytes and not (native and _leaves_its_site(traffic, routing)):
                         loads[ends] += round(rounds.size * rounds.count) or 1
                     if (count := count + 1) > _MAX_LEGS:
                         raise SettingError("servers", "the workload has too many pairs for circuits; use fewer servers")
@@ -97,7 +101,7 @@ def _traffic(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[
 
 def _checked(circuits: Circuits, demand: Demand) -> Circuits:
     for (a, b), width in circuits.items():
-        if not (0 <= a < b <= demand.rails[-1][-1] and (b - a) % len(demand.rails) == 0 and int(width) == width > 0):
+        if not (a < b and any(a in rail and b in rail for rail in demand.rails) and int(width) == width > 0):
             raise ValueError(
                 f"{(a, b)}: {width} is not a number of circuits between a lower and a higher GPU of a rail"
             )
@@ -200,7 +204,7 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
     switches, routing, hybrid = fabric.switches, fabric.routing, settings.packet is not None
     assert switches and isinstance(routing, CircuitRouting)
     traffics = list(_traffic(plan, routing, (settings.packet and settings.packet.below) or 0))
-    rails = [range(rail, fabric.gpus, settings.gpus_per_server) for rail in range(settings.gpus_per_server)]
+    rails = routing.rails(fabric.gpus)
     demand = Demand([Phase(traffic.task.name, traffic.rounds) for traffic in traffics], rails, switches.ports)
     timetable, offers = _arrange(_ask(settings, demand), traffics, switches.ports, hybrid)
 
@@ -209,11 +213,12 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
         for number, (each, legs, offered) in enumerate(zip(traffic.rounds, traffic.legs, by_round, strict=True)):
             served = {pair for pair in each.bytes if pair in offered}
             unserved = {_pair(*leg.ends) for leg in legs if leg.ends} - served
-            if unserved and not hybrid:
+            # gloo's own collectives have one set of connections, so they cannot be split between two networks.
+            whole = is_native(traffic.task) and bool(unserved or _leaves_its_site(traffic, routing))
+            if unserved and not hybrid and not (whole and _leaves_its_site(traffic, routing)):
                 raise _refusal(traffic, each, timetable, switches.ports)
             for src, dst, messages, ends in legs:
-                # gloo's own collectives have one set of connections, so they cannot be split between two networks.
-                if (unserved and is_native(traffic.task)) or (ends and _pair(*ends) in unserved):
+                if whole or routing.remote(src, dst) or (ends and _pair(*ends) in unserved):
                     seat = Seat(packet=True)
                 elif ends and ends[0] > ends[1]:
                     seat = offered[ends[1], ends[0]].back

@@ -1,20 +1,23 @@
 """The flow model on circuits: the emulation's own controller holds the fluids, and switches perfect ports."""
 
 from collections.abc import Sequence
+from math import inf
 
 from stepwire.emulator.circuits.controller import Hold, Switching
 from stepwire.emulator.circuits.controllers import CONTROLLERS
 from stepwire.emulator.circuits.timetable import Trunk
+from stepwire.emulator.faults.effects import Effect
 from stepwire.testbed.circuits.paths import CircuitPaths
-from stepwire.testbed.models.flow import ModelledFlow, Simulation, Timeline
+from stepwire.testbed.models.flow import Simulation
+from stepwire.testbed.models.fluids import NEVER_S, ModelledFlow
 from stepwire.workloads.plan import Plan
 
 
 class CircuitSimulation(Simulation):
     """It is also the controller's plant."""
 
-    def __init__(self, plan: Plan, paths: CircuitPaths) -> None:
-        super().__init__(paths.booking.sliced(plan), paths)
+    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect]) -> None:
+        super().__init__(paths.booking.sliced(plan), paths, effects)
         self._circuits, booking = paths, paths.booking
         self._holds = {}
         for flow in self._flows.values():
@@ -25,20 +28,18 @@ class CircuitSimulation(Simulation):
         self._reached: set[tuple[int, int]] = set()
         self.connect(booking.timetable.fixed)
 
-    def run(self, starts_s: Sequence[float]) -> Timeline:
-        """The median iteration."""
-        timelines = []
-        for number in self._circuits.iterations:
-            self._reached.clear()
-            self._controller.begin(number, self._now_s)
-            timelines += [super().run(starts_s)] * (number >= 0)
-        return sorted(timelines, key=lambda timeline: timeline.time_s)[(len(timelines) - 1) // 2]
+    def _start(self, iteration: int) -> None:
+        super()._start(iteration)
+        self._reached.clear()
+        self._controller.begin(iteration, self._now_s)
 
     def _next_s(self) -> float:
         return min(super()._next_s(), self._controller.wake_s)
 
     def _step(self) -> None:
-        if self._controller.wake_s < super()._next_s():
+        # A rotor would go on turning for as long as a cut lasts.
+        stuck = NEVER_S < super()._next_s() < inf and self._calendar.at(NEVER_S).cuts
+        if self._controller.wake_s < super()._next_s() and not stuck:
             self._now_s = max(self._now_s, self._controller.wake_s)
             self._controller.wake()
         else:
@@ -77,7 +78,7 @@ class CircuitSimulation(Simulation):
         switches = self._circuits.switches
         for trunk in trunks:
             for port in trunk.ports:
-                self._links.capacities[switches.hop(*port)] = switches.rate_bps(trunk.width) / 8
+                self._links.set_rate(switches.hop(*port), switches.rate_bps(trunk.width) / 8)
 
     def release(self, flow_id: str, due_s: float) -> None:
         super()._hand_over(self._flows[flow_id])

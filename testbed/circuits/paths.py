@@ -38,6 +38,5 @@ class CircuitPaths(Paths):
 
     def route(self, src: int, dst: int, seat: Seat) -> Route:
         if seat.packet:
-            assert self._routing.packet_switch is not None
-            return self.fabric.through(src, self._routing.packet_switch, dst)
+            return self._routing.by_packet(self.fabric, src, dst)
         return self._routing.over(self.fabric, src, dst, seat.trunks)

@@ -154,6 +154,54 @@ def check(
         display.check(loaded.name, facts)
 
 
+@app.command(epilog="Example: stepwire optics two-sites --set fabric.long_haul.distance=120km")
+def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: JsonOption = False) -> None:
+    """Show the budget of each link between sites, and which transceivers close it."""
+    from stepwire.testbed.cli import display
+
+    loaded = _load(scenario, settings)
+    if not (links := loaded.optics):
+        raise loaded.error(
+            ("fabric", "kind"), "only kind: sites has long-haul links; see `stepwire examples two-sites`"
+        )
+    if as_json:
+        _print_json({"links": links})
+    else:
+        display.optics(links)
+
+
+@app.command(epilog="Example: stepwire study buffers --engine virtual")
+def study(
+    name: Annotated[str | None, typer.Argument(help="A study file, or a bundled study. [default: list those]")] = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder, or one to resume. [default: runs/NAME]")] = None,
+    engine: EngineOption = EngineName.live,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one scenario over a grid of settings, and plot the result."""
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.examples import description, studies
+    from stepwire.testbed.studies.definition import load_study
+    from stepwire.testbed.studies.results import shown_rows
+    from stepwire.testbed.studies.runner import run_study
+
+    if name is None:
+        display.fields((each, description(path)) for each, path in studies().items())
+        return
+    loaded = load_study(name)
+    with display.progress() as show:
+        findings = run_study(loaded, out or Path("runs", loaded.name), engine.value, show)
+    if as_json:
+        _print_json(findings)
+    else:
+        titles, *rows = shown_rows(findings)
+        display.table(titles, rows)
+        display.out.print()
+        display.notes(findings["notes"])
+        display.fields([("report", findings["report"])])
+    verdicts = {point["verdict"] for point in findings["points"]}
+    raise typer.Exit(next((_EXIT_CODES[each] for each in ("failed", "inconclusive") if each in verdicts), 0))
+
+
 @app.command(epilog="Example: stepwire doctor")
 def doctor(as_json: JsonOption = False) -> None:
     """Say what this machine can do, and how to fix what it cannot."""

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from stepwire.units import format_size, format_time
+from stepwire.units import format_rate, format_size, format_time
 
 _COLOURS = {"valid": "bold green", "inconclusive": "bold yellow", "failed": "bold red"}
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -55,25 +55,34 @@ def notes(lines: Iterable[str]) -> None:
         out.print(f"note: {line}")
 
 
-def comparison(summary: Mapping[str, Any]) -> None:
-    from stepwire.monitoring.summary import MODEL_TITLES, comparisons
+def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    shown = Table(box=None, pad_edge=False)
+    for index, title in enumerate(titles):
+        shown.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        shown.add_row(*map(Text, row))
+    out.print(shown, soft_wrap=False)
 
-    measured = "verdict" in summary
-    table = Table("", box=None, pad_edge=False)
-    for title in ["measured"] * measured:
-        table.add_column(title, justify="right", style="bold")
-    for model in summary["predicted"]:
-        for title in (MODEL_TITLES[model], *["error"] * measured):
-            table.add_column(title, justify="right")
+
+def comparison(summary: Mapping[str, Any]) -> None:
+    from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
+
+    measured, models, rows = "verdict" in summary, marks(summary), []
     for row in comparisons(summary):
-        cells = [row.title] + [format_time(row.measured_s) if row.measured_s else "-"] * measured
-        for model in summary["predicted"]:
+        rows.append([row.title] + [format_time(row.measured_s) if row.measured_s else "-"] * measured)
+        for model, mark in models.items():
             error = row.error(model) if model in row.predicted_s else None
-            cells.append(format_time(row.predicted_s[model]) if model in row.predicted_s else "")
-            cells += ["" if error is None else f"{error:+.1%}"] * measured
-        table.add_row(*cells)
-    out.print(table, soft_wrap=False)
-    out.print()
+            rows[-1].append(format_time(row.predicted_s[model]) + mark if model in row.predicted_s else "")
+            rows[-1] += ["" if error is None else f"{error:+.1%}"] * measured
+    for level, share, predicted in levels if len(levels := utilisations(summary)) > 1 else ():
+        rows.append([f"{level} utilisation"] + ["-" if share is None else f"{share:.1%}"] * measured)
+        for model in models:
+            rows[-1] += [f"{predicted[model]:.1%}" if model in predicted else "", *[""] * measured]
+    titles = (title for model in models for title in (MODEL_TITLES[model], *["error"] * measured))
+    if rows and (measured or models):
+        table(["", *["measured"] * measured, *titles], rows)
+    for line in (*footnotes(summary), ""):
+        out.print(line)
 
 
 def run_result(summary: Mapping[str, Any], report: str) -> None:
@@ -93,6 +102,13 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
     if summary["hardware"] and summary["iterations"]:
         stall = f"stalling traffic for {format_time(summary['switching_stall_s'])}"
         rows.append(("circuits", f"{summary['reconfigurations_per_iteration']:g} switchings an iteration, {stall}"))
+    if summary["drops"] or summary["retransmits"]:
+        rows.append(("losses", f"{summary['drops']} frames dropped, {summary['retransmits']} sent again"))
+    for event in summary["events"]:
+        rows.append(("event", f"in iteration {event['iteration']}, {event['event']}"))
+    for flow in summary["background"]:
+        sizes = (format_size(float(f"{flow[key]:.4g}")) for key in ("delivered_bytes", "sent_bytes"))
+        rows.append(("background", f"{flow['name']}: {' of '.join(sizes)} delivered"))
     rows.append(("verdict", Text(summary["verdict"], _COLOURS[summary["verdict"]])))
     rows += [("reason", reason) for reason in summary["reasons"]]
     fields([*rows, ("report", report)])
@@ -105,6 +121,38 @@ def prediction(name: str, summary: Mapping[str, Any]) -> None:
     out.print(f"{name}: {summary['ranks']} ranks{parameters}, compute {compute}; predicted, not measured\n")
     comparison(summary)
     notes(summary["notes"])
+
+
+def optics(links: Sequence[Mapping[str, Any]]) -> None:
+    for link in links:
+        a, b = link["sites"]
+        out.print(f"site{a} - site{b}: {link['distance_km']:g} km, {format_rate(link['rate_bps'])} each way")
+        huts = f"{link['spans'] - 1} amplifier huts" if link["spans"] > 1 else "no in-line amplifiers"
+        spans = f"{link['spans']} x {link['span_km']:.4g} km, each losing {link['span_loss_db']:.1f} dB"
+        rows = [("delay", f"{format_time(link['delay_s'])} one way"), ("line", f"{link['reach']}: {spans}; {huts}")]
+        if used := link["budget"]:
+            lit = f"{link['wavelengths']} of {used['most_wavelengths']} wavelengths in the {link['band']} band"
+            needs = f"{used['required_osnr_db']:g} dB and a margin of {link['margin_db']:g} dB"
+            rows += [
+                ("capacity", f"{used['transceiver']} on {lit}, fibre pairs: {link['fibre_pairs']}"),
+                ("OSNR", f"{used['osnr_db']:.2f} dB, or {used['gsnr_db']:.2f} dB with nonlinearity; it needs {needs}"),
+                ("dispersion", f"{used['dispersion_ps_per_nm']:,.0f} ps/nm"),
+            ]
+        else:
+            rows.append(("capacity", "given outright, so no budget was applied"))
+        fields(rows)
+        out.print()
+        table(("mode", "rate", "launch", "OSNR", "nonlinear", "spare", "fails on"), map(_mode_row, link["modes"]))
+        out.print()
+
+
+def _mode_row(mode: Mapping[str, Any]) -> list[str]:
+    why_not = "noise" if mode["spare_db"] < 0 else "dispersion"
+    return [
+        *(mode["transceiver"], format_rate(mode["wavelength_bps"]), f"{mode['launch_dbm']:+.1f} dBm"),
+        *(f"{mode['osnr_db']:.2f} dB", f"{mode['gsnr_db']:.2f} dB", f"{mode['spare_db']:+.2f} dB"),
+        "" if mode["closes"] else why_not,
+    ]
 
 
 def check(name: str, facts: Mapping[str, Any]) -> None:

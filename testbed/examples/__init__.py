@@ -1,10 +1,14 @@
-"""The bundled scenarios. Each file's first line says what it shows."""
+"""The bundled scenarios and studies. Each file's first line says what it shows."""
 
 from pathlib import Path
 
 
 def examples() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.with_name("studies").glob("*.yaml"))}
 
 
 def description(path: Path) -> str:

@@ -1,19 +1,19 @@
 """The alpha-beta model: closed forms for each collective, added along the plan's critical path.
 
 A round costs alpha, its longest path's delay, plus its bytes times beta, the time for a byte on a path's slowest
-link. Messages that leave a rank by one port add up. Links shared between *different* senders are not seen: that
-is the flow model's job.
+link. Messages that leave a rank by one port add up. Links shared between *different* senders are not seen, except
+for those between sites: that is the flow model's job.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import ceil
 from typing import NamedTuple
 
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.schedule import Rounds
-from stepwire.workloads.plan import Collective, Compute, Groups, Plan
-from stepwire.workloads.program import rounds_of
+from stepwire.workloads.plan import Collective, Compute, Plan
+from stepwire.workloads.program import pattern_of, rounds_by_group
 
 Group = tuple[int, ...]
 
@@ -25,6 +25,8 @@ class Price(NamedTuple):
     beta_s: float
     store_byte_s: float
     stage: int | None = None  # on circuits, the one that it waits for
+    port_beta_s: float = 0.0  # on the sender's own port
+    crossings: tuple[tuple[str, float], ...] = ()  # of each tier's hops, by all of the round's messages
 
 
 RoundCost = Callable[[Rounds, Price], float]
@@ -41,17 +43,42 @@ def rounds_time_s(rounds: Rounds, price: Price) -> float:
     return max(link_bound_s, window_bound_s) + (rounds.depth - 1) * trip_s
 
 
+def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
+    """For rounds that take turns. Each holds its port, and then its level, only for as long as its bytes take."""
+    sent_s: dict[str, float] = defaultdict(float)
+    free_s: dict[str | int, float] = defaultdict(float)
+    ends_s: list[float] = []
+    for rounds, (price, *_) in priced:
+        assert rounds.turn
+        after, port, level = rounds.turn
+        start_s = sent_s[port] = max(sent_s[port], 0.0 if after is None else ends_s[after])
+        for resource, beta_s in ((port, price.port_beta_s), (level, price.beta_s)):
+            start_s = max(start_s, free_s[resource])
+            free_s[resource] = start_s + cost(rounds, Price(0, beta_s, 0)) - cost(rounds, Price(0, 0, 0))
+        ends_s.append(start_s + cost(rounds, price))
+    return max(ends_s)
+
+
+def takes_turns(priced: PricedRounds) -> bool:
+    return bool(priced) and priced[0][0].turn is not None
+
+
 class AlphaBeta:
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, share_all: bool = False) -> None:
         self._paths, self._fabric = paths, paths.fabric
         self._everyone = tuple(range(self._fabric.gpus))
         self._ports: dict[tuple[int, str], int] = {}  # each GPU's port in each tier
         for hop in self._fabric.hops:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
-        self._prices: dict[tuple[Groups, str, str], list[list[Price]]] = {}
+        self._shared = {link.tier for link in self._fabric.links if share_all or link.tier == "long-haul"}
+        self._prices: dict[object, tuple[Collective, list[list[Price]]]] = {}  # the task keeps its key unique
 
     def time_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> float:
-        return self.longest_path(plan, cost, lambda task: task.duration_s)
+        return max(self.ends_s(plan, cost))
+
+    def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
+        """When each rank ends its iteration."""
+        return self.longest_paths(plan, cost, lambda task: task.duration_s)
 
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""
@@ -59,12 +86,12 @@ class AlphaBeta:
         def steps(rounds: Rounds, _: Price) -> float:
             return (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
 
-        return round(self.longest_path(plan, steps, lambda _: 1))
+        return round(max(self.longest_paths(plan, steps, lambda _: 1)))
 
-    def longest_path(
+    def longest_paths(
         self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
-    ) -> float:
-        """A collective starts when all of its group are ready, and ends for all of them at once."""
+    ) -> list[float]:
+        """To each rank's end. A collective starts when all of its group are ready, and ends for all of them at once."""
         awaited = {index for task in plan.tasks for index in task.after}
         task_ends: dict[int, list[float]] = {}
         stream_ends: dict[int, list[float]] = defaultdict(lambda: [0.0] * plan.ranks)
@@ -84,38 +111,75 @@ class AlphaBeta:
                         ends[rank] = end
             if index in awaited:
                 task_ends[index] = ends.copy()
-        return max(max(ends) for ends in stream_ends.values())
+        return [max(ends) for ends in zip(*stream_ends.values(), strict=True)]
 
     @staticmethod
     def _back_to_back(ready: float, priced: PricedRounds, cost: RoundCost) -> float:
+        if takes_turns(priced):
+            return ready + pipelined_s(priced, cost)
         return ready + sum(cost(rounds, price) for rounds, prices in priced for price in prices)
 
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
         """For each group. Who talks to whom does not depend on the size, so tasks share their prices."""
-        by_size = {size: rounds_of(task, size) for size in set(map(len, task.groups.members))}
-        key = (task.groups, task.op, task.algorithm)
+        by_group, key = rounds_by_group(task), pattern_of(task)
         if key not in self._prices:
-            self._prices[key] = [[self._price(g, rounds) for rounds in by_size[len(g)]] for g in task.groups.members]
+            self._prices[key] = task, self._price_groups(task.groups.members, by_group)
         return [
-            [(rounds, [price]) for rounds, price in zip(by_size[len(group)], prices, strict=True)]
-            for group, prices in zip(task.groups.members, self._prices[key], strict=True)
+            [(rounds, [price]) for rounds, price in zip(each, prices, strict=True)]
+            for each, prices in zip(by_group, self._prices[key][1], strict=True)
         ]
 
-    def _price(self, group: Group, rounds: Rounds) -> Price:
-        repeats = rounds.rotates and len(group) == len(self._everyone) and group == self._everyone
-        alpha_s = beta_s = store_byte_s = 0.0
-        for position in range(self._fabric.period if repeats else len(group)):
+    def tier_bytes(self, plan: Plan) -> dict[str, float]:
+        """What each tier's links carry in one iteration, all together."""
+        carried: dict[str, float] = defaultdict(float)
+        for index, task in enumerate(plan.tasks):
+            for priced in self.priced_rounds(index, task) if isinstance(task, Collective) else ():
+                for rounds, prices in priced:
+                    for tier, crossings in (each for price in prices for each in price.crossings):
+                        carried[tier] += crossings * rounds.size * rounds.count
+        return carried
+
+    def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[Price]]:
+        """Groups that do alike are taken to be in the same round at the same time."""
+        alike: dict[int, tuple[list[Rounds], list[Group]]] = {}
+        for group, each in zip(groups, by_group, strict=True):
+            alike.setdefault(id(each), (each, []))[1].append(group)
+        prices: dict[tuple[int, object], Price] = {}
+        for each, members in alike.values():
+            for rounds in {rounds.peers: rounds for rounds in each}.values():
+                loads_s: dict[int, float] = defaultdict(float)
+                for group, (price, shared) in [(group, self._price(group, rounds, loads_s)) for group in members]:
+                    beta_s = max([price.beta_s, *(loads_s[hop] for hop in shared)])
+                    prices[group[0], rounds.peers] = price._replace(beta_s=beta_s)
+        return [[prices[g[0], rounds.peers] for rounds in each] for g, each in zip(groups, by_group, strict=True)]
+
+    def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[Price, set[int]]:
+        """With the shared hops that it crosses, whose `loads_s` it adds to."""
+        links, everyone = self._fabric.links, self._everyone
+        repeats = rounds.rotates and not self._shared and len(group) == len(everyone) and group == everyone
+        senders, shared = range(self._fabric.period if repeats else len(group)), set()
+        alpha_s = beta_s = store_byte_s = port_beta_s = 0.0
+        crossings: dict[str, float] = defaultdict(float)
+        for position in senders:
             src = group[position]
             ports: dict[int, float] = defaultdict(float)
-            for peer in rounds.peers(position):
+            own: dict[int, float] = defaultdict(float)
+            for peer, share in rounds.messages(position):
                 path = self._paths[src, group[peer]]
                 port = path.hops[0]
-                if self._fabric.links[port >> 1].tier != path.slowest_tier:
+                own[port] += share * 8 / links[port >> 1].wire.rate_bps
+                if links[port >> 1].tier != path.slowest_tier:
                     # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
                     port = self._ports.get((src, path.slowest_tier), port)
-                ports[port] += path.byte_s
+                ports[port] += share * path.byte_s
                 notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)
-            beta_s = max(beta_s, max(ports.values(), default=0.0))
-        return Price(alpha_s, beta_s, store_byte_s)
+                for hop in path.hops:
+                    crossings[links[hop >> 1].tier] += share
+                    if links[hop >> 1].tier in self._shared:
+                        loads_s[hop] += share * 8 / links[hop >> 1].wire.rate_bps
+                        shared.add(hop)
+            beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
+        in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
+        return Price(alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all), shared

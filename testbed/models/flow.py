@@ -10,94 +10,44 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, pairwise
 from math import inf
 from typing import Any
 
-from stepwire.testbed.models.max_min import max_min_rates
-from stepwire.testbed.models.paths import Path, Paths
+from stepwire.emulator.faults.effects import Calendar, Detours, Effect
+from stepwire.testbed.models.fluids import NEVER_S, Fluids, ModelledFlow
+from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
-from stepwire.workloads.plan import Compute, Plan
+from stepwire.workloads.pace import finish_s
+from stepwire.workloads.plan import IDLE, Compute, Plan
 from stepwire.workloads.program import expand, followers, is_native
 
 _SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate changes
-
-
-@dataclass(eq=False, slots=True)
-class ModelledFlow:
-    flow_id: str
-    task: int
-    src: int
-    dst: int
-    number: int
-    size_bytes: int
-    path: Path
-    inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
-    send_action: int
-    receive_action: int = -1
-    start_s: float = 0.0
-    handed_over_s: float = 0.0  # after any wait for a notice or a circuit
-    end_s: float = 0.0
-    missing: int = 1  # of the send call and, inside gloo, the notice
-    left_bytes: float = 0.0
-    rate: float = 0.0  # bytes a second
-    updated_s: float = 0.0
-    version: int = 0  # only the newest forecast of its end counts
-
-    @property
-    def fct_s(self) -> float:
-        return self.end_s - self.start_s
 
 
 @dataclass(frozen=True)
 class Timeline:
     time_s: float
     flows: list[ModelledFlow]
+    task_ends_s: dict[int, float]
 
 
-class _Links:
-    """The fluids: who is transmitting, and how fast."""
+def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
+    return sorted(timelines, key=lambda timeline: timeline.time_s)[(len(timelines) - 1) // 2]
 
-    def __init__(self, capacities: list[float]) -> None:
-        self.capacities = capacities
-        self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
-        self._changed: list[int] = []
 
-    def add(self, flow: ModelledFlow) -> None:
-        flow.left_bytes = flow.size_bytes
-        for hop in flow.path.hops:
-            self._users[hop][flow] = None
-        self._changed += flow.path.hops
-
-    def remove(self, flow: ModelledFlow) -> None:
-        for hop in flow.path.hops:
-            del self._users[hop][flow]
-        self._changed += flow.path.hops
-
-    def reshare(self, now_s: float) -> list[ModelledFlow]:
-        """Set new rates wherever a change can be felt, and return the flows whose rates moved."""
-        touched: dict[ModelledFlow, None] = {}
-        seen = set()
-        while self._changed:
-            if (hop := self._changed.pop()) not in seen:
-                seen.add(hop)
-                for flow in self._users[hop]:
-                    if flow not in touched:
-                        touched[flow] = None
-                        self._changed += flow.path.hops
-        moved = []
-        for flow, rate in zip(touched, max_min_rates([f.path.hops for f in touched], self.capacities), strict=True):
-            if rate != flow.rate:
-                flow.left_bytes = max(flow.left_bytes - flow.rate * (now_s - flow.updated_s), 0)
-                flow.rate, flow.updated_s = rate, now_s
-                moved.append(flow)
-        return moved
+def turns_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
+    """For each job, how long each of its own iterations took."""
+    ends_s = [[job.start_s] + [0.0] * job.repeat for job in plan.jobs]
+    for index, task in enumerate(plan.tasks if plan.jobs else ()):
+        if task.turn >= 0:
+            ends_s[task.job][task.turn + 1] = max(ends_s[task.job][task.turn + 1], timeline.task_ends_s[index])
+    return [[end_s - start_s for start_s, end_s in pairwise(each)] for each in ends_s]
 
 
 class Simulation:
-    def __init__(self, plan: Plan, paths: Paths) -> None:
-        self._plan = plan
-        self._links = _Links([paths.fabric.wire(hop).rate_bps / 8 for hop in paths.fabric.hops])
+    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect]) -> None:
+        self._plan, self._calendar = plan, Calendar(effects)
         self._programs = [expand(plan, rank, look_inside_gloo=True) for rank in range(plan.ranks)]
         self._followers = [followers(program) for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
@@ -112,15 +62,33 @@ class Simulation:
             for index, action in enumerate(program):
                 for message in action.receives:
                     self._flows[message.flow_id].receive_action = index
+        pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
+        self._links = Fluids(paths.fabric, Detours(paths.fabric, pairs if effects else ()))
         self._port_free_s: dict[int, float] = defaultdict(float)
         self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = count()
         self._now_s = 0.0
 
-    def run(self, starts_s: Sequence[float]) -> Timeline:
-        """One more iteration, in which each rank starts after its own delay."""
-        self._origin_s = self._now_s
+    def run(self, iterations: range, starts_s: Sequence[float] | None = None) -> list[Timeline]:
+        """The measured iterations, as far as they end. In each, a rank starts after its own delay."""
+        timelines = []
+        for number in iterations:
+            self._start(number)
+            timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
+            if self._now_s > NEVER_S:
+                break
+            timelines += [timeline] * (number >= 0)
+        return timelines
+
+    def _start(self, iteration: int) -> None:
+        known = len(self._calendar.windows)
+        self._calendar.begin(iteration, self._now_s)
+        for time_s in {time_s for *times_s, _ in self._calendar.windows[known:] for time_s in times_s} - {inf}:
+            self._at(time_s, lambda: self._links.impose(self._calendar.at(self._now_s)))
+
+    def _iterate(self, starts_s: Sequence[float]) -> Timeline:
+        self._origin_s, self._task_ends_s = self._now_s, dict[int, float]()
         self._flows = {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._now_s else self._flows
         for flow in self._flows.values():
             flow.missing, flow.rate = 1 + flow.inside_gloo, 0.0
@@ -131,14 +99,14 @@ class Simulation:
         for rank, unmet in enumerate(self._unmet):
             for index in (i for i, waits in enumerate(unmet) if not waits):
                 self._at(self._now_s + starts_s[rank], self._begin, rank, index)
-        while self._actions_left:
+        while self._actions_left and self._now_s <= NEVER_S:
             assert self._next_s() < inf, "the plan deadlocks"
             self._step()
             if self._next_s() > self._now_s * _SAME_MOMENT:
                 for flow in self._links.reshare(self._now_s):
                     flow.version += 1
                     self._at(self._now_s + flow.left_bytes / flow.rate, self._transmitted, flow, flow.version)
-        return Timeline(self._now_s - self._origin_s, list(self._flows.values()))
+        return Timeline(self._now_s - self._origin_s, list(self._flows.values()), self._task_ends_s)
 
     def _next_s(self) -> float:
         return self._events[0][0] if self._events else inf
@@ -160,7 +128,10 @@ class Simulation:
         for flow in (self._flows[message.flow_id] for message in action.sends):
             flow.start_s = self._now_s - self._origin_s
             self._permit(flow)
-        self._at(self._now_s + (task.duration_s if isinstance(task, Compute) else 0), self._one_less, rank, index)
+        end_s = self._now_s
+        if isinstance(task, Compute):
+            end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._calendar.slowdowns(rank))
+        self._at(end_s, self._one_less, rank, index)
 
     def _permit(self, flow: ModelledFlow) -> None:
         flow.missing -= 1
@@ -175,7 +146,7 @@ class Simulation:
     def _take_turn(self, port: int, size_bytes: int) -> float:
         """Queue at a sender's port, and return when these bytes start to leave."""
         turn_s = max(self._now_s, self._port_free_s[port])
-        self._port_free_s[port] = turn_s + size_bytes / self._links.capacities[port]
+        self._port_free_s[port] = turn_s + size_bytes / self._links.sound_rates[port]
         return turn_s
 
     def _enqueue(self, flow: ModelledFlow) -> None:
@@ -191,7 +162,7 @@ class Simulation:
             connection.popleft()
             if connection:
                 self._links.add(connection[0])
-            self._at(self._now_s + flow.path.delay_s, self._arrive, flow)
+            self._at(self._now_s + self._links.delay_s(flow), self._arrive, flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
         flow.end_s = self._now_s - self._origin_s
@@ -201,6 +172,7 @@ class Simulation:
         self._awaited[rank][index] -= 1
         if not self._awaited[rank][index]:
             self._actions_left -= 1
+            self._task_ends_s[self._programs[rank][index].task] = self._now_s - self._origin_s
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1
                 if not self._unmet[rank][follower]:

@@ -1,17 +1,21 @@
-"""Both models' predictions for a scenario, with notes on what they do not cover."""
+"""Both models' predictions for a scenario."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
 from stepwire.monitoring.summary import fct_statistics
-from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
+from stepwire.monitoring.utilisation import utilisation
+from stepwire.testbed.grids import level_infos
+from stepwire.testbed.models.caveats import left_out, notes_for
+from stepwire.testbed.models.flow import Timeline, median_timeline, turns_s
+from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
-from stepwire.units import format_time
-from stepwire.workloads.plan import Collective
-from stepwire.workloads.program import count_messages, is_native, message_id
+from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import count_messages, message_id
 
 MODELS = ("alpha-beta", "flow")
 _UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000  # for the flow model, which takes some 40 us for each
@@ -41,85 +45,86 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     if model not in (None, *MODELS):
         raise InputError(f'model: "{model}" is not a model; use one of: {", ".join(MODELS)}')
     scenario = as_scenario(scenario)
-    plan, models = scenario.plan, Models.of(scenario)
-    alpha_beta = models.alpha_beta
-    predicted: dict[str, dict[str, Any]] = {}
-    notes = _gloo_notes(scenario, alpha_beta) + _impairment_notes(scenario)
-    flows = []
-
+    plan, models = scenario.plan, scenario.models()
+    notes, predicted, flows = notes_for(scenario, models.alpha_beta), dict[str, dict[str, Any]](), list[PredictedFlow]()
     if model != "flow":
-        predicted["alpha_beta"] = {"iteration_time_s": alpha_beta.time_s(plan)}
-    if model != "alpha-beta":
-        messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan)
-        if messages <= (_MAX_MESSAGES if model else _UNASKED_MESSAGES):
-            timeline, sizes = models.simulate(plan), Counter[str]()
-            for flow in timeline.flows:
-                sizes[message_id(flow.flow_id)] += flow.size_bytes
-            flows = [
-                PredictedFlow(
-                    f.flow_id,
-                    plan.tasks[f.task].name,
-                    f.src,
-                    f.dst,
-                    sizes[f.flow_id],
-                    f.start_s,
-                    f.end_s,
-                    f.fct_s,
-                )
-                for f in timeline.flows
-                if not f.inside_gloo and f.flow_id in sizes
-            ]
-            predicted["flow"] = {
-                "iteration_time_s": timeline.time_s,
-                "fct_s": fct_statistics([f.fct_s for f in flows]),
-            }
-        elif model:
+        predicted["alpha_beta"] = _alpha_beta(scenario, models)
+    if model != "alpha-beta" and (timelines := _timelines(scenario, models, model is not None, notes)):
+        predicted["flow"], flows = _flow(scenario, timelines), _flows(plan, median_timeline(timelines))
+    for name, values in predicted.items():
+        if gaps := left_out(scenario, name):
+            values["leaves_out"] = gaps
+    summary = {"ranks": plan.ranks, "compute_time_s": plan.compute_time_s(), "predicted": predicted, "notes": notes}
+    extras = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
+    return Prediction(summary | {key: value for key, value in extras.items() if value}, flows)
+
+
+def _alpha_beta(scenario: Scenario, models: Models) -> dict[str, Any]:
+    ends_s = models.alpha_beta.ends_s(scenario.plan)
+    values: dict[str, Any] = {"iteration_time_s": max(ends_s)}
+    if scenario.fabric.levels and not scenario.booking:
+        carried = models.alpha_beta.tier_bytes(scenario.plan)
+        values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, max(ends_s))
+    for job in scenario.plan.jobs:
+        time_s = (max(ends_s[rank] for rank in job.ranks) - job.start_s) / job.repeat
+        values.setdefault("jobs", {})[job.name] = {"iteration_time_s": time_s}
+    return values
+
+
+def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]) -> list[Timeline]:
+    """One typical iteration, or with events every one. If there are none, a note says why."""
+    plan, iterations = scenario.plan, scenario.settings.iterations if scenario.effects else 1
+    messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan) * iterations
+    if messages > (_MAX_MESSAGES if asked else _UNASKED_MESSAGES):
+        if asked:
             problem = f"{messages:,} messages are too many for the flow model, which takes {_MAX_MESSAGES:,}"
             raise scenario.error(("workload",), f"{problem}; use --model alpha-beta")
-        else:
-            offer = " Ask for it with `predict --model flow`." if messages <= _MAX_MESSAGES else ""
-            notes.append(f"The flow model was left out: an iteration has {messages:,} messages.{offer}")
-
-    summary = {
-        "ranks": plan.ranks,
-        "compute_time_s": plan.compute_time_s(),
-        "predicted": predicted,
-        "notes": notes,
-    }
-    if plan.parameters is not None:
-        summary["parameters"] = plan.parameters
-    if hardware := scenario.hardware:
-        summary["hardware"] = hardware
-    return Prediction(summary, flows)
-
-
-def _impairment_notes(scenario: Scenario) -> list[str]:
-    if scenario.fabric.lossless and not any(link.wire.jitter_s for link in scenario.fabric.links):
+        offer = " Ask for it with `predict --model flow`." if messages <= _MAX_MESSAGES else ""
+        whole = "the run" if iterations > 1 else "an iteration"
+        notes.append(f"The flow model was left out: {whole} has {messages:,} messages.{offer}")
         return []
-    return ["The models leave out loss, jitter and finite buffers, so they predict the fabric without them."]
+    if not scenario.effects:
+        return [models.simulate(plan)]
+    timelines = models.eventful(plan, scenario.effects, iterations)
+    if len(timelines) < iterations:
+        notes.append(f"In the flow model, iteration {len(timelines)} never ends: it needs a link that stays cut.")
+        return []
+    return timelines
 
 
-def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
-    notes = {}
-    for index, task in enumerate(scenario.plan.tasks):
-        if not (isinstance(task, Collective) and is_native(task)):
-            continue
-        if task.op == "reduce_scatter":
-            notes["double"] = (
-                "gloo's reduce-scatter is a whole all-reduce, of which each rank keeps a slice. "
-                "It moves twice the bytes of `algorithm: ring`."
-            )
-        if task.op == "all_to_all":
-            notes["order"] = (
-                "gloo's all-to-all sends in whatever order its peers' notices arrive, so several ranks can pick the "
-                "same receiver and its time varies. The models give the best order."
-            )
-        priced = (each for group in alpha_beta.priced_rounds(index, task) for each in group)
-        for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
-            unhindered_s = price.alpha_s + rounds.count * rounds.size * price.beta_s
-            if rounds.window > 1 and rounds_time_s(rounds, price) > 1.25 * unhindered_s:
-                notes["window"] = (
-                    f"gloo's window limits {task.name}, not the links' rate: only two segments are in flight, and "
-                    f"each waits out a round trip of {format_time(price.alpha_s)}."
-                )
-    return list(notes.values())
+def _flows(plan: Plan, timeline: Timeline) -> list[PredictedFlow]:
+    sizes = Counter[str]()
+    for flow in timeline.flows:
+        sizes[message_id(flow.flow_id)] += flow.size_bytes
+    return [
+        PredictedFlow(f.flow_id, plan.tasks[f.task].name, f.src, f.dst, sizes[f.flow_id], f.start_s, f.end_s, f.fct_s)
+        for f in timeline.flows
+        if _timed(f)
+    ]
+
+
+def _timed(flow: ModelledFlow) -> bool:
+    return not flow.inside_gloo and flow.flow_id == message_id(flow.flow_id)
+
+
+def _flow(scenario: Scenario, timelines: list[Timeline]) -> dict[str, Any]:
+    plan, times_s = scenario.plan, [timeline.time_s for timeline in timelines]
+    flows = [flow for timeline in timelines for flow in timeline.flows]
+    values = {"iteration_time_s": median(times_s), "fct_s": fct_statistics([f.fct_s for f in flows if _timed(f)])}
+    if scenario.effects:
+        values["iteration_times_s"] = times_s
+    if scenario.fabric.levels:
+        carried = Counter[str]()
+        for flow in flows:
+            for hop in flow.hops:
+                carried[scenario.fabric.links[hop >> 1].tier] += flow.size_bytes
+        values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, sum(times_s))
+    if plan.jobs:
+        values["jobs"] = {
+            job.name: {
+                "iteration_time_s": median(each for line in timelines for each in turns_s(plan, line)[number]),
+                "fct_s": fct_statistics([f.fct_s for f in flows if _timed(f) and plan.tasks[f.task].job == number]),
+            }
+            for number, job in enumerate(plan.jobs)
+        }
+    return values

@@ -1,15 +1,24 @@
-"""The models that suit a scenario's kind of fabric."""
+"""The models that suit a kind of fabric."""
 
+from collections.abc import Sequence
+from math import inf
 from typing import NamedTuple
 
+from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.fabrics.ocs import OcsSettings
+from stepwire.emulator.faults.effects import Effect
+from stepwire.errors import SettingError
 from stepwire.testbed.circuits.alpha_beta import CircuitAlphaBeta
+from stepwire.testbed.circuits.booking import Booking, book
 from stepwire.testbed.circuits.flow import CircuitSimulation
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.flow import Simulation, Timeline
+from stepwire.testbed.models.flow import Simulation, Timeline, median_timeline
 from stepwire.testbed.models.paths import Paths
-from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import count_messages
+
+_QUICK_MESSAGES = 40_000
 
 
 class Models(NamedTuple):
@@ -17,16 +26,38 @@ class Models(NamedTuple):
     alpha_beta: AlphaBeta
 
     @classmethod
-    def of(cls, scenario: Scenario, byte_factor: int = 1, frame_bytes: int = 0) -> "Models":
-        fabric = scenario.fabric if byte_factor == 1 else scenario.fabric.scaled(byte_factor, 1)
-        if scenario.booking is None:
+    def of(cls, fabric: Fabric, booking: Booking | None, iterations: range, frame_bytes: int = 0) -> "Models":
+        if booking is None:
             paths = Paths(fabric, frame_bytes)
             return cls(paths, AlphaBeta(paths))
-        circuits = CircuitPaths(fabric, scenario.booking.scaled(byte_factor), scenario.iterations, frame_bytes)
+        circuits = CircuitPaths(fabric, booking, iterations, frame_bytes)
         return cls(circuits, CircuitAlphaBeta(circuits))
 
+    def _simulation(self, plan: Plan, effects: Sequence[Effect]) -> tuple[Simulation, range]:
+        if isinstance(self.paths, CircuitPaths):
+            return CircuitSimulation(plan, self.paths, effects), self.paths.iterations
+        return Simulation(plan, self.paths, effects), range(1)
+
     def simulate(self, plan: Plan, starts_s: list[float] | None = None) -> Timeline:
-        """One iteration in the flow model, with each rank starting at time 0 or as given."""
-        paths = self.paths
-        simulation = CircuitSimulation(plan, paths) if isinstance(paths, CircuitPaths) else Simulation(plan, paths)
-        return simulation.run(starts_s or [0.0] * plan.ranks)
+        """A typical iteration in the flow model, with no events, and each rank starting at time 0 or as given."""
+        simulation, iterations = self._simulation(plan, ())
+        return median_timeline(simulation.run(iterations, starts_s))
+
+    def eventful(self, plan: Plan, effects: Sequence[Effect], iterations: int) -> list[Timeline]:
+        """Every measured iteration, or as many as end."""
+        simulation, usual = self._simulation(plan, effects)
+        return simulation.run(range(usual.start, iterations))
+
+
+def time_alone(fabric: Fabric, circuits: OcsSettings | None, plans: Sequence[Plan]) -> list[float]:
+    """By the flow model if that is quick for all of them, and else by alpha-beta with every link shared."""
+    quick, paths, times_s = sum(map(count_messages, plans)) <= _QUICK_MESSAGES, Paths(fabric), []
+    for plan in plans:
+        try:
+            booking = book(circuits, fabric, plan) if circuits else None
+        except SettingError:
+            times_s.append(inf)
+            continue
+        models = Models.of(fabric, booking, range(1)) if booking else Models(paths, AlphaBeta(paths, share_all=True))
+        times_s.append(models.simulate(plan).time_s if quick else models.alpha_beta.time_s(plan))
+    return times_s

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,13 +13,20 @@ from pydantic import ValidationError
 
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.fabrics.ocs import OcsSettings
+from stepwire.emulator.fabrics.sites import SitesSettings
+from stepwire.emulator.faults.effects import Effect
 from stepwire.errors import InputError, SettingError
 from stepwire.settings import suggest
 from stepwire.testbed.circuits.booking import Booking, book
 from stepwire.testbed.examples import examples
+from stepwire.testbed.fitting import Fitter
+from stepwire.testbed.models.suite import Models, time_alone
 from stepwire.testbed.scenario.document import Document, Key, read
+from stepwire.testbed.scenario.happenings import effects_of, watching
 from stepwire.testbed.scenario.problems import input_error
 from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.testbed.scenario.work import plan_of, workload_key
+from stepwire.testbed.transport import Transport, choose_transport
 from stepwire.workloads.plan import Plan
 
 _Built = TypeVar("_Built")
@@ -34,6 +42,9 @@ class Scenario:
     plan: Plan = field(repr=False)
     booking: Booking | None = field(repr=False)  # on circuits
     document: Document = field(repr=False)
+    effects: tuple[Effect, ...] = field(repr=False)
+    transport: Transport = field(repr=False)
+    picked: dict[str, str] = field(repr=False)  # by collective: the algorithm that `auto` chose
 
     @property
     def ranks(self) -> int:
@@ -47,10 +58,19 @@ class Scenario:
     @property
     def hardware(self) -> dict[str, Any] | None:
         """Of a circuit-switched fabric, beside that of electrical rails."""
-        fabric = self.settings.fabric
-        if not isinstance(fabric, OcsSettings):
+        if (fabric := _circuits(self.settings)[0]) is None:
             return None
-        return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid=fabric.packet is not None)
+        hybrid = any(link.tier == "packet" for link in self.fabric.links)
+        return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid)
+
+    @property
+    def optics(self) -> list[dict[str, Any]]:
+        """Each long-haul link's design."""
+        return self.settings.fabric.optics() if isinstance(self.settings.fabric, SitesSettings) else []
+
+    def models(self, byte_factor: int = 1, frame_bytes: int = 0) -> Models:
+        fabric = self.fabric if byte_factor == 1 else self.fabric.scaled(byte_factor, 1)
+        return Models.of(fabric, self.booking and self.booking.scaled(byte_factor), self.iterations, frame_bytes)
 
     def error(self, key: Key, problem: str) -> InputError:
         """An error that names the key's file and line."""
@@ -93,16 +113,27 @@ def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario
     except ValidationError as failure:
         raise input_error(document, failure) from None
 
-    def build(section: str, builder: Callable[..., _Built], *arguments: object) -> _Built:
+    def build(section: Key, builder: Callable[..., _Built], *arguments: object) -> _Built:
         try:
             return builder(*arguments)
         except SettingError as error:
-            raise document.error((section, *error.key), str(error)) from None
+            raise document.error((*section, *error.key), str(error)) from None
 
-    fabric = build("fabric", settings.fabric.build, settings.seed)
-    plan = build("workload", settings.workload.build, fabric.gpus)
-    booking = build("fabric", book, settings.fabric, fabric, plan) if fabric.switches else None
-    return Scenario(name, settings, fabric, plan, booking, document)
+    fabric = build(("fabric",), settings.fabric.build, settings.seed)
+    circuits, circuits_key = _circuits(settings)
+    fitter = Fitter(fabric, partial(time_alone, fabric, circuits), partial(workload_key, settings))
+    plan = build((), fitter.fit, build((), plan_of, settings, fabric.gpus))
+    effects = build((), effects_of, settings, fabric, plan)
+    fabric = watching(fabric, effects)
+    booking = build(circuits_key, book, circuits, fabric, plan) if circuits else None
+    transport = build(("transport",), choose_transport, settings.transport, fabric, effects)
+    return Scenario(name, settings, fabric, plan, booking, document, effects, transport, fitter.picked)
+
+
+def _circuits(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:
+    if isinstance(fabric := settings.fabric, SitesSettings):
+        return fabric.circuits, ("fabric", "site") if fabric.site else ("fabric", "each_site", 0)
+    return fabric if isinstance(fabric, OcsSettings) else None, ("fabric",)
 
 
 def as_scenario(source: Scenario | Source) -> Scenario:

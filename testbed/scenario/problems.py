@@ -11,8 +11,16 @@ from stepwire.settings import suggest
 from stepwire.testbed.scenario.document import Document, Key
 
 _SHOWN = 8
+_RAIL = "{kind: rail, servers: 4, gpus_per_server: 1, nic: {rate: 400 Gb/s, delay: 1 us}}"
+_KINDS = {"events": "event", "each_site": "site"}
 _EXAMPLES = {
-    "fabric": "{kind: rail, servers: 4, gpus_per_server: 1, nic: {rate: 400 Gb/s, delay: 1 us}}",
+    "fabric": _RAIL,
+    "site": _RAIL,
+    "each_site": f"[{_RAIL}, ...]",
+    "long_haul": "{distance: 400 km, transceiver: 400ZR+, wavelengths: 2}",
+    "distance": "400 km",
+    "dims": "[{shape: switch, size: 4, rate: 800 Gb/s, delay: 350 ns}]",
+    "events": "[{kind: cut, at: 10 ms, detour: 600 km}]",
     "workload": "{kind: collective, op: all_reduce, size: 1 GiB}",
     "nic": "{rate: 400 Gb/s, delay: 1 us}",
     "ocs": "{ports_per_gpu: 2, switch_time: 25 ms, policy: on-demand}",
@@ -59,14 +67,15 @@ def _explain(error: ErrorDetails, key: Key) -> tuple[Key, str]:
     if kind == "missing":
         example = _EXAMPLES.get(str(key[-1]))
         return key, "missing; add it" + (f", like {key[-1]}: {example}" if example else "")
+    section = next((part for part in reversed(key) if isinstance(part, str)), "")
     if kind == "union_tag_not_found":
-        return (*key, "kind"), f"missing; write it like {key[-1]}: {_EXAMPLES[str(key[-1])]}"
+        return (*key, "kind"), f"missing; write it like {section}: {_EXAMPLES[section]}"
     if kind == "union_tag_invalid":
         kinds = re.findall(r"'(.*?)'", context["expected_tags"])
         return (
             *key,
             "kind",
-        ), f'"{context["tag"]}" is not a kind of {key[-1]}; {suggest(context["tag"], kinds)}'
+        ), f'"{context["tag"]}" is not a kind of {_KINDS.get(section, section)}; {suggest(context["tag"], kinds)}'
     if kind == "literal_error":
         return key, f"{shown} is not a choice here; " + suggest(given, re.findall(r"'(.*?)'", context["expected"]))
     if kind.endswith("too_short"):

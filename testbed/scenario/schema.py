@@ -1,14 +1,20 @@
 """A scenario's top level. Each kind of fabric and workload brings its own settings."""
 
-from typing import Annotated, Any
+import re
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from stepwire.emulator.fabrics.dims import DimsSettings
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
-from stepwire.settings import Percent, Settings, Time
+from stepwire.emulator.fabrics.sites import SitesSettings
+from stepwire.emulator.faults.settings import BackgroundSettings, Event
+from stepwire.errors import SettingError
+from stepwire.settings import Percent, Rank, Settings, Time
+from stepwire.testbed.transport import TransportSettings, named_transport
 from stepwire.workloads.llm.settings import LlmSettings
 from stepwire.workloads.patterns import CollectiveSettings, StepsSettings
 
@@ -31,12 +37,44 @@ class ScaleSettings(Settings):
     distortion: Annotated[Percent, Field(gt=0)] | None = None
 
 
+Workload = Annotated[CollectiveSettings | StepsSettings | LlmSettings, Field(discriminator="kind")]
+
+
+def _rank_range(given: Any) -> Any:
+    if isinstance(given, str) and (match := re.fullmatch(r"(\d{1,6}) *[-–] *(\d{1,6})", given.strip())):
+        return list(range(int(match[1]), int(match[2]) + 1))
+    return given
+
+
+class JobSettings(Settings):
+    name: Annotated[str, Field(min_length=1)] | None = None
+    ranks: Annotated[tuple[Rank, ...], BeforeValidator(_rank_range), Field(min_length=1)]
+    workload: Workload
+    repeat: int = Field(default=1, ge=1, le=10_000)
+    start: Time = 0.0
+
+
 class ScenarioSettings(Settings):
     version: Annotated[int, AfterValidator(_known_version)] = VERSION
-    fabric: RailSettings | LeafSpineSettings | GraphSettings | OcsSettings = Field(discriminator="kind")
-    workload: CollectiveSettings | StepsSettings | LlmSettings = Field(discriminator="kind")
+    fabric: RailSettings | LeafSpineSettings | GraphSettings | OcsSettings | DimsSettings | SitesSettings = Field(
+        discriminator="kind"
+    )
+    workload: Workload | None = None
+    jobs: Annotated[tuple[JobSettings, ...], Field(min_length=1)] | None = None
+    transport: Annotated[TransportSettings, BeforeValidator(named_transport)] | None = None
+    events: tuple[Event, ...] | None = None
+    background: tuple[BackgroundSettings, ...] | None = None
     iterations: int = Field(default=3, ge=1, le=1_000_000)
     warmup: int = Field(default=1, ge=0, le=1_000_000)
     seed: int = Field(default=0, ge=0)
     scale: Annotated[ScaleSettings, BeforeValidator(lambda given: _auto_is_unset(given) or {})] = ScaleSettings()
     timeout: Annotated[Time, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind_of_work(self) -> Self:
+        if self.workload is None and self.jobs is None:
+            example = "{kind: collective, op: all_reduce, size: 1 GiB}"
+            raise SettingError("workload", f"missing; add it, like workload: {example}")
+        if self.workload and self.jobs:
+            raise SettingError("workload", "with jobs, each has a workload of its own; move this one into a job")
+        return self

@@ -7,7 +7,7 @@ the even one before it, sits out, and gets its result at the end.
 from collections.abc import Iterable
 from functools import partial
 
-from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Span, Step, Transfer
+from stepwire.workloads.algorithms.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
 
 
 class _Cube:
@@ -81,4 +81,4 @@ def rounds(call: Call) -> list[Rounds]:
     return result
 
 
-HALVING_DOUBLING = Algorithm(("all_reduce", "reduce_scatter", "all_gather"), steps, rounds)
+HALVING_DOUBLING = Algorithm(REDUCTIONS, steps, rounds)

@@ -4,13 +4,16 @@ Ranks are named by their position in the group. Each has one working buffer of b
 output share its first `size` bytes, cut into one piece for each position; only all-to-all writes beyond them.
 """
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
+from stepwire.workloads.algorithms.grid import Grid, Level
 from stepwire.workloads.plan import Op
 
 Span = tuple[int, int]
+REDUCTIONS: tuple[Op, ...] = ("all_reduce", "reduce_scatter", "all_gather")
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +21,15 @@ class Call:
     op: Op
     ranks: int
     size: int
+    grid: Grid = field(default_factory=Grid, repr=False)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.grid.levels
+
+    def along(self, level: int, position: int) -> list[int]:
+        """The positions that differ from this one only in one level, itself among them."""
+        return [self.grid.moved(level, position, place) for place in range(self.levels[level].size)]
 
     def piece(self, position: int) -> Span:
         position %= self.ranks
@@ -45,12 +57,29 @@ class Transfer(NamedTuple):
     reduce: bool = False  # add what arrives to the span, instead of replacing it
 
 
+class Stage(NamedTuple):
+    """One pass of one chunk over one level."""
+
+    chunk: int
+    level: str
+    op: Op
+
+
 class Step(NamedTuple):
     """Hands its sends over, and ends once its receives have arrived and been applied."""
 
     sends: tuple[Transfer, ...] = ()
     receives: tuple[Transfer, ...] = ()
     after: tuple[int, ...] | None = None  # earlier steps that must end first; by default, the one before
+    stage: Stage | None = None
+
+
+class Turn(NamedTuple):
+    """A round's place in a pipeline. Each port takes its rounds in the order listed, without waiting for arrivals."""
+
+    after: int | None  # the round whose arrival it needs
+    port: str
+    level: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +93,12 @@ class Rounds:
     depth: int = 1  # ranks that pass each message on, one after another
     handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
     rotates: bool = False  # every position does the same, shifted
+    shares: Callable[[int], Iterable[float]] | None = None  # of `size`, for each peer, where they differ
+    turn: Turn | None = None  # by default, rounds start when those before them have ended
+
+    def messages(self, position: int) -> Iterator[tuple[int, float]]:
+        """Each peer, with its share of `size`."""
+        return zip(self.peers(position), self.shares(position) if self.shares else repeat(1.0), strict=False)
 
 
 def shift(by: int, ranks: int) -> Callable[[int], Iterable[int]]:
@@ -83,3 +118,13 @@ class Algorithm:
     steps: Callable[[Call, int], list[Step]]
     rounds: Callable[[Call], list[Rounds]]
     native: bool = False  # the ranks call gloo's own collective; the functions only describe it to the models
+    parts: int = 1  # into which it cuts each piece
+    # The spans of the caller's buffer, in the order in which the steps expect them. By default it is as it was.
+    layout: Callable[[Call], list[Span]] | None = None
+
+
+class Method(NamedTuple):
+    """An algorithm made to fit one group."""
+
+    algorithm: Algorithm
+    grid: Grid

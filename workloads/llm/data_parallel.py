@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from stepwire.workloads.llm.shape import Shape
-from stepwire.workloads.plan import Collective, Compute, Groups, Plan, Task
+from stepwire.workloads.plan import Collective, Compute, Groups, Plan, Task, Tuning
 
 _GRADIENT_STREAM = 1  # compute is on stream 0
 
@@ -20,7 +20,7 @@ class Iteration:
     element_bytes: int
     bucket_ends: list[int]  # in parameters, counted in the order in which the backward pass finishes them
 
-    def plan(self, ranks: int, algorithm: str, overlap: bool) -> Plan:
+    def plan(self, ranks: int, algorithm: str, tuning: Tuning, overlap: bool) -> Plan:
         everyone = Groups.everyone(ranks)
         layers = self.shape.num_hidden_layers
         forward_s = layers * self.layer_forward_s + self.head_forward_s
@@ -61,6 +61,7 @@ class Iteration:
                         op="all_reduce",
                         size_bytes=(end - start) * self.element_bytes,
                         algorithm=algorithm,
+                        tuning=tuning,
                     )
                 )
         return Plan(ranks, tuple(tasks), self.shape.parameters)

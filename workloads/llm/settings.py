@@ -8,9 +8,10 @@ from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, mo
 
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings, Share, Size, suggest
+from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
 from stepwire.workloads.llm import data_parallel, presets
 from stepwire.workloads.llm.shape import Shape, Width
-from stepwire.workloads.patterns import AlgorithmName, WorkloadSettings
+from stepwire.workloads.patterns import WorkloadSettings
 from stepwire.workloads.plan import Plan
 
 _MAX_CONFIG_BYTES = 2**20
@@ -78,7 +79,7 @@ class ParallelSettings(Settings):
         return self
 
 
-class LlmSettings(WorkloadSettings):
+class LlmSettings(TuningSettings, WorkloadSettings):
     kind: Literal["llm"]
     model: Annotated[Shape, BeforeValidator(_model)]
     gpu: Annotated[GpuSettings, BeforeValidator(_gpu)] = Field(default="h200", validate_default=True)
@@ -110,7 +111,7 @@ class LlmSettings(WorkloadSettings):
             element_bytes=element_bytes,
             bucket_ends=self._bucket_ends(self.model.parameters, element_bytes),
         )
-        return iteration.plan(ranks, self.algorithm, self.overlap)
+        return iteration.plan(ranks, self.algorithm, self.tuning([self.algorithm]), self.overlap)
 
     def _bucket_ends(self, parameters: int, element_bytes: int) -> list[int]:
         if self.bucket_size is None:

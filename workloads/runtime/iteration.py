@@ -8,15 +8,16 @@ that follow it: handing over to another thread would add to every step's time.
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
 
-from stepwire.workloads.algorithms.schedule import Call
-from stepwire.workloads.plan import Collective, Compute, Plan
-from stepwire.workloads.program import Action, Message, followers, is_native, whole_id
+from stepwire.workloads.pace import Slowdowns, finish_s
+from stepwire.workloads.plan import IDLE, Collective, Compute, Plan
+from stepwire.workloads.program import Action, Message, call_of, followers, is_native, whole_id
 from stepwire.workloads.runtime.outbox import Outbox
 from stepwire.workloads.runtime.peers import Line, Peers
 from stepwire.workloads.runtime.protocol import Access, Arrived, Delivered, Event, Go, News, Ran, Reached, Sent, Wanted
@@ -27,10 +28,11 @@ _FENCE_TAG = 2**30  # other tags are streams
 
 def _values(plan: Plan, index: int, task: Collective, rank: int, number: int) -> Values:
     group, me = task.groups.place[rank]
-    size = task.size_bytes
+    algorithm, call = call_of(task, group)
     if is_native(task) and task.op not in ("all_reduce", "broadcast"):
-        size += -size % len(group)  # gloo needs equal pieces
-    return Values(Call(task.op, len(group), size), me, salt=(number * len(plan.tasks) + index) * plan.ranks + group[0])
+        call = replace(call, size=call.size + -call.size % len(group))  # gloo needs equal pieces
+    salt = (number * len(plan.tasks) + index) * plan.ranks + group[0]
+    return Values(call, me, salt, algorithm.layout(call) if algorithm.layout else ())
 
 
 class Iteration:
@@ -91,7 +93,8 @@ class Iteration:
         for fence in fences:
             fence.wait()
 
-    def run(self, at_s: float) -> None:
+    def run(self, at_s: float, slowdowns: Slowdowns) -> None:
+        self._slowdowns = slowdowns
         sleep(max(at_s - monotonic(), 0))
         self.start_s = self.end_s = monotonic()
         with self._lock:
@@ -190,7 +193,9 @@ class Iteration:
                 self._tell(Reached(action.task, self._task_start_s[action.task]))
         if isinstance(task, Compute):
             self._awaited[index] = 1
-            self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + task.duration_s))
+            slowdowns = () if task.phase == IDLE else self._slowdowns
+            deadline_s = finish_s(self._task_start_s[action.task], task.duration_s, slowdowns)
+            self._spawn(partial(self._await_deadline, index, deadline_s))
         elif is_native(task):
             self._awaited[index] = 1
             self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))

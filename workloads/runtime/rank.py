@@ -5,7 +5,7 @@ import os
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from statistics import fmean
 from typing import NoReturn
 
+from stepwire.workloads.pace import Slowdowns
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import expand
 from stepwire.workloads.runtime.iteration import Iteration
@@ -86,9 +87,9 @@ class Rank:
         self._iteration.post_receives()
         self._waits_before = _core_waits(self._listener)
 
-    def run(self, at_s: float) -> None:
+    def run(self, at_s: float, slowdowns: Mapping[int, Slowdowns]) -> None:
         assert self._iteration
-        self._iteration.run(at_s)
+        self._iteration.run(at_s, slowdowns.get(self._rank, ()))
 
     def finish(self, number: int) -> Timing:
         """Called once every rank is done, so that the work here delays nobody's messages."""

@@ -4,6 +4,7 @@ Every rank can work out every other's input, so the check needs no communication
 them exact and lets a buffer have any size.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -32,6 +33,7 @@ class Values:
     call: Call
     me: int
     salt: int  # differs between tasks and iterations, so that stale data does not pass
+    layout: Sequence[Span] = ()  # where the algorithm wants the buffer rearranged
 
     def _pattern(self, position: int) -> Bytes:
         offset = (self.salt * 7919 + position * 104_729) % _OFFSETS
@@ -42,7 +44,16 @@ class Values:
         buffer = _repeat(self._pattern(self.me), (0, call.size))
         if call.op == "all_to_all":
             return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks)[0] - call.size, np.uint8)])
-        return buffer
+        return np.concatenate([buffer[start:stop] for start, stop in self.layout]) if self.layout else buffer
+
+    def result(self, buffer: Bytes) -> Bytes:
+        """As the caller would see it."""
+        if not self.layout:
+            return buffer
+        result, at = np.empty_like(buffer), 0
+        for start, stop in self.layout:
+            result[start:stop] = buffer[at : (at := at + stop - start)]
+        return result
 
     def _expected(self) -> list[tuple[Span, Bytes, Span]]:
         """Each part of the result: where it is, and which pattern's bytes from where it must equal."""
@@ -59,6 +70,7 @@ class Values:
         return [(span, total, span)]
 
     def check(self, buffer: Bytes, name: str) -> None:
+        buffer = self.result(buffer)
         for (start, stop), pattern, source in self._expected():
             wrong = buffer[start:stop] != _repeat(pattern, source)
             if wrong.any():

@@ -1,0 +1,1 @@
+"""Timed events and background flows: what a scenario asks for, and what that does to a fabric."""

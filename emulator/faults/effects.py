@@ -1,0 +1,124 @@
+"""Effects on a fabric, and when they hold. It is all pure, so the emulation and the flow model share it.
+
+Their clock runs during iterations only.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf
+
+from stepwire.emulator.fabric import Fabric, Route, Wire
+from stepwire.emulator.shortest_paths import ShortestPaths
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Effect:
+    title: str
+    iteration: int  # from whose start its times count
+    start_s: float
+    end_s: float = inf
+    links: frozenset[int] = frozenset()
+    rate_factor: float = 1.0
+    lost_share: float = 0.0  # of a trunk's wavelengths; unlike factors, these add up
+    delay_s: float | None = None
+    loss: float = 0.0
+    jitter_s: float = 0.0
+    cut: bool = False
+    avoided: bool = False  # routes go round its links
+    slow_rank: int | None = None
+    slowdown: float = 1.0
+    flow: tuple[int, int] | None = None  # in the background, from one GPU to another
+    flow_bps: float = 0.0
+
+    @property
+    def drops(self) -> bool:
+        return self.cut or bool(self.loss)
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "Effect":
+        return replace(
+            self,
+            start_s=self.start_s * time_factor,
+            end_s=self.end_s * time_factor,
+            delay_s=self.delay_s and self.delay_s * time_factor,
+            jitter_s=self.jitter_s * time_factor,
+            flow_bps=self.flow_bps / (byte_factor * time_factor),
+        )
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The effects that hold at one moment."""
+
+    effects: tuple[Effect, ...] = ()
+
+    @cached_property
+    def hops(self) -> set[int]:
+        return {2 * link + back for effect in self.effects for link in effect.links for back in (0, 1)}
+
+    @cached_property
+    def avoided(self) -> frozenset[int]:
+        return frozenset(link for effect in self.effects if effect.avoided for link in effect.links)
+
+    @property
+    def cuts(self) -> bool:
+        return any(effect.cut for effect in self.effects)
+
+    def wire(self, hop: int, wire: Wire) -> Wire:
+        if hop not in self.hops:
+            return wire
+        here = [effect for effect in self.effects if hop >> 1 in effect.links]
+        wire = replace(wire, rate_bps=wire.rate_bps * (1 - sum(effect.lost_share for effect in here)))
+        for effect in here:
+            wire = replace(
+                wire,
+                rate_bps=wire.rate_bps * effect.rate_factor,
+                delay_s=wire.delay_s if effect.delay_s is None else effect.delay_s,
+                loss=1 - (1 - wire.loss) * (1 - effect.loss) if effect.loss else wire.loss,
+                jitter_s=max(wire.jitter_s, effect.jitter_s),
+                cut=wire.cut or effect.cut,
+            )
+        return wire
+
+
+class Calendar:
+    """Places effects on the clock as their iterations begin."""
+
+    def __init__(self, effects: Sequence[Effect]) -> None:
+        self._effects = effects
+        self.windows: list[tuple[float, float, Effect]] = []
+
+    def begin(self, iteration: int, now_s: float) -> None:
+        due = (effect for effect in self._effects if effect.iteration == iteration)
+        self.windows += [(now_s + effect.start_s, now_s + effect.end_s, effect) for effect in due]
+
+    def at(self, time_s: float) -> Conditions:
+        return Conditions(tuple(effect for start_s, end_s, effect in self.windows if start_s <= time_s < end_s))
+
+    def changes(self, after_s: float) -> list[float]:
+        return sorted({time_s for *times_s, _ in self.windows for time_s in times_s if after_s < time_s < inf})
+
+    def slowdowns(self, rank: int, offset_s: float = 0.0) -> list[tuple[float, float, float]]:
+        """Each with its start and end."""
+        slowed = (window for window in self.windows if window[2].slow_rank == rank)
+        return [(start_s + offset_s, end_s + offset_s, effect.slowdown) for start_s, end_s, effect in slowed]
+
+
+class Detours:
+    """Shortest routes for the pairs whose own cross an avoided link. A pair with no other way keeps its own."""
+
+    def __init__(self, fabric: Fabric, pairs: Iterable[tuple[int, int]]) -> None:
+        self._fabric = fabric
+        self._pairs = sorted({pair for a, b in pairs for pair in ((a, b), (b, a))})
+        self._known: dict[frozenset[int], dict[tuple[int, int], Route]] = {frozenset(): {}}
+
+    def __call__(self, avoided: frozenset[int]) -> dict[tuple[int, int], Route]:
+        if avoided not in self._known:
+            fabric = self._fabric
+            paths = ShortestPaths(len(fabric.names), fabric.gpus, fabric.links, without=avoided)
+            self._known[avoided] = {
+                (src, dst): paths.route(fabric, src, dst)
+                for src, dst in self._pairs
+                if any(hop >> 1 in avoided for hop in fabric.route(src, dst)) and src in paths.costs_to(dst)
+            }
+        return self._known[avoided]

@@ -1,0 +1,221 @@
+"""The `events` and `background` of a scenario, each turned into effects on a built fabric."""
+
+from abc import abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.fabrics.common import FabricSettings, check_jitter
+from stepwire.emulator.fabrics.sites import SitesSettings
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.optics.long_haul import LongHaul
+from stepwire.emulator.shortest_paths import ShortestPaths
+from stepwire.errors import SettingError
+from stepwire.settings import Count, Distance, Percent, Rank, Rate, Settings, Time, suggest
+from stepwire.units import format_percent, format_rate, format_time
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What events happen to."""
+
+    settings: FabricSettings
+    fabric: Fabric
+    lost_wavelengths: Counter[int] = field(default_factory=Counter)  # to earlier events, by a pair's first link
+
+    def check_rank(self, rank: int, key: str) -> None:
+        if rank >= self.fabric.gpus:
+            raise SettingError(key, f"there is no rank {rank}; use 0 to {self.fabric.gpus - 1}")
+
+
+class _Timed(Settings):
+    iteration: Rank = 0
+    at: Time = 0.0
+    duration: Annotated[Time, Field(gt=0)] | None = None
+
+    @abstractmethod
+    def effects(self, scene: Scene) -> list[Effect]: ...
+
+    def _during(self, title: str, after_s: float = 0.0, until_s: float = inf, **what: Any) -> list[Effect]:
+        """For part of the event's time, unless it is over by then."""
+        until_s = min(until_s, self.duration or inf)
+        times: dict[str, Any] = {"iteration": self.iteration, "start_s": self.at + after_s, "end_s": self.at + until_s}
+        return [Effect(title=title, **times, **what)] * (after_s < until_s)
+
+
+class _OnLink(_Timed):
+    link: tuple[str, ...] | None = None
+
+    def _find(self, fabric: Fabric) -> tuple[str, frozenset[int]]:
+        """Its name, and every link between its two ends."""
+        long_hauls = {(link.a, link.b) for link in fabric.links if link.tier == "long-haul"}
+        if self.link is None and len(long_hauls) == 1:
+            ends = list(*long_hauls)
+        elif self.link is None or len(self.link) != 2:
+            example = ", ".join(fabric.names[node] for node in fabric.ends(fabric.hops[-2]))
+            raise SettingError("link", f"name the link by its two ends, like link: [{example}]")
+        else:
+            ends = [_node(fabric, name, ("link", index)) for index, name in enumerate(self.link)]
+        links = frozenset(i for i, link in enumerate(fabric.links) if {link.a, link.b} == set(ends))
+        a, b = (fabric.names[node] for node in ends)
+        if not links:
+            near = {fabric.names[there] for here, there in map(fabric.ends, fabric.hops) if here == ends[0]}
+            raise SettingError("link", f"no link joins {a} and {b}; for the other end, {suggest('', sorted(near))}")
+        return f"{a} - {b}", links
+
+    def _long_haul(self, scene: Scene, links: frozenset[int]) -> tuple[SitesSettings, LongHaul]:
+        link = scene.fabric.links[min(links)]
+        if link.tier != "long-haul" or not isinstance(scene.settings, SitesSettings):
+            raise SettingError("kind", "this happens only to a link between sites; for any other, use down or degrade")
+        first = len(scene.fabric.names) - scene.settings.sites
+        return scene.settings, scene.settings.design()[link.a - first, link.b - first]
+
+    def _rerouted(self, fabric: Fabric, name: str, links: frozenset[int], after_s: float) -> list[Effect]:
+        """Nothing, if no other path joins the link's ends."""
+        link = fabric.links[min(links)]
+        if link.a not in ShortestPaths(len(fabric.names), fabric.gpus, fabric.links, links).costs_to(link.b):
+            return []
+        if fabric.switches:
+            raise SettingError("kind", "routes cannot change on a fabric with circuits; use down, degrade or a detour")
+        return self._during(f"routes avoid {name}", after_s, links=links, avoided=True)
+
+
+def _node(fabric: Fabric, name: str, key: tuple[str, int]) -> int:
+    for candidate in (name, f"site{name}"):
+        if candidate in fabric.names:
+            return fabric.names.index(candidate)
+    raise SettingError(key, f'"{name}" is not a node of the fabric; {suggest(name, fabric.names)}')
+
+
+class CutSettings(_OnLink):
+    kind: Literal["cut"]
+    switch_time: Time = 50e-3
+    detour: Distance | None = None
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        sites, haul = self._long_haul(scene, links)
+        if self.detour is None:
+            rerouted = self._rerouted(scene.fabric, name, links, self.switch_time)
+            return self._during(f"{name} is cut", links=links, cut=True) + rerouted
+        try:  # the same transceivers must close over it
+            longer = sites.long_haul.link(self.detour, 1, 1, haul.budget.mode if haul.budget else None)
+        except SettingError as error:
+            raise SettingError("detour", str(error)) from None
+        protected = f"{name} runs over its detour of {self.detour:g} km"
+        return [
+            *self._during(f"{name} is cut", until_s=self.switch_time, links=links, cut=True),
+            *self._during(protected, self.switch_time, links=links, delay_s=longer.delay_s),
+        ]
+
+
+class LostWavelengthSettings(_OnLink):
+    kind: Literal["lost-wavelength"]
+    wavelengths: Count = 1
+    switch_time: Time = 50e-3
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        lanes, earlier = self._long_haul(scene, links)[1].lanes, scene.lost_wavelengths[min(links)]
+        scene.lost_wavelengths[min(links)] += self.wavelengths
+        if earlier + self.wavelengths >= lanes:
+            raise SettingError("wavelengths", f"this leaves none of the link's {lanes}; lose fewer, or use kind: cut")
+        title = f"{name} loses {self.wavelengths} of {lanes} wavelengths"
+        if len(links) == 1:  # an ideal trunk spreads its frames over the rest at once
+            return self._during(title, links=links, lost_share=self.wavelengths / lanes)
+        lost = frozenset(sorted(links)[earlier : earlier + self.wavelengths])
+        return self._during(title, links=lost, cut=True) + self._rerouted(scene.fabric, "them", lost, self.switch_time)
+
+
+class DownSettings(_OnLink):
+    kind: Literal["down"]
+    reroute_after: Time | None = None
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        rerouted = [] if self.reroute_after is None else self._rerouted(scene.fabric, name, links, self.reroute_after)
+        return self._during(f"{name} is down", links=links, cut=True) + rerouted
+
+
+class DegradeSettings(_OnLink):
+    kind: Literal["degrade"]
+    rate: Rate | None = None
+    delay: Time | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.rate is None and self.delay is None:
+            raise SettingError("rate", "missing; give the link's new rate, its new delay, or both")
+        return self
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        link = scene.fabric.links[min(links)]
+        whole_bps = link.wire.rate_bps * (1 if link.tier == "circuit" else len(links))
+        factor = self.rate * scene.settings.efficiency / whole_bps if self.rate else 1.0
+        changes = [format_rate(self.rate)] if self.rate else []
+        changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]
+        return self._during(f"{name} has {' and '.join(changes)}", links=links, rate_factor=factor, delay_s=self.delay)
+
+
+class LossSettings(_OnLink):
+    kind: Literal["loss"]
+    loss: Annotated[Percent, Field(gt=0)]
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        return self._during(f"{name} loses {format_percent(self.loss)} of its frames", links=links, loss=self.loss)
+
+
+class JitterSettings(_OnLink):
+    kind: Literal["jitter"]
+    jitter: Annotated[Time, Field(gt=0)]
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        name, links = self._find(scene.fabric)
+        check_jitter(self.jitter, min(scene.fabric.links[link].wire.delay_s for link in links), ("jitter",))
+        return self._during(f"{name} has {format_time(self.jitter)} of jitter", links=links, jitter_s=self.jitter)
+
+
+class SlowRankSettings(_Timed):
+    kind: Literal["slow-rank"]
+    rank: Rank
+    factor: float = Field(gt=1, le=1000)
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        scene.check_rank(self.rank, "rank")
+        title = f"rank {self.rank} computes {self.factor:g} times slower"
+        return self._during(title, slow_rank=self.rank, slowdown=self.factor)
+
+
+class BackgroundSettings(_Timed):
+    name: str | None = None
+    src: Rank
+    dst: Rank
+    rate: Rate
+
+    def effects(self, scene: Scene) -> list[Effect]:
+        scene.check_rank(self.src, "src")
+        scene.check_rank(self.dst, "dst")
+        if self.src == self.dst:
+            raise SettingError("dst", "the flow would not leave its GPU; name another rank")
+        if scene.fabric.switches:
+            raise SettingError((), "nothing holds a circuit for a background flow; make it a job instead")
+        title = self.name or f"{format_rate(self.rate)} from rank {self.src} to rank {self.dst}"
+        return self._during(title, flow=(self.src, self.dst), flow_bps=self.rate)
+
+
+Event = Annotated[
+    CutSettings
+    | LostWavelengthSettings
+    | DownSettings
+    | DegradeSettings
+    | LossSettings
+    | JitterSettings
+    | SlowRankSettings,
+    Field(discriminator="kind"),
+]

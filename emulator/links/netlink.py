@@ -1,0 +1,37 @@
+"""Reads qdiscs' counters by netlink: starting tc in every node would take far longer."""
+
+import socket
+import struct
+from typing import NamedTuple
+
+_GET_QDISC, _DUMP_REQUEST, _DONE, _STATS, _ROOT = 38, 0x301, 3, 3, 0xFFFFFFFF
+
+
+class Qdisc(NamedTuple):
+    drops: int = 0
+    held_bytes: int = 0
+
+
+def open_netlink() -> socket.socket:
+    """It stays with the network namespace that it was opened in."""
+    return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
+def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:
+    """By interface index."""
+    netlink.send(struct.pack("IHHII20x", 36, _GET_QDISC, _DUMP_REQUEST, 1, 0))
+    found: dict[int, Qdisc] = {}
+    while True:
+        data, start = netlink.recv(65536), 0
+        while start < len(data):
+            length, kind = struct.unpack_from("IH", data, start)
+            if kind <= _DONE:
+                return found
+            index, _handle, parent = struct.unpack_from("iII", data, start + 20)
+            at = start + 36  # past nlmsghdr and tcmsg
+            while at < start + length:
+                size, attribute = struct.unpack_from("HH", data, at)
+                if attribute == _STATS and parent == _ROOT:
+                    found[index] = Qdisc(*struct.unpack_from("12xI16xI", data, at + 4))  # of struct tc_stats
+                at += (size + 3) & ~3
+            start += (length + 3) & ~3

@@ -1,0 +1,48 @@
+"""Routes over a graph of any shape."""
+
+from collections.abc import Container, Sequence
+
+from stepwire.emulator.fabric import Fabric, Link, Route
+
+
+class ShortestPaths:
+    """Through the fewest GPUs, then over the fewest links. ECMP settles ties, parallel links included."""
+
+    def __init__(self, nodes: int, gpus: int, links: Sequence[Link], without: Container[int] = ()) -> None:
+        import networkx
+
+        self._graph = networkx.DiGraph()
+        self._graph.add_nodes_from(range(nodes))
+        self._exits: list[list[tuple[int, int]]] = [[] for _ in range(nodes)]
+        self._cost_to_enter = [nodes if node < gpus else 1 for node in range(nodes)]
+        for index, link in enumerate(links):
+            for hop, here, there in ((2 * index, link.a, link.b), (2 * index + 1, link.b, link.a)):
+                if index not in without:
+                    self._exits[here].append((hop, there))
+                    # Reversed, so that one search from a destination gives every node's cost to reach it.
+                    self._graph.add_edge(there, here, weight=self._cost_to_enter[there])
+        self._costs: dict[int, dict[int, int]] = {}
+
+    def costs_to(self, dst: int) -> dict[int, int]:
+        """The cost from each node that can reach `dst`."""
+        import networkx
+
+        if dst not in self._costs:
+            self._costs[dst] = networkx.single_source_dijkstra_path_length(self._graph, dst)
+        return self._costs[dst]
+
+    def route(self, fabric: Fabric, src: int, dst: int) -> Route:
+        return self.between(fabric, src, dst, (src, dst))
+
+    def between(self, fabric: Fabric, node: int, end: int, connection: tuple[int, int]) -> Route:
+        """From any node to any other, for a connection between two GPUs."""
+        costs, hops = self.costs_to(end), []
+        while node != end:
+            best = [
+                (hop, there)
+                for hop, there in self._exits[node]
+                if costs[there] + self._cost_to_enter[there] == costs[node]
+            ]
+            hop, node = best[fabric.ecmp(node, *connection, len(best))]
+            hops.append(hop)
+        return tuple(hops)

@@ -1,0 +1,72 @@
+"""Measured beside predicted, as the terminal and the report show them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One quantity as measured, and as each model that covers it predicts it."""
+
+    title: str
+    measured_s: float | None
+    predicted_s: dict[str, float]
+
+    def error(self, model: str) -> float | None:
+        """Predicted ÷ measured − 1."""
+        return self.predicted_s[model] / self.measured_s - 1 if self.measured_s else None
+
+
+def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = "") -> list[Comparison]:
+    times_s = measured.get("iteration_time_s", {})
+    typical_s = {name: model["iteration_time_s"] for name, model in models.items()}
+    rows = [Comparison(f"{prefix}iteration time", times_s.get("median"), typical_s)]
+    slowest_s = {name: max(each) for name, model in models.items() if (each := model.get("iteration_times_s"))}
+    if slowest_s or (measured.get("events") and times_s["max"]):
+        rows.append(Comparison("slowest iteration", times_s.get("max"), slowest_s))
+    for key in ("p50", "p99") + ("max",) * (not prefix):
+        predicted = {name: fct for name, model in models.items() if (fct := model.get("fct_s", {}).get(key))}
+        if (fct_s := measured.get("fct_s", {}).get(key)) or predicted:
+            rows.append(Comparison(f"{prefix}FCT {key}", fct_s, predicted))
+    return rows
+
+
+def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
+    """From a run's summary, or from a prediction's, which has nothing measured."""
+    models = summary["predicted"]
+    rows = _rows(summary, models)
+    for job in summary.get("jobs") or {job: None for model in models.values() for job in model.get("jobs", ())}:
+        own = {name: model["jobs"][job] for name, model in models.items()}
+        rows += _rows(summary.get("jobs", {}).get(job, {}), own, f"{job}: ")
+    return rows
+
+
+def marks(summary: Mapping[str, Any]) -> dict[str, str]:
+    """What stands beside each model's numbers: a sign if it leaves something out, which `footnotes` explains."""
+    models = summary["predicted"].items()
+    return {name: sign if "leaves_out" in model else "" for sign, (name, model) in zip("*†", models, strict=False)}
+
+
+def footnotes(summary: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{sign} {MODEL_TITLES[name]} leaves out {', '.join(summary['predicted'][name]['leaves_out'])}"
+        for name, sign in marks(summary).items()
+        if sign
+    ]
+
+
+def utilisations(summary: Mapping[str, Any]) -> list[tuple[str, float | None, dict[str, float]]]:
+    """For each level, and for their mean: its name, what was measured, and what each model predicts."""
+
+    def flat(given: Mapping[str, Any] | None) -> dict[str, float]:
+        return {**given["levels"], **({"mean": given["mean"]} if len(given["levels"]) > 1 else {})} if given else {}
+
+    measured = flat(summary.get("utilisation"))
+    models = {
+        name: shares for name, model in summary["predicted"].items() if (shares := flat(model.get("utilisation")))
+    }
+    levels = measured or next(iter(models.values()), {})
+    return [(level, measured.get(level), {name: each[level] for name, each in models.items()}) for level in levels]

@@ -1,0 +1,25 @@
+"""Fills a page's template. Every value is escaped unless the template says otherwise."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from stepwire import units
+
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "time": units.format_time,
+    "share": "{:.2%}".format,
+    "error": "{:+.1%}".format,
+    "decibels": "{:.2f} dB".format,
+    "rate": units.format_rate,
+    "size": units.format_size,
+}
+
+
+def fill(template: str, **values: object) -> str:
+    loader = PackageLoader("stepwire.monitoring.report", ".")
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    for name, show in _FORMATS.items():
+        jinja.filters[name] = lambda value, show=show: "–" if value is None else show(value)
+    return jinja.get_template(template).render(**values)

@@ -1,0 +1,64 @@
+"""What the models do not cover in a scenario, and what else to know when reading their numbers."""
+
+from collections import defaultdict
+
+from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
+from stepwire.testbed.scenario.loader import Scenario
+from stepwire.units import format_time
+from stepwire.workloads.plan import Collective
+from stepwire.workloads.program import is_native
+
+
+def left_out(scenario: Scenario, model: str) -> list[str]:
+    effects, simple = scenario.effects, model == "alpha_beta"
+    jitter = any(link.wire.jitter_s for link in scenario.fabric.links) or any(effect.jitter_s for effect in effects)
+    background = any(effect.flow for effect in effects)
+    gaps = {
+        "timed events": simple and any(not effect.flow for effect in effects),
+        "background flows": simple and background,
+        "bursts that overtake background flows": background and not simple,
+        "contention between jobs": simple and len(scenario.plan.jobs) > 1,
+        "loss recovery": scenario.transport.drops,
+        "congestion control": not scenario.transport.open_window,
+        "jitter": jitter,
+    }
+    return [gap for gap, applies in gaps.items() if applies]
+
+
+def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
+    notes = _gloo_notes(scenario, alpha_beta)
+    if not scenario.fabric.lossless or any(link.wire.jitter_s for link in scenario.fabric.links):
+        notes.append("The models leave out loss, jitter and finite buffers, so they predict the fabric without them.")
+    picked: dict[str, list[str]] = defaultdict(list)
+    for task, algorithm in scenario.picked.items():
+        picked[algorithm].append(task)
+    for algorithm, tasks in picked.items():
+        more = f" and {len(tasks) - 1} more" * (len(tasks) > 1)
+        notes.append(f'auto picked {algorithm} for "{tasks[0]}"{more}.')
+    return notes
+
+
+def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
+    notes = {}
+    for index, task in enumerate(scenario.plan.tasks):
+        if not (isinstance(task, Collective) and is_native(task)):
+            continue
+        if task.op == "reduce_scatter":
+            notes["double"] = (
+                "gloo's reduce-scatter is a whole all-reduce, of which each rank keeps a slice. "
+                "It moves twice the bytes of `algorithm: ring`."
+            )
+        if task.op == "all_to_all":
+            notes["order"] = (
+                "gloo's all-to-all sends in whatever order its peers' notices arrive, so several ranks can pick the "
+                "same receiver and its time varies. The models give the best order."
+            )
+        priced = (each for group in alpha_beta.priced_rounds(index, task) for each in group)
+        for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
+            unhindered_s = price.alpha_s + rounds.count * rounds.size * price.beta_s
+            if rounds.window > 1 and rounds_time_s(rounds, price) > 1.25 * unhindered_s:
+                notes["window"] = (
+                    f"gloo's window limits {task.name}, not the links' rate: only two segments are in flight, and "
+                    f"each waits out a round trip of {format_time(price.alpha_s)}."
+                )
+    return list(notes.values())

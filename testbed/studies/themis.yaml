@@ -1,0 +1,6 @@
+# When Themis helps: as the second dimension slows, the baseline fills both without it
+scenario: themis
+set: {workload.chunks: 16, warmup: 0}
+vary:
+  fabric.dims.1.rate: [800 Gb/s, 400 Gb/s, 200 Gb/s, 100 Gb/s]
+  workload.algorithm: [hierarchical, themis]

@@ -1,0 +1,56 @@
+"""How a group of ranks lies on a fabric's levels, such as server, rail and long haul."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Literal
+
+Shape = Literal["switch", "ring", "line", "full"]
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level, as far as the group uses it. Its figures are the scenario's, whatever the scale."""
+
+    name: str
+    size: int
+    shape: Shape
+    rate_bps: float  # one rank's, over all of its links in this level
+    delay_s: float  # of one step
+    port: str  # levels that leave a rank by the same port name it alike
+    port_bps: float
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Levels from the innermost out. A *slot* counts through them, the first fastest.
+
+    A group that does not fill a grid has one level that stands for its widest path, and is not `regular`.
+    """
+
+    levels: tuple[Level, ...] = ()
+    positions: tuple[int, ...] = ()  # in the group, by slot
+    regular: bool = False
+    parts: tuple[tuple[int, ...], ...] = ()  # otherwise, its positions by their place in the outermost level
+
+    @cached_property
+    def _slots(self) -> dict[int, int]:
+        return {position: slot for slot, position in enumerate(self.positions)}
+
+    @cached_property
+    def _strides(self) -> list[int]:
+        return [prod(level.size for level in self.levels[:index]) for index in range(len(self.levels))]
+
+    def place(self, level: int, position: int) -> int:
+        return self._slots[position] // self._strides[level] % self.levels[level].size
+
+    def moved(self, level: int, position: int, place: int) -> int:
+        """The position that has this place in one level, and the same as `position` in the others."""
+        return self.positions[self._slots[position] + (place - self.place(level, position)) * self._strides[level]]
+
+    def nested(self, order: tuple[int, ...]) -> list[int]:
+        """All positions, with the first of these levels changing slowest."""
+        slots = [0]
+        for level in order:
+            slots = [slot + place * self._strides[level] for slot in slots for place in range(self.levels[level].size)]
+        return [self.positions[slot] for slot in slots]

@@ -1,0 +1,103 @@
+"""Collectives that go level by level: reduce-scatter outwards, then all-gather back, in pipelined chunks.
+
+Each level out carries less, by the size of the one before. The order of everything on a port is fixed beforehand
+(see `pipeline`), since ranks that chose as they went could deadlock.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from math import prod
+
+from stepwire.workloads.algorithms.grid import Grid
+from stepwire.workloads.algorithms.layout import Layout
+from stepwire.workloads.algorithms.pipeline import Order, Slot, passes, sequence, within
+from stepwire.workloads.algorithms.schedule import (
+    REDUCTIONS,
+    Algorithm,
+    Call,
+    Rounds,
+    Span,
+    Stage,
+    Step,
+    Transfer,
+    Turn,
+)
+from stepwire.workloads.plan import Op
+
+
+def _peers(grid: Grid, level: int, inner: Rounds, position: int) -> Iterable[int]:
+    return [grid.moved(level, position, place) for place in inner.peers(grid.place(level, position))]
+
+
+@dataclass(frozen=True)
+class _Pipelined:
+    orders: Sequence[Order]  # for each chunk
+    slots: Sequence[Slot]
+
+    def _layout(self, call: Call) -> Layout:
+        nested = cache(call.grid.nested)
+        return Layout(call, [nested(order) for order in self.orders])
+
+    def layout(self, call: Call) -> list[Span]:
+        return self._layout(call).spans()
+
+    def steps(self, call: Call, me: int) -> list[Step]:
+        grid, layout, steps = call.grid, self._layout(call), list[Step]()
+        last_send: dict[str, tuple[int, ...]] = {}
+        last_arrival: dict[int, tuple[int, ...]] = {}
+
+        @cache
+        def inner(level: int, op: Op) -> list[Step]:
+            """With spans in half pieces."""
+            size = grid.levels[level].size
+            return within(grid.levels[level]).steps(Call(op, size, 2 * size), grid.place(level, me))
+
+        def placed(slot: Slot, transfer: Transfer) -> Transfer:
+            first, width = 0, call.ranks
+            for level in self.orders[slot.chunk]:
+                width //= grid.levels[level].size
+                if level == slot.level:
+                    break
+                first += width * grid.place(level, me)
+            start, stop = (
+                sum(layout.offset(slot.chunk, first + width * place) for place in (half // 2, (half + 1) // 2)) // 2
+                for half in transfer.span
+            )
+            return Transfer(grid.moved(slot.level, me, transfer.peer), (start, stop), transfer.reduce)
+
+        for slot in self.slots:
+            level, step = grid.levels[slot.level], inner(slot.level, slot.op)[slot.step]
+            sends, receives = (tuple(placed(slot, each) for each in some) for some in (step.sends, step.receives))
+            after = (*last_send.get(level.port, ()), *last_arrival.get(slot.chunk, ()))
+            last_send[level.port], last_arrival[slot.chunk] = (len(steps),), (len(steps) + 1,)
+            steps += [Step(sends, (), after, Stage(slot.chunk, level.name, slot.op)), Step((), receives)]
+        return steps
+
+    def rounds(self, call: Call) -> list[Rounds]:
+        grid, rounds, last = call.grid, list[Rounds](), dict[int, int]()
+
+        @cache
+        def inner(level: int, op: Op) -> list[Rounds]:
+            """For a buffer of one byte. Alike rounds share their `peers`, by which the models know them."""
+            each = within(grid.levels[level]).rounds(Call(op, grid.levels[level].size, 1))
+            return [one for r in each for one in [Rounds(partial(_peers, grid, level, r), r.size)] * r.count]
+
+        for slot in self.slots:
+            order, one = self.orders[slot.chunk], inner(slot.level, slot.op)[slot.step]
+            size = call.size / len(self.orders) / prod(grid.levels[i].size for i in order[: order.index(slot.level)])
+            turn = Turn(last.get(slot.chunk), grid.levels[slot.level].port, slot.level)
+            last[slot.chunk] = len(rounds)
+            rounds.append(Rounds(one.peers, size * one.size, turn=turn))
+        return rounds
+
+
+def pipelined(call: Call, orders: Sequence[Order], smallest_first: bool) -> Algorithm:
+    """With each chunk's reduce-scatter taking the levels in its order, and its all-gather in reverse."""
+    chunks = [passes(call.op, call.levels, order, call.size / len(orders)) for order in orders]
+    fixed = _Pipelined(orders, sequence(chunks, call.levels, smallest_first))
+    return Algorithm(REDUCTIONS, fixed.steps, fixed.rounds, parts=2 * len(orders), layout=fixed.layout)
+
+
+def baseline_orders(call: Call, chunks: int) -> list[Order]:
+    return [tuple(range(len(call.levels)))] * chunks

@@ -1,0 +1,30 @@
+"""The keys by which a workload chooses its algorithm."""
+
+from collections.abc import Container
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, ValidationInfo
+
+from stepwire.errors import SettingError
+from stepwire.settings import Settings, function_or
+from stepwire.workloads.algorithms.catalogue import CHUNKED, NAMES
+from stepwire.workloads.plan import Key, Tuning
+
+
+def _known(name: str, info: ValidationInfo) -> str:
+    return function_or((*NAMES, "auto"), "an algorithm", name, info)
+
+
+AlgorithmName = Annotated[str, AfterValidator(_known)]
+
+
+class TuningSettings(Settings):
+    chunks: Annotated[int, Field(ge=1, le=4096)] | None = None
+    chunk_order: Literal["fifo", "smallest-first"] | None = None
+
+    def tuning(self, used: Container[str], key: Key = ()) -> Tuning:
+        """Raises `SettingError` for a key that none of the algorithms in use would heed."""
+        for name, takers in (("chunks", CHUNKED), ("chunk_order", CHUNKED[1:])):
+            if getattr(self, name) and not any(taker in used for taker in (*takers, "auto")):
+                raise SettingError((*key, name), f"only {', '.join(takers)} and auto take it; remove it, or use one")
+        return Tuning(self.chunks, self.chunk_order)
