@@ -8,6 +8,8 @@ from pathlib import Path
 
 from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, incast
 from benchmarks.harness import Table, hogs, run, seconds_for
+from benchmarks.scheduling import paper, themis
+from benchmarks.sites import buffers, cuts, distance, far, optics
 from tests.contract.suite import measure
 
 ONCE = ("--set", "iterations=1")
@@ -165,6 +167,7 @@ BENCHMARKS = {
     "live": partial(accuracy, "live", 0.05),
     "virtual": partial(accuracy, "virtual", 0.02),
     **{each.__name__: each for each in (circuits, engines, repeatability, overload, contention, links, speed, large)},
+    **{each.__name__: each for each in (distance, optics, far, buffers, cuts, paper, themis)},
 }
 
 if __name__ == "__main__":

@@ -25,6 +25,19 @@ class Outcome:
         return self.summary["iteration_time_s"]["median"]
 
     @property
+    def valid(self):
+        return self.summary["verdict"] == "valid"
+
+    @property
+    def flow_s(self):
+        return self.summary["predicted"]["flow"]["iteration_time_s"]
+
+    @property
+    def error(self):
+        """Measured ÷ the flow model's − 1."""
+        return self.time_s / self.flow_s - 1
+
+    @property
     def verdict(self):
         attempt = self.summary["attempt"]
         return self.summary["verdict"] + (f" (attempt {attempt})" if attempt > 1 else "")
@@ -35,7 +48,7 @@ def _available_bytes():
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("MemAvailable"))
 
 
-def run(scenario, engine, *arguments):
+def run(scenario, engine, *arguments, may_fail=False):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if isinstance(scenario, dict):
@@ -49,11 +62,22 @@ def run(scenario, engine, *arguments):
                 least = min(least, _available_bytes())
                 time.sleep(0.1)
         wall_s = time.monotonic() - start_s
-        if process.returncode not in (0, 4):
+        if process.returncode not in (0, 4, int(may_fail)):
             sys.exit((folder / "log").read_text())
         with (folder / "run/links.csv").open() as links:
             summary = json.loads((folder / "run/summary.json").read_text())
             return Outcome(summary, list(csv.DictReader(links)), wall_s, before - least)
+
+
+def study(name, engine):
+    with tempfile.TemporaryDirectory() as folder:
+        argv = [STEPWIRE, "study", name, "--engine", engine, "--out", folder, "--json"]
+        done = subprocess.run(argv, capture_output=True, text=True)
+    return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stdout + done.stderr[-2000:])
+
+
+def ms(time_s):
+    return f"{time_s * 1e3:,.4g} ms" if time_s < 10 else f"{time_s:.4g} s"
 
 
 def seconds_for(*arguments):

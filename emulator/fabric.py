@@ -136,6 +136,10 @@ class Fabric:
     def lossless(self) -> bool:
         return all(link.wire.lossless for link in self.links)
 
+    @cached_property
+    def has_long_haul(self) -> bool:
+        return any(link.tier == "long-haul" for link in self.links)
+
     def ends(self, hop: int) -> tuple[int, int]:
         link = self.links[hop >> 1]
         return (link.b, link.a) if hop & 1 else (link.a, link.b)

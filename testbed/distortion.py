@@ -13,6 +13,7 @@ from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
 from stepwire.testbed.models.alpha_beta import Price, RoundCost, rounds_time_s
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
 from stepwire.workloads.plan import Plan
@@ -22,7 +23,9 @@ GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a 
 
 
 class Distortion:
-    def __init__(self, plan: Plan, models: Models) -> None:
+    def __init__(self, scenario: Scenario, models: Models) -> None:
+        self._scenario, plan = scenario, scenario.plan
+        self._simulated_s: dict[int, float] = {}
         self._plan, self._model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
         messages = sent_messages(plan)
@@ -49,6 +52,18 @@ class Distortion:
         scaled = self._plan.scaled(s, 1)
         resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
         return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
+
+    def of_pipelines(self, s: int) -> float:
+        """An estimate for chunks that take turns, where alpha-beta takes late frames to be hidden behind others.
+
+        The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
+        """
+        if s == 1 or not any(task.methods for task in self._plan.collectives):
+            return 0.0
+        for factor in {1, s} - self._simulated_s.keys():
+            models = self._scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
+            self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
+        return abs(self._simulated_s[s] / self._simulated_s[1] - 1)
 
     def hidden_handshakes(self, s: int) -> float:
         """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""

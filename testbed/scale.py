@@ -29,7 +29,7 @@ from stepwire.workloads.program import count_messages
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
 MIN_BUFFER_FRAMES = 50
-_GUARD_FRAMES = 4
+_GUARD_FRAMES, _REFINEMENTS = 4, 3
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 _BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
@@ -53,7 +53,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     _refuse_too_large(scenario)
     given, models, allowed = scenario.settings.scale, scenario.models(), budget(engine, scenario.ranks)
     switches, transport = scenario.fabric.switches, scenario.transport
-    distortion = Distortion(scenario.plan, models)
+    distortion = Distortion(scenario, models)
     s = _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
     plan = scenario.plan.scaled(s, 1)
     memory_bytes = _memory_bytes(scenario, plan)
@@ -94,7 +94,9 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows) + background * typical_s
     each_s = typical_s * k if allowed.real_time else frames * allowed.wall_frame_s
     start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
-    info = ScaleInfo(s, k, distortion.iteration(s), distortion.median_fct(s), steps, response)
+    info = ScaleInfo(
+        s, k, max(distortion.iteration(s), distortion.of_pipelines(s)), distortion.median_fct(s), steps, response
+    )
     tcp = transport.tcp(round_trip_s, max(connection_bytes.values(), default=0), k)
     return Scale(
         info=info,
@@ -162,7 +164,11 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
     def too_coarse(s: int) -> bool:
         return distortion.iteration(s) > limit or distortion.median_fct(s) > max(FCT_LIMIT, limit)
 
-    return factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
+    s = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
+    for _ in range(_REFINEMENTS):
+        if (excess := distortion.of_pipelines(s) / limit) > 1:
+            s = factors[max(bisect_left(factors, s / min(excess, 2)) - 1, 0)]
+    return s
 
 
 def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:

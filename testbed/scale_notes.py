@@ -45,6 +45,6 @@ def scale_notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion
             f"{_UNSCALED.get(transport.name, '')} Take what loss or congestion costs as qualitative unless two scales "
             "agree."
         )
-    elif any(link.tier == "long-haul" for link in scenario.fabric.links):
+    elif scenario.fabric.has_long_haul:
         notes.append("The hosts use TCP with an open window over deep buffers, not RoCE: there is no PFC or DCQCN.")
     return notes

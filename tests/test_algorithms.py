@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwire.workloads.algorithms import ALGORITHMS
+from stepwire.workloads.algorithms.catalogue import FIXED as ALGORITHMS
 from stepwire.workloads.plan import Collective, Groups, Plan
 from stepwire.workloads.program import connections, count_messages, expand, rounds_of
+from tests.rehearsal import execute
 
 EVERY = [(name, op) for name, algorithm in ALGORITHMS.items() for op in algorithm.ops if op != "send"]
 OWN = [(name, op) for name, op in EVERY if name != "gloo"]
@@ -18,30 +19,9 @@ def plan_for(name, op, ranks, size):
     return Plan(ranks, (Collective(name="x", groups=Groups.everyone(ranks), op=op, size_bytes=size, algorithm=name),))
 
 
-def execute(plan, buffers):
-    """A byte is the multiset of the (rank, offset) inputs that were added into it."""
-    programs = [expand(plan, rank) for rank in range(plan.ranks)]
-    in_flight, begun, ended, moved = {}, set(), set(), True
-    while moved:
-        moved = False
-        for rank, program in enumerate(programs):
-            for index, action in enumerate(program):
-                if (rank, index) not in begun and all((rank, earlier) in ended for earlier in action.after):
-                    begun.add((rank, index))
-                    in_flight |= {sent.flow_id: buffers[rank][slice(*sent.span)] for sent in action.sends}
-                    moved = True
-                if (rank, index) in begun - ended and all(m.flow_id in in_flight for m in action.receives):
-                    for message in action.receives:
-                        for offset, byte in zip(range(*message.span), in_flight.pop(message.flow_id), strict=True):
-                            buffers[rank][offset] = buffers[rank][offset] + byte if message.reduce else byte
-                    ended.add((rank, index))
-                    moved = True
-    assert len(ended) == sum(map(len, programs)), "deadlock"
-    assert not in_flight
-
-
 @given(st.sampled_from(OWN), st.integers(1, 13), st.integers(1, 40))
 def test_the_result_is_the_collectives_definition(algorithm_and_op, ranks, size):
+    """A byte is the multiset of the (rank, offset) inputs that were added into it."""
     name, op = algorithm_and_op
     buffers = [[Counter([(rank, i)]) for i in range(size)] + [None] * (size + ranks) for rank in range(ranks)]
     execute(plan_for(name, op, ranks, size), buffers)
@@ -66,7 +46,9 @@ def test_rounds_count_the_same_messages_and_bytes_as_steps(algorithm_and_op, ran
     plan = plan_for(*algorithm_and_op, ranks, 16 * ranks * multiple)
     actions = [(rank, action) for rank in range(ranks) for action in expand(plan, rank, look_inside_gloo=True)]
     sent = [(rank, message) for rank, action in actions for message in action.sends]
-    in_rounds = [(r.count, r.size) for r in rounds_of(plan.tasks[0], ranks) for p in range(ranks) for _ in r.peers(p)]
+    in_rounds = [
+        (r.count, r.size) for r in rounds_of(plan.tasks[0], range(ranks)) for p in range(ranks) for _ in r.peers(p)
+    ]
 
     assert count_messages(plan) == sum(count for count, _ in in_rounds) == len({m.flow_id for _, m in sent})
     assert sum(count * size for count, size in in_rounds) == pytest.approx(sum(m.size_bytes for _, m in sent))

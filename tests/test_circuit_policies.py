@@ -8,8 +8,11 @@ from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
+from benchmarks.fabrics import sites
 from stepwire.emulator.circuits.matchings import decompose
 from stepwire.testbed.circuits.flow import CircuitSimulation
+from stepwire.testbed.models.fair import FairShares
+from stepwire.testbed.models.fifo import FifoQueues
 from stepwire.workloads.program import message_id, sent_messages
 from tests.support import saved
 
@@ -65,11 +68,16 @@ def scenarios(draw):
         if op == "send":
             step |= {"src": ranks[0], "dst": ranks[1]}
         else:
-            algorithms = ["ring", "direct", "gloo", *["halving-doubling"] * (op not in ("all_to_all", "broadcast"))]
+            algorithms = ["ring", "direct", "gloo"]
+            if op not in ("all_to_all", "broadcast"):
+                algorithms += ["halving-doubling", "two-way-ring", "multi-ring", "tree", "hierarchical", "themis"]
             step |= {
                 "algorithm": draw(st.sampled_from(algorithms)),
                 "groups": [g for g in (ranks[:cut], ranks[cut:]) if g],
             }
+            step |= (
+                {"chunks": draw(st.integers(1, 3))} if step["algorithm"] in ("tree", "hierarchical", "themis") else {}
+            )
         steps += [step, *[{"compute": "30 us", "ranks": ranks[:1]}] * draw(st.booleans())]
     policy = draw(st.sampled_from(["static", "on-demand", "provisioned", "rotor"]))
     ocs = {"balance": draw(st.sampled_from(["trunk", "hash"]))}
@@ -77,21 +85,25 @@ def scenarios(draw):
     scenario["fabric"] |= {"gpus_per_server": per_server, "scale_up": NIC | {"rate": "3.6 Tb/s"}}
     if draw(st.booleans()):
         scenario["fabric"]["packet"] = NIC | {"below": "1 kB"}
+    if servers % 2 == 0 and draw(st.booleans()):
+        scenario["fabric"] = sites(1, scenario["fabric"] | {"servers": servers // 2})
     return scenario
 
 
-@settings(max_examples=300)
-@given(scenarios())
-def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source):
+@settings(max_examples=400)
+@given(scenarios(), st.sampled_from([FairShares, FifoQueues]))
+def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, carrier):
     try:
         scenario = stepwire.load(source)
     except stepwire.InputError as refusal:
-        assert "packet" not in source["fabric"]
+        if "needs the same GPUs" in str(refusal):
+            return
+        assert "packet" not in source["fabric"].get("site", source["fabric"])
         assert "ports on a GPU at once" in str(refusal) or "gloo's own" in str(refusal)
         return
     models = scenario.models()
-    simulation = Inspected(scenario.plan, models.paths)
-    assert simulation.run([0.0] * scenario.ranks).time_s > 0
+    simulation = Inspected(scenario.plan, models.paths, (), carrier)
+    assert simulation.run(models.paths.iterations)[-1].time_s > 0
     assert simulation.arrivals >= {message.flow_id for *_, message in sent_messages(scenario.plan)}
     assert models.alpha_beta.time_s(scenario.plan) > 0
 

@@ -98,16 +98,15 @@ def test_scaling_keeps_every_ratio_of_times():
     assert Wire(400e9, 1e-6, 2**20, 0.01, 1e-7).scaled(1024, 16) == Wire(400e9 / 16384, 16e-6, 1024, 0.01, 16e-7)
 
 
-def test_netem_is_given_every_parameter_and_room_for_frames_in_flight():
-    # 125 kB of buffer and 13.75 kB in flight are 96 frames of 1,448 bytes.
+def test_netem_is_given_every_parameter_and_never_runs_out_of_room():
     assert shape_command("eth0", Wire(10e6, 0.010, 125_000, 0.001, 0.001)) == (
         "qdisc replace dev eth0 root handle 1: stab overhead -66 netem"
-        " limit 96 delay 10000us 1000us loss 0.100000000% rate 10000000bit"
+        " limit 100000000 delay 10000us 1000us loss 0.100000000% rate 10000000bit"
     )
 
 
 def test_a_qdisc_that_differs_from_its_wire_is_noticed():
-    shown = {"limit": 95, "delay": {"delay": 0.01, "jitter": 0}, "rate": {"rate": 1_250_000}}
+    shown = {"limit": 100_000_000, "delay": {"delay": 0.01, "jitter": 0}, "rate": {"rate": 1_250_000}}
     assert mismatches(Wire(10e6, 0.010, 125_000), shown) == []
     assert mismatches(Wire(10e6, 0.011, 123_750), shown) == ["delay is 0.01, not 0.011"]
     assert len(mismatches(Wire(10e6, 0.010, 125_000), {})) == 3

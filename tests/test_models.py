@@ -60,6 +60,15 @@ def test_a_sender_serves_its_messages_in_turn():
     assert [flow.fct_s for flow in flows] == pytest.approx([0.02 + ALPHA_S, 0.04 + ALPHA_S])
 
 
+@pytest.mark.parametrize(("sharing", "end_s"), [("max-min", 0.01 + 3 * 0.002), ("fifo", 2 * 0.01 + 3 * 0.002)])
+def test_a_late_flow_gets_a_fair_share_or_waits_in_the_queue(sharing, end_s):
+    # Two flows have been filling rank 0's link for 10 ms when a third comes, which would take 2 ms alone.
+    scenario = star(4, sends((1, 0, "1 GB"), (2, 0, "1 GB"), (3, 0, "100 MB")), flow_model=sharing)
+    scenario["workload"]["steps"].insert(0, {"compute": "10 ms", "ranks": [3]})
+    late = stepwire.predict(scenario).flows[2]
+    assert late.end_s == pytest.approx(end_s, rel=1e-3)
+
+
 def test_only_the_flow_model_sees_a_shared_uplink():
     fabric = {"kind": "leaf-spine", "leaves": 2, "gpus_per_leaf": 2, "spines": 1, "oversubscription": 2, "nic": NIC}
     scenario = {"fabric": fabric, "workload": sends((0, 2, "1 GB"), (1, 3, "1 GB"))}
@@ -100,7 +109,8 @@ def test_gloos_window_is_blamed_at_distance():
 def test_alpha_beta_takes_any_size_and_the_flow_model_says_when_it_cannot():
     case = collective("all_reduce", 16384, GIB)
     summary = stepwire.predict(case.scenario).summary
-    assert summary["predicted"] == {"alpha_beta": {"iteration_time_s": pytest.approx(case.textbook_s)}}
+    assert list(summary["predicted"]) == ["alpha_beta"]
+    assert summary["predicted"]["alpha_beta"]["iteration_time_s"] == pytest.approx(case.textbook_s)
     assert "536,838,144 messages" in summary["notes"][0]
     with pytest.raises(stepwire.InputError, match="use --model alpha-beta"):
         stepwire.predict(case.scenario, model="flow")

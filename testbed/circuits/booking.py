@@ -95,7 +95,9 @@ def _traffic(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[
                     if (count := count + 1) > _MAX_LEGS:
                         raise SettingError("servers", "the workload has too many pairs for circuits; use fewer servers")
                 heavier = {_pair(a, b): float(max(load, loads[b, a])) for (a, b), load in loads.items()}
-                traffic.rounds[len(traffic.legs) - 1 :] = [Round(heavier, together=native or rounds.count > 1)]
+                traffic.rounds[len(traffic.legs) - 1 :] = [
+                    Round(heavier, together=native or rounds.count * rounds.depth > 1)
+                ]
             yield traffic
 
 

@@ -9,15 +9,15 @@ from stepwire.emulator.circuits.timetable import Trunk
 from stepwire.emulator.faults.effects import Effect
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.models.flow import Simulation
-from stepwire.testbed.models.fluids import NEVER_S, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, Carrier, ModelledFlow
 from stepwire.workloads.plan import Plan
 
 
 class CircuitSimulation(Simulation):
     """It is also the controller's plant."""
 
-    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect]) -> None:
-        super().__init__(paths.booking.sliced(plan), paths, effects)
+    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], carrier: type[Carrier]) -> None:
+        super().__init__(paths.booking.sliced(plan), paths, effects, carrier)
         self._circuits, booking = paths, paths.booking
         self._holds = {}
         for flow in self._flows.values():
@@ -31,7 +31,7 @@ class CircuitSimulation(Simulation):
     def _start(self, iteration: int) -> None:
         super()._start(iteration)
         self._reached.clear()
-        self._controller.begin(iteration, self._now_s)
+        self._controller.begin(iteration, self._clock.now_s)
 
     def _next_s(self) -> float:
         return min(super()._next_s(), self._controller.wake_s)
@@ -40,7 +40,7 @@ class CircuitSimulation(Simulation):
         # A rotor would go on turning for as long as a cut lasts.
         stuck = NEVER_S < super()._next_s() < inf and self._calendar.at(NEVER_S).cuts
         if self._controller.wake_s < super()._next_s() and not stuck:
-            self._now_s = max(self._now_s, self._controller.wake_s)
+            self._clock.now_s = max(self._clock.now_s, self._controller.wake_s)
             self._controller.wake()
         else:
             super()._step()
@@ -48,22 +48,22 @@ class CircuitSimulation(Simulation):
     def _begin(self, rank: int, index: int) -> None:
         if (reached := (self._programs[rank][index].task, rank)) not in self._reached:
             self._reached.add(reached)
-            self._controller.reached(*reached, self._now_s)
+            self._controller.reached(*reached, self._clock.now_s)
         super()._begin(rank, index)
 
     def _hand_over(self, flow: ModelledFlow) -> None:
         if flow.flow_id in self._holds:
-            self._controller.wanted(flow.flow_id, self._now_s)
+            self._controller.wanted(flow.flow_id, self._clock.now_s)
         else:
             super()._hand_over(flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
         if flow.flow_id in self._holds:
-            self._controller.arrived(flow.flow_id, self._now_s)
+            self._controller.arrived(flow.flow_id, self._clock.now_s)
         super()._arrive(flow)
 
     def now_s(self) -> float:
-        return self._now_s
+        return self._clock.now_s
 
     def idle(self, trunks: Sequence[Trunk]) -> bool:
         return True

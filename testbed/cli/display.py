@@ -104,7 +104,8 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
         rows.append(("circuits", f"{summary['reconfigurations_per_iteration']:g} switchings an iteration, {stall}"))
     if summary["drops"] or summary["retransmits"]:
         rows.append(("losses", f"{summary['drops']} frames dropped, {summary['retransmits']} sent again"))
-    for event in summary["events"]:
+    flows = {flow["name"] for flow in summary["background"]}
+    for event in (event for event in summary["events"] if event["event"] not in flows):
         rows.append(("event", f"in iteration {event['iteration']}, {event['event']}"))
     for flow in summary["background"]:
         sizes = (format_size(float(f"{flow[key]:.4g}")) for key in ("delivered_bytes", "sent_bytes"))

@@ -9,14 +9,14 @@ from stepwire.workloads.plan import Collective
 from stepwire.workloads.program import is_native
 
 
-def left_out(scenario: Scenario, model: str) -> list[str]:
+def left_out(scenario: Scenario, model: str, sharing: str) -> list[str]:
     effects, simple = scenario.effects, model == "alpha_beta"
     jitter = any(link.wire.jitter_s for link in scenario.fabric.links) or any(effect.jitter_s for effect in effects)
     background = any(effect.flow for effect in effects)
     gaps = {
         "timed events": simple and any(not effect.flow for effect in effects),
         "background flows": simple and background,
-        "bursts that overtake background flows": background and not simple,
+        "bursts that overtake background flows": background and not simple and sharing == "max-min",
         "contention between jobs": simple and len(scenario.plan.jobs) > 1,
         "loss recovery": scenario.transport.drops,
         "congestion control": not scenario.transport.open_window,

@@ -1,21 +1,17 @@
-"""The flow-level model: the ranks' own programs, with messages as fluids that share links max-min fairly.
+"""The flow-level model: the ranks' own programs, with messages as fluids on the real routes.
 
-A sender's port takes messages in the order in which they are handed over, and a connection carries one at a time.
-A message arrives one path delay after its last byte has left. In gloo's own collectives it first waits for the
-receiver's "ready" notice, which queues at the receiver's port behind that rank's own data.
+In gloo's own collectives a message first waits for the receiver's "ready" notice, which queues at the receiver's
+port behind that rank's own data.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from heapq import heappop, heappush
-from itertools import count, pairwise
+from itertools import pairwise
 from math import inf
-from typing import Any
 
 from stepwire.emulator.faults.effects import Calendar, Detours, Effect
-from stepwire.testbed.models.fluids import NEVER_S, Fluids, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.pace import finish_s
@@ -46,7 +42,7 @@ def turns_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 
 class Simulation:
-    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect]) -> None:
+    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], carrier: type[Carrier]) -> None:
         self._plan, self._calendar = plan, Calendar(effects)
         self._programs = [expand(plan, rank, look_inside_gloo=True) for rank in range(plan.ranks)]
         self._followers = [followers(program) for program in self._programs]
@@ -63,12 +59,8 @@ class Simulation:
                 for message in action.receives:
                     self._flows[message.flow_id].receive_action = index
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
-        self._links = Fluids(paths.fabric, Detours(paths.fabric, pairs if effects else ()))
-        self._port_free_s: dict[int, float] = defaultdict(float)
-        self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
-        self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
-        self._order = count()
-        self._now_s = 0.0
+        self._clock = Clock()
+        self._links = carrier(paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, self._arrive)
 
     def run(self, iterations: range, starts_s: Sequence[float] | None = None) -> list[Timeline]:
         """The measured iterations, as far as they end. In each, a rank starts after its own delay."""
@@ -76,62 +68,57 @@ class Simulation:
         for number in iterations:
             self._start(number)
             timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
-            if self._now_s > NEVER_S:
+            if self._clock.now_s > NEVER_S:
                 break
             timelines += [timeline] * (number >= 0)
         return timelines
 
     def _start(self, iteration: int) -> None:
         known = len(self._calendar.windows)
-        self._calendar.begin(iteration, self._now_s)
+        self._calendar.begin(iteration, self._clock.now_s)
         for time_s in {time_s for *times_s, _ in self._calendar.windows[known:] for time_s in times_s} - {inf}:
-            self._at(time_s, lambda: self._links.impose(self._calendar.at(self._now_s)))
+            self._clock.at(time_s, lambda: self._links.impose(self._calendar.at(self._clock.now_s)))
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
-        self._origin_s, self._task_ends_s = self._now_s, dict[int, float]()
-        self._flows = {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._now_s else self._flows
+        self._origin_s, self._task_ends_s = self._clock.now_s, dict[int, float]()
+        self._flows = (
+            {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
+        )
         for flow in self._flows.values():
-            flow.missing, flow.rate = 1 + flow.inside_gloo, 0.0
+            flow.missing = 1 + flow.inside_gloo
         self._unmet = [[len(action.after) for action in program] for program in self._programs]
         # An action ends once it has begun, its sends have been let go and its receives have arrived.
         self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
         self._actions_left = sum(map(len, self._programs))
         for rank, unmet in enumerate(self._unmet):
             for index in (i for i, waits in enumerate(unmet) if not waits):
-                self._at(self._now_s + starts_s[rank], self._begin, rank, index)
-        while self._actions_left and self._now_s <= NEVER_S:
+                self._clock.at(self._clock.now_s + starts_s[rank], self._begin, rank, index)
+        while self._actions_left and self._clock.now_s <= NEVER_S:
             assert self._next_s() < inf, "the plan deadlocks"
             self._step()
-            if self._next_s() > self._now_s * _SAME_MOMENT:
-                for flow in self._links.reshare(self._now_s):
-                    flow.version += 1
-                    self._at(self._now_s + flow.left_bytes / flow.rate, self._transmitted, flow, flow.version)
-        return Timeline(self._now_s - self._origin_s, list(self._flows.values()), self._task_ends_s)
+            if self._next_s() > self._clock.now_s * _SAME_MOMENT:
+                self._links.settle()
+        return Timeline(self._clock.now_s - self._origin_s, list(self._flows.values()), self._task_ends_s)
 
     def _next_s(self) -> float:
-        return self._events[0][0] if self._events else inf
+        return self._clock.next_s
 
     def _step(self) -> None:
-        self._now_s, _, handler, arguments = heappop(self._events)
-        handler(*arguments)
-
-    def _at(self, time_s: float, handler: Callable[..., None], *arguments: object) -> None:
-        heappush(self._events, (time_s, next(self._order), handler, arguments))
+        self._clock.step()
 
     def _begin(self, rank: int, index: int) -> None:
         action = self._programs[rank][index]
         task = self._plan.tasks[action.task]
         for flow in (self._flows[message.flow_id] for message in action.receives if is_native(task)):
-            port = flow.path.hops[-1] ^ 1
-            self._take_turn(port, NOTICE_BYTES)
-            self._at(self._port_free_s[port] + flow.path.delay_s, self._permit, flow)
+            left_s = self._links.notice_s(flow.path.hops[-1] ^ 1, NOTICE_BYTES)
+            self._clock.at(left_s + flow.path.delay_s, self._permit, flow)
         for flow in (self._flows[message.flow_id] for message in action.sends):
-            flow.start_s = self._now_s - self._origin_s
+            flow.start_s = self._clock.now_s - self._origin_s
             self._permit(flow)
-        end_s = self._now_s
+        end_s = self._clock.now_s
         if isinstance(task, Compute):
             end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._calendar.slowdowns(rank))
-        self._at(end_s, self._one_less, rank, index)
+        self._clock.at(end_s, self._one_less, rank, index)
 
     def _permit(self, flow: ModelledFlow) -> None:
         flow.missing -= 1
@@ -140,40 +127,19 @@ class Simulation:
             self._one_less(flow.src, flow.send_action)
 
     def _hand_over(self, flow: ModelledFlow) -> None:
-        flow.handed_over_s = self._now_s - self._origin_s
-        self._at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
-
-    def _take_turn(self, port: int, size_bytes: int) -> float:
-        """Queue at a sender's port, and return when these bytes start to leave."""
-        turn_s = max(self._now_s, self._port_free_s[port])
-        self._port_free_s[port] = turn_s + size_bytes / self._links.sound_rates[port]
-        return turn_s
-
-    def _enqueue(self, flow: ModelledFlow) -> None:
-        connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
-        connection.append(flow)
-        if len(connection) == 1:
-            self._links.add(flow)
-
-    def _transmitted(self, flow: ModelledFlow, version: int) -> None:
-        if version == flow.version:
-            self._links.remove(flow)
-            connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
-            connection.popleft()
-            if connection:
-                self._links.add(connection[0])
-            self._at(self._now_s + self._links.delay_s(flow), self._arrive, flow)
+        flow.handed_over_s = self._clock.now_s - self._origin_s
+        self._links.send(flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
-        flow.end_s = self._now_s - self._origin_s
+        flow.end_s = self._clock.now_s - self._origin_s
         self._one_less(flow.dst, flow.receive_action)
 
     def _one_less(self, rank: int, index: int) -> None:
         self._awaited[rank][index] -= 1
         if not self._awaited[rank][index]:
             self._actions_left -= 1
-            self._task_ends_s[self._programs[rank][index].task] = self._now_s - self._origin_s
+            self._task_ends_s[self._programs[rank][index].task] = self._clock.now_s - self._origin_s
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1
                 if not self._unmet[rank][follower]:
-                    self._at(self._now_s, self._begin, rank, follower)
+                    self._clock.at(self._clock.now_s, self._begin, rank, follower)

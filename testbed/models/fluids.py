@@ -1,16 +1,36 @@
-"""Messages as fluids on links, whose rates and routes follow the conditions of the moment."""
+"""What the flow model's two ways of carrying fluids share: a clock, the flows, and the links' present state."""
 
-from collections import defaultdict
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import Any
 
-from stepwire.emulator.fabric import Fabric, Route
+from stepwire.emulator.fabric import Fabric, Route, Wire
 from stepwire.emulator.faults.effects import Conditions, Detours
-from stepwire.testbed.models.max_min import max_min_rates
 from stepwire.testbed.models.paths import Path
 
-NEVER_S = 1e9
-_TRICKLE = 1e-3 / NEVER_S  # bytes a second over a cut, so that what waits there has an end, beyond all others
-_LEAST_LEFT = 0.05  # of a link, however much background is offered
+NEVER_S = 1e9  # what waits at a cut ends after this
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now_s = 0.0
+        self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._order = count()
+
+    @property
+    def next_s(self) -> float:
+        return self._events[0][0] if self._events else inf
+
+    def at(self, time_s: float, handler: Callable[..., None], *arguments: object) -> None:
+        heappush(self._events, (time_s, next(self._order), handler, arguments))
+
+    def step(self) -> None:
+        self.now_s, _, handler, arguments = heappop(self._events)
+        handler(*arguments)
 
 
 @dataclass(eq=False, slots=True)
@@ -40,76 +60,48 @@ class ModelledFlow:
         return self.end_s - self.start_s
 
 
-class Fluids:
-    """Who is transmitting, and how fast."""
+class Carrier(ABC):
+    """Takes flows across a fabric, and calls `arrive` for each. A cut only pauses what crosses it."""
 
-    def __init__(self, fabric: Fabric, detours: Detours) -> None:
-        self._fabric, self._detours = fabric, detours
-        self.sound_rates = [fabric.wire(hop).rate_bps / 8 for hop in fabric.hops]  # without faults or background
-        self._capacities = self.sound_rates.copy()
-        self._conditions, self._background = Conditions(), dict[int, float]()
-        self._routes: dict[tuple[int, int], Route] = {}
-        self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
-        self._changed: list[int] = []
+    def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
+        self._fabric, self._detours, self._clock, self._arrive = fabric, detours, clock, arrive
+        self._sound_rates = [fabric.wire(hop).rate_bps / 8 for hop in fabric.hops]  # without faults
+        self._conditions, self._routes = Conditions(), detours(frozenset())
 
-    def add(self, flow: ModelledFlow) -> None:
-        flow.left_bytes = flow.size_bytes
-        self._join(flow)
+    @abstractmethod
+    def send(self, flow: ModelledFlow) -> None: ...
 
-    def _join(self, flow: ModelledFlow) -> None:
-        flow.hops = self._routes.get((flow.src, flow.dst), flow.path.hops)
-        for hop in flow.hops:
-            self._users[hop][flow] = None
-        self._changed += flow.hops
+    @abstractmethod
+    def notice_s(self, port: int, size_bytes: int) -> float:
+        """When a few bytes that are handed to a port now will have left it."""
 
-    def remove(self, flow: ModelledFlow) -> None:
-        for hop in flow.hops:
-            del self._users[hop][flow]
-        self._changed += flow.hops
+    @abstractmethod
+    def settle(self) -> None:
+        """Once all that happens at this moment has happened."""
 
-    def delay_s(self, flow: ModelledFlow) -> float:
-        if not self._conditions.effects:
-            return flow.path.delay_s
-        now_s = sum(self._conditions.wire(hop, self._fabric.wire(hop)).delay_s for hop in flow.hops)
-        return flow.path.delay_s + now_s - sum(self._fabric.wire(hop).delay_s for hop in flow.path.hops)
+    @abstractmethod
+    def _refresh(self, hop: int) -> None:
+        """Its rate or its conditions have changed."""
 
     def set_rate(self, hop: int, rate: float) -> None:
-        self.sound_rates[hop], sound = rate, self._fabric.wire(hop)
-        wire = self._conditions.wire(hop, sound)
-        rate *= wire.rate_bps / sound.rate_bps
-        self._capacities[hop] = _TRICKLE if wire.cut else max(rate - self._background.get(hop, 0), _LEAST_LEFT * rate)
-        self._changed.append(hop)
+        self._sound_rates[hop] = rate
+        self._refresh(hop)
 
     def impose(self, conditions: Conditions) -> None:
-        """Background flows take their rate off the top. A cut only pauses what crosses it."""
-        before, routes = self._conditions.hops | self._background.keys(), self._routes
+        changed = self._conditions.hops | conditions.hops
         self._conditions, self._routes = conditions, self._detours(conditions.avoided)
-        self._background = defaultdict(float)
-        for effect in conditions.effects:
-            for hop in self._routes.get(effect.flow) or self._fabric.route(*effect.flow) if effect.flow else ():
-                self._background[hop] += effect.flow_bps / 8
-        for hop in sorted(before | conditions.hops | self._background.keys()):
-            self.set_rate(hop, self.sound_rates[hop])
-        if routes is not self._routes:
-            for flow in {flow: None for users in self._users.values() for flow in users}:
-                self.remove(flow)
-                self._join(flow)
+        for hop in sorted(changed):
+            self._refresh(hop)
 
-    def reshare(self, now_s: float) -> list[ModelledFlow]:
-        """Set new rates wherever a change can be felt, and return the flows whose rates moved."""
-        touched: dict[ModelledFlow, None] = {}
-        seen = set()
-        while self._changed:
-            if (hop := self._changed.pop()) not in seen:
-                seen.add(hop)
-                for flow in self._users[hop]:
-                    if flow not in touched:
-                        touched[flow] = None
-                        self._changed += flow.hops
-        moved = []
-        for flow, rate in zip(touched, max_min_rates([flow.hops for flow in touched], self._capacities), strict=True):
-            if rate != flow.rate:
-                flow.left_bytes = max(flow.left_bytes - flow.rate * (now_s - flow.updated_s), 0)
-                flow.rate, flow.updated_s = rate, now_s
-                moved.append(flow)
-        return moved
+    def _wire(self, hop: int) -> Wire:
+        return self._conditions.wire(hop, self._fabric.wire(hop))
+
+    def _rate(self, hop: int) -> float:
+        """In bytes a second."""
+        wire = self._wire(hop)
+        return 0.0 if wire.cut else self._sound_rates[hop] * (wire.rate_bps / self._fabric.wire(hop).rate_bps)
+
+    def _background(self) -> list[tuple[object, Route, float]]:
+        """Each flow that is on, with its route and its bytes a second."""
+        flows = ((effect, effect.flow) for effect in self._conditions.effects if effect.flow)
+        return [(each, self._routes.get(ends) or self._fabric.route(*ends), each.flow_bps / 8) for each, ends in flows]

@@ -51,8 +51,9 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         predicted["alpha_beta"] = _alpha_beta(scenario, models)
     if model != "alpha-beta" and (timelines := _timelines(scenario, models, model is not None, notes)):
         predicted["flow"], flows = _flow(scenario, timelines), _flows(plan, median_timeline(timelines))
+        predicted["flow"]["sharing"] = models.sharing_for(plan)
     for name, values in predicted.items():
-        if gaps := left_out(scenario, name):
+        if gaps := left_out(scenario, name, models.sharing_for(plan)):
             values["leaves_out"] = gaps
     summary = {"ranks": plan.ranks, "compute_time_s": plan.compute_time_s(), "predicted": predicted, "notes": notes}
     extras = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}

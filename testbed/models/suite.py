@@ -13,6 +13,8 @@ from stepwire.testbed.circuits.booking import Booking, book
 from stepwire.testbed.circuits.flow import CircuitSimulation
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.models.alpha_beta import AlphaBeta
+from stepwire.testbed.models.fair import FairShares
+from stepwire.testbed.models.fifo import FifoQueues
 from stepwire.testbed.models.flow import Simulation, Timeline, median_timeline
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.plan import Plan
@@ -24,19 +26,33 @@ _QUICK_MESSAGES = 40_000
 class Models(NamedTuple):
     paths: Paths
     alpha_beta: AlphaBeta
+    sharing: str | None = None  # as the scenario asks
 
     @classmethod
-    def of(cls, fabric: Fabric, booking: Booking | None, iterations: range, frame_bytes: int = 0) -> "Models":
+    def of(
+        cls,
+        fabric: Fabric,
+        booking: Booking | None,
+        iterations: range,
+        frame_bytes: int = 0,
+        sharing: str | None = None,
+    ) -> "Models":
         if booking is None:
             paths = Paths(fabric, frame_bytes)
-            return cls(paths, AlphaBeta(paths))
+            return cls(paths, AlphaBeta(paths), sharing)
         circuits = CircuitPaths(fabric, booking, iterations, frame_bytes)
-        return cls(circuits, CircuitAlphaBeta(circuits))
+        return cls(circuits, CircuitAlphaBeta(circuits), sharing)
+
+    def sharing_for(self, plan: Plan) -> str:
+        """Fair shares are far out where a path is long, or where a port has many chunks in its queue."""
+        queued = self.paths.fabric.has_long_haul or any(task.methods for task in plan.collectives)
+        return self.sharing or ("fifo" if queued else "max-min")
 
     def _simulation(self, plan: Plan, effects: Sequence[Effect]) -> tuple[Simulation, range]:
+        carrier = FifoQueues if self.sharing_for(plan) == "fifo" else FairShares
         if isinstance(self.paths, CircuitPaths):
-            return CircuitSimulation(plan, self.paths, effects), self.paths.iterations
-        return Simulation(plan, self.paths, effects), range(1)
+            return CircuitSimulation(plan, self.paths, effects, carrier), self.paths.iterations
+        return Simulation(plan, self.paths, effects, carrier), range(1)
 
     def simulate(self, plan: Plan, starts_s: list[float] | None = None) -> Timeline:
         """A typical iteration in the flow model, with no events, and each rank starting at time 0 or as given."""

@@ -70,7 +70,8 @@ class Scenario:
 
     def models(self, byte_factor: int = 1, frame_bytes: int = 0) -> Models:
         fabric = self.fabric if byte_factor == 1 else self.fabric.scaled(byte_factor, 1)
-        return Models.of(fabric, self.booking and self.booking.scaled(byte_factor), self.iterations, frame_bytes)
+        booking = self.booking and self.booking.scaled(byte_factor)
+        return Models.of(fabric, booking, self.iterations, frame_bytes, self.settings.flow_model)
 
     def error(self, key: Key, problem: str) -> InputError:
         """An error that names the key's file and line."""

@@ -1,7 +1,7 @@
 """A scenario's top level. Each kind of fabric and workload brings its own settings."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -66,6 +66,7 @@ class ScenarioSettings(Settings):
     background: tuple[BackgroundSettings, ...] | None = None
     iterations: int = Field(default=3, ge=1, le=1_000_000)
     warmup: int = Field(default=1, ge=0, le=1_000_000)
+    flow_model: Literal["max-min", "fifo"] | None = None
     seed: int = Field(default=0, ge=0)
     scale: Annotated[ScaleSettings, BeforeValidator(lambda given: _auto_is_unset(given) or {})] = ScaleSettings()
     timeout: Annotated[Time, Field(gt=0)] | None = None

@@ -24,6 +24,7 @@ from stepwire.emulator.fabric import Wire
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
 from stepwire.emulator.fabrics.ocs import OcsSettings
+from stepwire.emulator.faults.effects import Conditions, Effect
 from stepwire.emulator.network import network
 from stepwire.emulator.probes import probe
 from stepwire.emulator.routes import MAC, address, route_line
@@ -155,6 +156,53 @@ def finite_buffer(backend):
         arrived = stream(net, 1500, per_second=1500, size=1472)
         queued_s = median(time_s for _, time_s in arrived[len(arrived) // 2 :])
         return {"round_trip": queued_s + 0.010, "lost": 1500 - len(arrived), "drops": net.counters().drops}
+
+
+@case
+def shallow_buffer_at_distance(backend):
+    """The buffer holds 50 frames, and 500 fit in flight. Twice the link's rate is offered for 200."""
+    with pair(backend, Wire(8 * 1448 * 1000, 0.5, buffer_bytes=50 * 1448)) as net:
+        return len(stream(net, 200, per_second=2000, size=1472))
+
+
+@case
+def marking(backend):
+    with pair(backend, Wire(8 * 1448 * 100, 0.01, ecn_bytes=50 * 1448)) as net, udp(net, 0) as near, udp(net, 1) as far:
+        near.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 2)
+        far.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
+        for _ in range(80):
+            near.sendto(bytes(1472), far.getsockname())
+        return [far.recvmsg(2048, 64)[1][0][2][0] for _ in range(80)]
+
+
+@case
+def change_under_a_queue(backend):
+    """100 frames wait at 100 a second. Half way through them, the rate halves."""
+    wire, depths = Wire(8 * 1448 * 100, 0.2, watched=True), []
+
+    def change():
+        sleep(0.5)
+        depths.append(net.queues())
+        net.shape({0: replace(wire, rate_bps=wire.rate_bps / 2)})
+
+    with pair(backend, wire) as net:
+        arrived = stream(net, 100, per_second=1e5, size=1472, meanwhile=change)
+        return {"order": [number for number, _ in arrived], "last": arrived[-1][1], "queues": depths[0]}
+
+
+@case
+def cut(backend):
+    """Frames leave for a second and take 0.3 s. The link is cut from 0.5 s to 0.7 s."""
+
+    def outage():
+        for pause_s, effects in ((0.5, (Effect(title="", iteration=0, start_s=0, links={0}, cut=True),)), (0.2, ())):
+            sleep(pause_s)
+            net.impose(Conditions(effects))
+
+    with pair(backend, Wire(100e6, 0.3)) as net:
+        arrived = {number for number, _ in stream(net, 100, per_second=100, size=1024, meanwhile=outage)}
+        counters = net.counters()
+        return {"lost": sorted(set(range(100)) - arrived), "drops": counters.drops, "bytes": counters.payload_bytes[0]}
 
 
 @case

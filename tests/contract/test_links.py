@@ -53,6 +53,32 @@ def test_a_finite_buffer_bounds_the_queue_and_counts_its_drops(found):
     assert result["drops"] == [result["lost"], 0]
 
 
+def test_a_buffer_does_not_borrow_room_from_the_frames_in_flight(found):
+    # 100 leave while the 200 are offered, and 50 wait.
+    assert found["shallow_buffer_at_distance"] == pytest.approx(150, abs=2 if found["exact"] else 25)
+
+
+def test_frames_are_marked_from_the_threshold_on(found):
+    marks, first = found["marking"], found["marking"].index(3)
+    assert marks == [2] * first + [3] * (80 - first)
+    assert first == pytest.approx(52, abs=2 if found["exact"] else 10)  # behind 50 that wait and one that is leaving
+
+
+def test_a_queue_is_measured_and_meets_a_change_of_rate(found):
+    result = found["change_under_a_queue"]
+    assert result["order"] == list(range(100))
+    assert result["last"] == pytest.approx(0.5 + 1 + 0.2, abs=0.03 if found["exact"] else 0.3)
+    assert result["queues"] == [pytest.approx(49 * 1448, abs=1448 * (2 if found["exact"] else 20)), 0]
+
+
+def test_a_cut_destroys_the_frames_in_flight_and_counts_them(found):
+    lost, slack = found["cut"]["lost"], 1 if found["exact"] else 15
+    assert lost == list(range(lost[0], lost[-1] + 1))
+    assert (lost[0], len(lost)) == pytest.approx((20, 20), abs=slack)
+    assert found["cut"]["drops"] == [len(lost), 0]
+    assert found["cut"]["bytes"] == (100 - len(lost)) * 1000
+
+
 def test_a_rate_above_a_gigabit_is_never_exceeded(found):
     assert 0 < found["above_a_gigabit"] <= 2e9 * 1.001
 

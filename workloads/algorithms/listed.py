@@ -70,7 +70,7 @@ def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int
                 for sent in step.sends:
                     data = buffers[me, at[sent.span[0]] : at[sent.span[1]]].copy()
                     under_way[me, sent.peer, next(numbers[me, sent.peer, True])] = sent, data, depth + 1
-                    rounds[depth][me] += [sent] * (sent.span[0] < sent.span[1])
+                    rounds[depth][me] += [sent]
                     woken.append(sent.peer)
             if (me, index) in begun and all(key in under_way for key in awaited[me][index]):
                 ended[me, index] = begun[me, index]
@@ -138,12 +138,19 @@ def _shares(sends: _Round, most: int, position: int) -> list[float]:
     return [(each.span[1] - each.span[0]) / most for each in sends.get(position, ())]
 
 
+def _filled(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
+    return tuple(each._replace(span=(each.span[0], each.span[1])) for each in transfers if each.span[0] < each.span[1])
+
+
 def listed(steps: Steps, call: Call) -> Algorithm:
     """Raises `ValueError` if the steps are malformed, deadlock, or give a wrong result."""
     programs, cuts, messages = [], {cut for position in range(call.ranks) for cut in call.piece(position)}, 0
     for me in range(call.ranks):
         programs.append(list(steps(call, me)))
         _check_form(call, me, programs[me])
+        programs[me] = [
+            step._replace(sends=_filled(step.sends), receives=_filled(step.receives)) for step in programs[me]
+        ]
         cuts |= {cut for step in programs[me] for each in (*step.sends, *step.receives) for cut in each.span}
         if (messages := messages + sum(len(step.sends) for step in programs[me])) > MAX_MESSAGES:
             raise ValueError(f"it makes more than {MAX_MESSAGES:,} messages")

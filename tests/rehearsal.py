@@ -1,0 +1,34 @@
+"""Executes a plan on lists, with no network, and fails if it deadlocks or its messages could pass each other."""
+
+from collections import defaultdict, deque
+
+from stepwire.workloads.program import expand
+
+
+def execute(plan, buffers):
+    programs = [expand(plan, rank) for rank in range(plan.ranks)]
+    expected = defaultdict(deque)  # as gloo matches them: in order on each connection
+    for rank, program in enumerate(programs):
+        for message in (message for action in program for message in action.receives):
+            expected[message.peer, rank].append(message.flow_id)
+    in_flight, begun, ended, moved = {}, set(), set(), True
+    left = [list(enumerate(program))[::-1] for program in programs]  # latest first, to bring out a missing order
+    while moved:
+        moved = False
+        for rank in range(plan.ranks):
+            for index, action in left[rank]:
+                if (rank, index) not in begun and all((rank, earlier) in ended for earlier in action.after):
+                    begun.add((rank, index))
+                    for sent in action.sends:
+                        assert expected[rank, sent.peer].popleft() == sent.flow_id
+                        in_flight[sent.flow_id] = buffers[rank][slice(*sent.span)]
+                    moved = True
+                if (rank, index) in begun and all(m.flow_id in in_flight for m in action.receives):
+                    for message in action.receives:
+                        for offset, byte in zip(range(*message.span), in_flight.pop(message.flow_id), strict=True):
+                            buffers[rank][offset] = buffers[rank][offset] + byte if message.reduce else byte
+                    ended.add((rank, index))
+                    moved = True
+            left[rank] = [each for each in left[rank] if (rank, each[0]) not in ended]
+    assert not any(left), "deadlock"
+    assert not in_flight
