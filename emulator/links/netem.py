@@ -144,11 +144,14 @@ class Netem:
         ]
 
     def _cut(self, hop: int, cut: bool) -> None:
-        """At the far end, so that frames already on their way are lost too."""
+        """At the far end, so that frames already on their way are lost too.
+
+        The link must be watched. That gave it its clsact qdisc, whose adding throws away all that a port holds.
+        """
         far, action = self._ports[hop ^ 1], f"gact index {hop + 1}"
         with inside_network(far.pid):
             if cut:
-                first = [f"qdisc replace dev {far.name} clsact", f"actions add action drop index {hop + 1}"]
+                first = [f"actions add action drop index {hop + 1}"]
                 drop = f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"
                 execute(["tc", "-batch", "-"], [*first * (hop not in self._swallowed), drop])
                 self._swallowed.setdefault(hop, Losses(0, 0))

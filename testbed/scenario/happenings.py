@@ -46,7 +46,7 @@ def _check_room(effect: Effect, fabric: Fabric, lasting_bps: Counter[int]) -> No
 
 def watching(fabric: Fabric, effects: tuple[Effect, ...]) -> Fabric:
     """With a true queue on each link that changes, so that what waits there meets the change."""
-    changing = {link for effect in effects if not (effect.cut or effect.avoided) for link in effect.links}
+    changing = {link for effect in effects for link in effect.links}
     if not changing:
         return fabric
     links = (replace(x, wire=replace(x.wire, watched=True)) if i in changing else x for i, x in enumerate(fabric.links))

@@ -199,7 +199,7 @@ def cut(backend):
             sleep(pause_s)
             net.impose(Conditions(effects))
 
-    with pair(backend, Wire(100e6, 0.3)) as net:
+    with pair(backend, Wire(100e6, 0.3, watched=True)) as net:
         arrived = {number for number, _ in stream(net, 100, per_second=100, size=1024, meanwhile=outage)}
         counters = net.counters()
         return {"lost": sorted(set(range(100)) - arrived), "drops": counters.drops, "bytes": counters.payload_bytes[0]}
