@@ -16,11 +16,16 @@ from stepwire.monitoring.tables import TABLES
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
+SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
     return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+def python_in(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
 
 
 def named_in(*pages):
@@ -31,6 +36,7 @@ def named_in(*pages):
 @pytest.mark.parametrize("block", blocks("yaml"), ids=lambda block: " ".join(block.split()[:3]))
 def test_scenario_examples_predict(block):
     scenario = collective("all_reduce", 4, MIB).scenario | yaml.safe_load(block)
+    scenario |= {"workload": None} if "jobs" in scenario else {}
     assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] > 0
 
 
@@ -44,24 +50,32 @@ def test_the_readmes_commands_work(tmp_path):
 
 @pytest.mark.live
 def test_the_python_example_runs(tmp_path):
-    done = subprocess.run([sys.executable, "-c", blocks("python")[-1]], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", python_in("commands.md")], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[1].startswith(("valid", "inconclusive"))
 
 
 def test_the_policy_example_predicts(tmp_path):
-    (tmp_path / "mine.py").write_text(blocks("python")[0])
+    (tmp_path / "mine.py").write_text(python_in("circuits.md"))
     scenario = stepwire.load("circuits", {"fabric.ocs.policy": f"{tmp_path}/mine.py:line"})
     # 1 GB each way between neighbours at 200 Gb/s; the second pairing shares the middle circuit.
     assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.145, rel=1e-3)
 
 
+def test_the_algorithm_example_predicts(tmp_path):
+    (tmp_path / "mine.py").write_text(python_in("algorithms.md"))
+    scenario = stepwire.load(
+        collective("all_reduce", 4, 10**9).scenario, {"workload.algorithm": f"{tmp_path}/mine.py:star"}
+    )
+    assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.12, rel=1e-3)
+
+
 def test_every_setting_is_documented():
     schema = ScenarioSettings.model_json_schema()
     sections = [schema, *(section for name, section in schema["$defs"].items() if name != "Shape")]
-    assert {key for section in sections for key in section["properties"]} - named_in(
-        "scenario.md", "circuits.md"
-    ) == set()
+    assert {key for section in sections for key in section["properties"]} - named_in(*SETTINGS_PAGES) == set()
 
 
 def test_every_result_and_public_name_is_documented():
