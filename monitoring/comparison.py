@@ -5,6 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
+PART_TITLES = {
+    "compute": "compute",
+    "tp": "tensor parallel",
+    "ep": "expert parallel",
+    "dp": "data parallel",
+    "pp": "pipeline transfers",
+    "sync": "sync between sites",
+    "other": "communication",
+    "bubble": "pipeline bubble",
+    "switching": "switching stall",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,11 @@ def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = 
     slowest_s = {name: max(each) for name, model in models.items() if (each := model.get("iteration_times_s"))}
     if slowest_s or (measured.get("events") and times_s["max"]):
         rows.append(Comparison("slowest iteration", times_s.get("max"), slowest_s))
+    trained = {name: model["training"] for name, model in models.items() if "training" in model}
+    for key, title in (("local_step_s", "local step"), ("mean_step_s", "mean step")):
+        if any(each["sync_every"] > 1 for each in trained.values()):
+            step_s = (measured.get("training") or {}).get(key)
+            rows.append(Comparison(title, step_s, {name: each[key] for name, each in trained.items()}))
     for key in ("p50", "p99") + ("max",) * (not prefix):
         predicted = {name: fct for name, model in models.items() if (fct := model.get("fct_s", {}).get(key))}
         if (fct_s := measured.get("fct_s", {}).get(key)) or predicted:
@@ -42,6 +58,20 @@ def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
         own = {name: model["jobs"][job] for name, model in models.items()}
         rows += _rows(summary.get("jobs", {}).get(job, {}), own, f"{job}: ")
     return rows
+
+
+def parts(breakdown_s: Mapping[str, float]) -> list[tuple[str, float]]:
+    """Those that amount to anything, by their titles."""
+    least_s = 5e-4 * sum(breakdown_s.values())
+    return [(title, breakdown_s[part]) for part, title in PART_TITLES.items() if breakdown_s[part] > least_s]
+
+
+def throughput(training: Mapping[str, Any]) -> str:
+    text, time_s = f"{training['tokens_per_s']:,.0f} tokens/s", training["time_to_train_s"]
+    if time_s:
+        taken = f"{time_s / 86400:,.1f} days" if time_s >= 2 * 86400 else f"{time_s / 3600:.3g} hours"
+        text += f"; {training['train_tokens']:.3g} tokens take {taken}"
+    return text
 
 
 def marks(summary: Mapping[str, Any]) -> dict[str, str]:

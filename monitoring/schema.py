@@ -52,6 +52,14 @@ class TaskInfo:
     groups: list[list[int]]
     job: int = 0
     turn: int = 0  # below 0 for the wait before a job starts
+    parallelism: str = ""
+
+
+@dataclass(frozen=True)
+class TrainingInfo:
+    tokens: int  # in one iteration
+    sync_every: int
+    train_tokens: float | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +99,7 @@ class Manifest:
     dropping_links: list[int] = field(default_factory=list)  # those on which an event may drop frames
     jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
+    training: TrainingInfo | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +203,14 @@ class Background:
 
 
 @dataclass(frozen=True)
+class Loss:
+    """The mean of what the ranks reported at the end of an iteration."""
+
+    iteration: int
+    loss: float | None  # None if it was not a finite number
+
+
+@dataclass(frozen=True)
 class Queues:
     """Samples of an iteration's deepest queues."""
 
@@ -255,5 +272,17 @@ class Verdict:
 
 
 Record = (
-    Stage | Built | Probe | Flow | Span | Switching | Incident | Background | Queues | Iteration | Failure | Verdict
+    Stage
+    | Built
+    | Probe
+    | Flow
+    | Span
+    | Switching
+    | Incident
+    | Background
+    | Loss
+    | Queues
+    | Iteration
+    | Failure
+    | Verdict
 )

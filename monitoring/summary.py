@@ -5,8 +5,20 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
+from stepwire.monitoring.breakdown import PARTS, breakdown, local_end_s, training_figures
 from stepwire.monitoring.jobs import turns
-from stepwire.monitoring.schema import FORMAT_VERSION, Background, Built, Failure, Flow, Incident, Switching, Verdict
+from stepwire.monitoring.schema import (
+    FORMAT_VERSION,
+    Background,
+    Built,
+    Failure,
+    Flow,
+    Incident,
+    Loss,
+    Span,
+    Switching,
+    Verdict,
+)
 from stepwire.monitoring.utilisation import utilisation
 
 if TYPE_CHECKING:
@@ -55,6 +67,33 @@ def over_switchings(run: "Run", measure: Callable[[Switching], float]) -> dict[i
         for gpu in {gpu for a, b, _ in switching.circuits for gpu in (a, b)}:
             totals[switching.iteration][gpu] += measure(switching)
     return {record.iteration: max(totals[record.iteration].values(), default=0) for record in run.iterations}
+
+
+def _spans_by_iteration(run: "Run") -> dict[int, list[Span]]:
+    spans = defaultdict(list)
+    for span in run.spans:
+        spans[span.iteration].append(span)
+    return spans
+
+
+def breakdowns(run: "Run") -> list[dict[str, float]]:
+    """For each measured iteration."""
+    spans, stalls = _spans_by_iteration(run), defaultdict(list)
+    for each in run.records(Switching):
+        gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
+        stalls[each.iteration].append((gpus, each.end_s - each.stall_s, each.end_s))
+    return [
+        breakdown(run.manifest.tasks, spans[record.iteration], stalls[record.iteration], record.start_s, record.end_s)
+        for record in run.iterations
+    ]
+
+
+def _training(run: "Run") -> dict[str, Any] | None:
+    if not (run.manifest.training and run.iterations):
+        return None
+    spans, tasks = _spans_by_iteration(run), run.manifest.tasks
+    local_s = fmean(local_end_s(tasks, spans[record.iteration]) - record.start_s for record in run.iterations)
+    return training_figures(run.manifest.training, local_s, fmean(record.time_s for record in run.iterations))
 
 
 def _verdict(run: "Run") -> Verdict:
@@ -131,6 +170,7 @@ def summarise(run: "Run") -> dict[str, Any]:
     manifest, verdict, built = run.manifest, _verdict(run), run.last(Built)
     times_s = [record.time_s for record in run.iterations]
     compute_s = list(compute_times_s(run).values())
+    parts_s, losses = breakdowns(run), run.records(Loss)
     exposed_s = [total - compute for total, compute in zip(times_s, compute_s, strict=True)]
     return {
         "format_version": FORMAT_VERSION,
@@ -152,6 +192,9 @@ def summarise(run: "Run") -> dict[str, Any]:
         "iteration_time_s": _spread(times_s),
         "compute_time_s": median(compute_s) if times_s else None,
         "exposed_comm_time_s": median(exposed_s) if times_s else None,
+        "breakdown_s": {part: fmean(each[part] for each in parts_s) for part in PARTS} if times_s else None,
+        "training": _training(run),
+        "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,
         "fct_s": fct_statistics(completed_fcts_s(run)),
         "drops": sum(sum(record.link_drops) + record.dark_drops for record in run.iterations),
         "retransmits": sum(record.retransmits for record in run.iterations),

@@ -1,15 +1,17 @@
-"""A run's CSV files. Warm-up is left out of all of them."""
+"""A run's CSV files. Warm-up is left out of all but the losses."""
 
 import csv
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
+from stepwire.monitoring.breakdown import PARTS
 from stepwire.monitoring.jobs import Turn, turns
 from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Span, Switching
-from stepwire.monitoring.summary import compute_times_s
+from stepwire.monitoring.schema import Iteration, Loss, Span, Switching
+from stepwire.monitoring.summary import breakdowns, compute_times_s
 
 Rows = Iterator[Sequence[object]]
 
@@ -66,18 +68,29 @@ def _flows(run: Run) -> Rows:
 
 
 def _iterations(run: Run) -> Rows:
-    yield "iteration", "start_s", "end_s", "iteration_time_s", "compute_time_s", "exposed_comm_time_s"
+    yield (
+        *("iteration", "start_s", "end_s", "iteration_time_s", "compute_time_s", "exposed_comm_time_s"),
+        *(f"{part}_s" for part in PARTS[1:]),
+    )
     computed_s = compute_times_s(run)
-    for record in run.iterations:
+    for record, parts_s in zip(run.iterations, breakdowns(run), strict=True):
         compute_s = computed_s[record.iteration]
-        yield (
-            record.iteration,
-            record.start_s,
-            record.end_s,
-            record.time_s,
-            compute_s,
-            record.time_s - compute_s,
-        )
+        times_s = record.start_s, record.end_s, record.time_s, compute_s, record.time_s - compute_s
+        yield record.iteration, *times_s, *(parts_s[part] for part in PARTS[1:])
+
+
+def loss_curve(run: Run) -> list[tuple[int, float, float | None]]:
+    """Each iteration with the time trained by its end, and its loss. Warm-up trains too, and its time is left out."""
+    losses = {each.iteration: each.loss for each in run.records(Loss)}
+    records = run.records(Iteration)
+    elapsed_s = accumulate(record.time_s * (record.iteration >= 0) for record in records)
+    rows = zip((record.iteration for record in records), elapsed_s, strict=True)
+    return [(number, time_s, losses[number]) for number, time_s in rows if number in losses]
+
+
+def _losses(run: Run) -> Rows:
+    yield "iteration", "time_s", "loss"
+    yield from loss_curve(run)
 
 
 def _collectives(run: Run) -> Rows:
@@ -92,6 +105,8 @@ def _collectives(run: Run) -> Rows:
         "start_s",
         "end_s",
         "time_s",
+        "parallelism",
+        "members",
     )
     spans: dict[tuple[int, int], dict[int, Span]] = defaultdict(dict)
     for span in run.spans:
@@ -102,7 +117,9 @@ def _collectives(run: Run) -> Rows:
             if all(rank in by_rank for rank in group):
                 start_s, end_s = min(by_rank[r].start_s for r in group), max(by_rank[r].end_s for r in group)
                 what = iteration, task.name, task.op, task.algorithm, number, len(group), task.size_bytes
-                yield *what, start_s, end_s, end_s - start_s
+                if task.parallelism == "pp":  # a receiver is ready long before there is anything to send
+                    start_s = by_rank[group[0]].start_s
+                yield *what, start_s, end_s, end_s - start_s, task.parallelism, " ".join(map(str, group))
 
 
 def _switchings(run: Run) -> Rows:
@@ -126,6 +143,7 @@ TABLES: dict[str, Callable[[Run], Rows]] = {
     "links.csv": _links,
     "switchings.csv": _switchings,
     "jobs.csv": _jobs,
+    "losses.csv": _losses,
 }
 
 

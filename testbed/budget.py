@@ -8,6 +8,7 @@ from math import floor
 from pathlib import Path
 from time import perf_counter
 
+MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000  # in an emulation
 FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
 _REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
 

@@ -1,4 +1,4 @@
-"""A fabric's levels as the algorithms see them from a group of ranks, and as the results show them."""
+"""Finds how a group of ranks lies on a fabric's levels."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from math import prod
 
 from stepwire.emulator import fabric as fabrics
 from stepwire.emulator.fabric import Fabric
-from stepwire.monitoring.schema import LevelInfo
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.grid import Grid, Level
 
@@ -20,13 +19,6 @@ def _as_used(level: fabrics.Level, size: int, whole: int) -> Level:
         rate_bps *= (size - 1) / (whole - 1)
     port, port_bps = level.shared_port or (level.tier, rate_bps)
     return Level(level.name, size, shape, rate_bps, level.delay_s, port, port_bps)
-
-
-def level_infos(fabric: Fabric) -> list[LevelInfo]:
-    capacities_bps: dict[str, float] = defaultdict(float)
-    for link in (fabric.links[links[0]] for links in fabric.reported_links):
-        capacities_bps[link.tier] += 2 * link.wire.rate_bps
-    return [LevelInfo(each.name, each.tier, each.rate_bps, capacities_bps[each.tier]) for each in fabric.levels]
 
 
 class Grids:

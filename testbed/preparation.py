@@ -6,33 +6,19 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from stepwire.emulator.fabric import Link, RouteTable
+from stepwire.emulator.fabric import RouteTable
 from stepwire.monitoring.folder import SCENARIO, write_plan, write_whole
-from stepwire.monitoring.schema import FORMAT_VERSION, JobInfo, LinkInfo, Manifest, PlannedFlow, TaskInfo
+from stepwire.monitoring.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.circuits.wiring import wire
-from stepwire.testbed.grids import level_infos
+from stepwire.testbed.infos import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.job import Job
 from stepwire.testbed.models.prediction import Prediction
 from stepwire.testbed.scale import Scale
 from stepwire.testbed.scenario.loader import Scenario
-from stepwire.workloads.plan import Compute, Task
 from stepwire.workloads.program import connections, sent_messages
 
 _QUEUE_SAMPLES = 100
-
-
-def _link_info(link: Link) -> LinkInfo:
-    wire = link.wire
-    values = wire.rate_bps, wire.delay_s, wire.buffer_bytes, wire.loss, wire.jitter_s, wire.ecn_bytes
-    return LinkInfo(link.a, link.b, link.tier, *values)
-
-
-def _task_info(task: Task) -> TaskInfo:
-    groups = [list(group) for group in task.groups.members]
-    if isinstance(task, Compute):
-        return TaskInfo(task.name, task.phase, "compute", "", 0, groups, task.job, task.turn)
-    return TaskInfo(task.name, task.phase, task.op, task.algorithm, task.size_bytes, groups, task.job, task.turn)
 
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
@@ -98,9 +84,9 @@ def prepare(
         warmup=settings.warmup,
         scale=scale.info,
         nodes=list(fabric.names),
-        links=[_link_info(fabric.links[links[0]]) for links in reported],
+        links=[link_info(fabric.links[links[0]]) for links in reported],
         planned_bytes=scale.planned_bytes,
-        tasks=[_task_info(task) for task in scenario.plan.tasks],
+        tasks=task_infos(scenario.plan.tasks),
         predicted=prediction.summary["predicted"],
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
@@ -112,6 +98,7 @@ def prepare(
         dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],
         jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],
         picked=scenario.picked,
+        training=training_info(scenario.plan),
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )

@@ -15,7 +15,15 @@ from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.emulator.tcp import Tcp
 from stepwire.monitoring.schema import ScaleInfo
-from stepwire.testbed.budget import FCT_LIMIT, Budget, available_memory_bytes, budget
+from stepwire.testbed.budget import (
+    FCT_LIMIT,
+    MAX_MESSAGES,
+    MAX_NODES,
+    MAX_RANKS,
+    Budget,
+    available_memory_bytes,
+    budget,
+)
 from stepwire.testbed.distortion import Distortion
 from stepwire.testbed.models.flow import Timeline, turns_s
 from stepwire.testbed.models.suite import Models
@@ -27,7 +35,6 @@ from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import count_messages
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
-MAX_RANKS, MAX_NODES, MAX_MESSAGES = 1024, 2048, 1_000_000
 MIN_BUFFER_FRAMES = 50
 _GUARD_FRAMES, _REFINEMENTS = 4, 3
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%

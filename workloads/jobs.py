@@ -28,4 +28,5 @@ def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
                 task = replace(task, name=name, groups=moved[task.groups], after=after, job=number, turn=turn)
                 tasks.append(task)
             before = tuple(last.values())
-    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs))
+    notes = tuple(f"{place.name}: {note}" for place, plan in jobs for note in plan.notes)
+    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs), notes=notes)

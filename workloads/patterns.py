@@ -8,14 +8,18 @@ from pydantic import Field, model_validator
 from stepwire.errors import SettingError
 from stepwire.settings import Rank, Settings, Size, Time
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
-from stepwire.workloads.plan import Collective, Compute, Groups, Key, Op, Plan, Task, Tuning
+from stepwire.workloads.plan import Cluster, Collective, Compute, Groups, Key, Plan, Task, Tuning
 
 
 class WorkloadSettings(Settings):
     kind: str
 
     @abstractmethod
-    def build(self, ranks: int) -> Plan: ...
+    def build(self, cluster: Cluster) -> Plan: ...
+
+    def simpler(self, cluster: Cluster) -> Plan | None:
+        """A plan with fewer messages, which may stand in if it takes the same time."""
+        return None
 
 
 class CollectiveSettings(TuningSettings, WorkloadSettings):
@@ -24,7 +28,8 @@ class CollectiveSettings(TuningSettings, WorkloadSettings):
     size: Size
     algorithm: AlgorithmName = "ring"
 
-    def build(self, ranks: int) -> Plan:
+    def build(self, cluster: Cluster) -> Plan:
+        ranks = cluster.ranks
         if ranks < 2:
             raise SettingError("op", "a collective needs two GPUs or more, and the fabric has one; add GPUs")
         task = Collective(
@@ -42,7 +47,7 @@ class StepSettings(TuningSettings):
     name: str | None = None
     compute: Time | None = None
     ranks: tuple[Rank, ...] | None = Field(default=None, min_length=1)
-    op: Op | None = None
+    op: Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send"] | None = None
     size: Size | None = None
     algorithm: AlgorithmName | None = None
     groups: tuple[Annotated[tuple[Rank, ...], Field(min_length=1)], ...] | None = Field(default=None, min_length=1)
@@ -82,7 +87,8 @@ class StepsSettings(TuningSettings, WorkloadSettings):
     steps: tuple[StepSettings, ...] = Field(min_length=1)
     algorithm: AlgorithmName = "ring"
 
-    def build(self, ranks: int) -> Plan:
+    def build(self, cluster: Cluster) -> Plan:
+        ranks = cluster.ranks
         everyone = Groups.everyone(ranks)
         self.tuning([step.algorithm or self.algorithm for step in self.steps])
         tasks = tuple(self._task(index, self._groups(index, ranks) or everyone) for index in range(len(self.steps)))

@@ -4,7 +4,7 @@ As on a GPU, each task belongs to a stream. A rank runs the tasks of one stream 
 streams side by side. `after` makes a task wait for earlier tasks of other streams, on each rank that has both.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -12,9 +12,36 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 if TYPE_CHECKING:
     from stepwire.workloads.algorithms.schedule import Method
 
-Op = Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "send"]
+Op = Literal[
+    "all_reduce",
+    "reduce_scatter",
+    "all_gather",
+    "all_to_all",
+    "broadcast",
+    "send",
+    "barrier",
+    "reduce",
+    "gather",
+    "scatter",
+]
 IDLE = "idle"  # the phase of a wait that is no work
+SYNC = "sync"  # the phase, and the kind of parallelism, of what sites do only every so many steps
 Key = tuple[str | int, ...]  # of a setting
+
+
+class Cluster(NamedTuple):
+    """What a workload may know of the ranks that it gets."""
+
+    site_of: Sequence[int]
+    server_of: Sequence[int]
+    seed: int
+
+    @property
+    def ranks(self) -> int:
+        return len(self.site_of)
+
+    def part(self, ranks: Sequence[int]) -> "Cluster":
+        return Cluster([self.site_of[rank] for rank in ranks], [self.server_of[rank] for rank in ranks], self.seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +80,13 @@ class Compute(_Task):
     duration_s: float
 
 
+class Skew(NamedTuple):
+    """An uneven all-to-all. Each position's load is what it gets from every other, or on the way back gives."""
+
+    loads: tuple[float, ...]  # their mean is 1
+    back: bool
+
+
 class Tuning(NamedTuple):
     """What a scenario asks of an algorithm, beyond its name."""
 
@@ -62,12 +96,13 @@ class Tuning(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Collective(_Task):
-    """A broadcast comes from a group's first rank. A send is a group of two: sender, then receiver."""
+    """The root of a broadcast or a gather is a group's first rank. A send is a group of two: sender, then receiver."""
 
     op: Op
     size_bytes: int  # one rank's whole buffer
     algorithm: str
     parallelism: str = ""
+    skew: Skew | None = None
     tuning: Tuning = field(default_factory=Tuning)
     origin: Key = ("algorithm",)  # the setting that named the algorithm
     # By each group's first rank, where the algorithm depends on the fabric. Alike tasks share one mapping.
@@ -76,6 +111,12 @@ class Collective(_Task):
 
 
 Task = Compute | Collective
+
+
+class Training(NamedTuple):
+    tokens: int  # in one iteration
+    sync_every: int
+    train_tokens: float | None
 
 
 class JobPlace(NamedTuple):
@@ -92,6 +133,8 @@ class Plan:
     parameters: int | None = None  # of the model, where there is one
     slice_bytes: int | None = None  # messages leave in parts of at most this size
     jobs: tuple[JobPlace, ...] = ()  # where several share the fabric; never scaled
+    training: Training | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def collectives(self) -> list[Collective]:

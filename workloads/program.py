@@ -40,7 +40,7 @@ def is_native(task: Compute | Collective) -> bool:
 
 def call_of(task: Collective, group: Sequence[int]) -> tuple[Algorithm, Call]:
     if task.methods is None or len(group) == 1:
-        return FIXED.get(task.algorithm, FIXED["ring"]), Call(task.op, len(group), task.size_bytes)
+        return FIXED.get(task.algorithm, FIXED["ring"]), Call(task.op, len(group), task.size_bytes, skew=task.skew)
     algorithm, grid = task.methods[group[0]]
     return algorithm, Call(task.op, len(group), task.size_bytes, grid)
 
@@ -87,7 +87,7 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
         for position, (start, stop), reduce in transfers:
             peer = group[position]
             src, dst = (rank, peer) if outgoing else (peer, rank)
-            number, most = numbers[src, dst], plan.slice_bytes or task.size_bytes
+            number, most = numbers[src, dst], plan.slice_bytes or max(stop - start, 1)
             numbers[src, dst] += 1
             for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
                 flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
@@ -137,7 +137,7 @@ def rounds_by_group(task: Collective) -> list[list[Rounds]]:
 
 def pattern_of(task: Collective) -> object:
     """Equal for tasks in which the same ranks talk to each other in the same rounds, whatever their sizes."""
-    return task.groups, task.op, task.algorithm, id(task.methods)
+    return task.groups, task.op, task.algorithm, task.skew, id(task.methods)
 
 
 def count_messages(plan: Plan) -> int:

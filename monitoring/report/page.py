@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
+from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, parts, throughput, utilisations
 from stepwire.monitoring.folder import SCENARIO
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.report.plots import plots
@@ -22,6 +22,8 @@ def _view(run: Run) -> dict[str, Any]:
         "manifest": run.manifest,
         "summary": summary,
         "comparisons": comparisons(summary),
+        "parts": parts(summary["breakdown_s"]) if summary["breakdown_s"] else [],
+        "throughput": throughput(summary["training"]) if summary["training"] else "",
         "marks": marks(summary),
         "footnotes": footnotes(summary),
         "utilisations": utilisations(summary),

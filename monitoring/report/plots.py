@@ -11,6 +11,7 @@ from stepwire.monitoring.reader import Run
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, SERIES, svg, time_unit
 from stepwire.monitoring.schema import Incident, Iteration, Queues, Switching
 from stepwire.monitoring.summary import completed_fcts_s
+from stepwire.monitoring.tables import loss_curve
 
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
 _CIRCUIT_ROWS = 16
@@ -138,11 +139,20 @@ def _chunks(axes: Axes, run: Run) -> None:
     axes.grid(visible=False, axis="y")
 
 
+def _losses(axes: Axes, run: Run) -> None:
+    points = [(time_s, loss) for number, time_s, loss in loss_curve(run) if number >= -1]
+    unit, unit_s = time_unit(points[-1][0])
+    times_s, losses = np.array(points, dtype=float).T
+    axes.plot(times_s / unit_s, losses, ".-", color=MEASURED)
+    axes.set(xlabel=f"time trained after warm-up ({unit})", ylabel="loss", xlim=(0, None))
+
+
 def plots(run: Run) -> list[str]:
     switched, chunked = (_circuit_bars(run), _chunk_bars(run)) if run.iterations else ([], [])
     drawn = (
         (_iterations, run.iterations),
         (_fcts, completed_fcts_s(run)),
+        (_losses, run.iterations and loss_curve(run)),
         (_circuits, switched),
         (_queues, _slowest_queues(run)),
     )

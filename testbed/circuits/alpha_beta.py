@@ -1,7 +1,7 @@
 """Alpha-beta on circuits. A round costs what its most loaded circuit takes, after any wait for that circuit."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from stepwire.emulator.circuits.rotor import sending_s
@@ -9,6 +9,7 @@ from stepwire.emulator.circuits.timetable import Crossbar, PortId, Trunk
 from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.models.alpha_beta import (
     AlphaBeta,
+    Finish,
     Group,
     Price,
     PricedRounds,
@@ -18,7 +19,7 @@ from stepwire.testbed.models.alpha_beta import (
     takes_turns,
 )
 from stepwire.workloads.algorithms.schedule import Rounds
-from stepwire.workloads.plan import Collective, Plan
+from stepwire.workloads.plan import Collective, Compute, Plan
 from stepwire.workloads.program import is_native, rounds_of
 
 _STEPS_A_SWITCHING = 4  # asking, going dark, connecting and being told
@@ -50,6 +51,12 @@ class CircuitAlphaBeta(AlphaBeta):
         for rank in (rank for stage in self._timetable.stages for rank in stage.group):
             stages[rank] += 1
         return super().dependent_steps(plan) + _STEPS_A_SWITCHING * max(stages.values(), default=0)
+
+    def longest_paths(
+        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
+    ) -> list[float]:
+        """Alike tasks may have different circuits, so none is taken for another."""
+        return super().longest_paths(plan, cost, compute_cost, finish or self._back_to_back)
 
     def _in_stages(self, ready_s: float, priced: PricedRounds, cost: RoundCost) -> float:
         ready_s = now_s = ready_s + self._origin_s

@@ -84,4 +84,6 @@ class CircuitSimulation(Simulation):
         super()._hand_over(self._flows[flow_id])
 
     def record(self, switching: Switching) -> None:
-        pass
+        if switching.stall_s:
+            end_s, gpus = switching.end_s - self._origin_s, {gpu for trunk in switching.trunks for gpu in trunk.pair}
+            self._stalls.append((gpus, end_s - switching.stall_s, end_s))

@@ -146,7 +146,7 @@ def check(
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
         "wall_time_s": scale.wall_time_s,
         "memory_bytes": scale.memory_bytes,
-        "notes": scale.notes,
+        "notes": [*loaded.plan.notes, *scale.notes],
     }
     if as_json:
         _print_json(facts)

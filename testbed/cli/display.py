@@ -85,6 +85,15 @@ def comparison(summary: Mapping[str, Any]) -> None:
         out.print(line)
 
 
+def _work_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
+    from stepwire.monitoring.comparison import parts, throughput
+
+    rows = []
+    if breakdown_s := figures.get("breakdown_s"):
+        rows.append(("breakdown", ", ".join(f"{title} {format_time(time_s)}" for title, time_s in parts(breakdown_s))))
+    return rows + [("training", throughput(training)) for training in [figures.get("training")] if training]
+
+
 def run_result(summary: Mapping[str, Any], report: str) -> None:
     scale = summary["scale"]
     out.print(
@@ -96,9 +105,10 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
     if summary["iterations"]:
         times = summary["iteration_time_s"]
         spread = f"from {format_time(times['min'])} to {format_time(times['max'])}"
-        exposed = f"exposed communication {format_time(summary['exposed_comm_time_s'])}"
         rows.append(("iterations", f"{summary['iterations']}, {spread}; {summary['fct_s']['count']} flows"))
-        rows.append(("breakdown", f"compute {format_time(summary['compute_time_s'])}, {exposed}"))
+        rows += _work_rows(summary)
+    if loss := summary["loss"]:
+        rows.append(("loss", " to ".join("not finite" if each is None else f"{each:.4f}" for each in loss.values())))
     if summary["hardware"] and summary["iterations"]:
         stall = f"stalling traffic for {format_time(summary['switching_stall_s'])}"
         rows.append(("circuits", f"{summary['reconfigurations_per_iteration']:g} switchings an iteration, {stall}"))
@@ -121,6 +131,8 @@ def prediction(name: str, summary: Mapping[str, Any]) -> None:
     compute = format_time(summary["compute_time_s"])
     out.print(f"{name}: {summary['ranks']} ranks{parameters}, compute {compute}; predicted, not measured\n")
     comparison(summary)
+    for figures in list(summary["predicted"].values())[-1:] if "parameters" in summary else ():
+        fields(_work_rows(figures))
     notes(summary["notes"])
 
 

@@ -7,15 +7,21 @@ for those between sites: that is the flow model's job.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.schedule import Rounds
-from stepwire.workloads.plan import Collective, Compute, Plan
+from stepwire.workloads.plan import Collective, Compute, Groups, Plan
 from stepwire.workloads.program import pattern_of, rounds_by_group
 
 Group = tuple[int, ...]
+Times = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 
 class Price(NamedTuple):
@@ -63,6 +69,18 @@ def takes_turns(priced: PricedRounds) -> bool:
     return bool(priced) and priced[0][0].turn is not None
 
 
+def _members(groups: Groups) -> tuple[Indices, Indices, Indices]:
+    """All the ranks in a row, where each group starts there, and each group's size."""
+    sizes = np.array([len(group) for group in groups.members])
+    return np.array(list(groups.place)), np.cumsum(sizes) - sizes, sizes
+
+
+def _common(groups: Groups, earlier: Groups) -> tuple[Indices, Indices]:
+    """The ranks in both, and where each stands in the row of the earlier."""
+    both, _, among_earlier = np.intersect1d(list(groups.place), list(earlier.place), return_indices=True)
+    return both, among_earlier
+
+
 class AlphaBeta:
     def __init__(self, paths: Paths, share_all: bool = False) -> None:
         self._paths, self._fabric = paths, paths.fabric
@@ -70,6 +88,7 @@ class AlphaBeta:
         self._ports: dict[tuple[int, str], int] = {}  # each GPU's port in each tier
         for hop in self._fabric.hops:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
+        self._members, self._common = cache(_members), cache(_common)
         self._shared = {link.tier for link in self._fabric.links if share_all or link.tier == "long-haul"}
         self._prices: dict[object, tuple[Collective, list[list[Price]]]] = {}  # the task keeps its key unique
 
@@ -93,25 +112,28 @@ class AlphaBeta:
     ) -> list[float]:
         """To each rank's end. A collective starts when all of its group are ready, and ends for all of them at once."""
         awaited = {index for task in plan.tasks for index in task.after}
-        task_ends: dict[int, list[float]] = {}
-        stream_ends: dict[int, list[float]] = defaultdict(lambda: [0.0] * plan.ranks)
+        task_ends: dict[int, Times] = {}
+        stream_ends: dict[int, Times] = defaultdict(lambda: np.zeros(plan.ranks))
+        durations: dict[object, list[float]] = {}
         for index, task in enumerate(plan.tasks):
-            ends = stream_ends[task.stream]
+            ends, (ranks, firsts, sizes) = stream_ends[task.stream], self._members(task.groups)
             for earlier in task.after:
-                for rank in task.groups.place.keys() & plan.tasks[earlier].groups.place.keys():
-                    ends[rank] = max(ends[rank], task_ends[earlier][rank])
+                both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)
+                ends[both] = np.maximum(ends[both], task_ends[earlier][among_earlier])
             if isinstance(task, Compute):
-                duration = compute_cost(task)
-                for rank in task.groups.place:
-                    ends[rank] += duration
+                ends[ranks] += compute_cost(task)
             else:
-                for group, priced in zip(task.groups.members, self.priced_rounds(index, task), strict=True):
-                    end = (finish or self._back_to_back)(max(ends[rank] for rank in group), priced, cost)
-                    for rank in group:
-                        ends[rank] = end
+                ready = np.maximum.reduceat(ends[ranks], firsts)
+                if finish:
+                    each = zip(ready.tolist(), self.priced_rounds(index, task), strict=True)
+                    ends[ranks] = np.repeat([finish(*group, cost) for group in each], sizes)
+                else:
+                    if (key := (pattern_of(task), task.size_bytes)) not in durations:
+                        durations[key] = [self._back_to_back(0, each, cost) for each in self.priced_rounds(index, task)]
+                    ends[ranks] = np.repeat(ready + durations[key], sizes)
             if index in awaited:
-                task_ends[index] = ends.copy()
-        return [max(ends) for ends in zip(*stream_ends.values(), strict=True)]
+                task_ends[index] = ends[ranks]
+        return list(np.max(list(stream_ends.values()), axis=0).tolist())
 
     @staticmethod
     def _back_to_back(ready: float, priced: PricedRounds, cost: RoundCost) -> float:
@@ -132,11 +154,14 @@ class AlphaBeta:
     def tier_bytes(self, plan: Plan) -> dict[str, float]:
         """What each tier's links carry in one iteration, all together."""
         carried: dict[str, float] = defaultdict(float)
-        for index, task in enumerate(plan.tasks):
-            for priced in self.priced_rounds(index, task) if isinstance(task, Collective) else ():
+        alike: dict[object, list[Collective]] = defaultdict(list)
+        for task in plan.collectives:
+            alike[pattern_of(task), task.size_bytes].append(task)
+        for tasks in alike.values():
+            for priced in self.priced_rounds(0, tasks[0]):
                 for rounds, prices in priced:
                     for tier, crossings in (each for price in prices for each in price.crossings):
-                        carried[tier] += crossings * rounds.size * rounds.count
+                        carried[tier] += len(tasks) * crossings * rounds.size * rounds.count
         return carried
 
     def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[Price]]:

@@ -26,7 +26,7 @@ def left_out(scenario: Scenario, model: str, sharing: str) -> list[str]:
 
 
 def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
-    notes = _gloo_notes(scenario, alpha_beta)
+    notes = [*scenario.plan.notes, *_gloo_notes(scenario, alpha_beta)]
     if not scenario.fabric.lossless or any(link.wire.jitter_s for link in scenario.fabric.links):
         notes.append("The models leave out loss, jitter and finite buffers, so they predict the fabric without them.")
     picked: dict[str, list[str]] = defaultdict(list)

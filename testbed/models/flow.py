@@ -11,6 +11,7 @@ from itertools import pairwise
 from math import inf
 
 from stepwire.emulator.faults.effects import Calendar, Detours, Effect
+from stepwire.monitoring.breakdown import Stall
 from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
 from stepwire.testbed.models.paths import Paths
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
@@ -25,7 +26,8 @@ _SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate c
 class Timeline:
     time_s: float
     flows: list[ModelledFlow]
-    task_ends_s: dict[int, float]
+    spans_s: dict[tuple[int, int], list[float]]  # by task and rank: its start and its end
+    stalls: list[Stall]
 
 
 def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
@@ -35,9 +37,9 @@ def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
 def turns_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
     """For each job, how long each of its own iterations took."""
     ends_s = [[job.start_s] + [0.0] * job.repeat for job in plan.jobs]
-    for index, task in enumerate(plan.tasks if plan.jobs else ()):
-        if task.turn >= 0:
-            ends_s[task.job][task.turn + 1] = max(ends_s[task.job][task.turn + 1], timeline.task_ends_s[index])
+    for (index, _), (_, end_s) in timeline.spans_s.items() if plan.jobs else ():
+        if (task := plan.tasks[index]).turn >= 0:
+            ends_s[task.job][task.turn + 1] = max(ends_s[task.job][task.turn + 1], end_s)
     return [[end_s - start_s for start_s, end_s in pairwise(each)] for each in ends_s]
 
 
@@ -80,7 +82,11 @@ class Simulation:
             self._clock.at(time_s, lambda: self._links.impose(self._calendar.at(self._clock.now_s)))
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
-        self._origin_s, self._task_ends_s = self._clock.now_s, dict[int, float]()
+        self._origin_s, self._spans_s, self._stalls = (
+            self._clock.now_s,
+            dict[tuple[int, int], list[float]](),
+            list[Stall](),
+        )
         self._flows = (
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
         )
@@ -98,7 +104,7 @@ class Simulation:
             self._step()
             if self._next_s() > self._clock.now_s * _SAME_MOMENT:
                 self._links.settle()
-        return Timeline(self._clock.now_s - self._origin_s, list(self._flows.values()), self._task_ends_s)
+        return Timeline(self._clock.now_s - self._origin_s, list(self._flows.values()), self._spans_s, self._stalls)
 
     def _next_s(self) -> float:
         return self._clock.next_s
@@ -109,6 +115,7 @@ class Simulation:
     def _begin(self, rank: int, index: int) -> None:
         action = self._programs[rank][index]
         task = self._plan.tasks[action.task]
+        self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
         for flow in (self._flows[message.flow_id] for message in action.receives if is_native(task)):
             left_s = self._links.notice_s(flow.path.hops[-1] ^ 1, NOTICE_BYTES)
             self._clock.at(left_s + flow.path.delay_s, self._permit, flow)
@@ -138,7 +145,7 @@ class Simulation:
         self._awaited[rank][index] -= 1
         if not self._awaited[rank][index]:
             self._actions_left -= 1
-            self._task_ends_s[self._programs[rank][index].task] = self._clock.now_s - self._origin_s
+            self._spans_s[self._programs[rank][index].task, rank][1] = self._clock.now_s - self._origin_s
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1
                 if not self._unmet[rank][follower]:

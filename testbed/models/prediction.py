@@ -1,20 +1,22 @@
 """Both models' predictions for a scenario."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
+from stepwire.monitoring.breakdown import breakdown, local_end_s, training_figures
+from stepwire.monitoring.schema import Span
 from stepwire.monitoring.summary import fct_statistics
 from stepwire.monitoring.utilisation import utilisation
-from stepwire.testbed.grids import level_infos
+from stepwire.testbed.infos import level_infos, task_infos, training_info
 from stepwire.testbed.models.caveats import left_out, notes_for
 from stepwire.testbed.models.flow import Timeline, median_timeline, turns_s
 from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
-from stepwire.workloads.plan import Plan
+from stepwire.workloads.plan import SYNC, Compute, Plan, Task
 from stepwire.workloads.program import count_messages, message_id
 
 MODELS = ("alpha-beta", "flow")
@@ -60,12 +62,21 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     return Prediction(summary | {key: value for key, value in extras.items() if value}, flows)
 
 
+def _instant(task: Task) -> Compute:
+    return Compute(name=task.name, groups=task.groups, stream=task.stream, after=task.after, duration_s=0)
+
+
 def _alpha_beta(scenario: Scenario, models: Models) -> dict[str, Any]:
     ends_s = models.alpha_beta.ends_s(scenario.plan)
     values: dict[str, Any] = {"iteration_time_s": max(ends_s)}
     if scenario.fabric.levels and not scenario.booking:
         carried = models.alpha_beta.tier_bytes(scenario.plan)
         values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, max(ends_s))
+    if info := training_info(plan := scenario.plan):
+        # The sync comes last on each rank, so making it free leaves the local step.
+        local = replace(plan, tasks=tuple(_instant(task) if task.phase == SYNC else task for task in plan.tasks))
+        local_s = models.alpha_beta.time_s(local) if info.sync_every > 1 else max(ends_s)
+        values["training"] = training_figures(info, local_s, max(ends_s))
     for job in scenario.plan.jobs:
         time_s = (max(ends_s[rank] for rank in job.ranks) - job.start_s) / job.repeat
         values.setdefault("jobs", {})[job.name] = {"iteration_time_s": time_s}
@@ -120,6 +131,11 @@ def _flow(scenario: Scenario, timelines: list[Timeline]) -> dict[str, Any]:
             for hop in flow.hops:
                 carried[scenario.fabric.links[hop >> 1].tier] += flow.size_bytes
         values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, sum(times_s))
+    typical, tasks = median_timeline(timelines), task_infos(plan.tasks)
+    spans = [Span(0, *key, start_s, end_s) for key, (start_s, end_s) in typical.spans_s.items()]
+    values["breakdown_s"] = breakdown(tasks, spans, typical.stalls, 0, typical.time_s)
+    if info := training_info(plan):
+        values["training"] = training_figures(info, local_end_s(tasks, spans), typical.time_s)
     if plan.jobs:
         values["jobs"] = {
             job.name: {

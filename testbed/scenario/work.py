@@ -1,27 +1,59 @@
 """The plan of a scenario's one workload, or of all its jobs."""
 
+from collections.abc import Sequence
+from functools import partial
+
+from stepwire.emulator.fabric import Fabric
 from stepwire.errors import SettingError
+from stepwire.testbed.budget import MAX_RANKS
+from stepwire.testbed.fitting import Fitter
+from stepwire.testbed.models.alpha_beta import AlphaBeta
+from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.models.suite import time_alone
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.workloads.jobs import together
 from stepwire.workloads.patterns import WorkloadSettings
-from stepwire.workloads.plan import JobPlace, Key, Plan
+from stepwire.workloads.plan import Cluster, JobPlace, Key, Plan
 
 _MAX_TASKS = 1_000_000
+_SAME_TIME = 0.005
 
 
 def workload_key(settings: ScenarioSettings, job: int) -> Key:
     return ("jobs", job, "workload") if settings.jobs else ("workload",)
 
 
-def plan_of(settings: ScenarioSettings, gpus: int) -> Plan:
-    def build(workload: WorkloadSettings, job: int, ranks: int) -> Plan:
+def cluster_of(fabric: Fabric, seed: int) -> Cluster:
+    places = {level.name: level.places for level in fabric.levels}
+    firsts = [rank - place for rank, place in enumerate(places.get("server", [0] * fabric.gpus))]
+    return Cluster(places.get("long haul", [0] * fabric.gpus), firsts, seed)
+
+
+def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, ranks: Sequence[int]) -> Plan:
+    """Its simpler plan, if it could be emulated and alpha-beta finds no difference that matters."""
+    plan = workload.build(cluster.part(ranks))
+    if fabric.gpus > MAX_RANKS or (simpler := workload.simpler(cluster.part(ranks))) is None:
+        return plan
+    tensor_groups = {group for task in simpler.collectives if task.parallelism == "tp" for group in task.groups.members}
+    if fabric.switches and any(len({cluster.server_of[ranks[r]] for r in group}) > 1 for group in tensor_groups):
+        return plan  # merging would hide switchings
+    fitter, model = Fitter(fabric, partial(time_alone, fabric, None), lambda _: ()), AlphaBeta(Paths(fabric))
+    placed = (together(fabric.gpus, [(JobPlace("", tuple(ranks), 1, 0), each)]) for each in (plan, simpler))
+    true_s, simpler_s = (model.time_s(fitter.fit(each)) for each in placed)
+    return simpler if abs(simpler_s / true_s - 1) <= _SAME_TIME else plan
+
+
+def plan_of(settings: ScenarioSettings, fabric: Fabric) -> Plan:
+    gpus, cluster = fabric.gpus, cluster_of(fabric, settings.seed)
+
+    def build(workload: WorkloadSettings, job: int, ranks: Sequence[int]) -> Plan:
         try:
-            return workload.build(ranks)
+            return _simplest(workload, fabric, cluster, ranks)
         except SettingError as error:
             raise SettingError((*workload_key(settings, job), *error.key), str(error)) from None
 
     if settings.workload:
-        return build(settings.workload, 0, gpus)
+        return build(settings.workload, 0, range(gpus))
     owners: dict[int, str] = {}
     jobs: list[tuple[JobPlace, Plan]] = []
     for number, job in enumerate(settings.jobs or ()):
@@ -36,7 +68,7 @@ def plan_of(settings: ScenarioSettings, gpus: int) -> Plan:
                     ("jobs", number, "ranks"), f'rank {rank} is already in "{owners[rank]}"; name it once'
                 )
             owners[rank] = name
-        jobs.append((JobPlace(name, job.ranks, job.repeat, job.start), build(job.workload, number, len(job.ranks))))
+        jobs.append((JobPlace(name, job.ranks, job.repeat, job.start), build(job.workload, number, job.ranks)))
         if sum(place.repeat * len(plan.tasks) for place, plan in jobs) > _MAX_TASKS:
             raise SettingError(("jobs", number, "repeat"), f"this makes more than {_MAX_TASKS:,} tasks; repeat less")
     return together(gpus, jobs)

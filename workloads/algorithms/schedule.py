@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from stepwire.workloads.algorithms.grid import Grid, Level
-from stepwire.workloads.plan import Op
+from stepwire.workloads.plan import Op, Skew
 
 Span = tuple[int, int]
 REDUCTIONS: tuple[Op, ...] = ("all_reduce", "reduce_scatter", "all_gather")
@@ -22,6 +22,7 @@ class Call:
     ranks: int
     size: int
     grid: Grid = field(default_factory=Grid, repr=False)
+    skew: Skew | None = None
 
     @property
     def levels(self) -> tuple[Level, ...]:
@@ -36,12 +37,25 @@ class Call:
         return self.pieces(position, position + 1)
 
     def pieces(self, first: int, stop: int) -> Span:
+        if self.skew:
+            start, end = (round(self.size * sum(self.skew.loads[:n]) / self.ranks) for n in (first, stop))
+            return start, end
         return first * self.size // self.ranks, stop * self.size // self.ranks
 
-    def inbox(self, me: int, sender: int) -> Span:
-        """Where all-to-all leaves the piece that `sender` had for `me`."""
+    def _slot(self, me: int, number: int) -> Span:
+        """In a row of spans, each as long as this position's own piece."""
         start, stop = self.piece(me)
-        return self.size + sender * (stop - start), self.size + (sender + 1) * (stop - start)
+        return number * (stop - start), (number + 1) * (stop - start)
+
+    def outbox(self, me: int, receiver: int) -> Span:
+        """What `me` has for `receiver` in an all-to-all."""
+        return self._slot(me, receiver) if self.skew and self.skew.back else self.piece(receiver)
+
+    def inbox(self, me: int, sender: int) -> Span:
+        """Where that leaves what `sender` had for `me`: after all the outboxes."""
+        start, stop = self.piece(sender) if self.skew and self.skew.back else self._slot(me, sender)
+        first = self.outbox(me, self.ranks - 1)[1]
+        return first + start, first + stop
 
     @property
     def passes(self) -> tuple[Op, ...]:

@@ -1,4 +1,4 @@
-"""Named models and GPUs. docs/scenario.md gives each one's source, and says which figures are assumptions."""
+"""Named models and GPUs. docs/training.md gives each one's source, and says which figures are assumptions."""
 
 from typing import Any
 
@@ -26,4 +26,8 @@ MODELS = {
 }
 
 # Dense bf16 peaks.
-GPUS = {"h200": {"peak_tflops": 989}, "h100": {"peak_tflops": 989}, "a100": {"peak_tflops": 312}}
+GPUS = {
+    "h200": {"peak_tflops": 989, "memory": "140 GiB"},
+    "h100": {"peak_tflops": 989, "memory": "80 GiB"},
+    "a100": {"peak_tflops": 312, "memory": "80 GiB"},
+}

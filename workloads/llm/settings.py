@@ -1,22 +1,30 @@
 """The `llm` workload's settings."""
 
 import json
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo
 
 from stepwire.errors import SettingError
-from stepwire.settings import Count, Settings, Share, Size, suggest
+from stepwire.settings import Count, Size, suggest
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
-from stepwire.workloads.llm import data_parallel, presets
+from stepwire.workloads.llm import presets
+from stepwire.workloads.llm.compute import Gpu, LayerTable, by_flops, by_table
+from stepwire.workloads.llm.pipeline import tasks
+from stepwire.workloads.llm.placement import KINDS, ParallelSettings, Placement
+from stepwire.workloads.llm.recipe import Recipe
+from stepwire.workloads.llm.replicas import MAX_BUCKETS
 from stepwire.workloads.llm.shape import Shape, Width
 from stepwire.workloads.patterns import WorkloadSettings
-from stepwire.workloads.plan import Plan
+from stepwire.workloads.plan import Cluster, Plan, Training
 
 _MAX_CONFIG_BYTES = 2**20
-_MAX_BUCKETS = 100_000
-_DTYPE_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4}
+_MAX_LAYER_PASSES = 100_000
+_DTYPE_BYTES = {"fp8": 1, "bf16": 2, "fp16": 2, "fp32": 4}
+
+Dtype = Literal["fp8", "bf16", "fp16", "fp32"]
 Parallelism = Literal["tp", "ep", "dp", "pp"]
 
 
@@ -48,78 +56,106 @@ def _model(given: Any, info: ValidationInfo) -> Any:
     raise ValueError(f'"{given}" is not a preset, and there is no file {path}; {suggest(given, presets.MODELS)}')
 
 
-def _gpu(given: Any) -> Any:
-    if not isinstance(given, str):
-        return given
-    if given.lower() not in presets.GPUS:
-        raise ValueError(f'"{given}" is not a GPU preset; give {{peak_tflops: N}}, or {suggest(given, presets.GPUS)}')
-    return presets.GPUS[given.lower()]
-
-
-class GpuSettings(Settings):
-    """The defaults were measured on single decoder layers on an H200."""
-
-    peak_tflops: float = Field(ge=0.001)
-    utilisation: Share = 0.58
-    backward_ratio: float = Field(default=2.1, gt=0, le=100)
-
-
-class ParallelSettings(Settings):
-    dp: Count = 1
-    tp: Count = 1
-    pp: Count = 1
-    ep: Count = 1
-    sharded: bool = False
-
-    @model_validator(mode="after")
-    def _only_data_parallel(self) -> Self:
-        for key, plain in (("tp", 1), ("pp", 1), ("ep", 1), ("sharded", False)):
-            if getattr(self, key) != plain:
-                raise SettingError(key, "only plain data parallelism is supported; remove it and give every GPU to dp")
-        return self
+def _tokens(given: Any) -> Any:
+    if isinstance(given, str) and (match := re.fullmatch(r"([\d.]+) ?([KMBT])", given.strip().upper())):
+        return float(match[1]) * 1000 ** (1 + "KMBT".index(match[2]))
+    return given
 
 
 class LlmSettings(TuningSettings, WorkloadSettings):
     kind: Literal["llm"]
     model: Annotated[Shape, BeforeValidator(_model)]
-    gpu: Annotated[GpuSettings, BeforeValidator(_gpu)] = Field(default="h200", validate_default=True)
+    gpu: Gpu = Field(default="h200", validate_default=True)
+    layer_times: LayerTable | None = None
     parallel: ParallelSettings | None = None
     placement: tuple[Parallelism, ...] = ("tp", "ep", "dp", "pp")
     sequence: Width = 4096
     micro_batch: Count = 1
     micro_batches: Count = 1
+    schedule: Annotated[Literal["1f1b", "gpipe"], BeforeValidator(lambda given: str(given).lower())] = "1f1b"
+    reshard: bool | None = None
+    skew: float = Field(default=1.0, ge=1)
     overlap: bool = True
-    buckets: Annotated[int, Field(ge=1, le=_MAX_BUCKETS)] | None = None
+    merge: bool | None = None
+    buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
     bucket_size: Size | None = None
-    gradient_dtype: Literal["bf16", "fp16", "fp32"] = "bf16"
+    dtype: Dtype = "bf16"
+    gradient_dtype: Dtype = "bf16"
+    sync_every: int = Field(default=1, ge=1)
+    train_tokens: Annotated[float, BeforeValidator(_tokens), Field(gt=0)] | None = None
     algorithm: AlgorithmName = "ring"
 
-    def build(self, ranks: int) -> Plan:
-        if self.parallel and self.parallel.dp != ranks:
-            problem = f"the degrees multiply to {self.parallel.dp}, but the fabric has {ranks} GPUs; set dp: {ranks}"
-            raise SettingError(("parallel", "dp"), problem)
-        if len(set(self.placement)) != len(self.placement):
-            raise SettingError("placement", "a kind of parallelism is listed twice; list each once")
-        flop_s = self.micro_batch / (self.gpu.peak_tflops * 1e12 * self.gpu.utilisation)
-        element_bytes = _DTYPE_BYTES[self.gradient_dtype]
-        iteration = data_parallel.Iteration(
-            shape=self.model,
-            layer_forward_s=self.model.layer_flops(self.sequence) * flop_s,
-            head_forward_s=self.model.head_flops(self.sequence) * flop_s,
-            backward_ratio=self.gpu.backward_ratio,
-            micro_batches=self.micro_batches,
-            element_bytes=element_bytes,
-            bucket_ends=self._bucket_ends(self.model.parameters, element_bytes),
-        )
-        return iteration.plan(ranks, self.algorithm, self.tuning([self.algorithm]), self.overlap)
+    def build(self, cluster: Cluster) -> Plan:
+        return self._plan(cluster, bool(self.merge))
 
-    def _bucket_ends(self, parameters: int, element_bytes: int) -> list[int]:
-        if self.bucket_size is None:
-            buckets = self.buckets or 8
-            return sorted({-(-parameters * (i + 1) // buckets) for i in range(buckets)})
-        if self.buckets:
-            raise SettingError("bucket_size", "it and buckets both set the number of buckets; keep one")
-        each = max(self.bucket_size // element_bytes, 1)
-        if parameters > each * _MAX_BUCKETS:
-            raise SettingError("bucket_size", f"this makes more than {_MAX_BUCKETS:,} buckets; use a larger size")
-        return [*range(each, parameters, each), parameters]
+    def simpler(self, cluster: Cluster) -> Plan | None:
+        return self._plan(cluster, True) if self.merge is None and self.parallel and self.parallel.tp > 1 else None
+
+    def _check(self, parallel: ParallelSettings, ranks: int) -> None:
+        parallel.check(self.model, ranks)
+        problems = {
+            "placement": len(set(self.placement)) < len(self.placement) and "a kind is listed twice; list each once",
+            "skew": self.skew >= max(parallel.ep, 1 + 1e-9)
+            and "it is the busiest rank's share of tokens ÷ the mean; keep it below parallel.ep",
+            "reshard": self.reshard and not parallel.sharded and "nothing is sharded; set parallel.sharded",
+            "bucket_size": self.bucket_size
+            and (self.buckets or parallel.sharded)
+            and (
+                "it and buckets both set the number of buckets; keep one"
+                if self.buckets
+                else "shards go by whole layers; use buckets"
+            ),
+            "micro_batches": self.micro_batches * self.model.num_hidden_layers > _MAX_LAYER_PASSES
+            and (parallel.dp < ranks or parallel.sharded)
+            and f"with the layers, this makes over {_MAX_LAYER_PASSES:,} passes; use fewer and larger ones",
+        }
+        for key, problem in problems.items():
+            if isinstance(problem, str):
+                raise SettingError(key, problem)
+
+    def _plan(self, cluster: Cluster, merged: bool) -> Plan:
+        parallel = self.parallel or ParallelSettings(dp=cluster.ranks)
+        self._check(parallel, cluster.ranks)
+        batch, gradient_bytes = (parallel.tp, self.sequence, self.micro_batch), _DTYPE_BYTES[self.gradient_dtype]
+        table = self.layer_times
+        recipe = Recipe(
+            shape=self.model,
+            times=by_table(self.model, table, *batch) if table else by_flops(self.model, self.gpu, *batch),
+            placement=Placement({kind: getattr(parallel, kind) for kind in KINDS}, self.placement, cluster.site_of),
+            sequence=self.sequence,
+            micro_batch=self.micro_batch,
+            micro_batches=self.micro_batches,
+            schedule=self.schedule if parallel.pp > 1 else "1f1b",
+            sharded=parallel.sharded,
+            reshard=parallel.sharded and (parallel.pp == 1 if self.reshard is None else self.reshard),
+            overlap=self.overlap,
+            merged=merged,
+            skew=self.skew,
+            seed=cluster.seed,
+            value_bytes=_DTYPE_BYTES[self.dtype],
+            gradient_bytes=gradient_bytes,
+            buckets=self.buckets,
+            bucket_parameters=self.bucket_size and max(self.bucket_size // gradient_bytes, 1),
+            sync_every=self.sync_every,
+            algorithm=self.algorithm,
+            tuning=self.tuning([self.algorithm]),
+        )
+        tokens = parallel.dp * parallel.ep * self.micro_batches * self.micro_batch * self.sequence
+        training = Training(tokens, self.sync_every, self.train_tokens)
+        return Plan(cluster.ranks, tasks(recipe), self.model.parameters, training=training, notes=self._notes(recipe))
+
+    def _notes(self, recipe: Recipe) -> tuple[str, ...]:
+        notes = []
+        if self.gpu.memory and (needed := recipe.memory_bytes()) > self.gpu.memory:
+            notes.append(
+                f"Warning: the model needs about {needed / 2**30:,.0f} GiB of memory on a GPU, which has "
+                f"{self.gpu.memory / 2**30:,.0f}. Shard it, or raise tp or pp."
+            )
+        if recipe.merged and recipe.placement.degrees["tp"] > 1:
+            notes.append(
+                "Each pass's tensor-parallel all-reduces are sent as one, so their flows are fewer and longer than a "
+                "real job's. `merge: false` sends them layer by layer."
+            )
+        if self.sync_every > 1:
+            notes.append(f"The iteration is a step that syncs between sites, as one in {self.sync_every} does.")
+        return tuple(notes)

@@ -75,10 +75,22 @@ class Shape(BaseModel):
     def _norm(self) -> int:
         return self.hidden_size * (2 if self.model_type == "gpt2" else 1)
 
+    @property
+    def _feed_forward(self) -> int:
+        return (2 if self.model_type == "gpt2" else 3) * self.hidden_size * self.intermediate_size
+
+    @property
+    def experts(self) -> int:
+        return (self.num_local_experts or 1) if self.model_type == "mixtral" else 1
+
+    @property
+    def expert_parameters(self) -> int:
+        """Of one layer."""
+        return self.experts * self._feed_forward * (self.model_type == "mixtral")
+
     def _layer_weights(self, experts: int | None) -> int:
         """A layer's matrices, with this many of its experts."""
-        attention = 2 * self.hidden_size * (self._query_width + self._key_width)
-        feed_forward = (2 if self.model_type == "gpt2" else 3) * self.hidden_size * self.intermediate_size
+        attention, feed_forward = 2 * self.hidden_size * (self._query_width + self._key_width), self._feed_forward
         if self.model_type != "mixtral":
             return attention + feed_forward
         assert experts and self.num_local_experts
@@ -111,7 +123,14 @@ class Shape(BaseModel):
 
     def layer_flops(self, sequence: int) -> int:
         """Forward, for one sequence: two for each weight and token, plus causal attention (half of 4·s²·width)."""
-        return 2 * sequence * self._layer_weights(self.num_experts_per_tok) + 2 * sequence**2 * self._query_width
+        return 2 * sequence * self._layer_weights(self.num_experts_per_tok) + self.score_flops(sequence)
+
+    def score_flops(self, sequence: int) -> int:
+        """The part of a layer's that involves no weights."""
+        return 2 * sequence**2 * self._query_width
+
+    def feed_forward_flops(self, sequence: int) -> int:
+        return 2 * sequence * self._feed_forward * ((self.num_experts_per_tok or 1) if self.experts > 1 else 1)
 
     def head_flops(self, sequence: int) -> int:
         return 2 * sequence * self.vocab_size * self.hidden_size

@@ -29,7 +29,7 @@ _FENCE_TAG = 2**30  # other tags are streams
 def _values(plan: Plan, index: int, task: Collective, rank: int, number: int) -> Values:
     group, me = task.groups.place[rank]
     algorithm, call = call_of(task, group)
-    if is_native(task) and task.op not in ("all_reduce", "broadcast"):
+    if is_native(task) and task.op not in ("all_reduce", "broadcast", "send", "reduce"):
         call = replace(call, size=call.size + -call.size % len(group))  # gloo needs equal pieces
     salt = (number * len(plan.tasks) + index) * plan.ranks + group[0]
     return Values(call, me, salt, algorithm.layout(call) if algorithm.layout else ())

@@ -98,8 +98,15 @@ class Peers:
         mine = data[slice(*call.piece(group.rank()))]
         if call.op == "all_reduce":
             return group.allreduce([data])
-        if call.op == "broadcast":
+        if call.op in ("broadcast", "send"):  # between two ranks, these are alike on the wire
             return group.broadcast(data, 0)
+        if call.op == "barrier":
+            return group.barrier()
+        if call.op == "reduce":
+            return group.reduce(data, 0)
+        if call.op in ("gather", "scatter"):
+            pieces = [] if group.rank() else list(data.chunk(call.ranks))
+            return group.gather(pieces, mine.clone(), 0) if call.op == "gather" else group.scatter(mine, pieces, 0)
         if call.op == "all_gather":
             return group._allgather_base(data, mine.clone())
         if call.op == "reduce_scatter":

@@ -41,9 +41,9 @@ class Values:
 
     def fresh_buffer(self) -> Bytes:
         call = self.call
-        buffer = _repeat(self._pattern(self.me), (0, call.size))
+        buffer = _repeat(self._pattern(self.me), (0, size := call.outbox(self.me, call.ranks - 1)[1]))
         if call.op == "all_to_all":
-            return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks)[0] - call.size, np.uint8)])
+            return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks - 1)[1] - size, np.uint8)])
         return np.concatenate([buffer[start:stop] for start, stop in self.layout]) if self.layout else buffer
 
     def result(self, buffer: Bytes) -> Bytes:
@@ -60,13 +60,17 @@ class Values:
         call, me, everything = self.call, self.me, (0, self.call.size)
         positions = range(call.ranks)
         if call.op == "all_to_all":
-            return [(call.inbox(me, p), self._pattern(p), call.piece(me)) for p in positions if p != me]
-        if call.op == "all_gather":
+            return [(call.inbox(me, p), self._pattern(p), call.outbox(p, me)) for p in positions if p != me]
+        if call.op == "barrier" or (me and call.op in ("reduce", "gather")):
+            return []
+        if call.op == "scatter":
+            return [(call.piece(me), self._pattern(0), call.piece(me))]
+        if call.op in ("all_gather", "gather"):
             return [(call.piece(p), self._pattern(p), call.piece(p)) for p in positions]
         if call.op in ("broadcast", "send"):
             return [(everything, self._pattern(0), everything)]
         total = np.add.reduce([self._pattern(p) for p in positions], dtype=np.uint8)
-        span = everything if call.op == "all_reduce" else call.piece(me)
+        span = everything if call.op in ("all_reduce", "reduce") else call.piece(me)
         return [(span, total, span)]
 
     def check(self, buffer: Bytes, name: str) -> None:
