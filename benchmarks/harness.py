@@ -17,6 +17,7 @@ STEPWIRE = str(Path(sys.executable).with_name("stepwire"))
 class Outcome:
     summary: dict
     links: list[dict]
+    losses: list[dict]
     wall_s: float
     peak_bytes: int  # by how much the machine's available memory fell
 
@@ -64,9 +65,8 @@ def run(scenario, engine, *arguments, may_fail=False):
         wall_s = time.monotonic() - start_s
         if process.returncode not in (0, 4, int(may_fail)):
             sys.exit((folder / "log").read_text())
-        with (folder / "run/links.csv").open() as links:
-            summary = json.loads((folder / "run/summary.json").read_text())
-            return Outcome(summary, list(csv.DictReader(links)), wall_s, before - least)
+        tables = (list(csv.DictReader((folder / f"run/{n}.csv").read_text().splitlines())) for n in ("links", "losses"))
+        return Outcome(json.loads((folder / "run/summary.json").read_text()), *tables, wall_s, before - least)
 
 
 def study(name, engine):

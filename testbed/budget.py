@@ -26,6 +26,7 @@ class Budget:
     wall_start_s: float
     wall_node_s: float
     wall_frame_s: float  # where the clock is virtual: real time for a frame on one hop
+    work_slowness: float  # clock time for each second of a real program's work, with every rank at it
     real_time: bool
 
 
@@ -68,6 +69,7 @@ def budget(engine: str, ranks: int) -> Budget:
             wall_start_s=12 * slow,
             wall_node_s=0.4 * slow,
             wall_frame_s=60e-6 * slow,
+            work_slowness=0.02,
             real_time=False,
         )
     crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
@@ -83,5 +85,6 @@ def budget(engine: str, ranks: int) -> Budget:
         wall_start_s=4 * slow,
         wall_node_s=0.05 * slow,
         wall_frame_s=0.0,
+        work_slowness=1.5 * crowding,
         real_time=True,
     )

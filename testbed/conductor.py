@@ -6,9 +6,13 @@ It is the same on every engine. It measures; it predicts and judges nothing.
 import os
 import resource
 import sys
+import tempfile
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from stepwire.emulator.faults.injector import Injector
 from stepwire.emulator.network import FIRST_PORT, network
@@ -24,6 +28,9 @@ from stepwire.testbed.job import Job
 from stepwire.testbed.recorder import Recorder
 from stepwire.testbed.stall import StallWatch
 from stepwire.workloads.runtime.protocol import Access, News
+
+if TYPE_CHECKING:
+    from stepwire.workloads.runtime.rank import Rank
 
 _PYTORCH_BYTES = 140 * 2**20
 _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
@@ -50,6 +57,7 @@ class Conductor:
             reserve_heap(_PYTORCH_BYTES)
             from stepwire.workloads.runtime.crew import Crew
 
+            kind = self._kind_of_rank(stack)
             self._enter("starting the ranks")
             packet_ports = [port.name for port in net.ports if port.node == 0 and port.address != address(0)]
             self._crew = crew = Crew(
@@ -62,18 +70,18 @@ class Conductor:
                 on_events=recorder.note_events,
                 on_tick=self._tick,
                 on_news=self._hear,
+                kind=kind,
             )
             stack.enter_context(crew)
             if job.wiring:
                 self._circuits = CircuitControl(net, job.wiring, job.tcp.route_options(), stack)
+                self._circuits.attach(crew.pids, crew.tell)
             # TCP's timer for connecting does not stretch, so connect before the delays apply. Ordinary TCP is the
             # exception: it would take the unshaped round trip for the path's own.
             if not job.tcp.open_window:
                 net.shape()
             with self._everyone_reachable():
                 crew.order("connect")
-                if self._circuits:
-                    self._circuits.attach(crew.pids, crew.tell)
             if job.tcp.open_window:
                 net.shape()
 
@@ -83,6 +91,27 @@ class Conductor:
                 self._faults = Injector(net, job.effects, job.pairs, job.tcp.route_options(), stack)
             for number in job.iterations:
                 self._iterate(number)
+            if job.performance and job.performance.has_tail:
+                self._let_the_program_end()
+
+    def _kind_of_rank(self, stack: ExitStack) -> "Callable[..., Rank]":
+        from stepwire.workloads.runtime.rank import Rank
+
+        if (performance := self._job.performance) is None:
+            return Rank
+        from stepwire.workloads.runtime.script_rank import ScriptRank
+
+        performance.program.preload()
+        return partial(ScriptRank, performance, stack.enter_context(tempfile.TemporaryFile()).fileno())
+
+    def _let_the_program_end(self) -> None:
+        self._enter("letting the program end")
+        number = self._job.iterations.stop
+        with self._everyone_reachable():
+            self._crew.order("prepare", number)
+            self._crew.order("post_receives")
+            self._crew.order("run", monotonic(), {})
+            self._crew.order("finish", number)
 
     def _everyone_reachable(self) -> AbstractContextManager[None]:
         return self._circuits.set_up_path() if self._circuits else nullcontext()
@@ -110,11 +139,13 @@ class Conductor:
             self._enter(f"warm-up {number - job.iterations.start + 1} of {-job.iterations.start}")
         else:
             self._enter(f"iteration {number + 1} of {job.iterations.stop}")
-        crew.order("prepare", number)
         with self._everyone_reachable():
+            crew.order("prepare", number)
             crew.order("post_receives")
         before = net.counters()
         net.take_deliveries()  # the notices'
+        # A program's first iterations are unlike those that circuits were booked for, and take the set-up path.
+        circuits = self._circuits if job.performance is None or job.performance.step(number)[2] else None
         if faults := self._faults:
             faults.ready(number)
         with ExitStack() as stack:
@@ -123,15 +154,14 @@ class Conductor:
             recorder.begin_iteration(number, start_s)
             if faults:
                 stack.enter_context(faults.iteration(start_s, recorder.note_change))
-            if self._circuits:
-                stack.enter_context(self._circuits.iteration(number, start_s))
+            stack.enter_context(circuits.iteration(number, start_s) if circuits else self._everyone_reachable())
             queues = stack.enter_context(QueueGauge(net, start_s, job.queue_s))
             crew.order("run", start_s, faults.slowdowns() if faults else {})
         recorder.note_deliveries(net.take_deliveries())
         counted = net.counters().since(before)
         timings = crew.order("finish", number)
         end_s = max(timing.end_s for timing in timings)
-        for switching in self._circuits.ended(end_s) if self._circuits else ():
+        for switching in circuits.ended(end_s) if circuits else ():
             recorder.note_switching(*switching)
         for carried in faults.ended(end_s) if faults else ():
             recorder.note_background(carried)

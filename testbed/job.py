@@ -4,12 +4,16 @@ import pickle
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.tcp import Tcp
 from stepwire.testbed.circuits.wiring import Wiring
 from stepwire.workloads.plan import Plan
+
+if TYPE_CHECKING:
+    from stepwire.workloads.script.performance import Performance
 
 _FILE = ".job"
 
@@ -22,6 +26,7 @@ class Job:
     plan: Plan
     pairs: set[tuple[int, int]]
     wiring: Wiring | None  # on circuits
+    performance: "Performance | None"  # of a real program
     tcp: Tcp
     effects: tuple[Effect, ...]
     byte_factor: int

@@ -1,9 +1,11 @@
 """Everything that is written into a run folder before its job starts, and the job itself."""
 
+import json
 import platform
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import combinations
 from pathlib import Path
 
 from stepwire.emulator.fabric import RouteTable
@@ -17,6 +19,8 @@ from stepwire.testbed.models.prediction import Prediction
 from stepwire.testbed.scale import Scale
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.program import connections, sent_messages
+from stepwire.workloads.script.performance import Performance
+from stepwire.workloads.script.settings import TRACE
 
 _QUEUE_SAMPLES = 100
 
@@ -41,6 +45,8 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
         fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
     else:
         pairs = connections(plan) | {effect.flow for effect in scenario.effects if effect.flow}
+        if scenario.recording:  # gloo connects every pair of a group
+            pairs |= set(combinations(range(scenario.ranks), 2))
         fabric = scenario.fabric.routed(pairs)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
@@ -48,10 +54,13 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
     if wiring and fabric.switches:  # nothing moves while a circuit is awaited
         slots = len(wiring.timetable.stages) if wiring.timetable.mode == "cycle" else 0
         patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
+    if scenario.recording:  # nor while a program works between its calls
+        patience_s += 3 * scenario.recording.trace.wall_s
     return Job(
         fabric=fabric.scaled(s, k),
         plan=plan,
         wiring=wiring,
+        performance=Performance.of(scenario.recording, k) if scenario.recording else None,
         pairs=pairs,
         tcp=scale.tcp,
         effects=tuple(effect.scaled(s, k) for effect in scenario.effects),
@@ -86,7 +95,7 @@ def prepare(
         nodes=list(fabric.names),
         links=[link_info(fabric.links[links[0]]) for links in reported],
         planned_bytes=scale.planned_bytes,
-        tasks=task_infos(scenario.plan.tasks),
+        tasks=task_infos(task for plan in scenario.plans for task in plan.tasks),
         predicted=prediction.summary["predicted"],
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
@@ -103,5 +112,7 @@ def prepare(
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )
     write_whole(folder / SCENARIO, scenario.to_yaml(bytes=scale.info.bytes, time=scale.info.time))
+    if scenario.recording:
+        write_whole(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
     return job_for(scenario, scale).hand_over(folder)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from math import isfinite
 from pathlib import Path
 from statistics import fmean
 
@@ -108,6 +109,8 @@ class Recorder:
         drops = self._fabric.reported(counted.drops)
         self._join_flows()
         depths = self._queues(queues, max(t.end_s for t in timings))
+        if reported := [t.loss for t in timings if t.loss is not None]:
+            self.add(schema.Loss(self._iteration, fmean(reported) if all(map(isfinite, reported)) else None))
         losses = drops, counted.retransmits
         self.add(schema.Iteration(self._iteration, *times, link_bytes, *losses, machine, counted.dark_drops, *depths))
 

@@ -29,13 +29,14 @@ from stepwire.testbed.models.flow import Timeline, turns_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scale_notes import scale_notes
 from stepwire.testbed.scenario.loader import Scenario
-from stepwire.testbed.time_factor import needed_time_factor, skew_response, two_digits
+from stepwire.testbed.time_factor import needed_time_factor, skew_response, time_factor_for_work, two_digits
 from stepwire.units import format_rate, format_size, format_time
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import count_messages
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 MIN_BUFFER_FRAMES = 50
+_GUEST_SLOWNESS = 6  # at running a real program, on one core and with dear page faults
 _GUARD_FRAMES, _REFINEMENTS = 4, 3
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
@@ -61,7 +62,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     given, models, allowed = scenario.settings.scale, scenario.models(), budget(engine, scenario.ranks)
     switches, transport = scenario.fabric.switches, scenario.transport
     distortion = Distortion(scenario, models)
-    s = _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
+    s = 1 if scenario.recording else _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
     plan = scenario.plan.scaled(s, 1)
     memory_bytes = _memory_bytes(scenario, plan)
 
@@ -69,7 +70,8 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     timeline = scaled.simulate(plan)
     steps = models.alpha_beta.dependent_steps(plan) + 2 * sum(bool(effect.links) for effect in scenario.effects)
     response = skew_response(plan, scaled, timeline)
-    timelines = [timeline, *_slowed(scenario, scaled, plan, s)]
+    others = [] if scenario.booking else scenario.plans[1:]
+    timelines = [timeline, *_slowed(scenario, scaled, plan, s), *map(scaled.simulate, others)]
     # An ACK can wait behind data for as long as the data itself did.
     round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for t in timelines for flow in t.flows), default=0.0)
     slowest_bps = _slowest_bps(scenario) / s / (switches.ports if switches else 1)
@@ -82,6 +84,8 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     background /= 8 * s * PAYLOAD_BYTES  # frames a second
     needed = needed_time_factor(timeline, shortest_s, steps, response, allowed, background)
     wanted = max(needed, free, least, least_time)
+    if recording := scenario.recording:
+        wanted = max(wanted, time_factor_for_work(recording, timeline.time_s, allowed))
     if guard_s := _rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
@@ -101,6 +105,9 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows) + background * typical_s
     each_s = typical_s * k if allowed.real_time else frames * allowed.wall_frame_s
     start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
+    start_s += (
+        scenario.recording.trace.wall_s * (1 if allowed.real_time else _GUEST_SLOWNESS) if scenario.recording else 0
+    )
     info = ScaleInfo(
         s, k, max(distortion.iteration(s), distortion.of_pipelines(s)), distortion.median_fct(s), steps, response
     )
@@ -185,6 +192,8 @@ def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
         task.size_bytes * len(task.groups.place) * (14 if task.op == "all_reduce" else 9) for task in scaled.collectives
     )
     fixed_bytes = _BASE_BYTES + _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
+    if scenario.recording:
+        fixed_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
     needed, available = fixed_bytes + data_bytes + 8192 * messages, available_memory_bytes()
     if needed > available:
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"

@@ -12,6 +12,7 @@ from stepwire.testbed.budget import FCT_LIMIT, Budget
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.suite import Models
 from stepwire.workloads.plan import Plan
+from stepwire.workloads.script.recording import Recording
 
 # As shares of an iteration. The first three are always tried: a plan can absorb a small skew and amplify a larger.
 _SKEWS = [0.008 / 2**halvings for halvings in range(8)]
@@ -74,7 +75,8 @@ def needed_time_factor(
     while added_s(response, steps, allowed.message_s / for_iteration, once_s / for_iteration) > 1.01 * spare_s:
         for_iteration *= 1.1
 
-    for_fct = allowed.message_s / (percentile([flow.fct_s for flow in timeline.flows], 0.5) * FCT_LIMIT * allowed.aim)
+    timed_s = [flow.fct_s for flow in timeline.flows if not flow.inside_gloo]
+    for_fct = allowed.message_s / (percentile(timed_s, 0.5) * FCT_LIMIT * allowed.aim) if timed_s else 0.0
 
     # While a flow lasts, the machine must carry every other flow's frames too.
     fcts = ends - starts
@@ -87,6 +89,22 @@ def needed_time_factor(
         np.percentile((during / fcts)[fcts >= percentile(fcts.tolist(), 0.5) * (1 - 1e-9)], 90) * allowed.frame_s
     )
     return float(max(for_iteration, for_fct, for_frames + background * allowed.frame_s))
+
+
+def time_factor_for_work(recording: Recording, iteration_s: float, allowed: Budget) -> float:
+    """The least at which a real program's own work keeps ahead of the time that it is charged."""
+    ranks = [each for index in set(recording.measured) for each in recording.patterns[index].racing]
+
+    def late_s(k: float) -> float:
+        real = (
+            ((allowed.work_slowness * w.cpu_s + w.slept_s) / k - charged_s for charged_s, w in each) for each in ranks
+        )
+        return max(sum(max(over_s, 0) for over_s in each) for each in real)
+
+    k = 1.0
+    while late_s(k) > iteration_s * allowed.machine_error * allowed.aim:
+        k *= 1.1
+    return k
 
 
 def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:

@@ -4,6 +4,7 @@ import pytest
 
 import stepwire
 from benchmarks.cases import star
+from benchmarks.training import fitted, layer_errors
 from stepwire.workloads.plan import Compute
 from tests.support import saved, table
 
@@ -84,17 +85,47 @@ def test_compute_time_is_flops_over_the_gpus_rate():
     assert llm(gpu=gpu, micro_batch=2, micro_batches=3).plan.compute_time_s() == pytest.approx(18 * forward_s)
 
 
-def test_layer_times_are_near_those_measured_on_an_h200(samples):
-    rows = [row for row in table(samples / "h200-layer-times.csv") if row["tp"] == "1"]
-    assert len(rows) == 6
-    for row in rows:
-        scenario = llm(row["model"], sequence=row["sequence"])
-        shape = scenario.settings.workload.model
-        shallower = llm(
-            shape.model_dump() | {"num_hidden_layers": shape.num_hidden_layers - 1}, sequence=row["sequence"]
-        )
-        layer_ms = 1e3 * (scenario.plan.compute_time_s() - shallower.plan.compute_time_s())
-        assert layer_ms == pytest.approx(float(row["forward_ms"]) + float(row["backward_ms"]), rel=0.1)
+def test_layer_times_fitted_on_one_model_hold_for_the_other(samples):
+    rows = table(samples / "h200-layer-times.csv")
+    llama, qwen = ([row for row in rows if row["model"] == name] for name in ("llama-3.1-8b", "qwen2.5-7b"))
+    errors = layer_errors(qwen, **fitted(llama)) + layer_errors(llama, **fitted(qwen)) + layer_errors(rows)
+    assert errors == pytest.approx([0] * 48, abs=0.1)
+
+
+def test_a_measured_table_sets_the_times(samples):
+    plan = llm(layer_times=str(samples / "h200-layer-times.csv"), parallel={"tp": 2, "dp": 4}).plan
+    head_layers = 128256 * 4096 / (218_103_808 + 4096**2)
+    assert plan.compute_time_s() == pytest.approx((32 + head_layers) * (1.696 + 3.586) / 1e3)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("tp,forward_ms,backward_ms\n1,1.5,3\n2,9,9\n", "utf-8"),
+        ("My timings\r\n\r\nTP;Forward (ms);Backward (ms);\r\n1;1,5;3;\r\n;;;\r\n", "utf-8-sig"),
+        ('forward_ms\tbackward_ms\tnote\r"1.5"\t3\tcaf\xe9\r', "utf-16"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text, encoding):
+    (tmp_path / "times.csv").write_bytes(text.encode(encoding))
+    right = llm(layer_times={"forward_ms": 1.5, "backward_ms": 3}).plan.compute_time_s()
+    assert llm(layer_times=str(tmp_path / "times.csv")).plan.compute_time_s() == right
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("forward,backward\n1,2", "no line is a header"),
+        ("forward_ms,backward_ms\n1,5,3,0", "times.csv:2: 4 values stand under 2 columns"),
+        ("forward_ms,backward_ms\n1,2\n1,n/a", 'times.csv:3: backward_ms: "n/a" is not a positive number'),
+        ("forward_ms,backward_ms\n1,2\n1,3", "2 rows fit"),
+        ("sequence,forward_ms,backward_ms\n2048,1,2", "0 rows fit .*sequence 4096.*The nearest have: sequence 2048"),
+    ],
+)
+def test_a_bad_table_is_explained(tmp_path, text, complaint):
+    (tmp_path / "times.csv").write_text(text)
+    with pytest.raises(stepwire.InputError, match=complaint):
+        llm(layer_times=str(tmp_path / "times.csv"))
 
 
 def test_a_bucket_leaves_when_the_layer_that_completes_it_is_done():

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stepwire.testbed.runner import Result, run
     from stepwire.testbed.scenario.loader import Scenario, load
     from stepwire.workloads.algorithms.schedule import Call, Step, Transfer
+    from stepwire.workloads.script.marker import step
 
 __all__ = [
     "Call",
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "predict",
     "run",
+    "step",
 ]
 
 _HOMES = {
@@ -41,6 +43,7 @@ _HOMES = {
     "testbed.runner": ("Result", "run"),
     "testbed.scenario.loader": ("Scenario", "load"),
     "workloads.algorithms.schedule": ("Call", "Step", "Transfer"),
+    "workloads.script.marker": ("step",),
 }
 
 

@@ -48,13 +48,14 @@ class CircuitControl:
         self._error: Exception | None = None
 
     def attach(self, pids: Mapping[int, int], tell: Callable[[int, Go], None]) -> None:
-        """Once the ranks have connected."""
+        """Once the ranks have started."""
         self._connections, self._tell = Connections(pids, self._stack), tell
 
     @contextmanager
     def set_up_path(self) -> Iterator[None]:
         self.board.set_up_path(True)
         yield
+        self._connections.look_again()
         deadline_s = monotonic() + _SETTLE_S
         while not self._connections.acknowledged():
             if monotonic() > deadline_s:

@@ -29,6 +29,10 @@ def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
     notes = [*scenario.plan.notes, *_gloo_notes(scenario, alpha_beta)]
     if not scenario.fabric.lossless or any(link.wire.jitter_s for link in scenario.fabric.links):
         notes.append("The models leave out loss, jitter and finite buffers, so they predict the fabric without them.")
+    if (recording := scenario.recording) and any(recording.measured):
+        notes.append("The program's iterations differ. Alpha-beta, and links' planned bytes, are for the commonest.")
+    if recording and recording.trace.overruns:
+        notes.append("Some calls outlast their iteration in the program. Here each iteration waits for its own.")
     picked: dict[str, list[str]] = defaultdict(list)
     for task, algorithm in scenario.picked.items():
         picked[algorithm].append(task)

@@ -24,6 +24,7 @@ _SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate c
 
 @dataclass(frozen=True)
 class Timeline:
+    plan: Plan
     time_s: float
     flows: list[ModelledFlow]
     spans_s: dict[tuple[int, int], list[float]]  # by task and rank: its start and its end
@@ -104,7 +105,8 @@ class Simulation:
             self._step()
             if self._next_s() > self._clock.now_s * _SAME_MOMENT:
                 self._links.settle()
-        return Timeline(self._clock.now_s - self._origin_s, list(self._flows.values()), self._spans_s, self._stalls)
+        time_s = self._clock.now_s - self._origin_s
+        return Timeline(self._plan, time_s, list(self._flows.values()), self._spans_s, self._stalls)
 
     def _next_s(self) -> float:
         return self._clock.next_s

@@ -16,7 +16,7 @@ from stepwire.testbed.models.flow import Timeline, median_timeline, turns_s
 from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
-from stepwire.workloads.plan import SYNC, Compute, Plan, Task
+from stepwire.workloads.plan import SYNC, Compute, Task
 from stepwire.workloads.program import count_messages, message_id
 
 MODELS = ("alpha-beta", "flow")
@@ -52,7 +52,7 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     if model != "flow":
         predicted["alpha_beta"] = _alpha_beta(scenario, models)
     if model != "alpha-beta" and (timelines := _timelines(scenario, models, model is not None, notes)):
-        predicted["flow"], flows = _flow(scenario, timelines), _flows(plan, median_timeline(timelines))
+        predicted["flow"], flows = _flow(scenario, timelines), _flows(median_timeline(timelines))
         predicted["flow"]["sharing"] = models.sharing_for(plan)
     for name, values in predicted.items():
         if gaps := left_out(scenario, name, models.sharing_for(plan)):
@@ -69,7 +69,7 @@ def _instant(task: Task) -> Compute:
 def _alpha_beta(scenario: Scenario, models: Models) -> dict[str, Any]:
     ends_s = models.alpha_beta.ends_s(scenario.plan)
     values: dict[str, Any] = {"iteration_time_s": max(ends_s)}
-    if scenario.fabric.levels and not scenario.booking:
+    if scenario.fabric.levels and not (scenario.booking or scenario.recording):
         carried = models.alpha_beta.tier_bytes(scenario.plan)
         values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, max(ends_s))
     if info := training_info(plan := scenario.plan):
@@ -96,7 +96,9 @@ def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]
         notes.append(f"The flow model was left out: {whole} has {messages:,} messages.{offer}")
         return []
     if not scenario.effects:
-        return [models.simulate(plan)]
+        order = scenario.recording.measured if scenario.recording and any(scenario.recording.measured) else [0]
+        simulated = {index: models.simulate(scenario.plans[index]) for index in set(order)}
+        return [simulated[index] for index in order]
     timelines = models.eventful(plan, scenario.effects, iterations)
     if len(timelines) < iterations:
         notes.append(f"In the flow model, iteration {len(timelines)} never ends: it needs a link that stays cut.")
@@ -104,8 +106,8 @@ def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]
     return timelines
 
 
-def _flows(plan: Plan, timeline: Timeline) -> list[PredictedFlow]:
-    sizes = Counter[str]()
+def _flows(timeline: Timeline) -> list[PredictedFlow]:
+    plan, sizes = timeline.plan, Counter[str]()
     for flow in timeline.flows:
         sizes[message_id(flow.flow_id)] += flow.size_bytes
     return [
@@ -123,7 +125,7 @@ def _flow(scenario: Scenario, timelines: list[Timeline]) -> dict[str, Any]:
     plan, times_s = scenario.plan, [timeline.time_s for timeline in timelines]
     flows = [flow for timeline in timelines for flow in timeline.flows]
     values = {"iteration_time_s": median(times_s), "fct_s": fct_statistics([f.fct_s for f in flows if _timed(f)])}
-    if scenario.effects:
+    if scenario.effects or len(timelines) > 1:
         values["iteration_times_s"] = times_s
     if scenario.fabric.levels:
         carried = Counter[str]()
@@ -131,7 +133,8 @@ def _flow(scenario: Scenario, timelines: list[Timeline]) -> dict[str, Any]:
             for hop in flow.hops:
                 carried[scenario.fabric.links[hop >> 1].tier] += flow.size_bytes
         values["utilisation"] = utilisation(level_infos(scenario.fabric), carried, sum(times_s))
-    typical, tasks = median_timeline(timelines), task_infos(plan.tasks)
+    typical = median_timeline(timelines)
+    tasks = task_infos(typical.plan.tasks)
     spans = [Span(0, *key, start_s, end_s) for key, (start_s, end_s) in typical.spans_s.items()]
     values["breakdown_s"] = breakdown(tasks, spans, typical.stalls, 0, typical.time_s)
     if info := training_info(plan):

@@ -25,9 +25,10 @@ from stepwire.testbed.scenario.document import Document, Key, read
 from stepwire.testbed.scenario.happenings import effects_of, watching
 from stepwire.testbed.scenario.problems import input_error
 from stepwire.testbed.scenario.schema import ScenarioSettings
-from stepwire.testbed.scenario.work import plan_of, workload_key
+from stepwire.testbed.scenario.work import check_circuits, plan_of, recording_of, workload_key
 from stepwire.testbed.transport import Transport, choose_transport
 from stepwire.workloads.plan import Plan
+from stepwire.workloads.script.recording import Recording
 
 _Built = TypeVar("_Built")
 
@@ -45,6 +46,7 @@ class Scenario:
     effects: tuple[Effect, ...] = field(repr=False)
     transport: Transport = field(repr=False)
     picked: dict[str, str] = field(repr=False)  # by collective: the algorithm that `auto` chose
+    recording: Recording | None = field(repr=False)  # of a real program, whose commonest iteration is the plan
 
     @property
     def ranks(self) -> int:
@@ -62,6 +64,11 @@ class Scenario:
             return None
         hybrid = any(link.tier == "packet" for link in self.fabric.links)
         return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid)
+
+    @property
+    def plans(self) -> list[Plan]:
+        """`plan`, and any other that some iteration follows."""
+        return [pattern.plan for pattern in self.recording.patterns] if self.recording else [self.plan]
 
     @property
     def optics(self) -> list[dict[str, Any]]:
@@ -123,12 +130,18 @@ def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario
     fabric = build(("fabric",), settings.fabric.build, settings.seed)
     circuits, circuits_key = _circuits(settings)
     fitter = Fitter(fabric, partial(time_alone, fabric, circuits), partial(workload_key, settings))
-    plan = build((), fitter.fit, build((), plan_of, settings, fabric))
+    if recording := build((), recording_of, settings, fabric):
+        settings = settings.model_copy(
+            update={"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
+        )
+    plan = recording.patterns[0].plan if recording else build((), fitter.fit, build((), plan_of, settings, fabric))
     effects = build((), effects_of, settings, fabric, plan)
     fabric = watching(fabric, effects)
     booking = build(circuits_key, book, circuits, fabric, plan) if circuits else None
+    if recording and booking:
+        build((), check_circuits, recording, booking)
     transport = build(("transport",), choose_transport, settings.transport, fabric, effects)
-    return Scenario(name, settings, fabric, plan, booking, document, effects, transport, fitter.picked)
+    return Scenario(name, settings, fabric, plan, booking, document, effects, transport, fitter.picked, recording)
 
 
 def _circuits(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:

@@ -17,6 +17,7 @@ from stepwire.settings import Percent, Rank, Settings, Time
 from stepwire.testbed.transport import TransportSettings, named_transport
 from stepwire.workloads.llm.settings import LlmSettings
 from stepwire.workloads.patterns import CollectiveSettings, StepsSettings
+from stepwire.workloads.script.settings import ReplaySettings, ScriptSettings, TrainSettings
 
 VERSION = 1
 
@@ -37,7 +38,11 @@ class ScaleSettings(Settings):
     distortion: Annotated[Percent, Field(gt=0)] | None = None
 
 
-Workload = Annotated[CollectiveSettings | StepsSettings | LlmSettings, Field(discriminator="kind")]
+Workload = Annotated[CollectiveSettings | StepsSettings | LlmSettings | ReplaySettings, Field(discriminator="kind")]
+AnyWorkload = Annotated[
+    CollectiveSettings | StepsSettings | LlmSettings | ReplaySettings | ScriptSettings | TrainSettings,
+    Field(discriminator="kind"),
+]
 
 
 def _rank_range(given: Any) -> Any:
@@ -59,7 +64,7 @@ class ScenarioSettings(Settings):
     fabric: RailSettings | LeafSpineSettings | GraphSettings | OcsSettings | DimsSettings | SitesSettings = Field(
         discriminator="kind"
     )
-    workload: Workload | None = None
+    workload: AnyWorkload | None = None
     jobs: Annotated[tuple[JobSettings, ...], Field(min_length=1)] | None = None
     transport: Annotated[TransportSettings, BeforeValidator(named_transport)] | None = None
     events: tuple[Event, ...] | None = None

@@ -1,11 +1,13 @@
 """The plan of a scenario's one workload, or of all its jobs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from stepwire.emulator.fabric import Fabric
 from stepwire.errors import SettingError
 from stepwire.testbed.budget import MAX_RANKS
+from stepwire.testbed.circuits.booking import Booking
 from stepwire.testbed.fitting import Fitter
 from stepwire.testbed.models.alpha_beta import AlphaBeta
 from stepwire.testbed.models.paths import Paths
@@ -14,9 +16,11 @@ from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.workloads.jobs import together
 from stepwire.workloads.patterns import WorkloadSettings
 from stepwire.workloads.plan import Cluster, JobPlace, Key, Plan
+from stepwire.workloads.script.recording import Recording
+from stepwire.workloads.script.settings import RehearsedSettings
 
 _MAX_TASKS = 1_000_000
-_SAME_TIME = 0.005
+_SAME_TIME = 0.01
 
 
 def workload_key(settings: ScenarioSettings, job: int) -> Key:
@@ -40,7 +44,33 @@ def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, rank
     fitter, model = Fitter(fabric, partial(time_alone, fabric, None), lambda _: ()), AlphaBeta(Paths(fabric))
     placed = (together(fabric.gpus, [(JobPlace("", tuple(ranks), 1, 0), each)]) for each in (plan, simpler))
     true_s, simpler_s = (model.time_s(fitter.fit(each)) for each in placed)
-    return simpler if abs(simpler_s / true_s - 1) <= _SAME_TIME else plan
+    if abs(change := simpler_s / true_s - 1) > _SAME_TIME:
+        return plan
+    return replace(simpler, notes=(*simpler.notes, f"By alpha-beta, merging changes the iteration by {change:+.1%}."))
+
+
+def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None:
+    """For a workload that is a real program, which this runs."""
+    if not isinstance(settings.workload, RehearsedSettings):
+        return None
+    if settings.scale.bytes not in (None, 1):
+        raise SettingError(("scale", "bytes"), "a real program's bytes are never shrunk; remove it")
+    counts = (getattr(settings, key) if key in settings.model_fields_set else None for key in ("warmup", "iterations"))
+    try:
+        return settings.workload.record(cluster_of(fabric, settings.seed), *counts)
+    except SettingError as error:
+        raise SettingError(("workload", *error.key), str(error)) from None
+
+
+def check_circuits(recording: Recording, booking: Booking) -> None:
+    instead = "use `kind: replay` on a run of it from a packet fabric"
+    if any(recording.measured):
+        problem = "circuits are booked for one kind of iteration, and this program's differ"
+        raise SettingError("workload", f"{problem}; raise warmup if only its first do, or {instead}")
+    if any(seat.packet for rounds in booking.seats.values() for *_, seat in rounds):
+        raise SettingError(
+            "workload", f"a real program has one interface, and cannot use the packet network too; {instead}"
+        )
 
 
 def plan_of(settings: ScenarioSettings, fabric: Fabric) -> Plan:
@@ -52,7 +82,7 @@ def plan_of(settings: ScenarioSettings, fabric: Fabric) -> Plan:
         except SettingError as error:
             raise SettingError((*workload_key(settings, job), *error.key), str(error)) from None
 
-    if settings.workload:
+    if isinstance(settings.workload, WorkloadSettings):
         return build(settings.workload, 0, range(gpus))
     owners: dict[int, str] = {}
     jobs: list[tuple[JobPlace, Plan]] = []

@@ -10,7 +10,7 @@ from stepwire.testbed.conductor import conduct
 
 if __name__ == "__main__":
     reserve_heap(2**27)
-    for module in ("stepwire.workloads.runtime.crew", "stepwire.emulator.probes"):
+    for module in ("stepwire.workloads.runtime.crew", "stepwire.emulator.probes", *os.environ["PRELOAD"].split()):
         import_module(module)
     for folder in sys.argv[1:]:
         if not os.fork():

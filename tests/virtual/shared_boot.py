@@ -13,7 +13,7 @@ from tests.contract.suite import run_inside
 from tests.support import table
 
 
-def run_all(scenarios, root, overrides):
+def run_all(scenarios, root, overrides, preload=""):
     """Each scenario's result, by name, from one boot."""
     prepared = {}
     for number, (name, source) in enumerate(scenarios.items()):
@@ -21,7 +21,7 @@ def run_all(scenarios, root, overrides):
         scale, folder = choose_scale(scenario, "virtual"), claim(root / str(number), name)
         prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
         prepared[name] = folder, scale
-    batch = [sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
+    batch = ["env", f"PRELOAD={preload}", sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
     run_inside("virtual", batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
     return {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
 

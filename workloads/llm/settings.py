@@ -151,11 +151,11 @@ class LlmSettings(TuningSettings, WorkloadSettings):
                 f"Warning: the model needs about {needed / 2**30:,.0f} GiB of memory on a GPU, which has "
                 f"{self.gpu.memory / 2**30:,.0f}. Shard it, or raise tp or pp."
             )
+        if self.sync_every > 1:
+            notes.append(f"The iteration is a step that syncs between sites, as one in {self.sync_every} does.")
         if recipe.merged and recipe.placement.degrees["tp"] > 1:
             notes.append(
                 "Each pass's tensor-parallel all-reduces are sent as one, so their flows are fewer and longer than a "
                 "real job's. `merge: false` sends them layer by layer."
             )
-        if self.sync_every > 1:
-            notes.append(f"The iteration is a step that syncs between sites, as one in {self.sync_every} does.")
         return tuple(notes)

@@ -41,7 +41,9 @@ class Crew:
         on_events: Callable[[int, list[Event]], None],
         on_tick: Callable[[], None],
         on_news: Callable[[int, News], None],
+        kind: Callable[[Plan, int, Sequence[str], Access, Connection], Rank] = Rank,
     ) -> None:
+        self._kind = kind
         self._plan, self._interfaces, self._logs, self._tick_s = plan, interfaces, logs, tick_s
         self._enter, self._on_events, self._on_tick = enter, on_events, on_tick
         self._access, self._on_news, self._sending = access, on_news, threading.Lock()
@@ -88,7 +90,7 @@ class Crew:
             Path("/proc/self/comm").write_text(f"rank-{rank}")
             gc.disable()
             self._enter(rank)
-            Rank(self._plan, rank, self._interfaces, self._access, line).serve()
+            self._kind(self._plan, rank, self._interfaces, self._access, line).serve()
         except BaseException:
             traceback.print_exc()
         finally:
@@ -163,5 +165,7 @@ class Crew:
 
     def _blame(self, rank: int, trouble: str) -> NoReturn:
         log = self._log(rank)
+        if "\n" in trouble:  # it brings its own traceback
+            raise RunError(f"rank {rank} {trouble}\nits log is {log}")
         tail = log.read_text(errors="replace").splitlines()[-6:] if log.exists() else []
         raise RunError(f"rank {rank} {trouble}; its log is {log}" + "".join(f"\n  | {line}" for line in tail))

@@ -59,12 +59,9 @@ class Iteration:
         for action in actions:
             self._left_in_task[action.task] += 1
         self._task_start_s: dict[int, float] = {}
-        self._values = {
-            index: _values(plan, index, task, rank, number)
-            for index in self._left_in_task
-            if isinstance(task := plan.tasks[index], Collective)
-        }
-        self._buffers = {index: values.fresh_buffer() for index, values in self._values.items()}
+        self._values: dict[int, Values] = {}
+        self._buffers: dict[int, Bytes] = {}
+        self._fill(number)
         self._inboxes: dict[str, Bytes] = {}
         self._sending: list[Any] = []
         self._lock = threading.Lock()
@@ -72,6 +69,12 @@ class Iteration:
         self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
         self.reactions_s: list[float] = []  # to messages
         self.releases_s: list[float] = []  # how late held messages left
+
+    def _fill(self, number: int) -> None:
+        for index in self._left_in_task:
+            if isinstance(task := self._plan.tasks[index], Collective):
+                self._values[index] = _values(self._plan, index, task, self._rank, number)
+                self._buffers[index] = self._values[index].fresh_buffer()
 
     def post_receives(self) -> None:
         """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
@@ -160,7 +163,9 @@ class Iteration:
 
     def _start_native(self, index: int) -> None:
         task = self._actions[index].task
-        work = self._peers.collective(task, self._values[task].call, self._buffers[task])
+        self._follow(index, self._peers.collective(task, self._values[task].call, self._buffers[task]))
+
+    def _follow(self, index: int, work: Any) -> None:
         self._spawn(partial(self._await_native, index, work))
 
     def _one_less(self, index: int, since_s: float) -> float:

@@ -17,7 +17,7 @@ from stepwire.workloads.plan import Plan
 from stepwire.workloads.program import Action, Message, is_native, whole_id
 from stepwire.workloads.runtime.values import Bytes
 
-_NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why
+NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why
 _Gloo: Any = ProcessGroupGloo
 
 
@@ -83,7 +83,7 @@ class Peers:
 
     def _group(self, name: str, members: tuple[int, ...], plane: int, threads: int) -> Any:
         options = _Gloo._Options()
-        options._devices, options._threads, options._timeout = [self._devices[plane]], threads, _NEVER
+        options._devices, options._threads, options._timeout = [self._devices[plane]], threads, NEVER
         return _Gloo(PrefixStore(f"{name} {plane}", self._store), members.index(self._rank), len(members), options)
 
     def send(self, line: Line, data: Bytes, tag: int) -> Any:

@@ -104,3 +104,4 @@ class Timing(NamedTuple):
     worst_reaction_s: float  # to a message, a deadline or the start
     wake_s: float  # how long gloo's threads waited for a core, each time they had work
     compute_late_s: float  # by how much compute overran its deadlines, in all
+    loss: float | None = None

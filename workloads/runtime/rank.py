@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import threading
 import traceback
 from collections import deque
@@ -19,6 +20,7 @@ from stepwire.workloads.program import expand
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.peers import Peers
 from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, Go, Order, Ping, Put, Status, Timing
+from stepwire.workloads.script.program import ScriptError
 
 
 def _core_waits(listener: int) -> tuple[float, float, int]:
@@ -27,7 +29,10 @@ def _core_waits(listener: int) -> tuple[float, float, int]:
     idle = {os.getpid(), listener}  # no message waits for these
     python_s, gloo_s, gloo_runs = 0.0, 0.0, 0
     for path in Path("/proc/self/task").glob("*/schedstat"):
-        _, waited_ns, runs = map(int, path.read_text().split())
+        try:
+            _, waited_ns, runs = map(int, path.read_text().split())
+        except OSError:  # a script's thread has just ended
+            continue
         if (thread := int(path.parent.name)) in ours:
             python_s += 0 if thread in idle else waited_ns / 1e9
         else:
@@ -93,16 +98,21 @@ class Rank:
 
     def finish(self, number: int) -> Timing:
         """Called once every rank is done, so that the work here delays nobody's messages."""
+        assert self._iteration
+        timing = self._timing()
+        self._iteration.verify()
+        print(f"iteration {number}: values correct", flush=True)
+        return timing
+
+    def _timing(self) -> Timing:
         done = self._iteration
         assert done
         python_s, gloo_s, runs = (
             now - then for now, then in zip(_core_waits(self._listener), self._waits_before, strict=True)
         )
-        done.verify()
-        print(f"iteration {number}: values correct", flush=True)
         reaction_s = (sum(done.reactions_s) + python_s) / len(done.reactions_s) if done.reactions_s else 0.0
         reaction_s += fmean(done.releases_s or [0.0])
-        wake_s = gloo_s / max(runs, 1)
+        wake_s = max(gloo_s, 0) / max(runs, 1)
         return Timing(done.start_s, done.end_s, reaction_s, done.worst_reaction_s, wake_s, done.compute_late_s)
 
     def _get(self, key: str) -> bytes:
@@ -116,7 +126,10 @@ class Rank:
     def _status(self) -> Status:
         computing, waiting_for = self._iteration.status() if self._iteration else (False, [])
         events = [self._events.popleft() for _ in range(len(self._events))]
-        return Status(events, computing or self._order in ("prepare", "finish"), waiting_for)
+        return Status(events, computing or self._busy(), waiting_for)
+
+    def _busy(self) -> bool:
+        return self._order in ("prepare", "finish")
 
     def _listen(self) -> None:
         self._listener = threading.get_native_id()
@@ -144,7 +157,10 @@ class Rank:
 
     def _fail(self) -> NoReturn:
         try:
+            error = sys.exception()
             traceback.print_exc()
-            self._tell(Failed(traceback.format_exc(limit=0).strip()))
+            self._tell(
+                Failed(f"\n{error}" if isinstance(error, ScriptError) else traceback.format_exc(limit=0).strip())
+            )
         finally:
             os._exit(1)

@@ -1,0 +1,1 @@
+"""Plain PyTorch scripts, which a scenario can name by their file names."""

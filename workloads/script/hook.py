@@ -1,0 +1,125 @@
+"""Catches every collective that a script makes, from Python or from C++, and hands it over before it starts.
+
+The script gets a `Work` at once, as it would from gloo. Whoever takes the call decides when gloo really gets it.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import _create_work_from_future  # type: ignore[attr-defined]
+
+from stepwire.workloads.plan import Op
+from stepwire.workloads.script.trace import Issued
+
+# By kernel: its operation, and which argument is one rank's whole buffer, or with True only its own piece.
+_KERNELS: dict[str, tuple[Op, int, bool]] = {
+    **dict.fromkeys(("allreduce_", "allreduce_coalesced_"), ("all_reduce", 0, False)),
+    **dict.fromkeys(
+        ("allgather_", "_allgather_base_", "allgather_coalesced_", "allgather_into_tensor_coalesced_"),
+        ("all_gather", 0, False),
+    ),
+    **dict.fromkeys(
+        ("reduce_scatter_", "_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"), ("reduce_scatter", 1, False)
+    ),
+    **dict.fromkeys(("alltoall_", "alltoall_base_"), ("all_to_all", 1, False)),
+    **dict.fromkeys(("send", "recv_", "recv_any_source_"), ("send", 0, False)),
+    "broadcast_": ("broadcast", 0, False),
+    "reduce_": ("reduce", 0, False),
+    "gather_": ("gather", 1, True),
+    "scatter_": ("scatter", 0, True),
+    "barrier": ("barrier", 0, False),
+}
+_Work: Any = dist.Work
+_libraries: list[object] = []  # their kernels last only as long as they do
+
+
+def tensors(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from tensors(each)
+
+
+class Pending:
+    """A call that the script has made. `start` gives it to gloo, and `wait` passes its end on to the script."""
+
+    def __init__(self, kernel: str, named: dict[str, Any], launch: Callable[[], Any]) -> None:
+        group = dist.ProcessGroup.unbox(named["process_group"])
+        self._kernel, self._named, self._launch, self._group = kernel, named, launch, group.group_name
+        self._ranks, self._inference = dist.get_process_group_ranks(group), torch.is_inference_mode_enabled()
+        self._rank = self._ranks[group.rank()]
+        self.op, self.done = _KERNELS[kernel][0], False
+        self.source: int = named.get("src", 0)
+        self.arguments = list(named.values())
+        self.outputs = [] if kernel in ("send", "barrier") else list(tensors(self.arguments[0]))
+        self._future: Any = torch.futures.Future()
+
+    def issued(self) -> Issued:
+        """A receive from any source must be done first."""
+        (op, index, piece), ranks = _KERNELS[self._kernel], self._ranks
+        size = sum(each.numel() * each.element_size() for each in tensors(self.arguments[index]))
+        size = 1 if op == "barrier" else max(size * (len(ranks) if piece else 1), 1)
+        if op == "send":
+            ends = (
+                (self._rank, ranks[self._named["dst"]]) if self._kernel == "send" else (ranks[self.source], self._rank)
+            )
+            return Issued(op, ends, f"{self._group} {self._named['tag']}", size)
+        root = self._named.get("root_rank", 0)
+        return Issued(op, (*ranks[root:], *ranks[:root]), self._group, size)
+
+    def start(self) -> "Pending":
+        with torch.inference_mode(self._inference), torch.no_grad():
+            result = self._launch()
+        self._work = _Work.unbox(result[1] if isinstance(result, tuple) else result)
+        return self
+
+    def wait(self) -> None:
+        with torch.inference_mode(self._inference), torch.no_grad():
+            self._work.wait()
+        if self._kernel == "recv_any_source_":
+            self.source = self._work._source_rank()
+        self.done = True
+        self._future.set_result(self.outputs)
+
+
+def intercept(on_call: Callable[[Pending], None], on_wait: Callable[[Pending], None]) -> None:
+    """`on_wait` hears of the waits that are made from Python."""
+    library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    latest: list[Any] = []  # a Work keeps its identity only while Python holds it, so hold it until the script does
+    pendings: WeakKeyDictionary[Any, Pending] = WeakKeyDictionary()
+
+    def kernel(name: str, original: Any, schema: Any, keys: Any, *arguments: Any) -> Any:
+        named = dict(zip((argument.name for argument in schema.arguments), arguments, strict=False))
+        if dist.ProcessGroup.unbox(named["process_group"]).size() == 1:
+            return original.call_boxed(keys, *arguments)
+        pending = Pending(name, named, partial(original.call_boxed, keys, *arguments))
+        work = _create_work_from_future(pending._future)
+        pendings[work], latest[:] = pending, [work]
+        on_call(pending)
+        return (arguments[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
+
+    for name in _KERNELS:
+        original, schema = (
+            torch.library.get_kernel(f"c10d::{name}", "CPU"),
+            getattr(torch.ops.c10d, name).default._schema,
+        )
+        library.impl(name, partial(kernel, name, original, schema), "CPU", with_keyset=True, allow_override=True)
+
+    def wait(work: Any, *arguments: Any, **named: Any) -> Any:
+        if work not in pendings:
+            return real_wait(work, *arguments, **named)
+        result = real_wait(work)
+        on_wait(pendings[work])
+        return result
+
+    def source_rank(work: Any) -> Any:
+        return pendings[work].source if work in pendings else real_source_rank(work)
+
+    real_wait, real_source_rank = _Work.wait, _Work._source_rank
+    _Work.wait, _Work._source_rank = wait, source_rank

@@ -1,0 +1,32 @@
+"""A recording as the emulation needs it."""
+
+from dataclasses import dataclass, replace
+
+from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.recording import Pattern, Recording
+
+
+@dataclass(frozen=True)
+class Performance:
+    program: Program
+    patterns: list[Pattern]  # in emulated time
+    order: list[int]
+    iterations: range
+    ended_by: str
+
+    @classmethod
+    def of(cls, recording: Recording, time_factor: float) -> "Performance":
+        patterns = [replace(each, plan=each.plan.scaled(1, time_factor), racing=[]) for each in recording.patterns]
+        assert recording.program
+        return cls(recording.program, patterns, recording.order, recording.iterations, recording.trace.ended_by)
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether the program is let run on from its last iteration to its end, as one more that is not recorded."""
+        return len(self.order) > len(self.iterations)
+
+    def step(self, iteration: int) -> tuple[Pattern, int, bool]:
+        """Its pattern, that pattern's first task among those of all patterns, and whether circuits serve it."""
+        index = self.order[iteration - self.iterations.start]
+        first_task = sum(len(pattern.plan.tasks) for pattern in self.patterns[:index])
+        return self.patterns[index], first_task, index == 0 and iteration in self.iterations

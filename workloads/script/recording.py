@@ -1,0 +1,158 @@
+"""Turns a trace into plans: one for each different thing that the script's iterations do."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
+from statistics import fmean, median
+
+from stepwire.workloads.plan import Collective, Compute, Groups, Plan, Task
+from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.trace import Event, Issued, Step, Trace, Work
+
+
+@dataclass(frozen=True)
+class Pattern:
+    plan: Plan
+    calls: list[list[int]]  # for each rank, the tasks of its calls in the order in which it makes them
+    racing: list[list[tuple[float, Work]]]  # for each rank: charged times, with the real work that must fit in each
+
+
+@dataclass(frozen=True)
+class Recording:
+    program: Program | None
+    trace: Trace
+    patterns: list[Pattern]  # the commonest of the measured iterations first
+    order: list[int]  # for each step, warm-up and tail included
+
+    @property
+    def iterations(self) -> range:
+        return range(-self.trace.warmup, self.trace.steps - self.trace.warmup)
+
+    def pattern_of(self, iteration: int) -> int:
+        return self.order[iteration + self.trace.warmup]
+
+    @property
+    def measured(self) -> list[int]:
+        return [self.pattern_of(number) for number in range(self.iterations.stop)]
+
+
+@dataclass
+class _Node:
+    """A compute task or a call, while the plan is put together."""
+
+    ranks: list[int] = field(default_factory=list)
+    after: list[object] = field(default_factory=list)
+    duration_s: float = 0.0
+    ends: list[Issued] = field(default_factory=list)  # of a call, as each rank made it
+
+
+def _nodes(
+    steps: Sequence[Step], flop_s: float | None
+) -> tuple[dict[object, _Node], list[list[object]], dict[object, set[object]]]:
+    """With each rank's calls in order, and for each call those that all its ranks had waited for by then."""
+    nodes: dict[object, _Node] = defaultdict(_Node)
+    calls: list[list[object]] = [[] for _ in steps]
+    behind: dict[object, set[object]] = {}
+    for rank, events in enumerate(steps):
+        numbers, last, awaited, done = Counter[object](), list[object](), list[object](), set[object]()
+        for place, event in enumerate(events):
+            duration_s = charged_s(event.work, flop_s)
+            if duration_s or (awaited and event.issued) or (not last and not event.issued):
+                nodes[rank, place] = _Node([rank], last + awaited, duration_s)
+                last, awaited = [(rank, place)], []
+            if event.awaited is not None:
+                awaited.append(calls[rank][event.awaited])
+                done.add(awaited[-1])
+            elif issued := event.issued:
+                line = (issued.channel, issued.members) if issued.op == "send" else issued.channel
+                node = nodes[key := (line, numbers[line])]
+                node.ranks.append(rank)
+                node.ends.append(issued)
+                node.after += last + [(line, numbers[line] - 1)] * (numbers[line] > 0 and issued.op != "send")
+                numbers[line] += 1
+                calls[rank].append(key)
+                if issued.op == "send":
+                    behind[key] = behind.get(key, done) & done
+    return nodes, calls, behind
+
+
+def charged_s(work: Work, flop_s: float | None) -> float:
+    return work.cpu_s + work.slept_s if flop_s is None else work.flops * flop_s
+
+
+def _in_time_order(nodes: dict[object, _Node]) -> list[object]:
+    """As if calls took no time."""
+    times_s: dict[object, float] = {}
+    try:
+        for key in TopologicalSorter({key: node.after for key, node in nodes.items()}).static_order():
+            times_s[key] = max((times_s[each] + nodes[each].duration_s for each in nodes[key].after), default=0.0)
+    except CycleError:
+        raise ValueError("its ranks wait for each other's calls in a circle; make them in the same order") from None
+    return sorted(times_s, key=times_s.__getitem__)
+
+
+def _pattern(steps: Sequence[Step], flop_s: float | None) -> Pattern:
+    nodes, calls, behind = _nodes(steps, flop_s)
+    for node in (node for node in nodes.values() if node.ends):
+        if len({(end.op, end.members) for end in node.ends}) > 1 or sorted(node.ends[0].members) != node.ranks:
+            problem = f"rank {node.ranks[0]}'s {node.ends[0].op} is not met by all of its group in the same iteration"
+            raise ValueError(f"{problem}; end each iteration with stepwire.step(), at the same place on every rank")
+    order, groups, tasks = _in_time_order(nodes), dict[tuple[int, ...], Groups](), list[Task]()
+    index = {key: number for number, key in enumerate(order)}
+    streams: dict[object, dict[int, object]] = defaultdict(dict)  # by channel or pair: each stream's last call
+    new_streams, names = count(1), Counter[str]()
+    for key in order:
+        node = nodes[key]
+        members = node.ends[0].members if node.ends else tuple(node.ranks)
+        group, after = (
+            groups.setdefault(members, Groups((members,))),
+            tuple(sorted({index[each] for each in node.after})),
+        )
+        if not node.ends:
+            tasks.append(Compute(name="compute", groups=group, after=after, duration_s=node.duration_s))
+            continue
+        op, own = node.ends[0].op, streams[members if node.ends[0].op == "send" else node.ends[0].channel]
+        # Sends do not queue, so one shares a stream only with those that are known to be over.
+        free = (stream for stream, last in own.items() if op != "send" or last in behind[key])
+        own[stream := next(free, None) or next(new_streams)] = key
+        size = round(fmean(end.size_bytes for end in node.ends))
+        what = {"algorithm": "gloo", "parallelism": "pp" * (op == "send"), "name": f"{op} {names[op]}"}
+        tasks.append(Collective(groups=group, after=after, stream=stream, op=op, size_bytes=size, **what))  # type: ignore[arg-type]
+        names[op] += 1
+    racing = []
+    for events in steps:  # what comes before the first call or after the last holds nothing up
+        made = [place for place, event in enumerate(events) if event.issued] or [0]
+        racing.append([(charged_s(e.work, flop_s), e.work) for e in events[made[0] + 1 : made[-1] + 1]])
+    return Pattern(Plan(len(steps), tuple(tasks)), [[index[key] for key in keys] for keys in calls], racing)
+
+
+def _typical(instances: Sequence[Step]) -> Step:
+    """With the median of the work before each event."""
+
+    def middle(events: Sequence[Event]) -> Event:
+        works = [event.work for event in events]
+        cpu_s, slept_s = median(work.cpu_s for work in works), median(work.slept_s for work in works)
+        return replace(events[0], work=Work(cpu_s, slept_s, round(median(work.flops for work in works))))
+
+    return [middle(events) for events in zip(*instances, strict=True)]
+
+
+def record(program: Program | None, trace: Trace) -> Recording:
+    """Raises `ValueError` if the ranks' calls do not make a plan. What is never measured is given no compute time."""
+    shapes: dict[object, list[int]] = defaultdict(list)
+    for number, steps in enumerate(zip(*trace.ranks, strict=True)):
+        shapes[tuple(tuple((event.issued, event.awaited) for event in step) for step in steps)].append(number)
+    measured, patterns, order = range(trace.warmup, trace.steps), list[Pattern](), [0] * len(trace.ranks[0])
+    for numbers in sorted(shapes.values(), key=lambda numbers: -sum(number in measured for number in numbers)):
+        timed = [number for number in numbers if number in measured]
+        typical = [_typical([steps[number] for number in timed or numbers]) for steps in trace.ranks]
+        if timed == [0]:  # before its first call, a script is setting itself up
+            typical = [[replace(step[0], work=Work(0, 0, 0)), *step[1:]] if step[1:] else step for step in typical]
+        for number in numbers:
+            order[number] = len(patterns)
+        patterns.append(_pattern(typical, trace.flop_s if timed else 0.0))
+    if not (patterns[0].plan.collectives or patterns[0].plan.compute_time_s()):
+        raise ValueError("its iterations make no collective and take no time; check that it uses torch.distributed")
+    return Recording(program, trace, patterns, order)

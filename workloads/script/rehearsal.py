@@ -1,0 +1,88 @@
+"""Runs a script once on loopback, in processes of its own, and returns what each rank did."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from stepwire.errors import RunError
+from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.trace import TRACE_VERSION, Event, Issued, Step, Trace, Work
+
+
+class Report(NamedTuple):
+    """One rank's. Each event is work, and then a call, a wait for the call of that number, or the end of a step."""
+
+    events: list[tuple[Work, Issued | int | str]]
+    memory_bytes: int
+
+
+@lru_cache(maxsize=4)
+def rehearse(program: Program, most_steps: int | None, _version: object) -> Trace:
+    """Raises `RunError` if the script fails, and `ValueError` if its ranks' steps do not line up."""
+    single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    with tempfile.TemporaryDirectory(prefix="stepwire-rehearsal-") as name:
+        folder, started_s = Path(name), time.monotonic()
+        (folder / "order").write_bytes(pickle.dumps((program, most_steps)))
+        argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.understudies", name]
+        with (folder / "log").open("w") as log:
+            options = {"stdout": log, "stderr": log, "env": os.environ | single | {"PYTHONUNBUFFERED": "1"}}
+            with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True, **options) as process:  # type: ignore[call-overload]
+                try:
+                    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+                finally:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        if not (folder / "outcome").exists():
+            raise RunError(
+                f"the script's rehearsal could not start:\n{(folder / 'log').read_text(errors='replace')[-2000:]}"
+            )
+        outcome: list[Report] | str = pickle.loads((folder / "outcome").read_bytes())
+    if isinstance(outcome, str):
+        raise RunError(f"in the script's rehearsal, {outcome}")
+    return _trace(outcome, most_steps, time.monotonic() - started_s)
+
+
+def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
+    """With what follows the last as one more, and whether a call outlasted its step."""
+    steps: list[Step] = [[]]
+    first = calls = 0
+    carried, overruns = Work(0, 0, 0), False
+    for work, what in report.events:
+        work = Work(carried.cpu_s + work.cpu_s, carried.slept_s + work.slept_s, carried.flops + work.flops)
+        carried = Work(0, 0, 0)
+        if isinstance(what, Issued):
+            steps[-1].append(Event(work, issued=what))
+            calls += 1
+        elif isinstance(what, int) and what >= first:
+            steps[-1].append(Event(work, awaited=what - first))
+        elif what in (ended_by, "exit"):
+            steps[-1].append(Event(work))
+            steps += [[]] * (what != "exit")
+            first = calls
+        else:
+            carried, overruns = work, overruns or isinstance(what, int)
+    return steps, overruns
+
+
+def _trace(reports: list[Report], most_steps: int | None, wall_s: float) -> Trace:
+    kinds = {what for report in reports for _, what in report.events if isinstance(what, str)}
+    ended_by: Literal["marker", "optimizer", "exit"]
+    ended_by = "marker" if "marker" in kinds else "optimizer" if "optimizer" in kinds else "exit"
+    ranks, overruns = zip(*(_steps(report, ended_by) for report in reports), strict=True)
+    tail = ended_by != "exit"
+    if most_steps and min(map(len, ranks)) - tail > most_steps:
+        ranks, tail = tuple(steps[:most_steps] for steps in ranks), False
+    for rank, steps in enumerate(ranks):
+        if len(steps) != len(ranks[0]):
+            counts = f"rank 0 made {len(ranks[0]) - tail} steps and rank {rank} made {len(steps) - tail}"
+            raise ValueError(f"{counts}; end each iteration with stepwire.step() on every rank")
+    memory_bytes = sum(report.memory_bytes for report in reports)
+    return Trace(TRACE_VERSION, list(ranks), tail, ended_by, any(overruns), wall_s, memory_bytes)

@@ -1,0 +1,1 @@
+"""A small transformer that is really trained. It runs as any script does."""
