@@ -172,7 +172,8 @@ def network(
 
         starts = ((hop, fabric.ends(hop)[0], name) for hop, name in enumerate(port_names(fabric)))
         ports = [Port(node, pids[node], name, port_address(fabric, hop)) for hop, node, name in starts]
-        links = BACKENDS[backend or ("netem" if netem.available() else "delay-line")](ports, fabric.seed)
+        with_queues = any(link.wire.has_queue for link in fabric.links)
+        links = BACKENDS[backend or ("netem" if netem.available(with_queues) else "delay-line")](ports, fabric.seed)
         stack.callback(links.close)
 
         setup = [["link set dev lo up"] for _ in pids]

@@ -19,6 +19,7 @@ from stepwire.testbed.preparation import prepare
 from stepwire.testbed.scale import Scale, choose_scale
 from stepwire.testbed.scenario.loader import Scenario, Source, as_scenario
 from stepwire.testbed.verdict import judge
+from stepwire.workloads.script.settings import ScriptSettings
 
 MAX_ATTEMPTS = 3
 Progress = Callable[[str, float], None]
@@ -69,10 +70,11 @@ def run(
     prediction = predict(scenario)
     folder = claim(None if out is None else Path(out), scenario.name)
 
-    attempt = 1
+    attempt, workload = 1, scenario.settings.workload
+    own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None
     while True:
         argv = prepare(folder, scenario, prediction, scale, engine, attempt)
-        launch = Launch(argv, folder, folder / LOGS / "engine.log", scale.memory_bytes, scale.wall_time_s)
+        launch = Launch(argv, folder, folder / LOGS / "engine.log", scale.memory_bytes, scale.wall_time_s, own_folder)
         recorded = Run(folder)
         try:
             _follow(runner, launch, recorded, progress)

@@ -16,7 +16,7 @@ from stepwire.monitoring.tables import TABLES
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
-SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md")
+SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md", "training.md")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

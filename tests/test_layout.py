@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import ROOT
 
-SHARED = {"errors", "settings", "units"}
+SHARED = {"errors", "settings", "tabular", "units"}
 MAY_IMPORT = {
     "emulator": {"emulator"},
     "workloads": {"workloads"},

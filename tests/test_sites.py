@@ -3,14 +3,12 @@
 from collections import Counter
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.cases import NIC, on_circuits, star
 from benchmarks.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
-from stepwire.testbed.examples import examples
 
 KINDS = {
     "rail": rail(2, 2),
@@ -188,9 +186,3 @@ JOB = {"ranks": "0-1", "workload": all_reduce(None, "1 GB")["workload"]}
 def test_mistakes_are_named_with_their_place(more, message):
     with pytest.raises(stepwire.InputError, match=message):
         stepwire.load(all_reduce(TWO_SITES, "1 GB") | more)
-
-
-@pytest.mark.parametrize("name", [name for name in examples() if not name.startswith(("script", "diloco"))])
-def test_a_stored_scenario_is_the_same_scenario(name):
-    scenario = stepwire.load(name)
-    assert stepwire.load(yaml.safe_load(scenario.to_yaml())).settings == scenario.settings

@@ -35,6 +35,7 @@ class Launch:
     log: Path  # takes its output
     memory_bytes: int
     wall_time_s: float  # expected
+    also_writable: Path | None = None
 
 
 class Running(Protocol):

@@ -28,7 +28,8 @@ def main(control: Path) -> None:
     for kind, target in (("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("devpts", "/dev/pts")):
         _mount(kind, target)
     _mount("tmpfs", "/dev/shm")
-    _mount("hostfs", order["folder"], order["folder"])  # the only place on the host that the guest can write to
+    for folder in sorted(order["writable"]):  # the only places on the host that the guest can write to
+        _mount("hostfs", folder, folder)
     (control / "order.json").unlink()  # the caller's environment must not stay in a folder that may be shared
     for key, value in _SETTINGS.items():
         Path("/proc/sys", key).write_text(value)

@@ -116,6 +116,7 @@ class _Guest:
 def boot(image: Path, launch: Launch) -> Iterator[_Guest]:
     control, console = launch.folder / ".guest", launch.log.with_name(CONSOLE_LOG)
     order = {"argv": list(launch.argv), "folder": str(launch.folder), "log": str(launch.log), "env": environment()}
+    order["writable"] = [str(folder) for folder in {launch.folder, launch.also_writable} if folder]
     control.mkdir(mode=0o700)  # the order holds the caller's environment
     try:
         (control / "order.json").write_text(json.dumps(order))

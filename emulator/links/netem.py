@@ -25,12 +25,21 @@ from stepwire.errors import RunError
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit
 _DEEP_BYTES = 2**31 - 1
 _ETHERNET_BYTES = 14  # which an ingress filter does not count
+_ACTIONS = ("drop", "mirred egress redirect dev lo")
 _EVERY_FRAME = "prio 1 protocol all u32 match u32 0 0"
 
 
-def available() -> bool:
-    """Whether this kernel has netem. Call it inside a network namespace of your own."""
+def available(with_queues: bool) -> bool:
+    """Whether this kernel has netem, and all that a true queue needs. Call it inside a namespace of your own."""
     try:
+        if with_queues:
+            execute(["ip", "link", "add", "trial", "type", "ifb"])
+            filters = (f"filter add dev trial egress {_EVERY_FRAME} action {each}" for each in _ACTIONS)
+            marking = Wire(1e6, 0, ecn_bytes=10**5)
+            execute(
+                ["tc", "-batch", "-"], [*queue_commands("trial", marking, True), "qdisc add dev trial clsact", *filters]
+            )
+            execute(["ip", "link", "del", "trial"])
         execute(["tc", "-batch", "-"], ["qdisc add dev lo root netem", "qdisc del dev lo root"])
     except RunError:
         return False

@@ -76,6 +76,7 @@ class ScriptRank(Rank):
     def serve(self) -> NoReturn:
         self._spawn(super().serve)
         try:
+            self._admitted.acquire()
             gc.enable()
             self._performance.program.enter(self._rank, self._interfaces[0], self._store_fd)
             intercept(self._called, lambda _: None)
@@ -87,6 +88,7 @@ class ScriptRank(Rank):
 
     def connect(self) -> None:
         """The program connects its own groups, on its way to its first call."""
+        self._admitted.release()
         self._paused.wait()
 
     def prepare(self, number: int) -> None:

@@ -3,7 +3,9 @@
 The script gets a `Work` at once, as it would from gloo. Whoever takes the call decides when gloo really gets it.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -55,6 +57,7 @@ class Pending:
         self._rank = self._ranks[group.rank()]
         self.op, self.done = _KERNELS[kernel][0], False
         self.source: int = named.get("src", 0)
+        self.from_anyone = kernel == "recv_any_source_"
         self.arguments = list(named.values())
         self.outputs = [] if kernel in ("send", "barrier") else list(tensors(self.arguments[0]))
         self._future: Any = torch.futures.Future()
@@ -81,20 +84,28 @@ class Pending:
     def wait(self) -> None:
         with torch.inference_mode(self._inference), torch.no_grad():
             self._work.wait()
-        if self._kernel == "recv_any_source_":
+        if self.from_anyone:
             self.source = self._work._source_rank()
         self.done = True
         self._future.set_result(self.outputs)
 
 
-def intercept(on_call: Callable[[Pending], None], on_wait: Callable[[Pending], None]) -> None:
-    """`on_wait` hears of the waits that are made from Python."""
+def intercept(
+    on_call: Callable[[Pending], None],
+    on_wait: Callable[[Pending], None],
+    aside: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> None:
+    """`on_wait` hears of the waits that are made from Python. Each call is caught inside an `aside` block."""
     library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
     latest: list[Any] = []  # a Work keeps its identity only while Python holds it, so hold it until the script does
     pendings: WeakKeyDictionary[Any, Pending] = WeakKeyDictionary()
 
-    def kernel(name: str, original: Any, schema: Any, keys: Any, *arguments: Any) -> Any:
+    def kernel(*arguments: Any) -> Any:
+        with aside():
+            return caught(*arguments)
+
+    def caught(name: str, original: Any, schema: Any, keys: Any, *arguments: Any) -> Any:
         named = dict(zip((argument.name for argument in schema.arguments), arguments, strict=False))
         if dist.ProcessGroup.unbox(named["process_group"]).size() == 1:
             return original.call_boxed(keys, *arguments)
@@ -109,7 +120,8 @@ def intercept(on_call: Callable[[Pending], None], on_wait: Callable[[Pending], N
             torch.library.get_kernel(f"c10d::{name}", "CPU"),
             getattr(torch.ops.c10d, name).default._schema,
         )
-        library.impl(name, partial(kernel, name, original, schema), "CPU", with_keyset=True, allow_override=True)
+        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
+            library.impl(name, partial(kernel, name, original, schema), "CPU", with_keyset=True, allow_override=True)
 
     def wait(work: Any, *arguments: Any, **named: Any) -> Any:
         if work not in pendings:

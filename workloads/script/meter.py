@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from stepwire.workloads.script.hook import Pending, tensors
-from stepwire.workloads.script.trace import Work
+from stepwire.workloads.script.trace import Issued, Work
 
+_REMEMBERED = 256  # calls
 _aten = torch.ops.aten
 _BLIND = {
     _aten.empty_like,
@@ -26,7 +27,6 @@ _BLIND = {
     _aten.new_zeros,
     _aten.new_empty_strided,
 }
-Seen = tuple[Work, str, Pending | None]  # work, and then: "call", "wait", "marker", "optimizer" or "exit"
 
 
 def _flops(op: Any, arguments: Any, named: Any, result: Any) -> int:
@@ -48,61 +48,72 @@ def _extent(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 class Meter(TorchDispatchMode):
+    """It sees operations only inside its `with` block, which slows them. Calls and steps it is told of."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.seen: list[Seen] = []
-        self._unawaited: dict[Pending, list[tuple[int, int]]] = {}
+        self.seen: list[tuple[Work, Issued | Pending | int | str]] = []  # a call, the number of one awaited, or an end
+        self._unawaited: dict[Pending, tuple[int, list[tuple[int, int]]]] = {}
         self._cpu_s = self._slept_s = 0.0
-        self._flops, self._since_s, self._depth = 0, time.thread_time(), 0
+        self._flops = self._calls = self._depth = 0
+        self._since_s = time.thread_time()
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
-        """The time in this block is not the script's."""
-        self._cpu_s += (time.thread_time() - self._since_s) * (not self._depth)
+    def aside(self) -> Iterator[float]:
+        """The time in this block is not the script's. It gives what the script took since the last such block."""
+        lately_s = (time.thread_time() - self._since_s) * (not self._depth)
+        self._cpu_s += lately_s
         self._depth += 1
         try:
-            yield
+            yield lately_s
         finally:
             self._depth, self._since_s = self._depth - 1, time.thread_time()
 
-    def note(self, what: str, call: Pending | None = None) -> None:
+    def _note(self, what: Issued | Pending | int | str, ago_s: float = 0.0) -> None:
         with self.aside():
-            self.seen.append((Work(self._cpu_s, self._slept_s, self._flops), what, call))
-            self._cpu_s, self._slept_s, self._flops = 0.0, 0.0, 0
+            self.seen.append((Work(max(self._cpu_s - ago_s, 0), self._slept_s, self._flops), what))
+            self._cpu_s, self._slept_s, self._flops = ago_s, 0.0, 0
+
+    def ended(self, by: str) -> None:
+        """Old calls that nothing has waited for are forgotten, and their tensors with them."""
+        self._note(by)
+        old = self._calls - _REMEMBERED
+        self._unawaited = {call: each for call, each in self._unawaited.items() if each[0] >= old or not call.done}
 
     def slept(self, time_s: float) -> None:
         self._slept_s += time_s
 
     def called(self, call: Pending) -> None:
-        with self.aside():
-            self._touched(tensors(call.arguments))
-            self.note("call", call)
-            self._unawaited[call] = list(map(_extent, call.outputs))
+        self._touched(tensors(call.arguments))
+        self._note(call if call.from_anyone else call.issued())
+        self._unawaited[call], self._calls = (self._calls, list(map(_extent, call.outputs))), self._calls + 1
 
-    def awaited(self, call: Pending) -> None:
-        if self._unawaited.pop(call, None) is not None:
-            self.note("wait", call)
+    def awaited(self, call: Pending, ago_s: float = 0.0) -> None:
+        if call in self._unawaited:
+            self._note(self._unawaited.pop(call)[0], ago_s)
 
-    def _touched(self, used: Iterable[torch.Tensor]) -> None:
-        if done := [(call, spans) for call, spans in self._unawaited.items() if call.done and spans]:
+    def _touched(self, used: Iterable[torch.Tensor], ago_s: float = 0.0) -> None:
+        """The wait came after the operation before this one, which ended `ago_s` ago."""
+        if done := [(call, spans) for call, (_, spans) in self._unawaited.items() if call.done and spans]:
             extents = list(map(_extent, used))
             for call, spans in done:
                 if any(start < b and a < stop for start, stop in extents for a, b in spans):
-                    self.awaited(call)
+                    self.awaited(call, ago_s)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        named = kwargs or {}
-        if FakeTensor in types or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
-            return func(*args, **named)  # DTensor is working out a shape
-        if any(kind is not torch.Tensor for kind in types):
-            return NotImplemented  # it comes back as operations on plain tensors
-        op, waits = getattr(func, "overloadpacket", None), "wait_tensor" in str(func)
-        with self.aside():
-            if not (waits or getattr(func, "is_view", False) or op in _BLIND or func.namespace != "aten"):
-                self._touched(tensors([*args, *named.values()]))
+        with self.aside() as lately_s:
+            named, op = kwargs or {}, getattr(func, "overloadpacket", None)
+            if FakeTensor in types or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
+                return func(*args, **named)  # DTensor is working out a shape
+            if any(kind is not torch.Tensor for kind in types):
+                return NotImplemented  # it comes back as operations on plain tensors
+            if "c10d" in func.namespace:
+                result = func(*args, **named)
+                self._touched(tensors(args if "wait_tensor" in str(func) else ()))
+                return result
+            if func.namespace == "aten" and not (func.is_view or op in _BLIND):
+                self._touched(tensors([*args, *named.values()]), lately_s)
         result = func(*args, **named)
         with self.aside():
-            if waits:
-                self._touched(tensors(args))
             self._flops += _flops(op, args, named, result) * (not any(each.is_meta for each in tensors(result)))
         return result

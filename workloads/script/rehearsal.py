@@ -8,7 +8,9 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,12 +27,40 @@ class Report(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def rehearse(program: Program, most_steps: int | None, _version: object) -> Trace:
-    """Raises `RunError` if the script fails, and `ValueError` if its ranks' steps do not line up."""
+def rehearse(program: Program, most_steps: int | None, timed: bool, _version: object) -> Trace:
+    """Raises `RunError` if the script fails, and `ValueError` if its ranks' steps do not line up.
+
+    Watching operations slows them, by half or more for small ones. So to be `timed`, it runs once more, unwatched.
+    """
+    started_s = time.monotonic()
+    reports, wall_s = _run(program, most_steps, watched=True), time.monotonic() - started_s
+    if timed:
+        reports = [_retimed(*both) for both in zip(reports, _run(program, most_steps, watched=False), strict=True)]
+    return _trace(reports, most_steps, timed, wall_s)
+
+
+def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
+    """Each ends with a call or the end of a step, which are seen whether it is watched or not."""
+    ends = [place + 1 for place, (_, what) in enumerate(report.events) if not isinstance(what, int)]
+    return [report.events[start:stop] for start, stop in pairwise([0, *ends])]
+
+
+def _retimed(watched: Report, bare: Report) -> Report:
+    """Each stretch takes its unwatched time, divided as it was when watched."""
+    if len(stretches := _stretches(watched)) != len(bare_stretches := _stretches(bare)):
+        raise ValueError("the script made other calls when it was run again; it must do the same each time")
+    events = []
+    for stretch, again in zip(stretches, bare_stretches, strict=True):
+        ratio = sum(work.cpu_s for work, _ in again) / (sum(work.cpu_s for work, _ in stretch) or 1)
+        events += [(replace(work, cpu_s=work.cpu_s * ratio), what) for work, what in stretch]
+    return Report(events, watched.memory_bytes)
+
+
+def _run(program: Program, most_steps: int | None, watched: bool) -> list[Report]:
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     with tempfile.TemporaryDirectory(prefix="stepwire-rehearsal-") as name:
-        folder, started_s = Path(name), time.monotonic()
-        (folder / "order").write_bytes(pickle.dumps((program, most_steps)))
+        folder = Path(name)
+        (folder / "order").write_bytes(pickle.dumps((program, most_steps, watched)))
         argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.understudies", name]
         with (folder / "log").open("w") as log:
             options = {"stdout": log, "stderr": log, "env": os.environ | single | {"PYTHONUNBUFFERED": "1"}}
@@ -47,7 +77,7 @@ def rehearse(program: Program, most_steps: int | None, _version: object) -> Trac
         outcome: list[Report] | str = pickle.loads((folder / "outcome").read_bytes())
     if isinstance(outcome, str):
         raise RunError(f"in the script's rehearsal, {outcome}")
-    return _trace(outcome, most_steps, time.monotonic() - started_s)
+    return outcome
 
 
 def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
@@ -72,7 +102,7 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
     return steps, overruns
 
 
-def _trace(reports: list[Report], most_steps: int | None, wall_s: float) -> Trace:
+def _trace(reports: list[Report], most_steps: int | None, timed: bool, wall_s: float) -> Trace:
     kinds = {what for report in reports for _, what in report.events if isinstance(what, str)}
     ended_by: Literal["marker", "optimizer", "exit"]
     ended_by = "marker" if "marker" in kinds else "optimizer" if "optimizer" in kinds else "exit"
@@ -85,4 +115,4 @@ def _trace(reports: list[Report], most_steps: int | None, wall_s: float) -> Trac
             counts = f"rank 0 made {len(ranks[0]) - tail} steps and rank {rank} made {len(steps) - tail}"
             raise ValueError(f"{counts}; end each iteration with stepwire.step() on every rank")
     memory_bytes = sum(report.memory_bytes for report in reports)
-    return Trace(TRACE_VERSION, list(ranks), tail, ended_by, any(overruns), wall_s, memory_bytes)
+    return Trace(TRACE_VERSION, list(ranks), tail, ended_by, any(overruns), timed, wall_s, memory_bytes)

@@ -76,7 +76,9 @@ class RehearsedSettings(ChargedSettings):
         # Any Python file beside the script may be part of it.
         beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
         try:
-            trace = rehearse(program, most_steps, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside)))
+            trace = rehearse(
+                program, most_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
+            )
             spare = max(trace.steps - (iterations or 1), 0)
             warmup = min(_DDP_WARMUP if warmup is None else warmup, spare)
             return record(program, replace(trace, flop_s=flop_s, warmup=warmup))
@@ -167,6 +169,8 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
             problem = f"it was recorded on {len(trace.ranks)} ranks, and here there are {cluster.ranks}"
             raise SettingError("trace", f"{problem}; use a fabric of that size")
         flop_s, tuning = self.flop_s(trace.flop_s), self.tuning([self.algorithm])
+        if flop_s is None and not trace.timed:
+            raise SettingError("compute", "the script's compute was charged by FLOPs, and not measured; remove this")
         try:
             recording = record(None, replace(trace, flop_s=flop_s))
         except (ValueError, LookupError) as error:

@@ -46,6 +46,7 @@ class Trace:
     tail: bool  # the last of them is only what follows the last iteration
     ended_by: Literal["marker", "optimizer", "exit"]
     overruns: bool  # some call was still under way when its step ended
+    timed: bool  # its CPU times are from a run that was not watched
     wall_s: float
     memory_bytes: int  # that the ranks added, together
     flop_s: float | None = None  # what a FLOP was charged, unless compute was as measured

@@ -12,6 +12,7 @@ import time
 import traceback
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,13 +20,13 @@ from stepwire.workloads.script.hook import Pending, intercept
 from stepwire.workloads.script.meter import Meter
 from stepwire.workloads.script.program import Program, ScriptError
 from stepwire.workloads.script.rehearsal import Report
-from stepwire.workloads.script.trace import Issued, Work
 
 
 class Understudy:
     """One rank. As on the fabric, a process group's collectives run one at a time."""
 
-    def __init__(self, program: Program, most_steps: int | None, result: Path) -> None:
+    def __init__(self, program: Program, most_steps: int | None, watched: bool, result: Path) -> None:
+        self._watched = watched
         self._program, self._most_steps, self._result = program, most_steps, result
         self._meter, self._steps = Meter(), Counter[bool]()
         self._groups: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
@@ -39,13 +40,13 @@ class Understudy:
                 self._meter.slept(time_s)
 
         real_sleep, vars(time)["sleep"] = time.sleep, sleep
-        intercept(self._called, self._meter.awaited)
+        intercept(self._called, self._meter.awaited, self._meter.aside)
         try:
-            with self._meter:
+            with self._meter if self._watched else nullcontext():
                 self._program.run(self._stepped)
         except ScriptError as error:
             self._stop(str(error))
-        self._meter.note("exit")
+        self._meter.ended("exit")
         self._write(self._report())
         os._exit(0)
 
@@ -56,16 +57,15 @@ class Understudy:
             except Exception:
                 self._stop(f"its {call.op} failed: {traceback.format_exc(limit=0).strip()}")
 
-        with self._meter.aside():
-            self._meter.called(call)
-            if call.op == "send":
-                call.start()
-                self._waiters.submit(guarded, False)
-            else:
-                self._groups[call.issued().channel].submit(guarded, True)
+        self._meter.called(call)
+        if call.op == "send":
+            call.start()
+            self._waiters.submit(guarded, False)
+        else:
+            self._groups[call.issued().channel].submit(guarded, True)
 
     def _stepped(self, by_marker: bool, _loss: float | None) -> None:
-        self._meter.note("marker" if by_marker else "optimizer")
+        self._meter.ended("marker" if by_marker else "optimizer")
         self._steps[by_marker] += 1
         # A script that names stepwire may yet call the marker, so its optimizer's steps cannot stop it.
         counted = by_marker or not (self._steps[True] or "stepwire.step" in self._program.source)
@@ -75,12 +75,7 @@ class Understudy:
     def _report(self) -> Report:
         for threads in (*self._groups.values(), self._waiters):
             threads.shutdown()
-        events: list[tuple[Work, Issued | int | str]] = []
-        numbers: dict[Pending, int] = {}
-        for work, what, call in self._meter.seen:
-            if call and what == "call":
-                numbers[call] = len(numbers)
-            events.append((work, what if call is None else call.issued() if what == "call" else numbers[call]))
+        events = [(work, what.issued() if isinstance(what, Pending) else what) for work, what in self._meter.seen]
         return Report(events, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - self._memory_kib))
 
     def _write(self, result: Report | str) -> None:
@@ -115,7 +110,7 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
 
 
 def main(folder: Path) -> None:
-    program, most_steps = pickle.loads((folder / "order").read_bytes())
+    program, most_steps, watched = pickle.loads((folder / "order").read_bytes())
     program.preload()
     pids = []
     with tempfile.TemporaryFile(dir=folder) as store:
@@ -126,7 +121,7 @@ def main(folder: Path) -> None:
                 for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
                     os.dup2(source, stream)
                 program.enter(rank, "lo", store.fileno())
-                Understudy(program, most_steps, folder / str(rank)).run()
+                Understudy(program, most_steps, watched, folder / str(rank)).run()
         (folder / "outcome").write_bytes(pickle.dumps(_outcome(folder, pids)))
     os.killpg(0, signal.SIGKILL)
 

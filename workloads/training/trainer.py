@@ -10,7 +10,7 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-import stepwire
+from stepwire.workloads.script import marker
 from stepwire.workloads.training.diloco import Fragment
 from stepwire.workloads.training.model import batch, loss_of, transformer
 
@@ -49,7 +49,7 @@ def main(order: SimpleNamespace) -> None:
             if not streaming:
                 fragment.send()
             fragment.receive(overlapped=streaming)
-        stepwire.step(loss)
+        marker.step(loss)
     dist.destroy_process_group()
 
 
