@@ -11,6 +11,7 @@ from benchmarks.harness import Table, hogs, run, seconds_for
 from benchmarks.scheduling import paper, themis
 from benchmarks.sites import buffers, cuts, distance, far, optics
 from benchmarks.training import layers, learning, llama, overlap, switching
+from benchmarks.watching import captures, monitoring
 from tests.contract.suite import measure
 
 ONCE = ("--set", "iterations=1")
@@ -169,7 +170,7 @@ BENCHMARKS = {
     "virtual": partial(accuracy, "virtual", 0.02),
     **{each.__name__: each for each in (circuits, engines, repeatability, overload, contention, links, speed, large)},
     **{each.__name__: each for each in (distance, optics, far, buffers, cuts, paper, themis)},
-    **{each.__name__: each for each in (layers, llama, switching, overlap, learning)},
+    **{each.__name__: each for each in (layers, llama, switching, overlap, learning, captures, monitoring)},
 }
 
 if __name__ == "__main__":

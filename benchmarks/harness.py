@@ -2,11 +2,13 @@
 
 import csv
 import json
+import random
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +69,16 @@ def run(scenario, engine, *arguments, may_fail=False):
             sys.exit((folder / "log").read_text())
         tables = (list(csv.DictReader((folder / f"run/{n}.csv").read_text().splitlines())) for n in ("links", "losses"))
         return Outcome(json.loads((folder / "run/summary.json").read_text()), *tables, wall_s, before - least)
+
+
+def free_ports(count):
+    """The first of so many in a row on loopback, below those that the kernel hands out."""
+    while True:
+        first = random.randrange(20_000, 30_000)
+        with suppress(OSError), ExitStack() as stack:
+            for port in range(first, first + count):
+                stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
 
 
 def study(name, engine):

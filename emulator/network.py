@@ -12,7 +12,7 @@ from stepwire.emulator.fabric import Fabric, Wire
 from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.frames import HEADER_BYTES
 from stepwire.emulator.links import netem
-from stepwire.emulator.links.backend import Delivery, LinkBackend, Port
+from stepwire.emulator.links.backend import Delivery, LinkBackend, Load, Port
 from stepwire.emulator.links.delay_line import DelayLine
 from stepwire.emulator.routes import GATEWAY, MAC, port_address, port_names, route_commands
 from stepwire.emulator.system import execute, inside_network, join_network
@@ -84,9 +84,9 @@ class Network:
             wires = {hop: conditions.wire(hop, self._wires[hop]) for hop in sorted(before.hops | conditions.hops)}
             self.links.shape({hop: wire for hop, wire in wires.items() if wire != before.wire(hop, self._wires[hop])})
 
-    def queues(self) -> list[int]:
+    def loads(self) -> list[Load]:
         with self._lock:
-            return self.links.queues()
+            return self.links.loads()
 
     def take_deliveries(self) -> list[Delivery]:
         with self._lock:

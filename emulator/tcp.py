@@ -33,6 +33,7 @@ class Tcp:
             "ipv4/tcp_slow_start_after_idle": "0",
             "ipv4/tcp_no_metrics_save": "1",
             "ipv4/tcp_autocorking": "0",
+            "ipv4/tcp_timestamps": "2",  # without a random offset, so that a capture shows when a segment was sent
             "ipv4/tcp_retries2": "255",  # the run decides when a link has been dead for too long
             "ipv4/tcp_ecn": str(int(self.ecn)),
             "ipv4/tcp_ecn_fallback": "0",  # a SYN sent again only means that the round trip is over a second

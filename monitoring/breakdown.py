@@ -1,7 +1,7 @@
 """Where an iteration's time goes on its busiest rank, and how fast training goes. The flow model uses this too."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from stepwire.monitoring.schema import Span, TaskInfo, TrainingInfo
@@ -10,6 +10,13 @@ from stepwire.monitoring.schema import Span, TaskInfo, TrainingInfo
 PARTS = ("compute", "switching", "tp", "ep", "dp", "sync", "other", "pp", "bubble")
 Stall = tuple[set[int], float, float]  # the GPUs whose traffic waited for a switching, from when and until when
 _AS_BUSY = 0.995
+
+
+def began_s(task: TaskInfo, span: Span, starts_s: Mapping[tuple[int, int], float]) -> float:
+    """Until its sender is ready, a receiver waits for the pipeline and not for the network."""
+    if task.parallelism != "pp":
+        return span.start_s
+    return max(starts_s.get((span.task, rank), 0) for group in task.groups if span.rank in group for rank in group)
 
 
 def breakdown(
@@ -26,9 +33,7 @@ def breakdown(
     starts_s = {(span.task, span.rank): span.start_s for span in spans if tasks[span.task].parallelism == "pp"}
     periods = [("switching", since_s, until_s) for gpus, since_s, until_s in stalls if rank in gpus]
     for span in (span for span in spans if span.rank == rank and tasks[span.task].turn >= 0):
-        task, since_s = tasks[span.task], span.start_s
-        if task.parallelism == "pp":  # until its sender is ready, a receiver waits for the pipeline and not the network
-            since_s = max(starts_s[span.task, each] for group in task.groups if rank in group for each in group)
+        task, since_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
         periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
     changes = [each for part, a, b in periods if a < b for each in ((a, part, 1), (b, part, -1))]
     totals_s, going, now_s = dict.fromkeys(PARTS, 0.0), Counter[str](), start_s

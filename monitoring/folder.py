@@ -12,6 +12,7 @@ from stepwire.errors import InputError
 from stepwire.monitoring.schema import Manifest, PlannedFlow, Record
 
 MANIFEST, PLAN, RECORDS = "run.json", "plan.jsonl", "records.jsonl"
+CAPTURES = "captures"
 SCENARIO, SUMMARY, REPORT, LOGS, ATTEMPTS = "scenario.yaml", "summary.json", "report.html", "logs", "attempts"
 
 

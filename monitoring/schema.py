@@ -221,6 +221,41 @@ class Queues:
 
 
 @dataclass(frozen=True)
+class Traffic:
+    """Each tier's utilisation during an iteration, from each sample to the next."""
+
+    iteration: int
+    times_s: list[float]
+    tiers: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Capture:
+    """A pcap of the frames that arrived at either end of the links between two nodes."""
+
+    file: str
+    a: int
+    b: int
+    origin_s: float  # the records' time 0 on the file's clock, which is the emulated one
+    missed: int  # frames
+
+
+@dataclass(frozen=True, slots=True)
+class CapturedFlow:
+    """One of gloo's messages, as read from a capture once the job has ended."""
+
+    iteration: int
+    capture: int  # its number among those records
+    src: int
+    dst: int
+    bytes: int
+    start_s: float  # when TCP first sent its first byte
+    end_s: float  # when all of it had crossed the link
+    retransmissions: int
+    reordered: int
+
+
+@dataclass(frozen=True)
 class Machine:
     """How well the machine kept up during an iteration."""
 
@@ -282,6 +317,9 @@ Record = (
     | Background
     | Loss
     | Queues
+    | Traffic
+    | Capture
+    | CapturedFlow
     | Iteration
     | Failure
     | Verdict

@@ -6,6 +6,7 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
 from stepwire.monitoring.breakdown import PARTS, breakdown, local_end_s, training_figures
+from stepwire.monitoring.cross_check import capture_summaries
 from stepwire.monitoring.jobs import turns
 from stepwire.monitoring.schema import (
     FORMAT_VERSION,
@@ -206,6 +207,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "events": event_rows(run),
         "background": _background(run),
         "jobs": _jobs(run),
+        "captures": capture_summaries(run),
         "picked": manifest.picked,
         "optics": manifest.optics,
         "hardware": manifest.hardware,

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from stepwire.monitoring.breakdown import PARTS
+from stepwire.monitoring.cross_check import Captured, captured_rows
 from stepwire.monitoring.jobs import Turn, turns
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Iteration, Loss, Span, Switching
@@ -136,6 +137,11 @@ def _jobs(run: Run) -> Rows:
     yield from turns(run)
 
 
+def _captured(run: Run) -> Rows:
+    yield Captured._fields
+    yield from captured_rows(run)
+
+
 TABLES: dict[str, Callable[[Run], Rows]] = {
     "flows.csv": _flows,
     "iterations.csv": _iterations,
@@ -144,6 +150,7 @@ TABLES: dict[str, Callable[[Run], Rows]] = {
     "switchings.csv": _switchings,
     "jobs.csv": _jobs,
     "losses.csv": _losses,
+    "captured.csv": _captured,
 }
 
 

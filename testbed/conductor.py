@@ -15,13 +15,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from stepwire.emulator.faults.injector import Injector
+from stepwire.emulator.loads import LoadGauge
 from stepwire.emulator.network import FIRST_PORT, network
 from stepwire.emulator.pressure import PressureGauge
-from stepwire.emulator.queues import QueueGauge
 from stepwire.emulator.routes import address
 from stepwire.emulator.system import be_punctual, reserve_heap
 from stepwire.errors import RunError
-from stepwire.monitoring.folder import LOGS, append
+from stepwire.monitoring.folder import CAPTURES, LOGS, append
 from stepwire.monitoring.schema import Built, Failure, Probe, Stage
 from stepwire.testbed.circuits.control import CircuitControl
 from stepwire.testbed.job import Job
@@ -38,7 +38,7 @@ _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the
 
 class Conductor:
     def __init__(self, job: Job, folder: Path) -> None:
-        self._job, self._logs = job, folder / LOGS
+        self._job, self._folder, self._logs = job, folder, folder / LOGS
         self._recorder = Recorder(folder, job.fabric, job.effects, job.byte_factor, job.time_factor)
         self._stage = ""
         self._circuits: CircuitControl | None = None
@@ -87,6 +87,8 @@ class Conductor:
 
             self._enter("probing the links")
             self._probe()
+            for ends in job.captures:
+                self._capture(ends, stack)
             if job.effects:
                 self._faults = Injector(net, job.effects, job.pairs, job.tcp.route_options(), stack)
             for number in job.iterations:
@@ -103,6 +105,19 @@ class Conductor:
 
         performance.program.preload()
         return partial(ScriptRank, performance, stack.enter_context(tempfile.TemporaryFile()).fileno())
+
+    def _capture(self, ends: tuple[int, int], stack: ExitStack) -> None:
+        from stepwire.emulator.capture import HEADERS_BYTES, Tap
+        from stepwire.emulator.nodes import prompt_names
+
+        fabric = self._job.fabric
+        file = f"{CAPTURES}/{'-'.join(prompt_names(fabric)[node] for node in ends)}.pcap"
+        (self._folder / CAPTURES).mkdir(exist_ok=True)
+        links = [index for index, link in enumerate(fabric.links) if {link.a, link.b} == set(ends)]
+        # Where TCP holds data back, a message can start anywhere in a frame.
+        whole = not self._job.tcp.open_window or any(effect.drops for effect in self._job.effects)
+        tap = Tap(self._net, links, self._folder / file, 1514 if whole else HEADERS_BYTES, stack)
+        stack.callback(lambda: self._recorder.note_capture(file, ends, tap.close()))
 
     def _let_the_program_end(self) -> None:
         self._enter("letting the program end")
@@ -155,7 +170,7 @@ class Conductor:
             if faults:
                 stack.enter_context(faults.iteration(start_s, recorder.note_change))
             stack.enter_context(circuits.iteration(number, start_s) if circuits else self._everyone_reachable())
-            queues = stack.enter_context(QueueGauge(net, start_s, job.queue_s))
+            loads = stack.enter_context(LoadGauge(net, start_s, job.queue_s))
             crew.order("run", start_s, faults.slowdowns() if faults else {})
         recorder.note_deliveries(net.take_deliveries())
         counted = net.counters().since(before)
@@ -165,7 +180,7 @@ class Conductor:
             recorder.note_switching(*switching)
         for carried in faults.ended(end_s) if faults else ():
             recorder.note_background(carried)
-        recorder.end_iteration(timings, counted, pressure.reading, queues.samples)
+        recorder.end_iteration(timings, counted, pressure.reading, loads.samples)
 
     def _tick(self) -> None:
         self._recorder.note_deliveries(self._net.take_deliveries())

@@ -36,6 +36,7 @@ class Job:
     sample_s: float  # between readings of how late timers are
     queue_s: float  # between readings of the queues
     timeout_s: float  # how long nothing at all may happen
+    captures: tuple[tuple[int, int], ...] = ()  # the ends of links
 
     def hand_over(self, folder: Path) -> list[str]:
         """Leave the job in its run folder, and return the command that runs it."""

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -75,7 +76,13 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
 
 
 def prepare(
-    folder: Path, scenario: Scenario, prediction: Prediction, scale: Scale, engine: str, attempt: int = 1
+    folder: Path,
+    scenario: Scenario,
+    prediction: Prediction,
+    scale: Scale,
+    engine: str,
+    attempt: int = 1,
+    captures: Sequence[tuple[int, int]] = (),
 ) -> list[str]:
     """Fill a claimed folder, and return the command that runs its job."""
     fabric, settings = scenario.fabric, scenario.settings
@@ -115,4 +122,4 @@ def prepare(
     if scenario.recording:
         write_whole(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
-    return job_for(scenario, scale).hand_over(folder)
+    return replace(job_for(scenario, scale), captures=tuple(captures)).hand_over(folder)

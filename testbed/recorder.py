@@ -14,7 +14,7 @@ from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.faults.background import Carried
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.faults.injector import Change
-from stepwire.emulator.links.backend import Delivery
+from stepwire.emulator.links.backend import Delivery, Load
 from stepwire.emulator.network import Counters
 from stepwire.emulator.pressure import Pressure
 from stepwire.monitoring import schema
@@ -22,7 +22,7 @@ from stepwire.monitoring.folder import append
 from stepwire.workloads.program import message_id
 from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
 
-Samples = Sequence[tuple[float, list[int]]]
+Samples = Sequence[tuple[float, list[Load]]]
 _DEEPEST = 4
 
 
@@ -79,18 +79,32 @@ class Recorder:
         sizes = carried.sent_bytes * self._s, carried.delivered_bytes * self._s
         self.add(schema.Background(*what, *sizes, carried.delay_s and carried.delay_s / self._k))
 
-    def _queues(self, samples: Samples, end_s: float) -> tuple[list[int], list[int]]:
-        """Record the deepest in full, and return every hop's peak and mean."""
+    def _loads(self, samples: Samples, end_s: float) -> tuple[list[int], list[int]]:
+        """Record each tier's utilisation and the deepest queues in full, and return every hop's peak and mean queue."""
         if not (samples := [sample for sample in samples if sample[0] <= end_s]):
             return [], []
-        depths = np.array([self._fabric.reported(queued) for _, queued in samples]) * self._s
+        fabric, times_s = self._fabric, [self._at(time_s) for time_s, _ in samples]
+        depths, delivered = (
+            np.array([fabric.reported([load[index] for load in loads]) for _, loads in samples]) for index in (0, 1)
+        )
+        links = [fabric.links[each[0]] for each in fabric.reported_links for _ in range(2)]
+        periods_s, shares = np.diff([time_s for time_s, _ in samples]), {}
+        for tier in dict.fromkeys(link.tier for link in links if len(samples) > 1):
+            hops = [hop for hop, link in enumerate(links) if link.tier == tier]
+            capacity = sum(links[hop].wire.rate_bps for hop in hops) / 8
+            shares[tier] = (np.diff(delivered[:, hops].sum(axis=1)) / periods_s / capacity).round(4).tolist()
+        self.add(schema.Traffic(self._iteration, times_s, shares))
+        depths *= self._s
         peaks = depths.max(axis=0)
         if deepest := [int(hop) for hop in np.argsort(-peaks, kind="stable")[:_DEEPEST] if peaks[hop]]:
-            times_s = [self._at(time_s) for time_s, _ in samples]
             self.add(schema.Queues(self._iteration, times_s, deepest, depths[:, deepest].T.tolist()))
         return peaks.tolist(), depths.mean(axis=0).astype(int).tolist()
 
-    def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure, queues: Samples) -> None:
+    def note_capture(self, file: str, ends: tuple[int, int], missed: int) -> None:
+        if self._origin_s is not None:
+            self.add(schema.Capture(file, *ends, self._origin_s, missed))
+
+    def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure, loads: Samples) -> None:
         k = self._k
         late_s = [delivery.at_s - delivery.due_s for each in self._deliveries.values() for delivery in each]
         machine = schema.Machine(
@@ -108,7 +122,7 @@ class Recorder:
         link_bytes = self._fabric.reported([max(carried, 0) * self._s for carried in counted.payload_bytes])
         drops = self._fabric.reported(counted.drops)
         self._join_flows()
-        depths = self._queues(queues, max(t.end_s for t in timings))
+        depths = self._loads(loads, max(t.end_s for t in timings))
         if reported := [t.loss for t in timings if t.loss is not None]:
             self.add(schema.Loss(self._iteration, fmean(reported) if all(map(isfinite, reported)) else None))
         losses = drops, counted.retransmits

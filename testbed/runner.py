@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from stepwire.emulator.engines import ENGINES
 from stepwire.emulator.engines.engine import Engine, Finding, Launch, require
 from stepwire.errors import InputError, RunError
+from stepwire.monitoring.captures import captured_flows
 from stepwire.monitoring.folder import LOGS, REPORT, append, claim, set_aside
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Flow, Span, Stage, Verdict
 from stepwire.testbed.budget import FCT_LIMIT
+from stepwire.testbed.capturing import capture_ends
 from stepwire.testbed.models.prediction import predict
 from stepwire.testbed.preparation import prepare
 from stepwire.testbed.scale import Scale, choose_scale
@@ -53,15 +55,17 @@ def run(
     out: str | os.PathLike[str] | None = None,
     engine: str = "live",
     progress: Progress | None = None,
+    capture: Sequence[str] = (),
 ) -> Result:
     """Emulate a scenario and write its run folder: `out`, or a new one under runs/.
 
     A run that fails or is inconclusive still returns, so look at `verdict`. `progress` is called now and then
-    with what is going on and the share of the work done. Bad input raises `InputError`, and a machine that
-    cannot run the engine `PrerequisiteError`, both before anything is written.
+    with what is going on and the share of the work done. `capture` names links to write pcaps of. Bad input raises
+    `InputError`, and a machine that cannot run the engine `PrerequisiteError`, both before anything is written.
     """
     started_s = time.monotonic()
     scenario, runner = as_scenario(scenario), engine_named(engine)
+    captures = capture_ends(scenario.fabric, [capture] if isinstance(capture, str) else capture)
     scale = choose_scale(scenario, engine)
     require(runner.examine(), f"run the {engine} engine")
     if not (scale.tcp.open_window or runner.has_congestion_control(name := scenario.transport.name)):
@@ -73,7 +77,7 @@ def run(
     attempt, workload = 1, scenario.settings.workload
     own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None
     while True:
-        argv = prepare(folder, scenario, prediction, scale, engine, attempt)
+        argv = prepare(folder, scenario, prediction, scale, engine, attempt, captures)
         launch = Launch(argv, folder, folder / LOGS / "engine.log", scale.memory_bytes, scale.wall_time_s, own_folder)
         recorded = Run(folder)
         try:
@@ -95,6 +99,7 @@ def run(
 def conclude(recorded: Run, scale: Scale, wall_time_s: float) -> Result:
     """Judge a run whose job has ended, and write its results."""
     recorded.refresh()
+    append(recorded.folder, *captured_flows(recorded))
     return _conclude(recorded, judge(recorded, scale.budget, scale.distortion_limit, wall_time_s))
 
 

@@ -107,7 +107,7 @@ def test_damage_is_named_and_never_passed_over(copy, name, old, new, complaint):
 def test_the_report_is_self_contained_and_shows_runs_side_by_side(copy, tmp_path):
     assert stepwire_cli("report", copy, STORED[0], "-o", tmp_path / "both.html").returncode == 0
     page = Page(tmp_path / "both.html")
-    assert (page.tags.count("section"), page.tags.count("svg")) == (2, 4)
+    assert (page.tags.count("section"), page.tags.count("svg")) == (2, 16)
     assert all(link.startswith("#") for link in page.links)
     assert f"{summary_of(copy)['iteration_time_s']['median'] * 1e3:.4g} ms" in page.text
 

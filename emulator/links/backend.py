@@ -29,6 +29,13 @@ class Losses(NamedTuple):
     counted_bytes: int  # their payload, where the far port counted it before it was lost
 
 
+class Load(NamedTuple):
+    """One hop's payload at one moment."""
+
+    queued_bytes: int
+    delivered_bytes: int  # so far
+
+
 class LinkBackend(Protocol):
     """Makes a device for each port. Frames pass unshaped until `shape` is called."""
 
@@ -43,8 +50,7 @@ class LinkBackend(Protocol):
     def losses(self) -> list[Losses]:
         """What each hop has dropped so far."""
 
-    def queues(self) -> list[int]:
-        """The payload bytes that wait at each hop now."""
+    def loads(self) -> list[Load]: ...
 
     def take_deliveries(self) -> list[Delivery]:
         """Those since the last call, in order, if the back end can tell. Raises `RunError` if it has died."""

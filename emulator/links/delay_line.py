@@ -10,7 +10,7 @@ from multiprocessing.connection import Pipe
 from typing import Any
 
 from stepwire.emulator.fabric import Wire
-from stepwire.emulator.links.backend import Delivery, Losses, Port
+from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
 from stepwire.emulator.routes import node_at
 from stepwire.emulator.system import inside_network
 from stepwire.errors import RunError
@@ -51,8 +51,8 @@ class DelayLine:
     def losses(self) -> list[Losses]:
         return [Losses(frames, 0) for frames in self._ask("drops")]
 
-    def queues(self) -> list[int]:
-        return list(self._ask("queues"))
+    def loads(self) -> list[Load]:
+        return [Load(*each) for each in self._ask("loads")]
 
     def take_deliveries(self) -> list[Delivery]:
         return [Delivery(node_at(ends[:4]), node_at(ends[4:]), *times) for ends, *times in self._ask("deliveries")]

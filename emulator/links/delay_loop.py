@@ -54,7 +54,7 @@ class Hop:
         (self.source_fd, self.source), (self.target_fd, self.target) = source, target
         self.random = random
         self.last_due_s = self.free_s = 0.0  # when its last frame arrives, and when that has all left
-        self.drops = 0
+        self.drops = self.delivered_bytes = 0
         self.shape(Wire(rate_bps=1e18, delay_s=0.0))
 
     def shape(self, wire: Wire) -> None:
@@ -145,6 +145,7 @@ class Loop:
                 hop.drops += 1
                 continue
             node = hop.target
+            hop.delivered_bytes += charged_bytes(len(frame))
             if frame[_DESTINATION] != node.address:
                 node.forwarding[frame[_IDENTITY]] = due_s
                 self._forwarding.add(node)
@@ -156,9 +157,9 @@ class Loop:
             return [hop.drops for hop in self._hops]
         if request == "deliveries":
             return [self._deliveries.popleft() for _ in range(len(self._deliveries))]
-        if request == "queues":
+        if request == "loads":
             now_s = monotonic()
-            return [round(hop.queue_bytes(now_s)) for hop in self._hops]
+            return [(round(hop.queue_bytes(now_s)), hop.delivered_bytes) for hop in self._hops]
         for number, wire in (wires or {}).items():
             self._hops[number].shape(wire)
             if wire.has_queue:

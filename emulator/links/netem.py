@@ -17,7 +17,7 @@ from typing import Any
 
 from stepwire.emulator.fabric import Wire
 from stepwire.emulator.frames import HEADER_BYTES, PAYLOAD_BYTES
-from stepwire.emulator.links.backend import Delivery, Losses, Port
+from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
 from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
 from stepwire.emulator.system import execute, inside_network
 from stepwire.errors import RunError
@@ -192,14 +192,15 @@ class Netem:
             for (netem, queue), cut in zip(self._qdiscs(), cuts, strict=True)
         ]
 
-    def queues(self) -> list[int]:
+    def loads(self) -> list[Load]:
         """Without a queue of its own, a hop's is what it holds beyond all that could be in flight."""
-        depths = []
+        loads = []
         for hop, (netem, queue) in enumerate(self._qdiscs()):
             wire = self._wires.get(hop)
             in_flight = wire.rate_bps / 8 * (wire.delay_s + wire.jitter_s) + PAYLOAD_BYTES if wire else 0
-            depths.append(queue.held_bytes if hop in self._queues else max(round(netem.held_bytes - in_flight), 0))
-        return depths
+            queued = queue.held_bytes if hop in self._queues else max(round(netem.held_bytes - in_flight), 0)
+            loads.append(Load(queued, netem.sent_bytes))
+        return loads
 
     def take_deliveries(self) -> list[Delivery]:
         return []  # the kernel does not say when netem's timers were due

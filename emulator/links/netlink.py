@@ -8,6 +8,7 @@ _GET_QDISC, _DUMP_REQUEST, _DONE, _STATS, _ROOT = 38, 0x301, 3, 3, 0xFFFFFFFF
 
 
 class Qdisc(NamedTuple):
+    sent_bytes: int = 0
     drops: int = 0
     held_bytes: int = 0
 
@@ -32,6 +33,6 @@ def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:
             while at < start + length:
                 size, attribute = struct.unpack_from("HH", data, at)
                 if attribute == _STATS and parent == _ROOT:
-                    found[index] = Qdisc(*struct.unpack_from("12xI16xI", data, at + 4))  # of struct tc_stats
+                    found[index] = Qdisc(*struct.unpack_from("Q4xI16xI", data, at + 4))  # of struct tc_stats
                 at += (size + 3) & ~3
             start += (length + 3) & ~3

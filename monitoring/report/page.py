@@ -6,7 +6,7 @@ from typing import Any
 from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, parts, throughput, utilisations
 from stepwire.monitoring.folder import SCENARIO
 from stepwire.monitoring.reader import Run
-from stepwire.monitoring.report.plots import plots
+from stepwire.monitoring.report.plots import plots, plots_beside
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.schema import Probe
 from stepwire.monitoring.summary import summarise
@@ -27,7 +27,7 @@ def _view(run: Run) -> dict[str, Any]:
         "marks": marks(summary),
         "footnotes": footnotes(summary),
         "utilisations": utilisations(summary),
-        "plots": plots(run),
+        "plots": [plot.svg() for plot in plots(run)],
         "links": sorted(link_uses(run), key=lambda use: -use.utilisation)[:_ROWS],
         "probes": sorted(run.records(Probe), key=lambda p: p.set_round_trip_s - p.round_trip_s)[:_ROWS],
         "scenario": scenario.read_text(encoding="utf-8", errors="replace") if scenario.exists() else "",
@@ -35,4 +35,5 @@ def _view(run: Run) -> dict[str, Any]:
 
 
 def render(runs: Sequence[Run]) -> str:
-    return fill("page.html.jinja", runs=[_view(run) for run in runs], models=MODEL_TITLES)
+    beside = [plot.svg() for plot in plots_beside(runs)]
+    return fill("page.html.jinja", runs=[_view(run) for run in runs], beside=beside, models=MODEL_TITLES)

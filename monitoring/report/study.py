@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.report.drawing import SERIES, svg, time_unit
+from stepwire.monitoring.report.drawing import SERIES, Plot, time_unit
 from stepwire.monitoring.report.templates import fill
 
 
@@ -43,5 +43,5 @@ def _lines(axes: Axes, findings: Mapping[str, Any], scales: int) -> None:
 
 
 def render_study(findings: Mapping[str, Any], rows: Sequence[Sequence[str]], scales: int) -> str:
-    plot = svg(partial(_lines, findings=findings, scales=scales), 8, 4.6, columns=3)
+    plot = Plot("study", partial(_lines, findings=findings, scales=scales), 7.5, 4.6).svg()
     return fill("study.html.jinja", **findings, rows=rows, plot=plot)

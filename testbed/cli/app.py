@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from types import FrameType
@@ -12,6 +13,8 @@ import typer
 
 import stepwire
 from stepwire.errors import InputError, PrerequisiteError, StepwireError
+from stepwire.testbed.cli import watch
+from stepwire.testbed.cli.watch import PORT, GrafanaOption, PortOption, watching
 
 if TYPE_CHECKING:
     from stepwire.testbed.scenario.loader import Scenario
@@ -31,6 +34,11 @@ app = typer.Typer(
 class EngineName(StrEnum):
     live = "live"
     virtual = "virtual"
+
+
+class PlotFormat(StrEnum):
+    svg = "svg"
+    png = "png"
 
 
 class ModelName(StrEnum):
@@ -80,13 +88,20 @@ def run(
     engine: EngineOption = EngineName.live,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    capture: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LINK", help="Write a pcap of a link, like gpu0,rail0, or of a node's. May be repeated."),
+    ] = None,
+    monitor: Annotated[bool, typer.Option("--monitor", help="Serve the live page and Prometheus meanwhile.")] = False,
+    port: PortOption = PORT,
+    grafana: GrafanaOption = None,
 ) -> None:
     """Emulate a scenario, and write its run folder."""
     from stepwire.testbed.cli import display
 
     loaded = _load(scenario, settings)
-    with display.progress() as show:
-        result = stepwire.run(loaded, out=out, engine=engine.value, progress=show)
+    with watching(out, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
+        result = stepwire.run(loaded, out=out, engine=engine.value, progress=show, capture=capture or ())
     if as_json:
         _print_json(result.summary)
         display.err.print(f"report: {result.report}")
@@ -273,11 +288,16 @@ def report(
         Path | None,
         typer.Option("--output", "-o", help="[default: report.html in the run's folder, or here for several]"),
     ] = None,
+    plots: Annotated[Path | None, typer.Option(help="Also save each plot into this folder.")] = None,
+    plot_format: Annotated[PlotFormat, typer.Option("--format", help="Of those plots.")] = PlotFormat.svg,
+    trace: Annotated[Path | None, typer.Option(help="Also write the timeline here, for Perfetto.")] = None,
 ) -> None:
     """Make one self-contained HTML page, from one run or several side by side."""
     from stepwire.monitoring.folder import REPORT, SUMMARY, write_whole
     from stepwire.monitoring.reader import Run
     from stepwire.monitoring.report.page import render
+    from stepwire.monitoring.report.perfetto import perfetto_trace
+    from stepwire.monitoring.report.plots import save_plots
     from stepwire.monitoring.results import write_results
 
     read = [Run(folder) for folder in runs]
@@ -287,8 +307,14 @@ def report(
         write_results(read[0])
     else:
         write_whole(path, render(read))
+    if plots:
+        save_plots(read, plots, plot_format.value)
+    if trace:
+        write_whole(trace, json.dumps(perfetto_trace(read)))
     print(path)
 
+
+app.command(epilog="Example: stepwire monitor --grafana http://127.0.0.1:3000")(watch.monitor)
 
 kernel_app = typer.Typer(help="The virtual engine's kernel.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(kernel_app, name="kernel")

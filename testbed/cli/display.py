@@ -120,6 +120,10 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
     for flow in summary["background"]:
         sizes = (format_size(float(f"{flow[key]:.4g}")) for key in ("delivered_bytes", "sent_bytes"))
         rows.append(("background", f"{flow['name']}: {' of '.join(sizes)} delivered"))
+    for each in summary["captures"]:
+        apart = f"; FCTs are {each['median_difference']:+.1%} beside the ranks'" if each["compared"] else ""
+        missed = f"; {each['missed_frames']} frames were missed" if each["missed_frames"] else ""
+        rows.append(("capture", f"{each['file']}: {each['flows']} flows{apart}{missed}"))
     rows.append(("verdict", Text(summary["verdict"], _COLOURS[summary["verdict"]])))
     rows += [("reason", reason) for reason in summary["reasons"]]
     fields([*rows, ("report", report)])

@@ -182,12 +182,12 @@ def change_under_a_queue(backend):
 
     def change():
         sleep(0.5)
-        depths.append(net.queues())
+        depths.append(net.loads())
         net.shape({0: replace(wire, rate_bps=wire.rate_bps / 2)})
 
     with pair(backend, wire) as net:
         arrived = stream(net, 100, per_second=1e5, size=1472, meanwhile=change)
-        return {"order": [number for number, _ in arrived], "last": arrived[-1][1], "queues": depths[0]}
+        return {"order": [number for number, _ in arrived], "last": arrived[-1][1], "loads": depths[0]}
 
 
 @case

@@ -68,7 +68,8 @@ def test_a_queue_is_measured_and_meets_a_change_of_rate(found):
     result = found["change_under_a_queue"]
     assert result["order"] == list(range(100))
     assert result["last"] == pytest.approx(0.5 + 1 + 0.2, abs=0.03 if found["exact"] else 0.3)
-    assert result["queues"] == [pytest.approx(49 * 1448, abs=1448 * (2 if found["exact"] else 20)), 0]
+    # Of the 50 that have left, 20 are in flight.
+    assert result["loads"] == [pytest.approx([49 * 1448, 30 * 1448], abs=1448 * (2 if found["exact"] else 20)), [0, 0]]
 
 
 def test_a_cut_destroys_the_frames_in_flight_and_counts_them(found):

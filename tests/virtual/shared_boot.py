@@ -6,6 +6,7 @@ import pytest
 import stepwire
 from stepwire.monitoring.folder import claim
 from stepwire.monitoring.reader import Run
+from stepwire.testbed.capturing import capture_ends
 from stepwire.testbed.preparation import prepare
 from stepwire.testbed.runner import conclude
 from stepwire.testbed.scale import choose_scale
@@ -13,13 +14,20 @@ from tests.contract.suite import run_inside
 from tests.support import table
 
 
-def run_all(scenarios, root, overrides, preload=""):
+def run_all(scenarios, root, overrides, preload="", capture=()):
     """Each scenario's result, by name, from one boot."""
     prepared = {}
     for number, (name, source) in enumerate(scenarios.items()):
         scenario = stepwire.load(source, overrides)
         scale, folder = choose_scale(scenario, "virtual"), claim(root / str(number), name)
-        prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
+        prepare(
+            folder,
+            scenario,
+            stepwire.predict(scenario),
+            scale,
+            "virtual",
+            captures=capture_ends(scenario.fabric, capture),
+        )
         prepared[name] = folder, scale
     batch = ["env", f"PRELOAD={preload}", sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
     run_inside("virtual", batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)

@@ -1,0 +1,1 @@
+"""Grafana: the dashboards, and the two ways to get them there."""

@@ -1,0 +1,113 @@
+"""The dashboards, as code."""
+
+import json
+from typing import Any, NamedTuple
+
+from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models.common import BigValueGraphMode, BigValueTextMode, DataSourceRef
+from grafana_foundation_sdk.models.dashboard import DashboardLinkType, VariableRefresh
+
+UID = "stepwire"  # of the data source and of the folder, and the tag of dashboards and annotations
+_SOURCE = DataSourceRef(type_val="prometheus", uid=UID)
+
+
+class Panel(NamedTuple):
+    title: str
+    unit: str
+    queries: dict[str, str]  # by legend; RUN stands for the choice of runs
+    over_time: bool = True
+
+
+def _one(title: str, unit: str, expression: str, legend: str, over_time: bool = True) -> Panel:
+    return Panel(title, unit, {legend: expression}, over_time)
+
+
+def _beside(title: str, quantity: str, measured: str) -> Panel:
+    predicted = f'stepwire_predicted_time_seconds{{RUN, quantity="{quantity}"}}'
+    return Panel(title, "s", {"measured": measured, "{{model}} predicts": predicted})
+
+
+def _measured(quantity: str) -> str:
+    return f'stepwire_measured_time_seconds{{RUN, quantity="{quantity}"}}'
+
+
+_FCT = "stepwire_flow_completion_time_seconds"
+_ERROR = 'stepwire_model_error_ratio{RUN, quantity="iteration"}'
+BOARDS = {
+    "overview": [
+        _one("Verdict", "none", "stepwire_run_state{RUN}", "{{state}}", over_time=False),
+        _one("Median iteration", "s", _measured("iteration"), "measured", over_time=False),
+        _one("Model error", "percentunit", _ERROR, "{{model}}", over_time=False),
+        _one("Progress", "percentunit", "stepwire_run_progress_ratio{RUN}", "done", over_time=False),
+        _beside("Iteration time", "iteration", "stepwire_last_iteration_time_seconds{RUN}"),
+        _one("Where the time goes", "s", "stepwire_iteration_part_seconds{RUN} > 0", "{{part}}"),
+        _one("Training loss", "none", "stepwire_training_loss{RUN}", "loss"),
+        _one("The verdict's evidence", "percentunit", "stepwire_evidence_ratio{RUN}", "{{evidence}}"),
+    ],
+    "flows": [
+        _beside("Median FCT", "fct_p50", _measured("fct_p50")),
+        _beside("99th percentile of FCT", "fct_p99", _measured("fct_p99")),
+        Panel(
+            "FCT from the histogram, to within a bucket",
+            "s",
+            {f"p{share}": f"histogram_quantile({share / 100}, {_FCT}_bucket{{RUN}})" for share in (10, 50, 90, 99)},
+        ),
+        _one("Flows completed", "short", f"{_FCT}_count{{RUN}}", "flows"),
+    ],
+    "fabric": [
+        _one("Utilisation by tier", "percentunit", "stepwire_tier_utilisation_ratio{RUN}", "{{tier}}"),
+        _one("The busiest links", "bps", "8 * stepwire_link_throughput_bytes_per_second{RUN}", "{{link}}"),
+        _one("Deepest queue by tier", "decbytes", "stepwire_tier_peak_queue_bytes{RUN}", "{{tier}}"),
+        Panel(
+            "Losses", "short", {"dropped": "stepwire_drops_total{RUN}", "sent again": "stepwire_retransmits_total{RUN}"}
+        ),
+        _one("Circuit switchings", "short", "stepwire_circuit_switchings_total{RUN}", "switchings"),
+        _one("Waiting for circuits", "s", "stepwire_circuit_stall_seconds_total{RUN}", "stall"),
+        _one("Long haul", "bps", '8 * stepwire_tier_throughput_bytes_per_second{RUN, tier="long-haul"}', "both ways"),
+        _one("Optical margin, calculated", "dB", "stepwire_optical_margin_decibels{RUN}", "{{link}}"),
+    ],
+    "runs": [
+        _one("Verdicts", "none", "stepwire_run_state{RUN}", "{{run}}: {{state}}", over_time=False),
+        _one("Median iteration", "s", _measured("iteration"), "{{run}}", over_time=False),
+        _one("99th percentile of FCT", "s", _measured("fct_p99"), "{{run}}", over_time=False),
+        _one("Tokens a second", "short", "stepwire_training_tokens_per_second{RUN}", "{{run}}", over_time=False),
+        _one("Iteration time", "s", "stepwire_last_iteration_time_seconds{RUN}", "{{run}}"),
+        _one("Model error", "percentunit", _ERROR, "{{run}}, {{model}}"),
+    ],
+}
+
+
+def _panel(number: int, panel: Panel, chosen: str) -> Any:
+    built: Any
+    if panel.over_time:
+        built = timeseries.Panel().span(12).height(8).legend(common.VizLegendOptions().show_legend(True))
+    else:
+        mode = BigValueTextMode.NAME if panel.unit == "none" else BigValueTextMode.VALUE_AND_NAME
+        built = stat.Panel().span(6).height(5).text_mode(mode).graph_mode(BigValueGraphMode.NONE)
+        built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+    for letter, (legend, expression) in zip("ABCD", panel.queries.items(), strict=False):
+        target = prometheus.Dataquery().ref_id(letter).expr(expression.replace("RUN", chosen)).legend_format(legend)
+        built.with_target(target.range() if panel.over_time else target.instant())
+    return built.id(number).title(panel.title).unit(panel.unit).datasource(_SOURCE)
+
+
+def _dashboard(name: str) -> dict[str, Any]:
+    several = name == "runs"
+    run = dashboard.QueryVariable("run").datasource(_SOURCE).query("label_values(stepwire_run_info, run)")
+    run.multi(several).include_all(several).refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
+    marks = dashboard.AnnotationQuery().name("Runs and faults").enable(True).icon_color("orange")
+    marks.datasource(DataSourceRef(type_val="grafana", uid="-- Grafana --"))
+    marks.target(dashboard.AnnotationTarget().type("tags").tags([UID]).limit(200).match_any(False))  # type: ignore[arg-type]
+    others = dashboard.DashboardLink("stepwire").type(DashboardLinkType.DASHBOARDS).tags([UID]).keep_time(True)
+    board = (
+        dashboard.Dashboard(f"stepwire: {'runs side by side' if several else name}").uid(f"{UID}-{name}").tags([UID])
+    )
+    board.refresh("5s").time("now-15m", "now").with_variable(run).annotation(marks).link(others)
+    for number, panel in enumerate(BOARDS[name], 1):
+        board.with_panel(_panel(number, panel, 'run=~"$run"' if several else 'run="$run"'))
+    return dict(json.loads(JSONEncoder().encode(board.build())))
+
+
+def dashboards() -> list[dict[str, Any]]:
+    return [_dashboard(name) for name in BOARDS]

@@ -1,0 +1,148 @@
+"""Runs as Prometheus metrics, in target units. No label counts ranks or flows, so the series are few at any size."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from stepwire.monitoring.live.watched import Watched, Watcher
+from stepwire.monitoring.schema import Loss
+from stepwire.monitoring.summary import completed_fcts_s, over_switchings
+
+# Five to a decade, from a microsecond to over ten minutes.
+BUCKETS_S = [float(f"{step}e{power}") for power in range(-6, 3) for step in (1, 1.6, 2.5, 4, 6.3)]
+_LINKS = 8
+_Sample = tuple[str, dict[str, str], Any]
+
+METRICS = {
+    "run_info": "What was run, and on what.",
+    "run_state": "1 for running, valid, inconclusive or failed.",
+    "run_progress_ratio": "The share of its measured iterations that have ended.",
+    "iteration_time_seconds": "Measured iterations.",
+    "flow_completion_time_seconds": "Flows of measured iterations.",
+    "last_iteration_time_seconds": "The latest measured iteration.",
+    "measured_time_seconds": "The median iteration and percentiles of FCT, exactly as in the summary.",
+    "predicted_time_seconds": "The same, as each model predicts them.",
+    "model_error_ratio": "Predicted / measured - 1.",
+    "iteration_part_seconds": "Where the busiest rank's mean iteration goes.",
+    "job_iteration_time_seconds": "Each job's median, where several share the fabric.",
+    "tier_utilisation_ratio": "Of each tier's links in the latest iteration.",
+    "tier_throughput_bytes_per_second": "Over all of each tier's links in the latest iteration.",
+    "tier_peak_queue_bytes": "The deepest queue in each tier in the latest iteration.",
+    "link_throughput_bytes_per_second": "Of the busiest links in the latest iteration.",
+    "drops_total": "Emulated frames dropped in measured iterations.",
+    "retransmits_total": "Segments that TCP sent again in measured iterations.",
+    "circuit_switchings_total": "Of the GPU that has most, in measured iterations.",
+    "circuit_stall_seconds_total": "How long its traffic waited for them.",
+    "optical_margin_decibels": "Calculated OSNR beyond what the transceivers and the margin need.",
+    "training_loss": "The latest that the ranks reported.",
+    "training_tokens_per_second": "Over a whole period of steps.",
+    "evidence_ratio": "The verdict's evidence, as shares.",
+    "evidence_seconds": "The verdict's evidence, as times.",
+}
+
+
+def _times(figures: dict[str, Any]) -> dict[str, float | None]:
+    iteration_s = figures["iteration_time_s"]
+    fcts_s = {f"fct_{key}": figures.get("fct_s", {}).get(key) for key in ("p50", "p99", "max")}
+    return {"iteration": iteration_s["median"] if isinstance(iteration_s, dict) else iteration_s, **fcts_s}
+
+
+def _links(watched: Watched) -> Iterator[_Sample]:
+    last, links = watched.run.iterations[-1], watched.run.manifest.links
+    rates = [size / last.time_s for size in last.link_bytes]
+    for tier in dict.fromkeys(link.tier for link in links):
+        hops = [hop for hop in range(len(rates)) if links[hop // 2].tier == tier]
+        rate, capacity_bps = sum(rates[hop] for hop in hops), sum(links[hop // 2].rate_bps for hop in hops)
+        yield "tier_throughput_bytes_per_second", {"tier": tier}, rate
+        yield "tier_utilisation_ratio", {"tier": tier}, 8 * rate / capacity_bps
+        if last.peak_queue_bytes:
+            yield "tier_peak_queue_bytes", {"tier": tier}, max(last.peak_queue_bytes[hop] for hop in hops)
+    # Chosen by the plan, so that they are the same ones in every iteration.
+    planned, named = watched.run.manifest.planned_bytes, dict[str, float]()
+    for hop in sorted(range(len(rates)), key=lambda hop: -planned[hop] / links[hop // 2].rate_bps)[:_LINKS]:
+        name = " -> ".join(watched.run.hop_ends(hop))
+        named[name] = named.get(name, 0) + rates[hop]
+    yield from (("link_throughput_bytes_per_second", {"link": name}, rate) for name, rate in named.items())
+
+
+def _samples(watched: Watched) -> Iterator[_Sample]:
+    run, summary, measured_s = watched.run, watched.summary, _times(watched.summary)
+    about = {"scenario": summary["name"], "engine": summary["engine"], "ranks": str(summary["ranks"])}
+    yield "run_info", about, 1
+    yield "run_progress_ratio", {}, summary["iterations"] / run.manifest.iterations
+    yield "iteration_time_seconds", {}, [record.time_s for record in run.iterations]
+    yield "flow_completion_time_seconds", {}, completed_fcts_s(run)
+    yield from (("measured_time_seconds", {"quantity": name}, time_s) for name, time_s in measured_s.items())
+    for model, figures in summary["predicted"].items():
+        for name, time_s in _times(figures).items():
+            labels, its_s = {"quantity": name, "model": model}, measured_s[name]
+            yield "predicted_time_seconds", labels, time_s
+            yield "model_error_ratio", labels, time_s / its_s - 1 if time_s and its_s else None
+    yield from (("iteration_part_seconds", {"part": part}, s) for part, s in (summary["breakdown_s"] or {}).items())
+    for name, job in list(summary["jobs"].items())[:_LINKS]:
+        yield "job_iteration_time_seconds", {"job_name": name}, job["iteration_time_s"]["median"]
+    if run.iterations:
+        yield "last_iteration_time_seconds", {}, run.iterations[-1].time_s
+        yield from _links(watched)
+    yield "drops_total", {}, summary["drops"]
+    yield "retransmits_total", {}, summary["retransmits"]
+    yield "circuit_switchings_total", {}, sum(over_switchings(run, lambda _: 1).values())
+    yield "circuit_stall_seconds_total", {}, sum(over_switchings(run, lambda each: each.stall_s).values())
+    designed = (link for link in summary["optics"] if link["budget"])
+    for link in sorted(designed, key=lambda link: link["budget"]["spare_db"])[:_LINKS]:
+        yield "optical_margin_decibels", {"link": "site{} - site{}".format(*link["sites"])}, link["budget"]["spare_db"]
+    yield "training_loss", {}, loss.loss if (loss := run.last(Loss)) else None
+    yield "training_tokens_per_second", {}, (summary["training"] or {}).get("tokens_per_s")
+    for key, value in summary["evidence"].items():
+        yield (
+            "evidence_seconds" if key.endswith("_s") else "evidence_ratio",
+            {"evidence": key.removesuffix("_s")},
+            value,
+        )
+
+
+def _spelt_out(name: str, labels: dict[str, str], value: Any) -> Iterator[tuple[str, str, dict[str, str], float]]:
+    """Each with its family and its suffix."""
+    if isinstance(value, list):
+        counts = np.searchsorted(sorted(value), [*BUCKETS_S, np.inf], side="right").tolist()
+        for bound_s, count in zip([*BUCKETS_S, np.inf], counts, strict=True):
+            yield name, "_bucket", labels | {"le": floatToGoString(bound_s)}, count  # type: ignore[no-untyped-call]
+        yield name, "_count", labels, len(value)
+        yield name, "_sum", labels, sum(value)
+    elif value is not None:
+        yield name, "", labels, value
+
+
+class RunCollector(Collector):
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def describe(self) -> Iterable[Metric]:
+        return ()
+
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for name, text in METRICS.items():
+            histogram = name in ("iteration_time_seconds", "flow_completion_time_seconds")
+            kind = (
+                HistogramMetricFamily
+                if histogram
+                else CounterMetricFamily
+                if name.endswith("_total")
+                else GaugeMetricFamily
+            )
+            families[name] = kind(f"stepwire_{name}", text)
+        with self._watcher.runs() as runs:
+            for watched in runs:
+                if "metrics" not in watched.derived:
+                    watched.derived["metrics"] = [each for sample in _samples(watched) for each in _spelt_out(*sample)]
+                for name, suffix, labels, value in (
+                    *watched.derived["metrics"],
+                    ("run_state", "", {"state": watched.state}, 1),
+                ):
+                    families[name].add_sample(f"stepwire_{name}{suffix}", {"run": watched.name, **labels}, value)
+        return [family for family in families.values() if family.samples]

@@ -1,0 +1,106 @@
+"""The monitor's own server: /metrics for Prometheus, and a page with the state that it polls."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.resources import files
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import numpy as np
+from prometheus_client import CollectorRegistry, generate_latest
+
+from stepwire.errors import PrerequisiteError
+from stepwire.monitoring.comparison import MODEL_TITLES, footnotes
+from stepwire.monitoring.live.metrics import RunCollector
+from stepwire.monitoring.live.watched import Watched, Watcher
+from stepwire.monitoring.summary import completed_fcts_s
+from stepwire.monitoring.topology import drawn_links, loads, places
+
+_SHARES = np.linspace(0, 1, 201)
+_MOST_ITERATIONS = 500
+
+
+def _view(watched: Watched) -> dict[str, Any]:
+    run, summary, manifest = watched.run, watched.summary, watched.run.manifest
+    shares = [share for last in run.iterations[-1:] for share in loads(manifest, last.link_bytes, last.time_s)]
+    predicted_s = [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
+    fcts_s = {"measured": completed_fcts_s(run), "flow model": predicted_s}
+    return {
+        "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
+        "median_s": summary["iteration_time_s"]["median"],
+        "planned": manifest.iterations,
+        "iterations": [(record.iteration, record.time_s) for record in run.iterations[-_MOST_ITERATIONS:]],
+        "predicted": {MODEL_TITLES[name]: model["iteration_time_s"] for name, model in manifest.predicted.items()},
+        "fcts": {
+            name: np.quantile(each, _SHARES, method="inverted_cdf").tolist() for name, each in fcts_s.items() if each
+        },
+        "nodes": [(name, *place) for name, place in zip(manifest.nodes, places(manifest), strict=True)],
+        "gpus": manifest.ranks,
+        "links": [(link.a, link.b, shares[n] if shares else None) for n, link in enumerate(drawn_links(manifest))],
+        "footnotes": footnotes(summary),
+    }
+
+
+def state(watcher: Watcher, name: str | None) -> dict[str, Any]:
+    """Of the named run, or else the newest."""
+    with watcher.runs() as runs:
+        listed = {"runs": [(each.name, each.state) for each in runs]}
+        if (shown := next((each for each in runs if each.name == name), runs[0] if runs else None)) is None:
+            return listed
+        if "view" not in shown.derived:
+            shown.derived["view"] = _view(shown)
+        reasons = [] if shown.state == "running" else shown.summary["reasons"]
+        now = {"name": shown.name, "state": shown.state, "stage": shown.stage, "reasons": reasons}
+        return listed | {"run": now | shown.derived["view"]}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = 30
+
+    def __init__(self, watcher: Watcher, registry: CollectorRegistry, *arguments: Any) -> None:
+        self._watcher, self._registry = watcher, registry
+        super().__init__(*arguments)
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        if url.path == "/metrics":
+            kind, body = "text/plain; version=0.0.4", generate_latest(self._registry)
+        elif url.path == "/state":
+            name = parse_qs(url.query).get("run", [""])[0]
+            kind, body = "application/json", json.dumps(state(self._watcher, name)).encode()
+        elif url.path == "/":
+            kind, body = "text/html", files(__package__).joinpath("page.html").read_bytes()
+        else:
+            self.send_error(404)
+            return
+        with suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """A request a second is no news."""
+
+
+@contextmanager
+def serving(watcher: Watcher, host: str, port: int) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(RunCollector(watcher))
+    try:
+        server = ThreadingHTTPServer((host, port), partial(_Handler, watcher, registry))
+    except OSError as error:
+        fix = "if `stepwire monitor` is already running it shows this too; otherwise choose another --port"
+        raise PrerequisiteError(f"the monitor cannot listen on {host}:{port} ({error.strerror}); {fix}") from None
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()

@@ -1,0 +1,96 @@
+"""Plots of iteration times, FCTs and loss."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from stepwire.monitoring.comparison import MODEL_TITLES, PART_TITLES
+from stepwire.monitoring.reader import Run
+from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, time_unit
+from stepwire.monitoring.summary import breakdowns, completed_fcts_s, completed_flows
+from stepwire.monitoring.tables import loss_curve
+
+_MOST_POINTS = 1500
+
+
+def iterations(axes: Axes, run: Run) -> None:
+    times_s = [record.time_s for record in run.iterations]
+    predicted_s = {name: model["iteration_time_s"] for name, model in run.manifest.predicted.items()}
+    largest_s = max(
+        [*times_s, *predicted_s.values(), *run.manifest.predicted.get("flow", {}).get("iteration_times_s", ())]
+    )
+    unit, unit_s = time_unit(largest_s)
+    axes.plot(np.array(times_s) / unit_s, "o", color=MEASURED, label="measured", zorder=3)
+    for name, time_s in predicted_s.items():
+        colour, dashes = MODELS[name]
+        each_s = run.manifest.predicted[name].get("iteration_times_s") or [time_s] * len(times_s)
+        edges, label = np.arange(len(each_s) + 1) - 0.5, f"{MODEL_TITLES[name]} (predicted)"
+        axes.stairs(
+            np.array(each_s) / unit_s, edges, baseline=None, color=colour, linestyle=dashes, lw=1.5, label=label
+        )
+    axes.set(xlabel="iteration", ylabel=f"iteration time ({unit})")
+    axes.set(xlim=(-0.5, len(times_s) - 0.5), ylim=(0, 1.15 * largest_s / unit_s))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def breakdown(axes: Axes, run: Run) -> None:
+    """The mean iteration, and the flow model's typical one."""
+    each = breakdowns(run)
+    bars = {"measured": {part: sum(one[part] for one in each) / len(each) for part in PART_TITLES}}
+    if predicted := run.manifest.predicted.get("flow", {}).get("breakdown_s"):
+        bars["flow model"] = predicted
+    most_s = max(sum(parts_s.values()) for parts_s in bars.values())
+    (unit, unit_s), lefts = time_unit(most_s), np.zeros(len(bars))
+    for part, title in PART_TITLES.items():
+        if (widths := np.array([parts_s[part] for parts_s in bars.values()]) / unit_s).max() > 5e-4 * most_s / unit_s:
+            axes.barh(list(bars), widths, 0.65, lefts, color=PART_COLOURS[part], label=title)
+        lefts += widths
+    axes.set(xlabel=f"the busiest rank's iteration ({unit})", ylim=(len(bars) - 0.5, -0.5))
+    axes.grid(visible=False, axis="y")
+
+
+def fcts(axes: Axes, run: Run) -> None:
+    measured_s = completed_fcts_s(run)
+    predicted_s = [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
+    largest_s = max(measured_s + predicted_s)
+    unit, unit_s = time_unit(largest_s)
+    cdf(axes, np.array(measured_s) / unit_s, color=MEASURED, label="measured")
+    if predicted_s:
+        colour, dashes = MODELS["flow"]
+        cdf(axes, np.array(predicted_s) / unit_s, color=colour, linestyle=dashes, label="flow model (predicted)")
+    axes.set(xlabel=f"flow completion time ({unit})", xlim=(0, 1.05 * largest_s / unit_s))
+
+
+def slowdowns(axes: Axes, run: Run) -> None:
+    measured = np.array([flow.fct_s / run.planned[flow.flow_id].ideal_fct_s for flow in completed_flows(run)])
+    cdf(axes, measured, color=MEASURED, label="measured")
+    if predicted := [flow.predicted_fct_s / flow.ideal_fct_s for flow in run.planned.values() if flow.predicted_fct_s]:
+        colour, dashes = MODELS["flow"]
+        cdf(axes, np.array(predicted), color=colour, linestyle=dashes, label="flow model (predicted)")
+    axes.set(xlabel="slowdown: FCT ÷ its time alone", xscale="log" if measured.max() > 20 else "linear")
+
+
+def flow_pairs(run: Run) -> list[tuple[float, float]]:
+    """Each flow's predicted and measured FCT."""
+    return [(p, flow.fct_s) for flow in completed_flows(run) if (p := run.planned[flow.flow_id].predicted_fct_s)]
+
+
+def each_flow(axes: Axes, run: Run) -> None:
+    """Of very many flows, an even sample by their error, which keeps the worst."""
+    pairs = np.array(sorted(flow_pairs(run), key=lambda pair: pair[1] / pair[0]))
+    shown = pairs[np.unique(np.linspace(0, len(pairs) - 1, _MOST_POINTS).astype(int))]
+    (unit, unit_s), spread = time_unit(pairs.max()), pairs.max() > 20 * pairs.min()
+    limits = (pairs.min() / 1.3 if spread else 0) / unit_s, pairs.max() * (1.3 if spread else 1.08) / unit_s
+    axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")
+    some = f"{len(shown):,} of {len(pairs):,} flows" if len(shown) < len(pairs) else "a flow"
+    axes.plot(*(shown / unit_s).T, ".", color=MEASURED, alpha=0.5, markeredgewidth=0, label=some)
+    axes.set(xscale="log" if spread else "linear", yscale="log" if spread else "linear", xlim=limits, ylim=limits)
+    axes.set(xlabel=f"FCT in the flow model ({unit})", ylabel=f"measured FCT ({unit})")
+
+
+def losses(axes: Axes, run: Run) -> None:
+    points = [(time_s, loss) for number, time_s, loss in loss_curve(run) if number >= -1]
+    unit, unit_s = time_unit(points[-1][0])
+    times_s, losses = np.array(points, dtype=float).T
+    axes.plot(times_s / unit_s, losses, ".-", color=MEASURED)
+    axes.set(xlabel=f"time trained after warm-up ({unit})", ylabel="loss", xlim=(0, None))

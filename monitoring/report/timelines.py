@@ -1,0 +1,109 @@
+"""Plots of the first measured iteration over time: its ranks, its circuits and its chunks."""
+
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from stepwire.monitoring.breakdown import began_s
+from stepwire.monitoring.comparison import PART_TITLES
+from stepwire.monitoring.reader import Run
+from stepwire.monitoring.report.drawing import MEASURED, PART_COLOURS, SERIES, time_unit
+from stepwire.monitoring.schema import Switching
+
+_STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
+_CIRCUIT_ROWS = 16
+_RANK_ROWS = 16
+_UNDERMOST = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
+
+
+def ranks(axes: Axes, run: Run) -> None:
+    """Each rank's compute, and under it its collectives. Of many ranks, some evenly spaced."""
+    shown, tasks = run.iterations[0], run.manifest.tasks
+    unit, unit_s = time_unit(shown.time_s)
+    rows = np.unique(np.linspace(0, run.manifest.ranks - 1, _RANK_ROWS).astype(int)).tolist()
+    spans = [span for span in run.spans if span.iteration == shown.iteration and tasks[span.task].turn >= 0]
+    starts_s = {(span.task, span.rank): span.start_s for span in spans}
+    bars: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
+    for span in sorted((span for span in spans if span.rank in rows), key=lambda span: span.start_s):
+        task, start_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
+        own = bars["compute" if task.op == "compute" else task.parallelism or "other", span.rank]
+        if own and own[-1][0] <= start_s <= own[-1][1] + shown.time_s / 2000:  # too close to tell apart
+            own[-1][1] = max(own[-1][1], span.end_s)
+        elif start_s < span.end_s:
+            own.append([start_s, span.end_s])
+    labelled = set()
+    for (part, rank), own in sorted(bars.items(), key=lambda item: _UNDERMOST.index(item[0][0])):
+        extents = [((a - shown.start_s) / unit_s, max(b - a, shown.time_s / 1000) / unit_s) for a, b in own]
+        lane = (rows.index(rank) - 0.4, 0.45) if part == "compute" else (rows.index(rank) + 0.08, 0.3)
+        label = None if part in labelled else PART_TITLES[part]
+        axes.broken_barh(extents, lane, facecolors=PART_COLOURS[part], label=label)
+        labelled.add(part)
+    axes.set_yticks(range(len(rows)), list(map(str, rows)))
+    axes.set(xlabel=f"time into iteration 0 ({unit})", ylabel="rank", xlim=(0, shown.time_s / unit_s))
+    axes.set(ylim=(len(rows) - 0.5, -0.5))
+    axes.grid(visible=False, axis="y")
+
+
+def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
+    """Each circuit's states over the first measured iteration, with times from its start."""
+    shown, last = run.iterations[0], run.iterations[-1]
+    bars = [("up", (a, b), shown.start_s, shown.end_s) for a, b, _ in run.manifest.fixed_circuits]
+    removed_s: dict[tuple[int, int], float] = {}
+    for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
+        # No record says when the run's last circuits went, so they are drawn for as long as they were needed.
+        needed = (span.end_s for span in run.spans if (span.iteration, span.task) == (each.iteration, each.task))
+        known_s = max(needed, default=last.end_s) if each.iteration == shown.iteration == last.iteration else last.end_s
+        times_s = each.start_s, each.end_s - each.stall_s, each.end_s
+        for pair in ((a, b) for a, b, _ in each.circuits):
+            ends_s = (*times_s[1:], removed_s.get(pair, known_s))
+            bars += [(state, pair, start, end) for state, start, end in zip(_STATES, times_s, ends_s, strict=True)]
+        removed_s |= dict.fromkeys(each.removed, each.start_s)
+    inside = (bar for bar in bars if bar[3] > shown.start_s and bar[2] < shown.end_s)
+    return [(state, pair, start_s - shown.start_s, end_s - shown.start_s) for state, pair, start_s, end_s in inside]
+
+
+def circuits(axes: Axes, run: Run) -> None:
+    bars, time_s = circuit_bars(run), run.iterations[0].time_s
+    unit, unit_s = time_unit(time_s)
+    pairs = sorted({pair for _, pair, *_ in bars})
+    rows = pairs[:_CIRCUIT_ROWS]
+    for state, colour in _STATES.items():
+        if drawn := [(rows.index(pair), start, end) for its, pair, start, end in bars if its == state and pair in rows]:
+            at, starts, ends = np.array(drawn).T
+            axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colour, label=state)
+    axes.set_yticks(range(len(rows)), [f"{a}–{b}" for a, b in rows])
+    some = f" ({len(rows)} of {len(pairs)})" if rows != pairs else ""
+    axes.set(xlabel=f"time into iteration 0 ({unit})", ylabel=f"circuit between ranks{some}")
+    axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
+
+
+def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
+    """For the lowest rank that has chunks, in the first measured iteration: each step that it sends.
+
+    A step has its level from its send call, or from the arrival of the step before it there, until it arrives.
+    """
+    shown, bars, free_s = run.iterations[0], [], dict[str, float]()
+    planned = [(flow, run.planned[flow.flow_id]) for flow in run.flows if flow.iteration == shown.iteration]
+    rank = min((plan.src for _, plan in planned if plan.stage), default=None)
+    for flow, plan in sorted(planned, key=lambda each: each[0].end_s):
+        if plan.stage and plan.src == rank:
+            start_s, free_s[plan.stage[1]] = max(flow.start_s, free_s.get(plan.stage[1], 0.0)), flow.end_s
+            bars.append((plan.stage, start_s - shown.start_s, flow.end_s - shown.start_s))
+    return bars
+
+
+def chunks(axes: Axes, run: Run) -> None:
+    bars, time_s = chunk_bars(run), run.iterations[0].time_s
+    unit, unit_s = time_unit(time_s)
+    rows = [level.name for level in run.manifest.levels if any(stage[1] == level.name for stage, *_ in bars)]
+    for op, alpha in (("reduce_scatter", 1.0), ("all_gather", 0.45)):
+        if drawn := [(rows.index(level), chunk, a, b) for (chunk, level, its), a, b in bars if its == op]:
+            at, chunks, starts, ends = np.array(drawn).T
+            colours = [SERIES[int(chunk) % len(SERIES)] for chunk in chunks]
+            axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colours, alpha=alpha, linewidth=0)
+            axes.fill_between([], [], color="#333", alpha=alpha, linewidth=0, label=op.replace("_", "-"))
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set(xlabel=f"time into iteration 0 ({unit}), on one rank; neighbouring chunks differ in colour")
+    axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
+    axes.grid(visible=False, axis="y")
