@@ -29,6 +29,11 @@ def paper():
             f"{max(walls_s):.1f} s",
             met=abs(fmean(means) - published) < 0.04 and max(walls_s) < 5,
         )
+    table = Table("The paper's control: 16 × 64 at 1,200 and 100 Gb/s, 1 GB", "paper's baseline", "baseline", "Themis")
+    control = dims((16, "switch", 1200, 700), (64, "switch", 100, 1700))
+    predicted = (stepwire.predict(all_reduce(control, "1 GB", algorithm=each)) for each in ("hierarchical", "themis"))
+    base, ours = (each.summary["predicted"]["alpha_beta"]["utilisation"]["mean"] for each in predicted)
+    table.row("97.7%", f"{base:.1%}", f"{ours:.1%}", met=abs(base - 0.977) < 0.04 and ours / base < 1.03)
 
 
 def themis():

@@ -70,8 +70,15 @@ def throughput(training: Mapping[str, Any]) -> str:
     text, time_s = f"{training['tokens_per_s']:,.0f} tokens/s", training["time_to_train_s"]
     if time_s:
         taken = f"{time_s / 86400:,.1f} days" if time_s >= 2 * 86400 else f"{time_s / 3600:.3g} hours"
-        text += f"; {training['train_tokens']:.3g} tokens take {taken}"
+        text += f"; {_in_words(training['train_tokens'])} tokens take {taken}"
     return text
+
+
+def _in_words(count: float) -> str:
+    for size, word in ((1e12, "trillion"), (1e9, "billion"), (1e6, "million")):
+        if count >= size:
+            return f"{count / size:g} {word}"
+    return f"{count:,.0f}"
 
 
 def marks(summary: Mapping[str, Any]) -> dict[str, str]:

@@ -41,6 +41,14 @@ def test_the_page_leads_with_the_answer_has_every_plot_and_keeps_names_as_text(m
     assert set(re.findall(r'(?:src|href)="(.)', page)) == {"#"}
 
 
+def test_a_note_has_its_keys_set_as_code_and_stays_text(tmp_path):
+    shutil.copytree(STORED_RUNS / "format-1-llm", tmp_path / "run")
+    manifest = json.loads((path := tmp_path / "run/run.json").read_text())
+    path.write_text(json.dumps(manifest | {"notes": ["Set `<b>: 1` in <i>."]}))
+    assert stepwire_cli("report", "run", "-o", "page.html", cwd=tmp_path).returncode == 0
+    assert "Set <code>&lt;b&gt;: 1</code> in &lt;i&gt;." in (tmp_path / "page.html").read_text()
+
+
 def test_plots_are_saved_as_svg_or_png(made):
     assert {"all-fct.svg", "1-topology.svg", "2-circuits.svg"} < {path.name for path in (made / "plots").iterdir()}
     assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in (made / "plots").iterdir())

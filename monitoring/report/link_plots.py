@@ -45,7 +45,7 @@ def topology(axes: Axes, run: Run) -> None:
     bar = axes.figure.colorbar(
         lines, ax=axes, label="utilisation, the busier way", fraction=0.02, format=PercentFormatter(1)
     )
-    bar.solids.set_rasterized(False)  # type: ignore[union-attr]
+    bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
 
 
 def _slowest(run: Run) -> list[Iteration]:

@@ -1,9 +1,11 @@
 """Fills a page's template. Every value is escaped unless the template says otherwise."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from stepwire import units
 
@@ -17,9 +19,15 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 
 
+def _prose(text: str) -> Markup:
+    """A message as the terminal has it, with its `keys` set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 def fill(template: str, **values: object) -> str:
     loader = PackageLoader("stepwire.monitoring.report", ".")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     for name, show in _FORMATS.items():
         jinja.filters[name] = lambda value, show=show: "–" if value is None else show(value)
+    jinja.filters["prose"] = _prose
     return jinja.get_template(template).render(**values)

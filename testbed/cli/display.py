@@ -121,7 +121,7 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
         sizes = (format_size(float(f"{flow[key]:.4g}")) for key in ("delivered_bytes", "sent_bytes"))
         rows.append(("background", f"{flow['name']}: {' of '.join(sizes)} delivered"))
     for each in summary["captures"]:
-        apart = f"; FCTs are {each['median_difference']:+.1%} beside the ranks'" if each["compared"] else ""
+        apart = f"; FCTs differ from the ranks' by {each['median_difference']:+.1%}" if each["compared"] else ""
         missed = f"; {each['missed_frames']} frames were missed" if each["missed_frames"] else ""
         rows.append(("capture", f"{each['file']}: {each['flows']} flows{apart}{missed}"))
     rows.append(("verdict", Text(summary["verdict"], _COLOURS[summary["verdict"]])))

@@ -60,7 +60,8 @@ def _table(given: Any, info: ValidationInfo) -> Any:
             rows.append(LayerRow.model_validate({key: cells[key] for key in LayerRow.model_fields if key in cells}))
         except ValidationError as error:
             column = str(error.errors()[0]["loc"][0])
-            problem = f'"{cells.get(column, "")}" is not a positive number; correct it'
+            wanted = "a positive number" if column.endswith("_ms") else "a whole number in plain digits"
+            problem = f'"{cells.get(column, "")}" is not {wanted}; correct it'
             raise ValueError(f"{path}:{line}: {column}: {problem}") from None
     return rows
 

@@ -3,7 +3,6 @@
 The script gets a `Work` at once, as it would from gloo. Whoever takes the call decides when gloo really gets it.
 """
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -36,6 +35,7 @@ _KERNELS: dict[str, tuple[Op, int, bool]] = {
     "barrier": ("barrier", 0, False),
 }
 _Work: Any = dist.Work
+_Key = torch._C.DispatchKey
 _libraries: list[object] = []  # their kernels last only as long as they do
 
 
@@ -105,23 +105,22 @@ def intercept(
         with aside():
             return caught(*arguments)
 
-    def caught(name: str, original: Any, schema: Any, keys: Any, *arguments: Any) -> Any:
+    def caught(name: str, keys: Any, *arguments: Any) -> Any:
+        op = getattr(torch.ops.c10d, name).default
+        schema, launch = op._schema, partial(op.redispatch, keys.remove(_Key.BackendSelect), *arguments)
         named = dict(zip((argument.name for argument in schema.arguments), arguments, strict=False))
-        if dist.ProcessGroup.unbox(named["process_group"]).size() == 1:
-            return original.call_boxed(keys, *arguments)
-        pending = Pending(name, named, partial(original.call_boxed, keys, *arguments))
+        if not keys.has(_Key.CPU) or dist.ProcessGroup.unbox(named["process_group"]).size() == 1:
+            return launch()
+        pending = Pending(name, named, launch)
         work = _create_work_from_future(pending._future)
         pendings[work], latest[:] = pending, [work]
         on_call(pending)
         return (arguments[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
 
+    # One key above gloo's own kernels, so that they are reached by a redispatch, which lets go of the GIL. Holding it
+    # can deadlock: gloo's threads take the GIL to free a finished call's tensors while they hold its queue's lock.
     for name in _KERNELS:
-        original, schema = (
-            torch.library.get_kernel(f"c10d::{name}", "CPU"),
-            getattr(torch.ops.c10d, name).default._schema,
-        )
-        with warnings.catch_warnings(action="ignore"):  # that a kernel is overridden
-            library.impl(name, partial(kernel, name, original, schema), "CPU", with_keyset=True, allow_override=True)
+        library.impl(name, partial(kernel, name), "BackendSelect", with_keyset=True)
 
     def wait(work: Any, *arguments: Any, **named: Any) -> Any:
         if work not in pendings:

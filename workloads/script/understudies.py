@@ -91,21 +91,33 @@ class Understudy:
             signal.pause()
 
 
+def _death(folder: Path, rank: int, pid: int) -> str | None:
+    """How it ended, if it did so without a word."""
+    ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if not ended or (folder / str(rank)).exists():
+        return None
+    code, log = ended.si_status, (folder / f"{rank}.log").read_text(errors="replace")
+    how = f"quit with status {code}" if ended.si_code == os.CLD_EXITED else f"was killed by {signal.Signals(code).name}"
+    return f"rank {rank} {how}" + "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
+
+
 def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
+    """A death comes before a failure, which it may have caused, although it takes a moment longer to show."""
     reports: dict[int, Report] = {}
+    failure, polls_left = None, 25
     while len(reports) < len(pids):
         if select.select([sys.stdin], [], [], 0.02)[0]:  # the caller has gone
             os.killpg(0, signal.SIGKILL)
         for rank in (rank for rank in range(len(pids)) if rank not in reports):
-            ended, status = os.waitpid(pids[rank], os.WNOHANG)
+            if death := _death(folder, rank, pids[rank]):
+                return death
             if (path := folder / str(rank)).exists():
-                reports[rank] = result = pickle.loads(path.read_bytes())
-                if isinstance(result, str):
-                    return f"rank {rank} failed:\n{result}"
-            elif ended:
-                code, log = os.waitstatus_to_exitcode(status), (folder / f"{rank}.log").read_text(errors="replace")
-                how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"quit with status {code}"
-                return f"rank {rank} {how}" + "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
+                if isinstance(result := pickle.loads(path.read_bytes()), str):
+                    failure = failure or f"rank {rank} failed:\n{result}"
+                else:
+                    reports[rank] = result
+        if failure and not (polls_left := polls_left - 1):
+            return failure
     return [reports[rank] for rank in range(len(pids))]
 
 
