@@ -194,7 +194,10 @@ def test_events_take_the_time_worked_out_by_hand(runs, name, right_s):
 def test_a_burst_of_loss_or_jitter_comes_and_goes(runs):
     hit, after = times_s(runs["loss"])
     assert hit > 1.01 * after > 0.02
-    assert 0 < runs["loss"].summary["drops"] <= runs["loss"].summary["retransmits"] * 2
+    drops = {row["src"]: int(row["drops"]) for row in table(runs["loss"].folder / "links.csv") if row["drops"] != "0"}
+    # 5 ms is 345 frames, and as many ACKs. A tenth of each is 34.5, with a deviation of 5.6. ACKs are not sent again.
+    assert drops == pytest.approx({"gpu0": 34.5, "rail0": 34.5}, abs=3 * 5.6)
+    assert runs["loss"].summary["retransmits"] == drops["gpu0"]
     steady, again, *jittered = times_s(runs["jitter"])
     assert again == pytest.approx(steady, rel=0.01)
     assert 10e-6 < max(jittered) - min(jittered) <= 80e-6
