@@ -38,6 +38,7 @@ DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte facto
 MIN_BUFFER_FRAMES = 50
 _GUEST_SLOWNESS = 6  # at running a real program, on one core and with dear page faults
 _GUARD_FRAMES, _REFINEMENTS = 4, 3
+_MAX_JITTER_S = 2.0  # netem holds it in 31 bits of nanoseconds
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 _BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
@@ -88,6 +89,9 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
         wanted = max(wanted, time_factor_for_work(recording, timeline.time_s, allowed))
     if guard_s := _rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
+    jitters_s = [each.jitter_s for each in scenario.effects] + [link.wire.jitter_s for link in scenario.fabric.links]
+    if jitter_s := max(jitters_s):
+        wanted = min(wanted, two_digits(max(_MAX_JITTER_S / jitter_s, 1), floor))
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
     if k > most:
         raise scenario.error(
