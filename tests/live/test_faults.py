@@ -76,7 +76,7 @@ def test_a_cut_link_ends_the_run_at_its_time_out_and_is_named(tmp_path):
         subprocess.run([*enter, "ip", "link", "set", "eth0", "down"], check=True, env={"PATH": tool_path()})
         code, errors = run.finish(timeout_s=40)
     assert code == 1
-    assert "nothing has moved for 3 s: the link gpu3 -> rail0 is down" in errors
+    assert "nothing has moved for 3 s (10 ms of the scenario's): the link gpu3 -> rail0 is down" in errors
 
 
 def test_a_dead_delay_line_is_named(tmp_path):
