@@ -90,7 +90,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     if guard_s := _rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
     jitters_s = [each.jitter_s for each in scenario.effects] + [link.wire.jitter_s for link in scenario.fabric.links]
-    if jitter_s := max(jitters_s):
+    if jitter_s := max(jitters_s, default=0):
         wanted = min(wanted, two_digits(max(_MAX_JITTER_S / jitter_s, 1), floor))
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
     if k > most:
