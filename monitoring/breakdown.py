@@ -26,13 +26,13 @@ def breakdown(
     computed_s: dict[int, float] = defaultdict(float)
     for span in spans:
         computed_s[span.rank] += (span.end_s - span.start_s) * (
-            tasks[span.task].op == "compute" and tasks[span.task].turn >= 0
+            tasks[span.task].op == "compute" and not tasks[span.task].idle
         )
     most_s = max(computed_s.values(), default=0.0)
     rank = min((rank for rank, total_s in computed_s.items() if total_s >= _AS_BUSY * most_s), default=0)
     starts_s = {(span.task, span.rank): span.start_s for span in spans if tasks[span.task].parallelism == "pp"}
     periods = [("switching", since_s, until_s) for gpus, since_s, until_s in stalls if rank in gpus]
-    for span in (span for span in spans if span.rank == rank and tasks[span.task].turn >= 0):
+    for span in (span for span in spans if span.rank == rank and not tasks[span.task].idle):
         task, since_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
         periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
     changes = [each for part, a, b in periods if a < b for each in ((a, part, 1), (b, part, -1))]

@@ -12,7 +12,7 @@ from stepwire.errors import InputError
 from stepwire.monitoring.schema import Manifest, PlannedFlow, Record
 
 MANIFEST, PLAN, RECORDS = "run.json", "plan.jsonl", "records.jsonl"
-CAPTURES = "captures"
+CAPTURES, POINTS = "captures", "points"
 SCENARIO, SUMMARY, REPORT, LOGS, ATTEMPTS = "scenario.yaml", "summary.json", "report.html", "logs", "attempts"
 
 
@@ -50,14 +50,15 @@ def set_aside(folder: Path, attempt: int) -> None:
     (folder / LOGS).mkdir()
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, content: str | bytes) -> None:
     """A reader sees the old file or the new, never part of one."""
+    data = content.encode() if isinstance(content, str) else content
     if path.exists() and not path.is_file():  # such as /dev/stdout
-        path.write_text(text, encoding="utf-8")
+        path.write_bytes(data)
         return
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_bytes(data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

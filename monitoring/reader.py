@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from stepwire.errors import InputError
-from stepwire.monitoring.folder import MANIFEST, PLAN, RECORDS
+from stepwire.monitoring.folder import MANIFEST, PLAN, POINTS, RECORDS
 from stepwire.monitoring.schema import (
     FORMAT_VERSION,
     Background,
@@ -126,3 +126,11 @@ class Run:
     def hop_ends(self, hop: int) -> tuple[str, str]:
         link, names = self.manifest.links[hop // 2], self.manifest.nodes
         return (names[link.b], names[link.a]) if hop % 2 else (names[link.a], names[link.b])
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """The folder's own run, or for a list of sizes one for each."""
+    sizes = [] if (folder / MANIFEST).is_file() else folder.glob(f"{POINTS}/size-*/{MANIFEST}")
+    return [Run(each) for each in sorted((path.parent for path in sizes), key=lambda p: (len(p.name), p.name))] or [
+        Run(folder)
+    ]

@@ -1,12 +1,16 @@
 """The files in a run folder that are worked out from its records, and can always be made again."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from stepwire.monitoring.folder import REPORT, SUMMARY, write_whole
+from stepwire.monitoring.folder import POINTS, REPORT, SUMMARY, write_whole
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.report.page import render
-from stepwire.monitoring.summary import summarise
+from stepwire.monitoring.report.sizes import render_sizes
+from stepwire.monitoring.sizes import size_row
+from stepwire.monitoring.summary import predicted_s, summarise, worst_verdict
 from stepwire.monitoring.tables import TABLES, to_csv
 
 
@@ -17,4 +21,27 @@ def write_results(run: Run) -> dict[str, Any]:
     for name, rows in TABLES.items():
         write_whole(run.folder / name, to_csv(rows(run)))
     write_whole(run.folder / REPORT, render([run]))
+    return summary
+
+
+def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
+    """For one collective at several sizes, each a run of its own."""
+    summaries, rows, reasons = list(map(summarise, runs)), [], []
+    for run, each in zip(runs, summaries, strict=True):
+        task = run.manifest.tasks[0]
+        row = size_row(task.op, each["ranks"], task.size_bytes, each["iteration_time_s"]["median"])
+        rows.append(
+            row
+            | {"predicted_s": predicted_s(each), "verdict": each["verdict"], "folder": f"{POINTS}/{run.folder.name}"}
+        )
+        reasons += [f"at {task.size_bytes} B, {reason}" for reason in each["reasons"]]
+    summary = {key: summaries[0][key] for key in ("format_version", "name", "engine", "link_backend", "ranks")} | {
+        "verdict": worst_verdict(each["verdict"] for each in summaries),
+        "reasons": reasons,
+        "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),
+        "sizes": rows,
+    }
+    write_whole(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
+    write_whole(folder / "sizes.csv", to_csv(iter([list(rows[0]), *(list(row.values()) for row in rows)])))
+    write_whole(folder / REPORT, render_sizes(summary))
     return summary

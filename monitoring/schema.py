@@ -54,6 +54,11 @@ class TaskInfo:
     turn: int = 0  # below 0 for the wait before a job starts
     parallelism: str = ""
 
+    @property
+    def idle(self) -> bool:
+        """A wait that is no work."""
+        return self.phase == "idle"
+
 
 @dataclass(frozen=True)
 class TrainingInfo:
@@ -112,6 +117,8 @@ class PlannedFlow:
     ideal_fct_s: float
     predicted_fct_s: float | None
     stage: tuple[int, str, str] | None = None  # its chunk, its level and the operation there
+    delay_s: float | None = None  # of its path, one way
+    slowest: tuple[int, int] | None = None  # the ends of its path's slowest link
 
 
 # records.jsonl: appended as the job goes, each with its class's name under "type"

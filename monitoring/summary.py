@@ -1,7 +1,7 @@
 """A run's statistics: summary.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from stepwire.monitoring.reader import Run
 
 
-def percentile(values: Sequence[float], share: float) -> float:
+def percentile(values: Collection[float], share: float) -> float:
     """The value with that share of the others below it, as HPCC's scripts take it.
 
     FCTs cluster by tier, and a value interpolated between two clusters would be no flow's.
@@ -40,6 +40,17 @@ def percentile(values: Sequence[float], share: float) -> float:
 def fct_statistics(fcts_s: Sequence[float]) -> dict[str, Any]:
     shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
     return {"count": len(fcts_s)} | {key: percentile(fcts_s, p) if fcts_s else None for key, p in shares.items()}
+
+
+def predicted_s(summary: Mapping[str, Any]) -> float:
+    """The flow model's iteration time, or alpha-beta's where that was left out."""
+    models = summary["predicted"]
+    return float(models.get("flow", models.get("alpha_beta"))["iteration_time_s"])
+
+
+def worst_verdict(verdicts: Iterable[str]) -> str:
+    found = set(verdicts)
+    return next((each for each in ("failed", "inconclusive") if each in found), "valid")
 
 
 def completed_flows(run: "Run") -> list[Flow]:
@@ -56,7 +67,7 @@ def compute_times_s(run: "Run") -> dict[int, float]:
     """For each iteration, the measured compute time of the busiest rank."""
     totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for span in run.spans:
-        if (task := run.manifest.tasks[span.task]).op == "compute" and task.turn >= 0:
+        if (task := run.manifest.tasks[span.task]).op == "compute" and not task.idle:
             totals[span.iteration][span.rank] += span.end_s - span.start_s
     return {record.iteration: max(totals[record.iteration].values(), default=0.0) for record in run.iterations}
 

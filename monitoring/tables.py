@@ -94,21 +94,16 @@ def _losses(run: Run) -> Rows:
     yield from loss_curve(run)
 
 
-def _collectives(run: Run) -> Rows:
-    yield (
-        "iteration",
-        "collective",
-        "op",
-        "algorithm",
-        "group",
-        "ranks",
-        "bytes",
-        "start_s",
-        "end_s",
-        "time_s",
-        "parallelism",
-        "members",
-    )
+class CollectiveTime(NamedTuple):
+    iteration: int
+    task: int
+    group: int
+    start_s: float
+    end_s: float
+
+
+def collective_times(run: Run) -> Iterator[CollectiveTime]:
+    """From a group's first start to its last end."""
     spans: dict[tuple[int, int], dict[int, Span]] = defaultdict(dict)
     for span in run.spans:
         spans[span.iteration, span.task][span.rank] = span
@@ -116,11 +111,21 @@ def _collectives(run: Run) -> Rows:
         task = run.manifest.tasks[index]
         for number, group in enumerate(task.groups if task.op != "compute" else ()):
             if all(rank in by_rank for rank in group):
-                start_s, end_s = min(by_rank[r].start_s for r in group), max(by_rank[r].end_s for r in group)
-                what = iteration, task.name, task.op, task.algorithm, number, len(group), task.size_bytes
-                if task.parallelism == "pp":  # a receiver is ready long before there is anything to send
-                    start_s = by_rank[group[0]].start_s
-                yield *what, start_s, end_s, end_s - start_s, task.parallelism, " ".join(map(str, group))
+                # A receiver may be ready long before there is anything to send.
+                starters = group[:1] if task.parallelism == "pp" or task.op == "send" else group
+                start_s, end_s = min(by_rank[r].start_s for r in starters), max(by_rank[r].end_s for r in group)
+                yield CollectiveTime(iteration, index, number, start_s, end_s)
+
+
+def _collectives(run: Run) -> Rows:
+    yield (
+        *("iteration", "collective", "op", "algorithm", "group", "ranks", "bytes"),
+        *("start_s", "end_s", "time_s", "parallelism", "members"),
+    )
+    for iteration, index, number, start_s, end_s in collective_times(run):
+        task = run.manifest.tasks[index]
+        what = iteration, task.name, task.op, task.algorithm, number, len(group := task.groups[number]), task.size_bytes
+        yield *what, start_s, end_s, end_s - start_s, task.parallelism, " ".join(map(str, group))
 
 
 def _switchings(run: Run) -> Rows:

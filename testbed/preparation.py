@@ -28,11 +28,12 @@ _QUEUE_SAMPLES = 100
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
     paths, predicted_s = scenario.models().paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
-    flows = []
+    fabric, flows = scenario.fabric, []
     for task, src, sent in sent_messages(scenario.plan):
-        ideal_s = paths.of(task, src, sent.peer, sent.number).ideal_fct_s(sent.size_bytes)
-        what = sent.flow_id, task, src, sent.peer, sent.size_bytes
-        flows.append(PlannedFlow(*what, ideal_s, predicted_s.get(sent.flow_id), sent.stage))
+        path = paths.of(task, src, sent.peer, sent.number)
+        slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.wire(hop).rate_bps))
+        what = sent.flow_id, task, src, sent.peer, sent.size_bytes, path.ideal_fct_s(sent.size_bytes)
+        flows.append(PlannedFlow(*what, predicted_s.get(sent.flow_id), sent.stage, path.delay_s, slowest))
     return flows
 
 

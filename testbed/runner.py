@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from stepwire.emulator.engines import ENGINES
 from stepwire.emulator.engines.engine import Engine, Finding, Launch, require
 from stepwire.errors import InputError, RunError
 from stepwire.monitoring.captures import captured_flows
-from stepwire.monitoring.folder import LOGS, REPORT, append, claim, set_aside
+from stepwire.monitoring.folder import LOGS, POINTS, REPORT, SCENARIO, append, claim, set_aside, write_whole
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Flow, Span, Stage, Verdict
 from stepwire.testbed.budget import FCT_LIMIT
@@ -63,16 +63,59 @@ def run(
     with what is going on and the share of the work done. `capture` names links to write pcaps of. Bad input raises
     `InputError`, and a machine that cannot run the engine `PrerequisiteError`, both before anything is written.
     """
-    started_s = time.monotonic()
-    scenario, runner = as_scenario(scenario), engine_named(engine)
+    started_s, scenario, folder = time.monotonic(), as_scenario(scenario), None if out is None else Path(out)
+    engine_named(engine)
     captures = capture_ends(scenario.fabric, [capture] if isinstance(capture, str) else capture)
-    scale = choose_scale(scenario, engine)
+    if sizes := scenario.sizes:
+        return _run_sizes(scenario, sizes, folder, engine, progress, captures)
+    return emulate(scenario, choose_scale(scenario, engine), folder, engine, progress, captures, started_s)
+
+
+def _run_sizes(
+    scenario: Scenario,
+    sizes: Mapping[int, Scenario],
+    out: Path | None,
+    engine: str,
+    progress: Progress | None,
+    captures: Sequence[tuple[int, int]],
+) -> Result:
+    from stepwire.monitoring.results import write_sizes
+
+    scales, runs = {size: choose_scale(each, engine) for size, each in sizes.items()}, list[Run]()
+    check_machine(scenario, engine)
+    write_whole((folder := claim(out, scenario.name)) / SCENARIO, scenario.to_yaml())
+    for size, each in sizes.items():
+        show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
+        runs.append(Run(emulate(each, scales[size], folder / POINTS / f"size-{size}", engine, show, captures).folder))
+    return Result(folder, write_sizes(folder, runs))
+
+
+def part_of(progress: Progress, title: str, done: int, total: int) -> Progress:
+    return lambda stage, share: progress(f"{title}: {stage}", (done + share) / total)
+
+
+def check_machine(scenario: Scenario, engine: str) -> None:
+    runner = engine_named(engine)
     require(runner.examine(), f"run the {engine} engine")
-    if not (scale.tcp.open_window or runner.has_congestion_control(name := scenario.transport.name)):
+    if not (scenario.transport.open_window or runner.has_congestion_control(name := scenario.transport.name)):
         fix = f"run: sudo modprobe tcp_{name}; or use --engine virtual"
         require([Finding(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine")
+
+
+def emulate(
+    scenario: Scenario,
+    scale: Scale,
+    out: Path | None,
+    engine: str,
+    progress: Progress | None = None,
+    captures: Sequence[tuple[int, int]] = (),
+    started_s: float | None = None,
+) -> Result:
+    """At this scale, or if that proves inconclusive a slower one."""
+    started_s, runner = started_s or time.monotonic(), engine_named(engine)
+    check_machine(scenario, engine)
     prediction = predict(scenario)
-    folder = claim(None if out is None else Path(out), scenario.name)
+    folder = claim(out, scenario.name)
 
     attempt, workload = 1, scenario.settings.workload
     own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None

@@ -147,14 +147,14 @@ def _refuse_too_large(scenario: Scenario) -> None:
     if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
         size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
         problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {instead}"
-        raise scenario.error(("fabric",), problem)
+        raise scenario.too_large(("fabric",), problem)
     # At the largest byte factor, gloo's own collectives have their fewest segments.
     messages = count_messages(scenario.plan.scaled(_BYTE_FACTORS[-1], 1))
     if scenario.booking and scenario.booking.slice_bytes:
         messages = count_messages(scenario.booking.sliced(scenario.plan))
     if messages > MAX_MESSAGES:
         problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
-        raise scenario.error(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {instead}")
+        raise scenario.too_large(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {instead}")
 
 
 def _rotor_guard_s(scenario: Scenario) -> float | None:
@@ -202,6 +202,6 @@ def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
     if needed > available:
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
         if fixed_bytes > 0.9 * available:
-            raise scenario.error(("fabric",), f"{problem}; use fewer GPUs")
-        raise scenario.error(("scale", "bytes"), f"{problem}; give a larger byte factor, or smaller sizes")
+            raise scenario.too_large(("fabric",), f"{problem}; use fewer GPUs")
+        raise scenario.too_large(("scale", "bytes"), f"{problem}; give a larger byte factor, or smaller sizes")
     return needed

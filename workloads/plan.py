@@ -78,6 +78,7 @@ class _Task:
 @dataclass(frozen=True, kw_only=True)
 class Compute(_Task):
     duration_s: float
+    from_start: bool = False  # a wait that ends this long after the iteration's start, however late it began
 
 
 class Skew(NamedTuple):

@@ -1,7 +1,8 @@
-"""Gives each guest a core to itself, where one is free."""
+"""Gives each guest a core to itself, where one is free, and a sweep's live run the whole machine."""
 
 import os
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,3 +20,17 @@ def claimed_core() -> Iterator[int]:
             yield core
             return
     yield cores[os.getpid() % len(cores)]  # sharing costs wall time, and no accuracy
+
+
+@contextmanager
+def claimed_machine() -> Iterator[None]:
+    """Waits for whoever has it."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        while True:
+            try:
+                claim.bind("\0stepwire-machine")
+            except OSError:
+                time.sleep(0.2)
+            else:
+                yield
+                return

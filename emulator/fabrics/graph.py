@@ -24,6 +24,7 @@ class GraphSettings(FabricSettings):
     switches: tuple[Name, ...] = ()
     links: tuple[GraphLinkSettings, ...] = Field(min_length=1)
     gateway: Name | None = None
+    prefer: tuple[Name, ...] | None = None
 
     def build(self, seed: int) -> Fabric:
         names = self.gpus + self.switches
@@ -35,7 +36,10 @@ class GraphSettings(FabricSettings):
             problem = f'"{self.gateway}" is not among the gpus or switches; {suggest(self.gateway, nodes)}'
             raise SettingError("gateway", problem)
         links = tuple(self._link(index, nodes) for index in range(len(self.links)))
-        routing = ShortestPaths(len(names), len(self.gpus), links)
+        if unknown := next((name for name in self.prefer or () if name not in self.switches), None):
+            raise SettingError("prefer", f'"{unknown}" is not among the switches; {suggest(unknown, self.switches)}')
+        preferred = {nodes[name] for name in self.prefer or ()}
+        routing = ShortestPaths(len(names), len(self.gpus), links, preferred=preferred)
         reached = routing.costs_to(0)
         for node, name in enumerate(names):
             if node not in reached:

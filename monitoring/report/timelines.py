@@ -22,7 +22,7 @@ def ranks(axes: Axes, run: Run) -> None:
     shown, tasks = run.iterations[0], run.manifest.tasks
     unit, unit_s = time_unit(shown.time_s)
     rows = np.unique(np.linspace(0, run.manifest.ranks - 1, _RANK_ROWS).astype(int)).tolist()
-    spans = [span for span in run.spans if span.iteration == shown.iteration and tasks[span.task].turn >= 0]
+    spans = [span for span in run.spans if span.iteration == shown.iteration and not tasks[span.task].idle]
     starts_s = {(span.task, span.rank): span.start_s for span in spans}
     bars: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
     for span in sorted((span for span in spans if span.rank in rows), key=lambda span: span.start_s):

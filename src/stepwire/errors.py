@@ -17,6 +17,10 @@ class InputError(StepwireError):
     exit_code = 2
 
 
+class TooLargeError(InputError):
+    """A sound scenario that cannot be emulated here, though it can be predicted."""
+
+
 class PrerequisiteError(StepwireError):
     """This machine lacks something. The message lists each thing with its fix."""
 

@@ -10,50 +10,69 @@ _MAX_BYTES = 16 * 2**20
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
-def _text(path: Path) -> str:
+def read_bytes(path: Path, most_bytes: int = _MAX_BYTES) -> bytes:
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"{path} is over {_MAX_BYTES >> 20} MiB; keep only the rows that are needed")
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise ValueError(f"{path} cannot be read ({error.strerror}); check its path") from None
+    if len(data) > most_bytes:
+        raise ValueError(f"{path} is over {most_bytes >> 20} MiB; keep only the rows that are needed")
+    return data
+
+
+def read_text(path: Path, most_bytes: int = _MAX_BYTES) -> str:
+    """With plain line ends."""
+    return _decoded(read_bytes(path, most_bytes)).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(data: bytes) -> str:
     try:
         return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeError:
         return data.decode("latin-1")
 
 
-def _name(cell: str) -> str:
+def column_name(cell: str) -> str:
     """
-    >>> _name(" Forward (ms)")
+    >>> column_name(" Forward (ms)")
     'forward_ms'
     """
     return "_".join(re.findall(r"[a-z0-9]+", cell.lower()))
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def pointed(cell: str) -> str:
+    return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
+
+
+def cells_of(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
 def read_table(path: Path, needed: Collection[str]) -> list[tuple[int, dict[str, str]]]:
     """Each row with its line number, by its columns' names in lower case. Raises `ValueError` with the place."""
-    lines = list(enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1))
+    return parse_table(path, read_text(path), needed)
+
+
+def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[int, dict[str, str]]]:
+    lines = list(enumerate(text.split("\n"), 1))
     try:
-        headers = ((n, each, list(map(_name, _cells(line, each)))) for n, line in lines for each in ",;\t|")
+        headers = ((n, each, list(map(column_name, cells_of(line, each)))) for n, line in lines for each in ",;\t|")
         found = next((header for header in headers if set(needed) <= set(header[2])), None)
         if found is None:
             raise ValueError(f"{path}: no line is a header with the columns {', '.join(needed)}; add one")
         first, separator, names = found
-        listed = [(n, _cells(line, separator)) for n, line in lines[first:] if not line.lstrip().startswith("#")]
+        listed = [(n, cells_of(line, separator)) for n, line in lines[first:] if not line.lstrip().startswith("#")]
     except csv.Error as error:
         raise ValueError(f"{path} is not a table ({error}); save it as CSV") from None
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise ValueError(f"{path}:{first}: two columns are named {twice}; keep one")
     rows, width = [], max(index for index, name in enumerate(names) if name) + 1
     for number, cells in listed:
-        if any(cells) and list(map(_name, cells)) != names:
+        if any(cells) and list(map(column_name, cells)) != names:
             if len(cells) < width or any(cells[len(names) :]):
                 raise ValueError(f"{path}:{number}: {len(cells)} values stand under {width} columns; correct the row")
-            pointed = (cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells)
-            rows.append((number, {name: cell for name, cell in zip(names, pointed, strict=False) if name and cell}))
+            rows.append(
+                (number, {name: pointed(cell) for name, cell in zip(names, cells, strict=False) if name and cell})
+            )
     return rows

@@ -4,68 +4,38 @@ import json
 import signal
 import sys
 from contextlib import nullcontext
-from enum import StrEnum
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
 import stepwire
 from stepwire.errors import InputError, PrerequisiteError, StepwireError
-from stepwire.testbed.cli import watch
+from stepwire.testbed.cli import exchange, sweeps, watch
+from stepwire.testbed.cli.options import (
+    EXIT_CODES,
+    EngineName,
+    EngineOption,
+    JsonOption,
+    ModelName,
+    PlotFormat,
+    ScenarioArgument,
+    SetOption,
+    load_with,
+    print_json,
+)
 from stepwire.testbed.cli.watch import PORT, GrafanaOption, PortOption, watching
-
-if TYPE_CHECKING:
-    from stepwire.testbed.scenario.loader import Scenario
-
-_EXIT_CODES = {"valid": 0, "failed": 1, "inconclusive": 4}
 
 app = typer.Typer(
     help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
-    epilog="Exit codes: 0 done and valid, 1 the run failed, 2 bad input, 3 a prerequisite is missing, 4 inconclusive.",
+    epilog="Exit codes: 0 done and valid, 1 the run failed, 2 bad input, 3 a prerequisite is missing, 4 inconclusive, "
+    "5 outside the tolerance.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-
-class EngineName(StrEnum):
-    live = "live"
-    virtual = "virtual"
-
-
-class PlotFormat(StrEnum):
-    svg = "svg"
-    png = "png"
-
-
-class ModelName(StrEnum):
-    alpha_beta = "alpha-beta"
-    flow = "flow"
-
-
-ScenarioArgument = Annotated[str, typer.Argument(help="A scenario file, or the name of a bundled example.")]
-SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
-EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
-
-
-def _load(source: str, settings: list[str] | None) -> "Scenario":
-    overrides = {}
-    for setting in settings or ():
-        key, equals, value = setting.partition("=")
-        if not (key and equals):
-            raise InputError(f'--set: "{setting}" is not KEY=VALUE; write it like --set workload.size=1GiB')
-        overrides[key.strip()] = value
-    return stepwire.load(source, overrides)
-
-
-def _print_json(data: object) -> None:
-    print(json.dumps(data, indent=2))
 
 
 def _version(asked: bool) -> None:
@@ -99,17 +69,17 @@ def run(
     """Emulate a scenario, and write its run folder."""
     from stepwire.testbed.cli import display
 
-    loaded = _load(scenario, settings)
+    loaded = load_with(scenario, settings)
     with watching(out, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
         result = stepwire.run(loaded, out=out, engine=engine.value, progress=show, capture=capture or ())
     if as_json:
-        _print_json(result.summary)
+        print_json(result.summary)
         display.err.print(f"report: {result.report}")
     else:
         display.run_result(result.summary, str(result.report))
     if result.verdict == "failed":
         display.err.print(f"error: {result.summary['reasons'][0]}")
-    raise typer.Exit(_EXIT_CODES[result.verdict])
+    raise typer.Exit(EXIT_CODES[result.verdict])
 
 
 @app.command(epilog="Example: stepwire predict llama-dp --set fabric.nic.rate=800Gb/s")
@@ -123,7 +93,7 @@ def predict(
     """Predict with the models alone: no root, and any size."""
     if flows and model == ModelName.alpha_beta:
         raise InputError("--flows: only the flow model predicts single flows; leave out --model")
-    loaded = _load(scenario, settings)
+    loaded = load_with(scenario, settings)
     prediction = stepwire.predict(loaded, model=model.value if model else None)
     if flows:
         from stepwire.monitoring.folder import write_whole
@@ -134,7 +104,7 @@ def predict(
             raise InputError("--flows: the scenario is too large for the flow model unless asked; add --model flow")
         write_whole(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
     if as_json:
-        _print_json(prediction.summary)
+        print_json(prediction.summary)
     else:
         from stepwire.testbed.cli import display
 
@@ -152,19 +122,21 @@ def check(
     from stepwire.testbed.cli import display
     from stepwire.testbed.scale import choose_scale
 
-    loaded = _load(scenario, settings)
-    scale = choose_scale(loaded, engine.value)
+    loaded = load_with(scenario, settings)
+    scales = [choose_scale(each, engine.value) for each in loaded.sizes.values() or [loaded]]
+    scale = max(scales, key=lambda each: each.info.iteration_distortion)
+    several = [f"Each of the {len(scales)} sizes is a run at a scale of its own. This is the coarsest."]
     facts = {
         "ranks": loaded.ranks,
         "engine": engine.value,
         "scale": {"bytes": scale.info.bytes, "time": scale.info.time},
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
-        "wall_time_s": scale.wall_time_s,
-        "memory_bytes": scale.memory_bytes,
-        "notes": [*loaded.plan.notes, *scale.notes],
+        "wall_time_s": sum(each.wall_time_s for each in scales),
+        "memory_bytes": max(each.memory_bytes for each in scales),
+        "notes": [*loaded.plan.notes, *scale.notes, *several * (len(scales) > 1)],
     }
     if as_json:
-        _print_json(facts)
+        print_json(facts)
     else:
         display.check(loaded.name, facts)
 
@@ -174,47 +146,22 @@ def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: Json
     """Show the budget of each link between sites, and which transceivers close it."""
     from stepwire.testbed.cli import display
 
-    loaded = _load(scenario, settings)
+    loaded = load_with(scenario, settings)
     if not (links := loaded.optics):
         raise loaded.error(
             ("fabric", "kind"), "only kind: sites has long-haul links; see `stepwire examples two-sites`"
         )
     if as_json:
-        _print_json({"links": links})
+        print_json({"links": links})
     else:
         display.optics(links)
 
 
-@app.command(epilog="Example: stepwire study buffers --engine virtual")
-def study(
-    name: Annotated[str | None, typer.Argument(help="A study file, or a bundled study. [default: list those]")] = None,
-    out: Annotated[Path | None, typer.Option(help="A new folder, or one to resume. [default: runs/NAME]")] = None,
-    engine: EngineOption = EngineName.live,
-    as_json: JsonOption = False,
-) -> None:
-    """Run one scenario over a grid of settings, and plot the result."""
-    from stepwire.testbed.cli import display
-    from stepwire.testbed.examples import description, studies
-    from stepwire.testbed.studies.definition import load_study
-    from stepwire.testbed.studies.results import shown_rows
-    from stepwire.testbed.studies.runner import run_study
-
-    if name is None:
-        display.fields((each, description(path)) for each, path in studies().items())
-        return
-    loaded = load_study(name)
-    with display.progress() as show:
-        findings = run_study(loaded, out or Path("runs", loaded.name), engine.value, show)
-    if as_json:
-        _print_json(findings)
-    else:
-        titles, *rows = shown_rows(findings)
-        display.table(titles, rows)
-        display.out.print()
-        display.notes(findings["notes"])
-        display.fields([("report", findings["report"])])
-    verdicts = {point["verdict"] for point in findings["points"]}
-    raise typer.Exit(next((_EXIT_CODES[each] for each in ("failed", "inconclusive") if each in verdicts), 0))
+app.command(epilog="Example: stepwire sweep llama-dp --vary fabric.nic.rate=100Gb/s..800Gb/s:x2")(sweeps.sweep)
+app.command(epilog="Example: stepwire study buffers --engine virtual")(sweeps.study)
+app.add_typer(exchange.import_app, name="import")
+app.add_typer(exchange.export_app, name="export")
+app.command(epilog="Example: stepwire compare runs/lab --against stdout.txt --tolerance 3%")(exchange.compare)
 
 
 @app.command(epilog="Example: stepwire doctor")
@@ -228,7 +175,7 @@ def doctor(as_json: JsonOption = False) -> None:
     findings = {name: engine.examine(thorough=True) for name, engine in ENGINES.items()}
     ready = {name: all(finding.ok for finding in found) for name, found in findings.items()}
     if as_json:
-        _print_json({name: {"ready": ready[name], "findings": list(map(asdict, findings[name]))} for name in ready})
+        print_json({name: {"ready": ready[name], "findings": list(map(asdict, findings[name]))} for name in ready})
     else:
         for name, found in findings.items():
             display.out.print(f"{name} engine: {'ready' if ready[name] else 'not ready'}")
@@ -268,7 +215,7 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.testbed.scale import choose_scale
     from stepwire.testbed.shell import open_prompt
 
-    loaded = _load(scenario, settings)
+    loaded = load_with(scenario, settings)
     scale = choose_scale(loaded, "live")
     require(ENGINES["live"].examine(), "build a fabric")
     s, k = scale.info.bytes, scale.info.time
@@ -294,17 +241,20 @@ def report(
 ) -> None:
     """Make one self-contained HTML page, from one run or several side by side."""
     from stepwire.monitoring.folder import REPORT, SUMMARY, write_whole
-    from stepwire.monitoring.reader import Run
+    from stepwire.monitoring.reader import runs_in
     from stepwire.monitoring.report.page import render
     from stepwire.monitoring.report.perfetto import perfetto_trace
     from stepwire.monitoring.report.plots import save_plots
-    from stepwire.monitoring.results import write_results
+    from stepwire.monitoring.results import write_results, write_sizes
 
-    read = [Run(folder) for folder in runs]
+    read = [run for folder in runs for run in runs_in(folder)]
     in_place = output is None and len(runs) == 1
     path = runs[0] / REPORT if in_place else output or Path(REPORT)
-    if in_place and not (runs[0] / SUMMARY).exists():  # it was killed before it could write its results
-        write_results(read[0])
+    if in_place and (read[0].folder != runs[0] or not (runs[0] / SUMMARY).exists()):
+        for each in (each for each in read if not (each.folder / SUMMARY).exists()):  # it was killed before its results
+            write_results(each)
+        if read[0].folder != runs[0]:
+            write_sizes(runs[0], read)
     else:
         write_whole(path, render(read))
     if plots:

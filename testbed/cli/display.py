@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from stepwire.monitoring.sizes import size_table
 from stepwire.units import format_rate, format_size, format_time
 
 _COLOURS = {"valid": "bold green", "inconclusive": "bold yellow", "failed": "bold red"}
@@ -61,7 +62,13 @@ def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         shown.add_column(Text(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
         shown.add_row(*map(Text, row))
-    out.print(shown, soft_wrap=False)
+    out.print(shown, soft_wrap=False, width=None if out.is_terminal else 10_000, crop=False)
+
+
+def rows_of(titled: Sequence[Sequence[str]]) -> None:
+    """A table whose first row is its titles, and a blank line."""
+    table(titled[0], titled[1:])
+    out.print()
 
 
 def comparison(summary: Mapping[str, Any]) -> None:
@@ -95,6 +102,11 @@ def _work_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def run_result(summary: Mapping[str, Any], report: str) -> None:
+    if "sizes" in summary:
+        out.print(f"{summary['name']}: {summary['ranks']} ranks, {summary['engine']} engine, a run for each size\n")
+        rows_of(size_table(summary["sizes"]))
+        fields([*(("reason", reason) for reason in summary["reasons"]), ("report", report)])
+        return
     scale = summary["scale"]
     out.print(
         f"{summary['name']}: {summary['ranks']} ranks, {summary['engine']} engine, "
@@ -134,7 +146,10 @@ def prediction(name: str, summary: Mapping[str, Any]) -> None:
     parameters = f", {summary['parameters']:,} parameters" if "parameters" in summary else ""
     compute = format_time(summary["compute_time_s"])
     out.print(f"{name}: {summary['ranks']} ranks{parameters}, compute {compute}; predicted, not measured\n")
-    comparison(summary)
+    if "sizes" in summary:
+        rows_of(size_table(summary["sizes"]))
+    else:
+        comparison(summary)
     for figures in list(summary["predicted"].values())[-1:] if "parameters" in summary else ():
         fields(_work_rows(figures))
     notes(summary["notes"])

@@ -120,7 +120,9 @@ class AlphaBeta:
             for earlier in task.after:
                 both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)
                 ends[both] = np.maximum(ends[both], task_ends[earlier][among_earlier])
-            if isinstance(task, Compute):
+            if isinstance(task, Compute) and task.from_start:
+                ends[ranks] = np.maximum(ends[ranks], compute_cost(task))
+            elif isinstance(task, Compute):
                 ends[ranks] += compute_cost(task)
             else:
                 ready = np.maximum.reduceat(ends[ranks], firsts)

@@ -125,7 +125,9 @@ class Simulation:
             flow.start_s = self._clock.now_s - self._origin_s
             self._permit(flow)
         end_s = self._clock.now_s
-        if isinstance(task, Compute):
+        if isinstance(task, Compute) and task.from_start:
+            end_s = max(end_s, self._origin_s + task.duration_s)
+        elif isinstance(task, Compute):
             end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._calendar.slowdowns(rank))
         self._clock.at(end_s, self._one_less, rank, index)
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from stepwire.errors import InputError
 from stepwire.monitoring.breakdown import breakdown, local_end_s, training_figures
 from stepwire.monitoring.schema import Span
-from stepwire.monitoring.summary import fct_statistics
+from stepwire.monitoring.sizes import size_row
+from stepwire.monitoring.summary import fct_statistics, predicted_s
 from stepwire.monitoring.utilisation import utilisation
 from stepwire.testbed.infos import level_infos, task_infos, training_info
 from stepwire.testbed.models.caveats import left_out, notes_for
@@ -58,7 +59,11 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         if gaps := left_out(scenario, name, models.sharing_for(plan)):
             values["leaves_out"] = gaps
     summary = {"ranks": plan.ranks, "compute_time_s": plan.compute_time_s(), "predicted": predicted, "notes": notes}
-    extras = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
+    extras: dict[str, Any] = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
+    op = plan.collectives[0].op if (sizes := scenario.sizes) else ""
+    extras["sizes"] = [
+        size_row(op, plan.ranks, size, predicted_s(predict(each, model=model).summary)) for size, each in sizes.items()
+    ]
     return Prediction(summary | {key: value for key, value in extras.items() if value}, flows)
 
 

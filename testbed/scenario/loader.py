@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.effects import Effect
-from stepwire.errors import InputError, SettingError
+from stepwire.errors import InputError, SettingError, TooLargeError
 from stepwire.settings import suggest
 from stepwire.testbed.circuits.booking import Booking, book
 from stepwire.testbed.examples import examples
@@ -27,6 +27,7 @@ from stepwire.testbed.scenario.problems import input_error
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.testbed.scenario.work import check_circuits, plan_of, recording_of, workload_key
 from stepwire.testbed.transport import Transport, choose_transport
+from stepwire.workloads.patterns import CollectiveSettings
 from stepwire.workloads.plan import Plan
 from stepwire.workloads.script.recording import Recording
 
@@ -84,6 +85,22 @@ class Scenario:
         """An error that names the key's file and line."""
         return self.document.error(key, problem)
 
+    def too_large(self, key: Key, problem: str) -> TooLargeError:
+        return TooLargeError(self.document.message(key, problem))
+
+    @property
+    def sizes(self) -> dict[int, "Scenario"]:
+        """For a collective with a list of sizes, the scenario at each. No one scale would suit them all."""
+        workload = self.settings.workload
+        if not isinstance(workload, CollectiveSettings) or isinstance(workload.size, int):
+            return {}
+        each = {size: {"workload": workload.model_copy(update={"size": size})} for size in workload.size}
+        return {size: _built(self.name, self.settings.model_copy(update=each[size]), self.document) for size in each}
+
+    def at_byte_factor(self, factor: int) -> "Scenario":
+        scale = self.settings.scale.model_copy(update={"bytes": factor})
+        return replace(self, settings=self.settings.model_copy(update={"scale": scale}))
+
     def to_yaml(self, **scale: float) -> str:
         """With every default and the model's shape written out, so that it needs no other file."""
         data = self.settings.model_dump(mode="json", exclude_none=True)
@@ -111,7 +128,10 @@ def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario
 
     `overrides` are the command line's `--set`: `{"fabric.nic.rate": "100 Gb/s"}`.
     """
-    name, document, folder = _open(source)
+    return load_document(*_open(source), overrides)
+
+
+def load_document(name: str, document: Document, folder: Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
     if not isinstance(document.data, dict):
         raise document.error((), "a scenario needs a fabric and a workload; `stepwire examples` shows some")
     for path, value in (overrides or {}).items():
@@ -120,7 +140,10 @@ def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario
         settings = ScenarioSettings.model_validate(document.data, context={"folder": folder})
     except ValidationError as failure:
         raise input_error(document, failure) from None
+    return _built(name, settings, document)
 
+
+def _built(name: str, settings: ScenarioSettings, document: Document) -> Scenario:
     def build(section: Key, builder: Callable[..., _Built], *arguments: object) -> _Built:
         try:
             return builder(*arguments)

@@ -27,6 +27,7 @@ _EXAMPLES = {
     "rate": "400 Gb/s",
     "delay": "1 us",
     "size": "1 GiB",
+    "flows": "[{src: 0, dst: 1, size: 200 MB, start: 0 s}]",
     "op": "all_reduce",
     "model": "llama-3.1-8b",
 }
@@ -47,7 +48,7 @@ def _key(data: Any, location: Key) -> Key:
     """pydantic's location without the kinds that it puts in."""
     key: list[str | int] = []
     just_entered = False
-    for part in location:
+    for part in (part for part in location if part not in ("<one>", "<several>")):
         if just_entered and isinstance(data, dict) and data.get("kind") == part:
             just_entered = False
             continue

@@ -15,9 +15,11 @@ from stepwire.emulator.faults.settings import BackgroundSettings, Event
 from stepwire.errors import SettingError
 from stepwire.settings import Percent, Rank, Settings, Time
 from stepwire.testbed.transport import TransportSettings, named_transport
+from stepwire.workloads.flows import FlowsSettings
 from stepwire.workloads.llm.settings import LlmSettings
-from stepwire.workloads.patterns import CollectiveSettings, StepsSettings
+from stepwire.workloads.patterns import CollectiveSettings
 from stepwire.workloads.script.settings import ReplaySettings, ScriptSettings, TrainSettings
+from stepwire.workloads.steps import StepsSettings
 
 VERSION = 1
 
@@ -40,7 +42,7 @@ class ScaleSettings(Settings):
 
 Workload = Annotated[CollectiveSettings | StepsSettings | LlmSettings | ReplaySettings, Field(discriminator="kind")]
 AnyWorkload = Annotated[
-    CollectiveSettings | StepsSettings | LlmSettings | ReplaySettings | ScriptSettings | TrainSettings,
+    CollectiveSettings | StepsSettings | LlmSettings | FlowsSettings | ReplaySettings | ScriptSettings | TrainSettings,
     Field(discriminator="kind"),
 ]
 
@@ -57,6 +59,12 @@ class JobSettings(Settings):
     workload: Workload
     repeat: int = Field(default=1, ge=1, le=10_000)
     start: Time = 0.0
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if isinstance(self.workload, CollectiveSettings) and not isinstance(self.workload.size, int):
+            raise SettingError(("workload", "size"), "a job takes one size; give one, or use steps")
+        return self
 
 
 class ScenarioSettings(Settings):

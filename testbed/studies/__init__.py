@@ -1,1 +1,1 @@
-"""Studies: one scenario over a grid of settings, with a table and a plot. The YAML files here are bundled ones."""
+"""Sweeps: one scenario over a grid of settings. A study is a sweep in a file, and the YAML files here are some."""

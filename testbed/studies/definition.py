@@ -1,5 +1,6 @@
-"""A study's file, and the scenarios that it stands for."""
+"""A sweep's settings, from a study's file or the command line, and the scenarios that they stand for."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import product
@@ -9,14 +10,15 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from stepwire.errors import InputError
+from stepwire.errors import InputError, StepwireError
 from stepwire.settings import Settings, suggest
 from stepwire.testbed.examples import studies
 from stepwire.testbed.scenario.document import read
 from stepwire.testbed.scenario.loader import Scenario, load
 from stepwire.testbed.scenario.problems import input_error
+from stepwire.testbed.studies.values import MAX_POINTS
 
-_MAX_POINTS = 1000
+_SHARED_WITH_BASELINE = ("workload", "jobs", "seed", "iterations", "warmup")
 
 
 class StudySettings(Settings):
@@ -24,24 +26,63 @@ class StudySettings(Settings):
     set: dict[str, Any] = Field(default_factory=dict)
     vary: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(min_length=1)
     scales: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1)] | None = None
+    baseline: str | None = None
+    repeat: int = Field(default=1, ge=1)
 
 
 @dataclass(frozen=True)
 class Point:
     values: dict[str, Any]  # of the keys that vary
-    scenario: Scenario
+    scenario: Scenario | None
+    problem: str = ""  # where the settings make no scenario
+    baseline: Scenario | None = None
 
 
 @dataclass(frozen=True)
 class Study:
     name: str
     keys: list[str]  # the first is plotted across
-    points: list[Point]  # those that differ only in their scale are neighbours
+    points: list[Point]  # scales change fastest, and then seeds
     scales: int
+    repeat: int
+
+
+def _loaded(source: str, overrides: Mapping[str, Any], repeat: int) -> Scenario:
+    scenario = load(source, deepcopy(overrides))
+    if scenario.sizes:
+        raise scenario.error(("workload", "size"), "a point is one run; give one size, and vary workload.size")
+    return load(source, deepcopy({**overrides, "seed": scenario.settings.seed + repeat})) if repeat else scenario
+
+
+def study_of(name: str, settings: StudySettings) -> Study:
+    """Raises `InputError` only if no point is sound."""
+    scales = [{"scale.bytes": factor} for factor in settings.scales or ()] or [{}]
+    if (count := prod(map(len, settings.vary.values())) * len(scales) * settings.repeat) > MAX_POINTS:
+        raise InputError(f"{name}: this makes {count:,} runs, and the most is {MAX_POINTS:,}; vary less")
+    if settings.repeat > 1 and "seed" in settings.vary:
+        raise InputError(f"{name}: repeat varies the seed too; keep one of them")
+    points, baselines = [], dict[str, Scenario]()
+    for chosen, repeat, scale in product(product(*settings.vary.values()), range(settings.repeat), scales):
+        values = dict(zip(settings.vary, chosen, strict=True))
+        try:
+            scenario = _loaded(settings.scenario, settings.set | values | scale, repeat)
+            shared = {k: v for k, v in (settings.set | values).items() if k.split(".")[0] in _SHARED_WITH_BASELINE}
+            if settings.baseline and (key := repr((shared, repeat))) not in baselines:
+                baselines[key] = _loaded(settings.baseline, shared, repeat)
+            points.append(Point(values, scenario, baseline=baselines[key] if settings.baseline else None))
+        except StepwireError as error:
+            points.append(Point(values, None, str(error)))
+    if not any(point.scenario for point in points):
+        raise InputError(_located(points[0]))
+    return Study(name, list(settings.vary), points, len(scales), settings.repeat)
+
+
+def _located(point: Point) -> str:
+    return f"at {', '.join(f'{key} = {value}' for key, value in point.values.items())}:\n{point.problem}"
 
 
 def load_study(source: str) -> Study:
-    """Every point is checked before any runs."""
+    """In a file, every point must be sound before any runs."""
     path = Path(source) if Path(source).is_file() else studies().get(source)
     if path is None:
         raise InputError(f"{source}: there is no such file or study; {suggest(source, studies())}")
@@ -50,15 +91,12 @@ def load_study(source: str) -> Study:
         settings = StudySettings.model_validate(document.data)
     except ValidationError as failure:
         raise input_error(document, failure) from None
-    if (count := prod(map(len, settings.vary.values())) * len(settings.scales or [0])) > _MAX_POINTS:
-        raise document.error(("vary",), f"this makes {count:,} runs, and the most is {_MAX_POINTS:,}; vary less")
-    scenario = beside if (beside := path.parent / settings.scenario).is_file() else settings.scenario
-    scales, points = [{"scale.bytes": factor} for factor in settings.scales or ()] or [{}], []
-    for *chosen, scale in product(*settings.vary.values(), scales):
-        values = dict(zip(settings.vary, chosen, strict=True))
-        try:
-            points.append(Point(values, load(scenario, deepcopy(settings.set | values | scale))))
-        except InputError as error:
-            where = ", ".join(f"{key} = {value}" for key, value in values.items())
-            raise document.error(("vary",), f"at {where}:\n{error}") from None
-    return Study(path.stem, list(settings.vary), points, len(scales))
+    named = {"scenario": settings.scenario, "baseline": settings.baseline}
+    beside = {key: str(path.parent / name) for key, name in named.items() if name and (path.parent / name).is_file()}
+    try:
+        study = study_of(path.stem, settings.model_copy(update=beside))
+    except InputError as error:
+        raise document.error(("vary",), str(error)) from None
+    for point in (point for point in study.points if point.problem):
+        raise document.error(("vary",), _located(point))
+    return study

@@ -1,90 +1,180 @@
-"""A study's table, its verdict on whether scales agree, and its page."""
+"""A sweep's table, with its spreads and slowdowns, and what to say about it."""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from stepwire.monitoring.folder import REPORT, write_whole
+from stepwire.monitoring.folder import POINTS, REPORT, write_whole
+from stepwire.monitoring.summary import worst_verdict
 from stepwire.monitoring.tables import to_csv
-from stepwire.testbed.studies.definition import Study
+from stepwire.testbed.studies.definition import Point, Study
 from stepwire.units import format_size, format_time
 
 AGREEMENT = 0.10
+Row = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    verdict: str  # a run's, or "predicted"
+    reason: str = ""
+    summary: Mapping[str, Any] | None = None  # a run's or a prediction's
+    folder: str | None = None
+
+    @classmethod
+    def of_run(cls, folder: Path, summary: Mapping[str, Any]) -> "Outcome":
+        return cls(summary["verdict"], "".join(summary["reasons"][:1]), summary, f"{POINTS}/{folder.name}")
+
+    def get(self, *keys: str) -> Any:
+        value: Any = self.summary
+        for key in keys:
+            value = (value or {}).get(key)
+        return value
+
+    @property
+    def time_s(self) -> Any:
+        return self.get("iteration_time_s", "mean")
 
 
 def _text(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_text(each)}" for key, each in value.items()) + "}"
     return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 
-def _point(values: Mapping[str, Any], folder: Path, summary: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: _text(value) for key, value in values.items()} | {
-        "byte_factor": summary["scale"]["bytes"],
-        "time_factor": summary["scale"]["time"],
-        "verdict": summary["verdict"],
-        "iteration_time_s": summary["iteration_time_s"]["mean"],
-        "predicted_s": summary["predicted"].get("flow", {}).get("iteration_time_s"),
-        "fct_p99_s": summary["fct_s"]["p99"],
-        "drops": summary["drops"],
-        "retransmits": summary["retransmits"],
-        "peak_queue_bytes": (summary["peak_queue"] or {}).get("bytes"),
-        "reconfigurations_per_iteration": summary["reconfigurations_per_iteration"],
+def _ratio(a: float | None, b: float | None) -> float | None:
+    return a / b if a and b else None
+
+
+def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
+    flow_s, alpha_beta_s = (own.get("predicted", model, "iteration_time_s") for model in ("flow", "alpha_beta"))
+    row = {key: _text(value) for key, value in point.values.items()} | {
+        "byte_factor": own.get("scale", "bytes"),
+        "time_factor": own.get("scale", "time"),
+        "verdict": own.verdict,
+        "iteration_time_s": own.time_s,
+        "predicted_s": flow_s,
+        "fct_p99_s": own.get("fct_s", "p99"),
+        "drops": own.get("drops"),
+        "retransmits": own.get("retransmits"),
+        "peak_queue_bytes": own.get("peak_queue", "bytes"),
+        "reconfigurations_per_iteration": own.get("reconfigurations_per_iteration"),
         "scale_spread": None,
-        "folder": f"{folder.parent.name}/{folder.name}",
+        "folder": own.folder,
+        "alpha_beta_s": alpha_beta_s,
+        "error": (ratio := _ratio(flow_s or alpha_beta_s, own.time_s)) and ratio - 1,
+        "seed": point.values.get("seed", point.scenario and point.scenario.settings.seed),
+        "seed_spread": None,
+        "baseline_s": None,
+        "slowdown": None,
+        "predicted_slowdown": None,
+        "reason": own.reason or None,
     }
+    if base and base.verdict == "valid":
+        row |= {
+            "baseline_s": base.time_s,
+            "slowdown": _ratio(own.time_s, base.time_s) if own.verdict == "valid" else None,
+        }
+    model = "flow" if flow_s and base and base.get("predicted", "flow") else "alpha_beta"
+    row["predicted_slowdown"] = _ratio(
+        *(each and each.get("predicted", model, "iteration_time_s") for each in (own, base))
+    )
+    return row
 
 
-def _agreement(points: Sequence[dict[str, Any]], scales: int) -> list[str]:
-    """Sets each point's `scale_spread`: its longest time at any scale ÷ its shortest − 1."""
-    spreads = []
-    for alike in (points[first : first + scales] for first in range(0, len(points), scales)):
-        if scales > 1 and all(point["verdict"] == "valid" for point in alike):
-            times_s = [point["iteration_time_s"] for point in alike]
-            spreads.append(max(times_s) / min(times_s) - 1)
-            for point in alike:
-                point["scale_spread"] = spreads[-1]
-    if not spreads:
-        return ["No point is valid at every scale, so the scales cannot be compared."] * (scales > 1)
-    agreeing, settings = sum(spread <= AGREEMENT for spread in spreads), len(points) // scales
-    caution = " Take the others as qualitative." * (agreeing < settings)
-    return [
-        f"The scales agree within {AGREEMENT:.0%} at {agreeing} of {settings} settings, "
-        f"and differ by {max(spreads):.1%} at most.{caution}"
-    ]
+def _spread(rows: Sequence[Row], column: str) -> float | None:
+    """The longest ÷ the shortest − 1, where all are valid or all are predicted. It is set in each row."""
+    verdicts = {row["verdict"] for row in rows}
+    if (
+        len(rows) < 2
+        or verdicts not in ({"valid"}, {"predicted"})
+        or (verdicts, column) == ({"predicted"}, "scale_spread")
+    ):
+        return None
+    times_s = [row["iteration_time_s"] or row["predicted_s"] or row["alpha_beta_s"] for row in rows]
+    for row in rows:
+        row[column] = max(times_s) / min(times_s) - 1
+    return float(rows[0][column])
+
+
+def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
+    firsts = [first + scale for first in range(0, len(rows), scales * repeat) for scale in range(scales)]
+    by_seed = [_spread(rows[first : first + scales * repeat : scales], "seed_spread") for first in firsts]
+    by_scale = [_spread(rows[first : first + scales], "scale_spread") for first in range(0, len(rows), scales)]
+    notes, spreads = [], [each for each in by_scale if each is not None]
+    if spreads:
+        agreeing = sum(spread <= AGREEMENT for spread in spreads)
+        notes.append(
+            f"The scales agree within {AGREEMENT:.0%} at {agreeing} of {len(by_scale)} settings, and differ by "
+            f"{max(spreads):.1%} at most.{' Take the others as qualitative.' * (agreeing < len(by_scale))}"
+        )
+    elif scales > 1:
+        notes.append("No point is valid at every scale, so the scales cannot be compared.")
+    if spreads := [each for each in by_seed if each is not None]:
+        notes.append(f"Over {repeat} seeds, a point's longest time is up to {max(spreads):.1%} above its shortest.")
+    return notes
 
 
 def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
-    """The titles, and a row for each run."""
+    """The titles, and a row for each point."""
+    points, share = findings["points"], "{:.1%}".format
     formats = {
+        "seed": ("seed", str),
         "byte_factor": ("bytes /", str),
         "iteration_time_s": ("measured", format_time),
         "predicted_s": ("flow model", format_time),
+        "alpha_beta_s": ("alpha-beta", format_time),
+        "slowdown": ("slowdown", "{:.3f}".format),
+        "predicted_slowdown": ("predicted slowdown", "{:.3f}".format),
         "drops": ("drops", str),
         "peak_queue_bytes": ("peak queue", lambda size: format_size(float(f"{size:.3g}"))),
         "reconfigurations_per_iteration": ("switchings", "{:g}".format),
-        "scale_spread": ("spread", "{:.1%}".format),
+        "scale_spread": ("spread", share),
+        "seed_spread": ("seeds' spread", share),
         "verdict": ("verdict", str),
     }
+    useful = {
+        "seed": len({point["seed"] for point in points} - {None}) > 1,
+        "byte_factor": len({point["byte_factor"] for point in points} - {None}) > 1,
+        "alpha_beta_s": any(point["alpha_beta_s"] and point["verdict"] == "predicted" for point in points),
+        "predicted_slowdown": any(point["predicted_slowdown"] and not point["slowdown"] for point in points),
+        "peak_queue_bytes": any(point["drops"] for point in points),
+    }
     columns: dict[str, Any] = {key: (key.rpartition(".")[2], str) for key in findings["keys"]}
-    columns |= {key: how for key, how in formats.items() if any(point[key] for point in findings["points"])}
-    rows = (["-" if p[key] is None else show(p[key]) for key, (_, show) in columns.items()] for p in findings["points"])
+    columns |= {key: how for key, how in formats.items() if useful.get(key, any(point[key] for point in points))}
+    rows = (["-" if point[key] is None else show(point[key]) for key, (_, show) in columns.items()] for point in points)
     return [[title for title, _ in columns.values()], *rows]
 
 
-def write_findings(study: Study, folder: Path, measured: Sequence[tuple[Path, dict[str, Any]]]) -> dict[str, Any]:
+def write_findings(
+    study: Study, folder: Path, table: str, outcomes: Sequence[tuple[Outcome, Outcome | None]]
+) -> dict[str, Any]:
+    """`outcomes` are each point's and its baseline's."""
     from stepwire.monitoring.report.study import render_study
 
-    points = [_point(point.values, *each) for point, each in zip(study.points, measured, strict=True)]
-    gaps = {gap: None for _, summary in measured for gap in summary["predicted"].get("flow", {}).get("leaves_out", ())}
-    notes = _agreement(points, study.scales) + [f"The flow model leaves out {', '.join(gaps)}."] * bool(gaps)
-    notes += [f"{own.name} is {s['verdict']}: {s['reasons'][0]}" for own, s in measured if s["verdict"] != "valid"]
+    rows = [_row(point, *both) for point, both in zip(study.points, outcomes, strict=True)]
+    gaps = {gap: None for own, _ in outcomes for gap in own.get("predicted", "flow", "leaves_out") or ()}
+    notes = _spread_notes(rows, study.scales, study.repeat) + [f"The flow model leaves out {', '.join(gaps)}."] * bool(
+        gaps
+    )
+    used = {(row["byte_factor"], row["time_factor"]) for row in rows if row["byte_factor"]}
+    if len(used) > 1 == study.scales:
+        notes.append(f"The points needed {len(used)} different scales; {table} has each one's.")
+    for row, (own, base) in zip(rows, outcomes, strict=True):
+        where = ", ".join(f"{key} = {row[key]}" for key in study.keys)
+        notes += [f"At {where}, {'it' if own.verdict == 'failed' else 'it is'} {own.verdict}: {own.reason}"] * bool(
+            own.reason
+        )
+        notes += [f"The baseline is {base.verdict}: {base.reason}"] if base and base.reason else []
     findings = {
         "name": study.name,
         "keys": study.keys,
-        "points": points,
-        "notes": notes,
+        "verdict": worst_verdict(each.verdict for both in outcomes for each in both if each),
+        "points": rows,
+        "notes": list(dict.fromkeys(notes)),
+        "table": str(folder / table),
         "report": str(folder / REPORT),
     }
-    write_whole(folder / "study.csv", to_csv(iter([list(points[0]), *(list(point.values()) for point in points)])))
+    write_whole(folder / table, to_csv(iter([list(rows[0]), *(list(row.values()) for row in rows)])))
     write_whole(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
     return findings

@@ -1,46 +1,138 @@
-"""Runs a study's points one after another. Each has a run folder, and those already finished are kept."""
+"""Runs a sweep's points. Each has a run folder, named for all that it depends on, and those that finished are kept."""
 
 import json
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from hashlib import blake2b
 from itertools import count
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from stepwire.monitoring.folder import SUMMARY
-from stepwire.testbed.runner import Progress, run
-from stepwire.testbed.scale import choose_scale
-from stepwire.testbed.studies.definition import Point, Study
-from stepwire.testbed.studies.results import write_findings
+import stepwire
+from stepwire.errors import InputError, TooLargeError
+from stepwire.monitoring.folder import POINTS, REPORT, SUMMARY, write_whole
+from stepwire.testbed.budget import available_memory_bytes
+from stepwire.testbed.models.prediction import predict
+from stepwire.testbed.runner import Progress, check_machine
+from stepwire.testbed.scale import Scale, choose_scale
+from stepwire.testbed.scenario.loader import Scenario
+from stepwire.testbed.studies.cluster import Seat, cluster_seats
+from stepwire.testbed.studies.definition import Study
+from stepwire.testbed.studies.results import Outcome, write_findings
+from stepwire.testbed.studies.shared_scale import shared_scales
+from stepwire.testbed.studies.worker import Order, measure
 
 
-def _finished(folder: Path) -> dict[str, Any] | None:
+def _stem(*parts: str) -> str:
+    return blake2b(" ".join(parts).encode(), digest_size=5).hexdigest()
+
+
+def _stored(path: Path) -> dict[str, Any] | None:
     try:
-        summary: dict[str, Any] = json.loads((folder / SUMMARY).read_bytes())
+        summary: dict[str, Any] = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-    return None if summary["verdict"] == "failed" else summary
+    return summary
 
 
-def _measure(point: Point, folder: Path, engine: str, progress: Progress) -> tuple[Path, dict[str, Any]]:
-    """The folder is named for all that the run depends on. A failed one is left, and made again beside it."""
-    stem = blake2b(f"{engine} {point.scenario.to_yaml()}".encode(), digest_size=5).hexdigest()
-    for number in count(1):
-        own = folder / "points" / f"{stem}-{number}"
-        if not own.exists():
-            break
-        if summary := _finished(own):
-            return own, summary
-    return own, run(point.scenario, out=own, engine=engine, progress=progress).summary
+def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
+    """A finished run, or else a new folder. One that failed or was killed is left, and made again beside it."""
+    for own in (points / f"{stem}-{number}" for number in count(1)):
+        if not own.exists() or ((summary := _stored(own / SUMMARY)) and summary["verdict"] != "failed"):
+            return own, summary if own.exists() else None
+    raise AssertionError
 
 
-def run_study(study: Study, folder: Path, engine: str, progress: Progress) -> dict[str, Any]:
-    for point in study.points:
-        choose_scale(point.scenario, engine)  # so that one that cannot run is refused at once
-    measured = []
-    for done, point in enumerate(study.points):
+def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
+    path = points / f"{_stem(stepwire.__version__, scenario.to_yaml())}.json"
+    if (summary := _stored(path)) is None:
+        write_whole(path, json.dumps(summary := predict(scenario).summary))
+    return Outcome("predicted", why, summary)
 
-        def show(stage: str, share: float, done: int = done) -> None:
-            progress(f"run {done + 1} of {len(study.points)}: {stage}", (done + share) / len(study.points))
 
-        measured.append(_measure(point, folder, engine, show))
-    return write_findings(study, folder, measured)
+def _side_by_side(seats: Sequence[Seat], orders: Mapping[Path, Order]) -> Iterator[tuple[Path, str]]:
+    """Each as it ends, with any problem. Threads that are left when this process ends take their runs with them."""
+    waiting, ended = SimpleQueue[Path](), SimpleQueue[tuple[Path, str]]()
+
+    def serve(seat: Seat) -> None:
+        with suppress(Empty):
+            while folder := waiting.get_nowait():
+                try:
+                    ended.put((folder, seat(orders[folder], folder)))
+                except Exception as error:
+                    ended.put((folder, str(error)))
+
+    for folder in orders:
+        waiting.put(folder)
+    for seat in seats:
+        threading.Thread(target=serve, args=(seat,), daemon=True).start()
+    return (ended.get() for _ in orders)
+
+
+def _local_seats(engine: str, scales: Mapping[str, Scale]) -> list[Seat]:
+    room = available_memory_bytes() // max(scale.memory_bytes for scale in scales.values())
+    return [measure] * (1 if engine == "live" else max(min(len(os.sched_getaffinity(0)), room), 1))
+
+
+def _measure(
+    scenarios: Mapping[str, Scenario], points: Path, engine: str, ray: str | None, progress: Progress
+) -> dict[str, Outcome]:
+    outcomes, own, places = dict[str, Outcome](), dict[str, Scale](), {stem: _place(points, stem) for stem in scenarios}
+    for stem, (folder, summary) in places.items():
+        outcomes |= {stem: Outcome.of_run(folder, summary)} if summary else {}
+    for stem, scenario in scenarios.items() if len(outcomes) < len(scenarios) else ():
+        progress("planning", 0)
+        try:
+            own[stem] = choose_scale(scenario, engine)
+        except TooLargeError as error:
+            outcomes.setdefault(stem, _predicted(scenario, points, f"too large to emulate: {error}"))
+        except InputError as error:
+            outcomes.setdefault(stem, Outcome("failed", str(error)))
+    if not (stems := {places[stem][0]: stem for stem in own if stem not in outcomes}):
+        return outcomes
+    scales, orders = shared_scales(scenarios, own, engine), {}
+    for folder, stem in stems.items():
+        scenario, info = scenarios[stem], scales[stem].info
+        orders[folder] = Order(scenario.name, scenario.to_yaml(bytes=info.bytes), engine, info.time)
+    if not ray:
+        check_machine(scenarios[next(iter(stems.values()))], engine)
+    with cluster_seats(ray, engine) if ray else nullcontext(_local_seats(engine, scales)) as seats:
+        progress(f"0 of {len(orders)} runs done, {min(len(seats), len(orders))} at a time", 0)
+        for done, (folder, problem) in enumerate(_side_by_side(seats, orders), 1):
+            summary = _stored(folder / SUMMARY)
+            outcomes[stems[folder]] = Outcome.of_run(folder, summary) if summary else Outcome("failed", problem)
+            progress(f"{done} of {len(orders)} runs done", done / len(orders))
+    return outcomes
+
+
+def run_study(
+    study: Study, folder: Path, table: str, engine: str | None, progress: Progress, ray: str | None = None
+) -> dict[str, Any]:
+    """Without an engine, every point is predicted."""
+    points = folder / POINTS
+    if folder.is_file() or (folder / SUMMARY).exists() or ((folder / REPORT).exists() and not points.is_dir()):
+        raise InputError(f"{folder} already holds something else; choose a new folder with --out")
+    points.mkdir(parents=True, exist_ok=True)
+    scenarios: dict[str, Scenario] = {}
+
+    def stem_of(scenario: Scenario | None) -> str | None:
+        if scenario is None:
+            return None
+        scenarios[stem := _stem(engine or "", scenario.to_yaml())] = scenario
+        return stem
+
+    pairs = [(stem_of(point.scenario), stem_of(point.baseline)) for point in study.points]
+    outcomes: dict[str | None, Outcome] = {}
+    if engine:
+        outcomes.update(_measure(scenarios, points, engine, ray, progress).items())
+    for done, (stem, scenario) in enumerate(() if engine else scenarios.items()):
+        progress("predicting", done / len(scenarios))
+        outcomes[stem] = _predicted(scenario, points, "")
+    rows = [
+        (outcomes.get(own) or Outcome("failed", point.problem), outcomes.get(base))
+        for point, (own, base) in zip(study.points, pairs, strict=True)
+    ]
+    return write_findings(study, folder, table, rows)

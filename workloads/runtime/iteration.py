@@ -97,7 +97,7 @@ class Iteration:
             fence.wait()
 
     def run(self, at_s: float, slowdowns: Slowdowns) -> None:
-        self._slowdowns = slowdowns
+        self._origin_s, self._slowdowns = at_s, slowdowns
         sleep(max(at_s - monotonic(), 0))
         self.start_s = self.end_s = monotonic()
         with self._lock:
@@ -199,7 +199,8 @@ class Iteration:
         if isinstance(task, Compute):
             self._awaited[index] = 1
             slowdowns = () if task.phase == IDLE else self._slowdowns
-            deadline_s = finish_s(self._task_start_s[action.task], task.duration_s, slowdowns)
+            since_s = self._origin_s if task.from_start else self._task_start_s[action.task]
+            deadline_s = finish_s(since_s, task.duration_s, slowdowns)
             self._spawn(partial(self._await_deadline, index, deadline_s))
         elif is_native(task):
             self._awaited[index] = 1

@@ -1,0 +1,50 @@
+"""A comparison with another simulator in words and rows, as the terminal and its page show it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stepwire.units import format_percent, format_time
+
+
+def conclusion(findings: Mapping[str, Any]) -> str:
+    error = f"{findings['name']}: the prediction is {findings['error']:+.1%} from the measurement"
+    if findings["verdict"] == "inconclusive":
+        return f"{error}, but that is inconclusive"
+    return f"{error}, {findings['verdict']} the tolerance of {format_percent(findings['tolerance'])}"
+
+
+def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
+    """The titles, and of each kind of figure at most so many: those that are furthest out."""
+    fct, whole = findings["fct"] or {}, findings["whole"]
+    worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
+    rows = [*[whole] * bool(whole), *findings["parts"] * (len(findings["parts"]) > 1), *fct.get("percentiles", ())]
+    for some, limit in (
+        (findings["iterations"] * (len(findings["iterations"]) > 1), most),
+        (findings["collectives"], 4 * most),
+        (findings["ranks"], 1),
+        (worst_flows, most),
+    ):
+        kept = sorted(range(len(some)), key=lambda index: -abs(some[index]["error"]))[:limit]
+        rows += [
+            some[index] | {"name": some[index]["name"] + " (worst)" * (len(some) > limit)} for index in sorted(kept)
+        ]
+    shown = (
+        [r["name"], format_time(r["measured_s"]), format_time(r["predicted_s"]), f"{r['error']:+.1%}"] for r in rows
+    )
+    return [["", "measured", "predicted", "error"], *shown]
+
+
+def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if fct := findings["fct"]:
+        notes.append(
+            f"{fct['matched']:,} flows match, with a median error of {fct['median_absolute_error']:.1%}. The "
+            f"distributions are {format_time(fct['wasserstein_s'])} apart ({fct['wasserstein']:.1%} of the mean FCT), "
+            f"and their Kolmogorov-Smirnov distance is {fct['kolmogorov_smirnov']:.2f}."
+        )
+    for key, where in (("only_predicted", "the prediction"), ("only_measured", "the run")):
+        if count := findings[key]["count"]:
+            first = findings[key]["first"][:5]
+            more = f"; and {count - len(first):,} more, which the CSV file lists" * (count > len(first))
+            notes.append(f"Unmatched, only in {where}: {'; '.join(first)}{more}.")
+    return [*notes, *findings["notes"]]

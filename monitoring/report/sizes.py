@@ -1,0 +1,34 @@
+"""The page of a collective at several sizes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot
+from stepwire.monitoring.report.templates import fill
+from stepwire.monitoring.sizes import size_table
+
+
+def _bandwidth(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
+    rows = sorted((row for row in rows if row["verdict"] == "valid"), key=lambda row: row["size_bytes"])
+    sizes, rates = [row["size_bytes"] for row in rows], [row["busbw_bytes_per_s"] / 1e9 for row in rows]
+    predicted = [rate * row["time_s"] / row["predicted_s"] for rate, row in zip(rates, rows, strict=True)]
+    axes.plot(sizes, rates, "o-", color=MEASURED, label="measured")
+    axes.plot(sizes, predicted, color=MODELS["flow"][0], linestyle="--", label="predicted")
+    axes.set(xlabel="size (B)", ylabel="busbw (GB/s)", xscale="log" if rows else "linear", ylim=(0, None))
+
+
+def render_sizes(summary: Mapping[str, Any]) -> str:
+    rows = summary["sizes"]
+    return fill(
+        "table.html.jinja",
+        name=summary["name"],
+        lead=[],
+        plots=[Plot("busbw", partial(_bandwidth, rows=rows), 7.5, 4.2).svg()],
+        caption="Each size is a run at a scale of its own. Only valid runs are plotted.",
+        rows=size_table(rows),
+        links=[row["folder"] for row in rows],
+        notes=summary["reasons"],
+    )

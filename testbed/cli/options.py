@@ -1,0 +1,56 @@
+"""What several commands take, and their exit codes."""
+
+import json
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import stepwire
+from stepwire.errors import InputError
+
+if TYPE_CHECKING:
+    from stepwire.testbed.scenario.loader import Scenario
+
+EXIT_CODES = {"valid": 0, "within": 0, "failed": 1, "inconclusive": 4, "outside": 5}
+
+
+class EngineName(StrEnum):
+    live = "live"
+    virtual = "virtual"
+
+
+class PlotFormat(StrEnum):
+    svg = "svg"
+    png = "png"
+
+
+class ModelName(StrEnum):
+    alpha_beta = "alpha-beta"
+    flow = "flow"
+
+
+ScenarioArgument = Annotated[str, typer.Argument(help="A scenario file, or the name of a bundled example.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
+
+
+def overrides_of(settings: list[str] | None) -> dict[str, str]:
+    overrides = {}
+    for setting in settings or ():
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise InputError(f'--set: "{setting}" is not KEY=VALUE; write it like --set workload.size=1GiB')
+        overrides[key.strip()] = value
+    return overrides
+
+
+def load_with(source: str, settings: list[str] | None) -> "Scenario":
+    return stepwire.load(source, overrides_of(settings))
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))

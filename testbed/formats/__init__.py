@@ -1,0 +1,1 @@
+"""Other tools' inputs, read into scenarios and written from them."""

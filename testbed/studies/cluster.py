@@ -1,0 +1,83 @@
+"""Runs points on a Ray cluster, and brings their run folders back."""
+
+import io
+import logging
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from stepwire.errors import PrerequisiteError
+from stepwire.testbed.studies.worker import Order, measure
+
+Seat = Callable[[Order, Path], str]  # runs one point at a time
+_RETRIES = 3  # after a worker or a node has died
+
+
+def _packed(order: Order) -> tuple[str, bytes]:
+    """On the cluster."""
+    with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
+        (folder := Path(name, "run")).mkdir()
+        problem = measure(order, folder)
+        return problem, Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
+
+
+def _remotely(task: Any, order: Order, folder: Path) -> str:
+    import zipfile
+
+    import ray
+
+    try:
+        problem, data = ray.get(task.remote(order))
+    except ray.exceptions.RayError as error:
+        return f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
+    # So that a folder is there whole or not at all.
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as name:
+        zipfile.ZipFile(io.BytesIO(data)).extractall(arriving := Path(name, "run"))
+        if arriving.exists():
+            arriving.rename(folder)
+    return str(problem)
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would go on trying for many minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if port.isdecimal():
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+
+
+@contextmanager
+def cluster_seats(address: str, engine: str) -> Iterator[list[Seat]]:
+    """One for each core, or for live runs one for each machine."""
+    try:
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+    except ImportError:
+        raise PrerequisiteError("--ray needs Ray; run: pip install 'stepwire[ray]'") from None
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        _check_reachable(address)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
+        raise PrerequisiteError(
+            f"--ray: no cluster answers at {address} ({error}); start one: ray start --head"
+        ) from None
+    try:
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+        if not nodes:
+            raise PrerequisiteError(f"--ray: no node at {address} has a CPU; add one with: ray start --address")
+        if engine == "live":
+            nodes = list({node["NodeManagerHostname"]: node for node in nodes}.values())
+        task, seats = ray.remote(_packed), list[Seat]()
+        for node in nodes:
+            near = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            seat = partial(_remotely, task.options(num_cpus=1, max_retries=_RETRIES, scheduling_strategy=near))
+            seats += [seat] * (1 if engine == "live" else int(node["Resources"]["CPU"]))
+        yield seats
+    finally:
+        ray.shutdown()

@@ -1,0 +1,34 @@
+"""Gives a sweep's points one scale where that costs little, so that what differs between them is the scenario."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from stepwire.errors import InputError
+from stepwire.testbed.scale import Scale, choose_scale
+from stepwire.testbed.scenario.loader import Scenario
+
+_DEARER = 2  # times a point's own wall time
+
+
+def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], engine: str) -> dict[str, Scale]:
+    """A smaller byte factor and a larger time factor are each as accurate or more, so points only move that way."""
+
+    def joined(name: str, byte_factor: int, time_factor: float) -> Scale | None:
+        if scenarios[name].settings.scale.bytes not in (None, byte_factor):
+            return None
+        if own[name].info.bytes == byte_factor and own[name].info.time >= time_factor:
+            return own[name]
+        with suppress(InputError):
+            scale = choose_scale(scenarios[name].at_byte_factor(byte_factor), engine, time_factor)
+            return scale if scale.wall_time_s <= _DEARER * own[name].wall_time_s else None
+        return None
+
+    shared, left = dict[str, Scale](), sorted(own, key=lambda name: own[name].info.bytes)
+    while left:
+        byte_factor = own[left[0]].info.bytes
+        group = {name: scale for name in left if (scale := joined(name, byte_factor, 1))}
+        time_factor = max(scale.info.time for scale in group.values())
+        for name, scale in group.items():
+            shared[name] = scale if scale.info.time == time_factor else joined(name, byte_factor, time_factor) or scale
+        left = [name for name in left if name not in group]
+    return shared
