@@ -11,6 +11,7 @@ from benchmarks.harness import Table, hogs, run, seconds_for
 from benchmarks.scheduling import paper, themis
 from benchmarks.sites import buffers, cuts, distance, far, optics
 from benchmarks.training import layers, learning, llama, overlap, switching
+from benchmarks.validating import astra, hpcc
 from benchmarks.watching import captures, monitoring
 from tests.contract.suite import measure
 
@@ -171,6 +172,7 @@ BENCHMARKS = {
     **{each.__name__: each for each in (circuits, engines, repeatability, overload, contention, links, speed, large)},
     **{each.__name__: each for each in (distance, optics, far, buffers, cuts, paper, themis)},
     **{each.__name__: each for each in (layers, llama, switching, overlap, learning, captures, monitoring)},
+    **{each.__name__: each for each in (astra, hpcc)},
 }
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 STEPWIRE = str(Path(sys.executable).with_name("stepwire"))
 
 

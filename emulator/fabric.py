@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Literal, Protocol
 
 from stepwire.emulator.circuits.timetable import Trunk
+from stepwire.emulator.frames import PAYLOAD_BYTES
 
 Route = tuple[int, ...]
 
@@ -124,6 +125,7 @@ class Fabric:
     period: int
     switches: CircuitSwitches | None = None
     levels: tuple[Level, ...] = ()  # from the innermost out
+    split: int = 1  # frames are this many times smaller on routes that are at least this many times slower
 
     def route(self, src: int, dst: int) -> Route:
         return self.routing.route(self, src, dst)
@@ -135,6 +137,15 @@ class Fabric:
     @property
     def lossless(self) -> bool:
         return all(link.wire.lossless for link in self.links)
+
+    @cached_property
+    def fastest_bps(self) -> float:
+        return max(link.wire.rate_bps for link in self.links)
+
+    def frame_bytes(self, route: Route) -> int:
+        """The payload of a whole frame."""
+        slow = self.split > 1 and min(self.wire(hop).rate_bps for hop in route) * self.split <= self.fastest_bps * 1.001
+        return PAYLOAD_BYTES // self.split if slow else PAYLOAD_BYTES
 
     @cached_property
     def has_long_haul(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address
 
 from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.frames import PAYLOAD_BYTES
 
 # Every link is point to point, so all ports share one MAC address and one made-up gateway.
 # Nothing needs ARP, and a port's settings do not depend on who is at the other end.
@@ -12,6 +13,7 @@ MAC = "02:00:00:00:00:01"
 GATEWAY = "169.254.0.1"
 _FIRST_ADDRESS = IPv4Address("10.0.0.1")
 _FIRST_TABLE = 1000
+_TIMESTAMP_BYTES = 12  # which TCP takes out of the segment size that it advertises
 
 
 def address(node: int, plane: int = 0) -> str:
@@ -73,7 +75,9 @@ def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: st
         special = set()
         for dst, by_src in by_dst.items():
             usual = by_src.get(node, next(iter(by_src.values())))
-            lines.append(f"{route(dst, usual)} {options}")
+            frame_bytes = fabric.frame_bytes(fabric.route(node, dst)) if node in by_src else PAYLOAD_BYTES
+            smaller = f" advmss {frame_bytes + _TIMESTAMP_BYTES}" * (frame_bytes < PAYLOAD_BYTES)
+            lines.append(f"{route(dst, usual)} {options}{smaller}")
             for src, hop in by_src.items():
                 if hop != usual:
                     special.add(src)

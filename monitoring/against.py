@@ -19,7 +19,7 @@ def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
     worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
     rows = [*[whole] * bool(whole), *findings["parts"] * (len(findings["parts"]) > 1), *fct.get("percentiles", ())]
     for some, limit in (
-        (findings["iterations"] * (len(findings["iterations"]) > 1), most),
+        (findings["iterations"] * (len({f"{each['error']:.3f}" for each in findings["iterations"]}) > 1), most),
         (findings["collectives"], 4 * most),
         (findings["ranks"], 1),
         (worst_flows, most),

@@ -75,6 +75,12 @@ class ScaleInfo:
     fct_distortion: float
     dependent_steps: int  # the longest chain in the plan: each adds the machine's reaction time once
     skew_response: list[tuple[float, float]]  # how far apart ranks start, and what that adds to the iteration
+    split: int = 1  # how many times smaller frames are on slow routes
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a scenario gives them."""
+        return {"bytes": self.bytes, "time": self.time} | ({"split": self.split} if self.split > 1 else {})
 
 
 @dataclass(frozen=True)

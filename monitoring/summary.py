@@ -195,7 +195,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "ranks": manifest.ranks,
         "iterations": len(times_s),
         "attempt": manifest.attempt,
-        "scale": {"bytes": manifest.scale.bytes, "time": manifest.scale.time},
+        "scale": manifest.scale.settings,
         "distortion": {
             "iteration": manifest.scale.iteration_distortion,
             "fct_p50": manifest.scale.fct_distortion,

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
 from stepwire.testbed.models.alpha_beta import Price, RoundCost, rounds_time_s
-from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
@@ -23,20 +22,28 @@ GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a 
 
 
 class Distortion:
-    def __init__(self, scenario: Scenario, models: Models) -> None:
-        self._scenario, plan = scenario, scenario.plan
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, plan, models = scenario, scenario.plan, scenario.models()
         self._simulated_s: dict[int, float] = {}
-        self._plan, self._model = plan, models.alpha_beta
+        self._plan, self.model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
         messages = sent_messages(plan)
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
+        self._frames = sum(
+            each.size_bytes / path.frame_bytes * len(path.hops)
+            for (*_, each), path in zip(messages, routes, strict=True)
+        )
         self._sizes = np.array([message.size_bytes for *_, message in messages])
         self._byte_s = np.array([path.byte_s for path in routes])
         self._store_byte_s = np.array([path.store_byte_s for path in routes])
         self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
 
+    def frames(self, s: int) -> float:
+        """In one iteration, counted at each hop."""
+        return self._frames / s
+
     def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
-        ends_s = self._model.ends_s(plan, cost)
+        ends_s = self.model.ends_s(plan, cost)
         return np.array([max(ends_s[rank] for rank in job.ranks) - job.start_s for job in plan.jobs] or [max(ends_s)])
 
     def iteration(self, s: int) -> float:
@@ -46,7 +53,8 @@ class Distortion:
             return rounds_time_s(replace(rounds, size=rounds.size * s), price)
 
         def framed(rounds: Rounds, price: Price) -> float:
-            extra_s = min(rounds.size, PAYLOAD_BYTES) * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
+            frame_bytes = min(rounds.size * self.scenario.fabric.split, PAYLOAD_BYTES)
+            extra_s = frame_bytes * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
             return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
 
         scaled = self._plan.scaled(s, 1)
@@ -61,7 +69,7 @@ class Distortion:
         if s == 1 or not any(task.methods for task in self._plan.collectives):
             return 0.0
         for factor in {1, s} - self._simulated_s.keys():
-            models = self._scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
+            models = self.scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
             self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
         return abs(self._simulated_s[s] / self._simulated_s[1] - 1)
 
@@ -72,14 +80,22 @@ class Distortion:
             return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
 
         true_s, scaled_s = (
-            max(self._model.longest_paths(plan, handshakes, lambda _: 0.0))
+            max(self.model.longest_paths(plan, handshakes, lambda _: 0.0))
             for plan in (self._plan, self._plan.scaled(s, 1))
         )
         return float((true_s - scaled_s) / max(self._true_s))
 
+    def _extra_s(self, s: int) -> NDArray[np.float64]:
+        frame_bytes = np.minimum(self._sizes / s * self.scenario.fabric.split, PAYLOAD_BYTES)
+        return np.array((s - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
+
+    def most_fcts(self, s: int) -> float:
+        """What all but one flow in twenty stay within, each as a share of its own time."""
+        return percentile((self._extra_s(s) / self._ideal_s).tolist(), 0.95) if len(self._sizes) else 0.0
+
     def median_fct(self, s: int) -> float:
         if not len(self._sizes):
             return 0.0
-        frame_bytes = np.minimum(self._sizes / s, PAYLOAD_BYTES)
-        extra_s = (s - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s)
-        return percentile((self._ideal_s + extra_s).tolist(), 0.5) / percentile(self._ideal_s.tolist(), 0.5) - 1
+        return (
+            percentile((self._ideal_s + self._extra_s(s)).tolist(), 0.5) / percentile(self._ideal_s.tolist(), 0.5) - 1
+        )

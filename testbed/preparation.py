@@ -49,7 +49,7 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
         pairs = connections(plan) | {effect.flow for effect in scenario.effects if effect.flow}
         if scenario.recording:  # gloo connects every pair of a group
             pairs |= set(combinations(range(scenario.ranks), 2))
-        fabric = scenario.fabric.routed(pairs)
+        fabric = replace(scenario.fabric.routed(pairs), split=scale.info.split)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(scenario.transport.patience_s(scale.tcp, k), 3 * tick_s)
@@ -119,7 +119,7 @@ def prepare(
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )
-    write_whole(folder / SCENARIO, scenario.to_yaml(bytes=scale.info.bytes, time=scale.info.time))
+    write_whole(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
     if scenario.recording:
         write_whole(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
     write_plan(folder, manifest, _planned_flows(scenario, prediction))

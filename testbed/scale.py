@@ -4,44 +4,33 @@ Bytes and buffers are divided by the byte factor `s`, times multiplied by the ti
 both. `s` is as large as its distortion allows, since it saves frames. `k` is as small as the machine allows.
 """
 
-from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, replace
-from math import floor, inf
+from math import floor
 from statistics import fmean
 
-from stepwire.emulator.circuits.rotor import GUARD
 from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.emulator.tcp import Tcp
 from stepwire.monitoring.schema import ScaleInfo
 from stepwire.testbed.budget import (
-    FCT_LIMIT,
-    MAX_MESSAGES,
-    MAX_NODES,
-    MAX_RANKS,
     Budget,
-    available_memory_bytes,
     budget,
 )
-from stepwire.testbed.distortion import Distortion
+from stepwire.testbed.byte_factor import choose_bytes, rotor_guard_s
 from stepwire.testbed.models.flow import Timeline, turns_s
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.room import memory_for, refuse_too_many
 from stepwire.testbed.scale_notes import scale_notes
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.testbed.time_factor import needed_time_factor, skew_response, time_factor_for_work, two_digits
-from stepwire.units import format_rate, format_size, format_time
+from stepwire.units import format_rate, format_time
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import count_messages
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
-MIN_BUFFER_FRAMES = 50
 _GUEST_SLOWNESS = 6  # at running a real program, on one core and with dear page faults
-_GUARD_FRAMES, _REFINEMENTS = 4, 3
 _MAX_JITTER_S = 2.0  # netem holds it in 31 bits of nanoseconds
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
-_BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
-_BASE_BYTES, _RANK_BYTES, _NODE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20
 
 
 @dataclass(frozen=True)
@@ -59,17 +48,17 @@ class Scale:
 
 def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
-    _refuse_too_large(scenario)
-    given, models, allowed = scenario.settings.scale, scenario.models(), budget(engine, scenario.ranks)
+    refuse_too_many(scenario)
+    given, allowed = scenario.settings.scale, budget(engine, scenario.ranks)
     switches, transport = scenario.fabric.switches, scenario.transport
-    distortion = Distortion(scenario, models)
-    s = 1 if scenario.recording else _byte_factor(scenario, distortion, given.distortion or allowed.distortion)
+    s, distortion = choose_bytes(scenario, given.distortion or allowed.distortion)
+    scenario, split = distortion.scenario, distortion.scenario.fabric.split
     plan = scenario.plan.scaled(s, 1)
-    memory_bytes = _memory_bytes(scenario, plan)
+    memory_bytes = memory_for(scenario, plan, s)
 
     scaled = scenario.models(s, PAYLOAD_BYTES if s > 1 else 0)
     timeline = scaled.simulate(plan)
-    steps = models.alpha_beta.dependent_steps(plan) + 2 * sum(bool(effect.links) for effect in scenario.effects)
+    steps = distortion.model.dependent_steps(plan) + 2 * sum(bool(effect.links) for effect in scenario.effects)
     response = skew_response(plan, scaled, timeline)
     others = [] if scenario.booking else scenario.plans[1:]
     timelines = [timeline, *_slowed(scenario, scaled, plan, s), *map(scaled.simulate, others)]
@@ -87,7 +76,7 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     wanted = max(needed, free, least, least_time)
     if recording := scenario.recording:
         wanted = max(wanted, time_factor_for_work(recording, timeline.time_s, allowed))
-    if guard_s := _rotor_guard_s(scenario):
+    if guard_s := rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
     jitters_s = [each.jitter_s for each in scenario.effects] + [link.wire.jitter_s for link in scenario.fabric.links]
     if jitter_s := max(jitters_s, default=0):
@@ -106,16 +95,17 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
         for hop in flow.path.hops:
             hop_bytes[hop] += flow.size_bytes
     typical_s = fmean(each.time_s for each in timelines)
-    frames = sum(hop_bytes) / PAYLOAD_BYTES + 10 * len(timeline.flows) + background * typical_s
+    frames = sum(flow.size_bytes / flow.path.frame_bytes * len(flow.path.hops) + 10 for flow in timeline.flows)
+    frames += background * typical_s
     each_s = typical_s * k if allowed.real_time else frames * allowed.wall_frame_s
     start_s = allowed.wall_start_s + allowed.wall_node_s * len(scenario.fabric.names)
     start_s += (
         scenario.recording.trace.wall_s * (1 if allowed.real_time else _GUEST_SLOWNESS) if scenario.recording else 0
     )
     info = ScaleInfo(
-        s, k, max(distortion.iteration(s), distortion.of_pipelines(s)), distortion.median_fct(s), steps, response
+        s, k, max(distortion.iteration(s), distortion.of_pipelines(s)), distortion.median_fct(s), steps, response, split
     )
-    tcp = transport.tcp(round_trip_s, max(connection_bytes.values(), default=0), k)
+    tcp = transport.tcp(round_trip_s, split * max(connection_bytes.values(), default=0), k)
     return Scale(
         info=info,
         budget=allowed,
@@ -140,68 +130,3 @@ def _slowed(scenario: Scenario, scaled: Models, plan: Plan, s: int) -> list[Time
 def _slowest_bps(scenario: Scenario) -> float:
     fabric, worst = scenario.fabric, Conditions(scenario.effects)
     return min(min(fabric.wire(hop).rate_bps, worst.wire(hop, fabric.wire(hop)).rate_bps) for hop in fabric.hops[::2])
-
-
-def _refuse_too_large(scenario: Scenario) -> None:
-    instead = "`stepwire predict` takes any size"
-    if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
-        size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
-        problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {instead}"
-        raise scenario.too_large(("fabric",), problem)
-    # At the largest byte factor, gloo's own collectives have their fewest segments.
-    messages = count_messages(scenario.plan.scaled(_BYTE_FACTORS[-1], 1))
-    if scenario.booking and scenario.booking.slice_bytes:
-        messages = count_messages(scenario.booking.sliced(scenario.plan))
-    if messages > MAX_MESSAGES:
-        problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
-        raise scenario.too_large(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {instead}")
-
-
-def _rotor_guard_s(scenario: Scenario) -> float | None:
-    """The spare time at each end of a rotor's slot, into which all lateness and every coarse frame must fit."""
-    switches = scenario.fabric.switches
-    return GUARD * switches.slot_s if switches and scenario.booking and scenario.booking.slice_bytes else None
-
-
-def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
-    buffers = [size for link in scenario.fabric.links for size in (link.wire.buffer_bytes, link.wire.ecn_bytes) if size]
-    most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
-    if given := scenario.settings.scale.bytes:
-        if given > most:
-            problem = (
-                f"a buffer or ECN threshold of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
-            )
-            raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
-        return given
-    if (guard_s := _rotor_guard_s(scenario)) and scenario.fabric.switches:
-        most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
-    # Beyond a frame for the largest buffer there is nothing more to save.
-    largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
-    factors = [s for s in _BYTE_FACTORS if s <= min(most, max(largest / PAYLOAD_BYTES, 1))]
-
-    def too_coarse(s: int) -> bool:
-        return distortion.iteration(s) > limit or distortion.median_fct(s) > max(FCT_LIMIT, limit)
-
-    s = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
-    for _ in range(_REFINEMENTS):
-        if (excess := distortion.of_pipelines(s) / limit) > 1:
-            s = factors[max(bisect_left(factors, s / min(excess, 2)) - 1, 0)]
-    return s
-
-
-def _memory_bytes(scenario: Scenario, scaled: Plan) -> int:
-    """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
-    messages = count_messages(scaled)
-    data_bytes = sum(
-        task.size_bytes * len(task.groups.place) * (14 if task.op == "all_reduce" else 9) for task in scaled.collectives
-    )
-    fixed_bytes = _BASE_BYTES + _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
-    if scenario.recording:
-        fixed_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
-    needed, available = fixed_bytes + data_bytes + 8192 * messages, available_memory_bytes()
-    if needed > available:
-        problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
-        if fixed_bytes > 0.9 * available:
-            raise scenario.too_large(("fabric",), f"{problem}; use fewer GPUs")
-        raise scenario.too_large(("scale", "bytes"), f"{problem}; give a larger byte factor, or smaller sizes")
-    return needed

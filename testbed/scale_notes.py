@@ -15,7 +15,7 @@ _UNSCALED = {
 
 
 def scale_notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion: Distortion, tcp: Tcp) -> list[str]:
-    notes = []
+    notes = [f"Frames are {info.split} times smaller on the slow routes (`scale.split`)."] * (info.split > 1)
     if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
         notes.append(
             f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "

@@ -6,7 +6,6 @@ from random import Random
 
 import numpy as np
 
-from stepwire.emulator.frames import PAYLOAD_BYTES
 from stepwire.monitoring.summary import percentile
 from stepwire.testbed.budget import FCT_LIMIT, Budget
 from stepwire.testbed.models.flow import Timeline
@@ -16,6 +15,7 @@ from stepwire.workloads.script.recording import Recording
 
 # As shares of an iteration. The first three are always tried: a plan can absorb a small skew and amplify a larger.
 _SKEWS = [0.008 / 2**halvings for halvings in range(8)]
+_LONG_S = 10
 SkewResponse = list[tuple[float, float]]
 
 
@@ -66,7 +66,7 @@ def needed_time_factor(
     if not timeline.flows:
         return max((steps_s + allowed.hiccup_s) / spare_s, background * allowed.frame_s)
     starts, ends, frames, hops = np.array(
-        [(f.handed_over_s, f.end_s, ceil(f.size_bytes / PAYLOAD_BYTES), len(f.path.hops)) for f in timeline.flows]
+        [(f.handed_over_s, f.end_s, ceil(f.size_bytes / f.path.frame_bytes), len(f.path.hops)) for f in timeline.flows]
     ).T
     # Frames that are handed over at one moment enter their links one after another.
     burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
@@ -78,6 +78,8 @@ def needed_time_factor(
     timed_s = [flow.fct_s for flow in timeline.flows if not flow.inside_gloo]
     for_fct = allowed.message_s / (percentile(timed_s, 0.5) * FCT_LIMIT * allowed.aim) if timed_s else 0.0
 
+    # The margin is dear in a long iteration, and a run that needed it is made again.
+    for_fct = min(for_fct, max(for_fct * allowed.aim, _LONG_S / timeline.time_s)) if allowed.real_time else for_fct
     # While a flow lasts, the machine must carry every other flow's frames too.
     fcts = ends - starts
     moments, own_rates = np.concatenate([starts, ends]), frames * hops / fcts

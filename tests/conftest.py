@@ -1,11 +1,11 @@
 import os
 import platform
 from functools import cache
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.harness import SAMPLES
 from stepwire.emulator.engines import ENGINES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
@@ -27,9 +27,8 @@ def pytest_runtest_setup(item):
             pytest.skip(reason)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def samples():
-    folder = Path(__file__).parents[2] / "shared" / "samples"
-    if not folder.is_dir():
+    if not SAMPLES.is_dir():
         pytest.skip("the public sample files (../shared/samples) are absent")
-    return folder
+    return SAMPLES

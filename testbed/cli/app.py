@@ -129,7 +129,7 @@ def check(
     facts = {
         "ranks": loaded.ranks,
         "engine": engine.value,
-        "scale": {"bytes": scale.info.bytes, "time": scale.info.time},
+        "scale": scale.info.settings,
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
         "wall_time_s": sum(each.wall_time_s for each in scales),
         "memory_bytes": max(each.memory_bytes for each in scales),

@@ -84,8 +84,13 @@ class Comparison:
         deciding = self._deciding(on := (on or claim.on or "iteration").lower())
         unsound = [run.summary for run in self._runs if run.summary["verdict"] != "valid"]
         notes = claim.notes + [f"The run is {each['verdict']}: {each['reasons'][0]}" for each in unsound]
-        if (coarse := max(run.manifest.scale.iteration_distortion for run in self._runs)) > tolerance / 2:
-            notes.append(f"The run's scale may lengthen it by {coarse:.1%}. Lower scale.distortion for this tolerance.")
+        scales, whole = [run.manifest.scale for run in self._runs], on in ("iteration", "collectives")
+        if (
+            coarse := max(each.iteration_distortion if whole else each.fct_distortion for each in scales)
+        ) > tolerance / 2:
+            notes.append(
+                f"The run's scale may lengthen this by {coarse:.1%}. Lower scale.distortion for this tolerance."
+            )
         if (claim.unmatched and self._flows) or self._unpredicted:
             notes.append("FCTs are compared over the flows that both have.")
         verdict = "within" if abs(deciding.error) <= tolerance else "outside"

@@ -9,7 +9,7 @@ from typing import Any
 from stepwire.tabular import column_name
 from stepwire.testbed.compare.claim import Claim, Pair, only
 from stepwire.testbed.compare.measured import Measured
-from stepwire.testbed.formats.text import Text
+from stepwire.testbed.formats.text import Text, without_prefix
 
 JSON_SIGN = re.compile(r"\A\s*(\{|\[\s*[\[{\]])")
 SIGN = re.compile(r"\b(?:flow[ _]?id|iteration[ _]?time|collective\b)", re.IGNORECASE)
@@ -69,7 +69,9 @@ def _claim(file: Text, run: Measured, kind: str, iterations: Rows, collectives: 
 
 def read_csv(file: Text, runs: Sequence[Measured]) -> Claim:
     headers = (
-        [column_name(cell) for cell in re.split(r"[,;\t|\]]", line)] for line in file.lines[:200] if SIGN.search(line)
+        [column_name(cell) for cell in re.split(r"[,;\t|]", without_prefix(line))]
+        for line in file.lines[:200]
+        if SIGN.search(line)
     )
     keys = ("flow_id", *(f"iteration_time_{unit}" for unit in _UNITS), "collective")
     if (key := next((key for header in headers for key in keys if key in header), None)) is None:

@@ -40,7 +40,7 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
         totals = {name: (rows[top + 1][0], cell) for name, cell in zip(names[top], rows[top + 1][1], strict=False)}
     body = rows[layers + 1 :]
     if "workload_finished_at" in names[layers]:  # from ns-3, with more digits at the end
-        if names[-1][-2:-1] != ["total_time"]:
+        if names[-1][-2:-1] != ["total_time"] or len(names[-1]) % 2:
             raise file.error(rows[-1][0], "the file ends before its total time; give all of it")
         line, cells = body.pop()
         exact = {name: (line, cell) for name, cell in zip(names[-1][::2], cells[1::2], strict=False)}

@@ -8,6 +8,7 @@ from typing import Any
 from stepwire.errors import InputError
 from stepwire.testbed.formats.astra_network import Network, read_network
 from stepwire.testbed.formats.astra_system import CUT, System
+from stepwire.testbed.formats.chakra import read_trace
 from stepwire.testbed.formats.graph import Dimension, Work, as_steps
 from stepwire.testbed.formats.layers import Layer, read_layers
 from stepwire.testbed.formats.ns3 import Topology, read_topology
@@ -74,6 +75,9 @@ def _text_workload(path: Path, network: Network, notes: list[str]) -> list[Work]
 
 def _traced(prefix: Path, network: Network, system: System, groups: Path | None, notes: list[str]) -> list[Work]:
     if not (files := trace_files(prefix)):
+        if prefix.is_file():
+            read_trace(prefix)  # which may have more to say
+            raise InputError(f"{prefix}: traces are named PREFIX.RANK.et, from rank 0 on; rename them")
         raise InputError(f"{prefix}: there is no such file, nor {prefix.name}.0.et; give the prefix of the traces")
     if len(files) != network.ranks:
         counts = f"there are traces for {len(files)} ranks from 0 on, and the network has {network.ranks}"

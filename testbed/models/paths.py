@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 from stepwire.emulator.fabric import Fabric, Route
+from stepwire.emulator.frames import PAYLOAD_BYTES
 
 
 class Path(NamedTuple):
     hops: Route
     delay_s: float
     byte_s: float  # on its slowest link
-    store_byte_s: float  # on all its other links together: what storing and forwarding a byte adds
+    store_byte_s: float  # on all its other links: what storing and forwarding adds, for each byte of a full frame
     slowest_tier: str
+    frame_bytes: int
 
     def ideal_fct_s(self, size_bytes: float) -> float:
         """Alone on the path."""
@@ -38,6 +40,7 @@ class Paths(dict[tuple[int, int], Path]):
         links = [self.fabric.links[hop >> 1] for hop in hops]
         byte_s = [8 / own_rates_bps.get(hop, link.wire.rate_bps) for hop, link in zip(hops, links, strict=True)]
         slowest_s = max(byte_s)
-        store_byte_s = sum(byte_s) - slowest_s
+        frame_bytes = self.fabric.frame_bytes(hops)
+        store_byte_s = (sum(byte_s) - slowest_s) * frame_bytes / PAYLOAD_BYTES
         delay_s = sum(link.wire.delay_s for link in links) + self._frame_bytes * store_byte_s
-        return Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier)
+        return Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier, frame_bytes)

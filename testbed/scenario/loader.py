@@ -97,9 +97,12 @@ class Scenario:
         each = {size: {"workload": workload.model_copy(update={"size": size})} for size in workload.size}
         return {size: _built(self.name, self.settings.model_copy(update=each[size]), self.document) for size in each}
 
-    def at_byte_factor(self, factor: int) -> "Scenario":
-        scale = self.settings.scale.model_copy(update={"bytes": factor})
+    def rescaled(self, **given: int) -> "Scenario":
+        scale = self.settings.scale.model_copy(update=given)
         return replace(self, settings=self.settings.model_copy(update={"scale": scale}))
+
+    def with_split(self, split: int) -> "Scenario":
+        return self if split == self.fabric.split else replace(self, fabric=replace(self.fabric, split=split))
 
     def to_yaml(self, **scale: float) -> str:
         """With every default and the model's shape written out, so that it needs no other file."""

@@ -37,6 +37,7 @@ def _auto_is_unset(value: Any) -> Any:
 class ScaleSettings(Settings):
     bytes: Annotated[Annotated[int, Field(ge=1, le=10**12)] | None, BeforeValidator(_auto_is_unset)] = None
     time: Annotated[Annotated[float, Field(ge=1e-3, le=1e9)] | None, BeforeValidator(_auto_is_unset)] = None
+    split: Annotated[int, Field(ge=1, le=8)] | None = None
     distortion: Annotated[Percent, Field(gt=0)] | None = None
 
 

@@ -96,7 +96,8 @@ def _measure(
     scales, orders = shared_scales(scenarios, own, engine), {}
     for folder, stem in stems.items():
         scenario, info = scenarios[stem], scales[stem].info
-        orders[folder] = Order(scenario.name, scenario.to_yaml(bytes=info.bytes), engine, info.time)
+        fixed = {key: value for key, value in info.settings.items() if key != "time"}  # which a retry may raise
+        orders[folder] = Order(scenario.name, scenario.to_yaml(**fixed), engine, info.time)
     if not ray:
         check_machine(scenarios[next(iter(stems.values()))], engine)
     with cluster_seats(ray, engine) if ray else nullcontext(_local_seats(engine, scales)) as seats:

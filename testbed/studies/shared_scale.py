@@ -19,7 +19,8 @@ def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], e
         if own[name].info.bytes == byte_factor and own[name].info.time >= time_factor:
             return own[name]
         with suppress(InputError):
-            scale = choose_scale(scenarios[name].at_byte_factor(byte_factor), engine, time_factor)
+            scenario = scenarios[name].rescaled(bytes=byte_factor, split=own[name].info.split)
+            scale = choose_scale(scenario, engine, time_factor)
             return scale if scale.wall_time_s <= _DEARER * own[name].wall_time_s else None
         return None
 

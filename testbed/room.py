@@ -1,0 +1,47 @@
+"""Whether a scenario can be emulated here, and if not, what could."""
+
+from math import ceil
+
+from stepwire.testbed.budget import MAX_MESSAGES, MAX_NODES, MAX_RANKS, available_memory_bytes
+from stepwire.testbed.scenario.loader import Scenario
+from stepwire.units import format_size
+from stepwire.workloads.plan import Plan
+from stepwire.workloads.program import count_messages
+
+_BASE_BYTES, _RANK_BYTES, _NODE_BYTES, _MESSAGE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20, 8192
+_INSTEAD = "`stepwire predict` takes any size"
+
+
+def refuse_too_many(scenario: Scenario) -> None:
+    if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
+        size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
+        problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {_INSTEAD}"
+        raise scenario.too_large(("fabric",), problem)
+    # At the largest byte factor, gloo's own collectives have their fewest segments.
+    messages = count_messages(scenario.plan.scaled(2**40, 1))
+    if scenario.booking and scenario.booking.slice_bytes:
+        messages = count_messages(scenario.booking.sliced(scenario.plan))
+    if messages > MAX_MESSAGES:
+        problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
+        raise scenario.too_large(("workload",), f"{problem}, so use fewer ranks, steps or buckets. {_INSTEAD}")
+
+
+def memory_for(scenario: Scenario, scaled: Plan, s: int) -> int:
+    """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
+    data_bytes = sum(
+        task.size_bytes * len(task.groups.place) * (14 if task.op == "all_reduce" else 9) for task in scaled.collectives
+    )
+    ranks_bytes = _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
+    ranks_bytes += _MESSAGE_BYTES * count_messages(scaled)
+    if scenario.recording:
+        ranks_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
+    needed, available = _BASE_BYTES + ranks_bytes + data_bytes, available_memory_bytes()
+    if needed > available:
+        problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
+        gpus = max(scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes), 0)
+        fewer = f"about {gpus:,} GPUs would fit"
+        if (left := 0.9 * available - _BASE_BYTES - ranks_bytes) <= 0 or scenario.recording:
+            raise scenario.too_large(("fabric",), f"{problem}; {fewer}. {_INSTEAD}")
+        coarser = f"a byte factor of {ceil(s * data_bytes / left):,}, with more distortion"
+        raise scenario.too_large(("scale", "bytes"), f"{problem}; {fewer}, and so would {coarser}. {_INSTEAD}")
+    return needed

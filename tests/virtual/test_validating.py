@@ -1,0 +1,74 @@
+"""From a simulator's inputs to the verdict on its output."""
+
+import json
+
+import pytest
+
+from benchmarks.validating import BOUNDS_NS
+from tests.exchange import FLOWS, TOPOLOGY, command, files, imported
+from tests.support import table
+from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
+
+pytestmark = pytest.mark.virtual
+CASES = ("allreduce-ring4", "allreduce-4x2-100km", "alltoall-switch8")
+MICRO = "simai-workload/microAllReduce.txt", "ns3-topology/simai_8g_no_nvswitch"
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory, samples):
+    root, inputs = tmp_path_factory.mktemp("validating"), {}
+    for name in CASES:
+        case = samples / "astra-cases" / name
+        given = "--network", case / "network.yml", "--system", case / "system.json", "--workload", case / "workload"
+        inputs[name] = "astra-sim", *given
+    inputs["simai"] = "simai", "--workload", samples / MICRO[0], "--topology", samples / MICRO[1]
+    inputs["flows"] = "ns3", *files(root, topology=TOPOLOGY, flows=FLOWS)
+    for name, arguments in inputs.items():
+        imported(root / "in" / name, *arguments)
+    return run_all({name: root / "in" / name / "imported.yaml" for name in inputs}, root, {"iterations": 1})
+
+
+def compared(result, against):
+    code, printed = command("compare", result.folder, "--against", against, "--tolerance", "3%", "--json")
+    return code, json.loads(printed)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_astra_sim_is_right_unless_it_beats_a_port(results, samples, name):
+    assert time_s(results[name]) == within_two_per_cent_above(BOUNDS_NS[name] / 1e9)
+    code, findings = compared(results[name], samples / "astra-cases" / name / "stdout.txt")
+    said = [each["text"] for each in findings["impossible"]]
+    if name == "alltoall-switch8":
+        assert code == 5 and "ASTRA-sim's figure for the iteration time is 7 times too fast" in said[0]
+        assert "the port gpu0 -> dim1_switch0" in said[0]
+    else:
+        assert (code, said) == (0, [])
+
+
+def test_older_outputs_of_astra_sims_and_a_prefixed_nccl_test_are_read(results, samples):
+    for name in ("stdout.txt", "stdout.c459ab6.txt"):
+        assert (
+            compared(results["alltoall-switch8"], samples / "astra-stdout/rt_template" / name)[1]["predicted_s"]
+            == 117_780e-9
+        )
+    _, findings = compared(results["simai"], samples / "nccl-tests/aws_allreduce_8gpu_mpirun_prefix.txt")
+    rows = (
+        line.split() for line in (samples / "nccl-tests/aws_allreduce_8gpu_mpirun_prefix.txt").read_text().splitlines()
+    )
+    times_us = [float(row[6]) for row in rows if row[1:2] in (["16777216"], ["67108864"])]
+    assert [each["predicted_s"] * 1e6 for each in findings["collectives"]] == pytest.approx(times_us) and times_us
+
+
+def test_simais_collectives_are_found_again(results, samples):
+    _, findings = compared(results["simai"], samples / "simai-endtoend/micro_8g_EndToEnd.csv")
+    assert [each["predicted_s"] * 1e6 for each in findings["collectives"]] == pytest.approx([176.842, 456.394])
+    ring_s = 14 * (25e-9 + 8 * 2**23 / (2400e9 * 9000 / 9048))
+    assert findings["collectives"][1]["measured_s"] == within_two_per_cent_above(ring_s)
+    assert findings["parts"][0]["error"] == pytest.approx(0, abs=1e-3)
+
+
+def test_a_flow_starts_on_time_and_its_wait_is_no_compute(results):
+    first, _, late = table(results["flows"].folder / "flows.csv")
+    assert float(late["start_s"]) - float(first["start_s"]) == pytest.approx(1e-3, rel=1e-3)
+    assert float(late["fct_s"]) == within_two_per_cent_above(2e-6 + 1e6 * 8 * 1.048 / 100e9)
+    assert results["flows"].summary["compute_time_s"] == 0
