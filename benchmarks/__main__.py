@@ -6,11 +6,14 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks.accuracy import matrix, scales
 from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, incast
 from benchmarks.harness import Table, hogs, run, seconds_for
 from benchmarks.scheduling import paper, themis
 from benchmarks.sites import buffers, cuts, distance, far, optics
+from benchmarks.size import growth, large, predictions, refusals, startup, wide
 from benchmarks.training import layers, learning, llama, overlap, switching
+from benchmarks.trust import contention, kills
 from benchmarks.validating import astra, hpcc
 from benchmarks.watching import captures, monitoring
 from tests.contract.suite import measure
@@ -89,29 +92,6 @@ def repeatability():
         table.row(name, *(f"{time_s * 1e3:.6g} ms" for time_s in times_s), f"{spread:.4%}", met=spread < 0.005)
 
 
-def contention():
-    case = collective("all_reduce", 8, 256 * MIB)
-    table = Table("Live beside CPU hogs (target: within 5%, or inconclusive)", "hogs", "difference", "verdict")
-    for count in (0, 2, 8, 32):
-        with hogs(count):
-            outcome = run(case.scenario, "live")
-        error = outcome.time_s / case.textbook_s - 1
-        met = abs(error) < 0.05 or outcome.summary["verdict"] == "inconclusive"
-        table.row(str(count), f"{error:+.2%}", outcome.verdict, met=met)
-
-
-def large():
-    case = collective("all_reduce", 128, GIB, "halving-doubling", iterations=1)
-    columns = "case", "difference", "verdict", "wall time", "memory"
-    table = Table("128 ranks on one core, virtual (target: 10 minutes and 8 GB)", *columns)
-    outcome = run(case.scenario, "virtual")
-    table.row(
-        *(case.name, f"{outcome.time_s / case.textbook_s - 1:+.2%}", outcome.verdict),
-        *(f"{outcome.wall_s:.0f} s", f"{outcome.peak_bytes / 1e9:.1f} GB"),
-        met=outcome.wall_s < 600 and outcome.peak_bytes < 8e9 and outcome.verdict == "valid",
-    )
-
-
 def circuits():
     columns = (
         "policy",
@@ -172,7 +152,8 @@ BENCHMARKS = {
     **{each.__name__: each for each in (circuits, engines, repeatability, overload, contention, links, speed, large)},
     **{each.__name__: each for each in (distance, optics, far, buffers, cuts, paper, themis)},
     **{each.__name__: each for each in (layers, llama, switching, overlap, learning, captures, monitoring)},
-    **{each.__name__: each for each in (astra, hpcc)},
+    **{each.__name__: each for each in (astra, hpcc, startup, wide, predictions, growth, refusals, scales, kills)},
+    **{f"matrix-{engine}": partial(matrix, engine) for engine in ("virtual", "live")},
 }
 
 if __name__ == "__main__":

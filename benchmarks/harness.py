@@ -52,13 +52,27 @@ def _available_bytes():
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("MemAvailable"))
 
 
-def run(scenario, engine, *arguments, may_fail=False):
+def saved(folder, scenario):
+    path = folder / "lab.yaml"
+    path.write_text(json.dumps(scenario))
+    return path
+
+
+@contextmanager
+def scratch():
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if isinstance(scenario, dict):
-            (folder / "case.yaml").write_text(json.dumps(scenario))
-            scenario = str(folder / "case.yaml")
-        argv = [STEPWIRE, "run", scenario, "--engine", engine, "--out", str(folder / "run"), *arguments]
+        yield Path(name)
+
+
+def stepwire(*arguments, allowed=(0,)):
+    done = subprocess.run([STEPWIRE, *map(str, arguments)], capture_output=True, text=True)
+    return done if done.returncode in allowed else sys.exit(done.stdout + done.stderr[-2000:])
+
+
+def run(scenario, engine, *arguments, may_fail=False, wrapper=()):
+    with scratch() as folder:
+        scenario = saved(folder, scenario) if isinstance(scenario, dict) else scenario
+        argv = [*wrapper, STEPWIRE, "run", scenario, "--engine", engine, "--out", str(folder / "run"), *arguments]
         least = before = _available_bytes()
         start_s = time.monotonic()
         with (folder / "log").open("w") as log, subprocess.Popen(argv, stdout=log, stderr=log) as process:
@@ -83,10 +97,8 @@ def free_ports(count):
 
 
 def study(name, engine):
-    with tempfile.TemporaryDirectory() as folder:
-        argv = [STEPWIRE, "study", name, "--engine", engine, "--out", folder, "--json"]
-        done = subprocess.run(argv, capture_output=True, text=True)
-    return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stdout + done.stderr[-2000:])
+    with scratch() as folder:
+        return json.loads(stepwire("study", name, "--engine", engine, "--out", folder, "--json").stdout)
 
 
 def ms(time_s):

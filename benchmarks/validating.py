@@ -3,13 +3,10 @@
 import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from benchmarks.harness import SAMPLES, STEPWIRE, Table, ms
+from benchmarks.harness import SAMPLES, STEPWIRE, Table, ms, scratch, stepwire
 
 # Each case's physical bound in ns, from the samples' CASES.md.
 BOUNDS_NS = {
@@ -22,29 +19,24 @@ BOUNDS_NS = {
 }
 
 
-def _stepwire(*arguments, allowed=(0,)):
-    done = subprocess.run([STEPWIRE, *map(str, arguments)], capture_output=True, text=True)
-    return done if done.returncode in allowed else sys.exit(done.stdout + done.stderr[-2000:])
-
-
 def _validated(folder, against, *importing):
     """Imported, run in virtual time and compared, with nothing edited between."""
-    _stepwire("import", *importing, "-o", folder / "lab.yaml")
-    _stepwire("run", folder / "lab.yaml", "--engine", "virtual", "--out", folder / "run")
-    done = _stepwire("compare", folder / "run", "--against", against, "--tolerance", "3%", "--json", allowed=(0, 5))
+    stepwire("import", *importing, "-o", folder / "lab.yaml")
+    stepwire("run", folder / "lab.yaml", "--engine", "virtual", "--out", folder / "run")
+    done = stepwire("compare", folder / "run", "--against", against, "--tolerance", "3%", "--json", allowed=(0, 5))
     return done.returncode, json.loads(done.stdout)
 
 
 def _astra_case(name):
     case = SAMPLES / "astra-cases" / name
     files = "--network", case / "network.yml", "--system", case / "system.json", "--workload", case / "workload"
-    with tempfile.TemporaryDirectory() as folder:
-        return _validated(Path(folder), case / "stdout.txt", "astra-sim", *files)
+    with scratch() as folder:
+        return _validated(folder, case / "stdout.txt", "astra-sim", *files)
 
 
 def astra():
     table = Table("ASTRA-sim's cases (target: 3%)", "case", "ASTRA-sim", "physical bound", "measured", "error", "exit")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for (name, bound_ns), (code, found) in zip(BOUNDS_NS.items(), pool.map(_astra_case, BOUNDS_NS), strict=True):
             said = " ".join(each["text"] for each in found["impossible"])
             near = abs(found["measured_s"] * 1e9 / bound_ns - 1) < 0.03
@@ -55,17 +47,9 @@ def astra():
 
 def hpcc():
     files = "--topology", SAMPLES / "ns3-topology/hpcc_topology.txt", "--flows", SAMPLES / "ns3-flow-fct/hpcc_flow.txt"
-    with tempfile.TemporaryDirectory() as name:
-        folder, table = (
-            Path(name),
-            Table(
-                "HPCC's two flows (target: 3% from the shared port's 33.54 ms)",
-                "flow",
-                "fct.txt, one way",
-                "measured",
-                "error",
-            ),
-        )
+    with scratch() as folder:
+        title = "HPCC's two flows (target: 3% from the shared port's 33.54 ms)"
+        table = Table(title, "flow", "fct.txt, one way", "measured", "error")
         _, found = _validated(folder, SAMPLES / "ns3-flow-fct/hpcc_fct.txt", "ns3", *files)
         for flow in found["fct"]["worst"]:
             near = abs(flow["measured_s"] / (2 * 200e6 * 1.048 * 8 / 100e9) - 1) < 0.03  # both share one port

@@ -19,6 +19,7 @@ from stepwire.errors import RunError
 from stepwire.units import format_time
 
 _ECHO_HEADERS = 42  # Ethernet, IPv4 and ICMP
+_ICMP_TYPE = 20  # its place in a packet
 _SMALL, _FULL = 8, 1472  # bytes of echo payload
 _REPEATS, _TRAIN = 3, 6
 _SPACING_S = 0.003  # how long a probe may have the machine to itself before the next one leaves
@@ -104,9 +105,9 @@ class _Prober:
             for key, _ in ready:
                 assert isinstance(key.fileobj, socket.socket)
                 data, now_s = key.fileobj.recv(2048), monotonic()
-                packet = IP(data)
-                if packet[ICMP].type == 8:  # another GPU's request
+                if data[_ICMP_TYPE] == 8:  # another GPU's request
                     continue
+                packet = IP(data)
                 quoted = packet[ICMPerror] if ICMPerror in packet else packet[ICMP]
                 if echo := waiting.pop(quoted.id << 16 | quoted.seq, None):
                     echo.answered_s, echo.answered_by = now_s, node_at(socket.inet_aton(packet.src))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stepwire.units import format_time
+
 MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
 PART_TITLES = {
     "compute": "compute",
@@ -57,6 +59,19 @@ def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
     for job in summary.get("jobs") or {job: None for model in models.values() for job in model.get("jobs", ())}:
         own = {name: model["jobs"][job] for name, model in models.items()}
         rows += _rows(summary.get("jobs", {}).get(job, {}), own, f"{job}: ")
+    return rows
+
+
+def beside_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """The titles, and a row for each of several runs."""
+    rows = [["", "iteration", "flow model", "error", "exposed comm.", "tokens/s", "verdict"]]
+    for name, summary in summaries.items():
+        whole, tokens = comparisons(summary)[0], (summary["training"] or {}).get("tokens_per_s")
+        error = whole.error("flow") if "flow" in whole.predicted_s else None
+        times_s = whole.measured_s, whole.predicted_s.get("flow"), summary["exposed_comm_time_s"]
+        measured, predicted, exposed = ("-" if each is None else format_time(each) for each in times_s)
+        shown = "-" if error is None else f"{error:+.1%}", exposed, f"{tokens:,.0f}" if tokens else "-"
+        rows.append([name, measured, predicted, *shown, summary["verdict"]])
     return rows
 
 

@@ -111,8 +111,8 @@ def collective_times(run: Run) -> Iterator[CollectiveTime]:
         task = run.manifest.tasks[index]
         for number, group in enumerate(task.groups if task.op != "compute" else ()):
             if all(rank in by_rank for rank in group):
-                # A receiver may be ready long before there is anything to send.
-                starters = group[:1] if task.parallelism == "pp" or task.op == "send" else group
+                # A pipeline's receiver is ready long before there is anything to send.
+                starters = group[:1] if task.parallelism == "pp" else group
                 start_s, end_s = min(by_rank[r].start_s for r in starters), max(by_rank[r].end_s for r in group)
                 yield CollectiveTime(iteration, index, number, start_s, end_s)
 

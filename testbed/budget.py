@@ -68,7 +68,7 @@ def budget(engine: str, ranks: int) -> Budget:
             free_iteration_s=10.0,
             wall_start_s=12 * slow,
             wall_node_s=0.4 * slow,
-            wall_frame_s=60e-6 * slow,
+            wall_frame_s=60e-6 * (1 + ranks / 256) * slow,
             work_slowness=0.02,
             real_time=False,
         )

@@ -13,7 +13,8 @@ from stepwire.workloads.flows import FlowsSettings
 
 MIN_BUFFER_FRAMES = 50
 _GUARD_FRAMES, _REFINEMENTS = 4, 3
-_MANY_FRAMES = 400_000  # in an iteration, counted at each hop
+_LOOSER = 0.02  # the distortion that a run may have if it would otherwise take too long
+_MANY_FRAMES, _TOO_MANY_FRAMES = 400_000, 4_000_000  # in an iteration, counted at each hop
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 
 
@@ -25,14 +26,16 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
         raise scenario.error(("scale", "split"), f"{problem}; remove it")
     distortion = Distortion(scenario.with_split(given.split or 1))
     s = 1 if scenario.recording else _byte_factor(distortion.scenario, distortion, limit)
-    if given.bytes or given.split or not plain or distortion.frames(s) < _MANY_FRAMES:
+    if given.bytes or scenario.recording or distortion.frames(s) < _MANY_FRAMES:
         return s, distortion
     rates_bps = {link.wire.rate_bps for link in scenario.fabric.links}
-    if (split := min(int(max(rates_bps) / min(rates_bps)), 8)) > 1:
+    if plain and not given.split and (split := min(int(max(rates_bps) / min(rates_bps)), 8)) > 1:
         finer = Distortion(scenario.with_split(split))
         larger = _byte_factor(finer.scenario, finer, limit)
         if larger >= 1.5 * s and finer.frames(larger) < distortion.frames(s):
-            return larger, finer
+            s, distortion = larger, finer
+    if distortion.frames(s) > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
+        s = _byte_factor(distortion.scenario, distortion, _LOOSER)
     return s, distortion
 
 

@@ -3,13 +3,16 @@
 It is the same on every engine. It measures; it predicts and judges nothing.
 """
 
+import gc
+import json
 import os
 import resource
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -36,6 +39,16 @@ _PYTORCH_BYTES = 140 * 2**20
 _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
 
 
+def _import_pytorch() -> None:
+    if "torch" not in sys.modules:
+        if os.environ.get("PYTHONMALLOC") == "malloc":  # as in the guest, where page faults are dear
+            reserve_heap(_PYTORCH_BYTES)
+        gc.disable()  # which saves a quarter of the time
+        import_module("stepwire.workloads.runtime.crew")
+        gc.freeze()
+        gc.enable()
+
+
 class Conductor:
     def __init__(self, job: Job, folder: Path) -> None:
         self._job, self._folder, self._logs = job, folder, folder / LOGS
@@ -54,7 +67,7 @@ class Conductor:
             recorder.add(Built(net.links.name))
 
             self._enter("importing PyTorch")
-            reserve_heap(_PYTORCH_BYTES)
+            _import_pytorch()
             from stepwire.workloads.runtime.crew import Crew
 
             kind = self._kind_of_rank(stack)
@@ -208,6 +221,20 @@ def conduct(folder: Path) -> None:
         append(folder, Failure(str(error)))
 
 
+def _awaited(descriptor: int) -> str:
+    """Load what takes long, and then hear which folder to run."""
+    with suppress(Exception):  # it will be tried again, with a log to write to
+        _import_pytorch()
+        import_module("stepwire.emulator.probes")
+    with os.fdopen(descriptor) as pipe:
+        folder, log = json.load(pipe)
+    with Path(log).open("ab") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    return str(folder)
+
+
 if __name__ == "__main__":
-    conduct(Path(sys.argv[1]))
+    option, _, descriptor = sys.argv[1].partition("=")
+    conduct(Path(_awaited(int(descriptor)) if option == "--wait" else sys.argv[1]))
     os._exit(0)  # PyTorch takes a while to unload, and everything is written

@@ -1,7 +1,6 @@
 """The job that an engine runs: what it is told, and how it is handed over."""
 
 import pickle
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.tcp import Tcp
+from stepwire.testbed import CONDUCTOR
 from stepwire.testbed.circuits.wiring import Wiring
 from stepwire.workloads.plan import Plan
 
@@ -41,7 +41,7 @@ class Job:
     def hand_over(self, folder: Path) -> list[str]:
         """Leave the job in its run folder, and return the command that runs it."""
         (folder / _FILE).write_bytes(pickle.dumps(self))
-        return [sys.executable, "-P", "-m", "stepwire.testbed.conductor", str(folder)]
+        return [*CONDUCTOR, str(folder)]
 
     @staticmethod
     def take(folder: Path) -> "Job":

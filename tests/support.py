@@ -3,11 +3,11 @@
 import csv
 import json
 import subprocess
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.harness import STEPWIRE
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.processes import descendants, processes, wait_until
 
 ROOT = Path(__file__).parents[1]
 STORED_RUNS = ROOT / "tests" / "fixtures" / "runs"
@@ -17,12 +17,6 @@ def stepwire_cli(*arguments, **options):
     return subprocess.run([STEPWIRE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
-def saved(folder, scenario):
-    path = folder / "lab.yaml"
-    path.write_text(json.dumps(scenario))
-    return path
-
-
 def table(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -30,35 +24,6 @@ def table(path):
 
 def summary_of(folder):
     return json.loads((folder / "summary.json").read_text())
-
-
-def wait_until(condition, what, timeout_s=120):
-    deadline_s = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, f"gave up waiting until {what}"
-        time.sleep(0.05)
-    return result
-
-
-def processes():
-    """Each living process's name and parent."""
-    found = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            head, _, tail = stat.read_text().rpartition(")")
-            state, parent = tail.split()[:2]
-            if state != "Z":
-                found[int(stat.parent.name)] = head.partition("(")[2], int(parent)
-    return found
-
-
-def descendants(pid):
-    """By id, with their names."""
-    everyone, family = processes(), {pid: ""}
-    while born := {p: name for p, (name, parent) in everyone.items() if parent in family and p not in family}:
-        family |= born
-    del family[pid]
-    return family
 
 
 class Running:

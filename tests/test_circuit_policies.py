@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 import stepwire
 from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
 from benchmarks.fabrics import sites
+from benchmarks.harness import saved
 from stepwire.emulator.circuits.matchings import decompose
 from stepwire.testbed.circuits.flow import CircuitSimulation
 from stepwire.testbed.models.fair import FairShares
 from stepwire.testbed.models.fifo import FifoQueues
 from stepwire.workloads.program import message_id, sent_messages
-from tests.support import saved
 
 RING = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
 

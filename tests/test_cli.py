@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from benchmarks.cases import GIB, collective
+from benchmarks.harness import saved
 from stepwire.testbed.examples import examples
-from tests.support import saved, stepwire_cli, table
+from tests.support import stepwire_cli, table
 
 
 @pytest.mark.parametrize(

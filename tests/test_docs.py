@@ -1,10 +1,12 @@
 """The manual's examples work, and it names every setting, column and public name."""
 
+import json
 import re
 import shlex
 import subprocess
 import sys
 
+import jsonschema
 import pytest
 import yaml
 
@@ -13,6 +15,7 @@ from benchmarks.cases import MIB, collective
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.summary import summarise
 from stepwire.monitoring.tables import TABLES
+from stepwire.testbed.examples import examples
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
@@ -38,6 +41,17 @@ def test_scenario_examples_predict(block):
     scenario = collective("all_reduce", 4, MIB).scenario | yaml.safe_load(block)
     scenario |= {"workload": None} if "jobs" in scenario else {}
     assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] > 0
+
+
+def test_the_json_schema_takes_every_example_and_no_typo():
+    validator = jsonschema.Draft202012Validator(schema := json.loads(stepwire_cli("schema").stdout))
+    validator.check_schema(schema)
+    usual = collective("all_reduce", 4, MIB).scenario
+    files = [*examples().values(), *STORED_RUNS.glob("*/scenario.yaml")]
+    for text in (*blocks("yaml"), *(path.read_text() for path in files)):
+        validator.validate(usual | yaml.safe_load(text))
+    for wrong in ({"itertions": 3}, {"timeout": 5}, {"workload": {"kind": "collective", "op": "sum", "size": "1 B"}}):
+        assert not validator.is_valid(usual | wrong)
 
 
 def test_the_readmes_commands_work(tmp_path):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.cases import MIB, NIC, collective, incast, star
+from benchmarks.harness import saved
 from tests.exchange import command, imported, predicted_s
-from tests.support import saved
 
 DIMS = [{"shape": "switch", "size": 4, **NIC}, {"shape": "full", "size": 3, "rate": "100 Gb/s", "delay": "5 us"}]
 STEPS = [

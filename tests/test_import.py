@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.cases import MIB, star
+from benchmarks.harness import saved
 from benchmarks.validating import BOUNDS_NS
 from stepwire.testbed.formats import chakra
 from stepwire.testbed.formats.chakra import TraceNode, encode_trace, read_trace
@@ -26,7 +27,7 @@ from tests.exchange import (
     predicted_s,
     system,
 )
-from tests.support import saved, stepwire_cli
+from tests.support import stepwire_cli
 
 GIB = 2**30
 PAIR = "topology: [ FullyConnected ]\nnpus_count: [ 2 ]\nbandwidth: [ 1 ]\nlatency: [ 0 ]\n"

@@ -4,9 +4,10 @@ import pytest
 
 import stepwire
 from benchmarks.cases import star
+from benchmarks.harness import saved
 from benchmarks.training import fitted, layer_errors
 from stepwire.workloads.plan import Compute
-from tests.support import saved, table
+from tests.support import table
 
 PARAMETERS = {
     "gpt2": 124_439_808,

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import stepwire
 from benchmarks.fabrics import all_reduce, rail
 from benchmarks.harness import free_ports
+from benchmarks.processes import descendants, processes, wait_until
 from stepwire.monitoring.folder import append, claim
 from stepwire.monitoring.grafana.client import Grafana
 from stepwire.monitoring.grafana.dashboards import dashboards
@@ -24,7 +25,7 @@ from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Flow
 from stepwire.testbed.preparation import prepare
 from stepwire.testbed.scale import choose_scale
-from tests.support import ROOT, STORED_RUNS, descendants, processes, stepwire_cli, summary_of, wait_until
+from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
 from tests.watching import browse, grafana, monitor, program, taken
 
 ODD = '<img src=x onerror=console.log(1)> "{a}\\'

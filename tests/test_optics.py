@@ -5,7 +5,8 @@ import pytest
 
 import stepwire
 from benchmarks.fabrics import DSP_S, GNPY, KM_S, all_reduce, rail, sites
-from tests.support import saved, stepwire_cli
+from benchmarks.harness import saved
+from tests.support import stepwire_cli
 
 
 def link(km, **long_haul):

@@ -10,9 +10,10 @@ import pytest
 
 import stepwire
 from benchmarks.cases import on_circuits, star
-from benchmarks.harness import STEPWIRE
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.processes import descendants, processes, wait_until
 from stepwire.workloads.plan import Compute
-from tests.support import ROOT, descendants, processes, saved, stepwire_cli, wait_until
+from tests.support import ROOT, stepwire_cli
 
 EVERY_CALL = str(ROOT / "tests/scripts/every_call.py")
 START = "import torch, torch.distributed as dist, stepwire\ndist.init_process_group('gloo')\nrank = dist.get_rank()\n"

@@ -4,6 +4,7 @@ import pytest
 
 import stepwire
 from benchmarks.cases import MIB, collective
+from benchmarks.harness import saved
 from stepwire.testbed.examples import studies
 from stepwire.testbed.scale import choose_scale
 from stepwire.testbed.studies.definition import load_study
@@ -11,7 +12,7 @@ from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
 from stepwire.testbed.studies.values import varied
 from tests.exchange import command
-from tests.support import STORED_RUNS, saved, stepwire_cli, summary_of, table
+from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 
 
 @pytest.mark.parametrize("name", studies())

@@ -15,8 +15,8 @@ from urllib.request import urlopen
 import pytest
 
 from benchmarks.harness import STEPWIRE, free_ports
+from benchmarks.processes import wait_until
 from stepwire.monitoring.live.prometheus import query
-from tests.support import wait_until
 
 
 def program(name):

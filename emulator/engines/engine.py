@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def has_congestion_control(self, name: str) -> bool: ...
 
+    def standby(self, command: Sequence[str]) -> AbstractContextManager[None]:
+        """A hint that `start` will run this command, with one more argument."""
+
     def start(self, launch: Launch) -> AbstractContextManager[Running]:
         """Run a command as root of a network of its own. Nothing of it outlives the `with` block."""
 
@@ -69,7 +72,7 @@ def environment() -> dict[str, str]:
 
 @contextmanager
 def tethered(
-    argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None
+    argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None, pass_fds: Sequence[int] = ()
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a command in a process group of its own, which dies with this block or this process."""
     with log.open("ab") as output:
@@ -80,18 +83,25 @@ def tethered(
             stderr=output,
             env=env,
             cwd=cwd,
+            pass_fds=pass_fds,
             start_new_session=True,
         )
     try:
         yield process
     finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
-        deadline_s = time.monotonic() + 10
-        # The first process of a PID namespace becomes a zombie only after all the others there have gone.
-        while group_states(process.pid) - {"Z"} and time.monotonic() < deadline_s:
-            time.sleep(0.01)
+        end_group(process)
+
+
+def end_group(process: "subprocess.Popen[bytes]") -> None:
+    if process.stdin is None or process.stdin.closed:  # it has been ended already
+        return
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    deadline_s = time.monotonic() + 10
+    # The first process of a PID namespace becomes a zombie only after all the others there have gone.
+    while group_states(process.pid) - {"Z"} and time.monotonic() < deadline_s:
+        time.sleep(0.01)
 
 
 def group_states(group: int) -> set[str]:

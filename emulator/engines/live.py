@@ -4,14 +4,17 @@ Names cannot clash with another run's, the machine's settings stay as they were,
 in the namespaces ends, for whatever reason, the kernel removes every process and device in them.
 """
 
+import fcntl
+import json
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
-from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, last_lines, tethered
+from stepwire.emulator.engines.engine import Finding, Launch, end_group, ending, environment, last_lines, tethered
 from stepwire.emulator.engines.needs import common_needs, programs
 from stepwire.errors import RunError
 
@@ -42,6 +45,9 @@ class _Sandbox:
 class Live:
     name = "live"
 
+    def __init__(self) -> None:
+        self._waiting: dict[tuple[str, ...], tuple[subprocess.Popen[bytes], TextIO]] = {}
+
     def examine(self, thorough: bool = False) -> list[Finding]:
         findings = common_needs() + programs(dict.fromkeys(("unshare", "setpriv"), "util-linux"))
         if not all(finding.ok for finding in findings):
@@ -66,6 +72,37 @@ class Live:
         return _try("ip", "route", "add", "unreachable", "10.0.0.1", "congctl", name) is None
 
     @contextmanager
+    def standby(self, command: Sequence[str]) -> Iterator[None]:
+        """Start a command ahead of its last argument, so that it can load while its caller plans.
+
+        It is given a descriptor in place of that argument, and reads the argument and its log from there.
+        """
+        low, ours = os.pipe()
+        theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 10)  # the tether uses descriptor 3
+        os.close(low)
+        argv = isolated([*command, f"--wait={theirs}"])
+        with (
+            os.fdopen(ours, "w") as pipe,
+            tethered(argv, Path(os.devnull), environment(), pass_fds=[theirs]) as process,
+        ):
+            os.close(theirs)
+            self._waiting[tuple(command)] = process, pipe
+            try:
+                yield
+            finally:
+                self._waiting.clear()
+
+    @contextmanager
     def start(self, launch: Launch) -> Iterator[_Sandbox]:
-        with tethered(isolated(launch.argv), launch.log, environment()) as process:
+        process, pipe = self._waiting.pop(tuple(launch.argv[:-1]), (None, None))
+        if process is None or pipe is None or process.poll() is not None:
+            with tethered(isolated(launch.argv), launch.log, environment()) as process:
+                yield _Sandbox(process, launch.log)
+            return
+        try:
+            launch.log.touch()
+            with suppress(BrokenPipeError), pipe:  # `finished` tells of a command that has died
+                json.dump([launch.argv[-1], str(launch.log)], pipe)
             yield _Sandbox(process, launch.log)
+        finally:
+            end_group(process)

@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from stepwire.emulator.engines import kernel
@@ -161,6 +161,9 @@ class Virtual:
 
     def has_congestion_control(self, name: str) -> bool:
         return True  # its kernel has all that a scenario can name
+
+    def standby(self, command: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()  # a guest's memory must be known before it boots
 
     @contextmanager
     def start(self, launch: Launch) -> Iterator[_Guest]:

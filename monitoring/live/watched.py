@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import InputError
-from stepwire.monitoring.folder import MANIFEST, RECORDS
+from stepwire.monitoring.folder import MANIFEST, POINTS, RECORDS
 from stepwire.monitoring.reader import Run
 from stepwire.monitoring.schema import Iteration, Stage, Verdict
 from stepwire.monitoring.summary import summarise
@@ -55,9 +55,9 @@ class Watcher:
         self._known: dict[tuple[Path, int], Watched] = {}
 
     def _manifests(self) -> Iterator[tuple[int, Path]]:
-        found = [self._root / self._only / MANIFEST] if self._only else []
-        for pattern in () if self._only else (MANIFEST, f"*/{MANIFEST}", f"*/points/*/{MANIFEST}"):
-            found += self._root.glob(pattern)
+        own, found = (MANIFEST, f"{POINTS}/*/{MANIFEST}"), list[Path]()
+        for pattern in own if self._only else (*own, *(f"*/{each}" for each in own)):
+            found += (self._root / (self._only or "")).glob(pattern)
         for path in found:
             with suppress(OSError):
                 yield path.stat().st_mtime_ns, path.parent

@@ -6,7 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationInfo, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
 from stepwire import units
 from stepwire.errors import SettingError
@@ -60,6 +69,12 @@ def _within(parse: Callable[[object], _Number], least: str, most: str) -> Before
     return BeforeValidator(read)
 
 
+def _like(example: str) -> WithJsonSchema:
+    """For editors: a number with its unit, or a plain 0."""
+    written = {"type": "string", "pattern": r"^\s*[-+−]?[0-9.][0-9._eE+-]*\s*[^0-9\s.]|^0$"}
+    return WithJsonSchema({"anyOf": [written, {"const": 0}], "description": f"Like {example}", "examples": [example]})
+
+
 def _share(value: object) -> object:
     return units.parse_percent(value) if str(value).rstrip().endswith("%") else value
 
@@ -68,29 +83,41 @@ Size = Annotated[
     int,
     _within(units.parse_size, "1 B", "1 PB"),
     PlainSerializer(partial(units.format_size, exact=True), str),
+    _like("1 GiB"),
 ]
 Rate = Annotated[
     float,
     _within(units.parse_rate, "1 kb/s", "1000 Pb/s"),
     PlainSerializer(partial(units.format_rate, exact=True), str),
+    _like("400 Gb/s"),
 ]
 Time = Annotated[
     float,
     _within(units.parse_time, "0 s", "24 h"),
     PlainSerializer(partial(units.format_time, exact=True), str),
+    _like("1 us"),
 ]
 Distance = Annotated[
-    float, _within(units.parse_distance, "0 km", "40000 km"), PlainSerializer(lambda value: f"{value} km", str)
+    float,
+    _within(units.parse_distance, "0 km", "40000 km"),
+    PlainSerializer(lambda value: f"{value} km", str),
+    _like("400 km"),
 ]
 Decibels = Annotated[
-    float, _within(units.parse_decibels, "0 dB", "60 dB"), PlainSerializer(lambda value: f"{value} dB", str)
+    float,
+    _within(units.parse_decibels, "0 dB", "60 dB"),
+    PlainSerializer(lambda value: f"{value} dB", str),
+    _like("2 dB"),
 ]
 Power = Annotated[
     float,
     _within(partial(units.parse_decibels, unit="dBm"), "-30 dBm", "30 dBm"),
     PlainSerializer(lambda value: f"{value} dBm", str),
+    _like("1 dBm"),
 ]
-Percent = Annotated[float, _within(units.parse_percent, "0%", "99%"), PlainSerializer(units.format_percent, str)]
+Percent = Annotated[
+    float, _within(units.parse_percent, "0%", "99%"), PlainSerializer(units.format_percent, str), _like("0.1%")
+]
 Share = Annotated[float, BeforeValidator(_share), Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1, le=MAX_GPUS)]
 Rank = Annotated[int, Field(ge=0)]

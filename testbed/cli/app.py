@@ -12,7 +12,8 @@ import typer
 
 import stepwire
 from stepwire.errors import InputError, PrerequisiteError, StepwireError
-from stepwire.testbed.cli import exchange, sweeps, watch
+from stepwire.testbed import CONDUCTOR
+from stepwire.testbed.cli import demo, exchange, sweeps, watch
 from stepwire.testbed.cli.options import (
     EXIT_CODES,
     EngineName,
@@ -25,7 +26,7 @@ from stepwire.testbed.cli.options import (
     load_with,
     print_json,
 )
-from stepwire.testbed.cli.watch import PORT, GrafanaOption, PortOption, watching
+from stepwire.testbed.cli.watch import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 
 app = typer.Typer(
     help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
@@ -58,20 +59,20 @@ def run(
     engine: EngineOption = EngineName.live,
     settings: SetOption = None,
     as_json: JsonOption = False,
-    capture: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LINK", help="Write a pcap of a link, like gpu0,rail0, or of a node's. May be repeated."),
-    ] = None,
-    monitor: Annotated[bool, typer.Option("--monitor", help="Serve the live page and Prometheus meanwhile.")] = False,
+    capture: CaptureOption = None,
+    monitor: MonitorOption = False,
     port: PortOption = PORT,
     grafana: GrafanaOption = None,
 ) -> None:
     """Emulate a scenario, and write its run folder."""
-    from stepwire.testbed.cli import display
+    from stepwire.emulator.engines import ENGINES
 
-    loaded = load_with(scenario, settings)
-    with watching(out, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
-        result = stepwire.run(loaded, out=out, engine=engine.value, progress=show, capture=capture or ())
+    with ENGINES[engine.value].standby(CONDUCTOR):
+        from stepwire.testbed.cli import display
+
+        loaded = load_with(scenario, settings)
+        with watching(out, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
+            result = stepwire.run(loaded, out=out, engine=engine.value, progress=show, capture=capture or ())
     if as_json:
         print_json(result.summary)
         display.err.print(f"report: {result.report}")
@@ -157,6 +158,7 @@ def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: Json
         display.optics(links)
 
 
+app.command(epilog="Example: stepwire demo --engine virtual")(demo.demo)
 app.command(epilog="Example: stepwire sweep llama-dp --vary fabric.nic.rate=100Gb/s..800Gb/s:x2")(sweeps.sweep)
 app.command(epilog="Example: stepwire study buffers --engine virtual")(sweeps.study)
 app.add_typer(exchange.import_app, name="import")
@@ -203,6 +205,14 @@ def examples(name: Annotated[str | None, typer.Argument(help="Print this one.")]
         print(bundled[name].read_text(encoding="utf-8"), end="")
     else:
         raise InputError(f'"{name}" is not an example; use one of: {", ".join(bundled)}')
+
+
+@app.command(epilog="Example: stepwire schema > scenario.schema.json")
+def schema() -> None:
+    """Print the JSON Schema of scenarios, for an editor to complete and check them with."""
+    from stepwire.testbed.scenario.json_schema import scenario_schema
+
+    print_json(scenario_schema())
 
 
 @app.command(epilog="Example: stepwire shell ring-all-reduce, and then: gpu0 ping -c 3 gpu2")

@@ -19,6 +19,11 @@ GrafanaOption = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Set up this Grafana, with the token in GRAFANA_TOKEN, and annotate it."),
 ]
+MonitorOption = Annotated[bool, typer.Option("--monitor", help="Serve the live page and Prometheus meanwhile.")]
+CaptureOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LINK", help="Write a pcap of a link, like gpu0,rail0, or of a node's. May be repeated."),
+]
 
 
 def _say(line: str) -> None:

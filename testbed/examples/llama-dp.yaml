@@ -1,4 +1,4 @@
-# Llama-3.1-8B, data parallel on 8 GPUs of a 400 Gb/s rail fabric (the demo)
+# Llama-3.1-8B, data parallel on 8 GPUs of a 400 Gb/s rail fabric
 version: 1
 fabric:
   kind: rail

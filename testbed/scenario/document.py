@@ -16,6 +16,7 @@ Key = tuple[str | int, ...]
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 500_000  # with aliases expanded
 MAX_DEPTH = 32
+_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 # What word processors and web pages put in place of spaces and quotation marks.
 _TYPOGRAPHY = str.maketrans({"\xa0": " ", "\u202f": " ", "\u201c": '"', "\u201d": '"'})
@@ -78,18 +79,31 @@ def read(path: Path) -> Document:
     return parse(text, str(path))
 
 
+def _check_limits(text: str, origin: str) -> None:
+    """As it is read, so that nothing too deep or too long is ever built."""
+    depth = values = 0
+    for event in yaml.parse(text, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        values += isinstance(event, yaml.NodeEvent)
+        if depth > MAX_DEPTH + 1:
+            raise InputError(f"{origin}: it is nested more than {MAX_DEPTH} deep; flatten it")
+        if values > 2 * MAX_VALUES:  # keys count too
+            raise InputError(f"{origin}: it has over {MAX_VALUES:,} values; use fewer")
+
+
 def parse(text: str, origin: str) -> Document:
     document = Document(origin)
     try:
-        node = yaml.compose(text.translate(_TYPOGRAPHY).replace("\t", "  "), yaml.SafeLoader)
+        _check_limits(text := text.translate(_TYPOGRAPHY).replace("\t", "  "), origin)
+        node = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own
+            raise InputError(f"{origin}: it is nested more than {MAX_DEPTH} deep; flatten it") from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         what = ", ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"{origin}:{line}: not valid YAML ({what}); check indentation, colons and brackets") from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{origin}: this is not a text file; name a scenario in YAML") from None
-    except RecursionError:
-        raise InputError(f"{origin}: it is nested more than {MAX_DEPTH} deep; flatten it") from None
     if node is not None:
         document.places[()] = f"{origin}:{node.start_mark.line + 1}"
         document.data = _Converter(document).convert(node, (), depth=0)

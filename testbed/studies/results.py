@@ -39,6 +39,8 @@ class Outcome(NamedTuple):
 def _text(value: object) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_text(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
     return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
 
 

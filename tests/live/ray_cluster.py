@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.harness import STEPWIRE
-from tests.support import descendants, processes, wait_until
+from benchmarks.processes import descendants, processes, wait_until
 
 HOST = "192.0.2.1"
 ADDRESS = f"{HOST}:6379"

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cases import star
-from benchmarks.harness import STEPWIRE
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.processes import descendants, processes, wait_until
 from stepwire.emulator.engines.live import Live
 from stepwire.emulator.system import tool_path
-from tests.support import descendants, processes, running, saved, stepwire_cli, summary_of, table, wait_until
+from tests.support import running, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
 STEPS = [{"op": "all_reduce", "size": "64 MiB", "groups": [[0, 1], [2, 3]]}]

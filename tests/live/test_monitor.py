@@ -5,8 +5,8 @@ import json
 import pytest
 
 from benchmarks.cases import MIB, collective
-from benchmarks.harness import free_ports
-from tests.support import running, saved, stepwire_cli, summary_of, table
+from benchmarks.harness import free_ports, saved
+from tests.support import running, stepwire_cli, summary_of, table
 from tests.watching import grafana, monitor, taken
 
 pytestmark = pytest.mark.live

@@ -8,8 +8,9 @@ import pytest
 
 import stepwire
 from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, star
+from benchmarks.harness import saved
 from stepwire.testbed import scale
-from tests.support import saved, stepwire_cli, summary_of, table
+from tests.support import stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
 

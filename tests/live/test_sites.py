@@ -6,8 +6,9 @@ import pytest
 
 import stepwire
 from benchmarks.fabrics import KM_S, sending, sites
+from benchmarks.harness import saved
 from stepwire.emulator.engines.live import Live
-from tests.support import saved, stepwire_cli, summary_of, table
+from tests.support import stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
 

@@ -5,9 +5,10 @@ import tempfile
 import pytest
 
 from benchmarks.cases import MIB, collective
+from benchmarks.harness import saved
 from stepwire.emulator.engines.engine import environment
 from stepwire.emulator.engines.live import isolated
-from tests.support import ROOT, saved, stepwire_cli, summary_of, table
+from tests.support import ROOT, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
 

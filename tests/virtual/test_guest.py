@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cases import GIB, collective
-from benchmarks.harness import STEPWIRE, hogs
+from benchmarks.harness import STEPWIRE, hogs, saved
+from benchmarks.processes import descendants, processes, wait_until
 from stepwire import RunError
 from stepwire.emulator.engines import ENGINES, virtual
 from stepwire.emulator.engines.engine import Launch
 from tests.contract.suite import run_inside
-from tests.support import descendants, processes, running, saved, stepwire_cli, summary_of, wait_until
+from tests.support import running, stepwire_cli, summary_of
 
 pytestmark = pytest.mark.virtual
 CASE = collective("all_reduce", 2, GIB, iterations=1)

@@ -7,8 +7,9 @@ import tarfile
 import pytest
 
 from benchmarks.harness import STEPWIRE
+from benchmarks.processes import descendants, processes, wait_until
 from stepwire.emulator.engines import kernel
-from tests.support import descendants, processes, stepwire_cli, wait_until
+from tests.support import stepwire_cli
 
 pytestmark = pytest.mark.virtual
 MAKEFILE = """\

@@ -4,8 +4,9 @@ import subprocess
 import pytest
 
 from benchmarks.cases import MIB, collective
-from benchmarks.harness import STEPWIRE
-from tests.support import descendants, processes, saved, stepwire_cli, table, wait_until
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.processes import descendants, processes, wait_until
+from tests.support import stepwire_cli, table
 from tests.virtual.shared_boot import within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

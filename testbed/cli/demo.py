@@ -1,0 +1,62 @@
+"""The `demo` command."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import stepwire
+from stepwire.testbed.cli.options import (
+    EXIT_CODES,
+    EngineName,
+    EngineOption,
+    JsonOption,
+    SetOption,
+    load_with,
+    print_json,
+)
+from stepwire.testbed.cli.watch import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
+
+_FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
+
+
+def demo(
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")] = None,
+    engine: EngineOption = EngineName.live,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+    capture: CaptureOption = None,
+    monitor: MonitorOption = False,
+    port: PortOption = PORT,
+    grafana: GrafanaOption = None,
+) -> None:
+    """Train Llama-3.1-8B on rails, on circuits and across two sites, and make a page that compares them."""
+    from stepwire.monitoring.comparison import beside_rows
+    from stepwire.monitoring.folder import POINTS, REPORT, claim, write_whole
+    from stepwire.monitoring.reader import Run
+    from stepwire.monitoring.summary import worst_verdict
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.runner import check_machine, part_of
+
+    scenarios = {name: load_with(example, ["iterations=1", *(settings or ())]) for name, example in _FABRICS.items()}
+    check_machine(scenarios["rail"], engine.value)
+    folder, summaries = claim(out, "demo"), {}
+    with watching(folder, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
+        for done, (name, scenario) in enumerate(scenarios.items()):
+            own, part = folder / POINTS / name, part_of(show, name, done, len(scenarios))
+            summaries[name] = stepwire.run(
+                scenario, out=own, engine=engine.value, progress=part, capture=capture or ()
+            ).summary
+    from stepwire.monitoring.report.page import render  # brings in matplotlib
+
+    write_whole(folder / REPORT, render([Run(folder / POINTS / name) for name in summaries]))
+    verdict = worst_verdict(summary["verdict"] for summary in summaries.values())
+    if as_json:
+        print_json({"verdict": verdict, "runs": summaries, "report": str(folder / REPORT)})
+    else:
+        display.out.print(f"Llama-3.1-8B on 8 GPUs, {engine.value} engine\n")
+        display.rows_of(beside_rows(summaries))
+        reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]
+        display.fields([*reasons, ("report", str(folder / REPORT))])
+    raise typer.Exit(EXIT_CODES[verdict])
