@@ -90,6 +90,7 @@ def scenarios(draw):
     return scenario
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(scenarios(), st.sampled_from([FairShares, FifoQueues]))
 def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, carrier):

@@ -40,6 +40,7 @@ def test_quick_commands_load_nothing_heavy(arguments):
     assert not loaded & {"torch", "scapy", "mininet", "matplotlib"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", examples())
 def test_each_example_is_listed_printed_and_passes_its_check(tmp_path, name):
     assert name in stepwire_cli("examples").stdout

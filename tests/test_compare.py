@@ -116,6 +116,7 @@ def test_the_exit_code_follows_the_tolerance_and_the_page_has_plots(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_an_inconclusive_run_passes_nothing(tmp_path):
     run = shutil.copytree(FLOWS, tmp_path / "run")
     records = (run / "records.jsonl").read_text()

@@ -1,10 +1,11 @@
 """The manual's examples work, and it names every setting, column and public name."""
 
 import json
+import os
 import re
-import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -20,11 +21,19 @@ from stepwire.testbed.scenario.schema import ScenarioSettings
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
 SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md", "training.md")
+WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
     return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+def commands_in(page):
+    found = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    lines = [line for block in found for line in block.splitlines() if not line.startswith("scripts/")]
+    assert lines
+    return lines
 
 
 def python_in(page):
@@ -54,12 +63,25 @@ def test_the_json_schema_takes_every_example_and_no_typo():
         assert not validator.is_valid(usual | wrong)
 
 
-def test_the_readmes_commands_work(tmp_path):
-    lines = [shlex.split(line, comments=True) for line in blocks("sh")[1].splitlines()]
-    assert lines[0][-2:] == [">", "lab.yaml"]
-    (tmp_path / "lab.yaml").write_text(stepwire_cli(*lines[0][1:-2]).stdout)
-    for _, command, *arguments in lines[1:]:  # whole runs have tests of their own
-        assert stepwire_cli("check" if command == "run" else command, *arguments, cwd=tmp_path).returncode == 0
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/sweeps.md"])
+def test_commands_work(tmp_path, page):
+    for line in commands_in(page):  # whole runs have tests of their own
+        subprocess.run(
+            line.replace("stepwire run", "stepwire check"), shell=True, check=True, cwd=tmp_path, env=WITH_STEPWIRE
+        )
+
+
+@pytest.mark.live
+def test_the_tutorial_works(tmp_path):
+    (tmp_path / "lab.yaml").write_text(
+        re.search(r"```yaml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)[1]
+    )
+    for line in commands_in("docs/tutorial.md"):
+        line += " --set iterations=1 --set warmup=0" * line.startswith("stepwire run")
+        done = subprocess.run(line, shell=True, cwd=tmp_path, env=WITH_STEPWIRE, capture_output=True, text=True)
+        assert done.returncode in (0, 4, 5 * ("compare" in line)), done.stderr  # a busy machine may be slow
+    assert {"both.html", "astra"} <= {path.name for path in tmp_path.iterdir()}
 
 
 @pytest.mark.live

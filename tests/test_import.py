@@ -181,6 +181,7 @@ def test_every_sample_topology_is_read(samples, tmp_path):
     assert astra(tmp_path, network, *(samples / each for each in inputs), *logical).ranks == 16
 
 
+@pytest.mark.slow
 def test_every_sample_of_simais_is_read_or_refused(samples, tmp_path):
     spectrum = samples / "ns3-topology/simai_Spectrum-X_16g_8gps_400Gbps_A100"
 

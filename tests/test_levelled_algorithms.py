@@ -101,6 +101,7 @@ def assert_as_gloo(plan, seed=0):
         assert {i: result[i] for i in right} == right
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(FABRICS, st.sampled_from(NAMES), st.sampled_from(OPS), st.integers(1, 250), st.integers(1, 5), st.randoms())
 def test_each_gives_gloos_values_and_never_deadlocks(fabric, name, op, size, chunks, random):
@@ -110,6 +111,7 @@ def test_each_gives_gloos_values_and_never_deadlocks(fabric, name, op, size, chu
     assert_as_gloo(plan.scaled(3, 1))
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 5), min_size=2, max_size=3), st.integers(1, 99), st.integers(1, 4))
 def test_hierarchical_all_reduce_takes_sites_of_different_sizes(servers, size, factor):
     fabric = sites(10, [rail(n) for n in servers], len(servers), "mesh")
@@ -187,6 +189,7 @@ def test_on_the_papers_first_topology_the_baseline_is_bound_by_its_first_dimensi
     assert 0.95 < smallest_first <= 1
 
 
+@pytest.mark.slow
 def test_themis_gains_nothing_once_the_second_dimension_is_the_bottleneck():
     control = dims((4, "switch", 1200, 700), (4, "switch", 300, 1700))
     baseline, themis = (predicted(all_reduce(control, "1 GB", algorithm=name)) for name in ("hierarchical", "themis"))
@@ -206,6 +209,7 @@ def test_a_tree_takes_logarithmic_time_for_a_small_buffer():
     assert time_s == pytest.approx(2 * 6 * 2e-6, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fabric", "size", "best"),
     [

@@ -28,6 +28,7 @@ from stepwire.testbed.scale import choose_scale
 from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
 from tests.watching import browse, grafana, monitor, program, taken
 
+pytestmark = pytest.mark.slow
 ODD = '<img src=x onerror=console.log(1)> "{a}\\'
 
 

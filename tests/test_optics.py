@@ -95,6 +95,7 @@ def test_a_link_that_cannot_be_built_is_refused_with_what_would_work(km, long_ha
     assert [word for word in words if word not in str(raised.value)] == []
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_budget_or_exits_2(tmp_path):
     assert "4 amplifier huts" in stepwire_cli("optics", "two-sites").stdout
     assert json.loads(stepwire_cli("optics", "two-sites", "--json").stdout)["links"][0]["spans"] == 5

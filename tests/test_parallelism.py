@@ -144,6 +144,7 @@ def test_sites_that_sync_every_h_steps_pay_for_it_once_in_h(sharded):
         assert model["training"]["time_to_train_s"] == pytest.approx(1e9 / (4 * TOKENS) * step_s)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(*[st.integers(1, 2)] * 3, st.sampled_from([1, 2, 4]), st.integers(1, 4), st.data())
 def test_every_combination_ends_on_packets_and_circuits_with_parts_that_add_up(dp, tp, ep, pp, m, data):

@@ -14,6 +14,7 @@ from stepwire.monitoring.topology import places
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 from tests.watching import browse
 
+pytestmark = pytest.mark.slow
 ODD = "</text><script>console.log(1)</script>$x^{$"
 
 

@@ -37,6 +37,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
 def test_a_stored_run_gives_everything_that_it_gave_when_it_was_made(tmp_path, stored):
     folder = shutil.copytree(stored, tmp_path / "copy")
@@ -64,6 +65,7 @@ def test_the_summary_is_the_statistics_of_the_raw_records_without_warm_up(copy):
     assert summary["fct_s"] == {"count": len(fcts), "p50": fcts[len(fcts) // 2], "p99": fcts[-1], "max": fcts[-1]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 0.3, 0.75, 0.97])
 def test_records_cut_anywhere_still_open(copy, share):
     raw = (copy / "records.jsonl").read_bytes()
@@ -104,6 +106,7 @@ def test_damage_is_named_and_never_passed_over(copy, name, old, new, complaint):
         Run(copy)
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_shows_runs_side_by_side(copy, tmp_path):
     assert stepwire_cli("report", copy, STORED[0], "-o", tmp_path / "both.html").returncode == 0
     page = Page(tmp_path / "both.html")

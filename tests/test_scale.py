@@ -2,6 +2,7 @@ import pytest
 
 import stepwire
 from benchmarks.cases import GIB, MIB, collective, star
+from benchmarks.size import rails
 from stepwire.testbed.scale import choose_scale
 
 
@@ -60,6 +61,7 @@ def test_round_trips_stay_within_tcps_timers():
         scale_for(collective("all_reduce", 2, MIB, scale={"time": 1000}).scenario, "virtual", far)
 
 
+@pytest.mark.slow
 def test_changing_partners_are_known_to_amplify_skew():
     ring, halving = (
         scale_for(collective("all_reduce", 64, GIB, how).scenario, "virtual") for how in ("ring", "halving-doubling")
@@ -89,3 +91,15 @@ def test_a_plan_that_absorbs_small_skews_is_still_known_to_amplify_larger_ones()
 def test_a_run_that_cannot_fit_is_refused(scenario, complaint):
     with pytest.raises(stepwire.InputError, match=complaint):
         scale_for(scenario)
+
+
+@pytest.mark.slow
+def test_a_large_run_on_rails_splits_its_slow_frames_and_says_so():
+    workload = {"kind": "collective", "op": "all_reduce", "size": "1 GiB", "algorithm": "hierarchical", "chunks": 4}
+    whole, split = (
+        choose_scale(stepwire.load(rails(4, workload, scale=given)), "virtual") for given in ({"split": 1}, {})
+    )
+    assert split.info.split == 8 and split.info.bytes > 3 * whole.info.bytes and split.info.iteration_distortion < 0.01
+    assert "8 times smaller" in split.notes[0]
+    with pytest.raises(stepwire.InputError, match=r"scale\.split: it needs a lossless packet fabric"):
+        choose_scale(stepwire.load("circuits", {"scale.split": 2}), "live")

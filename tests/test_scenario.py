@@ -131,6 +131,7 @@ def test_names_stay_as_they_were_written(load, name):
     assert load(scenario.to_yaml()).fabric.names[0] == name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -170,6 +171,7 @@ def test_a_wrong_override_is_blamed_on_the_flag(load, key, value, message):
         load(GRAPH, {key: value})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", examples())
 def test_a_resolved_scenario_reads_back_the_same(load, name):
     scenario = stepwire.load(name)
@@ -187,6 +189,7 @@ JUNK = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(st.data(), st.sampled_from([name for name in examples() if name not in PROGRAMS]), JUNK)
 def test_junk_anywhere_is_either_accepted_or_explained(data, name, junk):
     given_data = yaml.safe_load(stepwire.load(name).to_yaml())

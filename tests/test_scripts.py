@@ -15,6 +15,7 @@ from benchmarks.processes import descendants, processes, wait_until
 from stepwire.workloads.plan import Compute
 from tests.support import ROOT, stepwire_cli
 
+pytestmark = pytest.mark.slow
 EVERY_CALL = str(ROOT / "tests/scripts/every_call.py")
 START = "import torch, torch.distributed as dist, stepwire\ndist.init_process_group('gloo')\nrank = dist.get_rank()\n"
 OVERLAPPED = """

@@ -15,6 +15,7 @@ from tests.exchange import command
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", studies())
 def test_bundled_studies_load_and_are_listed(name):
     assert len(load_study(name).points) > 1

@@ -1,0 +1,58 @@
+"""Small cases of benchmarks/trust.py and benchmarks/size.py, and the demo."""
+
+import json
+import subprocess
+
+import pytest
+
+from benchmarks.cases import MIB, NIC
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.size import own_start, stock_start
+from benchmarks.trust import UNPRIVILEGED, filled, killed
+from tests.support import stepwire_cli, table
+
+pytestmark = pytest.mark.live
+
+
+def test_a_full_disk_fails_the_run_and_harms_nothing(tmp_path):
+    assert filled(tmp_path) == []
+
+
+@pytest.mark.parametrize(("target", "after_s"), [("the command", 0.4), ("the command", 2), ("a rank", 0)])
+def test_a_kill_while_a_run_starts_leaves_nothing(tmp_path, target, after_s):
+    assert killed(tmp_path / "lab", target, after_s) == []
+
+
+def test_forked_ranks_take_less_memory_than_an_interpreter_each():
+    (*_, theirs), (*_, ours) = stock_start(4), own_start(4)
+    assert 0 < ours < theirs
+
+
+def test_a_run_needs_no_root_and_no_name_reaches_a_shell(tmp_path):
+    if subprocess.run([*UNPRIVILEGED, STEPWIRE, "doctor"], capture_output=True, text=True).stdout.startswith(
+        "live engine: not"
+    ):
+        pytest.skip("this machine allows no user namespaces, or keeps /dev/net/tun from them")
+    names = [
+        f"$(touch {tmp_path}/ran)",
+        f"`touch {tmp_path}/ran`",
+        f"x'; touch {tmp_path}/ran; '\"\ntouch {tmp_path}/ran",
+    ]
+    links = [{"a": name, "b": names[2], **NIC} for name in names[:2]]
+    fabric = {"kind": "graph", "gpus": names[:2], "switches": names[2:], "links": links}
+    workload = {"kind": "flows", "flows": [{"src": 0, "dst": 1, "size": f"{MIB} B", "name": names[0]}]}
+    argv = [*UNPRIVILEGED, STEPWIRE, "run", saved(tmp_path, {"fabric": fabric, "workload": workload}), "--out", "run"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert done.returncode in (0, 4), done.stderr
+    assert table(tmp_path / "run/flows.csv")[0]["collective"] == names[0]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
+    workload = "workload={kind: steps, steps: [{op: send, src: 0, dst: 4, size: 1 GB}]}"
+    done = stepwire_cli("demo", "--set", workload, "--set", "warmup=0", "--out", tmp_path / "demo", "--json")
+    assert done.returncode in (0, 4), done.stderr
+    times_s = {name: run["iteration_time_s"]["min"] for name, run in json.loads(done.stdout)["runs"].items()}
+    assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 + 0.025 and times_s["two-sites"] > 0.02 + 0.0019
+    page = (tmp_path / "demo/report.html").read_text()
+    assert "3 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)
