@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from benchmarks.cases import NIC
-from benchmarks.harness import Table, ms, run, saved, scratch, stepwire
+from benchmarks.harness import Table, ms, run, saved, scratch, stepwire, study
 
 _SERVERS = {"gpus_per_server": 2, "scale_up": {"rate": "3600 Gb/s", "delay": "500 ns"}, "nic": NIC}
 FABRICS = {
@@ -85,3 +85,18 @@ def scales():
         times_s.append(outcome.time_s)
         shown = str(byte_factor), str(time_factor), ms(outcome.time_s), f"{outcome.time_s / times_s[0] - 1:+.2%}"
         table.row(engine, *shown, met=outcome.valid and max(times_s) / min(times_s) < 1.03)
+
+
+def studies():
+    """Those that no other benchmark runs."""
+    for name in ("spines", "distance", "themis"):
+        found = study(name, "virtual")
+        across, line = found["keys"]
+        places = list(dict.fromkeys(point[across] for point in found["points"]))
+        table = Table(f"`study {name}` by {across} (target: 3% from the flow model)", line, *places, "worst error")
+        for value in dict.fromkeys(point[line] for point in found["points"]):
+            points = [point for point in found["points"] if point[line] == value]
+            worst = max((point["error"] for point in points), key=abs)
+            table.row(
+                value, *(ms(point["iteration_time_s"]) for point in points), f"{worst:+.1%}", met=abs(worst) < 0.03
+            )

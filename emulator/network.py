@@ -1,11 +1,12 @@
 """A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from stepwire.emulator import nodes
 from stepwire.emulator.fabric import Fabric, Wire
@@ -15,7 +16,7 @@ from stepwire.emulator.links import netem
 from stepwire.emulator.links.backend import Delivery, LinkBackend, Load, Port
 from stepwire.emulator.links.delay_line import DelayLine
 from stepwire.emulator.routes import GATEWAY, MAC, port_address, port_names, route_commands
-from stepwire.emulator.system import execute, inside_network, join_network
+from stepwire.emulator.system import Batch, execute, inside_network, join_network
 from stepwire.emulator.tcp import Tcp
 
 BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": DelayLine}
@@ -61,6 +62,8 @@ class Network:
         self._wires: dict[int, Wire] = {}  # as they would be without faults
         self._conditions = Conditions()
         self._lock = threading.Lock()
+        self._batches: dict[tuple[str, int], Batch] = {}
+        self.programs = ExitStack()
 
     def inside(self, node: int) -> AbstractContextManager[None]:
         return inside_network(self.pids[node])
@@ -95,6 +98,17 @@ class Network:
     def cut(self) -> list[int]:
         """The links that a fault has cut."""
         return sorted({hop >> 1 for hop in self._conditions.hops if self._conditions.wire(hop, self._wires[hop]).cut})
+
+    def tell(self, program: Literal["ip", "tc"], commands: Iterable[tuple[int, str]]) -> None:
+        """Run each line in its node, through a program that stays running. One thread at a time may use a node."""
+        lines: dict[int, list[str]] = defaultdict(list)
+        for node, line in commands:
+            lines[node].append(line)
+        for node, some in lines.items():
+            if (program, node) not in self._batches:
+                with self.inside(node):
+                    self._batches[program, node] = self.programs.enter_context(Batch(program))
+            self._batches[program, node].run(some)
 
     def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int) -> None:
         for node, lines in enumerate(route_commands(routed, pairs, options, plane)):
@@ -182,4 +196,6 @@ def network(
         for pid, lines, routes in zip(pids, setup, route_commands(fabric, pairs, tcp.route_options()), strict=True):
             with inside_network(pid):
                 execute(["ip", "-batch", "-"], lines + routes)
-        yield Network(fabric, net, links, pids, ports)
+        built = Network(fabric, net, links, pids, ports)
+        with built.programs:
+            yield built

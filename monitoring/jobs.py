@@ -27,7 +27,7 @@ def turns(run: "Run") -> list[Turn]:
         task = run.manifest.tasks[span.task]
         key = span.iteration, task.job, task.turn
         starts_s[key], ends_s[key] = min(starts_s.get(key, span.start_s), span.start_s), max(ends_s[key], span.end_s)
-        computed_s[key][span.rank] += (span.end_s - span.start_s) * (task.op == "compute")
+        computed_s[key][span.rank] += (span.end_s - span.start_s) * (task.op == "compute" and not task.idle)
     result = []
     for iteration in (record.iteration for record in run.iterations):
         for number, job in enumerate(run.manifest.jobs):

@@ -11,7 +11,7 @@ from stepwire.monitoring.report.page import render
 from stepwire.monitoring.report.sizes import render_sizes
 from stepwire.monitoring.sizes import size_row
 from stepwire.monitoring.summary import predicted_s, summarise, worst_verdict
-from stepwire.monitoring.tables import TABLES, to_csv
+from stepwire.monitoring.tables import TABLES, mappings_to_csv, to_csv
 
 
 def write_results(run: Run) -> dict[str, Any]:
@@ -42,6 +42,6 @@ def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
         "sizes": rows,
     }
     write_whole(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
-    write_whole(folder / "sizes.csv", to_csv(iter([list(rows[0]), *(list(row.values()) for row in rows)])))
+    write_whole(folder / "sizes.csv", mappings_to_csv(rows))
     write_whole(folder / REPORT, render_sizes(summary))
     return summary

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -162,6 +162,10 @@ TABLES: dict[str, Callable[[Run], Rows]] = {
 def _as_text(cell: object) -> object:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def mappings_to_csv(rows: Sequence[Mapping[str, object]]) -> str:
+    return to_csv(iter([list(rows[0]), *(list(row.values()) for row in rows)]))
 
 
 def to_csv(rows: Rows) -> str:

@@ -5,6 +5,7 @@ gloo's header weighs `s` times as much. gloo's own segments do not shrink, which
 """
 
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +17,9 @@ from stepwire.testbed.scenario.loader import Scenario
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.algorithms.schedule import Rounds
 from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import sent_messages
+from stepwire.workloads.program import count_messages, sent_messages
 
+_MOST_MESSAGES, _LEAST_RANKS = 30_000, 32
 GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
 
 
@@ -27,9 +29,11 @@ class Distortion:
         self._simulated_s: dict[int, float] = {}
         self._plan, self.model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
-        messages = sent_messages(plan)
+        # Of a large plan, some ranks stand for all, so that one that cannot fit is refused at once.
+        senders = min(max(plan.ranks * _MOST_MESSAGES // max(count_messages(plan), 1), _LEAST_RANKS), plan.ranks)
+        messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders))
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
-        self._frames = sum(
+        self._frames = (plan.ranks / senders) * sum(
             each.size_bytes / path.frame_bytes * len(path.hops)
             for (*_, each), path in zip(messages, routes, strict=True)
         )

@@ -23,7 +23,9 @@ def refuse_too_many(scenario: Scenario) -> None:
         messages = count_messages(scenario.booking.sliced(scenario.plan))
     if messages > MAX_MESSAGES:
         problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
-        fewer = f"use about {scenario.ranks * sqrt(MAX_MESSAGES / messages) // 1:,.0f} GPUs, or fewer steps or buckets"
+        fewer = (
+            f"use at most {scenario.ranks * sqrt(MAX_MESSAGES / messages) // 1:,.0f} GPUs, or fewer steps or buckets"
+        )
         raise scenario.too_large(("workload",), f"{problem}, so {fewer}. {_INSTEAD}")
     _within_memory(scenario, messages, 0, 1)  # before the planner spends time on each message
 

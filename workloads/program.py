@@ -1,7 +1,7 @@
 """Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -113,9 +113,9 @@ def followers(actions: Sequence[Action]) -> list[list[int]]:
     return result
 
 
-def sent_messages(plan: Plan) -> list[tuple[int, int, Message]]:
+def sent_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[int, int, Message]]:
     """Every message that a rank sends itself, after its task and its sender."""
-    programs = ((rank, expand(plan, rank)) for rank in range(plan.ranks))
+    programs = ((rank, expand(plan, rank)) for rank in ranks or range(plan.ranks))
     return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
 
 

@@ -4,16 +4,12 @@ A trunk of several circuits is emulated on its first, at the rate of them all: o
 several would be reordered.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
-from typing import Literal
 
 from stepwire.emulator.circuits.timetable import Trunk
 from stepwire.emulator.network import Network
 from stepwire.emulator.routes import address, route_line
-from stepwire.emulator.system import Batch
 
 _SET_UP_TABLE = 500
 
@@ -21,24 +17,23 @@ _SET_UP_TABLE = 500
 class Switchboard:
     """`reach[a, b]` holds the destinations that GPU a sends to over its trunk to b, where routes follow the trunks."""
 
-    def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]], options: str, stack: ExitStack):
+    def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]], options: str):
         assert net.fabric.switches
         self._net, self._fabric, self._switches = net, net.fabric, net.fabric.switches
-        self._reach, self._options, self._stack = reach, options, stack
-        self._batches: dict[tuple[str, int], Batch] = {}
+        self._reach, self._options = reach, options
         self._rates_bps: dict[int, float] = {}
         self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].tier == "set-up"]
         ports = (port for port in net.ports if port.node in self._switches.nodes)
-        self._tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
+        self._net.tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
         for hop in self._set_up:
             gpu, hub = net.ports[hop], net.ports[hop ^ 1]
-            self._tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
-            self._tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
+            self._net.tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
+            self._net.tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
 
     def set_up_path(self, present: bool) -> None:
         """While it is present, everything between GPUs takes it. While it is not, nothing can."""
         verb = "add" if present else "del"
-        self._tell(
+        self._net.tell(
             "ip",
             [
                 (
@@ -50,7 +45,9 @@ class Switchboard:
         )
 
     def darken(self, trunks: Sequence[Trunk]) -> None:
-        self._tell("tc", [(node, f"filter del dev {port} ingress prio 2") for node, port, _ in self._redirects(trunks)])
+        self._net.tell(
+            "tc", [(node, f"filter del dev {port} ingress prio 2") for node, port, _ in self._redirects(trunks)]
+        )
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         """Give the GPUs' ports their trunks' rates and routes."""
@@ -65,11 +62,11 @@ class Switchboard:
                 routes.append((way.a, f"route replace {route_line(address(dst), port.name)} {self._options}"))
         if wires:
             self._net.shape(wires)
-        self._tell("ip", routes)
+        self._net.tell("ip", routes)
 
     def connect(self, trunks: Sequence[Trunk]) -> None:
         match = "ingress prio 2 protocol all u32 match u32 0 0"  # a cut comes first
-        self._tell(
+        self._net.tell(
             "tc",
             [
                 (node, f"filter add dev {port} {match} action mirred egress redirect dev {other}")
@@ -91,13 +88,3 @@ class Switchboard:
                 near, far = (self._net.ports[self._switches.hop(*end) ^ 1] for end in zip(way.pair, ends, strict=True))
                 redirects.append((near.node, near.name, far.name))
         return redirects
-
-    def _tell(self, program: Literal["ip", "tc"], commands: Iterable[tuple[int, str]]) -> None:
-        lines: dict[int, list[str]] = defaultdict(list)
-        for node, line in commands:
-            lines[node].append(line)
-        for node, some in lines.items():
-            if (program, node) not in self._batches:
-                with self._net.inside(node):
-                    self._batches[program, node] = self._stack.enter_context(Batch(program))
-            self._batches[program, node].run(some)

@@ -1,8 +1,7 @@
 """Sites of any other kind of fabric, each with a gateway, joined by long-haul links."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, combinations, pairwise
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -19,7 +18,7 @@ from stepwire.emulator.fabrics.rail import RailSettings
 from stepwire.emulator.optics.long_haul import LongHaul, LongHaulSettings
 from stepwire.emulator.optics.summary import describe
 from stepwire.emulator.shortest_paths import ShortestPaths
-from stepwire.errors import SettingError
+from stepwire.errors import SettingError, under
 from stepwire.settings import Time
 
 MAX_SITES, MAX_HASHED = 64, 512
@@ -67,14 +66,6 @@ class _Unjoined(NamedTuple):
     borders: list[Border]
     site_of: list[int]
     placed: list[_Placed]
-
-
-@contextmanager
-def _under(*key: str | int) -> Iterator[None]:
-    try:
-        yield
-    except SettingError as error:
-        raise SettingError((*key, *error.key), str(error)) from None
 
 
 def _inner_levels(sites: Sequence[Fabric], borders: Sequence[Border]) -> list[Level]:
@@ -153,7 +144,7 @@ class SitesSettings(FabricSettings):
     def long_hauls(self, nics_bps: Sequence[float]) -> dict[tuple[int, int], LongHaul]:
         """An oversubscription is of the smaller site's NICs."""
         distances_km = self.long_haul.distance * (len(self.pairs) // len(self.long_haul.distance))
-        with _under("long_haul"):
+        with under("long_haul"):
             return {
                 (a, b): self.long_haul.link(km, min(nics_bps[a], nics_bps[b]), self.efficiency)
                 for (a, b), km in zip(self.pairs, distances_km, strict=True)
@@ -167,7 +158,7 @@ class SitesSettings(FabricSettings):
 
     def _unjoined(self, seed: int) -> _Unjoined:
         if circuits := self.circuits:
-            with _under("site"):
+            with under("site"):
                 fabric = circuits.side_by_side(self.sites, seed)
             border, each = circuits.border(fabric), fabric.gpus // self.sites
             levels = [replace(level, places=[*level.places[:each]] * self.sites) for level in fabric.levels]
@@ -177,7 +168,7 @@ class SitesSettings(FabricSettings):
             )
         sites, borders = [], []
         for number, settings in enumerate(self._each):
-            with _under(*(("each_site", number) if self.each_site else ("site",))):
+            with under(*(("each_site", number) if self.each_site else ("site",))):
                 sites.append(settings.build(seed + number))
                 borders.append(settings.border(sites[-1]))
             check_gpus(sum(site.gpus for site in sites), "sites")

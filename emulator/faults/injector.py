@@ -11,7 +11,6 @@ from stepwire.emulator.faults.background import BackgroundFlows, Carried
 from stepwire.emulator.faults.effects import Calendar, Conditions, Detours, Effect
 from stepwire.emulator.network import Network
 from stepwire.emulator.routes import address, route_line
-from stepwire.emulator.system import Batch
 
 _FIRST_TABLE = 10_000  # one for each source, looked at before its usual routes
 
@@ -29,12 +28,11 @@ class Injector:
     def __init__(
         self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], options: str, stack: ExitStack
     ) -> None:
-        self._net, self._options, self._stack = net, options, stack
+        self._net, self._options = net, options
         self._calendar, self._detours = Calendar(effects), Detours(net.fabric, pairs)
         self._background = BackgroundFlows(net, [effect for effect in effects if effect.flow], stack)
         self._conditions, self._clock_s, self._offset_s = Conditions(), 0.0, 0.0
         self._routes: dict[tuple[int, int], Route] = {}
-        self._batches: dict[int, Batch] = {}
         self._ruled: set[tuple[int, int]] = set()
         self._noted: tuple[Effect, ...] = ()
         self._error: Exception | None = None
@@ -99,19 +97,15 @@ class Injector:
 
     def _reroute(self, avoided: frozenset[int]) -> None:
         routes, fabric = self._detours(avoided), self._net.fabric
-        lines: dict[int, list[str]] = {}
+        lines: list[tuple[int, str]] = []
         for verb, these, others in (("del", self._routes, routes), ("add", routes, self._routes)):
             for (src, dst), route in these.items():
                 for hop in route if others.get((src, dst)) != route else ():
                     node, table = fabric.ends(hop)[0], _FIRST_TABLE + src
                     way = route_line(address(dst), self._net.ports[hop].name)
-                    lines.setdefault(node, []).append(f"route {verb} {way} table {table} {self._options}")
+                    lines.append((node, f"route {verb} {way} table {table} {self._options}"))
                     if (node, src) not in self._ruled:
                         self._ruled.add((node, src))
-                        lines[node].append(f"rule add priority 2 from {address(src)} table {table}")
+                        lines.append((node, f"rule add priority 2 from {address(src)} table {table}"))
         self._routes = routes
-        for node, some in lines.items():
-            if node not in self._batches:
-                with self._net.inside(node):
-                    self._batches[node] = self._stack.enter_context(Batch("ip"))
-            self._batches[node].run(some)
+        self._net.tell("ip", lines)

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from stepwire.monitoring.against import compared_rows, comparison_notes, conclusion
-from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot, cdf, time_unit
+from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot, cdf, parity, time_unit
 from stepwire.monitoring.report.templates import fill
 
-_PREDICTED, _MOST_DOTS = MODELS["flow"][0], 3000
+_PREDICTED = MODELS["flow"][0]
 Times = NDArray[np.float64]
 
 
@@ -38,24 +38,14 @@ def _distributions(axes: Axes, samples: Sequence[Times]) -> None:
     axes.set(xlabel=f"flow completion time ({unit})", xlim=(0, None))
 
 
-def parity(axes: Axes, pairs_s: Times, what: str) -> None:
-    """Each row is a measured time and a predicted one."""
-    unit, unit_s = time_unit(pairs_s.max())
-    shown, ends = pairs_s[:: len(pairs_s) // _MOST_DOTS + 1] / unit_s, np.array([pairs_s.min(), pairs_s.max()]) / unit_s
-    axes.plot(*[ends * [0.9, 1.1]] * 2, color="#999", linewidth=1, label="equal")
-    axes.plot(*shown.T, "o", color=MEASURED, markersize=4, alpha=0.7, label=what)
-    scale = "log" if 0 < 30 * ends[0] < ends[1] else "linear"
-    axes.set(xlabel=f"measured ({unit})", ylabel=f"predicted ({unit})", xscale=scale, yscale=scale)
-
-
 def render_comparison(findings: Mapping[str, Any], samples: Sequence[Times], flows_s: Times) -> str:
     plots = [Plot("whole", partial(_bars, findings=findings), 9.8, 2.4)] if findings["whole"] else []
     if len(findings["collectives"]) > bool(findings["whole"]):
         pairs_s = np.array([(row["measured_s"], row["predicted_s"]) for row in findings["collectives"]])
-        plots.append(Plot("collectives", partial(parity, pairs_s=pairs_s, what="a collective")))
+        plots.append(Plot("collectives", partial(parity, pairs_s=pairs_s, what="collective")))
     if findings["fct"]:
         plots.append(Plot("fct", partial(_distributions, samples=samples)))
-        plots.append(Plot("flows", partial(parity, pairs_s=flows_s, what="a flow")))
+        plots.append(Plot("flows", partial(parity, pairs_s=flows_s, what="flow")))
     return fill(
         "table.html.jinja",
         name=f"{findings['run']} against {findings['against']}",

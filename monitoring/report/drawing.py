@@ -26,6 +26,7 @@ PART_COLOURS = {
     "bubble": "#c4c9ce",
     "switching": "#d55e00",
 }
+_MOST_POINTS = 1500
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a name with dollar signs stays as it is
@@ -47,6 +48,19 @@ def cdf(axes: Axes, values: NDArray[np.float64], **style: Any) -> None:
     shares = np.linspace(0, 1, 501)  # enough for the eye, however many there are
     axes.step(np.quantile(values, shares, method="inverted_cdf"), shares, where="post", **style)
     axes.set(ylabel="share of flows", ylim=(0, 1.02))
+
+
+def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predicted") -> None:
+    """Each row is a measured time and a predicted one. Of very many, an even sample by their error keeps the worst."""
+    pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
+    shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MOST_POINTS).astype(int))]
+    (unit, unit_s), spread = time_unit(pairs_s.max()), 0 < 20 * pairs_s.min() < pairs_s.max()
+    limits = (pairs_s.min() / 1.3 if spread else 0) / unit_s, pairs_s.max() * (1.3 if spread else 1.08) / unit_s
+    axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")
+    some = f"{len(shown):,} of {len(pairs_s):,} {what}s" if len(shown) < len(pairs_s) else f"a {what}"
+    axes.plot(*(shown / unit_s).T[::-1], "." if len(shown) > 50 else "o", color=MEASURED, alpha=0.6, mew=0, label=some)
+    axes.set(xscale="log" if spread else "linear", yscale="log" if spread else "linear", xlim=limits, ylim=limits)
+    axes.set(xlabel=f"{by} ({unit})", ylabel=f"measured ({unit})")
 
 
 class Plot(NamedTuple):

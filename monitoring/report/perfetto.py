@@ -26,10 +26,8 @@ def _slices(run: Run) -> Iterator[_Slice]:
         starts_s[span.iteration][span.task, span.rank] = span.start_s
     for span in run.spans:
         task = tasks[span.task]
-        track, start_s = (
-            "compute" if task.op == "compute" else "collectives",
-            began_s(task, span, starts_s[span.iteration]),
-        )
+        track = "waits" if task.idle else "compute" if task.op == "compute" else "collectives"
+        start_s = began_s(task, span, starts_s[span.iteration])
         details = {"op": task.op, "bytes": task.size_bytes} if task.size_bytes else {}
         yield f"rank {span.rank}", track, task.name, min(start_s, span.end_s), span.end_s, details
     for flow in run.flows:

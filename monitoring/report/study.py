@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.report.compare import parity
-from stepwire.monitoring.report.drawing import SERIES, Plot, time_unit
+from stepwire.monitoring.report.drawing import SERIES, Plot, parity, time_unit
 from stepwire.monitoring.report.templates import fill
 
 Point = Mapping[str, Any]
@@ -72,7 +71,7 @@ def render_study(findings: Mapping[str, Any], rows: Sequence[Sequence[str]], sca
         )
         plots.append(Plot("slowdown", slowdowns, 7.5, 4.6))
     if pairs_s := [(point["iteration_time_s"], point["model_s"]) for point in points if point["verdict"] == "valid"]:
-        plots.append(Plot("parity", partial(parity, pairs_s=np.array(pairs_s), what="a point")))
+        plots.append(Plot("parity", partial(parity, pairs_s=np.array(pairs_s), what="point")))
     return fill(
         "table.html.jinja",
         name=findings["name"],

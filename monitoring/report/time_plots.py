@@ -6,11 +6,9 @@ from matplotlib.ticker import MaxNLocator
 
 from stepwire.monitoring.comparison import MODEL_TITLES, PART_TITLES
 from stepwire.monitoring.reader import Run
-from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, time_unit
+from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, parity, time_unit
 from stepwire.monitoring.summary import breakdowns, completed_fcts_s, completed_flows
 from stepwire.monitoring.tables import loss_curve
-
-_MOST_POINTS = 1500
 
 
 def iterations(axes: Axes, run: Run) -> None:
@@ -71,21 +69,12 @@ def slowdowns(axes: Axes, run: Run) -> None:
 
 
 def flow_pairs(run: Run) -> list[tuple[float, float]]:
-    """Each flow's predicted and measured FCT."""
-    return [(p, flow.fct_s) for flow in completed_flows(run) if (p := run.planned[flow.flow_id].predicted_fct_s)]
+    """Each flow's measured and predicted FCT."""
+    return [(flow.fct_s, p) for flow in completed_flows(run) if (p := run.planned[flow.flow_id].predicted_fct_s)]
 
 
 def each_flow(axes: Axes, run: Run) -> None:
-    """Of very many flows, an even sample by their error, which keeps the worst."""
-    pairs = np.array(sorted(flow_pairs(run), key=lambda pair: pair[1] / pair[0]))
-    shown = pairs[np.unique(np.linspace(0, len(pairs) - 1, _MOST_POINTS).astype(int))]
-    (unit, unit_s), spread = time_unit(pairs.max()), pairs.max() > 20 * pairs.min()
-    limits = (pairs.min() / 1.3 if spread else 0) / unit_s, pairs.max() * (1.3 if spread else 1.08) / unit_s
-    axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")
-    some = f"{len(shown):,} of {len(pairs):,} flows" if len(shown) < len(pairs) else "a flow"
-    axes.plot(*(shown / unit_s).T, ".", color=MEASURED, alpha=0.5, markeredgewidth=0, label=some)
-    axes.set(xscale="log" if spread else "linear", yscale="log" if spread else "linear", xlim=limits, ylim=limits)
-    axes.set(xlabel=f"FCT in the flow model ({unit})", ylabel=f"measured FCT ({unit})")
+    parity(axes, np.array(flow_pairs(run)), "flow", by="FCT in the flow model")
 
 
 def losses(axes: Axes, run: Run) -> None:

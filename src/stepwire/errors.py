@@ -1,5 +1,8 @@
 """The errors that stepwire raises. Library code raises them; only the command line prints and exits."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StepwireError(Exception):
     """Anything that stepwire can explain to its user."""
@@ -36,3 +39,12 @@ class SettingError(ValueError):
     def __init__(self, key: tuple[str | int, ...] | str, problem: str) -> None:
         super().__init__(problem)
         self.key = (key,) if isinstance(key, str) else key
+
+
+@contextmanager
+def under(*key: str | int) -> Iterator[None]:
+    """A `SettingError` from this block is about a setting inside this key."""
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError((*key, *error.key), str(error)) from None

@@ -23,14 +23,14 @@ def read_bytes(path: Path, most_bytes: int = _MAX_BYTES) -> bytes:
 
 def read_text(path: Path, most_bytes: int = _MAX_BYTES) -> str:
     """With plain line ends."""
-    return _decoded(read_bytes(path, most_bytes)).replace("\r\n", "\n").replace("\r", "\n")
+    return decoded(read_bytes(path, most_bytes)).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decoded(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     try:
         return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeError:
-        return data.decode("latin-1")
+        return data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
 
 
 def column_name(cell: str) -> str:

@@ -35,7 +35,7 @@ class CircuitControl:
         self._net, self._wiring, self._stack = net, wiring, stack
         self._fixed = wiring.timetable.mode == "fixed"
         reach = {} if self._fixed else {ends: {dst for _, dst in pairs} for ends, pairs in wiring.crossing.items()}
-        self.board = Switchboard(net, reach, route_options, stack)
+        self.board = Switchboard(net, reach, route_options)
         net.add_routes(
             replace(net.fabric, routing=RouteTable(wiring.packet_routes)), wiring.packet_routes, route_options, plane=1
         )

@@ -20,6 +20,7 @@ from stepwire.testbed.cli.options import (
     EngineOption,
     JsonOption,
     ModelName,
+    OutOption,
     PlotFormat,
     ScenarioArgument,
     SetOption,
@@ -55,7 +56,7 @@ def _options(
 @app.command(epilog="Example: stepwire run ring-all-reduce --set workload.size=64MiB")
 def run(
     scenario: ScenarioArgument,
-    out: Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")] = None,
+    out: OutOption = None,
     engine: EngineOption = EngineName.live,
     settings: SetOption = None,
     as_json: JsonOption = False,

@@ -1,8 +1,6 @@
 """The `demo` command."""
 
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -12,6 +10,7 @@ from stepwire.testbed.cli.options import (
     EngineName,
     EngineOption,
     JsonOption,
+    OutOption,
     SetOption,
     load_with,
     print_json,
@@ -22,7 +21,7 @@ _FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llam
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")] = None,
+    out: OutOption = None,
     engine: EngineOption = EngineName.live,
     settings: SetOption = None,
     as_json: JsonOption = False,

@@ -2,6 +2,7 @@
 
 import json
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -34,6 +35,7 @@ ScenarioArgument = Annotated[str, typer.Argument(help="A scenario file, or the n
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
+OutOption = Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
 

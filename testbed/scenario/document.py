@@ -3,7 +3,6 @@
 Every scalar stays text until a setting reads it. So a GPU called `no` or `007` keeps its name.
 """
 
-import codecs
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import yaml
 
 from stepwire.errors import InputError
+from stepwire.tabular import decoded
 
 Key = tuple[str | int, ...]
 MAX_BYTES = 4 * 2**20
@@ -72,11 +72,7 @@ def read(path: Path) -> Document:
         raise InputError(f"{path}: {error.strerror}; name a scenario file") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than {MAX_BYTES >> 20} MiB; name a scenario file")
-    try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeError:
-        text = raw.decode("cp1252", errors="replace")  # what Windows editors call ANSI
-    return parse(text, str(path))
+    return parse(decoded(raw), str(path))
 
 
 def _check_limits(text: str, origin: str) -> None:

@@ -7,7 +7,7 @@ from math import inf
 from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.faults.settings import Scene
-from stepwire.errors import SettingError
+from stepwire.errors import SettingError, under
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.units import format_rate
 from stepwire.workloads.plan import IDLE, Compute, Plan
@@ -17,15 +17,13 @@ def effects_of(settings: ScenarioSettings, fabric: Fabric, plan: Plan) -> tuple[
     scene, effects, lasting_bps = Scene(settings.fabric, fabric), list[Effect](), Counter[int]()
     for section, listed in (("events", settings.events), ("background", settings.background)):
         for index, each in enumerate(listed or ()):
-            try:
+            with under(section, index):
                 if each.iteration >= settings.iterations:
                     raise SettingError("iteration", f"the run never gets there; use 0 to {settings.iterations - 1}")
                 for effect in each.effects(scene):
                     _check_rank_computes(effect, plan)
                     _check_room(effect, fabric, lasting_bps)
                     effects.append(effect)
-            except SettingError as error:
-                raise SettingError((section, index, *error.key), str(error)) from None
     return tuple(effects)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from stepwire.emulator.fabric import Fabric
-from stepwire.errors import SettingError
+from stepwire.errors import SettingError, under
 from stepwire.testbed.budget import MAX_RANKS
 from stepwire.testbed.circuits.booking import Booking
 from stepwire.testbed.fitting import Fitter
@@ -56,10 +56,8 @@ def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None
     if settings.scale.bytes not in (None, 1):
         raise SettingError(("scale", "bytes"), "a real program's bytes are never shrunk; remove it")
     counts = (getattr(settings, key) if key in settings.model_fields_set else None for key in ("warmup", "iterations"))
-    try:
+    with under("workload"):
         return settings.workload.record(cluster_of(fabric, settings.seed), *counts)
-    except SettingError as error:
-        raise SettingError(("workload", *error.key), str(error)) from None
 
 
 def check_circuits(recording: Recording, booking: Booking) -> None:
@@ -77,10 +75,8 @@ def plan_of(settings: ScenarioSettings, fabric: Fabric) -> Plan:
     gpus, cluster = fabric.gpus, cluster_of(fabric, settings.seed)
 
     def build(workload: WorkloadSettings, job: int, ranks: Sequence[int]) -> Plan:
-        try:
+        with under(*workload_key(settings, job)):
             return _simplest(workload, fabric, cluster, ranks)
-        except SettingError as error:
-            raise SettingError((*workload_key(settings, job), *error.key), str(error)) from None
 
     if isinstance(settings.workload, WorkloadSettings):
         return build(settings.workload, 0, range(gpus))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stepwire.monitoring.folder import POINTS, REPORT, write_whole
 from stepwire.monitoring.summary import worst_verdict
-from stepwire.monitoring.tables import to_csv
+from stepwire.monitoring.tables import mappings_to_csv
 from stepwire.testbed.studies.definition import Point, Study
 from stepwire.units import format_size, format_time
 
@@ -177,6 +177,6 @@ def write_findings(
         "table": str(folder / table),
         "report": str(folder / REPORT),
     }
-    write_whole(folder / table, to_csv(iter([list(rows[0]), *(list(row.values()) for row in rows)])))
+    write_whole(folder / table, mappings_to_csv(rows))
     write_whole(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
     return findings

@@ -312,7 +312,7 @@ def dark_ports(backend):
     switched, steady, moved = Trunk(0, 1, (0,), (0,)), Trunk(2, 3, (0,), (0,)), Trunk(0, 2, (0,), (1,))
     with network(fabric, [], OPEN, backend) as net, ExitStack() as stack:
         net.shape()
-        board, taps = Switchboard(net, {}, "", stack), {}
+        board, taps = Switchboard(net, {}, ""), {}
         for gpu, port in product(range(4), range(2)):
             with net.inside(gpu):
                 taps[gpu, port] = tap = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
