@@ -64,7 +64,8 @@ def matrix(engine):
             cases, pool.map(_measured, scenarios, [engine] * len(cases)), strict=True
         ):
             found.append((case, _error(outcome, "alpha_beta"), _error(outcome, "flow"), expected_s / outcome.wall_s))
-            shown = ms(outcome.time_s), *(f"{error:+.1%}" for error in found[-1][1:3]), outcome.verdict
+            mark = " *" * ("leaves_out" in outcome.summary["predicted"]["alpha_beta"])
+            shown = ms(outcome.time_s), f"{found[-1][1]:+.1%}{mark}", f"{found[-1][2]:+.1%}", outcome.verdict
             met = outcome.valid and abs(found[-1][2]) < _TOLERANCES[engine] and 0.5 < found[-1][3] < 2
             table.row(*case, *shown, f"{expected_s:.0f} s, {outcome.wall_s:.0f} s", met=met)
     for index, title in ((1, "alpha-beta"), (2, "the flow model")):

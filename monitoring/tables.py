@@ -102,6 +102,11 @@ class CollectiveTime(NamedTuple):
     end_s: float
 
 
+def _timed_send(run: Run, index: int) -> bool:
+    before, task = run.manifest.tasks[max(index - 1, 0)], run.manifest.tasks[index]
+    return task.op == "send" and before.idle and before.turn >= 0
+
+
 def collective_times(run: Run) -> Iterator[CollectiveTime]:
     """From a group's first start to its last end."""
     spans: dict[tuple[int, int], dict[int, Span]] = defaultdict(dict)
@@ -111,8 +116,8 @@ def collective_times(run: Run) -> Iterator[CollectiveTime]:
         task = run.manifest.tasks[index]
         for number, group in enumerate(task.groups if task.op != "compute" else ()):
             if all(rank in by_rank for rank in group):
-                # A pipeline's receiver is ready long before there is anything to send.
-                starters = group[:1] if task.parallelism == "pp" else group
+                # In a pipeline, or for a flow that starts later, the receiver is ready long before the sender.
+                starters = group[:1] if task.parallelism == "pp" or _timed_send(run, index) else group
                 start_s, end_s = min(by_rank[r].start_s for r in starters), max(by_rank[r].end_s for r in group)
                 yield CollectiveTime(iteration, index, number, start_s, end_s)
 

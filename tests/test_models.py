@@ -75,6 +75,21 @@ def test_only_the_flow_model_sees_a_shared_uplink():
     assert times(scenario) == pytest.approx({"alpha_beta": 0.020004, "flow": 0.040004})
 
 
+@pytest.mark.parametrize(("oversubscription", "gaps"), [(1, None), (2, ["links that several senders share"])])
+def test_alpha_beta_is_marked_where_it_misses_a_shared_uplink(oversubscription, gaps):
+    fabric = {"kind": "leaf-spine", "leaves": 2, "gpus_per_leaf": 4, "spines": 1, "nic": NIC}
+    workload = {"kind": "collective", "op": "all_to_all", "algorithm": "direct", "size": "1 GB"}
+    scenario = {"fabric": fabric | {"oversubscription": oversubscription}, "workload": workload}
+    assert stepwire.predict(scenario, model="alpha-beta").summary["predicted"]["alpha_beta"].get("leaves_out") == gaps
+
+
+def test_an_all_to_all_that_gpus_forward_keeps_every_link_busy():
+    fabric = {"kind": "dims", "dims": [{"shape": "ring", "size": 5, **NIC}]}
+    workload = {"kind": "collective", "op": "all_to_all", "algorithm": "direct", "size": "1 GB"}
+    # Each way, a link carries one piece for a neighbour and two for the GPUs beyond one.
+    assert times({"fabric": fabric, "workload": workload})["flow"] == pytest.approx(3 * 0.2e9 * BETA_S, rel=0.01)
+
+
 def test_rail_only_all_to_all_puts_every_remote_piece_on_a_nic():
     scenario = stepwire.load("ring-all-reduce", {"workload.op": "all_to_all", "workload.algorithm": "direct"})
     assert times(scenario) == both(6 / 8 * GIB * BETA_S, rel=0.02)  # the first relay's wait is under a ninth of a piece

@@ -127,6 +127,16 @@ def test_the_flow_model_follows_events(fabric, event, times_ms):
     assert ("loss recovery" in predicted.get("leaves_out", ())) == (event["kind"] in ("down", "cut"))
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "km", "marked"), [("ring", 400, True), ("ring", 1, False), ("hierarchical", 400, False)]
+)
+def test_alpha_beta_is_marked_where_it_charges_every_step_for_the_long_haul(algorithm, km, marked):
+    workload = {"kind": "collective", "op": "all_reduce", "size": "1 GB", "algorithm": algorithm}
+    predicted = stepwire.predict({"fabric": sites(km), "workload": workload}).summary["predicted"]
+    assert ("leaves_out" in predicted["alpha_beta"]) == marked
+    assert (predicted["alpha_beta"]["iteration_time_s"] > 1.05 * predicted["flow"]["iteration_time_s"]) == marked
+
+
 def test_a_slow_rank_holds_up_the_rest():
     steps = [{"compute": "30 ms"}, {"op": "all_reduce", "size": "4 B"}]
     event = {"kind": "slow-rank", "rank": 2, "factor": 3, "at": "10 ms", "duration": "30 ms"}

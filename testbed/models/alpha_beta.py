@@ -2,7 +2,7 @@
 
 A round costs alpha, its longest path's delay, plus its bytes times beta, the time for a byte on a path's slowest
 link. Messages that leave a rank by one port add up. Links shared between *different* senders are not seen, except
-for those between sites: that is the flow model's job.
+for those between sites: that is the flow model's job, and `crowded` says where it is needed.
 """
 
 from collections import defaultdict
@@ -22,6 +22,7 @@ from stepwire.workloads.program import pattern_of, rounds_by_group
 Group = tuple[int, ...]
 Times = NDArray[np.float64]
 Indices = NDArray[np.intp]
+_CROWDED = 1.05
 
 
 class Price(NamedTuple):
@@ -90,6 +91,7 @@ class AlphaBeta:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
         self._members, self._common = cache(_members), cache(_common)
         self._shared = {link.tier for link in self._fabric.links if share_all or link.tier == "long-haul"}
+        self.crowded = False  # whether a round priced so far needs longer on some link than its price allows
         self._prices: dict[object, tuple[Collective, list[list[Price]]]] = {}  # the task keeps its key unique
 
     def time_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> float:
@@ -178,10 +180,12 @@ class AlphaBeta:
                 for group, (price, shared) in [(group, self._price(group, rounds, loads_s)) for group in members]:
                     beta_s = max([price.beta_s, *(loads_s[hop] for hop in shared)])
                     prices[group[0], rounds.peers] = price._replace(beta_s=beta_s)
+                allowed_s = max(prices[group[0], rounds.peers].beta_s for group in members)
+                self.crowded |= max(loads_s.values(), default=0) > _CROWDED * allowed_s
         return [[prices[g[0], rounds.peers] for rounds in each] for g, each in zip(groups, by_group, strict=True)]
 
     def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[Price, set[int]]:
-        """With the shared hops that it crosses, whose `loads_s` it adds to."""
+        """With the shared hops that it crosses. It adds to every hop's `loads_s`."""
         links, everyone = self._fabric.links, self._everyone
         repeats = rounds.rotates and not self._shared and len(group) == len(everyone) and group == everyone
         senders, shared = range(self._fabric.period if repeats else len(group)), set()
@@ -203,9 +207,10 @@ class AlphaBeta:
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)
                 for hop in path.hops:
-                    crossings[links[hop >> 1].tier] += share
-                    if links[hop >> 1].tier in self._shared:
-                        loads_s[hop] += share * 8 / links[hop >> 1].wire.rate_bps
+                    link = links[hop >> 1]
+                    crossings[link.tier] += share
+                    loads_s[hop] += share * 8 / link.wire.rate_bps
+                    if link.tier in self._shared:
                         shared.add(hop)
             beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
         in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())

@@ -3,17 +3,22 @@
 from collections import defaultdict
 
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
+from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scenario.loader import Scenario
 from stepwire.units import format_time
 from stepwire.workloads.plan import Collective
-from stepwire.workloads.program import is_native
+from stepwire.workloads.program import is_native, pattern_of
 
 
-def left_out(scenario: Scenario, model: str, sharing: str) -> list[str]:
+def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
+    """Once the model has predicted."""
+    sharing = models.sharing_for(scenario.plan)
     effects, simple = scenario.effects, model == "alpha_beta"
     jitter = any(link.wire.jitter_s for link in scenario.fabric.links) or any(effect.jitter_s for effect in effects)
     background = any(effect.flow for effect in effects)
     gaps = {
+        "links that several senders share": simple and models.alpha_beta.crowded,
+        "that few of a ring's steps wait for the long haul": simple and _seldom_far(scenario, models.alpha_beta),
         "timed events": simple and any(not effect.flow for effect in effects),
         "background flows": simple and background,
         "bursts that overtake background flows": background and not simple and sharing == "max-min",
@@ -23,6 +28,21 @@ def left_out(scenario: Scenario, model: str, sharing: str) -> list[str]:
         "jitter": jitter,
     }
     return [gap for gap, applies in gaps.items() if applies]
+
+
+def _seldom_far(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
+    """Whether repeated rounds each pay for a long delay that only some of their messages have."""
+    if not scenario.fabric.has_long_haul:
+        return False
+    return any(
+        rounds.count > 2
+        and 0 < dict(price.crossings).get("long-haul", 0) < len(group)
+        and price.alpha_s > 0.05 * rounds.size * price.beta_s
+        for task in {(pattern_of(task), task.size_bytes): task for task in scenario.plan.collectives}.values()
+        for group, priced in zip(task.groups.members, alpha_beta.priced_rounds(0, task), strict=True)
+        for rounds, prices in priced
+        for price in prices
+    )
 
 
 def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:

@@ -56,7 +56,7 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         predicted["flow"], flows = _flow(scenario, timelines), _flows(median_timeline(timelines))
         predicted["flow"]["sharing"] = models.sharing_for(plan)
     for name, values in predicted.items():
-        if gaps := left_out(scenario, name, models.sharing_for(plan)):
+        if gaps := left_out(scenario, name, models):
             values["leaves_out"] = gaps
     summary = {"ranks": plan.ranks, "compute_time_s": plan.compute_time_s(), "predicted": predicted, "notes": notes}
     extras: dict[str, Any] = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}

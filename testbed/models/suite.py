@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from stepwire.emulator.fabric import Fabric
+from stepwire.emulator.fabrics.dims import DimensionOrder
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Effect
 from stepwire.errors import SettingError
@@ -44,9 +45,16 @@ class Models(NamedTuple):
         return cls(circuits, CircuitAlphaBeta(circuits), sharing)
 
     def sharing_for(self, plan: Plan) -> str:
-        """Fair shares are far out where a path is long, or where a port has many chunks in its queue."""
+        """Fair shares are far out where a path is long, or where much waits in queues along the way."""
         queued = self.paths.fabric.has_long_haul or any(task.methods for task in plan.collectives)
-        return self.sharing or ("fifo" if queued else "max-min")
+        return self.sharing or ("fifo" if queued or self._forwards_all_to_all(plan) else "max-min")
+
+    def _forwards_all_to_all(self, plan: Plan) -> bool:
+        if not any(task.op == "all_to_all" for task in plan.collectives):
+            return False
+        if isinstance(self.paths, CircuitPaths):
+            return any(len(seat.trunks) > 1 for seats in self.paths.booking.seats.values() for *_, seat in seats)
+        return isinstance(routing := self.paths.fabric.routing, DimensionOrder) and routing.forwards
 
     def _simulation(self, plan: Plan, effects: Sequence[Effect]) -> tuple[Simulation, range]:
         carrier = FifoQueues if self.sharing_for(plan) == "fifo" else FairShares

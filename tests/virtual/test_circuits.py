@@ -79,9 +79,7 @@ def test_circuits_carry_what_was_worked_out_by_hand(runs, name, right_s):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_nothing_is_lost_and_the_model_agrees(runs, name):
     summary = runs[name].summary
-    # Forwarding GPUs buffer, which keeps every circuit busy. A fluid cannot, so the flow model is 16% long there.
-    model = "alpha_beta" if name == "forwarding" else "flow"
-    assert time_s(runs[name]) == pytest.approx(summary["predicted"][model]["iteration_time_s"], rel=0.03)
+    assert time_s(runs[name]) == pytest.approx(summary["predicted"]["flow"]["iteration_time_s"], rel=0.03)
     assert (summary["drops"], summary["retransmits"]) == (0, 0)
     for row in table(runs[name].folder / "links.csv"):
         assert int(row["bytes"]) == pytest.approx(int(row["planned_bytes"]), rel=0.01, abs=1e6)
