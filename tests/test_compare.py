@@ -1,6 +1,7 @@
 """`compare` on stored runs. tests/virtual/test_validating.py takes whole cases from import to verdict."""
 
 import json
+import os
 import shutil
 from contextlib import suppress
 
@@ -81,6 +82,14 @@ def test_unmatched_flows_are_listed_on_both_sides(tmp_path):
     assert found(tmp_path, FCT + FCT[:61].replace("2000000 ", "77 "))["only_predicted"]["first"] == [
         "line 4: node 3 to 1, 77 B"
     ]
+
+
+@pytest.mark.slow
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
+    (tmp_path / "fct.csv").write_text(CSV.replace("t3_1_2_0", "Zoë"), encoding="utf-8")
+    arguments = FLOWS, "--against", tmp_path / "fct.csv", "-o", tmp_path / "page.html"
+    done = stepwire_cli("compare", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Zo\\xeb" in done.stdout) == (0, True)
 
 
 def test_a_shifted_distribution_is_that_far_away(tmp_path):

@@ -90,8 +90,10 @@ def test_an_all_to_all_that_gpus_forward_keeps_every_link_busy():
     assert times({"fabric": fabric, "workload": workload})["flow"] == pytest.approx(3 * 0.2e9 * BETA_S, rel=0.01)
 
 
-def test_rail_only_all_to_all_puts_every_remote_piece_on_a_nic():
-    scenario = stepwire.load("ring-all-reduce", {"workload.op": "all_to_all", "workload.algorithm": "direct"})
+@pytest.mark.parametrize("scale_up", ["3600 Gb/s", "400 Gb/s", "350 Gb/s"])
+def test_rail_only_all_to_all_puts_every_remote_piece_on_a_nic(scale_up):
+    changes = {"workload.op": "all_to_all", "workload.algorithm": "direct", "fabric.scale_up.rate": scale_up}
+    scenario = stepwire.load("ring-all-reduce", changes)
     assert times(scenario) == both(6 / 8 * GIB * BETA_S, rel=0.02)  # the first relay's wait is under a ninth of a piece
 
 

@@ -54,12 +54,6 @@ class DimensionOrder:
 
     dimensions: tuple[_Dimension, ...]
 
-    @property
-    def forwards(self) -> bool:
-        """Whether some routes pass through a GPU."""
-        first, *others = self.dimensions
-        return bool(others) or (first.shape == "ring" and first.size > 3)
-
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
         nodes = [src]
         for dimension in self.dimensions:

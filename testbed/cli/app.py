@@ -1,5 +1,6 @@
 """The commands."""
 
+import io
 import json
 import signal
 import sys
@@ -302,6 +303,8 @@ def _stop(number: int, _: FrameType | None) -> NoReturn:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names, in a terminal that cannot show them
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # respect nohup
             signal.signal(number, _stop)

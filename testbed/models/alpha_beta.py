@@ -203,6 +203,9 @@ class AlphaBeta:
                     # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
                     port = self._ports.get((src, path.slowest_tier), port)
                 ports[port] += share * path.byte_s
+                if path.slowest_tier == "scale-up" and len(path.hops) > 2 and (src, "nic") in self._ports:
+                    nic = self._ports[src, "nic"]  # which a relayed message needs however slow the relay is
+                    ports[nic] += share * 8 / links[nic >> 1].wire.rate_bps
                 notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)

@@ -5,7 +5,6 @@ from math import inf
 from typing import NamedTuple
 
 from stepwire.emulator.fabric import Fabric
-from stepwire.emulator.fabrics.dims import DimensionOrder
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Effect
 from stepwire.errors import SettingError
@@ -50,11 +49,12 @@ class Models(NamedTuple):
         return self.sharing or ("fifo" if queued or self._forwards_all_to_all(plan) else "max-min")
 
     def _forwards_all_to_all(self, plan: Plan) -> bool:
-        if not any(task.op == "all_to_all" for task in plan.collectives):
-            return False
-        if isinstance(self.paths, CircuitPaths):
+        groups = {task.groups.members[0] for task in plan.collectives if task.op == "all_to_all"}
+        if groups and isinstance(self.paths, CircuitPaths):
             return any(len(seat.trunks) > 1 for seats in self.paths.booking.seats.values() for *_, seat in seats)
-        return isinstance(routing := self.paths.fabric.routing, DimensionOrder) and routing.forwards
+        fabric = self.paths.fabric
+        onward = (hop for src, *others in groups for dst in others for hop in self.paths[src, dst].hops[1:])
+        return any(fabric.ends(hop)[0] < fabric.gpus for hop in onward)
 
     def _simulation(self, plan: Plan, effects: Sequence[Effect]) -> tuple[Simulation, range]:
         carrier = FifoQueues if self.sharing_for(plan) == "fifo" else FairShares
