@@ -86,10 +86,10 @@ def test_unmatched_flows_are_listed_on_both_sides(tmp_path):
 
 @pytest.mark.slow
 def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
-    (tmp_path / "fct.csv").write_text(CSV.replace("t3_1_2_0", "Zoë"), encoding="utf-8")
+    (tmp_path / "fct.csv").write_text(CSV.replace("t3_1_2_0", "zoë"), encoding="utf-8")
     arguments = FLOWS, "--against", tmp_path / "fct.csv", "-o", tmp_path / "page.html"
     done = stepwire_cli("compare", *arguments, env=os.environ | {"PYTHONIOENCODING": "ascii"})
-    assert (done.returncode, "Zo\\xeb" in done.stdout) == (0, True)
+    assert (done.returncode, "zo\\xeb" in done.stdout) == (0, True)
 
 
 def test_a_shifted_distribution_is_that_far_away(tmp_path):
