@@ -1,9 +1,15 @@
 """The ranks' check of a collective's values can fail."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
+import stepwire
+from benchmarks.cases import star
 from stepwire.workloads.algorithms.schedule import Call
+from stepwire.workloads.program import expand
+from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.values import Values, WrongValues
 
 RANKS, PIECE, ME = 3, 5000, 1
@@ -29,3 +35,18 @@ def test_only_the_right_result_passes(op):
     for wrong in (flipped, np.roll(result(op), PIECE), result(op, salt=8), values.fresh_buffer()):
         with pytest.raises(WrongValues, match=f"{op} gave wrong values"):
             values.check(wrong, op)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_pairs_flows_share_one_buffer_and_it_is_checked(rank):
+    flows = [{"src": 0, "dst": 1, "size": f"{1 + number % 4} MB"} for number in range(40)]
+    plan = stepwire.load(star(2, {"kind": "flows", "flows": flows})).plan
+    tracemalloc.start()
+    try:
+        iteration = Iteration(plan, rank, expand(plan, rank), 0, *[None] * 5)
+        assert 4e6 < tracemalloc.get_traced_memory()[0] < 5e6
+    finally:
+        tracemalloc.stop()
+    if rank:
+        with pytest.raises(WrongValues):  # nothing has arrived
+            iteration.verify()

@@ -61,6 +61,7 @@ class Iteration:
         self._task_start_s: dict[int, float] = {}
         self._values: dict[int, Values] = {}
         self._buffers: dict[int, Bytes] = {}
+        self._plain: set[int] = set()  # sends, whose buffers are sent from and received into as they are
         self._fill(number)
         self._inboxes: dict[str, Bytes] = {}
         self._sending: list[Any] = []
@@ -71,10 +72,23 @@ class Iteration:
         self.releases_s: list[float] = []  # how late held messages left
 
     def _fill(self, number: int) -> None:
-        for index in self._left_in_task:
-            if isinstance(task := self._plan.tasks[index], Collective):
+        """A pair's sends all share the buffer of their largest, so that more of them take no more memory."""
+        tasks = {i: task for i in self._left_in_task if isinstance(task := self._plan.tasks[i], Collective)}
+        owners: dict[object, int] = {}
+        for index, task in sorted(tasks.items(), key=lambda each: -each[1].size_bytes):
+            if task.op == "send" and task.algorithm == "direct":
+                self._plain.add(index)
+            owner = owners.setdefault(task.groups.place[self._rank][0] if index in self._plain else index, index)
+            if owner == index:
                 self._values[index] = _values(self._plan, index, task, self._rank, number)
-                self._buffers[index] = self._values[index].fresh_buffer()
+            self._buffers[index] = self._values[index].fresh_buffer() if owner == index else self._buffers[owner]
+
+    def _inbox(self, task: int, message: Message) -> Bytes:
+        if task in self._plain:
+            return self._buffers[task][slice(*message.span)]
+        # Filled, so that no page faults while data arrives.
+        self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)
+        return self._inboxes[message.flow_id]
 
     def post_receives(self) -> None:
         """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
@@ -82,9 +96,7 @@ class Iteration:
         for index, action in enumerate(self._actions):
             stream = self._plan.tasks[action.task].stream
             for message in action.receives:
-                # Filled, so that no page faults while data arrives.
-                inbox = self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)
-                line = self._peers.line(message)
+                line, inbox = self._peers.line(message), self._inbox(action.task, message)
                 lines[line, stream].append((index, message, self._peers.receive(line, inbox, stream)))
         for expected in lines.values():
             self._spawn(partial(self._await_line, expected))
@@ -206,8 +218,9 @@ class Iteration:
             self._awaited[index] = 1
             self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))
         for message in action.sends:
-            # A copy, since a later step may write here before gloo has passed everything to the kernel.
-            data = self._buffers[action.task][slice(*message.span)].copy()
+            data = self._buffers[action.task][slice(*message.span)]
+            if action.task not in self._plain:  # a later step may write here before gloo has passed it all on
+                data = data.copy()
             self._emit(Sent(message.flow_id, monotonic()))
             line = self._peers.line(message)
             self._when_allowed(message.flow_id, (line, task.stream), partial(self._send, line, data, task.stream))
@@ -216,7 +229,7 @@ class Iteration:
         """Apply what the action received, and return the actions that can now begin."""
         action = self._actions[index]
         self._running.remove(index)
-        for message in action.receives:
+        for message in () if action.task in self._plain else action.receives:
             target, inbox = self._buffers[action.task][slice(*message.span)], self._inboxes[message.flow_id]
             if message.reduce:
                 target += inbox
