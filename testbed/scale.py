@@ -29,6 +29,7 @@ from stepwire.workloads.plan import Plan
 
 DISTORTION_LIMIT = 0.05  # on the iteration, where the user chose the byte factor
 _GUEST_SLOWNESS = 6  # at running a real program, on one core and with dear page faults
+_HELD_SLOWNESS = 1.5  # of a message that the circuits' controller must be woken to release
 _MAX_JITTER_S = 2.0  # netem holds it in 31 bits of nanoseconds
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 
@@ -72,7 +73,9 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     shortest_s = min(map(sum, turns_s(plan, timeline)), default=timeline.time_s)
     background = sum(e.flow_bps * (len(scenario.fabric.route(*e.flow)) + 1) for e in scenario.effects if e.flow)
     background /= 8 * s * PAYLOAD_BYTES  # frames a second
-    needed = needed_time_factor(timeline, shortest_s, steps, response, allowed, background)
+    held = allowed.real_time and scenario.booking and scenario.booking.timetable.mode != "fixed"
+    costs = replace(allowed, message_s=_HELD_SLOWNESS * allowed.message_s) if held else allowed
+    needed = needed_time_factor(timeline, shortest_s, steps, response, costs, background)
     wanted = max(needed, free, least, least_time)
     if recording := scenario.recording:
         wanted = max(wanted, time_factor_for_work(recording, timeline.time_s, allowed))

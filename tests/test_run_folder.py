@@ -112,6 +112,7 @@ def test_the_report_is_self_contained_and_shows_runs_side_by_side(copy, tmp_path
     page = Page(tmp_path / "both.html")
     assert (page.tags.count("section"), page.tags.count("svg")) == (2, 16)
     assert all(link.startswith("#") for link in page.links)
+    assert "mathdefault" not in (tmp_path / "both.html").read_text()  # the FCTs' axis is logarithmic
     assert f"{summary_of(copy)['iteration_time_s']['median'] * 1e3:.4g} ms" in page.text
 
 

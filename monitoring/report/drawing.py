@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
 MEASURED = "#0072b2"
@@ -74,6 +75,10 @@ class Plot(NamedTuple):
             warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
             figure = Figure(figsize=(self.width, self.height), layout="constrained")
             self.draw(axes := figure.subplots())
+            for axis in (axis for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
+                # matplotlib's own labels are written as mathematics, which is off.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
             if axes.get_legend_handles_labels()[0]:
                 figure.legend(loc="outside upper center", ncols=int(self.width / 1.9))
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type") if kind == "svg" else ("Software",))
