@@ -30,6 +30,8 @@ from stepwire.testbed.circuits.control import CircuitControl
 from stepwire.testbed.job import Job
 from stepwire.testbed.recorder import Recorder
 from stepwire.testbed.stall import StallWatch
+from stepwire.workloads.plan import Collective
+from stepwire.workloads.program import buffer_owners
 from stepwire.workloads.runtime.protocol import Access, News
 
 if TYPE_CHECKING:
@@ -151,7 +153,8 @@ class Conductor:
     def _settle(self, rank: int) -> None:
         """The first thing that a new rank does."""
         self._net.join(rank)
-        buffers = (task.size_bytes for task in self._job.plan.collectives if rank in task.groups.place)
+        owners = (self._job.plan.tasks[index] for index in set(buffer_owners(self._job.plan, rank).values()))
+        buffers = (task.size_bytes for task in owners if isinstance(task, Collective))
         reserve_heap(2**20 + 5 * sum(buffers))  # each with a copy of what is sent and received
 
     def _probe(self) -> None:

@@ -45,6 +45,23 @@ def call_of(task: Collective, group: Sequence[int]) -> tuple[Algorithm, Call]:
     return algorithm, Call(task.op, len(group), task.size_bytes, grid)
 
 
+def is_plain_send(task: Collective) -> bool:
+    return task.op == "send" and task.algorithm == "direct"
+
+
+def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
+    """For each of a rank's collectives, the largest first, the one whose buffer it uses.
+
+    A pair's sends all use that of their largest, so that more of them take no more memory.
+    """
+    own = ((i, task) for i, task in enumerate(plan.tasks) if isinstance(task, Collective) and rank in task.groups.place)
+    firsts: dict[object, int] = {}
+    return {
+        index: firsts.setdefault(task.groups.place[rank][0] if is_plain_send(task) else index, index)
+        for index, task in sorted(own, key=lambda each: -each[1].size_bytes)
+    }
+
+
 def whole_id(task: int, rank: int) -> str:
     """Stands for a rank's part in one of gloo's own collectives."""
     return f"t{task}_{rank}"

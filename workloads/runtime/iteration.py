@@ -17,7 +17,16 @@ import numpy as np
 
 from stepwire.workloads.pace import Slowdowns, finish_s
 from stepwire.workloads.plan import IDLE, Collective, Compute, Plan
-from stepwire.workloads.program import Action, Message, call_of, followers, is_native, whole_id
+from stepwire.workloads.program import (
+    Action,
+    Message,
+    buffer_owners,
+    call_of,
+    followers,
+    is_native,
+    is_plain_send,
+    whole_id,
+)
 from stepwire.workloads.runtime.outbox import Outbox
 from stepwire.workloads.runtime.peers import Line, Peers
 from stepwire.workloads.runtime.protocol import Access, Arrived, Delivered, Event, Go, News, Ran, Reached, Sent, Wanted
@@ -72,13 +81,11 @@ class Iteration:
         self.releases_s: list[float] = []  # how late held messages left
 
     def _fill(self, number: int) -> None:
-        """A pair's sends all share the buffer of their largest, so that more of them take no more memory."""
-        tasks = {i: task for i in self._left_in_task if isinstance(task := self._plan.tasks[i], Collective)}
-        owners: dict[object, int] = {}
-        for index, task in sorted(tasks.items(), key=lambda each: -each[1].size_bytes):
-            if task.op == "send" and task.algorithm == "direct":
+        for index, owner in buffer_owners(self._plan, self._rank).items():
+            task = self._plan.tasks[index]
+            assert isinstance(task, Collective)
+            if is_plain_send(task):
                 self._plain.add(index)
-            owner = owners.setdefault(task.groups.place[self._rank][0] if index in self._plain else index, index)
             if owner == index:
                 self._values[index] = _values(self._plan, index, task, self._rank, number)
             self._buffers[index] = self._values[index].fresh_buffer() if owner == index else self._buffers[owner]
