@@ -1,11 +1,15 @@
 """A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
 
+import fcntl
+import socket
+import struct
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any, Literal
 
 from stepwire.emulator import nodes
@@ -18,9 +22,12 @@ from stepwire.emulator.links.delay_line import DelayLine
 from stepwire.emulator.routes import GATEWAY, MAC, port_address, port_names, route_commands
 from stepwire.emulator.system import Batch, execute, inside_network, join_network
 from stepwire.emulator.tcp import Tcp
+from stepwire.errors import RunError
 
 BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": DelayLine}
 FIRST_PORT = "eth0"  # like every port, it has its node's address
+_GET_FLAGS, _UP, _RUNNING = 0x8913, 0x1, 0x40
+_START_S = 60
 _SYSCTLS = {
     "ipv4/ip_forward": "1",
     "ipv4/ip_default_ttl": "255",
@@ -39,6 +46,7 @@ class Counters:
     received_segments: int
     retransmits: int
     dark_drops: int  # frames that reached a circuit switch's port while it had no circuit
+    closed_windows: int  # not a total: the connections whose open window TCP has shrunk, at this moment
 
     def since(self, earlier: "Counters") -> "Counters":
         def minus(now: list[int], then: list[int]) -> list[int]:
@@ -50,14 +58,17 @@ class Counters:
             self.received_segments - earlier.received_segments,
             self.retransmits - earlier.retransmits,
             self.dark_drops - earlier.dark_drops,
+            max(self.closed_windows, earlier.closed_windows),
         )
 
 
 class Network:
     """Any thread may use it."""
 
-    def __init__(self, fabric: Fabric, mininet: Any, links: LinkBackend, pids: list[int], ports: list[Port]) -> None:
-        self.fabric = fabric  # in emulated units
+    def __init__(
+        self, fabric: Fabric, tcp: Tcp, mininet: Any, links: LinkBackend, pids: list[int], ports: list[Port]
+    ) -> None:
+        self.fabric, self._tcp = fabric, tcp  # in emulated units
         self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
         self._wires: dict[int, Wire] = {}  # as they would be without faults
         self._conditions = Conditions()
@@ -129,16 +140,32 @@ class Network:
         segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))
         # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
         dark = (_snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_mirror(node))
-        return Counters(payload_bytes, drops, segments, resent, sum(dark))
+        # Listing a host's connections is slow, and only a host that has sent something again can have closed one.
+        closed = (self._tcp.closed_windows(self.pids[gpu]) for gpu, host in enumerate(tcp) if host["RetransSegs"])
+        return Counters(payload_bytes, drops, segments, resent, sum(dark), sum(closed))
 
     def ports_down(self) -> list[int]:
         """The hops whose port is not up."""
-        down = []
-        for hop, port in enumerate(self.ports):
-            with self.inside(port.node):
-                if not execute(["ip", "-oneline", "link", "show", "up", "dev", port.name]).strip():
-                    down.append(hop)
-        return down
+        return [hop for hop, port in enumerate(self.ports) if not _flags(port) & _UP]
+
+
+def _flags(port: Port) -> int:
+    with inside_network(port.pid), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
+        answer = fcntl.ioctl(asker, _GET_FLAGS, struct.pack("16s24x", port.name.encode()))
+    return int(struct.unpack_from("H", answer, 16)[0])
+
+
+def _await_running(ports: list[Port], fabric: Fabric) -> None:
+    """A port drops what is sent until a kernel thread has started its queue, and a run outranks that thread.
+
+    A connection whose handshake was lost can begin with a window of one frame, whatever its route says.
+    """
+    for hop, port in enumerate(ports):
+        deadline_s = monotonic() + _START_S
+        while not _flags(port) & _RUNNING:
+            if monotonic() > deadline_s:
+                raise RunError(f"the link {fabric.hop_name(hop)} did not come up within {_START_S} s")
+            sleep(0.01)
 
 
 def _device_counters(pid: int) -> dict[str, list[int]]:
@@ -196,6 +223,7 @@ def network(
         for pid, lines, routes in zip(pids, setup, route_commands(fabric, pairs, tcp.route_options()), strict=True):
             with inside_network(pid):
                 execute(["ip", "-batch", "-"], lines + routes)
-        built = Network(fabric, net, links, pids, ports)
+        _await_running(ports, fabric)
+        built = Network(fabric, tcp, net, links, pids, ports)
         with built.programs:
             yield built

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from math import ceil
+from pathlib import Path
 
 from stepwire.emulator.frames import PAYLOAD_BYTES
 
 # The kernel gives up at 120 s whatever the time factor is, so emulated round trips must stay well short.
 MAX_ROUND_TRIP_S = 30.0
 _MAX_SOCKET_BYTES = 2**30
+_ESTABLISHED, _WINDOW_COLUMN = "01", 15  # in /proc/net/tcp
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,15 @@ class Tcp:
         timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms" + " quickack 1" * self.quick_acks
         if not self.open_window:
             return f"congctl {self.congestion_control} {timer}"
-        frames = min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES
-        return f"congctl reno initcwnd {frames} initrwnd {frames} {timer}"
+        return f"congctl reno initcwnd {self._open_frames} initrwnd {self._open_frames} {timer}"
+
+    def closed_windows(self, pid: int) -> int:
+        """How many connections in a process's network should have an open window, and have not."""
+        rows = (line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
+        # A script may also connect within its own host.
+        remote = (row for row in rows if row[3] == _ESTABLISHED and row[1][:8] != row[2][:8])
+        return sum(int(row[_WINDOW_COLUMN]) < self._open_frames for row in remote) if self.open_window else 0
+
+    @property
+    def _open_frames(self) -> int:
+        return min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES

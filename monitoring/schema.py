@@ -297,6 +297,7 @@ class Iteration:
     dark_drops: int = 0  # frames sent into a port that had no circuit
     peak_queue_bytes: list[int] = field(default_factory=list)  # by hop, of the samples; empty if there were none
     mean_queue_bytes: list[int] = field(default_factory=list)
+    closed_windows: int = 0  # connections whose open window TCP had shrunk, by its start or its end
 
     @property
     def time_s(self) -> float:

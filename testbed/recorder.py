@@ -125,8 +125,8 @@ class Recorder:
         depths = self._loads(loads, max(t.end_s for t in timings))
         if reported := [t.loss for t in timings if t.loss is not None]:
             self.add(schema.Loss(self._iteration, fmean(reported) if all(map(isfinite, reported)) else None))
-        losses = drops, counted.retransmits
-        self.add(schema.Iteration(self._iteration, *times, link_bytes, *losses, machine, counted.dark_drops, *depths))
+        what = self._iteration, *times, link_bytes, drops, counted.retransmits, machine, counted.dark_drops, *depths
+        self.add(schema.Iteration(*what, counted.closed_windows))
 
     def flush(self) -> None:
         self._join_flows()

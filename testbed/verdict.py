@@ -49,8 +49,14 @@ def _unasked_losses(run: Run) -> list[str]:
         reasons.append(f"{dark} frames were sent into ports that had no circuit")
     # Ordinary TCP may take a deep queue for a loss.
     open_window = run.manifest.transport.get("congestion_control", "lossless") == "lossless"
-    if all(lossless) and open_window and (resent := sum(record.retransmits for record in run.iterations)):
-        reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
+    if all(lossless) and open_window:
+        if resent := sum(record.retransmits for record in run.iterations):
+            reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
+        elif closed := max(record.closed_windows for record in run.iterations):
+            reasons.append(
+                f"TCP closed the window of {closed} connections before the measured iterations, "
+                "so the links alone did not set the pace; run it again"
+            )
     return reasons[:5]
 
 

@@ -31,7 +31,16 @@ def verdict(tmp_path):
     """For one iteration of six dependent steps, of 32 ms unless said."""
 
     def judged(
-        overrides=None, time_s=0.032, drops=0, retransmits=0, late_s=1e-6, probe_s=0, iterations=1, dark=0, **machine
+        overrides=None,
+        time_s=0.032,
+        drops=0,
+        retransmits=0,
+        late_s=1e-6,
+        probe_s=0,
+        iterations=1,
+        dark=0,
+        closed=0,
+        **machine,
     ):
         scenario = stepwire.load(collective("all_reduce", 4, GIB, iterations=iterations).scenario, overrides)
         scale, folder = choose_scale(scenario, "live"), claim(tmp_path / "run", "")
@@ -40,7 +49,17 @@ def verdict(tmp_path):
             folder,
             Probe(0, 1, [], 4e-6, 4e-6 + probe_s, 0),
             *(Flow(0, flow_id, 0, time_s / 6, late_s) for flow_id in Run(folder).planned),
-            Iteration(0, 0, time_s, [0] * 8, [drops] + [0] * 7, retransmits, replace(QUIET, **machine), dark),
+            Iteration(
+                0,
+                0,
+                time_s,
+                [0] * 8,
+                [drops] + [0] * 7,
+                retransmits,
+                replace(QUIET, **machine),
+                dark,
+                closed_windows=closed,
+            ),
         )
         return judge(Run(folder), scale.budget, scale.distortion_limit, 1.0)
 
@@ -52,7 +71,7 @@ def verdict(tmp_path):
     [
         {},
         {"time_s": 0.5},  # 15 times the models' answer
-        {"drops": 3, "retransmits": 3, "overrides": {"fabric.nic.loss": "1%"}},
+        {"drops": 3, "retransmits": 3, "closed": 1, "overrides": {"fabric.nic.loss": "1%"}},
         {"busiest_core": 1.0, "stalled_s": 0.01},  # the delay line measures what that cost, and it was nothing
     ],
 )
@@ -74,6 +93,7 @@ def test_good_evidence_is_valid(verdict, evidence):
         ({"drops": 3}, "gpu0 -> rail0 dropped 3 frames"),
         ({"dark": 4}, "4 frames were sent into ports that had no circuit"),
         ({"retransmits": 2}, "sent 2 segments again"),
+        ({"closed": 2}, "closed the window of 2 connections"),
         ({"link_late_s": None, "stalled_s": 1.6e-3}, "5.0% of an iteration"),
         ({"link_late_s": None, "busiest_core": 0.99}, "99% busy"),
         ({"overrides": {"scale.bytes": 20000}}, "lower scale.bytes"),

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from select import select
 from statistics import median
 from time import monotonic, sleep
 
@@ -121,6 +122,33 @@ def transfer(net, size):
             far.send(b".")
             near.recv(1)
     return first_s, last_s
+
+
+@case
+def first_frames(backend):
+    """Whether each end's first frame arrives, on fabrics that are built one after another and used at once."""
+    arrived = []
+    for _ in range(3):
+        with network(graph("ab"), [(0, 1)], OPEN, backend) as net, udp(net, 0) as a, udp(net, 1) as b:
+            for near, far in ((a, b), (b, a)):
+                near.sendto(b"x", far.getsockname())
+            arrived += [bool(select([end], [], [], 2)[0]) for end in (a, b)]
+    return arrived
+
+
+@case
+def closed_windows(backend):
+    """Two connections between the same hosts. One is used while its link loses everything."""
+    with network(graph("ab"), [(0, 1)], replace(OPEN, rto_min_s=0.2), backend) as net, ExitStack() as stack:
+        with net.inside(1):
+            server = stack.enter_context(socket.create_server((address(1), 0)))
+        with net.inside(0):
+            used, _idle = (stack.enter_context(socket.create_connection(server.getsockname())) for _ in range(2))
+        before = net.counters().closed_windows
+        net.shape({0: Wire(100e6, 0.001, loss=1.0)})
+        used.send(b"x")
+        sleep(1.5)
+        return [before, net.counters().closed_windows]
 
 
 @case

@@ -28,6 +28,14 @@ def assert_takes(found, measured_s, right_s):
     assert right_s * 0.999 <= measured_s <= right_s * (1.005 if found["exact"] else 1.9)
 
 
+def test_a_new_fabric_carries_its_very_first_frames(found):
+    assert found["first_frames"] == [True] * 6
+
+
+def test_a_window_that_tcp_has_closed_is_counted(found):
+    assert found["closed_windows"] == [0, 1]
+
+
 def test_delay_counts_twice_in_a_round_trip(found):
     assert_takes(found, found["round_trip"], 0.040)
 
