@@ -51,10 +51,12 @@ class Tcp:
 
     def closed_windows(self, pid: int) -> int:
         """How many connections in a process's network should have an open window, and have not."""
+        if not self.open_window:
+            return 0
         rows = (line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
         # A script may also connect within its own host.
         remote = (row for row in rows if row[3] == _ESTABLISHED and row[1][:8] != row[2][:8])
-        return sum(int(row[_WINDOW_COLUMN]) < self._open_frames for row in remote) if self.open_window else 0
+        return sum(int(row[_WINDOW_COLUMN]) < self._open_frames for row in remote)
 
     @property
     def _open_frames(self) -> int:
