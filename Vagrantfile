@@ -1,8 +1,21 @@
-# The lab VM: stepwire, Prometheus and Grafana, with netem. docs/monitoring.md lists these settings.
+# The lab VM: stepwire, Prometheus and Grafana, with netem. docs/lab-vm.md lists these settings.
+built_box = File.expand_path(".vagrant/stepwire.box", __dir__)
+named_box = ENV["STEPWIRE_BOX"] || ENV["STEPWIRE_BOX_URL"]
+
 Vagrant.configure("2") do |config|
-  config.vm.box = ENV.fetch("STEPWIRE_BOX", "cloud-image/debian-13")
-  config.vm.box_url = ENV["STEPWIRE_BOX_URL"] if ENV["STEPWIRE_BOX_URL"]
+  config.vm.box = ENV.fetch("STEPWIRE_BOX", "stepwire-debian")
+  config.vm.box_url = named_box ? ENV["STEPWIRE_BOX_URL"] : "file://#{built_box}"
+  config.vm.box_check_update = false
   config.vm.hostname = "stepwire"
+  config.vm.boot_timeout = 900 # software emulation is slow
+
+  config.trigger.before :up do |trigger|
+    trigger.name = "Find or build the base box"
+    trigger.ruby do |_env, machine|
+      next if named_box || machine.provider_name != :libvirt || machine.box || File.exist?(built_box)
+      system([File.expand_path("scripts/build-box", __dir__), "build-box"]) or abort
+    end
+  end
 
   # Grafana, the live page and Prometheus, on the host's loopback only.
   [3000, 9464, 9465].each do |port|
@@ -16,10 +29,22 @@ Vagrant.configure("2") do |config|
     end
   end
 
+  config.vm.provider "libvirt" do |libvirt|
+    libvirt.driver = ENV.fetch("STEPWIRE_DRIVER") { File.exist?("/dev/kvm") ? "kvm" : "qemu" }
+    libvirt.cpu_mode = "maximum" # NumPy needs more instructions than QEMU's default processor has
+    libvirt.graphics_type = "none"
+  end
+
+  # scripts/build-box makes a box for libvirt only.
+  config.vm.provider "virtualbox" do |_virtualbox, override|
+    override.vm.box, override.vm.box_url = "cloud-image/debian-13", [] unless named_box
+  end
+
   # rsync works with both providers, and keeps the checkout's symbolic links.
   config.vm.synced_folder ".", "/vagrant", disabled: true
-  config.vm.synced_folder ".", "/opt/stepwire", type: "rsync",
-    rsync__args: ["--archive", "--delete"], rsync__exclude: [".git/", ".venv/", "runs/"]
+  config.vm.synced_folder ".", "/opt/stepwire", type: "rsync", rsync__args: ["--archive", "--delete"],
+    rsync__exclude: ["/.git/", "/.venv/", "/runs/", "/build/", "*.egg-info/", "__pycache__/", ".*_cache/"]
   # Forwarded ports arrive on the guest's own address, not on its loopback.
-  config.vm.provision "shell", inline: "/opt/stepwire/scripts/provision --user vagrant --listen 0.0.0.0"
+  config.vm.provision "shell", inline: "/opt/stepwire/scripts/provision --user vagrant --listen 0.0.0.0",
+    env: ENV.slice("STEPWIRE_TORCH", "STEPWIRE_TORCH_INDEX", "PIP_INDEX_URL", "PIP_TRUSTED_HOST")
 end

@@ -28,7 +28,7 @@ _enter() {
   mount --bind "$1" "$1"
   cd "$1" || exit
   mount --types proc proc proc
-  mount --types sysfs --read-only sysfs sys
+  mount --types sysfs sysfs sys
   mount --types tmpfs --options mode=755 tmpfs dev
   mkdir dev/net dev/pts dev/shm
   for device in null zero full random urandom tty net/tun; do
