@@ -14,14 +14,16 @@ from pathlib import Path
 from stepwire.emulator.engines.engine import ending, last_lines, tethered
 from stepwire.emulator.system import tool_path
 from stepwire.errors import PrerequisiteError, StepwireError
+from stepwire.monitoring.grafana import local
+from stepwire.monitoring.grafana.checks import check_grafana, check_health
 from stepwire.monitoring.grafana.client import TOKEN, Grafana
-from stepwire.monitoring.grafana.provisioning import provision
+from stepwire.monitoring.grafana.dashboards import overview_url
 from stepwire.monitoring.live import prometheus
 from stepwire.monitoring.live.server import serving
 from stepwire.monitoring.live.watched import Watcher
 
 HOME = ".monitor"
-_START_S, _LAST_SCRAPE_S, _ROUND_S = 30, 15, 2
+_START_S, _GRAFANA_START_S, _LAST_SCRAPE_S, _ROUND_S = 30, 90, 15, 2
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,30 @@ class Addresses:
 
 
 class Monitor:
-    def __init__(self, root: Path, only: str | None, addresses: Addresses, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, root: Path, only: str | None, addresses: Addresses, say: Callable[[str], None], for_one_run: bool = False
+    ) -> None:
+        self._for_one_run = for_one_run
         self._watcher, self._home = Watcher(root, only), root.resolve() / HOME
         self._addresses, self._say = addresses, say
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._grafana: Grafana | None = None
-        self._set_up, self._last_trouble = False, ""
+        self._local_grafana: Grafana | None = None
+        self._local_deadline_s = 0.0
+        self._grafana_checked = threading.Event()
+        self._announced: set[str] = set()  # runs that need no address printed
+        self._last_trouble = ""
 
     @contextmanager
     def running(self, grafana: Grafana | None, local_grafana: bool) -> Iterator[None]:
         """Raises `PrerequisiteError` only if the exporter cannot listen."""
         self._grafana, stop = grafana, threading.Event()
+        with self._watcher.runs() as runs:
+            self._announced = {watched.name for watched in runs if watched.state != "running"}
         with ExitStack() as stack:
             stack.enter_context(serving(self._watcher, self._addresses.host, self._addresses.port))
             self._say(f"live page: http://{self._addresses.reach(self._addresses.port)}/")
-            for start in (self._start_prometheus, *[self._start_grafana] * local_grafana):
+            for start in (self._start_prometheus, self._start_grafana) if local_grafana else (self._start_prometheus,):
                 try:
                     start(stack)
                 except (StepwireError, OSError) as error:
@@ -126,16 +137,19 @@ class Monitor:
     def _start_grafana(self, stack: ExitStack) -> None:
         if (program := shutil.which("grafana", path=tool_path())) is None:
             return
-        home, port = self._home / "grafana", self._addresses.ports[2]
-        provision(home / "provisioning", self._addresses.prometheus_url)
-        settings = {
-            f"GF_PATHS_{part.upper()}": str(home / part) for part in ("provisioning", "data", "logs", "plugins")
-        }
-        settings |= {"GF_SERVER_HTTP_ADDR": self._addresses.host, "GF_SERVER_HTTP_PORT": str(port)}
-        settings |= {"GF_AUTH_ANONYMOUS_ENABLED": "true", "GF_ANALYTICS_REPORTING_ENABLED": "false"}
-        own = os.environ.get("GF_PATHS_HOME", "/usr/share/grafana")
-        self._start("Grafana", [program, "server", f"--homepath={own}"], port, stack, **settings)
-        self._say(f"Grafana: http://{self._addresses.reach(port)}/d/stepwire-overview")
+        addresses, port = self._addresses, self._addresses.ports[2]
+        argv, env = local.configure(
+            Path(program), self._home / "grafana", addresses.host, port, addresses.prometheus_url
+        )
+        self._start("Grafana", argv, port, stack, **env)
+        self._local_grafana = Grafana(f"http://{addresses.reach(port)}", anonymous=True)
+        self._local_deadline_s = time.monotonic() + _GRAFANA_START_S
+
+    def await_grafana(self) -> None:
+        """So that a local Grafana's start, which takes seconds of CPU, does not fall in a timed run."""
+        while "Grafana" in self._children and time.monotonic() < self._local_deadline_s:
+            if self._grafana_checked.wait(0.2):
+                return
 
     def _mind(self, stop: threading.Event) -> None:
         """Each trouble is said once, and Grafana is tried again until it answers."""
@@ -153,16 +167,34 @@ class Monitor:
             stop.wait(_ROUND_S)
 
     def _tell_grafana(self) -> None:
-        if self._grafana is None:
+        grafana = self._local_grafana if "Grafana" in self._children else self._grafana
+        if grafana is None or not self._prepare(grafana):
             return
-        if not self._set_up:
-            self._grafana.set_up(self._addresses.prometheus_url)
-            self._set_up = True
-            self._say(f"Grafana: {self._grafana.url}/d/stepwire-overview")
         with self._watcher.runs() as runs:
             pass  # Grafana may be slow, and no scrape should wait for it
-        for watched in runs:
-            self._grafana.annotate(watched)
+        for watched in reversed(runs):
+            if watched.name not in self._announced:
+                self._say(f"Grafana: {overview_url(grafana.url, watched.name)}")
+                self._announced.add(watched.name)
+            if grafana is self._grafana:  # nobody may write to a local one
+                grafana.annotate(watched)
+
+    def _prepare(self, grafana: Grafana) -> bool:
+        """Set it up and check it, once. False while a local one is still starting."""
+        if self._grafana_checked.is_set():
+            return True
+        if grafana is self._grafana:
+            grafana.set_up(self._addresses.prometheus_url)
+        elif not check_health(grafana).ok and time.monotonic() < self._local_deadline_s:
+            return False
+        self._answers("up", _LAST_SCRAPE_S)  # which the check asks Grafana for
+        for check in check_grafana(grafana):
+            if not check.ok:
+                self._say(f"warning: Grafana's {check.what}: {check.detail}; {check.fix}")
+        if not self._for_one_run:
+            self._say(f"Grafana: {overview_url(grafana.url)}")
+        self._grafana_checked.set()
+        return True
 
     def await_scrape(self) -> None:
         """Until Prometheus has what the runs are now, however short they were."""

@@ -1,5 +1,6 @@
 import os
 import platform
+import shutil
 from functools import cache
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from benchmarks.harness import SAMPLES
 from stepwire.emulator.engines import ENGINES
+from tests.support import STORED_RUNS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -32,3 +34,10 @@ def samples():
     if not SAMPLES.is_dir():
         pytest.skip("the public sample files (../shared/samples) are absent")
     return SAMPLES
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """A copy of the stored runs."""
+    shutil.copytree(STORED_RUNS, tmp_path / "runs")
+    return tmp_path / "runs"

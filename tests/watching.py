@@ -1,15 +1,10 @@
-"""A monitor in the background, a browser, and a stand-in for Grafana."""
+"""A monitor in the background, and a browser."""
 
-import json
 import os
-import re
 import shutil
 import socket
 import subprocess
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from urllib.parse import parse_qs, urlsplit
 from urllib.request import urlopen
 
 import pytest
@@ -18,11 +13,13 @@ from benchmarks.harness import STEPWIRE, free_ports
 from benchmarks.processes import wait_until
 from stepwire.monitoring.live.prometheus import query
 
+ODD = '<img src=x onerror=console.log(1)> "{a}\\'
+
 
 def program(name):
     if not (path := shutil.which(name)):
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"{name} is not installed; run scripts/setup --dev")
+        give_up(f"{name} is not installed; run scripts/setup --dev --optional")
     return path
 
 
@@ -71,59 +68,6 @@ def browse(url, folder, *arguments):
     done = subprocess.run(argv, capture_output=True, text=True, timeout=120)
     assert [line for line in done.stderr.splitlines() if ":CONSOLE" in line] == []
     return done.stdout
-
-
-class _Grafana(BaseHTTPRequestHandler):
-    """Keeps what it is given, and refuses to make anything twice. It notes each request for the tests to judge."""
-
-    def answer(self):
-        server, url = self.server, urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        path = url.path.removeprefix("/grafana/api")
-        server.requests.append((self.command, path, body))
-        if self.headers.get("Authorization") != "Bearer right-secret":
-            return 401, {"message": f"invalid API key {self.headers.get('Authorization')}"}
-        if path == "/annotations":
-            server.annotations += [body] * (self.command == "POST")
-            return 200, [
-                each for each in server.annotations if set(parse_qs(url.query).get("tags", ())) <= set(each["tags"])
-            ]
-        if self.command == "POST":
-            key = (
-                re.sub("(datasources)$|db$", r"\1/uid", path).replace("//", "/")
-                + "/"
-                + body.get("dashboard", body)["uid"]
-            )
-            if key in server.things and not body.get("overwrite"):
-                return 409, {"message": "it exists"}
-            path = key
-        elif path not in server.things:
-            return 404, {"message": "not found"}
-        server.things[path] = body or server.things[path]
-        return 200, server.things[path]
-
-    def do_GET(self):
-        status, data = self.answer()
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(data).encode())
-
-    do_POST = do_PUT = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def grafana():
-    with HTTPServer(("127.0.0.1", 0), _Grafana) as server:
-        server.requests, server.annotations, server.things = [], [], {}
-        server.url = f"http://127.0.0.1:{server.server_port}/grafana"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 @contextmanager

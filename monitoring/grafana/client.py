@@ -4,9 +4,8 @@ import html
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from grafana_api.grafana_api import GrafanaException
@@ -29,10 +28,16 @@ def _found(get: Callable[[], Any]) -> Any:
         return None
 
 
+class Answer(NamedTuple):
+    status: int
+    data: dict[str, Any]
+    complaint: str = ""
+
+
 class Grafana:
     """Its methods raise `PrerequisiteError`, in words that never hold the token."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, anonymous: bool = False) -> None:
         try:
             parts = urlsplit(url)
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username
@@ -40,7 +45,7 @@ class Grafana:
             usable = False
         if not usable:
             raise InputError(f"--grafana: give an address like http://127.0.0.1:3000, and any token in {TOKEN}")
-        self.url, self._token = url.rstrip("/"), os.environ.get(TOKEN, "").strip()
+        self.url, self._token = url.rstrip("/"), "" if anonymous else os.environ.get(TOKEN, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"{TOKEN} holds characters that no token has; set it again")
         prefix = f"{parts.path.strip('/')}/".lstrip("/")
@@ -48,6 +53,9 @@ class Grafana:
         if not self._token:
             self._face.api.auth = None
         self._marked: set[str] = set()
+
+    def _without_token(self, text: object) -> str:
+        return str(text).replace(self._token or "\0", "[token]")[:200]
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -58,12 +66,30 @@ class Grafana:
                 what = "refused the token in" if self._token else "wants a token in"
                 problem = f"{what} {TOKEN} ({error.status_code}); use a service account's, with the Admin role"
             else:
-                said = str(error.message).replace(self._token or "\0", "[token]")[:200]
+                said = self._without_token(error.message)
                 problem = f"answered {error.status_code} ({said}); check the address and its log"
             raise PrerequisiteError(f"Grafana at {self.url} {problem}") from None
         except (OSError, ValueError, TypeError) as error:
             problem = f"does not answer as one ({type(error).__name__}); start it, or correct the address"
             raise PrerequisiteError(f"Grafana at {self.url} {problem}") from None
+
+    def ask(self, path: str, body: dict[str, Any] | None = None) -> Answer:
+        """GET, or with a body POST. It raises only if Grafana does not answer, or refuses the token."""
+        with self._asking():
+            try:
+                return Answer(200, dict(self._face.api.POST(path, json=body) if body else self._face.api.GET(path)))
+            except GrafanaException as error:
+                if error.status_code in (401, 403):
+                    raise
+                data = error.response if isinstance(error.response, dict) else {"message": error.response}
+                causes = "; ".join(each.get("error", "") for each in data.get("results", {}).values())  # of a query
+                return Answer(error.status_code, data, self._without_token(data.get("message") or causes or data))
+
+    def accepts_login(self, user: str, password: str) -> bool:
+        with self._asking():
+            api = self._face.api
+            answer = api.s.get(f"{api.url}/user", auth=(user, password), timeout=api.timeout)
+        return bool(answer.status_code == 200)
 
     def set_up(self, prometheus_url: str) -> None:
         face, source = self._face, data_source(prometheus_url)
@@ -81,13 +107,14 @@ class Grafana:
 
     def annotate(self, watched: Watched) -> None:
         """A fault stands where the monitor learnt of it, since a run's own clock is not Grafana's."""
-        started_s, state = datetime.fromisoformat(watched.run.manifest.created).timestamp(), watched.state
+        started_s, state = watched.started_s, watched.state
         marks = [("run", f"{watched.name} started", started_s)]
         for event in watched.summary["events"]:
             marks.append(
                 ("fault", f"{watched.name}, iteration {event['iteration']}: {event['event']}", watched.changed_s)
             )
-        marks += [("run", f"{watched.name} ended: {state}", watched.changed_s)] * (state != "running")
+        if state != "running":
+            marks.append(("run", f"{watched.name} ended: {state}", watched.changed_s))
         for kind, text, at_s in marks:
             tag = "id-" + blake2b(f"{started_s} {text}".encode(), digest_size=6).hexdigest()
             if tag not in self._marked:

@@ -2,14 +2,30 @@
 
 import json
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
-from grafana_foundation_sdk.models.common import BigValueGraphMode, BigValueTextMode, DataSourceRef
-from grafana_foundation_sdk.models.dashboard import DashboardLinkType, VariableRefresh
+from grafana_foundation_sdk.models.common import BigValueColorMode, BigValueGraphMode, BigValueTextMode, DataSourceRef
+from grafana_foundation_sdk.models.dashboard import (
+    DashboardLinkType,
+    FieldColorModeId,
+    Threshold,
+    ThresholdsMode,
+    VariableRefresh,
+    VariableSort,
+)
 
 UID = "stepwire"  # of the data source and of the folder, and the tag of dashboards and annotations
 _SOURCE = DataSourceRef(type_val="prometheus", uid=UID)
+_STATE_COLOURS = {"running": "blue", "valid": "green", "inconclusive": "orange", "failed": "red"}
+# Grafana colours by value, so each state gets its own number.
+_STATE = " or ".join(f'{n} * stepwire_run_state{{RUN, state="{state}"}}' for n, state in enumerate(_STATE_COLOURS))
+# A dashboard opens on its variable's first choice. Runs that Prometheus holds without a start time come last.
+_NEWEST_FIRST = (
+    "query_result(sort_desc(max by (run) (last_over_time(stepwire_run_start_time_seconds[${__range_s}s])"
+    " or last_over_time(stepwire_run_info[${__range_s}s]))))"
+)
 
 
 class Panel(NamedTuple):
@@ -36,7 +52,7 @@ _FCT = "stepwire_flow_completion_time_seconds"
 _ERROR = 'stepwire_model_error_ratio{RUN, quantity="iteration"}'
 BOARDS = {
     "overview": [
-        _one("Verdict", "none", "stepwire_run_state{RUN}", "{{state}}", over_time=False),
+        _one("Verdict", "none", _STATE, "{{state}}", over_time=False),
         _one("Median iteration", "s", _measured("iteration"), "measured", over_time=False),
         _one("Model error", "percentunit", _ERROR, "{{model}}", over_time=False),
         _one("Progress", "percentunit", "stepwire_run_progress_ratio{RUN}", "done", over_time=False),
@@ -68,7 +84,7 @@ BOARDS = {
         _one("Optical margin, calculated", "dB", "stepwire_optical_margin_decibels{RUN}", "{{link}}"),
     ],
     "runs": [
-        _one("Verdicts", "none", "stepwire_run_state{RUN}", "{{run}}: {{state}}", over_time=False),
+        _one("Verdicts", "none", _STATE, "{{run}}: {{state}}", over_time=False),
         _one("Median iteration", "s", _measured("iteration"), "{{run}}", over_time=False),
         _one("99th percentile of FCT", "s", _measured("fct_p99"), "{{run}}", over_time=False),
         _one("Tokens a second", "short", "stepwire_training_tokens_per_second{RUN}", "{{run}}", over_time=False),
@@ -76,6 +92,17 @@ BOARDS = {
         _one("Model error", "percentunit", _ERROR, "{{run}}, {{model}}"),
     ],
 }
+
+
+def _colour(built: stat.Panel, panel: Panel) -> None:
+    """Left alone, Grafana makes every stat green, and red from 80 up."""
+    colours = ["text"]
+    if _STATE in panel.queries.values():
+        colours = list(_STATE_COLOURS.values())
+        built.color_mode(BigValueColorMode.BACKGROUND)
+    steps = [Threshold(number or None, colour) for number, colour in enumerate(colours)]  # the first has no bound
+    built.thresholds(dashboard.ThresholdsConfig().mode(ThresholdsMode.ABSOLUTE).steps(steps))
+    built.color_scheme(dashboard.FieldColor().mode(FieldColorModeId.THRESHOLDS))
 
 
 def _panel(number: int, panel: Panel, chosen: str) -> Any:
@@ -86,6 +113,7 @@ def _panel(number: int, panel: Panel, chosen: str) -> Any:
         mode = BigValueTextMode.NAME if panel.unit == "none" else BigValueTextMode.VALUE_AND_NAME
         built = stat.Panel().span(6).height(5).text_mode(mode).graph_mode(BigValueGraphMode.NONE)
         built.reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        _colour(built, panel)
     for letter, (legend, expression) in zip("ABCD", panel.queries.items(), strict=False):
         target = prometheus.Dataquery().ref_id(letter).expr(expression.replace("RUN", chosen)).legend_format(legend)
         built.with_target(target.range() if panel.over_time else target.instant())
@@ -94,20 +122,31 @@ def _panel(number: int, panel: Panel, chosen: str) -> Any:
 
 def _dashboard(name: str) -> dict[str, Any]:
     several = name == "runs"
-    run = dashboard.QueryVariable("run").datasource(_SOURCE).query("label_values(stepwire_run_info, run)")
+    run = dashboard.QueryVariable("run").datasource(_SOURCE).query(_NEWEST_FIRST)
+    run.regex(r'/run="(.*)"\}/').sort(VariableSort.DISABLED)
     run.multi(several).include_all(several).refresh(VariableRefresh.ON_TIME_RANGE_CHANGED)
     marks = dashboard.AnnotationQuery().name("Runs and faults").enable(True).icon_color("orange")
     marks.datasource(DataSourceRef(type_val="grafana", uid="-- Grafana --"))
     marks.target(dashboard.AnnotationTarget().type("tags").tags([UID]).limit(200).match_any(False))  # type: ignore[arg-type]
-    others = dashboard.DashboardLink("stepwire").type(DashboardLinkType.DASHBOARDS).tags([UID]).keep_time(True)
+    others = dashboard.DashboardLink("stepwire").type(DashboardLinkType.DASHBOARDS).tags([UID])
+    others.keep_time(True).include_vars(True)
     board = (
         dashboard.Dashboard(f"stepwire: {'runs side by side' if several else name}").uid(f"{UID}-{name}").tags([UID])
     )
     board.refresh("5s").time("now-15m", "now").with_variable(run).annotation(marks).link(others)
     for number, panel in enumerate(BOARDS[name], 1):
         board.with_panel(_panel(number, panel, 'run=~"$run"' if several else 'run="$run"'))
-    return dict(json.loads(JSONEncoder().encode(board.build())))
+    data = dict(json.loads(JSONEncoder().encode(board.build())))
+    for control in (*data["links"], *data["annotations"]["list"]):
+        del control["placement"]  # the SDK's default hides them in a menu
+    return data
 
 
 def dashboards() -> list[dict[str, Any]]:
     return [_dashboard(name) for name in BOARDS]
+
+
+def overview_url(grafana_url: str, run: str | None = None) -> str:
+    """Without a run, it opens on the newest."""
+    choice = "" if run is None else "?" + urlencode({"var-run": run}, quote_via=quote)
+    return f"{grafana_url}/d/{UID}-overview{choice}"

@@ -20,6 +20,7 @@ _Sample = tuple[str, dict[str, str], Any]
 METRICS = {
     "run_info": "What was run, and on what.",
     "run_state": "1 for running, valid, inconclusive or failed.",
+    "run_start_time_seconds": "When it began, in Unix time.",
     "run_progress_ratio": "The share of its measured iterations that have ended.",
     "iteration_time_seconds": "Measured iterations.",
     "flow_completion_time_seconds": "Flows of measured iterations.",
@@ -73,6 +74,7 @@ def _samples(watched: Watched) -> Iterator[_Sample]:
     run, summary, measured_s = watched.run, watched.summary, _times(watched.summary)
     about = {"scenario": summary["name"], "engine": summary["engine"], "ranks": str(summary["ranks"])}
     yield "run_info", about, 1
+    yield "run_start_time_seconds", {}, watched.started_s
     yield "run_progress_ratio", {}, summary["iterations"] / run.manifest.iterations
     yield "iteration_time_seconds", {}, [record.time_s for record in run.iterations]
     yield "flow_completion_time_seconds", {}, completed_fcts_s(run)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,11 @@ class Watched:
         self.run.refresh()
         if (seen := (len(self.run.records(Iteration)), len(self.run.records(Verdict)))) != self._seen:
             self._seen, self.summary, self.derived = seen, summarise(self.run), {}
+
+    @property
+    def started_s(self) -> float:
+        """On the wall clock."""
+        return datetime.fromisoformat(self.run.manifest.created).timestamp()
 
     @property
     def changed_s(self) -> float:

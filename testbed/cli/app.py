@@ -12,9 +12,9 @@ from typing import Annotated, NoReturn
 import typer
 
 import stepwire
-from stepwire.errors import InputError, PrerequisiteError, StepwireError
+from stepwire.errors import InputError, StepwireError
 from stepwire.testbed import CONDUCTOR
-from stepwire.testbed.cli import demo, exchange, sweeps, watch
+from stepwire.testbed.cli import demo, doctor, exchange, sweeps, watch
 from stepwire.testbed.cli.options import (
     EXIT_CODES,
     EngineName,
@@ -168,30 +168,7 @@ app.add_typer(exchange.export_app, name="export")
 app.command(epilog="Example: stepwire compare runs/lab --against stdout.txt --tolerance 3%")(exchange.compare)
 
 
-@app.command(epilog="Example: stepwire doctor")
-def doctor(as_json: JsonOption = False) -> None:
-    """Say what this machine can do, and how to fix what it cannot."""
-    from dataclasses import asdict
-
-    from stepwire.emulator.engines import ENGINES
-    from stepwire.testbed.cli import display
-
-    findings = {name: engine.examine(thorough=True) for name, engine in ENGINES.items()}
-    ready = {name: all(finding.ok for finding in found) for name, found in findings.items()}
-    if as_json:
-        print_json({name: {"ready": ready[name], "findings": list(map(asdict, findings[name]))} for name in ready})
-    else:
-        for name, found in findings.items():
-            display.out.print(f"{name} engine: {'ready' if ready[name] else 'not ready'}")
-            display.fields(
-                (
-                    f"  {'ok     ' if f.ok else 'missing'} {f.what}",
-                    f.detail if f.ok else f"{f.detail}; {f.fix}",
-                )
-                for f in found
-            )
-    if not any(ready.values()):
-        raise PrerequisiteError("no engine can run here; `predict`, `check` and `report` still work")
+app.command(epilog="Example: stepwire doctor")(doctor.doctor)
 
 
 @app.command(epilog="Example: stepwire examples llama-dp > lab.yaml")

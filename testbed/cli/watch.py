@@ -63,11 +63,13 @@ def watching(out: Path | None, port: int, grafana: str | None) -> Iterator[None]
     from stepwire.testbed.monitor import Addresses, Monitor
 
     root, only = (out.resolve().parent, out.resolve().name) if out else (Path("runs"), None)
-    watcher, client = Monitor(root, only, Addresses(LOOPBACK, port), _say), Grafana(grafana) if grafana else None
+    watcher = Monitor(root, only, Addresses(LOOPBACK, port), _say, for_one_run=True)
+    client = Grafana(grafana) if grafana else None
     with ExitStack() as stack:
         try:
             stack.enter_context(watcher.running(client, local_grafana=not client))
         except PrerequisiteError as error:
             _say(f"warning: {error}")
+        watcher.await_grafana()
         yield
         watcher.await_scrape()
