@@ -1,5 +1,6 @@
 """The algorithms that are made for a fabric, against gloo's own results and the theory of their traffic."""
 
+import resource
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -67,6 +68,16 @@ def gloo_groups(ranks):
 
     store = HashStore()
     return on_each(ranks, join)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def room_for_sockets():
+    """The groups of every size hold thousands, and a login's usual limit is 1,024."""
+    usual, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    yield
+    gloo_groups.cache_clear()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (usual, most))
 
 
 def by_gloo(op, inputs, pieces):

@@ -18,6 +18,13 @@ from stepwire.emulator.engines.engine import Finding, Launch, end_group, ending,
 from stepwire.emulator.engines.needs import common_needs, programs
 from stepwire.errors import RunError
 
+# For each: the value that forbids an ordinary user's namespaces, and one that permits them.
+_USER_NAMESPACE_SWITCHES = {
+    "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),  # Ubuntu's default since 24.04
+    "kernel.unprivileged_userns_clone": ("0", "1"),
+    "user.max_user_namespaces": ("0", "15000"),
+}
+
 
 def isolated(argv: Sequence[str]) -> list[str]:
     as_root = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
@@ -28,6 +35,18 @@ def _try(*argv: str) -> str | None:
     """What went wrong when this ran in new namespaces, if anything did."""
     done = subprocess.run(isolated(argv), env=environment(), capture_output=True, text=True, timeout=60)
     return (done.stderr.strip().splitlines() or ["failed"])[0] if done.returncode else None
+
+
+def namespaces_fix(user_id: int, sysctls: Path = Path("/proc/sys")) -> str:
+    """What would let this user make namespaces."""
+    for name, (forbids, permits) in _USER_NAMESPACE_SWITCHES.items():
+        switch = sysctls / name.replace(".", "/")
+        if user_id != 0 and os.access(switch, os.R_OK) and switch.read_text().strip() == forbids:
+            return (
+                f"{name} is {forbids}; run: sudo sysctl {name}={permits} (a file in /etc/sysctl.d/ keeps it); "
+                "or run as root, or use --engine virtual"
+            )
+    return "run as root (in a container: a privileged one), or use --engine virtual"
 
 
 @dataclass(frozen=True)
@@ -54,8 +73,7 @@ class Live:
             return findings
         # Adding a link is the test: some systems let a user namespace be made, but strip its capabilities.
         refused = _try("mnexec", "-n", "ip", "link", "add", "type", "veth")
-        fix = "run as root (in a container: a privileged one), or use --engine virtual"
-        findings.append(Finding("namespaces", not refused, refused or "permitted", fix))
+        findings.append(Finding("namespaces", not refused, refused or "permitted", namespaces_fix(os.geteuid())))
         if refused:
             return findings
         if self.has_netem():
