@@ -75,6 +75,22 @@ def beside_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     return rows
 
 
+def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+    """The titles, and each run's iteration in two parts. Only the second is evidence for or against a model."""
+    rows = [["", "computed wait", "measured network", "share", "flow model", "error"]]
+    for name, summary in summaries.items():
+        wait_s, network_s, whole = summary["computed_wait_s"], summary["network_time_s"], comparisons(summary)[0]
+        if network_s is None or not whole.measured_s:
+            rows.append([name, *"-----"])
+            continue
+        row = [name, format_time(wait_s), format_time(network_s), f"{network_s / whole.measured_s:.0%}", "-", "-"]
+        if "flow" in whole.predicted_s and network_s > 0:
+            predicted_s = max(whole.predicted_s["flow"] - wait_s, 0)
+            row[-2:] = format_time(predicted_s), f"{predicted_s / network_s - 1:+.1%}"
+        rows.append(row)
+    return rows
+
+
 def parts(breakdown_s: Mapping[str, float]) -> list[tuple[str, float]]:
     """Those that amount to anything, by their titles."""
     least_s = 5e-4 * sum(breakdown_s.values())

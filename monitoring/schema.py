@@ -111,6 +111,7 @@ class Manifest:
     jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
     training: TrainingInfo | None = None
+    computed_wait_s: float | None = None  # the plan's longest chain of compute, where that is the same every iteration
 
 
 @dataclass(frozen=True, slots=True)

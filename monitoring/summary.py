@@ -182,7 +182,7 @@ def summarise(run: "Run") -> dict[str, Any]:
     manifest, verdict, built = run.manifest, _verdict(run), run.last(Built)
     times_s = [record.time_s for record in run.iterations]
     compute_s = list(compute_times_s(run).values())
-    parts_s, losses = breakdowns(run), run.records(Loss)
+    parts_s, losses, wait_s = breakdowns(run), run.records(Loss), manifest.computed_wait_s
     exposed_s = [total - compute for total, compute in zip(times_s, compute_s, strict=True)]
     return {
         "format_version": FORMAT_VERSION,
@@ -204,6 +204,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "iteration_time_s": _spread(times_s),
         "compute_time_s": median(compute_s) if times_s else None,
         "exposed_comm_time_s": median(exposed_s) if times_s else None,
+        "computed_wait_s": wait_s,
+        "network_time_s": median(times_s) - wait_s if times_s and wait_s is not None else None,
         "breakdown_s": {part: fmean(each[part] for each in parts_s) for part in PARTS} if times_s else None,
         "training": _training(run),
         "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,

@@ -37,6 +37,12 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
     return flows
 
 
+def _computed_wait_s(scenario: Scenario) -> float | None:
+    if scenario.recording or scenario.plan.jobs or any(effect.slow_rank is not None for effect in scenario.effects):
+        return None
+    return scenario.models().alpha_beta.compute_chain_s(scenario.plan)
+
+
 def job_for(scenario: Scenario, scale: Scale) -> Job:
     settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
     plan, wiring = scenario.plan.scaled(s, k), None
@@ -116,6 +122,7 @@ def prepare(
         jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],
         picked=scenario.picked,
         training=training_info(scenario.plan),
+        computed_wait_s=_computed_wait_s(scenario),
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )

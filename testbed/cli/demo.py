@@ -18,6 +18,10 @@ from stepwire.testbed.cli.options import (
 from stepwire.testbed.cli.watch import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 
 _FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
+_TWO_PARTS = (
+    "Compute is a wait of a computed length. The network time is what packets, circuits and\n"
+    "this machine's own delays added to that wait:"
+)
 
 
 def demo(
@@ -31,14 +35,14 @@ def demo(
     grafana: GrafanaOption = None,
 ) -> None:
     """Train Llama-3.1-8B on rails, on circuits and across two sites, and make a page that compares them."""
-    from stepwire.monitoring.comparison import beside_rows
+    from stepwire.monitoring.comparison import beside_rows, network_rows
     from stepwire.monitoring.folder import POINTS, REPORT, claim, write_whole
     from stepwire.monitoring.reader import Run
     from stepwire.monitoring.summary import worst_verdict
     from stepwire.testbed.cli import display
     from stepwire.testbed.runner import check_machine, part_of
 
-    scenarios = {name: load_with(example, ["iterations=1", *(settings or ())]) for name, example in _FABRICS.items()}
+    scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
     check_machine(scenarios["rail"], engine.value)
     folder, summaries = claim(out, "demo"), {}
     with watching(folder, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
@@ -54,8 +58,11 @@ def demo(
     if as_json:
         print_json({"verdict": verdict, "runs": summaries, "report": str(folder / REPORT)})
     else:
-        display.out.print(f"Llama-3.1-8B on 8 GPUs, {engine.value} engine\n")
+        iterations = min(summary["iterations"] for summary in summaries.values())
+        display.out.print(f"Llama-3.1-8B on 8 GPUs, {engine.value} engine, iterations measured: {iterations}\n")
         display.rows_of(beside_rows(summaries))
+        display.out.print(_TWO_PARTS + "\n")
+        display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]
         display.fields([*reasons, ("report", str(folder / REPORT))])
     raise typer.Exit(EXIT_CODES[verdict])

@@ -101,6 +101,10 @@ class AlphaBeta:
         """When each rank ends its iteration."""
         return self.longest_paths(plan, cost, lambda task: task.duration_s)
 
+    def compute_chain_s(self, plan: Plan) -> float:
+        """The iteration if every message took no time: compute alone, with the pipeline bubble that it makes."""
+        return max(self.longest_paths(plan, lambda *_: 0.0, lambda task: task.duration_s))
+
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""
 

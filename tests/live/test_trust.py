@@ -49,10 +49,13 @@ def test_a_run_needs_no_root_and_no_name_reaches_a_shell(tmp_path):
 
 
 def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
-    workload = "workload={kind: steps, steps: [{op: send, src: 0, dst: 4, size: 1 GB}]}"
+    workload = "workload={kind: steps, steps: [{compute: 10 ms}, {op: send, src: 0, dst: 4, size: 1 GB}]}"
     done = stepwire_cli("demo", "--set", workload, "--set", "warmup=0", "--out", tmp_path / "demo", "--json")
     assert done.returncode in (0, 4), done.stderr
-    times_s = {name: run["iteration_time_s"]["min"] for name, run in json.loads(done.stdout)["runs"].items()}
+    runs = json.loads(done.stdout)["runs"]
+    assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, 0.01)] * 3
+    assert all(run["network_time_s"] > 0.02 for run in runs.values())
+    times_s = {name: run["iteration_time_s"]["min"] - 0.01 for name, run in runs.items()}
     assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 + 0.025 and times_s["two-sites"] > 0.02 + 0.0019
     page = (tmp_path / "demo/report.html").read_text()
     assert "3 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)
