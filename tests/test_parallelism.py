@@ -126,6 +126,13 @@ def test_the_bubble_is_p_minus_1_over_m_plus_p_minus_1(schedule, p, m):
     assert model["breakdown_s"]["bubble"] / model["iteration_time_s"] == pytest.approx((p - 1) / (m + p - 1), rel=1e-4)
 
 
+def test_the_computed_wait_has_the_bubble_and_nothing_of_the_network():
+    even, slow = DENSE | {"vocab_size": 1, "intermediate_size": 100_000}, {"rate": "1 Mb/s", "delay": "1 s"}
+    scenario = stepwire.load(llm({"pp": 2}, rail(2) | {"nic": slow}, even, micro_batches=4, **TIMED))
+    wait_s = scenario.models().alpha_beta.compute_chain_s(scenario.plan)
+    assert wait_s == pytest.approx((4 + 2 - 1) * 0.003 * LAYERS / 2, rel=1e-4)
+
+
 def test_overlap_hides_the_backward_all_reduces_behind_the_weights_gradients():
     fabric = rail(2) | {"nic": {"rate": f"{8 * ACTIVATION * 10} kb/s", "delay": "0 s"}}  # 0.1 ms for each
     exposed = [flow(llm({"tp": 2}, fabric, overlap=each, **TIMED))["breakdown_s"]["tp"] for each in (False, True)]
