@@ -17,6 +17,7 @@ from typing import Any
 
 from stepwire.emulator.fabric import Wire
 from stepwire.emulator.frames import HEADER_BYTES, PAYLOAD_BYTES
+from stepwire.emulator.links import veth
 from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
 from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
 from stepwire.emulator.system import execute, inside_network
@@ -106,19 +107,14 @@ class Netem:
         self._wires: dict[int, Wire] = {}
         self._queues: dict[int, int] = {}  # by hop: its ifb device's index
         self._swallowed: dict[int, Losses] = {}  # by hop: what cuts have destroyed at its far end
-        execute(
-            ["ip", "-batch", "-"],
-            (
-                f"link add name {a.name} netns {a.pid} type veth peer name {b.name} netns {b.pid}"
-                for a, b in zip(ports[::2], ports[1::2], strict=True)
-            ),
-        )
+        veth.add_pairs(ports)
         self._netlinks, self._indices = dict[int, socket.socket](), []
         for port in ports:
             with inside_network(port.pid):
                 self._indices.append(socket.if_nametoindex(port.name))
                 if port.pid not in self._netlinks:
                     self._netlinks[port.pid] = open_netlink()
+            veth.keep_order(self._netlinks[port.pid], port.name, self._indices[-1])
 
     def shape(self, wires: Mapping[int, Wire]) -> None:
         by_node: dict[int, dict[str, int]] = defaultdict(dict)

@@ -1,10 +1,12 @@
-"""Reads qdiscs' counters by netlink: starting tc in every node would take far longer."""
+"""What is asked of the kernel by netlink: starting tc in every node would take far longer."""
 
+import os
 import socket
 import struct
 from typing import NamedTuple
 
 _GET_QDISC, _DUMP_REQUEST, _DONE, _STATS, _ROOT = 38, 0x301, 3, 3, 0xFFFFFFFF
+_SET_LINK, _ACKED_REQUEST, _GRO_MAX_SIZE = 19, 0x5, 58
 
 
 class Qdisc(NamedTuple):
@@ -16,6 +18,14 @@ class Qdisc(NamedTuple):
 def open_netlink() -> socket.socket:
     """It stays with the network namespace that it was opened in."""
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+
+def set_gro_max_size(netlink: socket.socket, index: int, size_bytes: int) -> None:
+    """Linux before 5.17 ignores it, where an `ip` of that age would refuse it."""
+    header = struct.pack("IHHII", 40, _SET_LINK, _ACKED_REQUEST, 1, 0)
+    netlink.send(header + struct.pack("4xi8xHHI", index, 8, _GRO_MAX_SIZE, size_bytes))
+    if code := -struct.unpack_from("i", netlink.recv(4096), len(header))[0]:
+        raise OSError(code, f"setting gro_max_size: {os.strerror(code)}")
 
 
 def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:

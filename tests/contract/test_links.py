@@ -3,10 +3,12 @@
 In virtual time a value must be right. In real time it must be physically possible, and not absurd.
 """
 
+import os
+
 import pytest
 
 from stepwire.emulator.engines.live import Live
-from tests.contract.suite import measure
+from tests.contract.suite import measure, overtaken
 
 TARGETS = [
     pytest.param((engine, backend), id=f"{backend}-{engine}", marks=getattr(pytest.mark, engine))
@@ -26,6 +28,13 @@ def found(request, tmp_path_factory):
 def assert_takes(found, measured_s, right_s):
     # Half a per cent in virtual time covers the sender's own clock reads, which cost a few microseconds each.
     assert right_s * 0.999 <= measured_s <= right_s * (1.005 if found["exact"] else 1.9)
+
+
+@pytest.mark.live
+def test_frames_that_several_processors_send_keep_their_order(tmp_path):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("one processor cannot reorder frames")
+    assert overtaken("netem" if Live().has_netem() else "tbf", "ordered", 100_000, tmp_path) == 0
 
 
 def test_a_new_fabric_carries_its_very_first_frames(found):
