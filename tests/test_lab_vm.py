@@ -1,4 +1,4 @@
-"""The Vagrantfile and the files that provisioning writes. The benchmark `lab_vm` boots the VM."""
+"""The Vagrantfile and the files that provisioning writes. The benchmark `lab-vm` boots the VM."""
 
 import json
 import os

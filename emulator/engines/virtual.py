@@ -48,10 +48,11 @@ def _memory_folder(memory_bytes: int) -> str:
     )
 
 
-def boot_command(image: Path, control: Path, memory_bytes: int, core: int) -> list[str]:
+def boot_command(image: Path, control: Path, memory_bytes: int, core: int, real_time: bool = False) -> list[str]:
+    clock = [] if real_time else ["time-travel=inf-cpu"]
     return [
         *("prlimit", "--core=0", "taskset", "--cpu-list", str(core), str(image)),  # unpinned, it is 8 times slower
-        *(f"mem={-(-memory_bytes // 2**20)}M", "time-travel=inf-cpu", "rootfstype=hostfs", "ro", "quiet"),
+        *(f"mem={-(-memory_bytes // 2**20)}M", *clock, "rootfstype=hostfs", "ro", "quiet"),
         *("con=null", "con0=null,fd:1", "uml_dir=.", "umid=uml"),
         f'PYTHONPATH="{os.environ.get("PYTHONPATH", "")}"',
         f'HOME="{os.environ.get("HOME", "/")}"',
@@ -113,7 +114,8 @@ class _Guest:
 
 
 @contextmanager
-def boot(image: Path, launch: Launch) -> Iterator[_Guest]:
+def boot(image: Path, launch: Launch, real_time: bool = False) -> Iterator[_Guest]:
+    """With `real_time` the guest is an ordinary machine that has netem, on which the live engine can be tested."""
     control, console = launch.folder / ".guest", launch.log.with_name(CONSOLE_LOG)
     order = {"argv": list(launch.argv), "folder": str(launch.folder), "log": str(launch.log), "env": environment()}
     order["writable"] = [str(folder) for folder in {launch.folder, launch.also_writable} if folder]
@@ -124,7 +126,9 @@ def boot(image: Path, launch: Launch) -> Iterator[_Guest]:
         env = environment() | {"TMPDIR": _memory_folder(launch.memory_bytes)}
         with (
             claimed_core() as core,
-            tethered(boot_command(image, control, launch.memory_bytes, core), console, env, control) as process,
+            tethered(
+                boot_command(image, control, launch.memory_bytes, core, real_time), console, env, control
+            ) as process,
         ):
             yield _Guest(process, launch, control, console)
     finally:
