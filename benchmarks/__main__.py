@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 
-from benchmarks import accuracy, basics, scheduling, sites, size, training, trust, validating, watching
+from benchmarks import accuracy, basics, lab_vm, netem, scheduling, sites, size, training, trust, validating, watching
 from benchmarks.harness import Table
 
 _PLAIN = (
@@ -19,10 +19,12 @@ BENCHMARKS = {
     **{f"matrix-{engine}": partial(accuracy.matrix, engine) for engine in ("virtual", "live")},
     **{each.__name__: each for each in _PLAIN},
 }
+# These run only when named: one boots a VM, and the others need a kernel with netem, such as that VM's.
+ON_REQUEST = {"lab-vm": lab_vm.lab_vm, **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS}}
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
-        sys.exit(f"{', '.join(unknown)}: not a benchmark; use some of: {', '.join(BENCHMARKS)}")
+    if unknown := set(sys.argv[1:]) - set(known := BENCHMARKS | ON_REQUEST):
+        sys.exit(f"{', '.join(unknown)}: not a benchmark; use some of: {', '.join(known)}")
     for name in sys.argv[1:] or BENCHMARKS:
-        BENCHMARKS[name]()
+        known[name]()
     sys.exit(f"\n{Table.missed} targets missed" if Table.missed else 0)
