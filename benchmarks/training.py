@@ -10,7 +10,7 @@ import stepwire
 from benchmarks.cases import star
 from benchmarks.fabrics import dims, rail, sites
 from benchmarks.harness import Table, ms, run, study
-from stepwire.workloads.training.model import batch, loss_of, transformer
+from stepwire.workloads.kinds.training.model import batch, loss_of, transformer
 
 LAYER_TIMES = Path(__file__).parents[2] / "shared/samples/h200-layer-times.csv"
 LLAMA = {"kind": "llm", "model": "llama-3.1-8b", "micro_batches": 4}

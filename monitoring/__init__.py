@@ -1,1 +1,1 @@
-"""The run folder and everything that is read from it: statistics, tables and the report."""
+"""The run folder, and everything that is derived from it: statistics, reports, metrics and dashboards."""

@@ -1,5 +1,1 @@
-"""Scenarios, models, scale, the runner and the command line: what joins the other three folders."""
-
-import sys
-
-CONDUCTOR = (sys.executable, "-P", "-m", "stepwire.testbed.conductor")  # what an engine runs, before the run's folder
+"""Joins the other three folders: scenarios, models, scaling, runs and the command line."""

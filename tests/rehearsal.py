@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 
-from stepwire.workloads.program import expand
+from stepwire.workloads.actions.expansion import expand
 
 
 def execute(plan, buffers):

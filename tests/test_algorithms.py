@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stepwire.workloads.actions.expansion import connections, count_messages, expand, rounds_of
 from stepwire.workloads.algorithms.catalogue import FIXED as ALGORITHMS
-from stepwire.workloads.plan import Collective, Groups, Plan
-from stepwire.workloads.program import connections, count_messages, expand, rounds_of
+from stepwire.workloads.plan.tasks import Collective, Groups, Plan
 from tests.rehearsal import execute
 
 EVERY = [(name, op) for name, algorithm in ALGORITHMS.items() for op in algorithm.ops if op != "send"]

@@ -10,8 +10,8 @@ from scapy.layers.l2 import Ether
 from scapy.utils import PcapWriter
 
 import stepwire
-from stepwire.monitoring.captures import Segment, Stream, read_messages
-from stepwire.testbed.capturing import capture_ends
+from stepwire.monitoring.analysis.captures import Segment, Stream, read_messages
+from stepwire.testbed.run.capture_links import capture_ends
 
 NOTICE = struct.pack("6Q", 48, 2, 7, 0, 0, 0)
 

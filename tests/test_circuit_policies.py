@@ -11,10 +11,10 @@ from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
 from benchmarks.fabrics import sites
 from benchmarks.harness import saved
 from stepwire.emulator.circuits.matchings import decompose
-from stepwire.testbed.circuits.flow import CircuitSimulation
-from stepwire.testbed.models.fair import FairShares
+from stepwire.testbed.models.circuit_flow import CircuitSimulation
+from stepwire.testbed.models.fair_shares import FairShares
 from stepwire.testbed.models.fifo import FifoQueues
-from stepwire.workloads.program import message_id, sent_messages
+from stepwire.workloads.actions.expansion import message_id, sent_messages
 
 RING = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
 

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from stepwire.testbed.compare.findings import Comparison
+from stepwire.testbed.simulators.compare.findings import Comparison
 from tests.exchange import SAVED, command, damaged
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 

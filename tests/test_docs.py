@@ -13,9 +13,9 @@ import yaml
 
 import stepwire
 from benchmarks.cases import MIB, collective
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.summary import summarise
-from stepwire.monitoring.tables import TABLES
+from stepwire.monitoring.analysis.summary import summarise
+from stepwire.monitoring.analysis.tables import TABLES
+from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.examples import examples
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from tests.support import ROOT, STORED_RUNS, stepwire_cli

@@ -4,9 +4,9 @@ from itertools import combinations, permutations
 import pytest
 
 import stepwire
-from stepwire.emulator.fabric import Wire
+from stepwire.emulator.graph.addressing import address, port_names, route_commands
+from stepwire.emulator.graph.fabric import Wire
 from stepwire.emulator.links.netem import mismatches, shape_command
-from stepwire.emulator.routes import address, port_names, route_commands
 
 NIC = {"rate": "400 Gb/s", "delay": "1 us"}
 RAIL = {"kind": "rail", "servers": 4, "gpus_per_server": 2, "nic": NIC, "scale_up": {"rate": "3.6 Tb/s", "delay": 0}}

@@ -13,12 +13,12 @@ import pytest
 
 from benchmarks.harness import free_ports
 from benchmarks.processes import wait_until
-from stepwire.monitoring.folder import append
 from stepwire.monitoring.grafana import local
 from stepwire.monitoring.grafana.client import Grafana
 from stepwire.monitoring.grafana.dashboards import dashboards
-from stepwire.monitoring.live.watched import Watcher
-from stepwire.monitoring.schema import Verdict
+from stepwire.monitoring.live.run_watcher import Watcher
+from stepwire.monitoring.run_folder.files import append
+from stepwire.monitoring.run_folder.schema import Verdict
 from tests.stand_in_grafana import grafana, install
 from tests.support import stepwire_cli
 from tests.watching import ODD, monitor

@@ -12,8 +12,8 @@ import stepwire
 from benchmarks.cases import MIB, star
 from benchmarks.harness import saved
 from benchmarks.validating import BOUNDS_NS
-from stepwire.testbed.formats import chakra
-from stepwire.testbed.formats.chakra import TraceNode, encode_trace, read_trace
+from stepwire.testbed.simulators.formats import chakra
+from stepwire.testbed.simulators.formats.chakra import TraceNode, encode_trace, read_trace
 from tests.exchange import (
     FLOWS,
     LAYERS,

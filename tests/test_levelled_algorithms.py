@@ -25,7 +25,7 @@ from benchmarks.fabrics import (
     rail,
     sites,
 )
-from stepwire.workloads.program import call_of, connections, count_messages, rounds_of, sent_messages
+from stepwire.workloads.actions.expansion import call_of, connections, count_messages, rounds_of, sent_messages
 from tests.rehearsal import execute
 
 OPS = ("all_reduce", "reduce_scatter", "all_gather")

@@ -6,7 +6,7 @@ import stepwire
 from benchmarks.cases import star
 from benchmarks.harness import saved
 from benchmarks.training import fitted, layer_errors
-from stepwire.workloads.plan import Compute
+from stepwire.workloads.plan.tasks import Compute
 from tests.support import table
 
 PARAMETERS = {

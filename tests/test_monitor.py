@@ -12,14 +12,14 @@ import stepwire
 from benchmarks.fabrics import all_reduce, rail
 from benchmarks.harness import free_ports
 from benchmarks.processes import descendants, processes, wait_until
-from stepwire.monitoring.folder import append, claim
 from stepwire.monitoring.grafana.dashboards import dashboards
 from stepwire.monitoring.live.metrics import METRICS, RunCollector
-from stepwire.monitoring.live.watched import Watcher
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Flow
-from stepwire.testbed.preparation import prepare
-from stepwire.testbed.scale import choose_scale
+from stepwire.monitoring.live.run_watcher import Watcher
+from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Flow
+from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.scaling.scale import choose_scale
 from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
 from tests.watching import ODD, browse, monitor, program, taken
 

@@ -10,7 +10,7 @@ import stepwire
 from benchmarks.cases import on_circuits
 from benchmarks.fabrics import rail, sites
 from benchmarks.training import FABRICS, LLAMA_3D
-from stepwire.workloads.program import sent_messages
+from stepwire.workloads.actions.expansion import sent_messages
 
 LAYERS, WIDTH, INNER, VOCABULARY, TOKENS = 8, 64, 128, 16, 32
 DENSE = {

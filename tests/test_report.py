@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.topology import places
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.views.topology import places
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 from tests.watching import browse
 

@@ -8,10 +8,10 @@ from statistics import median
 import pytest
 
 import stepwire
-from stepwire.monitoring.folder import append, claim
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.results import write_results
-from stepwire.monitoring.schema import Verdict
+from stepwire.monitoring.report.results import write_results
+from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Verdict
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 
 STORED = sorted(STORED_RUNS.iterdir())

@@ -3,7 +3,7 @@ import pytest
 import stepwire
 from benchmarks.cases import GIB, MIB, collective, star
 from benchmarks.size import rails
-from stepwire.testbed.scale import choose_scale
+from stepwire.testbed.scaling.scale import choose_scale
 
 
 def scale_for(scenario, engine="live", overrides=None):

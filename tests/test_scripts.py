@@ -12,7 +12,7 @@ import stepwire
 from benchmarks.cases import on_circuits, star
 from benchmarks.harness import STEPWIRE, saved
 from benchmarks.processes import descendants, processes, wait_until
-from stepwire.workloads.plan import Compute
+from stepwire.workloads.plan.tasks import Compute
 from tests.support import ROOT, stepwire_cli
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ import stepwire
 from benchmarks.cases import MIB, collective
 from benchmarks.harness import saved
 from stepwire.testbed.examples import studies
-from stepwire.testbed.scale import choose_scale
+from stepwire.testbed.scaling.scale import choose_scale
 from stepwire.testbed.studies.definition import load_study
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales

@@ -7,8 +7,8 @@ import pytest
 
 import stepwire
 from benchmarks.cases import star
-from stepwire.workloads.algorithms.schedule import Call
-from stepwire.workloads.program import expand
+from stepwire.workloads.actions.expansion import expand
+from stepwire.workloads.plan.schedule import Call
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.values import Values, WrongValues
 

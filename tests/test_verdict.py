@@ -6,12 +6,12 @@ import pytest
 
 import stepwire
 from benchmarks.cases import GIB, collective
-from stepwire.monitoring.folder import append, claim
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Flow, Iteration, Machine, Probe
-from stepwire.testbed.preparation import prepare
-from stepwire.testbed.scale import choose_scale
-from stepwire.testbed.verdict import judge
+from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Flow, Iteration, Machine, Probe
+from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.verdict import judge
+from stepwire.testbed.scaling.scale import choose_scale
 
 QUIET = Machine(
     link_late_s=1e-6,

@@ -1,1 +1,1 @@
-"""What the ranks do: plans, collective algorithms, model shapes, and the runtime that executes them on gloo."""
+"""What the ranks do: plans, collective algorithms, model parallelism, and the runtime that executes them on gloo."""

@@ -1,1 +1,1 @@
-"""Optical circuit switches: policies that choose circuits, controllers that time them, and the ports themselves."""
+"""Circuit scheduling, with no I/O: policies choose the circuits, and controllers decide when they change."""

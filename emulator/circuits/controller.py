@@ -9,8 +9,9 @@ from itertools import count
 from math import inf
 from typing import NamedTuple, Protocol
 
-from stepwire.emulator.circuits.timetable import Crossbar, Timetable, Trunk
-from stepwire.emulator.fabric import CircuitSwitches
+from stepwire.emulator.circuits.timetable import Crossbar, Timetable
+from stepwire.emulator.graph.fabric import CircuitSwitches
+from stepwire.emulator.graph.trunk import Trunk
 
 _POLL_S = 2e-4  # only the emulation is ever not idle when expected, so this is on its clock
 

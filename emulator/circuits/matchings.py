@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from stepwire.emulator.circuits.policy import Pair
+from stepwire.emulator.graph.trunk import Pair
 
 Loads = Mapping[Pair, float]
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stepwire.emulator.circuits.controller import Controller, Hold, Plant, Switching
-from stepwire.emulator.circuits.timetable import Stage, Timetable, Trunk, blockers
-from stepwire.emulator.fabric import CircuitSwitches
+from stepwire.emulator.circuits.timetable import Stage, Timetable, blockers
+from stepwire.emulator.graph.fabric import CircuitSwitches
+from stepwire.emulator.graph.trunk import Trunk
 
 
 @dataclass(eq=False)

@@ -13,7 +13,8 @@ from stepwire.emulator.circuits.matchings import (
     round_robin,
     side_by_side,
 )
-from stepwire.emulator.circuits.policy import Circuits, Cycle, Demand, Fixed, Pair, Phase, Phased, Policy
+from stepwire.emulator.circuits.policy import Circuits, Cycle, Demand, Fixed, Phase, Phased, Policy
+from stepwire.emulator.graph.trunk import Pair
 
 
 def static(demand: Demand) -> Fixed:

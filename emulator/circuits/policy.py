@@ -7,7 +7,8 @@ port in two circuits, take a circuit that is in use, or deadlock.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-Pair = tuple[int, int]  # two GPUs of one rail, the lower rank first
+from stepwire.emulator.graph.trunk import Pair
+
 Circuits = Mapping[Pair, int]  # how many parallel circuits join each pair
 
 

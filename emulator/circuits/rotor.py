@@ -4,8 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from stepwire.emulator.circuits.controller import Controller, Hold, Plant, Switching
-from stepwire.emulator.circuits.timetable import Timetable, Trunk
-from stepwire.emulator.fabric import CircuitSwitches
+from stepwire.emulator.circuits.timetable import Timetable
+from stepwire.emulator.graph.fabric import CircuitSwitches
+from stepwire.emulator.graph.trunk import Trunk
 
 SLICES = 16  # in a slot, on one port
 GUARD = 0.015  # of a slot, at each end: for a late start, and for the last frame to leave the switch

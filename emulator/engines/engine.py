@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from stepwire.emulator.system import tool_path
+from stepwire.emulator.host.system import tool_path
 from stepwire.errors import PrerequisiteError
 
 # A watcher shares the command's process group and reads a pipe whose other end only the caller holds.

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stepwire.emulator.system import checked, libc
+from stepwire.emulator.host.system import checked, libc
 
 _POWER_OFF = 0x4321FEDC
 _SETTINGS = {

@@ -5,7 +5,7 @@ import re
 from hashlib import sha256
 from pathlib import Path
 
-from stepwire.emulator.system import libc
+from stepwire.emulator.host.system import libc
 
 CONFIG = Path(__file__).with_name("kernel.config")
 _AMX_REGISTER_BYTES = 11008  # CPUID leaf 0xD on Sapphire Rapids

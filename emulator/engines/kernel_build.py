@@ -13,7 +13,7 @@ from pathlib import Path
 
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.engine import Finding, environment, last_lines, require, tethered
-from stepwire.emulator.engines.needs import programs
+from stepwire.emulator.engines.prerequisites import programs
 from stepwire.emulator.engines.virtual import boot_test, processor
 from stepwire.errors import InputError, RunError
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TextIO
 
 from stepwire.emulator.engines.engine import Finding, Launch, end_group, ending, environment, last_lines, tethered
-from stepwire.emulator.engines.needs import common_needs, programs
+from stepwire.emulator.engines.prerequisites import common_needs, programs
 from stepwire.errors import RunError
 
 # For each: the value that forbids an ordinary user's namespaces, and one that permits them.

@@ -19,7 +19,7 @@ from pathlib import Path
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.cores import claimed_core
 from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, group_states, last_lines, tethered
-from stepwire.emulator.engines.needs import common_needs, programs
+from stepwire.emulator.engines.prerequisites import common_needs, programs
 from stepwire.errors import PrerequisiteError, RunError
 from stepwire.units import format_size
 

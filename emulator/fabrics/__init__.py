@@ -1,1 +1,1 @@
-"""The kinds of fabric. Each has its settings and its builder in one module."""
+"""The kinds of fabric. Each module holds one kind's settings and its builder."""

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stepwire.emulator.fabric import Fabric, Link, Wire
+from stepwire.emulator.graph.fabric import Fabric, Link, Wire
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, Percent, Rate, Settings, Share, Size, Time
 

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from stepwire.emulator.fabric import Fabric, Level, Link, Route
 from stepwire.emulator.fabrics.common import MAX_LINKS, Border, FabricSettings, LinkSettings, check_gpus
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stepwire.emulator.fabric import Fabric, Link
 from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings
-from stepwire.emulator.shortest_paths import ShortestPaths
+from stepwire.emulator.graph.fabric import Fabric, Link
+from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, suggest
 

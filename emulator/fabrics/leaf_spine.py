@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwire.emulator.fabric import Fabric, Level, Link, Route
 from stepwire.emulator.fabrics.common import SpineSettings, check_gpus
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 

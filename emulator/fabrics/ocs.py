@@ -9,11 +9,11 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.emulator.circuits.policy import Policy
-from stepwire.emulator.circuits.timetable import Trunk
-from stepwire.emulator.fabric import CircuitSwitches, Fabric, Link, Route, Routing
 from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings, check_gpus
 from stepwire.emulator.fabrics.prices import PriceSettings
 from stepwire.emulator.fabrics.rail import rail_levels, scale_up_domains
+from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, Route, Routing
+from stepwire.emulator.graph.trunk import Trunk
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings, Size, Time, function_or
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from stepwire.emulator.fabric import Fabric, Level, Link, Route
 from stepwire.emulator.fabrics.common import LinkSettings, SpineSettings, check_gpus
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from stepwire.emulator.fabric import Fabric, Level, Link, Route, Routing, Wire
 from stepwire.emulator.fabrics.common import Border, FabricSettings, check_gpus, check_jitter
 from stepwire.emulator.fabrics.dims import DimsSettings
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
+from stepwire.emulator.fabrics.long_haul import LongHaul, LongHaulSettings
+from stepwire.emulator.fabrics.long_haul_summary import describe
 from stepwire.emulator.fabrics.ocs import CircuitRouting, OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
-from stepwire.emulator.optics.long_haul import LongHaul, LongHaulSettings
-from stepwire.emulator.optics.summary import describe
-from stepwire.emulator.shortest_paths import ShortestPaths
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route, Routing, Wire
+from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
 from stepwire.settings import Time
 

@@ -1,1 +1,1 @@
-"""Timed events and background flows: what a scenario asks for, and what that does to a fabric."""
+"""Timed events and background flows, as data."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
-from stepwire.emulator.fabric import Fabric, Route, Wire
-from stepwire.emulator.shortest_paths import ShortestPaths
+from stepwire.emulator.graph.fabric import Fabric, Route, Wire
+from stepwire.emulator.graph.shortest_paths import ShortestPaths
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.fabrics.common import FabricSettings, check_jitter
+from stepwire.emulator.fabrics.long_haul import LongHaul
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.effects import Effect
-from stepwire.emulator.optics.long_haul import LongHaul
-from stepwire.emulator.shortest_paths import ShortestPaths
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Distance, Percent, Rank, Rate, Settings, Time, suggest
 from stepwire.units import format_percent, format_rate, format_time

@@ -1,1 +1,1 @@
-"""The two ways to give a link its rate, delay, buffer, loss and jitter: netem and the delay line."""
+"""The two link back ends, netem and the delay line. Each applies a link's rate, delay, buffer, loss and jitter."""

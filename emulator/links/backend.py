@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from stepwire.emulator.fabric import Wire
+from stepwire.emulator.graph.fabric import Wire
 
 
 class Port(NamedTuple):

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from stepwire.emulator.fabric import Wire
+from stepwire.emulator.graph.addressing import node_at
+from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.host.system import inside_network
 from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
-from stepwire.emulator.routes import node_at
-from stepwire.emulator.system import inside_network
 from stepwire.errors import RunError
 
 TUN_DEVICE = "/dev/net/tun"

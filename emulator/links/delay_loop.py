@@ -19,9 +19,9 @@ from multiprocessing.connection import Connection
 from random import Random
 from time import monotonic
 
-from stepwire.emulator.fabric import Wire
-from stepwire.emulator.frames import PAYLOAD_BYTES, charged_bytes
-from stepwire.emulator.system import be_punctual
+from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES, charged_bytes
+from stepwire.emulator.host.system import be_punctual
 
 _BATCH = 128  # frames handled in one go, so that neither reading nor delivering starves the other
 _ADDRESSES, _DESTINATION = slice(26, 34), slice(30, 34)

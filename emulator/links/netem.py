@@ -15,12 +15,12 @@ from functools import cache
 from math import isclose
 from typing import Any
 
-from stepwire.emulator.fabric import Wire
-from stepwire.emulator.frames import HEADER_BYTES, PAYLOAD_BYTES
+from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.frames import HEADER_BYTES, PAYLOAD_BYTES
+from stepwire.emulator.host.system import execute, inside_network
 from stepwire.emulator.links import veth
 from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
 from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
-from stepwire.emulator.system import execute, inside_network
 from stepwire.errors import RunError
 
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit

@@ -11,9 +11,9 @@ import socket
 import struct
 from collections.abc import Sequence
 
+from stepwire.emulator.host.system import execute
 from stepwire.emulator.links.backend import Port
 from stepwire.emulator.links.netlink import set_gro_max_size
-from stepwire.emulator.system import execute
 
 _SIOCETHTOOL, _SET_TSO, _SET_GRO = 0x8946, 0x1F, 0x2C
 

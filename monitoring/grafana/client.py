@@ -14,7 +14,7 @@ from grafana_api.grafana_face import GrafanaFace
 from stepwire.errors import InputError, PrerequisiteError
 from stepwire.monitoring.grafana.dashboards import UID, dashboards
 from stepwire.monitoring.grafana.provisioning import data_source
-from stepwire.monitoring.live.watched import Watched
+from stepwire.monitoring.live.run_watcher import Watched
 
 TOKEN = "GRAFANA_TOKEN"
 

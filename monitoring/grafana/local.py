@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from stepwire.monitoring.folder import write_whole
 from stepwire.monitoring.grafana.provisioning import provision
+from stepwire.monitoring.run_folder.files import write_whole
 
 _PACKAGE_HOME = Path("/usr/share/grafana")
 _PACKAGE_PLUGINS = Path("/var/lib/grafana/plugins-bundled")

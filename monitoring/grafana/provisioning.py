@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from stepwire.monitoring.folder import write_whole
 from stepwire.monitoring.grafana.dashboards import UID, dashboards
 from stepwire.monitoring.live.prometheus import SCRAPE_S
+from stepwire.monitoring.run_folder.files import write_whole
 
 
 def data_source(prometheus_url: str) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from stepwire.monitoring.live.watched import Watched, Watcher
-from stepwire.monitoring.schema import Loss
-from stepwire.monitoring.summary import completed_fcts_s, over_switchings
+from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
+from stepwire.monitoring.live.run_watcher import Watched, Watcher
+from stepwire.monitoring.run_folder.schema import Loss
 
 # Five to a decade, from a microsecond to over ten minutes.
 BUCKETS_S = [float(f"{step}e{power}") for power in range(-6, 3) for step in (1, 1.6, 2.5, 4, 6.3)]

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-from stepwire.monitoring.folder import write_whole
+from stepwire.monitoring.run_folder.files import write_whole
 
 SCRAPE_S = 1
 

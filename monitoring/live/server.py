@@ -14,11 +14,11 @@ import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 
 from stepwire.errors import PrerequisiteError
-from stepwire.monitoring.comparison import MODEL_TITLES, footnotes
+from stepwire.monitoring.analysis.summary import completed_fcts_s
 from stepwire.monitoring.live.metrics import RunCollector
-from stepwire.monitoring.live.watched import Watched, Watcher
-from stepwire.monitoring.summary import completed_fcts_s
-from stepwire.monitoring.topology import drawn_links, loads, places
+from stepwire.monitoring.live.run_watcher import Watched, Watcher
+from stepwire.monitoring.views.comparison import MODEL_TITLES, footnotes
+from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SHARES = np.linspace(0, 1, 201)
 _MOST_ITERATIONS = 500

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from stepwire.monitoring.against import compared_rows, comparison_notes, conclusion
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot, cdf, parity, time_unit
 from stepwire.monitoring.report.templates import fill
+from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion
 
 _PREDICTED = MODELS["flow"][0]
 Times = NDArray[np.float64]

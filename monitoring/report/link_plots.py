@@ -6,10 +6,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import PercentFormatter
 
-from stepwire.monitoring.reader import Run
 from stepwire.monitoring.report.drawing import MEASURED, SERIES, time_unit
-from stepwire.monitoring.schema import Incident, Iteration, Queues, Traffic
-from stepwire.monitoring.topology import drawn_links, loads, places
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Incident, Iteration, Queues, Traffic
+from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SIZES = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1))
 _LOAD = LinearSegmentedColormap.from_list("load", ["#9ecae1", "#b3261e"])

@@ -3,14 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, parts, throughput, utilisations
-from stepwire.monitoring.folder import SCENARIO
-from stepwire.monitoring.reader import Run
+from stepwire.monitoring.analysis.summary import summarise
+from stepwire.monitoring.analysis.tables import link_uses
 from stepwire.monitoring.report.plots import plots, plots_beside
 from stepwire.monitoring.report.templates import fill
-from stepwire.monitoring.schema import Probe
-from stepwire.monitoring.summary import summarise
-from stepwire.monitoring.tables import link_uses
+from stepwire.monitoring.run_folder.files import SCENARIO
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Probe
+from stepwire.monitoring.views.comparison import (
+    MODEL_TITLES,
+    comparisons,
+    footnotes,
+    marks,
+    parts,
+    throughput,
+    utilisations,
+)
 
 _ROWS = 8  # of the links and of the probes
 

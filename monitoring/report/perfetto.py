@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from stepwire.monitoring.breakdown import began_s
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.schema import Incident, Switching
+from stepwire.monitoring.analysis.breakdown import began_s
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Incident, Switching
 
 # The process that it is shown under, its track's name, its own, its start and end, and its details.
 _Slice = tuple[str, str, str, float, float, dict[str, Any]]

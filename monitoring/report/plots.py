@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from stepwire.monitoring.reader import Run
-from stepwire.monitoring.report import beside, link_plots, time_plots, timelines
+from stepwire.monitoring.analysis.summary import completed_fcts_s
+from stepwire.monitoring.analysis.tables import loss_curve
+from stepwire.monitoring.report import link_plots, multi_run_plots, time_plots, timelines
 from stepwire.monitoring.report.drawing import Plot
-from stepwire.monitoring.summary import completed_fcts_s
-from stepwire.monitoring.tables import loss_curve
+from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
 
@@ -37,8 +37,8 @@ def plots(run: Run) -> list[Plot]:
 def plots_beside(runs: Sequence[Run]) -> list[Plot]:
     measured, timed = [run for run in runs if run.iterations], [run for run in runs if completed_fcts_s(run)]
     listed = (
-        ("iterations", beside.iterations, measured, 1.2 + 0.35 * len(measured)),
-        ("fct", beside.fcts, timed, 3.4),
+        ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
+        ("fct", multi_run_plots.fcts, timed, 3.4),
     )
     return [Plot(name, partial(draw, runs=some), _WIDE, height) for name, draw, some, height in listed if len(some) > 1]
 

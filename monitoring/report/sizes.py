@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from stepwire.monitoring.analysis.sizes import size_table
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot
 from stepwire.monitoring.report.templates import fill
-from stepwire.monitoring.sizes import size_table
 
 
 def _bandwidth(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from stepwire.monitoring.comparison import MODEL_TITLES, PART_TITLES
-from stepwire.monitoring.reader import Run
+from stepwire.monitoring.analysis.summary import breakdowns, completed_fcts_s, completed_flows
+from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, parity, time_unit
-from stepwire.monitoring.summary import breakdowns, completed_fcts_s, completed_flows
-from stepwire.monitoring.tables import loss_curve
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.views.comparison import MODEL_TITLES, PART_TITLES
 
 
 def iterations(axes: Axes, run: Run) -> None:

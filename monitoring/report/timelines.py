@@ -5,11 +5,11 @@ from collections import defaultdict
 import numpy as np
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.breakdown import began_s
-from stepwire.monitoring.comparison import PART_TITLES
-from stepwire.monitoring.reader import Run
+from stepwire.monitoring.analysis.breakdown import began_s
 from stepwire.monitoring.report.drawing import MEASURED, PART_COLOURS, SERIES, time_unit
-from stepwire.monitoring.schema import Switching
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Switching
+from stepwire.monitoring.views.comparison import PART_TITLES
 
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
 _CIRCUIT_ROWS = 16

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
-    from stepwire.testbed.models.prediction import Prediction, predict
-    from stepwire.testbed.runner import Result, run
-    from stepwire.testbed.scenario.loader import Scenario, load
-    from stepwire.workloads.algorithms.schedule import Call, Step, Transfer
+    from stepwire.testbed.loading.loader import Scenario, load
+    from stepwire.testbed.prediction.predict import Prediction, predict
+    from stepwire.testbed.run.runner import Result, run
+    from stepwire.workloads.plan.schedule import Call, Step, Transfer
     from stepwire.workloads.script.marker import step
 
 __all__ = [
@@ -39,10 +39,10 @@ __all__ = [
 _HOMES = {
     "emulator.circuits.policy": ("Cycle", "Demand", "Fixed", "Phased"),
     "errors": ("InputError", "PrerequisiteError", "RunError", "StepwireError"),
-    "testbed.models.prediction": ("Prediction", "predict"),
-    "testbed.runner": ("Result", "run"),
-    "testbed.scenario.loader": ("Scenario", "load"),
-    "workloads.algorithms.schedule": ("Call", "Step", "Transfer"),
+    "testbed.prediction.predict": ("Prediction", "predict"),
+    "testbed.run.runner": ("Result", "run"),
+    "testbed.loading.loader": ("Scenario", "load"),
+    "workloads.plan.schedule": ("Call", "Step", "Transfer"),
     "workloads.script.marker": ("step",),
 }
 

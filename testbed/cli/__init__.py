@@ -1,1 +1,1 @@
-"""The command line. It alone prints and exits, and it imports the rest only when a command needs it."""
+"""The command line. Only this package prints and exits. Each command imports what it needs when it runs."""

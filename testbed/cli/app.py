@@ -13,8 +13,8 @@ import typer
 
 import stepwire
 from stepwire.errors import InputError, StepwireError
-from stepwire.testbed import CONDUCTOR
-from stepwire.testbed.cli import demo, doctor, exchange, sweeps, watch
+from stepwire.testbed.cli import demo, doctor, monitor, simulators, sweeps
+from stepwire.testbed.cli.monitor import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 from stepwire.testbed.cli.options import (
     EXIT_CODES,
     EngineName,
@@ -28,7 +28,7 @@ from stepwire.testbed.cli.options import (
     load_with,
     print_json,
 )
-from stepwire.testbed.cli.watch import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
+from stepwire.testbed.conductor import CONDUCTOR
 
 app = typer.Typer(
     help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
@@ -99,9 +99,9 @@ def predict(
     loaded = load_with(scenario, settings)
     prediction = stepwire.predict(loaded, model=model.value if model else None)
     if flows:
-        from stepwire.monitoring.folder import write_whole
-        from stepwire.monitoring.tables import to_csv
-        from stepwire.testbed.models.prediction import PredictedFlow
+        from stepwire.monitoring.analysis.tables import to_csv
+        from stepwire.monitoring.run_folder.files import write_whole
+        from stepwire.testbed.prediction.predict import PredictedFlow
 
         if "flow" not in prediction.summary["predicted"]:
             raise InputError("--flows: the scenario is too large for the flow model unless asked; add --model flow")
@@ -123,7 +123,7 @@ def check(
 ) -> None:
     """Validate a scenario; show its scale, distortion, wall time and memory."""
     from stepwire.testbed.cli import display
-    from stepwire.testbed.scale import choose_scale
+    from stepwire.testbed.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
     scales = [choose_scale(each, engine.value) for each in loaded.sizes.values() or [loaded]]
@@ -163,9 +163,9 @@ def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: Json
 app.command(epilog="Example: stepwire demo --engine virtual")(demo.demo)
 app.command(epilog="Example: stepwire sweep llama-dp --vary fabric.nic.rate=100Gb/s..800Gb/s:x2")(sweeps.sweep)
 app.command(epilog="Example: stepwire study buffers --engine virtual")(sweeps.study)
-app.add_typer(exchange.import_app, name="import")
-app.add_typer(exchange.export_app, name="export")
-app.command(epilog="Example: stepwire compare runs/lab --against stdout.txt --tolerance 3%")(exchange.compare)
+app.add_typer(simulators.import_app, name="import")
+app.add_typer(simulators.export_app, name="export")
+app.command(epilog="Example: stepwire compare runs/lab --against stdout.txt --tolerance 3%")(simulators.compare)
 
 
 app.command(epilog="Example: stepwire doctor")(doctor.doctor)
@@ -200,9 +200,9 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.emulator.engines import ENGINES
     from stepwire.emulator.engines.engine import require
     from stepwire.testbed.cli import display
-    from stepwire.testbed.preparation import job_for
-    from stepwire.testbed.scale import choose_scale
-    from stepwire.testbed.shell import open_prompt
+    from stepwire.testbed.conductor.shell import open_prompt
+    from stepwire.testbed.run.preparation import job_for
+    from stepwire.testbed.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
     scale = choose_scale(loaded, "live")
@@ -229,12 +229,12 @@ def report(
     trace: Annotated[Path | None, typer.Option(help="Also write the timeline here, for Perfetto.")] = None,
 ) -> None:
     """Make one self-contained HTML page, from one run or several side by side."""
-    from stepwire.monitoring.folder import REPORT, SUMMARY, write_whole
-    from stepwire.monitoring.reader import runs_in
     from stepwire.monitoring.report.page import render
     from stepwire.monitoring.report.perfetto import perfetto_trace
     from stepwire.monitoring.report.plots import save_plots
-    from stepwire.monitoring.results import write_results, write_sizes
+    from stepwire.monitoring.report.results import write_results, write_sizes
+    from stepwire.monitoring.run_folder.files import REPORT, SUMMARY, write_whole
+    from stepwire.monitoring.run_folder.reader import runs_in
 
     read = [run for folder in runs for run in runs_in(folder)]
     in_place = output is None and len(runs) == 1
@@ -253,7 +253,7 @@ def report(
     print(path)
 
 
-app.command(epilog="Example: stepwire monitor --grafana http://127.0.0.1:3000")(watch.monitor)
+app.command(epilog="Example: stepwire monitor --grafana http://127.0.0.1:3000")(monitor.monitor)
 
 kernel_app = typer.Typer(help="The virtual engine's kernel.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(kernel_app, name="kernel")

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import typer
 
 import stepwire
+from stepwire.testbed.cli.monitor import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 from stepwire.testbed.cli.options import (
     EXIT_CODES,
     EngineName,
@@ -15,7 +16,6 @@ from stepwire.testbed.cli.options import (
     load_with,
     print_json,
 )
-from stepwire.testbed.cli.watch import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 
 _FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
 _TWO_PARTS = (
@@ -35,12 +35,12 @@ def demo(
     grafana: GrafanaOption = None,
 ) -> None:
     """Train Llama-3.1-8B on rails, on circuits and across two sites, and make a page that compares them."""
-    from stepwire.monitoring.comparison import beside_rows, network_rows
-    from stepwire.monitoring.folder import POINTS, REPORT, claim, write_whole
-    from stepwire.monitoring.reader import Run
-    from stepwire.monitoring.summary import worst_verdict
+    from stepwire.monitoring.analysis.summary import worst_verdict
+    from stepwire.monitoring.run_folder.files import POINTS, REPORT, claim, write_whole
+    from stepwire.monitoring.run_folder.reader import Run
+    from stepwire.monitoring.views.comparison import beside_rows, network_rows
     from stepwire.testbed.cli import display
-    from stepwire.testbed.runner import check_machine, part_of
+    from stepwire.testbed.run.runner import check_machine, part_of
 
     scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
     check_machine(scenarios["rail"], engine.value)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from stepwire.monitoring.sizes import size_table
+from stepwire.monitoring.analysis.sizes import size_table
 from stepwire.units import format_rate, format_size, format_time
 
 _COLOURS = {"valid": "bold green", "inconclusive": "bold yellow", "failed": "bold red"}
@@ -72,7 +72,7 @@ def rows_of(titled: Sequence[Sequence[str]]) -> None:
 
 
 def comparison(summary: Mapping[str, Any]) -> None:
-    from stepwire.monitoring.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
+    from stepwire.monitoring.views.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
 
     measured, models, rows = "verdict" in summary, marks(summary), []
     for row in comparisons(summary):
@@ -93,7 +93,7 @@ def comparison(summary: Mapping[str, Any]) -> None:
 
 
 def _work_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
-    from stepwire.monitoring.comparison import parts, throughput
+    from stepwire.monitoring.views.comparison import parts, throughput
 
     rows = []
     if breakdown_s := figures.get("breakdown_s"):

@@ -1,1 +1,1 @@
-"""Analytical predictions. Nothing here reaches a running rank, and nothing here is fitted to a run."""
+"""The alpha-beta and flow models. No rank sees their results, and they are never fitted to a run."""

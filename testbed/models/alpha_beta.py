@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwire.testbed.models.paths import Paths
-from stepwire.workloads.algorithms.schedule import Rounds
-from stepwire.workloads.plan import Collective, Compute, Groups, Plan
-from stepwire.workloads.program import pattern_of, rounds_by_group
+from stepwire.testbed.routing.paths import Paths
+from stepwire.workloads.actions.expansion import pattern_of, rounds_by_group
+from stepwire.workloads.plan.schedule import Rounds
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan
 
 Group = tuple[int, ...]
 Times = NDArray[np.float64]

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from math import inf, isclose
 
-from stepwire.emulator.fabric import Fabric, Route
 from stepwire.emulator.faults.effects import Conditions, Detours
+from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
 
 _CLOSE = 1e-9

@@ -11,13 +11,13 @@ from itertools import pairwise
 from math import inf
 
 from stepwire.emulator.faults.effects import Calendar, Detours, Effect
-from stepwire.monitoring.breakdown import Stall
+from stepwire.monitoring.analysis.breakdown import Stall
 from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
-from stepwire.testbed.models.paths import Paths
+from stepwire.testbed.routing.paths import Paths
+from stepwire.workloads.actions.expansion import expand, followers, is_native
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
-from stepwire.workloads.pace import finish_s
-from stepwire.workloads.plan import IDLE, Compute, Plan
-from stepwire.workloads.program import expand, followers, is_native
+from stepwire.workloads.plan.slowdowns import finish_s
+from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
 _SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate changes
 

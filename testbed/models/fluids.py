@@ -8,9 +8,9 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from stepwire.emulator.fabric import Fabric, Route, Wire
 from stepwire.emulator.faults.effects import Conditions, Detours
-from stepwire.testbed.models.paths import Path
+from stepwire.emulator.graph.fabric import Fabric, Route, Wire
+from stepwire.testbed.routing.paths import Path
 
 NEVER_S = 1e9  # what waits at a cut ends after this
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
-from stepwire.emulator.fabric import Fabric
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError
-from stepwire.testbed.circuits.alpha_beta import CircuitAlphaBeta
-from stepwire.testbed.circuits.booking import Booking, book
-from stepwire.testbed.circuits.flow import CircuitSimulation
-from stepwire.testbed.circuits.paths import CircuitPaths
 from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.fair import FairShares
+from stepwire.testbed.models.circuit_alpha_beta import CircuitAlphaBeta
+from stepwire.testbed.models.circuit_flow import CircuitSimulation
+from stepwire.testbed.models.fair_shares import FairShares
 from stepwire.testbed.models.fifo import FifoQueues
 from stepwire.testbed.models.flow import Simulation, Timeline, median_timeline
-from stepwire.testbed.models.paths import Paths
-from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import count_messages
+from stepwire.testbed.routing.circuit_booking import Booking, book
+from stepwire.testbed.routing.circuit_paths import CircuitPaths
+from stepwire.testbed.routing.paths import Paths
+from stepwire.workloads.actions.expansion import count_messages
+from stepwire.workloads.plan.tasks import Plan
 
 _QUICK_MESSAGES = 40_000
 

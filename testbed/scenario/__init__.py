@@ -1,1 +1,1 @@
-"""Reading and writing scenario files."""
+"""Parses scenario files into settings. It builds nothing and runs nothing."""

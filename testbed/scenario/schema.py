@@ -12,14 +12,14 @@ from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.settings import BackgroundSettings, Event
+from stepwire.emulator.transports.settings import TransportSettings, named_transport
 from stepwire.errors import SettingError
 from stepwire.settings import Percent, Rank, Settings, Time
-from stepwire.testbed.transport import TransportSettings, named_transport
-from stepwire.workloads.flows import FlowsSettings
-from stepwire.workloads.llm.settings import LlmSettings
-from stepwire.workloads.patterns import CollectiveSettings
-from stepwire.workloads.script.settings import ReplaySettings, ScriptSettings, TrainSettings
-from stepwire.workloads.steps import StepsSettings
+from stepwire.workloads.kinds.collective import CollectiveSettings
+from stepwire.workloads.kinds.flows import FlowsSettings
+from stepwire.workloads.kinds.llm.settings import LlmSettings
+from stepwire.workloads.kinds.script import ReplaySettings, ScriptSettings, TrainSettings
+from stepwire.workloads.kinds.steps import StepsSettings
 
 VERSION = 1
 

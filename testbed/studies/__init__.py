@@ -1,1 +1,1 @@
-"""Sweeps: one scenario over a grid of settings. A study is a sweep in a file, and the YAML files here are some."""
+"""Sweeps: one scenario over a grid of settings. A study is a sweep in a YAML file; the bundled ones are here."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepwire.monitoring.folder import POINTS, REPORT, write_whole
-from stepwire.monitoring.summary import worst_verdict
-from stepwire.monitoring.tables import mappings_to_csv
+from stepwire.monitoring.analysis.summary import worst_verdict
+from stepwire.monitoring.analysis.tables import mappings_to_csv
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_whole
 from stepwire.testbed.studies.definition import Point, Study
 from stepwire.units import format_size, format_time
 

@@ -13,14 +13,14 @@ from typing import Any
 
 import stepwire
 from stepwire.errors import InputError, TooLargeError
-from stepwire.monitoring.folder import POINTS, REPORT, SUMMARY, write_whole
-from stepwire.testbed.budget import available_memory_bytes
-from stepwire.testbed.models.prediction import predict
-from stepwire.testbed.runner import Progress, check_machine
-from stepwire.testbed.scale import Scale, choose_scale
-from stepwire.testbed.scenario.loader import Scenario
-from stepwire.testbed.studies.cluster import Seat, cluster_seats
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_whole
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.prediction.predict import predict
+from stepwire.testbed.run.runner import Progress, check_machine
+from stepwire.testbed.scaling.budget import available_memory_bytes
+from stepwire.testbed.scaling.scale import Scale, choose_scale
 from stepwire.testbed.studies.definition import Study
+from stepwire.testbed.studies.ray_cluster import Seat, cluster_seats
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
 from stepwire.testbed.studies.worker import Order, measure

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from stepwire.errors import InputError
-from stepwire.testbed.scale import Scale, choose_scale
-from stepwire.testbed.scenario.loader import Scenario
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.scaling.scale import Scale, choose_scale
 
 _DEARER = 2  # times a point's own wall time
 

@@ -36,10 +36,10 @@ def measure(order: Order, folder: Path) -> str:
 
 
 def _main(order: Order, folder: Path) -> None:
-    from stepwire.testbed.runner import emulate
-    from stepwire.testbed.scale import choose_scale
+    from stepwire.testbed.loading.loader import load_document
+    from stepwire.testbed.run.runner import emulate
+    from stepwire.testbed.scaling.scale import choose_scale
     from stepwire.testbed.scenario.document import parse
-    from stepwire.testbed.scenario.loader import load_document
 
     try:
         scenario = load_document(order.name, parse(order.scenario, order.name), Path())

@@ -19,18 +19,18 @@ from time import monotonic, sleep
 
 from scapy.layers.l2 import Ether
 
-from stepwire.emulator.circuits.switchboard import Switchboard
-from stepwire.emulator.circuits.timetable import Trunk
-from stepwire.emulator.fabric import Wire
 from stepwire.emulator.fabrics.graph import GraphSettings
 from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Conditions, Effect
-from stepwire.emulator.network import network
-from stepwire.emulator.probes import probe
-from stepwire.emulator.routes import MAC, address, route_line
-from stepwire.emulator.system import be_punctual, execute
-from stepwire.emulator.tcp import Tcp
+from stepwire.emulator.graph.addressing import MAC, address, route_line
+from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.trunk import Trunk
+from stepwire.emulator.host.system import be_punctual, execute
+from stepwire.emulator.network.circuit_switching import Switchboard
+from stepwire.emulator.network.network import network
+from stepwire.emulator.network.probes import probe
+from stepwire.emulator.transports.tcp import Tcp
 from stepwire.errors import RunError
 
 OPEN = Tcp(open_window=True, window_bytes=2**25, rto_min_s=10)

@@ -15,10 +15,10 @@ import sys
 from pathlib import Path
 from time import sleep
 
+from stepwire.emulator.host.system import execute
 from stepwire.emulator.links import veth
 from stepwire.emulator.links.backend import Port
 from stepwire.emulator.links.netem import Netem
-from stepwire.emulator.system import execute
 
 ETHER_TYPE, FRAME = 0x88B5, struct.Struct("!12xHII42x")
 WINDOW = 32  # for each sender, so that the receiving socket drops nothing

@@ -11,7 +11,7 @@ from benchmarks.cases import star
 from benchmarks.harness import STEPWIRE, saved
 from benchmarks.processes import descendants, processes, wait_until
 from stepwire.emulator.engines.live import Live
-from stepwire.emulator.system import tool_path
+from stepwire.emulator.host.system import tool_path
 from tests.support import running, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live

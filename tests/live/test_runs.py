@@ -9,7 +9,7 @@ import pytest
 import stepwire
 from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, star
 from benchmarks.harness import saved
-from stepwire.testbed import scale
+from stepwire.testbed.scaling import scale
 from tests.support import stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live

@@ -5,12 +5,16 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from stepwire.emulator.system import reserve_heap
-from stepwire.testbed.conductor import conduct
+from stepwire.emulator.host.system import reserve_heap
+from stepwire.testbed.conductor.conductor import conduct
 
 if __name__ == "__main__":
     reserve_heap(2**27)
-    for module in ("stepwire.workloads.runtime.crew", "stepwire.emulator.probes", *os.environ["PRELOAD"].split()):
+    for module in (
+        "stepwire.workloads.runtime.supervisor",
+        "stepwire.emulator.network.probes",
+        *os.environ["PRELOAD"].split(),
+    ):
         import_module(module)
     for folder in sys.argv[1:]:
         if not os.fork():

@@ -2,8 +2,8 @@
 
 import threading
 
-from stepwire.emulator.fabric import Wire
-from stepwire.testbed.conductor import Conductor
+from stepwire.emulator.graph.fabric import Wire
+from stepwire.testbed.conductor.conductor import Conductor
 
 _kind_of_rank = Conductor._kind_of_rank
 

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 import stepwire
-from stepwire.monitoring.folder import claim
-from stepwire.monitoring.reader import Run
-from stepwire.testbed.capturing import capture_ends
-from stepwire.testbed.preparation import prepare
-from stepwire.testbed.runner import conclude
-from stepwire.testbed.scale import choose_scale
+from stepwire.monitoring.run_folder.files import claim
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.testbed.run.capture_links import capture_ends
+from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.runner import conclude
+from stepwire.testbed.scaling.scale import choose_scale
 from tests.contract.suite import run_inside
 from tests.support import table
 

@@ -2,16 +2,16 @@
 
 import runpy
 
-from stepwire.workloads.algorithms import hierarchical, rings, uneven
+from stepwire.workloads.algorithms import hierarchical, parallel_rings, uneven_hierarchical
 from stepwire.workloads.algorithms.direct import DIRECT
+from stepwire.workloads.algorithms.from_steps import listed
 from stepwire.workloads.algorithms.gloo import GLOO
 from stepwire.workloads.algorithms.halving_doubling import HALVING_DOUBLING
-from stepwire.workloads.algorithms.listed import listed
 from stepwire.workloads.algorithms.ring import RING
-from stepwire.workloads.algorithms.schedule import REDUCTIONS, Algorithm, Call
 from stepwire.workloads.algorithms.themis import themis_orders
 from stepwire.workloads.algorithms.tree import tree
-from stepwire.workloads.plan import Op, Tuning
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call
+from stepwire.workloads.plan.tasks import Op, Tuning
 
 # These are the same on every fabric. The others are made for each group.
 FIXED = {"ring": RING, "direct": DIRECT, "halving-doubling": HALVING_DOUBLING, "gloo": GLOO}
@@ -46,15 +46,15 @@ def make(name: str, call: Call, tuning: Tuning) -> Algorithm:
         file, _, function = name.rpartition(":")
         return listed(runpy.run_path(file)[function], call)
     if name == "two-way-ring":
-        return rings.two_way(call.ranks)
+        return parallel_rings.two_way(call.ranks)
     if name == "multi-ring":
-        return rings.one_for_each_rail(call.grid)
+        return parallel_rings.one_for_each_rail(call.grid)
     chunks = tuning.chunks or (DEFAULT_CHUNKS if name == "tree" or len(call.levels) > 1 else 1)
     chunks = max(min(chunks, call.size // (2 * call.ranks)), 1)
     if name == "tree":
         return tree(call, chunks)
     if not call.grid.regular:
-        return listed(uneven.steps, call)
+        return listed(uneven_hierarchical.steps, call)
     orders = (themis_orders if name == "themis" else hierarchical.baseline_orders)(call, chunks)
     usual = "smallest-first" if name == "themis" else "fifo"
     return hierarchical.pipelined(call, orders, (tuning.chunk_order or usual) == "smallest-first")

@@ -1,6 +1,6 @@
 """Direct: every message goes straight to the rank that needs it, all in one round (two for all-reduce)."""
 
-from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Step, Transfer, others
+from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Step, Transfer, others
 
 
 def steps(call: Call, me: int) -> list[Step]:

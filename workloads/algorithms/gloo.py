@@ -9,8 +9,8 @@ from functools import partial
 from math import ceil
 from typing import get_args
 
-from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Step, Transfer, others, shift
-from stepwire.workloads.plan import Op
+from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Step, Transfer, others, shift
+from stepwire.workloads.plan.tasks import Op
 
 SEGMENT_BYTES = 2**20
 NOTICE_BYTES = 48  # a "ready" notice, from either end, and the preamble of the data

@@ -7,7 +7,7 @@ the even one before it, sits out, and gets its result at the end.
 from collections.abc import Iterable
 from functools import partial
 
-from stepwire.workloads.algorithms.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
 
 
 class _Cube:

@@ -9,21 +9,11 @@ from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
 
-from stepwire.workloads.algorithms.grid import Grid
-from stepwire.workloads.algorithms.layout import Layout
-from stepwire.workloads.algorithms.pipeline import Order, Slot, passes, sequence, within
-from stepwire.workloads.algorithms.schedule import (
-    REDUCTIONS,
-    Algorithm,
-    Call,
-    Rounds,
-    Span,
-    Stage,
-    Step,
-    Transfer,
-    Turn,
-)
-from stepwire.workloads.plan import Op
+from stepwire.workloads.algorithms.buffer_layout import Layout
+from stepwire.workloads.algorithms.chunk_order import Order, Slot, passes, sequence, within
+from stepwire.workloads.plan.grid import Grid
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Stage, Step, Transfer, Turn
+from stepwire.workloads.plan.tasks import Op
 
 
 def _peers(grid: Grid, level: int, inner: Rounds, position: int) -> Iterable[int]:

@@ -1,6 +1,6 @@
 """Rings: pieces travel one way, to position + 1. All-to-all instead sends straight to position + 1, + 2, ..."""
 
-from stepwire.workloads.algorithms.schedule import Algorithm, Call, Rounds, Step, Transfer, shift
+from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Step, Transfer, shift
 
 
 def steps(call: Call, me: int) -> list[Step]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from stepwire.errors import SettingError
 from stepwire.settings import Settings, function_or
 from stepwire.workloads.algorithms.catalogue import CHUNKED, NAMES
-from stepwire.workloads.plan import Key, Tuning
+from stepwire.workloads.plan.tasks import Key, Tuning
 
 
 def _known(name: str, info: ValidationInfo) -> str:

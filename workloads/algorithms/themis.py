@@ -1,7 +1,7 @@
 """Themis (Rashidi et al., ISCA 2022): each chunk takes the levels in the order that best evens out their loads."""
 
-from stepwire.workloads.algorithms.pipeline import Order, passes, step_shares
-from stepwire.workloads.algorithms.schedule import Call
+from stepwire.workloads.algorithms.chunk_order import Order, passes, step_shares
+from stepwire.workloads.plan.schedule import Call
 
 _THRESHOLD = 1 / 16  # of a chunk
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from stepwire.workloads.algorithms.layout import Layout
-from stepwire.workloads.algorithms.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
+from stepwire.workloads.algorithms.buffer_layout import Layout
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
 
 
 class _Edge(NamedTuple):

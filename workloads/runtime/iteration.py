@@ -15,9 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from stepwire.workloads.pace import Slowdowns, finish_s
-from stepwire.workloads.plan import IDLE, Collective, Compute, Plan
-from stepwire.workloads.program import (
+from stepwire.workloads.actions.expansion import (
     Action,
     Message,
     buffer_owners,
@@ -27,6 +25,8 @@ from stepwire.workloads.program import (
     is_plain_send,
     whole_id,
 )
+from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
 from stepwire.workloads.runtime.outbox import Outbox
 from stepwire.workloads.runtime.peers import Line, Peers
 from stepwire.workloads.runtime.protocol import Access, Arrived, Delivered, Event, Go, News, Ran, Reached, Sent, Wanted

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch._C._distributed_c10d import PrefixStore, ProcessGroupGloo, Store
 
-from stepwire.workloads.algorithms.schedule import Call
-from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import Action, Message, is_native, whole_id
+from stepwire.workloads.actions.expansion import Action, Message, is_native, whole_id
+from stepwire.workloads.plan.schedule import Call
+from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.values import Bytes
 
 NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why

@@ -105,3 +105,7 @@ class Timing(NamedTuple):
     wake_s: float  # how long gloo's threads waited for a core, each time they had work
     compute_late_s: float  # by how much compute overran its deadlines, in all
     loss: float | None = None
+
+
+class ScriptError(Exception):
+    """Its text is what the script's own traceback would have been."""

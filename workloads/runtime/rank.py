@@ -14,13 +14,25 @@ from queue import SimpleQueue
 from statistics import fmean
 from typing import NoReturn
 
-from stepwire.workloads.pace import Slowdowns
-from stepwire.workloads.plan import Plan
-from stepwire.workloads.program import expand
+from stepwire.workloads.actions.expansion import expand
+from stepwire.workloads.plan.slowdowns import Slowdowns
+from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.peers import Peers
-from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, Go, Order, Ping, Put, Status, Timing
-from stepwire.workloads.script.program import ScriptError
+from stepwire.workloads.runtime.protocol import (
+    Access,
+    Done,
+    Event,
+    Failed,
+    Get,
+    Go,
+    Order,
+    Ping,
+    Put,
+    ScriptError,
+    Status,
+    Timing,
+)
 
 
 def _core_waits(listener: int) -> tuple[float, float, int]:

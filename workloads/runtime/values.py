@@ -11,7 +11,7 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwire.workloads.algorithms.schedule import Call, Span
+from stepwire.workloads.plan.schedule import Call, Span
 
 Bytes = NDArray[np.uint8]
 _PERIOD = 4099  # a prime, so that a piece in the wrong place does not match

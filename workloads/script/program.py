@@ -11,6 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from stepwire.workloads.runtime.protocol import ScriptError
 from stepwire.workloads.script import marker
 
 _HEAVY = {
@@ -19,10 +20,6 @@ _HEAVY = {
     "tensor.parallel": "torch.distributed.tensor.parallel",
     "pipelining": "torch.distributed.pipelining",
 }
-
-
-class ScriptError(Exception):
-    """Its text is what the script's own traceback would have been."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from statistics import fmean, median
 
-from stepwire.workloads.plan import Collective, Compute, Groups, Plan, Task
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.trace import Event, Issued, Step, Trace, Work
 

@@ -61,7 +61,7 @@ def _run(program: Program, most_steps: int | None, watched: bool) -> list[Report
     with tempfile.TemporaryDirectory(prefix="stepwire-rehearsal-") as name:
         folder = Path(name)
         (folder / "order").write_bytes(pickle.dumps((program, most_steps, watched)))
-        argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.understudies", name]
+        argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.rehearsal_workers", name]
         with (folder / "log").open("w") as log:
             options = {"stdout": log, "stderr": log, "env": os.environ | single | {"PYTHONUNBUFFERED": "1"}}
             with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True, **options) as process:  # type: ignore[call-overload]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from stepwire.workloads.plan import Op
+from stepwire.workloads.plan.tasks import Op
 
 TRACE_VERSION = 1
 

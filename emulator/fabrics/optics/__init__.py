@@ -1,0 +1,1 @@
+"""Coherent optics: fibres, transceivers and the link budget."""

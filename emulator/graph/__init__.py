@@ -1,0 +1,1 @@
+"""A fabric as data: nodes, links, routes and addresses."""

@@ -1,0 +1,211 @@
+"""The graph that every kind of fabric builds: nodes, two-way links and the routes over them.
+
+Nodes are numbered with the GPUs first, so a GPU's node is its rank. A *hop* is one direction of a link:
+hop 2i runs from link i's `a` to its `b`, and hop 2i + 1 runs back.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+from itertools import pairwise
+from typing import Literal, Protocol
+
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+from stepwire.emulator.graph.trunk import Trunk
+
+Route = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Wire:
+    """How a link treats frames, the same in each direction."""
+
+    rate_bps: float  # payload only
+    delay_s: float  # one way
+    buffer_bytes: int | None = None  # None is deep enough never to drop
+    loss: float = 0.0
+    jitter_s: float = 0.0
+    ecn_bytes: int | None = None  # frames that find a longer queue are marked
+    watched: bool = False  # its queue must be exact, or follow a change of the wire
+    cut: bool = False  # nothing reaches the far end
+
+    @property
+    def has_queue(self) -> bool:
+        """Whether its queue is kept apart from the frames in flight, which costs a little more for each."""
+        return self.watched or self.buffer_bytes is not None or self.ecn_bytes is not None
+
+    @property
+    def lossless(self) -> bool:
+        return self.buffer_bytes is None and not self.loss
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "Wire":
+        return replace(
+            self,
+            rate_bps=self.rate_bps / (byte_factor * time_factor),
+            delay_s=self.delay_s * time_factor,
+            buffer_bytes=None if self.buffer_bytes is None else self.buffer_bytes // byte_factor,
+            ecn_bytes=None if self.ecn_bytes is None else self.ecn_bytes // byte_factor,
+            jitter_s=self.jitter_s * time_factor,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    a: int
+    b: int
+    wire: Wire
+    tier: str  # its role in the fabric, such as "scale-up" or "nic"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One level of a fabric's hierarchy, or one of its dimensions. Its figures are never scaled."""
+
+    name: str
+    tier: str  # of the links that it adds
+    shape: Literal["switch", "ring", "line", "full"]
+    places: Sequence[int]  # of each GPU in it
+    rate_bps: float  # each GPU's share, over all of its links
+    delay_s: float  # from one GPU to another
+    shared_port: tuple[str, float] | None = None  # the tier by which it leaves a GPU, and its rate, if not its own
+
+
+@dataclass(frozen=True)
+class CircuitSwitches:
+    """A fabric that has them lists its GPUs' circuit ports as its first links, each with the whole NIC's rate.
+
+    A port's own share of that rate is set when its circuit comes up.
+    """
+
+    nodes: range
+    ports: int  # of each GPU
+    port_bps: float
+    trunked: bool  # parallel circuits act as one, instead of each connection taking one of them
+    dark_s: float  # switching, and the link's recovery
+    slot_s: float  # of a rotor
+    ack_s: float  # from a message's arrival until its sender knows
+
+    def hop(self, gpu: int, port: int) -> int:
+        """From the GPU to its switch."""
+        return 2 * (gpu * self.ports + port)
+
+    def rate_bps(self, width: int) -> float:
+        """For one connection, over this many parallel circuits."""
+        return self.port_bps * (width if self.trunked else 1)
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "CircuitSwitches":
+        times = {name: getattr(self, name) * time_factor for name in ("dark_s", "slot_s", "ack_s")}
+        return replace(self, port_bps=self.port_bps / (byte_factor * time_factor), **times)
+
+
+class Routing(Protocol):
+    def route(self, fabric: "Fabric", src: int, dst: int) -> Route:
+        """The hops from one GPU to another."""
+
+
+@dataclass(frozen=True)
+class RouteTable:
+    """Routes worked out beforehand."""
+
+    routes: dict[tuple[int, int], Route]
+
+    def route(self, fabric: "Fabric", src: int, dst: int) -> Route:
+        return self.routes[src, dst]
+
+
+@dataclass(frozen=True)
+class Fabric:
+    names: tuple[str, ...]
+    gpus: int
+    links: tuple[Link, ...]
+    routing: Routing
+    seed: int
+    # Adding this to every rank changes no route's rates or delays. It lets models skip repeated work.
+    period: int
+    switches: CircuitSwitches | None = None
+    levels: tuple[Level, ...] = ()  # from the innermost out
+    split: int = 1  # frames are this many times smaller on routes that are at least this many times slower
+
+    def route(self, src: int, dst: int) -> Route:
+        return self.routing.route(self, src, dst)
+
+    @property
+    def hops(self) -> range:
+        return range(2 * len(self.links))
+
+    @property
+    def lossless(self) -> bool:
+        return all(link.wire.lossless for link in self.links)
+
+    @cached_property
+    def fastest_bps(self) -> float:
+        return max(link.wire.rate_bps for link in self.links)
+
+    def frame_bytes(self, route: Route) -> int:
+        """The payload of a whole frame."""
+        slow = self.split > 1 and min(self.wire(hop).rate_bps for hop in route) * self.split <= self.fastest_bps * 1.001
+        return PAYLOAD_BYTES // self.split if slow else PAYLOAD_BYTES
+
+    @cached_property
+    def has_long_haul(self) -> bool:
+        return any(link.tier == "long-haul" for link in self.links)
+
+    def ends(self, hop: int) -> tuple[int, int]:
+        link = self.links[hop >> 1]
+        return (link.b, link.a) if hop & 1 else (link.a, link.b)
+
+    def wire(self, hop: int) -> Wire:
+        return self.links[hop >> 1].wire
+
+    def hop_name(self, hop: int) -> str:
+        return " -> ".join(self.names[node] for node in self.ends(hop))
+
+    def through(self, *nodes: int) -> Route:
+        """The route that visits these neighbouring nodes in order."""
+        return tuple(map(self._hop_between.__getitem__, pairwise(nodes)))
+
+    def ecmp(self, node: int, src: int, dst: int, choices: int) -> int:
+        """Which of its equal next hops a node gives to the connection from `src` to `dst`."""
+        digest = blake2b(f"{self.seed} {node} {src} {dst}".encode(), digest_size=8).digest()
+        return int.from_bytes(digest) % choices
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "Fabric":
+        links = (replace(link, wire=link.wire.scaled(byte_factor, time_factor)) for link in self.links)
+        switches = self.switches.scaled(byte_factor, time_factor) if self.switches else None
+        return replace(self, links=tuple(links), switches=switches)
+
+    def with_set_up_path(self) -> "Fabric":
+        """With a switch that joins every GPU, for gloo to connect and post its receives over while ports are dark."""
+        links = (Link(gpu, len(self.names), Wire(1e12, 0.0), "set-up") for gpu in range(self.gpus))
+        return replace(self, names=(*self.names, "setup"), links=(*self.links, *links))
+
+    def is_mirror(self, node: int) -> bool:
+        """Whether it is a circuit switch, which never looks at a frame."""
+        return self.switches is not None and node in self.switches.nodes
+
+    def trunk_hops(self, trunk: Trunk, dst: int) -> tuple[int, int]:
+        """From its `a` to the circuit switch, and on to its `b`."""
+        assert self.switches
+        lane = 0 if self.switches.trunked else self.ecmp(trunk.a, trunk.a, dst, trunk.width)
+        return self.switches.hop(trunk.a, trunk.a_ports[lane]), self.switches.hop(trunk.b, trunk.b_ports[lane]) ^ 1
+
+    @cached_property
+    def reported_links(self) -> list[range]:
+        """The links that results show as one: a GPU's circuit ports together, and any other alone."""
+        ports = self.switches.ports if self.switches else 0
+        nics = [range(gpu * ports, (gpu + 1) * ports) for gpu in range(self.gpus if ports else 0)]
+        rest = range(len(nics) * ports, len(self.links))
+        return nics + [range(i, i + 1) for i in rest if self.links[i].tier != "set-up"]
+
+    def reported(self, by_hop: Sequence[int]) -> list[int]:
+        return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links for back in (0, 1)]
+
+    def routed(self, pairs: Iterable[tuple[int, int]]) -> "Fabric":
+        """As plain data, with only the routes between these pairs, in both directions."""
+        routes = {pair: self.route(*pair) for a, b in pairs for pair in ((a, b), (b, a))}
+        return replace(self, routing=RouteTable(routes))
+
+    @cached_property
+    def _hop_between(self) -> dict[tuple[int, int], int]:
+        return {self.ends(hop): hop for hop in self.hops}

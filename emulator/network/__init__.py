@@ -1,0 +1,1 @@
+"""The running emulation: Mininet nodes, probes, captures, circuit switching and fault injection."""

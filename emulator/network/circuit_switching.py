@@ -1,0 +1,90 @@
+"""The emulated circuit switches. A circuit is a pair of tc redirects; a port without one carries nothing.
+
+A trunk of several circuits is emulated on its first, at the rate of them all: one TCP connection spread over
+several would be reordered.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from stepwire.emulator.graph.addressing import address, route_line
+from stepwire.emulator.graph.trunk import Trunk
+from stepwire.emulator.network.network import Network
+
+_SET_UP_TABLE = 500
+
+
+class Switchboard:
+    """`reach[a, b]` holds the destinations that GPU a sends to over its trunk to b, where routes follow the trunks."""
+
+    def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]], options: str):
+        assert net.fabric.switches
+        self._net, self._fabric, self._switches = net, net.fabric, net.fabric.switches
+        self._reach, self._options = reach, options
+        self._rates_bps: dict[int, float] = {}
+        self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].tier == "set-up"]
+        ports = (port for port in net.ports if port.node in self._switches.nodes)
+        self._net.tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
+        for hop in self._set_up:
+            gpu, hub = net.ports[hop], net.ports[hop ^ 1]
+            self._net.tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
+            self._net.tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
+
+    def set_up_path(self, present: bool) -> None:
+        """While it is present, everything between GPUs takes it. While it is not, nothing can."""
+        verb = "add" if present else "del"
+        self._net.tell(
+            "ip",
+            [
+                (
+                    port.node,
+                    f"route {verb} {route_line('10.0.0.0/16', port.name)} table {_SET_UP_TABLE} {self._options}",
+                )
+                for port in (self._net.ports[hop] for hop in self._set_up)
+            ],
+        )
+
+    def darken(self, trunks: Sequence[Trunk]) -> None:
+        self._net.tell(
+            "tc", [(node, f"filter del dev {port} ingress prio 2") for node, port, _ in self._redirects(trunks)]
+        )
+
+    def prepare(self, trunks: Sequence[Trunk]) -> None:
+        """Give the GPUs' ports their trunks' rates and routes."""
+        wires, routes = {}, []
+        for way in (trunk.turned(gpu) for trunk in trunks for gpu in trunk.pair):
+            rate_bps = self._switches.rate_bps(way.width)
+            for hop in (self._switches.hop(way.a, port) for port in way.a_ports):
+                if self._rates_bps.get(hop) != rate_bps:
+                    self._rates_bps[hop], wires[hop] = rate_bps, replace(self._fabric.wire(hop), rate_bps=rate_bps)
+            for dst in self._reach.get(way.pair, ()):
+                port = self._net.ports[self._fabric.trunk_hops(way, dst)[0]]
+                routes.append((way.a, f"route replace {route_line(address(dst), port.name)} {self._options}"))
+        if wires:
+            self._net.shape(wires)
+        self._net.tell("ip", routes)
+
+    def connect(self, trunks: Sequence[Trunk]) -> None:
+        match = "ingress prio 2 protocol all u32 match u32 0 0"  # a cut comes first
+        self._net.tell(
+            "tc",
+            [
+                (node, f"filter add dev {port} {match} action mirred egress redirect dev {other}")
+                for node, port, other in self._redirects(trunks)
+            ],
+        )
+
+    def rewire(self, old: Sequence[Trunk], new: Sequence[Trunk]) -> None:
+        """At once, outside any iteration."""
+        self.darken(old)
+        self.prepare(new)
+        self.connect(new)
+
+    def _redirects(self, trunks: Sequence[Trunk]) -> list[tuple[int, str, str]]:
+        """Each switch, with a port of it and where that leads."""
+        redirects = []
+        for way in (trunk.turned(gpu) for trunk in trunks for gpu in trunk.pair):
+            for ends in zip(way.a_ports, way.b_ports, strict=True):
+                near, far = (self._net.ports[self._switches.hop(*end) ^ 1] for end in zip(way.pair, ends, strict=True))
+                redirects.append((near.node, near.name, far.name))
+        return redirects

@@ -1,0 +1,111 @@
+"""Makes timed effects happen to a running network, from a thread of its own."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from time import monotonic
+from typing import NamedTuple
+
+from stepwire.emulator.faults.effects import Calendar, Conditions, Detours, Effect
+from stepwire.emulator.graph.addressing import address, route_line
+from stepwire.emulator.graph.fabric import Route
+from stepwire.emulator.network.background_flows import BackgroundFlows, Carried
+from stepwire.emulator.network.network import Network
+
+_FIRST_TABLE = 10_000  # one for each source, looked at before its usual routes
+
+
+class Change(NamedTuple):
+    effect: Effect
+    began: bool  # or ended
+    at_s: float
+    late_s: float
+
+
+class Injector:
+    """Between iterations its clock stands still, nothing is dropped and no background flows."""
+
+    def __init__(
+        self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], options: str, stack: ExitStack
+    ) -> None:
+        self._net, self._options = net, options
+        self._calendar, self._detours = Calendar(effects), Detours(net.fabric, pairs)
+        self._background = BackgroundFlows(net, [effect for effect in effects if effect.flow], stack)
+        self._conditions, self._clock_s, self._offset_s = Conditions(), 0.0, 0.0
+        self._routes: dict[tuple[int, int], Route] = {}
+        self._ruled: set[tuple[int, int]] = set()
+        self._noted: tuple[Effect, ...] = ()
+        self._error: Exception | None = None
+        for effect in (effect for effect in effects if effect.avoided):  # a rehearsal, so that the real one is quick
+            self._reroute(effect.links)
+        self._reroute(frozenset())
+
+    def ready(self, number: int) -> None:
+        """Before an iteration's start is fixed: whatever holds from its first moment is put in place."""
+        self._calendar.begin(number, self._clock_s)
+        self._apply(self._calendar.at(self._clock_s))
+
+    @contextmanager
+    def iteration(self, start_s: float, on_change: Callable[[Change], None]) -> Iterator[None]:
+        self._offset_s, self._on_change, over = start_s - self._clock_s, on_change, threading.Event()
+        self._note(start_s, 0.0)
+        thread = threading.Thread(target=self._serve, args=(over,), daemon=True)
+        thread.start()
+        try:
+            with self._background.flowing(self._calendar, start_s, self._offset_s):
+                yield
+        finally:
+            over.set()
+            thread.join()
+        self.check()
+        self._net.impose(Conditions(tuple(effect for effect in self._conditions.effects if not effect.drops)))
+
+    def slowdowns(self) -> dict[int, list[tuple[float, float, float]]]:
+        """By rank, on the real clock of the iteration that has begun."""
+        ranks = {effect.slow_rank for *_, effect in self._calendar.windows if effect.slow_rank is not None}
+        return {rank: self._calendar.slowdowns(rank, self._offset_s) for rank in ranks}
+
+    def ended(self, end_s: float) -> list[Carried]:
+        """Stop the clock at the last rank's end, or at the last change if that came a moment later."""
+        self._clock_s = max(end_s - self._offset_s, self._clock_s)
+        return self._background.take(end_s)
+
+    def check(self) -> None:
+        if error := self._error or self._background.error:
+            raise error
+
+    def _serve(self, over: threading.Event) -> None:
+        try:
+            for due_s in self._calendar.changes(self._clock_s):
+                if over.wait(max(due_s + self._offset_s - monotonic(), 0)):
+                    return
+                self._clock_s = due_s
+                self._apply(self._calendar.at(due_s))
+                self._note(due_s + self._offset_s, monotonic() - due_s - self._offset_s)
+        except Exception as error:
+            self._error = error
+
+    def _apply(self, conditions: Conditions) -> None:
+        self._conditions = conditions
+        self._net.impose(conditions)
+        self._reroute(conditions.avoided)
+
+    def _note(self, at_s: float, late_s: float) -> None:
+        now, then, self._noted = self._conditions.effects, self._noted, self._conditions.effects
+        for effect in (effect for effect in (*then, *now) if (effect in now) != (effect in then)):
+            self._on_change(Change(effect, effect in now, at_s, late_s if effect.links else 0.0))
+
+    def _reroute(self, avoided: frozenset[int]) -> None:
+        routes, fabric = self._detours(avoided), self._net.fabric
+        lines: list[tuple[int, str]] = []
+        for verb, these, others in (("del", self._routes, routes), ("add", routes, self._routes)):
+            for (src, dst), route in these.items():
+                for hop in route if others.get((src, dst)) != route else ():
+                    node, table = fabric.ends(hop)[0], _FIRST_TABLE + src
+                    way = route_line(address(dst), self._net.ports[hop].name)
+                    lines.append((node, f"route {verb} {way} table {table} {self._options}"))
+                    if (node, src) not in self._ruled:
+                        self._ruled.add((node, src))
+                        lines.append((node, f"rule add priority 2 from {address(src)} table {table}"))
+        self._routes = routes
+        self._net.tell("ip", lines)

@@ -1,0 +1,229 @@
+"""A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
+
+import fcntl
+import socket
+import struct
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, Literal
+
+from stepwire.emulator.faults.effects import Conditions
+from stepwire.emulator.graph.addressing import GATEWAY, MAC, port_address, port_names, route_commands
+from stepwire.emulator.graph.fabric import Fabric, Wire
+from stepwire.emulator.graph.frames import HEADER_BYTES
+from stepwire.emulator.host.system import Batch, execute, inside_network, join_network
+from stepwire.emulator.links import netem
+from stepwire.emulator.links.backend import Delivery, LinkBackend, Load, Port
+from stepwire.emulator.links.delay_line import DelayLine
+from stepwire.emulator.network import mininet_nodes
+from stepwire.emulator.transports.tcp import Tcp
+from stepwire.errors import RunError
+
+BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": DelayLine}
+FIRST_PORT = "eth0"  # like every port, it has its node's address
+_GET_FLAGS, _UP, _RUNNING = 0x8913, 0x1, 0x40
+_START_S = 60
+_SYSCTLS = {
+    "ipv4/ip_forward": "1",
+    "ipv4/ip_default_ttl": "255",
+    "ipv4/conf/all/rp_filter": "0",
+    "ipv4/conf/default/rp_filter": "0",
+    "ipv4/icmp_ratemask": "0",  # answer every probe
+}
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals for each hop, and TCP's totals over all GPUs."""
+
+    payload_bytes: list[int]  # delivered at the far end
+    drops: list[int]
+    received_segments: int
+    retransmits: int
+    dark_drops: int  # frames that reached a circuit switch's port while it had no circuit
+    closed_windows: int  # not a total: the connections whose open window TCP has shrunk, at this moment
+
+    def since(self, earlier: "Counters") -> "Counters":
+        def minus(now: list[int], then: list[int]) -> list[int]:
+            return [a - b for a, b in zip(now, then, strict=True)]
+
+        return Counters(
+            minus(self.payload_bytes, earlier.payload_bytes),
+            minus(self.drops, earlier.drops),
+            self.received_segments - earlier.received_segments,
+            self.retransmits - earlier.retransmits,
+            self.dark_drops - earlier.dark_drops,
+            max(self.closed_windows, earlier.closed_windows),
+        )
+
+
+class Network:
+    """Any thread may use it."""
+
+    def __init__(
+        self, fabric: Fabric, tcp: Tcp, mininet: Any, links: LinkBackend, pids: list[int], ports: list[Port]
+    ) -> None:
+        self.fabric, self._tcp = fabric, tcp  # in emulated units
+        self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
+        self._wires: dict[int, Wire] = {}  # as they would be without faults
+        self._conditions = Conditions()
+        self._lock = threading.Lock()
+        self._batches: dict[tuple[str, int], Batch] = {}
+        self.programs = ExitStack()
+
+    def inside(self, node: int) -> AbstractContextManager[None]:
+        return inside_network(self.pids[node])
+
+    def join(self, node: int) -> None:
+        """Move the calling process into a node for good."""
+        join_network(self.pids[node])
+
+    def shape(self, wires: Mapping[int, Wire] | None = None) -> None:
+        """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
+        real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].tier != "set-up")
+        wires = wires or {hop: self.fabric.wire(hop) for hop in real}
+        with self._lock:
+            self._wires |= wires
+            self.links.shape({hop: self._conditions.wire(hop, wire) for hop, wire in wires.items()})
+
+    def impose(self, conditions: Conditions) -> None:
+        """Lay faults over the shaped links, in place of any earlier ones."""
+        with self._lock:
+            before, self._conditions = self._conditions, conditions
+            wires = {hop: conditions.wire(hop, self._wires[hop]) for hop in sorted(before.hops | conditions.hops)}
+            self.links.shape({hop: wire for hop, wire in wires.items() if wire != before.wire(hop, self._wires[hop])})
+
+    def loads(self) -> list[Load]:
+        with self._lock:
+            return self.links.loads()
+
+    def take_deliveries(self) -> list[Delivery]:
+        with self._lock:
+            return self.links.take_deliveries()
+
+    def cut(self) -> list[int]:
+        """The links that a fault has cut."""
+        return sorted({hop >> 1 for hop in self._conditions.hops if self._conditions.wire(hop, self._wires[hop]).cut})
+
+    def tell(self, program: Literal["ip", "tc"], commands: Iterable[tuple[int, str]]) -> None:
+        """Run each line in its node, through a program that stays running. One thread at a time may use a node."""
+        lines: dict[int, list[str]] = defaultdict(list)
+        for node, line in commands:
+            lines[node].append(line)
+        for node, some in lines.items():
+            if (program, node) not in self._batches:
+                with self.inside(node):
+                    self._batches[program, node] = self.programs.enter_context(Batch(program))
+            self._batches[program, node].run(some)
+
+    def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int) -> None:
+        for node, lines in enumerate(route_commands(routed, pairs, options, plane)):
+            if lines:
+                with self.inside(node):
+                    execute(["ip", "-batch", "-"], lines)
+
+    def counters(self) -> Counters:
+        with self._lock:
+            devices, losses = [_device_counters(pid) for pid in self.pids], self.links.losses()
+        payload_bytes, drops = [], [each.frames for each in losses]
+        for hop, near in enumerate(self.ports):
+            far = self.ports[hop ^ 1]
+            sent, received = devices[near.node][near.name], devices[far.node][far.name]
+            payload_bytes.append(received[0] - HEADER_BYTES * received[1] - losses[hop].counted_bytes)
+            drops[hop] += sent[11]  # the device's own queue overflowed
+        tcp = [_snmp(pid, "Tcp") for pid in self.pids[: self.fabric.gpus]]
+        segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))
+        # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
+        dark = (_snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_mirror(node))
+        # Listing a host's connections is slow, and only a host that has sent something again can have closed one.
+        closed = (self._tcp.closed_windows(self.pids[gpu]) for gpu, host in enumerate(tcp) if host["RetransSegs"])
+        return Counters(payload_bytes, drops, segments, resent, sum(dark), sum(closed))
+
+    def ports_down(self) -> list[int]:
+        """The hops whose port is not up."""
+        return [hop for hop, port in enumerate(self.ports) if not _flags(port) & _UP]
+
+
+def _flags(port: Port) -> int:
+    with inside_network(port.pid), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
+        answer = fcntl.ioctl(asker, _GET_FLAGS, struct.pack("16s24x", port.name.encode()))
+    return int(struct.unpack_from("H", answer, 16)[0])
+
+
+def _await_running(ports: list[Port], fabric: Fabric) -> None:
+    """A port drops what is sent until a kernel thread has started its queue, and a run outranks that thread.
+
+    A connection whose handshake was lost can begin with a window of one frame, whatever its route says.
+    """
+    for hop, port in enumerate(ports):
+        deadline_s = monotonic() + _START_S
+        while not _flags(port) & _RUNNING:
+            if monotonic() > deadline_s:
+                raise RunError(f"the link {fabric.hop_name(hop)} did not come up within {_START_S} s")
+            sleep(0.01)
+
+
+def _device_counters(pid: int) -> dict[str, list[int]]:
+    rows = (line.split(":") for line in Path(f"/proc/{pid}/net/dev").read_text().splitlines()[2:])
+    return {name.strip(): [int(value) for value in values.split()] for name, values in rows}
+
+
+def _snmp(pid: int, protocol: str) -> dict[str, int]:
+    lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
+    names, values = (line.split()[1:] for line in lines if line.startswith(f"{protocol}:"))
+    return dict(zip(names, map(int, values), strict=True))
+
+
+def _port_commands(port: Port, queue_frames: int) -> list[str]:
+    return [
+        # One segment a buffer, so that loss, limits and pacing apply to single frames.
+        f"link set dev {port.name} address {MAC} gso_max_segs 1 txqueuelen {queue_frames} up",
+        f"address add {port.address}/32 dev {port.name}",
+        f"neighbour add {GATEWAY} lladdr {MAC} dev {port.name} nud permanent",
+    ]
+
+
+def _set_sysctls(tcp: Tcp) -> None:
+    for key, value in (_SYSCTLS | tcp.sysctls()).items():
+        Path("/proc/sys/net", key).write_text(value)
+    with suppress(FileNotFoundError):  # IPv6 would send frames of its own, where the kernel has it
+        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+
+
+@contextmanager
+def network(
+    fabric: Fabric, pairs: Iterable[tuple[int, int]], tcp: Tcp, backend: str | None = None
+) -> Iterator[Network]:
+    """Build a fabric with routes between these pairs of GPUs. Its links pass frames unshaped until `shape`.
+
+    Call it only under an engine, which supplies the outer namespaces and cleans up after any kind of exit.
+    """
+    with ExitStack() as stack:
+        net = mininet_nodes.empty_mininet()
+        stack.callback(lambda: [node.terminate() for node in net.values()])
+        pids = mininet_nodes.populate(net, fabric)
+        for pid in pids:
+            with inside_network(pid):
+                _set_sysctls(tcp)
+
+        starts = ((hop, fabric.ends(hop)[0], name) for hop, name in enumerate(port_names(fabric)))
+        ports = [Port(node, pids[node], name, port_address(fabric, hop)) for hop, node, name in starts]
+        with_queues = any(link.wire.has_queue for link in fabric.links)
+        links = BACKENDS[backend or ("netem" if netem.available(with_queues) else "delay-line")](ports, fabric.seed)
+        stack.callback(links.close)
+
+        setup = [["link set dev lo up"] for _ in pids]
+        for port in ports:
+            setup[port.node] += _port_commands(port, links.queue_frames)
+        for pid, lines, routes in zip(pids, setup, route_commands(fabric, pairs, tcp.route_options()), strict=True):
+            with inside_network(pid):
+                execute(["ip", "-batch", "-"], lines + routes)
+        _await_running(ports, fabric)
+        built = Network(fabric, tcp, net, links, pids, ports)
+        with built.programs:
+            yield built

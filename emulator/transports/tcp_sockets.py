@@ -1,0 +1,50 @@
+"""Looks into the ranks' TCP connections from outside, to see whether all that they sent has been acknowledged."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import socket
+import termios
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from stepwire.emulator.graph.addressing import node_at, plane_of
+from stepwire.emulator.host.system import libc
+from stepwire.errors import RunError
+
+_PIDFD_GETFD = 438
+
+
+class Connections:
+    def __init__(self, pids: Mapping[int, int], stack: ExitStack) -> None:
+        self._sockets: dict[tuple[int, int], list[socket.socket]] = defaultdict(list)
+        self._pids, self._stack, self._known = pids, stack, set[str]()
+
+    def look_again(self) -> None:
+        """Adopt the connections that have been made since."""
+        for rank, pid in self._pids.items():
+            for entry in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(FileNotFoundError):  # a script has just closed it
+                    if (name := str(entry.readlink())).startswith("socket:") and name not in self._known:
+                        self._known.add(name)
+                        self._adopt(rank, pid, int(entry.name))
+
+    def _adopt(self, rank: int, pid: int, number: int) -> None:
+        process = os.pidfd_open(pid)
+        fd = libc.syscall(_PIDFD_GETFD, process, number, 0)
+        refused = fd < 0 and ctypes.get_errno() != errno.EBADF
+        os.close(process)
+        if refused:
+            raise RunError(f"rank {rank}'s sockets cannot be watched; circuits need ptrace to be allowed")
+        with suppress(OSError, ValueError):  # a listener has no peer
+            found = self._stack.enter_context(socket.socket(fileno=fd))
+            if found.family == socket.AF_INET and not plane_of(peer := socket.inet_aton(found.getpeername()[0])):
+                self._sockets[rank, node_at(peer)].append(found)
+
+    def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
+        """For these senders and receivers, or by default for all."""
+        watched = (each for pair in (list(self._sockets) if pairs is None else pairs) for each in self._sockets[pair])
+        return not any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in watched)

@@ -1,0 +1,1 @@
+"""Statistics and tables that are computed from a run's records."""

@@ -1,0 +1,65 @@
+"""Where an iteration's time goes on its busiest rank, and how fast training goes. The flow model uses this too."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from stepwire.monitoring.run_folder.schema import Span, TaskInfo, TrainingInfo
+
+# Each moment counts towards the first of these that is going on. Idle time is a pipeline's bubble, or else "other".
+PARTS = ("compute", "switching", "tp", "ep", "dp", "sync", "other", "pp", "bubble")
+Stall = tuple[set[int], float, float]  # the GPUs whose traffic waited for a switching, from when and until when
+_AS_BUSY = 0.995
+
+
+def began_s(task: TaskInfo, span: Span, starts_s: Mapping[tuple[int, int], float]) -> float:
+    """Until its sender is ready, a receiver waits for the pipeline and not for the network."""
+    if task.parallelism != "pp":
+        return span.start_s
+    return max(starts_s.get((span.task, rank), 0) for group in task.groups if span.rank in group for rank in group)
+
+
+def breakdown(
+    tasks: Sequence[TaskInfo], spans: Sequence[Span], stalls: Iterable[Stall], start_s: float, end_s: float
+) -> dict[str, float]:
+    """For the spans of one iteration. The parts add up to its length."""
+    computed_s: dict[int, float] = defaultdict(float)
+    for span in spans:
+        computed_s[span.rank] += (span.end_s - span.start_s) * (
+            tasks[span.task].op == "compute" and not tasks[span.task].idle
+        )
+    most_s = max(computed_s.values(), default=0.0)
+    rank = min((rank for rank, total_s in computed_s.items() if total_s >= _AS_BUSY * most_s), default=0)
+    starts_s = {(span.task, span.rank): span.start_s for span in spans if tasks[span.task].parallelism == "pp"}
+    periods = [("switching", since_s, until_s) for gpus, since_s, until_s in stalls if rank in gpus]
+    for span in (span for span in spans if span.rank == rank and not tasks[span.task].idle):
+        task, since_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
+        periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
+    changes = [each for part, a, b in periods if a < b for each in ((a, part, 1), (b, part, -1))]
+    totals_s, going, now_s = dict.fromkeys(PARTS, 0.0), Counter[str](), start_s
+    for at_s, part, change in sorted([*changes, (end_s, "", 0)]):
+        at_s = min(max(at_s, start_s), end_s)
+        totals_s[next((each for each in PARTS if going[each]), "bubble" if starts_s else "other")] += at_s - now_s
+        going[part] += change
+        now_s = at_s
+    return totals_s
+
+
+def local_end_s(tasks: Sequence[TaskInfo], spans: Iterable[Span]) -> float:
+    """When all but the sync between sites had ended."""
+    return max(span.end_s for span in spans if tasks[span.task].phase != "sync")
+
+
+def training_figures(info: TrainingInfo, local_s: float, syncing_s: float) -> dict[str, Any]:
+    """Over a whole period: one step that syncs between sites, and the rest that do not."""
+    step_s = ((info.sync_every - 1) * local_s + syncing_s) / info.sync_every
+    return {
+        "tokens_per_iteration": info.tokens,
+        "sync_every": info.sync_every,
+        "local_step_s": local_s,
+        "syncing_step_s": syncing_s,
+        "mean_step_s": step_s,
+        "tokens_per_s": info.tokens / step_s,
+        "train_tokens": info.train_tokens,
+        "time_to_train_s": info.train_tokens and info.train_tokens / info.tokens * step_s,
+    }

@@ -1,0 +1,74 @@
+"""Sets the flows that captures saw beside the ranks' own timing of them."""
+
+from collections import defaultdict
+from statistics import median
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow, Flow
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.run_folder.reader import Run
+
+
+class Captured(NamedTuple):
+    link: str
+    iteration: int
+    src: int
+    dst: int
+    bytes: int
+    start_s: float
+    end_s: float
+    fct_s: float
+    at_receiver: bool  # otherwise it had further to go
+    retransmissions: int
+    reordered: int
+    flow_id: str | None
+    rank_fct_s: float | None
+
+
+def captured_rows(run: "Run") -> list[Captured]:
+    """A pair's flows are matched in the order in which they ended, where both counts agree."""
+    seen: dict[tuple[int, int, int, int], list[CapturedFlow]] = defaultdict(list)
+    timed: dict[tuple[int, int, int], list[Flow]] = defaultdict(list)
+    for each in run.records(CapturedFlow):
+        seen[each.capture, each.iteration, each.src, each.dst].append(each)
+    for flow in sorted(run.flows if seen else (), key=lambda flow: flow.end_s):
+        timed[flow.iteration, run.planned[flow.flow_id].src, run.planned[flow.flow_id].dst].append(flow)
+    rows = []
+    for (number, iteration, src, dst), flows in seen.items():
+        capture, own = run.records(Capture)[number], timed[iteration, src, dst]
+        link, last = _name(run, capture), dst in (capture.a, capture.b)
+        for each, match in zip(flows, own if len(own) == len(flows) else [None] * len(flows), strict=True):
+            times_s = each.start_s, each.end_s, each.end_s - each.start_s
+            beside = (match.flow_id, match.fct_s) if match else (None, None)
+            rows.append(
+                Captured(
+                    link, iteration, src, dst, each.bytes, *times_s, last, each.retransmissions, each.reordered, *beside
+                )
+            )
+    return sorted(rows, key=lambda row: row.end_s)
+
+
+def _name(run: "Run", capture: Capture) -> str:
+    return f"{run.manifest.nodes[capture.a]} - {run.manifest.nodes[capture.b]}"
+
+
+def capture_summaries(run: "Run") -> list[dict[str, Any]]:
+    rows, summaries = captured_rows(run), []
+    for capture in run.records(Capture):
+        own = [row for row in rows if row.link == _name(run, capture)]
+        differences = [row.fct_s / row.rank_fct_s - 1 for row in own if row.at_receiver and row.rank_fct_s]
+        summaries.append(
+            {
+                "link": _name(run, capture),
+                "file": capture.file,
+                "missed_frames": capture.missed,
+                "flows": len(own),
+                "retransmissions": sum(row.retransmissions for row in own),
+                "reordered": sum(row.reordered for row in own),
+                "compared": len(differences),
+                "median_difference": median(differences) if differences else None,
+                "largest_difference": max(differences, key=abs, default=None),
+            }
+        )
+    return summaries

@@ -1,0 +1,138 @@
+"""Finds gloo's messages in a pcap, with their times, retransmissions and reordering, from the packets alone.
+
+A message is a 48-byte preamble and its payload. It starts at the TCP timestamp of its first segment, which is the
+sender's clock in milliseconds. It ends when the capture has seen every byte of it.
+"""
+
+import struct
+from bisect import bisect_right
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow
+
+_PREAMBLE = struct.Struct("6Q")  # its length with the payload, its kind, a slot, an offset, a length, another offset
+_DATA, _NOTICES = 1, (2, 3)
+_WRAP = 2**32
+
+
+class Segment(NamedTuple):
+    start: int  # in its connection's stream of bytes
+    stop: int
+    head: bytes  # as much of its payload as was captured
+    sent_s: float
+    seen_s: float
+
+
+@dataclass
+class Message:
+    start: int
+    stop: int
+    sent_s: float
+    seen_s: float = 0.0
+    retransmissions: int = 0
+    reordered: int = 0
+
+
+class Stream:
+    """One direction of a connection."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self._whole = self._next = -1  # up to where all has been seen, and where the next preamble is
+        self._highest, self._highest_sent_s = -1, 0.0
+        self._early: list[Segment] = []
+        self._open: deque[Message] = deque()
+        self._odd: list[tuple[int, bool]] = []  # where segments came out of turn, and whether each was sent again
+        self._carried = b""  # the part of a preamble that the last segment ended with
+
+    def unwrap(self, sequence: int) -> int:
+        return (
+            sequence
+            if self._highest < 0
+            else self._highest + (sequence - self._highest + _WRAP // 2) % _WRAP - _WRAP // 2
+        )
+
+    def add(self, segment: Segment) -> None:
+        if self._whole < 0:
+            self._whole = self._next = segment.start
+        if segment.start < self._highest:  # if it left after those that it follows, it is a second copy
+            self._odd.append((segment.start, segment.stop <= self._whole or segment.sent_s > self._highest_sent_s))
+        else:
+            self._highest, self._highest_sent_s = segment.stop, segment.sent_s
+        heappush(self._early, segment)
+        while self._early and self._early[0].start <= self._whole:
+            if (ready := heappop(self._early)).stop > self._whole:
+                self._whole = ready.stop
+                self._read(ready)
+        while self._open and self._open[0].stop <= self._whole:
+            self.messages.append(self._open.popleft())
+            self.messages[-1].seen_s = segment.seen_s
+
+    def _read(self, segment: Segment) -> None:
+        start, data = segment.start, segment.head
+        if self._carried:
+            start, data = self._next, self._carried + data[self._next + len(self._carried) - start :]
+        self._next, self._carried = (
+            max(self._next, start),
+            b"",
+        )  # having lost its place, it looks at each segment's start
+        while self._next < segment.stop:
+            if len(preamble := data[self._next - start :][: _PREAMBLE.size]) < _PREAMBLE.size:
+                self._carried = preamble if start + len(data) == segment.stop else b""
+                return
+            length, kind, _, _, payload, _ = _PREAMBLE.unpack(preamble)
+            if (length, kind) == (_PREAMBLE.size + payload, _DATA):
+                self._open.append(Message(self._next + _PREAMBLE.size, self._next + length, segment.sent_s))
+            elif length != _PREAMBLE.size or kind not in _NOTICES:
+                return
+            self._next += length
+
+    def finish(self) -> list[Message]:
+        stops = [message.stop for message in self.messages]
+        for start, again in self._odd:
+            if (index := bisect_right(stops, start)) < len(stops):
+                self.messages[index].retransmissions += again
+                self.messages[index].reordered += not again
+        return self.messages
+
+
+def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
+    """Each with its sender's and its receiver's rank. Times are the file's."""
+    from scapy.layers.inet import IP, TCP
+    from scapy.utils import RawPcapReader
+
+    streams: dict[tuple[bytes, bytes, int, int], Stream] = defaultdict(Stream)
+    reader: Any = RawPcapReader(str(path))
+    with reader:
+        for frame, about in reader:
+            if about.wirelen <= 66 or frame[12:14] != b"\x08\x00" or frame[23] != 6:  # scapy is slow, and half are ACKs
+                continue
+            packet = IP(frame[14:])
+            tcp, seen_s = packet[TCP], about.sec + about.usec / 1e9
+            size, stamps = packet.len - 4 * (packet.ihl + tcp.dataofs), dict(tcp.options).get("Timestamp")
+            if size and stamps:
+                stream = streams[frame[28:30], frame[32:34], tcp.sport, tcp.dport]
+                sent_s = (int(seen_s * 1e3) + 1 - (int(seen_s * 1e3) + 1 - stamps[0]) % _WRAP + 0.5) / 1e3
+                start, head = stream.unwrap(tcp.seq), frame[14 + 4 * (packet.ihl + tcp.dataofs) :][:size]
+                stream.add(Segment(start, start + size, head, sent_s, seen_s))
+    for (src, dst, *_), stream in streams.items():
+        yield from ((int.from_bytes(src) - 1, int.from_bytes(dst) - 1, message) for message in stream.finish())
+
+
+def captured_flows(run: Run) -> list[CapturedFlow]:
+    """Those that ended during a measured iteration, in target units."""
+    scale, iterations, flows = run.manifest.scale, run.iterations, []
+    starts_s = [record.start_s for record in iterations]
+    for number, capture in enumerate(run.records(Capture)):
+        for src, dst, message in read_messages(run.folder / capture.file):
+            start_s, end_s = ((at_s - capture.origin_s) / scale.time for at_s in (message.sent_s, message.seen_s))
+            if (index := bisect_right(starts_s, end_s) - 1) >= 0 and end_s <= iterations[index].end_s:
+                what = iterations[index].iteration, number, src, dst, (message.stop - message.start) * scale.bytes
+                flows.append(CapturedFlow(*what, start_s, end_s, message.retransmissions, message.reordered))
+    return sorted(flows, key=lambda flow: flow.end_s)

@@ -1,0 +1,47 @@
+"""Each job's own iterations, where several share a fabric."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.run_folder.reader import Run
+
+
+class Turn(NamedTuple):
+    """One of a job's iterations. The first starts with its first rank, and each other when the last has ended."""
+
+    job: str
+    iteration: int
+    turn: int
+    start_s: float
+    end_s: float
+    iteration_time_s: float
+    compute_time_s: float  # on its busiest rank
+
+
+def turns(run: "Run") -> list[Turn]:
+    starts_s: dict[tuple[int, int, int], float] = {}
+    ends_s: dict[tuple[int, int, int], float] = defaultdict(float)
+    computed_s: dict[tuple[int, int, int], dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for span in run.spans if run.manifest.jobs else ():
+        task = run.manifest.tasks[span.task]
+        key = span.iteration, task.job, task.turn
+        starts_s[key], ends_s[key] = min(starts_s.get(key, span.start_s), span.start_s), max(ends_s[key], span.end_s)
+        computed_s[key][span.rank] += (span.end_s - span.start_s) * (task.op == "compute" and not task.idle)
+    result = []
+    for iteration in (record.iteration for record in run.iterations):
+        for number, job in enumerate(run.manifest.jobs):
+            for turn in range(job.repeat):
+                key = iteration, number, turn
+                start_s = ends_s[iteration, number, turn - 1] if turn else starts_s[key]
+                times_s = start_s, ends_s[key], ends_s[key] - start_s, max(computed_s[key].values())
+                result.append(Turn(job.name, iteration, turn, *times_s))
+    return result
+
+
+def busy_times_s(run: "Run") -> dict[int, list[float]]:
+    """For each iteration of the run, how long each job ran."""
+    totals_s: dict[int, dict[str, float]] = {record.iteration: defaultdict(float) for record in run.iterations}
+    for turn in turns(run):
+        totals_s[turn.iteration][turn.job] += turn.iteration_time_s
+    return {iteration: list(by_job.values()) for iteration, by_job in totals_s.items()}

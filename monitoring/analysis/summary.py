@@ -1,0 +1,229 @@
+"""A run's statistics: summary.json."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from statistics import fmean, median
+from typing import TYPE_CHECKING, Any
+
+from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
+from stepwire.monitoring.analysis.capture_check import capture_summaries
+from stepwire.monitoring.analysis.jobs import turns
+from stepwire.monitoring.analysis.utilisation import utilisation
+from stepwire.monitoring.run_folder.schema import (
+    FORMAT_VERSION,
+    Background,
+    Built,
+    Failure,
+    Flow,
+    Incident,
+    Loss,
+    Span,
+    Switching,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.run_folder.reader import Run
+
+
+def percentile(values: Collection[float], share: float) -> float:
+    """The value with that share of the others below it, as HPCC's scripts take it.
+
+    FCTs cluster by tier, and a value interpolated between two clusters would be no flow's.
+
+    >>> percentile([1, 1, 9, 9], 0.5)
+    9
+    """
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def fct_statistics(fcts_s: Sequence[float]) -> dict[str, Any]:
+    shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+    return {"count": len(fcts_s)} | {key: percentile(fcts_s, p) if fcts_s else None for key, p in shares.items()}
+
+
+def predicted_s(summary: Mapping[str, Any]) -> float:
+    """The flow model's iteration time, or alpha-beta's where that was left out."""
+    models = summary["predicted"]
+    return float(models.get("flow", models.get("alpha_beta"))["iteration_time_s"])
+
+
+def worst_verdict(verdicts: Iterable[str]) -> str:
+    found = set(verdicts)
+    return next((each for each in ("failed", "inconclusive") if each in found), "valid")
+
+
+def completed_flows(run: "Run") -> list[Flow]:
+    """From whole iterations only: the flows of an unfinished one are its quickest."""
+    whole = {record.iteration for record in run.iterations}
+    return [flow for flow in run.flows if flow.iteration in whole]
+
+
+def completed_fcts_s(run: "Run") -> list[float]:
+    return [flow.fct_s for flow in completed_flows(run)]
+
+
+def compute_times_s(run: "Run") -> dict[int, float]:
+    """For each iteration, the measured compute time of the busiest rank."""
+    totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for span in run.spans:
+        if (task := run.manifest.tasks[span.task]).op == "compute" and not task.idle:
+            totals[span.iteration][span.rank] += span.end_s - span.start_s
+    return {record.iteration: max(totals[record.iteration].values(), default=0.0) for record in run.iterations}
+
+
+def over_switchings(run: "Run", measure: Callable[[Switching], float]) -> dict[int, float]:
+    """For each iteration, the sum over the switchings of one GPU's ports, for the GPU where that is most."""
+    totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(int))
+    for switching in run.records(Switching):
+        for gpu in {gpu for a, b, _ in switching.circuits for gpu in (a, b)}:
+            totals[switching.iteration][gpu] += measure(switching)
+    return {record.iteration: max(totals[record.iteration].values(), default=0) for record in run.iterations}
+
+
+def _spans_by_iteration(run: "Run") -> dict[int, list[Span]]:
+    spans = defaultdict(list)
+    for span in run.spans:
+        spans[span.iteration].append(span)
+    return spans
+
+
+def breakdowns(run: "Run") -> list[dict[str, float]]:
+    """For each measured iteration."""
+    spans, stalls = _spans_by_iteration(run), defaultdict(list)
+    for each in run.records(Switching):
+        gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
+        stalls[each.iteration].append((gpus, each.end_s - each.stall_s, each.end_s))
+    return [
+        breakdown(run.manifest.tasks, spans[record.iteration], stalls[record.iteration], record.start_s, record.end_s)
+        for record in run.iterations
+    ]
+
+
+def _training(run: "Run") -> dict[str, Any] | None:
+    if not (run.manifest.training and run.iterations):
+        return None
+    spans, tasks = _spans_by_iteration(run), run.manifest.tasks
+    local_s = fmean(local_end_s(tasks, spans[record.iteration]) - record.start_s for record in run.iterations)
+    return training_figures(run.manifest.training, local_s, fmean(record.time_s for record in run.iterations))
+
+
+def _verdict(run: "Run") -> Verdict:
+    failure = run.last(Failure)
+    reason = failure.message if failure else "the run has no end: it was killed, or is still going"
+    return run.last(Verdict) or Verdict("failed", [reason], wall_time_s=0.0)
+
+
+def _spread(times_s: Sequence[float]) -> dict[str, float | None]:
+    values = (median(times_s), fmean(times_s), min(times_s), max(times_s)) if times_s else (None,) * 4
+    return dict(zip(("median", "mean", "min", "max"), values, strict=True))
+
+
+def _peak_queue(run: "Run") -> dict[str, Any] | None:
+    peaks = [(depth, -hop) for record in run.iterations for hop, depth in enumerate(record.peak_queue_bytes)]
+    if not peaks:
+        return None
+    return {"bytes": max(peaks)[0], "link": list(run.hop_ends(-max(peaks)[1])) if max(peaks)[0] else None}
+
+
+def _utilisation(run: "Run") -> dict[str, Any] | None:
+    if not (run.manifest.levels and run.iterations):
+        return None
+    carried = Counter[str]()
+    for record in run.iterations:
+        for hop, size in enumerate(record.link_bytes):
+            carried[run.manifest.links[hop // 2].tier] += size
+    return utilisation(run.manifest.levels, carried, sum(record.time_s for record in run.iterations))
+
+
+def event_rows(run: "Run") -> list[dict[str, Any]]:
+    """Each effect that began, with its times on the clock of the other records."""
+    rows: dict[int, dict[str, Any]] = {}
+    for each in run.records(Incident):
+        began = {"event": run.manifest.effects[each.effect], "iteration": each.iteration, "start_s": each.at_s}
+        rows.setdefault(each.effect, began)["end_s"] = None if each.began else each.at_s
+    return list(rows.values())
+
+
+def _background(run: "Run") -> list[dict[str, Any]]:
+    by_flow: dict[tuple[int, int, int], list[Background]] = defaultdict(list)
+    whole = {record.iteration for record in run.iterations}
+    for each in run.records(Background):
+        by_flow[each.effect, each.src, each.dst] += [each] * (each.iteration in whole)
+    rows = []
+    for (effect, src, dst), records in by_flow.items():
+        sent, delivered = sum(each.sent_bytes for each in records), sum(each.delivered_bytes for each in records)
+        delay_s = sum((each.delay_s or 0) * each.delivered_bytes for each in records) / delivered if delivered else None
+        what = {"name": run.manifest.effects[effect], "src": src, "dst": dst}
+        rows.append(what | {"sent_bytes": sent, "delivered_bytes": delivered, "mean_delay_s": delay_s})
+    return rows
+
+
+def _jobs(run: "Run") -> dict[str, Any]:
+    """Each has the keys of a whole run's summary, as far as they apply."""
+    jobs, every_turn, fcts_s = {}, turns(run), defaultdict(list)
+    for flow in completed_flows(run) if run.manifest.jobs else ():
+        fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)
+    for number, job in enumerate(run.manifest.jobs):
+        own = [turn for turn in every_turn if turn.job == job.name]
+        jobs[job.name] = {
+            "ranks": len(job.ranks),
+            "iterations": len(own),
+            "iteration_time_s": _spread([turn.iteration_time_s for turn in own]),
+            "compute_time_s": median(turn.compute_time_s for turn in own) if own else None,
+            "exposed_comm_time_s": median(t.iteration_time_s - t.compute_time_s for t in own) if own else None,
+            "fct_s": fct_statistics(fcts_s[number]),
+            "predicted": {name: model["jobs"][job.name] for name, model in run.manifest.predicted.items()},
+        }
+    return jobs
+
+
+def summarise(run: "Run") -> dict[str, Any]:
+    manifest, verdict, built = run.manifest, _verdict(run), run.last(Built)
+    times_s = [record.time_s for record in run.iterations]
+    compute_s = list(compute_times_s(run).values())
+    parts_s, losses, wait_s = breakdowns(run), run.records(Loss), manifest.computed_wait_s
+    exposed_s = [total - compute for total, compute in zip(times_s, compute_s, strict=True)]
+    return {
+        "format_version": FORMAT_VERSION,
+        "name": manifest.name,
+        "verdict": verdict.verdict,
+        "reasons": verdict.reasons,
+        "notes": manifest.notes + verdict.notes,
+        "engine": manifest.engine,
+        "link_backend": built.link_backend if built else None,
+        "ranks": manifest.ranks,
+        "iterations": len(times_s),
+        "attempt": manifest.attempt,
+        "scale": manifest.scale.settings,
+        "distortion": {
+            "iteration": manifest.scale.iteration_distortion,
+            "fct_p50": manifest.scale.fct_distortion,
+        },
+        "wall_time_s": verdict.wall_time_s or None,
+        "iteration_time_s": _spread(times_s),
+        "compute_time_s": median(compute_s) if times_s else None,
+        "exposed_comm_time_s": median(exposed_s) if times_s else None,
+        "computed_wait_s": wait_s,
+        "network_time_s": median(times_s) - wait_s if times_s and wait_s is not None else None,
+        "breakdown_s": {part: fmean(each[part] for each in parts_s) for part in PARTS} if times_s else None,
+        "training": _training(run),
+        "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,
+        "fct_s": fct_statistics(completed_fcts_s(run)),
+        "drops": sum(sum(record.link_drops) + record.dark_drops for record in run.iterations),
+        "retransmits": sum(record.retransmits for record in run.iterations),
+        "reconfigurations_per_iteration": median(over_switchings(run, lambda _: 1).values() or [0]),
+        "switching_stall_s": median(over_switchings(run, lambda each: each.stall_s).values() or [0.0]),
+        "transport": manifest.transport or None,
+        "peak_queue": _peak_queue(run),
+        "utilisation": _utilisation(run),
+        "events": event_rows(run),
+        "background": _background(run),
+        "jobs": _jobs(run),
+        "captures": capture_summaries(run),
+        "picked": manifest.picked,
+        "optics": manifest.optics,
+        "hardware": manifest.hardware,
+        "predicted": manifest.predicted,
+        "evidence": verdict.evidence,
+    }

@@ -1,0 +1,13 @@
+"""How full each level of a fabric is. The measurement and the models use the same definition."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stepwire.monitoring.run_folder.schema import LevelInfo
+
+
+def utilisation(levels: Sequence[LevelInfo], tier_bytes: Mapping[str, float], time_s: float) -> dict[str, Any]:
+    """What each level's links carried ÷ what they could have. The mean weighs each by a GPU's rate there."""
+    shares = {level.name: 8 * tier_bytes.get(level.tier, 0) / (level.capacity_bps * time_s) for level in levels}
+    mean = sum(shares[level.name] * level.rate_bps for level in levels) / sum(level.rate_bps for level in levels)
+    return {"mean": mean, "levels": shares}

@@ -1,0 +1,82 @@
+"""The newest runs under a folder, each read as far as it has got."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from stepwire.errors import InputError
+from stepwire.monitoring.analysis.summary import summarise
+from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, RECORDS
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Iteration, Stage, Verdict
+
+MOST_RUNS = 50
+_SILENT_S = 300  # after which a run without an end is taken to have been killed
+
+
+class Watched:
+    """What is worked out from its records is kept until there is a new iteration or a verdict."""
+
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.run = name, Run(folder)
+        self._seen: tuple[int, int] | None = None
+        self.derived: dict[str, Any] = {}
+
+    def refresh(self) -> None:
+        self.run.refresh()
+        if (seen := (len(self.run.records(Iteration)), len(self.run.records(Verdict)))) != self._seen:
+            self._seen, self.summary, self.derived = seen, summarise(self.run), {}
+
+    @property
+    def started_s(self) -> float:
+        """On the wall clock."""
+        return datetime.fromisoformat(self.run.manifest.created).timestamp()
+
+    @property
+    def changed_s(self) -> float:
+        """On the wall clock."""
+        paths = (self.run.folder / name for name in (RECORDS, MANIFEST))
+        return max((path.stat().st_mtime for path in paths if path.exists()), default=0.0)
+
+    @property
+    def state(self) -> str:
+        """A verdict, or "running"."""
+        going = self.run.last(Verdict) is None and time.time() - self.changed_s < _SILENT_S
+        return "running" if going else str(self.summary["verdict"])
+
+    @property
+    def stage(self) -> str:
+        return stage.name if (stage := self.run.last(Stage)) else "starting the engine"
+
+
+class Watcher:
+    """It looks in `root` and in its studies, or only at one run there."""
+
+    def __init__(self, root: Path, only: str | None = None) -> None:
+        self._root, self._only, self._lock = root, only, threading.Lock()
+        self._known: dict[tuple[Path, int], Watched] = {}
+
+    def _manifests(self) -> Iterator[tuple[int, Path]]:
+        own, found = (MANIFEST, f"{POINTS}/*/{MANIFEST}"), list[Path]()
+        for pattern in own if self._only else (*own, *(f"*/{each}" for each in own)):
+            found += (self._root / (self._only or "")).glob(pattern)
+        for path in found:
+            with suppress(OSError):
+                yield path.stat().st_mtime_ns, path.parent
+
+    @contextmanager
+    def runs(self) -> Iterator[list[Watched]]:
+        """Newest first. A folder that cannot be read just now is left out."""
+        with self._lock:
+            known, self._known = self._known, {}
+            for written_ns, folder in sorted(self._manifests(), reverse=True)[:MOST_RUNS]:
+                with suppress(InputError, OSError):
+                    name = str(folder.relative_to(self._root)) if folder != self._root else folder.resolve().name
+                    watched = known.get((folder, written_ns)) or Watched(name.encode(errors="replace").decode(), folder)
+                    watched.refresh()
+                    self._known[folder, written_ns] = watched  # another attempt has another manifest
+            yield list(self._known.values())

@@ -1,0 +1,47 @@
+"""The files in a run folder that are worked out from its records, and can always be made again."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from stepwire.monitoring.analysis.sizes import size_row
+from stepwire.monitoring.analysis.summary import predicted_s, summarise, worst_verdict
+from stepwire.monitoring.analysis.tables import TABLES, mappings_to_csv, to_csv
+from stepwire.monitoring.report.page import render
+from stepwire.monitoring.report.sizes import render_sizes
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_whole
+from stepwire.monitoring.run_folder.reader import Run
+
+
+def write_results(run: Run) -> dict[str, Any]:
+    """Write the summary, the tables and the report, and return the summary."""
+    summary = summarise(run)
+    write_whole(run.folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
+    for name, rows in TABLES.items():
+        write_whole(run.folder / name, to_csv(rows(run)))
+    write_whole(run.folder / REPORT, render([run]))
+    return summary
+
+
+def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
+    """For one collective at several sizes, each a run of its own."""
+    summaries, rows, reasons = list(map(summarise, runs)), [], []
+    for run, each in zip(runs, summaries, strict=True):
+        task = run.manifest.tasks[0]
+        row = size_row(task.op, each["ranks"], task.size_bytes, each["iteration_time_s"]["median"])
+        rows.append(
+            row
+            | {"predicted_s": predicted_s(each), "verdict": each["verdict"], "folder": f"{POINTS}/{run.folder.name}"}
+        )
+        reasons += [f"at {task.size_bytes} B, {reason}" for reason in each["reasons"]]
+    summary = {key: summaries[0][key] for key in ("format_version", "name", "engine", "link_backend", "ranks")} | {
+        "verdict": worst_verdict(each["verdict"] for each in summaries),
+        "reasons": reasons,
+        "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),
+        "sizes": rows,
+    }
+    write_whole(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
+    write_whole(folder / "sizes.csv", mappings_to_csv(rows))
+    write_whole(folder / REPORT, render_sizes(summary))
+    return summary

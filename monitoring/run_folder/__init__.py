@@ -1,0 +1,1 @@
+"""The stored format of a run, with its writer and its reader."""

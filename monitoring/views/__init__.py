@@ -1,0 +1,1 @@
+"""Rows, sentences and layouts that the terminal, the report and the live page share."""

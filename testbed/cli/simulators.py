@@ -1,0 +1,199 @@
+"""The `import`, `export` and `compare` commands."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from stepwire.errors import InputError
+from stepwire.testbed.cli.options import EXIT_CODES, JsonOption, ScenarioArgument, SetOption, load_with, print_json
+
+import_app = typer.Typer(help="Make a scenario from a simulator's inputs.", no_args_is_help=True, rich_markup_mode=None)
+export_app = typer.Typer(
+    help="Write a scenario or a run in a simulator's format.", no_args_is_help=True, rich_markup_mode=None
+)
+
+FileOption = Annotated[Path | None, typer.Option("--output", "--out", "-o", help="[default: standard output]")]
+FolderOption = Annotated[Path, typer.Option("--output", "--out", "-o", help="The folder for the files.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace files that hold something else.")]
+PayloadOption = Annotated[
+    int | None, typer.Option(min=1, help="Bytes of payload in ns-3's packets. [default: 1000, or 9000 for SimAI]")
+]
+
+
+def _write(files: Mapping[Path, bytes], force: bool) -> None:
+    from stepwire.monitoring.run_folder.files import write_whole
+
+    for path, data in files.items():
+        if path.is_dir() or (path.is_file() and not force and path.read_bytes() != data):
+            raise InputError(f"{path} already exists; choose another name, or replace a file with --force")
+    for path, data in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, data)
+
+
+def _deliver(text: str, output: Path | None, force: bool, notes: list[str]) -> None:
+    if output:
+        _write({output: text.encode()}, force)
+    else:
+        sys.stdout.write(text)
+    for line in (*notes, *[f"wrote {output}"] * bool(output)):
+        print(line, file=sys.stdout if output and output.is_file() else sys.stderr)
+
+
+def _imported(data: Mapping[str, Any], source: Path, notes: list[str], output: Path | None, force: bool) -> None:
+    from stepwire.testbed.simulators.formats.scenario_output import scenario_text
+
+    notes = sorted(dict.fromkeys(notes), key=lambda note: note.partition(":")[0])
+    _deliver(scenario_text(data, f"Imported from {source.name}", notes), output, force, notes)
+
+
+def _exported(files: Mapping[str, bytes], notes: list[str], folder: Path, force: bool) -> None:
+    _write({folder / name: data for name, data in files.items()}, force)
+    named = [name for name in files if not name.endswith(".et")] + ["workload.RANK.et"] * ("workload.0.et" in files)
+    print(*notes, f"wrote {', '.join(named)} in {folder}", sep="\n")
+
+
+@import_app.command(
+    "astra-sim", epilog="Example: stepwire import astra-sim --network n.yml --system s.json --workload w"
+)
+def import_astra_sim(
+    network: Annotated[Path, typer.Option(help="The analytical network's YAML, or an ns-3 topology.")],
+    system: Annotated[Path, typer.Option(help="The system's JSON.")],
+    workload: Annotated[Path, typer.Option(help="The prefix of Chakra traces, or a text workload.")],
+    groups: Annotated[Path | None, typer.Option(help="The communicator groups' JSON.")] = None,
+    logical: Annotated[Path | None, typer.Option(help="With an ns-3 topology, the logical dimensions' JSON.")] = None,
+    output: FileOption = None,
+    force: ForceOption = False,
+) -> None:
+    """ASTRA-sim's network, system and workload."""
+    from stepwire.testbed.simulators.formats.astra_import import import_astra
+
+    notes: list[str] = []
+    _imported(import_astra(network, system, workload, groups, logical, notes), workload, notes, output, force)
+
+
+@import_app.command("hpcc", hidden=True)
+@import_app.command("ns3", epilog="Example: stepwire import ns3 --topology topology.txt --flows flow.txt -o lab.yaml")
+def import_ns3(
+    topology: Annotated[Path, typer.Option(help="HPCC's, ASTRA-sim's or SimAI's topology file.")],
+    flows: Annotated[Path | None, typer.Option(help="The flow file.")] = None,
+    payload: PayloadOption = None,
+    output: FileOption = None,
+    force: ForceOption = False,
+) -> None:
+    """An ns-3 topology and its flows."""
+    from stepwire.testbed.simulators.formats import ns3_import
+
+    notes: list[str] = []
+    _imported(ns3_import.import_ns3(topology, flows, payload, notes), topology, notes, output, force)
+
+
+@import_app.command("aicb", hidden=True)
+@import_app.command("simai", epilog="Example: stepwire import simai --workload micro.txt --topology Spectrum-X_16g")
+def import_simai(
+    workload: Annotated[Path, typer.Option(help="SimAI's text workload, or AICB's CSV.")],
+    topology: Annotated[Path | None, typer.Option(help="SimAI's topology file.")] = None,
+    fabric: Annotated[str | None, typer.Option(metavar="SCENARIO", help="Use this one's fabric instead.")] = None,
+    payload: PayloadOption = None,
+    output: FileOption = None,
+    force: ForceOption = False,
+) -> None:
+    """A workload of SimAI's or AICB's."""
+    from stepwire.testbed.simulators.formats import simai_import
+
+    notes: list[str] = []
+    _imported(simai_import.import_simai(workload, topology, fabric, payload, notes), workload, notes, output, force)
+
+
+@export_app.command("astra-sim", epilog="Example: stepwire export astra-sim ring-all-reduce -o astra")
+def export_astra_sim(
+    scenario: ScenarioArgument, output: FolderOption, settings: SetOption = None, force: ForceOption = False
+) -> None:
+    """ASTRA-sim's network, system and Chakra traces."""
+    from stepwire.testbed.simulators.formats.astra_export import export_astra
+
+    notes: list[str] = []
+    _exported(export_astra(load_with(scenario, settings), notes), notes, output, force)
+
+
+@export_app.command("ns3", epilog="Example: stepwire export ns3 incast -o ns3")
+def export_ns3(
+    scenario: ScenarioArgument,
+    output: FolderOption,
+    topology_only: Annotated[bool, typer.Option("--topology-only", help="Write no flow file.")] = False,
+    payload: PayloadOption = None,
+    settings: SetOption = None,
+    force: ForceOption = False,
+) -> None:
+    """ns-3's topology and flow files."""
+    from stepwire.testbed.simulators.formats import ns3_export
+
+    notes: list[str] = []
+    _exported(
+        ns3_export.export_ns3(load_with(scenario, settings), payload, not topology_only, notes), notes, output, force
+    )
+
+
+@export_app.command("fct", epilog="Example: stepwire export fct runs/lab -o fct.txt")
+def export_fct(
+    run: Annotated[Path, typer.Argument(help="A run folder.")], output: FileOption = None, force: ForceOption = False
+) -> None:
+    """A run's measured flows, as ns-3's fct.txt."""
+    from stepwire.monitoring.run_folder.reader import Run
+    from stepwire.testbed.simulators.formats.ns3_export import fct_text
+
+    notes: list[str] = []
+    _deliver(fct_text(Run(run), notes), output, force, notes)
+
+
+@export_app.command("plan", epilog="Example: stepwire export plan llama-dp -o plan.json")
+def export_plan(
+    scenario: ScenarioArgument, output: FileOption = None, settings: SetOption = None, force: ForceOption = False
+) -> None:
+    """Links, routes, compute and messages as JSON, for a simulator of your own."""
+    from stepwire.testbed.simulators.formats.plan_export import plan_json
+
+    _deliver(json.dumps(plan_json(load_with(scenario, settings))) + "\n", output, force, [])
+
+
+def compare(
+    run: Annotated[Path, typer.Argument(help="A run folder.")],
+    against: Annotated[Path, typer.Option(help="A simulator's output, a CSV or JSON of predictions, or another run.")],
+    tolerance: Annotated[str, typer.Option(help="Beyond this error, exit with 5.")] = "5%",
+    on: Annotated[
+        str | None,
+        typer.Option(help="What decides: iteration, collectives, or an FCT percentile like p50, p99 or max."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The page. [default: compare-NAME.html in the run's folder]")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Set a simulator's result beside a run's."""
+    from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion
+    from stepwire.testbed.cli import display
+    from stepwire.testbed.simulators.compare.findings import Comparison
+    from stepwire.units import parse_percent
+
+    try:
+        allowed = parse_percent(tolerance)
+    except ValueError:
+        raise InputError(f'--tolerance: "{tolerance}" is not a percentage; write it like 5%') from None
+    page = output or run / f"compare-{against.resolve().stem}.html"
+    if page.suffix == ".csv" or against.resolve() in (page.resolve(), page.with_suffix(".csv").resolve()):
+        raise InputError(f"--output: {page} and its CSV would replace a file that is needed; choose another name")
+    comparison = Comparison(run, against)
+    findings = comparison.findings(on, allowed)
+    comparison.write(findings, page)
+    if as_json:
+        print_json(findings | {"report": str(page)})
+    else:
+        display.rows_of(compared_rows(findings, 3))
+        beaten = (("impossible", each["text"]) for each in findings["impossible"])
+        display.fields([("result", conclusion(findings)), *beaten, ("report", str(page))])
+        display.notes(comparison_notes(findings))
+    raise typer.Exit(EXIT_CODES[findings["verdict"]])

@@ -1,0 +1,50 @@
+"""The job that an engine runs: what it is told, and how it is handed over."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.transports.tcp import Tcp
+from stepwire.testbed.conductor import CONDUCTOR
+from stepwire.testbed.conductor.circuit_wiring import Wiring
+from stepwire.workloads.plan.tasks import Plan
+
+if TYPE_CHECKING:
+    from stepwire.workloads.script.playback import Performance
+
+_FILE = ".job"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything is in emulated units. It holds no prediction of how long a transfer takes."""
+
+    fabric: Fabric
+    plan: Plan
+    pairs: set[tuple[int, int]]
+    wiring: Wiring | None  # on circuits
+    performance: "Performance | None"  # of a real program
+    tcp: Tcp
+    effects: tuple[Effect, ...]
+    byte_factor: int
+    time_factor: float
+    iterations: range  # warm-ups are below 0
+    tick_s: float  # between signs of life
+    sample_s: float  # between readings of how late timers are
+    queue_s: float  # between readings of the queues
+    timeout_s: float  # how long nothing at all may happen
+    captures: tuple[tuple[int, int], ...] = ()  # the ends of links
+
+    def hand_over(self, folder: Path) -> list[str]:
+        """Leave the job in its run folder, and return the command that runs it."""
+        (folder / _FILE).write_bytes(pickle.dumps(self))
+        return [*CONDUCTOR, str(folder)]
+
+    @staticmethod
+    def take(folder: Path) -> "Job":
+        job: Job = pickle.loads((folder / _FILE).read_bytes())
+        (folder / _FILE).unlink()
+        return job

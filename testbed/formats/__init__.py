@@ -1,1 +1,0 @@
-"""Other tools' inputs, read into scenarios and written from them."""

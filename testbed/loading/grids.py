@@ -1,0 +1,42 @@
+"""Finds how a group of ranks lies on a fabric's levels."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import prod
+
+from stepwire.emulator.graph import fabric as fabrics
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.testbed.routing.paths import Paths
+from stepwire.workloads.plan.grid import Grid, Level
+
+
+def _as_used(level: fabrics.Level, size: int, whole: int) -> Level:
+    """A group that has only some of a ring or a mesh cannot use all of a rank's links there."""
+    shape, rate_bps = level.shape, level.rate_bps
+    if size < whole and shape == "ring" and level.tier != "circuit":
+        shape, rate_bps = "line", rate_bps / 2
+    elif shape == "full":
+        rate_bps *= (size - 1) / (whole - 1)
+    port, port_bps = level.shared_port or (level.tier, rate_bps)
+    return Level(level.name, size, shape, rate_bps, level.delay_s, port, port_bps)
+
+
+class Grids:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric, self._paths = fabric, Paths(fabric)
+        self._sizes = [max(level.places) + 1 for level in fabric.levels]
+
+    def of(self, group: Sequence[int]) -> Grid:
+        levels = self._fabric.levels
+        places = [[level.places[rank] for rank in group] for level in levels]
+        sizes = [len(set(each)) for each in places]
+        if levels and prod(sizes) == len(group):
+            used = (_as_used(*each) for each in zip(levels, sizes, self._sizes, strict=True) if each[1] > 1)
+            slots = sorted(zip(*reversed(places), range(len(group)), strict=True))
+            return Grid(tuple(used), tuple(slot[-1] for slot in slots), regular=True)
+        parts: dict[int, list[int]] = defaultdict(list)
+        for position, place in enumerate(next((each for each in reversed(places) if len(set(each)) > 1), ())):
+            parts[place].append(position)
+        path = self._paths[min(group), max(group)]
+        flat = Level("group", len(group), "line", 8 / path.byte_s, path.delay_s, "", 8 / path.byte_s)
+        return Grid((flat,), tuple(range(len(group))), parts=tuple(map(tuple, parts.values())))

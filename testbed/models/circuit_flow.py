@@ -1,0 +1,89 @@
+"""The flow model on circuits: the emulation's own controller holds the fluids, and switches perfect ports."""
+
+from collections.abc import Sequence
+from math import inf
+
+from stepwire.emulator.circuits.controller import Hold, Switching
+from stepwire.emulator.circuits.controllers import CONTROLLERS
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.graph.trunk import Trunk
+from stepwire.testbed.models.flow import Simulation
+from stepwire.testbed.models.fluids import NEVER_S, Carrier, ModelledFlow
+from stepwire.testbed.routing.circuit_paths import CircuitPaths
+from stepwire.workloads.plan.tasks import Plan
+
+
+class CircuitSimulation(Simulation):
+    """It is also the controller's plant."""
+
+    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], carrier: type[Carrier]) -> None:
+        super().__init__(paths.booking.sliced(plan), paths, effects, carrier)
+        self._circuits, booking = paths, paths.booking
+        self._holds = {}
+        for flow in self._flows.values():
+            seat = booking.seat(flow.task, flow.src, flow.dst, flow.number)
+            if seat.stage is not None:
+                self._holds[flow.flow_id] = Hold(seat.stage, seat.trunks[0], flow.size_bytes)
+        self._controller = CONTROLLERS[booking.timetable.mode](booking.timetable, paths.switches, self._holds, self)
+        self._reached: set[tuple[int, int]] = set()
+        self.connect(booking.timetable.fixed)
+
+    def _start(self, iteration: int) -> None:
+        super()._start(iteration)
+        self._reached.clear()
+        self._controller.begin(iteration, self._clock.now_s)
+
+    def _next_s(self) -> float:
+        return min(super()._next_s(), self._controller.wake_s)
+
+    def _step(self) -> None:
+        # A rotor would go on turning for as long as a cut lasts.
+        stuck = NEVER_S < super()._next_s() < inf and self._calendar.at(NEVER_S).cuts
+        if self._controller.wake_s < super()._next_s() and not stuck:
+            self._clock.now_s = max(self._clock.now_s, self._controller.wake_s)
+            self._controller.wake()
+        else:
+            super()._step()
+
+    def _begin(self, rank: int, index: int) -> None:
+        if (reached := (self._programs[rank][index].task, rank)) not in self._reached:
+            self._reached.add(reached)
+            self._controller.reached(*reached, self._clock.now_s)
+        super()._begin(rank, index)
+
+    def _hand_over(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.wanted(flow.flow_id, self._clock.now_s)
+        else:
+            super()._hand_over(flow)
+
+    def _arrive(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.arrived(flow.flow_id, self._clock.now_s)
+        super()._arrive(flow)
+
+    def now_s(self) -> float:
+        return self._clock.now_s
+
+    def idle(self, trunks: Sequence[Trunk]) -> bool:
+        return True
+
+    def darken(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def prepare(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def connect(self, trunks: Sequence[Trunk]) -> None:
+        switches = self._circuits.switches
+        for trunk in trunks:
+            for port in trunk.ports:
+                self._links.set_rate(switches.hop(*port), switches.rate_bps(trunk.width) / 8)
+
+    def release(self, flow_id: str, due_s: float) -> None:
+        super()._hand_over(self._flows[flow_id])
+
+    def record(self, switching: Switching) -> None:
+        if switching.stall_s:
+            end_s, gpus = switching.end_s - self._origin_s, {gpu for trunk in switching.trunks for gpu in trunk.pair}
+            self._stalls.append((gpus, end_s - switching.stall_s, end_s))

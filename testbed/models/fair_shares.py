@@ -1,0 +1,106 @@
+"""Fluids that use their whole path at once, and share links max-min fairly.
+
+A sender's port takes messages in the order in which they are handed over, and a connection carries one at a time.
+A message arrives one path delay after its last byte has left. Background flows take their rate off the top.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from stepwire.emulator.faults.effects import Conditions, Detours
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
+from stepwire.testbed.models.max_min import max_min_rates
+
+_TRICKLE = 1e-3 / NEVER_S  # bytes a second over a cut
+_LEAST_LEFT = 0.05  # of a link, however much background is offered
+
+
+class FairShares(Carrier):
+    def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
+        super().__init__(fabric, detours, clock, arrive)
+        self._capacities, self._taken = self._sound_rates.copy(), dict[int, float]()
+        self._port_free_s: dict[int, float] = defaultdict(float)
+        self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
+        self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
+        self._changed: list[int] = []
+
+    def send(self, flow: ModelledFlow) -> None:
+        self._clock.at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
+
+    def notice_s(self, port: int, size_bytes: int) -> float:
+        self._take_turn(port, size_bytes)
+        return self._port_free_s[port]
+
+    def _take_turn(self, port: int, size_bytes: int) -> float:
+        """Queue at a sender's port, and return when these bytes start to leave."""
+        turn_s = max(self._clock.now_s, self._port_free_s[port])
+        self._port_free_s[port] = turn_s + size_bytes / self._sound_rates[port]
+        return turn_s
+
+    def _enqueue(self, flow: ModelledFlow) -> None:
+        connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
+        connection.append(flow)
+        flow.left_bytes, flow.rate = flow.size_bytes, 0.0
+        if len(connection) == 1:
+            self._join(flow)
+
+    def _transmitted(self, flow: ModelledFlow, version: int) -> None:
+        if version == flow.version:
+            self._leave(flow)
+            connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
+            connection.popleft()
+            if connection:
+                self._join(connection[0])
+            delay_s = flow.path.delay_s
+            if self._conditions.effects:
+                delay_s += sum(self._wire(hop).delay_s for hop in flow.hops)
+                delay_s -= sum(self._fabric.wire(hop).delay_s for hop in flow.path.hops)
+            self._clock.at(self._clock.now_s + delay_s, self._arrive, flow)
+
+    def _join(self, flow: ModelledFlow) -> None:
+        flow.hops = self._routes.get((flow.src, flow.dst), flow.path.hops)
+        for hop in flow.hops:
+            self._users[hop][flow] = None
+        self._changed += flow.hops
+
+    def _leave(self, flow: ModelledFlow) -> None:
+        for hop in flow.hops:
+            del self._users[hop][flow]
+        self._changed += flow.hops
+
+    def _refresh(self, hop: int) -> None:
+        rate = self._rate(hop)
+        self._capacities[hop] = max(rate - self._taken.get(hop, 0), _LEAST_LEFT * rate, _TRICKLE)
+        self._changed.append(hop)
+
+    def impose(self, conditions: Conditions) -> None:
+        routes, taken = self._routes, self._taken
+        super().impose(conditions)
+        self._taken = defaultdict(float)
+        for _, route, rate in self._background():
+            for hop in route:
+                self._taken[hop] += rate
+        for hop in sorted(taken | self._taken):
+            self._refresh(hop)
+        if routes is not self._routes:
+            for flow in {flow: None for users in self._users.values() for flow in users}:
+                self._leave(flow)
+                self._join(flow)
+
+    def settle(self) -> None:
+        """Set new rates wherever a change can be felt."""
+        touched: dict[ModelledFlow, None] = {}
+        seen, now_s = set(), self._clock.now_s
+        while self._changed:
+            if (hop := self._changed.pop()) not in seen:
+                seen.add(hop)
+                for flow in self._users[hop]:
+                    if flow not in touched:
+                        touched[flow] = None
+                        self._changed += flow.hops
+        for flow, rate in zip(touched, max_min_rates([flow.hops for flow in touched], self._capacities), strict=True):
+            if rate != flow.rate:
+                flow.left_bytes = max(flow.left_bytes - flow.rate * (now_s - flow.updated_s), 0)
+                flow.rate, flow.updated_s, flow.version = rate, now_s, flow.version + 1
+                self._clock.at(now_s + flow.left_bytes / rate, self._transmitted, flow, flow.version)

@@ -1,0 +1,1 @@
+"""Runs the models on a scenario, and lists what each leaves out."""

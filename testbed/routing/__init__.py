@@ -1,0 +1,1 @@
+"""The path of each message, on packet and circuit fabrics."""

@@ -1,0 +1,46 @@
+"""What the models need to know about the route between two GPUs."""
+
+from typing import NamedTuple
+
+from stepwire.emulator.graph.fabric import Fabric, Route
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+
+
+class Path(NamedTuple):
+    hops: Route
+    delay_s: float
+    byte_s: float  # on its slowest link
+    store_byte_s: float  # on all its other links: what storing and forwarding adds, for each byte of a full frame
+    slowest_tier: str
+    frame_bytes: int
+
+    def ideal_fct_s(self, size_bytes: float) -> float:
+        """Alone on the path."""
+        return self.delay_s + size_bytes * self.byte_s
+
+
+class Paths(dict[tuple[int, int], Path]):
+    """`paths[src, dst]`, worked out on first use.
+
+    The models treat data as a fluid. The scale planner also counts the time to store and forward a frame.
+    """
+
+    def __init__(self, fabric: Fabric, frame_bytes: int = 0) -> None:
+        self.fabric, self._frame_bytes = fabric, frame_bytes
+
+    def of(self, task: int, src: int, dst: int, number: int) -> Path:
+        """For one message. On a packet fabric that depends only on its ends."""
+        return self[src, dst]
+
+    def __missing__(self, pair: tuple[int, int]) -> Path:
+        self[pair] = self._along(self.fabric.route(*pair), {})
+        return self[pair]
+
+    def _along(self, hops: Route, own_rates_bps: dict[int, float]) -> Path:
+        links = [self.fabric.links[hop >> 1] for hop in hops]
+        byte_s = [8 / own_rates_bps.get(hop, link.wire.rate_bps) for hop, link in zip(hops, links, strict=True)]
+        slowest_s = max(byte_s)
+        frame_bytes = self.fabric.frame_bytes(hops)
+        store_byte_s = (sum(byte_s) - slowest_s) * frame_bytes / PAYLOAD_BYTES
+        delay_s = sum(link.wire.delay_s for link in links) + self._frame_bytes * store_byte_s
+        return Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier, frame_bytes)

@@ -1,0 +1,211 @@
+"""Starts and minds what watches runs: the exporter, Prometheus and Grafana. Only the exporter has to work."""
+
+import os
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepwire.emulator.engines.engine import ending, last_lines, tethered
+from stepwire.emulator.host.system import tool_path
+from stepwire.errors import PrerequisiteError, StepwireError
+from stepwire.monitoring.grafana import local
+from stepwire.monitoring.grafana.checks import check_grafana, check_health
+from stepwire.monitoring.grafana.client import TOKEN, Grafana
+from stepwire.monitoring.grafana.dashboards import overview_url
+from stepwire.monitoring.live import prometheus
+from stepwire.monitoring.live.run_watcher import Watcher
+from stepwire.monitoring.live.server import serving
+
+HOME = ".monitor"
+_START_S, _GRAFANA_START_S, _LAST_SCRAPE_S, _ROUND_S = 30, 90, 15, 2
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """Prometheus and a local Grafana take the two ports after the exporter's, unless they are given others."""
+
+    host: str
+    port: int
+    prometheus_port: int | None = None
+
+    @property
+    def ports(self) -> tuple[int, int, int]:
+        return self.port, self.prometheus_port or self.port + 1, self.port + 2
+
+    def reach(self, port: int) -> str:
+        return f"{'127.0.0.1' if self.host == '0.0.0.0' else self.host}:{port}"
+
+    @property
+    def prometheus_url(self) -> str:
+        return f"http://{self.reach(self.ports[1])}"
+
+
+class Monitor:
+    def __init__(
+        self, root: Path, only: str | None, addresses: Addresses, say: Callable[[str], None], for_one_run: bool = False
+    ) -> None:
+        self._for_one_run = for_one_run
+        self._watcher, self._home = Watcher(root, only), root.resolve() / HOME
+        self._addresses, self._say = addresses, say
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._grafana: Grafana | None = None
+        self._local_grafana: Grafana | None = None
+        self._local_deadline_s = 0.0
+        self._grafana_checked = threading.Event()
+        self._announced: set[str] = set()  # runs that need no address printed
+        self._last_trouble = ""
+
+    @contextmanager
+    def running(self, grafana: Grafana | None, local_grafana: bool) -> Iterator[None]:
+        """Raises `PrerequisiteError` only if the exporter cannot listen."""
+        self._grafana, stop = grafana, threading.Event()
+        with self._watcher.runs() as runs:
+            self._announced = {watched.name for watched in runs if watched.state != "running"}
+        with ExitStack() as stack:
+            stack.enter_context(serving(self._watcher, self._addresses.host, self._addresses.port))
+            self._say(f"live page: http://{self._addresses.reach(self._addresses.port)}/")
+            for start in (self._start_prometheus, self._start_grafana) if local_grafana else (self._start_prometheus,):
+                try:
+                    start(stack)
+                except (StepwireError, OSError) as error:
+                    self._say(f"warning: {error}")
+            minder = threading.Thread(target=self._mind, args=(stop,), daemon=True)
+            minder.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                minder.join(_LAST_SCRAPE_S)
+                self._stop_children()
+
+    def _start(self, name: str, argv: list[str], port: int, stack: ExitStack, **settings: str) -> None:
+        with socket.socket() as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                trial.bind((self._addresses.host, port))
+            except OSError as error:
+                raise PrerequisiteError(
+                    f"{name} cannot listen on port {port} ({error.strerror}); choose another"
+                ) from None
+        env = {key: value for key, value in os.environ.items() if key != TOKEN} | settings
+        self._children[name] = stack.enter_context(tethered(["nice", "-n", "19", *argv], self._log(name), env))
+
+    def _log(self, name: str) -> Path:
+        return self._home / f"{name.lower()}.log"
+
+    def _ended(self, name: str) -> str | None:
+        if (status := self._children[name].poll()) is None:
+            return None
+        del self._children[name]
+        return (
+            f"{name} {ending(status)}; runs go on without it. {self._log(name)} ends:\n{last_lines(self._log(name), 2)}"
+        )
+
+    def _start_prometheus(self, stack: ExitStack) -> None:
+        if (program := shutil.which("prometheus", path=tool_path())) is None:
+            fix = "run: sudo apt-get install --no-install-recommends prometheus"
+            raise PrerequisiteError(f"Prometheus is not installed, so no history is kept; {fix}")
+        addresses, port = self._addresses, self._addresses.ports[1]
+        self._home.mkdir(parents=True, exist_ok=True)
+        arguments = prometheus.configure(self._home, addresses.reach(addresses.port), f"{addresses.host}:{port}")
+        self._start("Prometheus", [program, *arguments], port, stack)
+        if not self._answers("vector(1)", _START_S):
+            raise PrerequisiteError(
+                self._ended("Prometheus") or f"Prometheus is slow to start; see {self._log('Prometheus')}"
+            )
+        self._say(f"Prometheus: {addresses.prometheus_url}/")
+
+    def _answers(self, expression: str, patience_s: float) -> bool:
+        deadline_s = time.monotonic() + patience_s
+        while (
+            "Prometheus" in self._children
+            and self._children["Prometheus"].poll() is None
+            and time.monotonic() < deadline_s
+        ):
+            with suppress(OSError):
+                if prometheus.query(self._addresses.prometheus_url, expression):
+                    return True
+            time.sleep(0.2)
+        return False
+
+    def _start_grafana(self, stack: ExitStack) -> None:
+        if (program := shutil.which("grafana", path=tool_path())) is None:
+            return
+        addresses, port = self._addresses, self._addresses.ports[2]
+        argv, env = local.configure(
+            Path(program), self._home / "grafana", addresses.host, port, addresses.prometheus_url
+        )
+        self._start("Grafana", argv, port, stack, **env)
+        self._local_grafana = Grafana(f"http://{addresses.reach(port)}", anonymous=True)
+        self._local_deadline_s = time.monotonic() + _GRAFANA_START_S
+
+    def await_grafana(self) -> None:
+        """So that a local Grafana's start, which takes seconds of CPU, does not fall in a timed run."""
+        while "Grafana" in self._children and time.monotonic() < self._local_deadline_s:
+            if self._grafana_checked.wait(0.2):
+                return
+
+    def _mind(self, stop: threading.Event) -> None:
+        """Each trouble is said once, and Grafana is tried again until it answers."""
+        last = False
+        while not last:
+            last = stop.is_set()
+            for trouble in filter(None, map(self._ended, list(self._children))):
+                self._say(f"warning: {trouble}")
+            try:
+                self._tell_grafana()
+            except PrerequisiteError as error:
+                if str(error) != self._last_trouble:
+                    self._say(f"warning: {error}")
+                self._last_trouble = str(error)
+            stop.wait(_ROUND_S)
+
+    def _tell_grafana(self) -> None:
+        grafana = self._local_grafana if "Grafana" in self._children else self._grafana
+        if grafana is None or not self._prepare(grafana):
+            return
+        with self._watcher.runs() as runs:
+            pass  # Grafana may be slow, and no scrape should wait for it
+        for watched in reversed(runs):
+            if watched.name not in self._announced:
+                self._say(f"Grafana: {overview_url(grafana.url, watched.name)}")
+                self._announced.add(watched.name)
+            if grafana is self._grafana:  # nobody may write to a local one
+                grafana.annotate(watched)
+
+    def _prepare(self, grafana: Grafana) -> bool:
+        """Set it up and check it, once. False while a local one is still starting."""
+        if self._grafana_checked.is_set():
+            return True
+        if grafana is self._grafana:
+            grafana.set_up(self._addresses.prometheus_url)
+        elif not check_health(grafana).ok and time.monotonic() < self._local_deadline_s:
+            return False
+        self._answers("up", _LAST_SCRAPE_S)  # which the check asks Grafana for
+        for check in check_grafana(grafana):
+            if not check.ok:
+                self._say(f"warning: Grafana's {check.what}: {check.detail}; {check.fix}")
+        if not self._for_one_run:
+            self._say(f"Grafana: {overview_url(grafana.url)}")
+        self._grafana_checked.set()
+        return True
+
+    def await_scrape(self) -> None:
+        """Until Prometheus has what the runs are now, however short they were."""
+        scraped = f"timestamp(up) > {time.time()} and up == 1"
+        if "Prometheus" in self._children and not self._answers(scraped, _LAST_SCRAPE_S):
+            self._say("warning: Prometheus did not record the run's end; `stepwire monitor` will serve it later")
+
+    def _stop_children(self) -> None:
+        """Gently first, so that Prometheus closes its storage."""
+        for child in self._children.values():
+            child.terminate()
+        for child in self._children.values():
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(10)

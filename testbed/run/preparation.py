@@ -1,0 +1,133 @@
+"""Everything that is written into a run folder before its job starts, and the job itself."""
+
+import json
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import combinations
+from pathlib import Path
+
+from stepwire.emulator.graph.fabric import RouteTable
+from stepwire.monitoring.run_folder.files import SCENARIO, write_plan, write_whole
+from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
+from stepwire.testbed.conductor.circuit_wiring import wire
+from stepwire.testbed.conductor.run_spec import Job
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
+from stepwire.testbed.prediction.predict import Prediction
+from stepwire.testbed.routing.circuit_paths import CircuitPaths
+from stepwire.testbed.scaling.scale import Scale
+from stepwire.workloads.actions.expansion import connections, sent_messages
+from stepwire.workloads.kinds.script import TRACE
+from stepwire.workloads.script.playback import Performance
+
+_QUEUE_SAMPLES = 100
+
+
+def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
+    paths, predicted_s = scenario.models().paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
+    fabric, flows = scenario.fabric, []
+    for task, src, sent in sent_messages(scenario.plan):
+        path = paths.of(task, src, sent.peer, sent.number)
+        slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.wire(hop).rate_bps))
+        what = sent.flow_id, task, src, sent.peer, sent.size_bytes, path.ideal_fct_s(sent.size_bytes)
+        flows.append(PlannedFlow(*what, predicted_s.get(sent.flow_id), sent.stage, path.delay_s, slowest))
+    return flows
+
+
+def _computed_wait_s(scenario: Scenario) -> float | None:
+    if scenario.recording or scenario.plan.jobs or any(effect.slow_rank is not None for effect in scenario.effects):
+        return None
+    return scenario.models().alpha_beta.compute_chain_s(scenario.plan)
+
+
+def job_for(scenario: Scenario, scale: Scale) -> Job:
+    settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
+    plan, wiring = scenario.plan.scaled(s, k), None
+    if isinstance(paths := scenario.models(s).paths, CircuitPaths):
+        plan = paths.booking.sliced(plan)
+        wiring = wire(paths, plan)
+        pairs = set(wiring.first_routes)
+        fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
+    else:
+        pairs = connections(plan) | {effect.flow for effect in scenario.effects if effect.flow}
+        if scenario.recording:  # gloo connects every pair of a group
+            pairs |= set(combinations(range(scenario.ranks), 2))
+        fabric = replace(scenario.fabric.routed(pairs), split=scale.info.split)
+    # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
+    tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
+    patience_s = max(scenario.transport.patience_s(scale.tcp, k), 3 * tick_s)
+    if wiring and fabric.switches:  # nothing moves while a circuit is awaited
+        slots = len(wiring.timetable.stages) if wiring.timetable.mode == "cycle" else 0
+        patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
+    if scenario.recording:  # nor while a program works between its calls
+        patience_s += 3 * scenario.recording.trace.wall_s
+    return Job(
+        fabric=fabric.scaled(s, k),
+        plan=plan,
+        wiring=wiring,
+        performance=Performance.of(scenario.recording, k) if scenario.recording else None,
+        pairs=pairs,
+        tcp=scale.tcp,
+        effects=tuple(effect.scaled(s, k) for effect in scenario.effects),
+        byte_factor=s,
+        time_factor=k,
+        iterations=scenario.iterations,
+        tick_s=tick_s,
+        sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
+        queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 * scale.budget.real_time),
+        timeout_s=settings.timeout * k if settings.timeout else patience_s,
+    )
+
+
+def prepare(
+    folder: Path,
+    scenario: Scenario,
+    prediction: Prediction,
+    scale: Scale,
+    engine: str,
+    attempt: int = 1,
+    captures: Sequence[tuple[int, int]] = (),
+) -> list[str]:
+    """Fill a claimed folder, and return the command that runs its job."""
+    fabric, settings = scenario.fabric, scenario.settings
+    reported = fabric.reported_links
+    dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}
+    retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        name=scenario.name,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        engine=engine,
+        attempt=attempt,
+        ranks=scenario.ranks,
+        iterations=settings.iterations,
+        warmup=settings.warmup,
+        scale=scale.info,
+        nodes=list(fabric.names),
+        links=[link_info(fabric.links[links[0]]) for links in reported],
+        planned_bytes=scale.planned_bytes,
+        tasks=task_infos(task for plan in scenario.plans for task in plan.tasks),
+        predicted=prediction.summary["predicted"],
+        notes=prediction.summary["notes"] + scale.notes + retried,
+        hardware=scenario.hardware,
+        fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
+        levels=level_infos(fabric),
+        optics=scenario.optics,
+        transport={"congestion_control": scenario.transport.name, "rto_min_s": scale.tcp.rto_min_s / scale.info.time},
+        effects=[effect.title for effect in scenario.effects],
+        dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],
+        jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],
+        picked=scenario.picked,
+        training=training_info(scenario.plan),
+        computed_wait_s=_computed_wait_s(scenario),
+        versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
+        | {"python": platform.python_version(), "host kernel": platform.release()},
+    )
+    write_whole(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
+    if scenario.recording:
+        write_whole(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
+    write_plan(folder, manifest, _planned_flows(scenario, prediction))
+    return replace(job_for(scenario, scale), captures=tuple(captures)).hand_over(folder)

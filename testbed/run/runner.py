@@ -1,0 +1,179 @@
+"""A run from outside its engine: choose the scale, start the job, follow its records, judge it, write the results."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from stepwire.emulator.engines import ENGINES
+from stepwire.emulator.engines.engine import Engine, Finding, Launch, require
+from stepwire.errors import InputError, RunError
+from stepwire.monitoring.analysis.captures import captured_flows
+from stepwire.monitoring.run_folder.files import LOGS, POINTS, REPORT, SCENARIO, append, claim, set_aside, write_whole
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Flow, Span, Stage, Verdict
+from stepwire.testbed.loading.loader import Scenario, Source, as_scenario
+from stepwire.testbed.prediction.predict import predict
+from stepwire.testbed.run.capture_links import capture_ends
+from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.verdict import judge
+from stepwire.testbed.scaling.budget import FCT_LIMIT
+from stepwire.testbed.scaling.scale import Scale, choose_scale
+from stepwire.workloads.kinds.script import ScriptSettings
+
+MAX_ATTEMPTS = 3
+Progress = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. `summary` is its summary.json."""
+
+    folder: Path
+    summary: dict[str, Any] = field(repr=False)
+
+    @property
+    def verdict(self) -> str:
+        return str(self.summary["verdict"])
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT
+
+
+def engine_named(name: str) -> Engine:
+    if name not in ENGINES:
+        raise InputError(f'engine: "{name}" is not an engine; use one of: {", ".join(ENGINES)}')
+    return ENGINES[name]
+
+
+def run(
+    scenario: Scenario | Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    engine: str = "live",
+    progress: Progress | None = None,
+    capture: Sequence[str] = (),
+) -> Result:
+    """Emulate a scenario and write its run folder: `out`, or a new one under runs/.
+
+    A run that fails or is inconclusive still returns, so look at `verdict`. `progress` is called now and then
+    with what is going on and the share of the work done. `capture` names links to write pcaps of. Bad input raises
+    `InputError`, and a machine that cannot run the engine `PrerequisiteError`, both before anything is written.
+    """
+    started_s, scenario, folder = time.monotonic(), as_scenario(scenario), None if out is None else Path(out)
+    engine_named(engine)
+    captures = capture_ends(scenario.fabric, [capture] if isinstance(capture, str) else capture)
+    if sizes := scenario.sizes:
+        return _run_sizes(scenario, sizes, folder, engine, progress, captures)
+    return emulate(scenario, choose_scale(scenario, engine), folder, engine, progress, captures, started_s)
+
+
+def _run_sizes(
+    scenario: Scenario,
+    sizes: Mapping[int, Scenario],
+    out: Path | None,
+    engine: str,
+    progress: Progress | None,
+    captures: Sequence[tuple[int, int]],
+) -> Result:
+    from stepwire.monitoring.report.results import write_sizes
+
+    scales, runs = {size: choose_scale(each, engine) for size, each in sizes.items()}, list[Run]()
+    check_machine(scenario, engine)
+    write_whole((folder := claim(out, scenario.name)) / SCENARIO, scenario.to_yaml())
+    for size, each in sizes.items():
+        show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
+        runs.append(Run(emulate(each, scales[size], folder / POINTS / f"size-{size}", engine, show, captures).folder))
+    return Result(folder, write_sizes(folder, runs))
+
+
+def part_of(progress: Progress, title: str, done: int, total: int) -> Progress:
+    return lambda stage, share: progress(f"{title}: {stage}", (done + share) / total)
+
+
+def check_machine(scenario: Scenario, engine: str) -> None:
+    runner = engine_named(engine)
+    require(runner.examine(), f"run the {engine} engine")
+    if not (scenario.transport.open_window or runner.has_congestion_control(name := scenario.transport.name)):
+        fix = f"run: sudo modprobe tcp_{name}; or use --engine virtual"
+        require([Finding(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine")
+
+
+def emulate(
+    scenario: Scenario,
+    scale: Scale,
+    out: Path | None,
+    engine: str,
+    progress: Progress | None = None,
+    captures: Sequence[tuple[int, int]] = (),
+    started_s: float | None = None,
+) -> Result:
+    """At this scale, or if that proves inconclusive a slower one."""
+    started_s, runner = started_s or time.monotonic(), engine_named(engine)
+    check_machine(scenario, engine)
+    prediction = predict(scenario)
+    folder = claim(out, scenario.name)
+
+    attempt, workload = 1, scenario.settings.workload
+    own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None
+    while True:
+        argv = prepare(folder, scenario, prediction, scale, engine, attempt, captures)
+        launch = Launch(argv, folder, folder / LOGS / "engine.log", scale.memory_bytes, scale.wall_time_s, own_folder)
+        recorded = Run(folder)
+        try:
+            _follow(runner, launch, recorded, progress)
+        except BaseException as error:
+            reason = str(error) if isinstance(error, Exception) else "the run was interrupted"
+            result = _conclude(recorded, Verdict("failed", [reason], time.monotonic() - started_s))
+            if isinstance(error, RunError):
+                return result
+            raise
+        result = conclude(recorded, scale, time.monotonic() - started_s)
+        slower = _slower_scale(scenario, scale, result) if attempt < MAX_ATTEMPTS else None
+        if slower is None:
+            return result
+        set_aside(folder, attempt)
+        scale, attempt = slower, attempt + 1
+
+
+def conclude(recorded: Run, scale: Scale, wall_time_s: float) -> Result:
+    """Judge a run whose job has ended, and write its results."""
+    recorded.refresh()
+    append(recorded.folder, *captured_flows(recorded))
+    return _conclude(recorded, judge(recorded, scale.budget, scale.distortion_limit, wall_time_s))
+
+
+def _conclude(recorded: Run, verdict: Verdict) -> Result:
+    from stepwire.monitoring.report.results import write_results  # brings in matplotlib
+
+    append(recorded.folder, verdict)
+    recorded.refresh()
+    return Result(recorded.folder, write_results(recorded))
+
+
+def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | None) -> None:
+    manifest = recorded.manifest
+    each = len(recorded.planned) + sum(len(group) for task in manifest.tasks for group in task.groups)
+    retry = f"attempt {manifest.attempt}: " if manifest.attempt > 1 else ""
+    with engine.start(launch) as running:
+        while not running.finished():
+            time.sleep(0.1)
+            recorded.refresh()
+            if progress:
+                stage, done = recorded.last(Stage), len(recorded.records(Flow)) + len(recorded.records(Span))
+                share = done / (each * (manifest.warmup + manifest.iterations))
+                progress(retry + (stage.name if stage else "starting the engine"), share)
+
+
+def _slower_scale(scenario: Scenario, scale: Scale, result: Result) -> Scale | None:
+    """The scale for another attempt, if the time factor was ours to choose and a larger one could help."""
+    too_coarse = scale.info.iteration_distortion > scale.distortion_limit
+    if result.verdict != "inconclusive" or scenario.settings.scale.time or too_coarse:
+        return None
+    evidence = result.summary["evidence"]
+    excess = max(evidence["iteration_error"] / scale.budget.machine_error, evidence["fct_error"] / FCT_LIMIT)
+    slower = choose_scale(scenario, result.summary["engine"], scale.info.time * min(max(1.5 * excess, 2), 6))
+    return slower if slower.info.time > scale.info.time else None

@@ -1,0 +1,146 @@
+"""Whether a run's numbers can be trusted, judged from the machine's own evidence and never from a model.
+
+The machine adds a little time to every message: its links' timers are late, and its ranks take a while to react.
+A run measures that. It matters as often as the plan has steps that follow one another.
+"""
+
+from statistics import median
+
+from stepwire.monitoring.analysis.jobs import busy_times_s
+from stepwire.monitoring.analysis.summary import completed_flows, over_switchings, percentile
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
+from stepwire.testbed.scaling import time_factor
+from stepwire.testbed.scaling.budget import FCT_LIMIT, Budget
+from stepwire.units import format_time
+
+_SATURATED, _BUSY = 0.9, 0.8
+
+
+def _probe_error_s(run: Run) -> float:
+    """One way, on the typical path."""
+    errors_s = [max(abs(p.round_trip_s - p.set_round_trip_s) - p.jitter_s, 0) / 2 for p in run.records(Probe)]
+    return median(errors_s) if errors_s else 0.0
+
+
+def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
+    link_s = machine.timer_late_s if machine.link_late_s is None else machine.link_late_s
+    # Inside gloo's own collectives no reaction can be timed, but each takes two threads' waking at least.
+    return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
+
+
+def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float, shortest_s: float) -> float:
+    # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
+    stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
+    scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, stalled_s)
+    total_s = time_factor.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
+    total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
+    return min(total_s / shortest_s, 1.0)
+
+
+def _unasked_losses(run: Run) -> list[str]:
+    links, reasons = run.manifest.links, []
+    faulty = set(run.manifest.dropping_links)
+    lossless = [link.buffer_bytes is None and not link.loss and i not in faulty for i, link in enumerate(links)]
+    for hop in range(2 * len(links)):
+        if lossless[hop // 2] and (drops := sum(record.link_drops[hop] for record in run.iterations)):
+            reasons.append(f"the link {' -> '.join(run.hop_ends(hop))} dropped {drops} frames, and was not set to")
+    if dark := sum(record.dark_drops for record in run.iterations):
+        reasons.append(f"{dark} frames were sent into ports that had no circuit")
+    # Ordinary TCP may take a deep queue for a loss.
+    open_window = run.manifest.transport.get("congestion_control", "lossless") == "lossless"
+    if all(lossless) and open_window:
+        if resent := sum(record.retransmits for record in run.iterations):
+            reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
+        elif closed := max(record.closed_windows for record in run.iterations):
+            reasons.append(
+                f"TCP closed the window of {closed} connections before the measured iterations, "
+                "so the links alone did not set the pace; run it again"
+            )
+    return reasons[:5]
+
+
+def _unmet_effects(run: Run) -> list[str]:
+    met = {each.effect for each in run.records(Incident)}
+    unmet = (title for index, title in enumerate(run.manifest.effects) if index not in met)
+    return [f'The run ended before this was due: "{title}". Make it earlier, or add iterations.' for title in unmet]
+
+
+def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
+    last = run.iterations[-1]
+    return [
+        f'"{job.name}" ran for {time_s / last.time_s:.0%} of the time, and left the fabric to the others for the rest. '
+        "Raise its `repeat` to keep it running."
+        for job, time_s in zip(run.manifest.jobs, busy_s[last.iteration], strict=True)
+        if time_s < _BUSY * last.time_s
+    ]
+
+
+def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float) -> Verdict:
+    """For a run whose job has ended."""
+    if failure := run.last(Failure):
+        return Verdict("failed", [failure.message], wall_time_s)
+    records, scale = run.iterations, run.manifest.scale
+    if len(records) < run.manifest.iterations:
+        return Verdict("failed", [f"only {len(records)} of {run.manifest.iterations} iterations ran"], wall_time_s)
+
+    probe_error_s, flows = _probe_error_s(run), completed_flows(run)
+    each_added_s = [_added_per_message_s(record.machine, probe_error_s) for record in records]
+    added_s = sum(each_added_s) / len(records)
+    # A late switching that nobody waited for cost nothing.
+    switching_s = over_switchings(run, lambda each: each.late_s if each.stall_s else 0.0).values()
+    busy_s = busy_times_s(run)
+    shortest_s = [min(busy_s[record.iteration], default=record.time_s) for record in records]
+    each_iteration = zip(records, each_added_s, switching_s, shortest_s, strict=True)
+    iteration_error = max(_iteration_error(run, *each) for each in each_iteration)
+    # The delay line says how late each flow ended. What a frame loses on its way in, a probe loses too.
+    fcts_s = [flow.fct_s for flow in flows]
+    own_s = [flow.fct_s - (added_s if flow.late_s is None else flow.late_s + probe_error_s) for flow in flows]
+    fct_error = min(1 - percentile(own_s, 0.5) / percentile(fcts_s, 0.5), 1.0) if flows else 0.0
+    compute_late = max(record.machine.compute_late_s / record.time_s for record in records)
+    busiest_core = max(record.machine.busiest_core for record in records)
+    pressures = [record.machine.cpu_pressure for record in records if record.machine.cpu_pressure is not None]
+
+    reasons = _unasked_losses(run)
+    behind = f"the machine could not keep up at a time factor of {scale.time:g}"
+    advice = "raise scale.time, or leave it out"
+    if iteration_error > allowed.machine_error:
+        reasons.append(
+            f"{behind}: late links and ranks account for about {iteration_error:.1%} of an iteration "
+            f"(the limit is {allowed.machine_error:.1%}); {advice}"
+        )
+    elif fct_error > FCT_LIMIT:
+        reasons.append(
+            f"{behind}: late links and ranks account for about {fct_error:.1%} of the median FCT "
+            f"(the limit is {FCT_LIMIT:.0%}); {advice}"
+        )
+    if compute_late > allowed.machine_error:
+        reasons.append(f"compute missed its deadlines by {compute_late:.1%} of an iteration; {advice}")
+    if allowed.real_time and records[0].machine.link_late_s is None and busiest_core > _SATURATED:
+        reasons.append(f"a core was {busiest_core:.0%} busy, so netem may have fallen behind unseen; {advice}")
+    if scale.iteration_distortion > distortion_limit:
+        reasons.append(
+            f"at a byte factor of {scale.bytes}, coarse frames may change the iteration by "
+            f"{scale.iteration_distortion:.1%} (the limit is {distortion_limit:.0%}); "
+            "lower scale.bytes, or leave it out"
+        )
+
+    notes = _unmet_effects(run) + _idle_jobs(run, busy_s)
+    blurred = sorted(fct for fct, own in zip(fcts_s, own_s, strict=True) if fct - own > FCT_LIMIT * fct)
+    if not reasons and len(blurred) > len(flows) / 100:
+        notes.append(
+            f"In {len(blurred) / len(flows):.0%} of flows, typically those of about {format_time(median(blurred))}, "
+            f"the machine's own delay is over {FCT_LIMIT:.0%} of the FCT. A larger scale.time or the virtual engine "
+            "resolves them."
+        )
+    evidence = {
+        "added_per_message_s": added_s,
+        "iteration_error": iteration_error,
+        "fct_error": fct_error,
+        "compute_late": compute_late,
+        "probe_error_s": probe_error_s,
+        "timer_late_s": max(record.machine.timer_late_s for record in records),
+        "busiest_core": busiest_core if allowed.real_time else None,
+        "cpu_pressure": max(pressures, default=None),
+    }
+    return Verdict("inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes)

@@ -1,0 +1,89 @@
+"""What an engine can afford on this machine: the costs from which the scale planner works."""
+
+import os
+import socket
+from dataclasses import dataclass
+from functools import cache
+from math import floor
+from pathlib import Path
+from time import perf_counter
+
+FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
+_REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
+
+
+@dataclass(frozen=True)
+class Budget:
+    distortion: float  # the share of an iteration that the byte factor may add, by default
+    machine_error: float  # the share that the machine's own delays may add before a run is inconclusive
+    aim: float  # the share of that limit which the planner aims to use
+    message_s: float  # what the machine adds to a message, on the clock that ranks read
+    hiccup_s: float  # the longest single delay to expect
+    frame_s: float  # real time to allow a frame on one hop: about twice what it takes
+    handover_s: float  # for a frame to enter its first link
+    free_iteration_s: float  # how far an iteration can be stretched at no cost in wall time
+    wall_start_s: float
+    wall_node_s: float
+    wall_frame_s: float  # where the clock is virtual: real time for a frame on one hop
+    work_slowness: float  # clock time for each second of a real program's work, with every rank at it
+    real_time: bool
+
+
+@cache
+def slowness() -> float:
+    """How slow this machine's kernel is at passing datagrams, against the reference. Takes about 10 ms."""
+    near, far = socket.socketpair(type=socket.SOCK_DGRAM)
+    with near, far:
+        frame, best_s = bytes(1500), float("inf")
+        for _ in range(40):
+            start_s = perf_counter()
+            for _ in range(100):
+                near.send(frame)
+                far.recv(2048)
+            best_s = min(best_s, (perf_counter() - start_s) / 100)
+    # In coarse steps, so that noise does not change the scale from run to run.
+    return max(floor(best_s / _REFERENCE_DATAGRAM_S * 2) / 2, 1.0)
+
+
+def available_memory_bytes() -> int:
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    available = next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")) * 1024
+    limit = Path("/sys/fs/cgroup/memory.max")  # a container's
+    given = limit.read_text().strip() if limit.exists() else ""
+    return min(available, int(given)) if given.isdecimal() else available
+
+
+def budget(engine: str, ranks: int) -> Budget:
+    slow = slowness()
+    if engine == "virtual":
+        return Budget(
+            distortion=0.01,
+            machine_error=0.01,
+            aim=0.1,
+            message_s=40e-6 + 5e-6 * ranks,  # every rank's clock reads move the one clock
+            hiccup_s=60e-6 * ranks,
+            frame_s=0.0,
+            handover_s=0.5e-6,
+            free_iteration_s=10.0,
+            wall_start_s=12 * slow,
+            wall_node_s=0.4 * slow,
+            wall_frame_s=60e-6 * (1 + ranks / 256) * slow,
+            work_slowness=0.02,
+            real_time=False,
+        )
+    crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
+    return Budget(
+        distortion=0.02,
+        machine_error=0.025,
+        aim=0.4,
+        message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
+        hiccup_s=8e-3 * slow,
+        frame_s=30e-6 * slow,
+        handover_s=7e-6 * slow,
+        free_iteration_s=0.0,
+        wall_start_s=4 * slow,
+        wall_node_s=0.05 * slow,
+        wall_frame_s=0.0,
+        work_slowness=1.5 * crowding,
+        real_time=True,
+    )

@@ -1,0 +1,78 @@
+"""Chooses the byte factor: as large as its distortion allows, since it saves frames."""
+
+from bisect import bisect_left
+from math import inf
+
+from stepwire.emulator.circuits.rotor import GUARD
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.scaling.budget import FCT_LIMIT
+from stepwire.testbed.scaling.distortion import Distortion
+from stepwire.units import format_size
+from stepwire.workloads.kinds.flows import FlowsSettings
+
+MIN_BUFFER_FRAMES = 50
+_GUARD_FRAMES, _REFINEMENTS = 4, 3
+_LOOSER = 0.02  # the distortion that a run may have if it would otherwise take too long
+_MANY_FRAMES, _TOO_MANY_FRAMES = 400_000, 4_000_000  # in an iteration, counted at each hop
+_BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
+
+
+def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
+    """Frames distort most on slow routes, and are most numerous on fast ones. So a large run may split the former."""
+    given, plain = scenario.settings.scale, _plain(scenario)
+    if (given.split or 1) > 1 and not plain:
+        problem = "it needs a lossless packet fabric with no events, jitter or real program"
+        raise scenario.error(("scale", "split"), f"{problem}; remove it")
+    distortion = Distortion(scenario.with_split(given.split or 1))
+    s = 1 if scenario.recording else _byte_factor(distortion.scenario, distortion, limit)
+    if given.bytes or scenario.recording or distortion.frames(s) < _MANY_FRAMES:
+        return s, distortion
+    rates_bps = {link.wire.rate_bps for link in scenario.fabric.links}
+    if plain and not given.split and (split := min(int(max(rates_bps) / min(rates_bps)), 8)) > 1:
+        finer = Distortion(scenario.with_split(split))
+        larger = _byte_factor(finer.scenario, finer, limit)
+        if larger >= 1.5 * s and finer.frames(larger) < distortion.frames(s):
+            s, distortion = larger, finer
+    if distortion.frames(s) > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
+        s = _byte_factor(distortion.scenario, distortion, _LOOSER)
+    return s, distortion
+
+
+def _plain(scenario: Scenario) -> bool:
+    unusual = scenario.booking or scenario.effects or scenario.recording or not scenario.transport.open_window
+    return not (unusual or any(link.wire.jitter_s for link in scenario.fabric.links))
+
+
+def rotor_guard_s(scenario: Scenario) -> float | None:
+    """The spare time at each end of a rotor's slot, into which all lateness and every coarse frame must fit."""
+    switches = scenario.fabric.switches
+    return GUARD * switches.slot_s if switches and scenario.booking and scenario.booking.slice_bytes else None
+
+
+def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
+    buffers = [size for link in scenario.fabric.links for size in (link.wire.buffer_bytes, link.wire.ecn_bytes) if size]
+    most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
+    if given := scenario.settings.scale.bytes:
+        if given > most:
+            problem = (
+                f"a buffer or ECN threshold of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+            )
+            raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
+        return given
+    if (guard_s := rotor_guard_s(scenario)) and scenario.fabric.switches:
+        most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
+    # Beyond a frame for the largest buffer there is nothing more to save.
+    largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
+    factors = [s for s in _BYTE_FACTORS if s <= min(most, max(largest / PAYLOAD_BYTES, 1))]
+
+    def too_coarse(s: int) -> bool:
+        if isinstance(scenario.settings.workload, FlowsSettings) and distortion.most_fcts(s) > limit:
+            return True  # there, each flow is a result
+        return distortion.iteration(s) > limit or distortion.median_fct(s) > max(FCT_LIMIT, limit)
+
+    s = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
+    for _ in range(_REFINEMENTS):
+        if (excess := distortion.of_pipelines(s) / limit) > 1:
+            s = factors[max(bisect_left(factors, s / min(excess, 2)) - 1, 0)]
+    return s

@@ -1,0 +1,56 @@
+"""Whether a scenario can be emulated here, and if not, what could."""
+
+from math import ceil, sqrt
+
+from stepwire.testbed.loading.limits import MAX_MESSAGES, MAX_NODES, MAX_RANKS
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.scaling.budget import available_memory_bytes
+from stepwire.units import format_size
+from stepwire.workloads.actions.expansion import count_messages
+from stepwire.workloads.plan.tasks import Plan
+
+_BASE_BYTES, _RANK_BYTES, _NODE_BYTES, _MESSAGE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20, 8192
+_INSTEAD = "`stepwire predict` takes any size"
+
+
+def refuse_too_many(scenario: Scenario) -> None:
+    if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
+        size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
+        problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {_INSTEAD}"
+        raise scenario.too_large(("fabric",), problem)
+    # At the largest byte factor, gloo's own collectives have their fewest segments.
+    messages = count_messages(scenario.plan.scaled(2**40, 1))
+    if scenario.booking and scenario.booking.slice_bytes:
+        messages = count_messages(scenario.booking.sliced(scenario.plan))
+    if messages > MAX_MESSAGES:
+        problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
+        fewer = (
+            f"use at most {scenario.ranks * sqrt(MAX_MESSAGES / messages) // 1:,.0f} GPUs, or fewer steps or buckets"
+        )
+        raise scenario.too_large(("workload",), f"{problem}, so {fewer}. {_INSTEAD}")
+    _within_memory(scenario, messages, 0, 1)  # before the planner spends time on each message
+
+
+def memory_for(scenario: Scenario, scaled: Plan, s: int) -> int:
+    """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
+    data_bytes = sum(
+        task.size_bytes * len(task.groups.place) * (11 if task.op == "all_reduce" else 9) for task in scaled.collectives
+    )
+    return _within_memory(scenario, count_messages(scaled), data_bytes, s)
+
+
+def _within_memory(scenario: Scenario, messages: int, data_bytes: int, s: int) -> int:
+    ranks_bytes = _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
+    ranks_bytes += _MESSAGE_BYTES * messages
+    if scenario.recording:
+        ranks_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
+    needed, available = _BASE_BYTES + ranks_bytes + data_bytes, available_memory_bytes()
+    if needed > available:
+        problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
+        gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)
+        fitting = [f"use about {gpus:,} GPUs"] * (gpus > 1)
+        if (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0 and not scenario.recording:
+            fitting.append(f"give a larger byte factor, of {ceil(s * data_bytes / left):,} or more")
+        key = ("scale", "bytes") if scenario.settings.scale.bytes else ("fabric",)
+        raise scenario.too_large(key, f"{problem}; {', or '.join(fitting) or 'free some'}. {_INSTEAD}")
+    return needed

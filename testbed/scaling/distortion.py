@@ -1,0 +1,105 @@
+"""Bounds on what dividing bytes by a factor `s` does to results.
+
+A frame then stands for `s` packets. So each link beyond the slowest stores and forwards `s` times as much, and
+gloo's header weighs `s` times as much. gloo's own segments do not shrink, which can hide its window.
+"""
+
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+from stepwire.monitoring.analysis.summary import percentile
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.models.alpha_beta import Price, RoundCost, rounds_time_s
+from stepwire.workloads.actions.expansion import count_messages, sent_messages
+from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
+from stepwire.workloads.plan.schedule import Rounds
+from stepwire.workloads.plan.tasks import Plan
+
+_MOST_MESSAGES, _LEAST_RANKS = 30_000, 32
+GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
+
+
+class Distortion:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, plan, models = scenario, scenario.plan, scenario.models()
+        self._simulated_s: dict[int, float] = {}
+        self._plan, self.model = plan, models.alpha_beta
+        self._true_s = self._by_job(plan, rounds_time_s)
+        # Of a large plan, some ranks stand for all, so that one that cannot fit is refused at once.
+        senders = min(max(plan.ranks * _MOST_MESSAGES // max(count_messages(plan), 1), _LEAST_RANKS), plan.ranks)
+        messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders))
+        routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
+        self._frames = (plan.ranks / senders) * sum(
+            each.size_bytes / path.frame_bytes * len(path.hops)
+            for (*_, each), path in zip(messages, routes, strict=True)
+        )
+        self._sizes = np.array([message.size_bytes for *_, message in messages])
+        self._byte_s = np.array([path.byte_s for path in routes])
+        self._store_byte_s = np.array([path.store_byte_s for path in routes])
+        self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
+
+    def frames(self, s: int) -> float:
+        """In one iteration, counted at each hop."""
+        return self._frames / s
+
+    def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
+        ends_s = self.model.ends_s(plan, cost)
+        return np.array([max(ends_s[rank] for rank in job.ranks) - job.start_s for job in plan.jobs] or [max(ends_s)])
+
+    def iteration(self, s: int) -> float:
+        """As a share of the worst job's iteration, taking every round on the critical path to pay in full."""
+
+        def resized(rounds: Rounds, price: Price) -> float:
+            return rounds_time_s(replace(rounds, size=rounds.size * s), price)
+
+        def framed(rounds: Rounds, price: Price) -> float:
+            frame_bytes = min(rounds.size * self.scenario.fabric.split, PAYLOAD_BYTES)
+            extra_s = frame_bytes * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
+            return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
+
+        scaled = self._plan.scaled(s, 1)
+        resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
+        return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
+
+    def of_pipelines(self, s: int) -> float:
+        """An estimate for chunks that take turns, where alpha-beta takes late frames to be hidden behind others.
+
+        The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
+        """
+        if s == 1 or not any(task.methods for task in self._plan.collectives):
+            return 0.0
+        for factor in {1, s} - self._simulated_s.keys():
+            models = self.scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
+            self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
+        return abs(self._simulated_s[s] / self._simulated_s[1] - 1)
+
+    def hidden_handshakes(self, s: int) -> float:
+        """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
+
+        def handshakes(rounds: Rounds, price: Price) -> float:
+            return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
+
+        true_s, scaled_s = (
+            max(self.model.longest_paths(plan, handshakes, lambda _: 0.0))
+            for plan in (self._plan, self._plan.scaled(s, 1))
+        )
+        return float((true_s - scaled_s) / max(self._true_s))
+
+    def _extra_s(self, s: int) -> NDArray[np.float64]:
+        frame_bytes = np.minimum(self._sizes / s * self.scenario.fabric.split, PAYLOAD_BYTES)
+        return np.array((s - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
+
+    def most_fcts(self, s: int) -> float:
+        """What all but one flow in twenty stay within, each as a share of its own time."""
+        return percentile((self._extra_s(s) / self._ideal_s).tolist(), 0.95) if len(self._sizes) else 0.0
+
+    def median_fct(self, s: int) -> float:
+        if not len(self._sizes):
+            return 0.0
+        return (
+            percentile((self._ideal_s + self._extra_s(s)).tolist(), 0.5) / percentile(self._ideal_s.tolist(), 0.5) - 1
+        )

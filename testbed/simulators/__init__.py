@@ -1,0 +1,1 @@
+"""Import from, export to and comparison with other simulators."""

@@ -1,0 +1,1 @@
+"""Reads other simulators' input files into scenarios, and writes them from scenarios."""

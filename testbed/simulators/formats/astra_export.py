@@ -1,0 +1,165 @@
+"""A scenario as ASTRA-sim's inputs: a network, a system and a Chakra trace for each rank."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from stepwire.emulator.graph.fabric import Level
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.prediction.predict import predict
+from stepwire.testbed.simulators.formats import chakra
+from stepwire.testbed.simulators.formats.astra_import import import_astra
+from stepwire.testbed.simulators.formats.astra_network import SHAPES
+from stepwire.testbed.simulators.formats.astra_system import CUT, implementation_key
+from stepwire.testbed.simulators.formats.chakra import TraceNode
+from stepwire.testbed.simulators.formats.export_limits import refuse_unsayable, work_key
+from stepwire.testbed.simulators.formats.scenario_output import checked
+from stepwire.workloads.algorithms.catalogue import DEFAULT_CHUNKS
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute
+
+_NAMES = {"ring": "Ring", "direct": "Direct", "halving-doubling": "HalvingDoubling"}
+_SAME = 0.005
+
+
+def _levels(scenario: Scenario) -> list[Level]:
+    settings = scenario.settings.fabric
+    if settings.kind != "dims" and (settings.kind != "rail" or settings.spines):
+        problem = "ASTRA-sim's network is rings, switches and meshes; use dims or rail without spines, or export ns3"
+        raise scenario.error(("fabric", "kind"), problem)
+    if any(link.wire.loss for link in scenario.fabric.links):
+        raise scenario.error(("fabric",), "ASTRA-sim's network has no loss; remove it")
+    return [level for level in scenario.fabric.levels if max(level.places)]
+
+
+def _network(scenario: Scenario, levels: list[Level]) -> str:
+    wires = {link.tier: link.wire for link in scenario.fabric.links}
+    columns: dict[str, list[object]] = {
+        "topology": [SHAPES[level.shape] for level in levels],
+        "npus_count": [max(level.places) + 1 for level in levels],
+        "bandwidth": [wires[level.tier].rate_bps / 8 / 2**30 for level in levels],
+        "latency": [round(wires[level.tier].delay_s * 1e9, 6) for level in levels],
+    }
+    units = {"bandwidth": "  # GiB/s", "latency": "  # ns"}
+    return "".join(f"{key}: [ {', '.join(map(str, each))} ]{units.get(key, '')}\n" for key, each in columns.items())
+
+
+def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -> tuple[list[str], int]:
+    """Its algorithm in each dimension, and its chunks."""
+    names, chunks = [], 1
+    if task.algorithm == "hierarchical":
+        chunks = task.tuning.chunks or (DEFAULT_CHUNKS if len(levels) > 1 else 1)
+        for level, size in ((level, max(level.places) + 1) for level in levels):
+            if level.shape == "ring" and size > 2:
+                raise scenario.error(
+                    work_key(scenario), "hierarchical uses a ring both ways, and ASTRA-sim one; use ring"
+                )
+            halves = level.shape == "switch" and size.bit_count() == 1
+            names.append("direct" if level.shape == "full" else "halvingDoubling" if halves else "ring")
+    elif task.algorithm in _NAMES:
+        name = "Direct1" if (task.op, task.algorithm) == ("all_to_all", "ring") else _NAMES[task.algorithm]
+        names = [f"one{name}" if len(levels) > 1 else name[0].lower() + name[1:]]
+    else:
+        problem = f"ASTRA-sim has no {task.algorithm}; use one of: {', '.join(_NAMES)}, hierarchical"
+        raise scenario.error(work_key(scenario), problem)
+    return names, chunks
+
+
+def _system(scenario: Scenario, levels: list[Level]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    for task in (task for task in scenario.plan.collectives if task.op != "send" and task.groups.largest > 1):
+        if task.op not in CUT or task.skew:
+            problem = f'ASTRA-sim cannot simulate "{task.name}", {"an uneven " if task.skew else "a "}{task.op}'
+            raise scenario.error(work_key(scenario), f"{problem}; remove it")
+        wanted: dict[str, Any] = {"preferred-dataset-splits": 1}
+        if task.groups.largest == scenario.ranks:
+            wanted[implementation_key(task.op)], wanted["preferred-dataset-splits"] = _implementation(
+                scenario, task, levels
+            )
+        elif task.algorithm != "ring" or task.op == "all_to_all":
+            problem = f'on some of the ranks ASTRA-sim only passes data round a ring, unlike "{task.name}"'
+            raise scenario.error(work_key(scenario), f"{problem}; use algorithm: ring, and no all-to-all")
+        for key, value in wanted.items():
+            if chosen.setdefault(key, value) != value:
+                raise scenario.error(
+                    work_key(scenario), f'ASTRA-sim has one {key} for all, and "{task.name}" needs another'
+                )
+    rings = {implementation_key(op): ["ring"] * len(levels) for op in CUT}
+    fixed = {"scheduling-policy": "FIFO", "endpoint-delay": 1, "active-chunks-per-dimension": 1}
+    free = {"preferred-dataset-splits": 1, "collective-optimization": "localBWAware", "local-mem-bw": 10**9}
+    return fixed | free | rings | chosen
+
+
+def _trace(scenario: Scenario, rank: int, groups: dict[tuple[int, ...], str]) -> bytes:
+    nodes, by_task, by_stream = list[TraceNode](), dict[int, list[int]](), dict[int, list[int]]()
+    for index, task in enumerate(scenario.plan.tasks):
+        if rank not in task.groups.place:
+            continue
+        group = task.groups.place[rank][0]
+        after = {
+            *by_stream.get(task.stream, ()),
+            *(each for earlier in task.after for each in by_task.get(earlier, ())),
+        }
+        node = TraceNode(len(nodes), task.name, chakra.COMPUTE, sorted(after), attributes={"is_cpu_op": False})
+        if isinstance(task, Compute):
+            if task.from_start:
+                raise scenario.error(work_key(scenario), "a Chakra trace has no start times; export ns3 instead")
+            node.duration_us, node.attributes["is_cpu_op"] = round(task.duration_s * 1e6), task.phase == IDLE
+        elif task.op == "send":
+            node.kind = chakra.SEND if rank == group[0] else chakra.RECEIVE
+            node.attributes |= {
+                "comm_size": task.size_bytes,
+                "comm_src": group[0],
+                "comm_dst": group[1],
+                "comm_tag": index,
+            }
+        elif len(group) > 1:
+            size = round(task.size_bytes / len(group)) if task.op == "all_gather" else task.size_bytes
+            node.kind = chakra.COLLECTIVE
+            node.attributes |= {"comm_type": chakra.OPS.index(task.op), "comm_size": size}
+            if len(group) < scenario.ranks:
+                node.attributes["pg_name"] = groups.setdefault(tuple(sorted(group)), str(len(groups) + 1))
+        nodes.append(node)
+        by_task[index] = by_stream[task.stream] = [node.id]
+    return chakra.encode_trace(nodes or [TraceNode(name="idle", kind=chakra.COMPUTE, attributes={"is_cpu_op": False})])
+
+
+def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
+    """By how much the files' predicted iteration differs from the scenario's."""
+    with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
+        folder = Path(name)
+        for file, data in files.items():
+            (folder / file).write_bytes(data)
+        paths = (folder / file for file in ("network.yml", "system.json", "workload", "groups.json"))
+        network, system, workload, groups = paths
+        again = checked(import_astra(network, system, workload, groups if groups.exists() else None, None, []))
+    ours, theirs = (predict(each).summary["predicted"] for each in (scenario, again))
+    model = "flow" if "flow" in ours and "flow" in theirs else "alpha_beta"
+    return float(theirs[model]["iteration_time_s"] / ours[model]["iteration_time_s"] - 1)
+
+
+def export_astra(scenario: Scenario, notes: list[str]) -> dict[str, bytes]:
+    refuse_unsayable(scenario, "ASTRA-sim's inputs")
+    levels, groups = _levels(scenario), dict[tuple[int, ...], str]()
+    if not levels:
+        raise scenario.error(("fabric",), "ASTRA-sim's network needs two GPUs or more; add some")
+    texts = {
+        "network.yml": _network(scenario, levels),
+        "system.json": json.dumps(_system(scenario, levels), indent=2) + "\n",
+        "remote_memory.json": '{"memory-type": "NO_MEMORY_EXPANSION"}\n',
+    }
+    files = {f"workload.{rank}.et": _trace(scenario, rank, groups) for rank in range(scenario.ranks)}
+    if groups:
+        texts["groups.json"] = json.dumps({name: group for group, name in groups.items()}) + "\n"
+    files = {name: text.encode() for name, text in texts.items()} | files
+    if abs(change := _read_back(scenario, files)) > _SAME:
+        raise scenario.error(
+            work_key(scenario),
+            f"by ASTRA-sim's rules this would take {change:+.1%}: it runs one collective at a time, orders chunks and "
+            "groups its own way, and has whole microseconds of compute; simplify the workload, or export plan",
+        )
+    notes.append(
+        "Converted: bandwidth is in GiB/s, an all-gather's size is each rank's input, and compute is in whole us."
+    )
+    notes.append(f"Checked: read back, the files predict an iteration that differs by {change:+.3%}.")
+    return files

@@ -1,0 +1,220 @@
+"""Joins the ranks' Chakra traces into one graph, following the rules by which ASTRA-sim replays them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import prod
+from pathlib import Path
+
+from stepwire.errors import InputError
+from stepwire.testbed.simulators.formats import chakra
+from stepwire.testbed.simulators.formats.astra_network import Network
+from stepwire.testbed.simulators.formats.astra_system import CUT, System
+from stepwire.testbed.simulators.formats.chakra import TraceNode
+from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.work_graph import CPU, FIRST_NETWORK, GPU, Work, in_order
+
+Communicators = dict[str, tuple[int, ...]]
+
+
+def trace_files(prefix: Path) -> list[Path]:
+    """PREFIX.0.et and on. Any one of the files stands for its prefix."""
+    stem = re.sub(r"\.\d+\.et(\.gz)?$", "", prefix.name)
+    files: list[Path] = []
+    for rank in count():
+        names = (prefix.parent / f"{stem}.{rank}.et{ending}" for ending in ("", ".gz"))
+        if (found := next((path for path in names if path.is_file()), None)) is None:
+            break
+        files.append(found)
+    return files
+
+
+def read_communicators(path: Path, ranks: int) -> Communicators:
+    file = Text(path)
+    if not (isinstance(data := file.json(), dict) and all(isinstance(each, list) for each in data.values())):
+        raise file.error(1, 'this is not a group file; write it like {"1": [0, 1], "2": [2, 3]}')
+    groups = {}
+    for name, members in data.items():
+        line = file.line_of(f'"{name}"')
+        groups[name] = tuple(sorted({file.whole(line, rank, "a rank") for rank in members}))
+        if not members or groups[name][-1] >= ranks:
+            raise file.error(line, f"group {name} must list some of the ranks 0 to {ranks - 1}; correct it")
+    return groups
+
+
+@dataclass
+class _Joined:
+    """A node of one trace, or those of several that are one message or one collective."""
+
+    work: Work
+    where: str
+    needed: int  # ranks
+    ranks: list[int] = field(default_factory=list)
+    after: set[object] = field(default_factory=set)
+
+
+def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
+    """Each after all that it depends on, and otherwise by id."""
+    by_id = {node.id: node for node in nodes}
+    if len(by_id) < len(nodes):
+        twice = Counter(node.id for node in nodes).most_common(1)[0][0]
+        raise InputError(f"{path}: node {twice}: two nodes have this id; write the trace again")
+    for node in nodes:
+        for missing in (each for each in node.after if each not in by_id):
+            raise InputError(
+                f"{path}: node {node.id}: it depends on node {missing}, which is absent; is the file whole?"
+            )
+    sorter = TopologicalSorter({node.id: node.after for node in nodes})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        raise InputError(f"{path}: node {error.args[1][0]}: it depends on itself; write the trace again") from None
+    heapify(ready := list(sorter.get_ready()))
+    while ready:
+        yield by_id[first := heappop(ready)]
+        sorter.done(first)
+        for each in sorter.get_ready():
+            heappush(ready, each)
+
+
+class Traces:
+    def __init__(self, network: Network, system: System, groups: Communicators, notes: list[str]) -> None:
+        self._network, self._system, self._groups, self._notes = network, system, groups, notes
+        self._joined: dict[object, _Joined] = {}
+        self._counts = Counter[object]()
+
+    def add(self, rank: int, path: Path) -> None:
+        ends: dict[int, set[object]] = {}  # by node: what must have ended once it has
+        for node in _sorted(path, chakra.read_trace(path)):
+            after = {key for earlier in node.after for key in ends[earlier]}
+            where = f'{path}: node {node.id} ("{node.name[:60]}")'
+            if (found := self._read(rank, node, where)) is None:
+                ends[node.id] = after
+                continue
+            channel, work, needed = found
+            self._counts[channel, rank] += 1
+            joined = self._joined.setdefault(
+                key := (channel, self._counts[channel, rank]), _Joined(work, where, needed)
+            )
+            if (work.op, work.amount) != (joined.work.op, joined.work.amount):
+                mine, theirs = (f"{each.op} of {each.amount:,.0f} bytes" for each in (work, joined.work))
+                raise InputError(f"{where}: its {mine} meets {theirs} in {joined.where}; give traces of one run")
+            joined.ranks.append(rank)
+            # A message leaves whether or not its receiver has got that far.
+            receiving = work.op == "send" and node.kind == chakra.RECEIVE
+            joined.after |= set() if receiving else after
+            ends[node.id] = {key} | (after if receiving else set())
+
+    def _read(self, rank: int, node: TraceNode, where: str) -> tuple[object, Work, int] | None:
+        """Its channel, on which it meets other ranks' nodes in turn; its work; and how many ranks that takes."""
+        given = node.attributes
+
+        def need(name: str) -> int:
+            if name not in given:
+                raise InputError(f"{where}: it has no {name}, so it cannot be replayed; add that to the trace")
+            return int(given[name])
+
+        if node.kind in (chakra.LOAD, chakra.STORE) or node.kind > chakra.COLLECTIVE:
+            raise InputError(f"{where}: only compute and communication can be replayed, not remote memory; remove it")
+        if node.kind < chakra.LOAD:
+            return None
+        duration_s, on_cpu = node.duration_us / 1e6, given.get("is_cpu_op")
+        if node.kind == chakra.COMPUTE or on_cpu:
+            roofline_s = self._system.roofline_s(need("num_ops"), need("tensor_size")) if "num_ops" in given else None
+            duration_s = duration_s if on_cpu or roofline_s is None else roofline_s
+            if node.kind != chakra.COMPUTE:
+                self._notes.append(
+                    "Assumed: communication that is marked is_cpu_op takes its recorded time on the CPU."
+                )
+            work = Work(node.name, "wait" if on_cpu else "compute", duration_s, stream=CPU if on_cpu else GPU)
+            return (rank, replace(work, members=((rank,),)), 1) if duration_s else None
+        if node.kind == chakra.COLLECTIVE:
+            return self._collective(rank, node, where, need)
+        peer = need("comm_dst" if node.kind == chakra.SEND else "comm_src")
+        if peer == rank or peer >= self._network.ranks:
+            raise InputError(f"{where}: its peer {peer} is not another of the {self._network.ranks} ranks; correct it")
+        self._notes.append("Assumed: a send ends once it is handed over, and receives are posted ahead.")
+        pair, size = (rank, peer) if node.kind == chakra.SEND else (peer, rank), need("comm_size")
+        work = Work(node.name, "send", size, stream=FIRST_NETWORK + 1 + pair[0], members=(pair,))
+        return (pair, given.get("comm_tag", 0)), replace(work, estimate_s=8 * size / self._network.rates_bps[0]), 2
+
+    def _collective(
+        self, rank: int, node: TraceNode, where: str, need: Callable[[str], int]
+    ) -> tuple[object, Work, int] | None:
+        op = chakra.OPS[kind] if (kind := need("comm_type")) < len(chakra.OPS) else f"type {kind}"
+        if op == "broadcast":
+            self._notes.append("Assumed: a broadcast takes its recorded time and sends nothing, as in ASTRA-sim.")
+            return rank, Work(node.name, "wait", node.duration_us / 1e6, stream=FIRST_NETWORK, members=((rank,),)), 1
+        if op not in CUT:
+            raise InputError(f"{where}: ASTRA-sim has no algorithm for {op}; remove it")
+        ranks, name = self._network.ranks, node.attributes.get("pg_name", "")
+        if name not in ("", "0") and rank not in self._groups.get(name, ()):
+            raise InputError(
+                f"{where}: rank {rank} is not known to be in group {name}; give the group file as --groups"
+            )
+        work = Work(node.name, op, 0, stream=FIRST_NETWORK)
+        if name not in ("", "0") and (size := len(self._groups[name])) < ranks:
+            channel, work.members = ("group", name), (self._groups[name],)
+        else:
+            involved = [*node.attributes.get("involved_dim", ()), *[True] * len(self._network.sizes)]
+            work.dimensions = tuple(each for each in self._network.dimensions if involved[each.number])
+            others = (each for each in self._network.dimensions if not involved[each.number])
+            channel = ("dimensions", repr([(each.number, rank // each.stride % each.size) for each in others]))
+            size = prod(each.size for each in work.dimensions)
+        # An all-gather's size is each rank's input.
+        work.amount = need("comm_size") * (size if op == "all_gather" else 1)
+        work.estimate_s = 8 * work.amount * (1 + (op == "all_reduce")) / min(self._network.rates_bps)
+        return (channel, work, size) if size > 1 and work.amount else None
+
+    def graph(self) -> list[Work]:
+        for joined in self._joined.values():
+            if len(joined.ranks) != joined.needed:
+                found = f"only {len(joined.ranks)} of its {joined.needed} ranks have it"
+                raise InputError(f"{joined.where}: {found}; give whole traces of one run")
+        graph, ranks_of = self._merged()
+        # A rank runs one collective at a time.
+        last, ordered, numbers = dict[int, int](), list[Work](), dict[int, int]()
+        for index in in_order(graph):
+            work, numbers[index] = graph[index], len(ordered)
+            after = {numbers[earlier] for earlier in work.after}
+            if work.stream == FIRST_NETWORK:
+                after |= {last[rank] for rank in ranks_of[index] if rank in last}
+                last |= dict.fromkeys(ranks_of[index], len(ordered))
+            ordered.append(replace(work, after=sorted(after)))
+        return ordered
+
+    def _merged(self) -> tuple[list[Work], list[set[int]]]:
+        """What different ranks do alike becomes one piece of work."""
+        try:
+            keys = list(TopologicalSorter({key: each.after for key, each in self._joined.items()}).static_order())
+        except CycleError as error:
+            where = self._joined[error.args[1][0]].where
+            raise InputError(f"{where}: the ranks wait for each other in a circle; give traces of one run") from None
+        place = {key: number for number, key in enumerate(self._joined)}
+        depth: dict[object, int] = {}
+        for key in keys:
+            depth[key] = 1 + max((depth[each] for each in self._joined[key].after), default=0)
+        graph, ranks_of, index_of = list[Work](), list[set[int]](), dict[object, int]()
+        alike: dict[object, list[int]] = defaultdict(list)
+        for key in sorted(keys, key=lambda key: (depth[key], place[key])):
+            work, ranks = self._joined[key].work, set(self._joined[key].ranks)
+            after = sorted({index_of[each] for each in self._joined[key].after})
+            same = alike[work.op, work.amount, work.stream, work.dimensions, len(ranks), work.name, tuple(after)]
+            index = next((each for each in same if work.op != "send" and not ranks & ranks_of[each]), len(graph))
+            if index == len(graph):
+                same.append(index)
+                graph.append(replace(work, after=after, members=None))
+                ranks_of.append(set())
+            if work.members:
+                graph[index].members = (*(graph[index].members or ()), *work.members)
+            ranks_of[index] |= ranks
+            index_of[key] = index
+        for key, index in index_of.items():
+            if graph[index].dimensions and len(ranks_of[index]) < self._network.ranks:
+                problem = "only some ranks run this collective on its dimensions"
+                raise InputError(f"{self._joined[key].where}: {problem}; name them with pg_name and --groups")
+        return graph, ranks_of

@@ -1,0 +1,28 @@
+"""What none of the exported formats can say."""
+
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.scenario.document import Key
+from stepwire.workloads.actions.expansion import is_native
+
+
+def work_key(scenario: Scenario) -> Key:
+    return ("jobs",) if scenario.settings.jobs else ("workload",)
+
+
+def refuse_unsayable(scenario: Scenario, what: str, workload: bool = True, queues: bool = False) -> None:
+    settings, wires = scenario.settings, {link.wire for link in scenario.fabric.links}
+    found: list[tuple[object, Key, str]] = [
+        (scenario.booking, ("fabric",), "circuit switches"),
+        (
+            not queues and any(w.buffer_bytes or w.ecn_bytes or w.jitter_s for w in wires),
+            ("fabric",),
+            "buffer, ecn or jitter",
+        ),
+        (workload and settings.events, ("events",), "events"),
+        (workload and settings.background, ("background",), "background flows"),
+        (workload and any(map(is_native, scenario.plan.tasks)), work_key(scenario), "gloo's own collectives"),
+        (workload and len(scenario.plans) > 1, ("workload",), "iterations that differ"),
+    ]
+    for present, key, thing in found:
+        if present:
+            raise scenario.error(key, f"{what} cannot hold {thing}; export a scenario without")

@@ -1,0 +1,93 @@
+"""A scenario as ns-3's topology and flow files, and a run's flows as its fct.txt."""
+
+from collections import Counter
+from decimal import Decimal
+
+from stepwire.errors import InputError
+from stepwire.monitoring.analysis.summary import completed_flows
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.simulators.formats.export_limits import refuse_unsayable, work_key
+from stepwire.testbed.simulators.formats.ns3 import HEADER_BYTES, PAYLOAD_BYTES, Flow, node_numbers
+from stepwire.workloads.actions.expansion import connections, expand
+from stepwire.workloads.plan.tasks import IDLE, Compute
+
+_FIRST_PORT, _PORT, _PRIORITY = 10_000, 100, 3
+
+
+def _plain(number: float) -> str:
+    return f"{Decimal(f'{number:.13g}'):f}"
+
+
+def _topology(scenario: Scenario, payload: int, notes: list[str]) -> str:
+    fabric, numbers = scenario.fabric, node_numbers(scenario.fabric.names)
+    (a, b), count = Counter((min(x.a, x.b), max(x.a, x.b)) for x in fabric.links).most_common(1)[0]
+    if count > 1:
+        problem = f"ns-3 takes one link between two nodes, and {fabric.names[a]} has {count} to {fabric.names[b]}"
+        raise scenario.error(("fabric",), f"{problem}; join them into one")
+    for src, dst in sorted(connections(scenario.plan)):
+        for node in (node for hop in fabric.route(src, dst)[1:] if (node := fabric.ends(hop)[0]) < fabric.gpus):
+            problem = f"{fabric.names[node]} forwards for {fabric.names[src]}, and ns-3's hosts do not forward"
+            raise scenario.error(("fabric",), f"{problem}; add switches or spines")
+    notes.append(f"Converted: rates are line rates, for packets of {payload} bytes with {HEADER_BYTES} of headers.")
+    notes.append("Assumed: ns-3 finds its own shortest paths, and hashes flows onto them its own way.")
+    lines = [f"{max(numbers) + 1} {len(numbers) - fabric.gpus} {len(fabric.links)}"]
+    lines.append(" ".join(map(str, numbers[fabric.gpus :])))
+    for link in fabric.links:
+        rate, delay = link.wire.rate_bps * (payload + HEADER_BYTES) / payload / 1e9, link.wire.delay_s * 1e3
+        lines.append(
+            f"{numbers[link.a]} {numbers[link.b]} {_plain(rate)}Gbps {_plain(delay)}ms {_plain(link.wire.loss)}"
+        )
+    return "\n".join(lines) + "\n"
+
+
+def _timed_flows(scenario: Scenario) -> list[Flow]:
+    flows, plan, instead = [], scenario.plan, "use a flows workload, --topology-only, or export plan"
+    for rank in range(plan.ranks):
+        ends_s: list[float | None] = []  # None where it waits for a message
+        for action in expand(plan, rank):
+            task, earlier_s = plan.tasks[action.task], [ends_s[each] for each in action.after]
+            start_s = None if None in earlier_s else max(filter(None, earlier_s), default=0.0)
+            if isinstance(task, Compute):
+                if task.phase != IDLE or start_s is None:
+                    raise scenario.error(work_key(scenario), f"a flow file cannot hold compute; {instead}")
+                ends_s.append(max(start_s, task.duration_s) if task.from_start else start_s + task.duration_s)
+                continue
+            if action.sends and start_s is None:
+                problem = f'a flow file has only start times, and messages of "{task.name}" wait for others'
+                raise scenario.error(work_key(scenario), f"{problem}; {instead}")
+            flows += [Flow(rank, each.peer, each.size_bytes, start_s or 0.0) for each in action.sends]
+            ends_s.append(None if action.receives else start_s)
+    return sorted(flows, key=lambda flow: flow.start_s)
+
+
+def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes: list[str]) -> dict[str, bytes]:
+    refuse_unsayable(scenario, "ns-3's files", workload=with_flows)
+    if not scenario.fabric.links:
+        raise scenario.error(("fabric",), "it has no links to export; add GPUs")
+    files = {"topology.txt": _topology(scenario, payload or PAYLOAD_BYTES, notes)}
+    if with_flows:
+        flows, numbers = _timed_flows(scenario), node_numbers(scenario.fabric.names)
+        lines = (f"{numbers[a]} {numbers[b]} {_PRIORITY} {_PORT} {size} {_plain(at_s)}\n" for a, b, size, at_s in flows)
+        files["flow.txt"] = f"{len(flows)}\n{''.join(lines)}"
+    return {name: text.encode() for name, text in files.items()}
+
+
+def fct_text(run: Run, notes: list[str]) -> str:
+    if not (flows := completed_flows(run)):
+        raise InputError(f"{run.folder}: it has no flows of a finished iteration; gloo's own collectives give none")
+    numbers, ports, lines = node_numbers(run.manifest.nodes), Counter[tuple[int, int]](), []
+    for flow in sorted(flows, key=lambda flow: flow.start_s):
+        plan = run.planned[flow.flow_id]
+        if plan.delay_s is None:
+            raise InputError(f"{run.folder}: it does not record its paths' delays; run its scenario.yaml again")
+        ends = " ".join(f"{0x0B000001 + (numbers[rank] << 8):08x}" for rank in (plan.src, plan.dst))
+        port, ports[plan.src, plan.dst] = _FIRST_PORT + ports[plan.src, plan.dst], ports[plan.src, plan.dst] + 1
+        times_ns = (
+            round(1e9 * each) for each in (flow.start_s, flow.fct_s + plan.delay_s, plan.ideal_fct_s + plan.delay_s)
+        )
+        lines.append((flow.end_s, f"{ends} {port % 65536} {_PORT} {plan.bytes} {' '.join(map(str, times_ns))}\n"))
+    notes.append(
+        "Converted: ns-3's FCT ends with the returning ACK, so each path's delay is added to the measured one."
+    )
+    return "".join(line for _, line in sorted(lines))

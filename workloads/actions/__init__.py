@@ -1,0 +1,1 @@
+"""Expands a plan into each rank's operations and messages."""

@@ -1,0 +1,193 @@
+"""Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from math import ceil
+from typing import NamedTuple
+
+from stepwire.workloads.algorithms.catalogue import FIXED
+from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Span, Stage, Transfer
+from stepwire.workloads.plan.tasks import Collective, Compute, Plan
+
+
+class Message(NamedTuple):
+    """One end of a flow."""
+
+    flow_id: str
+    peer: int
+    span: Span
+    reduce: bool
+    number: int  # among its task's messages from this sender to this receiver
+    stage: Stage | None
+
+    @property
+    def size_bytes(self) -> int:
+        return self.span[1] - self.span[0]
+
+
+class Action(NamedTuple):
+    """A compute task, one of gloo's own collectives, or one step of any other collective."""
+
+    task: int
+    after: tuple[int, ...]  # this rank's earlier actions
+    sends: tuple[Message, ...] = ()
+    receives: tuple[Message, ...] = ()
+
+
+def is_native(task: Compute | Collective) -> bool:
+    return isinstance(task, Collective) and task.algorithm in FIXED and FIXED[task.algorithm].native
+
+
+def call_of(task: Collective, group: Sequence[int]) -> tuple[Algorithm, Call]:
+    if task.methods is None or len(group) == 1:
+        return FIXED.get(task.algorithm, FIXED["ring"]), Call(task.op, len(group), task.size_bytes, skew=task.skew)
+    algorithm, grid = task.methods[group[0]]
+    return algorithm, Call(task.op, len(group), task.size_bytes, grid)
+
+
+def is_plain_send(task: Collective) -> bool:
+    return task.op == "send" and task.algorithm == "direct"
+
+
+def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
+    """For each of a rank's collectives, the largest first, the one whose buffer it uses.
+
+    A pair's sends all use that of their largest, so that more of them take no more memory.
+    """
+    own = ((i, task) for i, task in enumerate(plan.tasks) if isinstance(task, Collective) and rank in task.groups.place)
+    firsts: dict[object, int] = {}
+    return {
+        index: firsts.setdefault(task.groups.place[rank][0] if is_plain_send(task) else index, index)
+        for index, task in sorted(own, key=lambda each: -each[1].size_bytes)
+    }
+
+
+def whole_id(task: int, rank: int) -> str:
+    """Stands for a rank's part in one of gloo's own collectives."""
+    return f"t{task}_{rank}"
+
+
+def message_id(flow_id: str) -> str:
+    """Of the message that a slice belongs to. Its last slice has this id itself, and so has the message's FCT."""
+    return flow_id.partition("#")[0]
+
+
+def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Action]:
+    """One rank's actions. The flow model looks inside gloo's own collectives; the runtime does not."""
+    actions: list[Action] = []
+    last_of_task: dict[int, tuple[int, ...]] = {}
+    last_of_stream: dict[int, tuple[int, ...]] = {}
+    for index, task in enumerate(plan.tasks):
+        if rank not in task.groups.place:
+            continue
+        earlier = [last_of_stream.get(task.stream, ()), *(last_of_task.get(i, ()) for i in task.after)]
+        after = tuple(sorted({action for some in earlier for action in some}))
+        first = len(actions)
+        alone = len(task.groups.place[rank][0]) == 1
+        if isinstance(task, Compute) or alone or (is_native(task) and not look_inside_gloo):
+            actions.append(Action(index, after))
+        else:
+            actions += _steps(plan, index, rank, first, after)
+        awaited = {i for action in actions[first:] for i in action.after}
+        last = tuple(i for i in range(first, len(actions)) if i not in awaited)
+        last_of_task[index] = last_of_stream[task.stream] = last
+    return actions
+
+
+def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]) -> Iterator[Action]:
+    task = plan.tasks[index]
+    assert isinstance(task, Collective)
+    group, me = task.groups.place[rank]
+    numbers: Counter[tuple[int, int]] = Counter()
+
+    def messages(transfers: Sequence[Transfer], stage: Stage | None, outgoing: bool) -> Iterator[Message]:
+        for position, (start, stop), reduce in transfers:
+            peer = group[position]
+            src, dst = (rank, peer) if outgoing else (peer, rank)
+            number, most = numbers[src, dst], plan.slice_bytes or max(stop - start, 1)
+            numbers[src, dst] += 1
+            for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
+                flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
+                yield Message(flow_id, peer, (at, min(at + most, stop)), reduce, number, stage)
+
+    algorithm, call = call_of(task, group)
+    for i, step in enumerate(algorithm.steps(call, me)):
+        inner = range(max(i - 1, 0), i) if step.after is None else step.after
+        yield Action(
+            index,
+            tuple(first + earlier for earlier in inner) or after,
+            tuple(messages(step.sends, step.stage, outgoing=True)),
+            tuple(messages(step.receives, step.stage, outgoing=False)),
+        )
+
+
+def followers(actions: Sequence[Action]) -> list[list[int]]:
+    """For each action, those that wait for it."""
+    result: list[list[int]] = [[] for _ in actions]
+    for index, action in enumerate(actions):
+        for earlier in action.after:
+            result[earlier].append(index)
+    return result
+
+
+def sent_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[int, int, Message]]:
+    """Every message that a rank sends itself, after its task and its sender."""
+    programs = ((rank, expand(plan, rank)) for rank in ranks or range(plan.ranks))
+    return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
+
+
+def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
+    """A collective on one of its groups, without expanding it."""
+    algorithm, call = call_of(task, group)
+    return algorithm.rounds(call) if len(group) > 1 else []
+
+
+def rounds_by_group(task: Collective) -> list[list[Rounds]]:
+    """Groups that do alike share one list."""
+    made: dict[object, list[Rounds]] = {}
+    keys = [(len(group), id(task.methods.get(group[0])) if task.methods else 0) for group in task.groups.members]
+    for key, group in zip(keys, task.groups.members, strict=True):
+        if key not in made:
+            made[key] = rounds_of(task, group)
+    return [made[key] for key in keys]
+
+
+def pattern_of(task: Collective) -> object:
+    """Equal for tasks in which the same ranks talk to each other in the same rounds, whatever their sizes."""
+    return task.groups, task.op, task.algorithm, task.skew, id(task.methods)
+
+
+def count_messages(plan: Plan) -> int:
+    """In one iteration, with gloo's own segments counted. Exact unless a buffer is smaller than its group."""
+    counted: dict[object, int] = {}
+    keys = [(pattern_of(task), task.size_bytes) for task in plan.collectives]
+    for key, task in dict(zip(keys, plan.collectives, strict=True)).items():
+        counted[key], by_list = 0, dict[int, int]()
+        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
+            if id(each) not in by_list:
+                by_list[id(each)] = _count(each, len(group), plan.slice_bytes)
+            counted[key] += by_list[id(each)]
+    return sum(map(counted.__getitem__, keys))
+
+
+def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
+    total, in_round = 0, dict[object, int]()
+    for rounds in each:
+        if rounds.peers not in in_round:
+            senders = range(1 if rounds.rotates else ranks)
+            in_round[rounds.peers] = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
+        total += rounds.count * in_round[rounds.peers] * (ceil(rounds.size / slice_bytes) if slice_bytes else 1)
+    return total
+
+
+def connections(plan: Plan) -> set[tuple[int, int]]:
+    """The pairs of ranks, lower first, that need a connection. gloo's own collectives connect a whole group."""
+    pairs: set[tuple[int, int]] = set()
+    for task in {pattern_of(task): task for task in plan.collectives}.values():
+        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
+            if is_native(task):
+                pairs |= {(a, b) for a in group for b in group if a < b}
+            for peers in {rounds.peers for rounds in each}:
+                ends = ((rank, group[peer]) for p, rank in enumerate(group) for peer in peers(p))
+                pairs |= {(min(both), max(both)) for both in ends}
+    return pairs

@@ -1,0 +1,1 @@
+"""The kinds of workload. Each has settings that build a plan."""

@@ -1,0 +1,1 @@
+"""The `llm` workload: a language model's training traffic and compute times, derived from its shape."""

@@ -1,0 +1,100 @@
+"""Which rank has which place in each kind of parallelism, and the groups that follow."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from stepwire.errors import SettingError
+from stepwire.settings import Count, Settings
+from stepwire.workloads.kinds.llm.shape import Shape
+from stepwire.workloads.plan.tasks import Groups
+
+KINDS = ("tp", "ep", "dp", "pp")
+
+
+def _divisors(*numbers: int) -> list[int]:
+    return [d for d in range(1, min(numbers) + 1) if all(number % d == 0 for number in numbers)]
+
+
+class ParallelSettings(Settings):
+    dp: Count = 1
+    tp: Count = 1
+    pp: Count = 1
+    ep: Count = 1
+    sharded: bool = False
+
+    def check(self, shape: Shape, ranks: int) -> None:
+        heads, layers = shape.num_attention_heads, shape.num_hidden_layers
+        kv_heads = shape.num_key_value_heads or heads
+        limits = {
+            "tp": (f"{heads} heads" + f" and {kv_heads} key-value heads" * (kv_heads != heads), (heads, kv_heads)),
+            "pp": (f"{layers} layers", (layers,)),
+            "ep": (f"{shape.experts} expert" + "s" * (shape.experts > 1), (shape.experts,)),
+        }
+        for kind, (what, numbers) in limits.items():
+            if getattr(self, kind) not in _divisors(*numbers):
+                working = ", ".join(map(str, _divisors(*numbers, ranks)))
+                problem = f"{getattr(self, kind)} does not divide the model's {what}; use one of: {working}"
+                raise SettingError(("parallel", kind), problem)
+        if self.dp * (others := self.tp * self.pp * self.ep) != ranks:
+            fix = f"set dp: {ranks // others}"
+            if ranks % others:
+                tps, pps, eps = (_divisors(*limits[kind][1], ranks) for kind in ("tp", "pp", "ep"))
+                options = [(tp, pp, ep) for tp in tps for pp in pps for ep in eps if ranks % (tp * pp * ep) == 0]
+                options.sort(key=lambda o: sum(abs(a - b) for a, b in zip(o, (self.tp, self.pp, self.ep), strict=True)))
+                shown = ("{{dp: {}, tp: {}, pp: {}, ep: {}}}".format(ranks // prod(o), *o) for o in options[:3])
+                fix = f"these would work: {', '.join(shown)}"
+            problem = f"the degrees multiply to {self.dp * others}, but the fabric has {ranks} GPUs; {fix}"
+            raise SettingError(("parallel", "dp"), problem)
+
+
+class Placement:
+    """The first kind in `order` changes fastest with the rank. Equal questions get the same `Groups`."""
+
+    def __init__(self, degrees: Mapping[str, int], order: Sequence[str], site_of: Sequence[int]) -> None:
+        order = [*order, *(kind for kind in KINDS if kind not in order)]
+        self.degrees, self.ranks, self.site_of = degrees, prod(degrees.values()), site_of
+        self._strides = {kind: prod(degrees[each] for each in order[:index]) for index, kind in enumerate(order)}
+        self._stages: dict[int, list[int]] = defaultdict(list)
+        for rank in range(self.ranks):
+            self._stages[self.place(rank, "pp")].append(rank)
+        self._made: dict[object, Groups] = {}
+
+    def place(self, rank: int, kind: str) -> int:
+        return rank // self._strides[kind] % self.degrees[kind]
+
+    def groups(self, stage: int, *kinds: str, by_site: bool = False) -> Groups:
+        """A stage's ranks, in groups that differ only in these kinds."""
+        if (key := (stage, kinds, by_site)) not in self._made:
+            members: dict[object, list[int]] = defaultdict(list)
+            for rank in self._stages[stage]:
+                same = (self.place(rank, kind) for kind in KINDS if kind not in kinds)
+                members[*same, by_site and self.site_of[rank]].append(rank)
+            self._made[key] = Groups(tuple(map(tuple, members.values())))
+        return self._made[key]
+
+    def across_sites(self, stage: int, *kinds: str) -> Groups:
+        """The ranks that hold the same share in each site's part of those groups."""
+        members: list[tuple[int, ...]] = []
+        for group in self.groups(stage, *kinds).members:
+            parts: dict[int, list[int]] = defaultdict(list)
+            for rank in group:
+                parts[self.site_of[rank]].append(rank)
+            if len(parts) < 2 or len(set(map(len, parts.values()))) > 1:
+                fix = "use equal sites, and put dp last in placement"
+                raise SettingError("sync_every", f"each site needs the same number of whole copies of the model; {fix}")
+            members += zip(*parts.values(), strict=True)
+        return Groups(tuple(members))
+
+    def onward(self, stage: int, by: int) -> Groups:
+        """Each rank of a stage, with its counterpart in the next or the one before."""
+        if (key := (stage, by)) not in self._made:
+            self._made[key] = Groups(tuple((rank, rank + by * self._strides["pp"]) for rank in self._stages[stage]))
+        return self._made[key]
+
+    def with_expert(self, stage: int, place: int, having: bool) -> Groups:
+        """A stage's ranks that have this place among the experts, or all its others."""
+        if (key := (stage, "ep", place, having)) not in self._made:
+            ranks = (rank for rank in self._stages[stage] if (self.place(rank, "ep") == place) == having)
+            self._made[key] = Groups((tuple(ranks),))
+        return self._made[key]

@@ -1,0 +1,59 @@
+"""Writes one pipeline stage's tasks: a main stream that computes and waits, and others beside it."""
+
+from dataclasses import replace
+from typing import Any
+
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task
+
+Draft = list[tuple[float, Task]]  # each with when it would start if communication took no time
+
+
+def in_time_order(draft: Draft) -> tuple[Task, ...]:
+    """Circuits are handed out in the plan's order, so that should be the order in which they are needed."""
+    order = sorted(range(len(draft)), key=lambda index: draft[index][0])
+    moved = {old: new for new, old in enumerate(order)}
+    tasks = (draft[index][1] for index in order)
+    return tuple(replace(task, after=tuple(moved[i] for i in task.after)) if task.after else task for task in tasks)
+
+
+class Streams:
+    """Compute gathers into one task until something has to follow it."""
+
+    def __init__(self, draft: Draft, everyone: Groups) -> None:
+        self._draft, self._everyone = draft, everyone
+        self.name = self.phase = ""  # of the compute that is gathering
+        self._clock_s = self._gathered_s = 0.0
+        self._last: tuple[int, ...] = ()  # on the main stream
+        self._awaited: tuple[int, ...] = ()  # by whatever comes next there
+
+    def compute(self, duration_s: float) -> None:
+        self._gathered_s += duration_s
+
+    def flush(self, name: str = "") -> None:
+        if self._gathered_s:
+            self.uneven({self._everyone: self._gathered_s}, name)
+
+    def uneven(self, durations_s: dict[Groups, float], name: str = "") -> None:
+        """Compute that differs between ranks. Call `flush` first."""
+        what: dict[str, Any] = {"name": name or self.name, "phase": self.phase, "after": self._awaited}
+        self._last = tuple(self._add(Compute(groups=g, duration_s=each, **what)) for g, each in durations_s.items())
+        self._clock_s, self._gathered_s, self._awaited = self._clock_s + max(durations_s.values()), 0.0, ()
+
+    def collective(self, stream: int, **what: Any) -> int:
+        """It starts after all that the main stream has done or awaited so far. On stream 0, that waits for it."""
+        self.flush()
+        after = self._awaited + self._last * (stream > 0)
+        index = self._add(Collective(**what, phase=self.phase, stream=stream, after=after))
+        if not stream:
+            self._last, self._awaited = (index,), ()
+        return index
+
+    def wait(self, *tasks: int) -> None:
+        if tasks:
+            self.flush()
+            self._awaited += tasks
+            self._clock_s = max(self._clock_s, *(self._draft[index][0] for index in tasks))
+
+    def _add(self, task: Task) -> int:
+        self._draft.append((self._clock_s, task))
+        return len(self._draft) - 1

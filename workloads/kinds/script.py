@@ -1,0 +1,188 @@
+"""The settings of the `script`, `train` and `replay` workloads."""
+
+import json
+import re
+import shlex
+from abc import abstractmethod
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
+
+from stepwire.errors import SettingError
+from stepwire.settings import Count, Settings
+from stepwire.workloads.algorithms.catalogue import operations
+from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
+from stepwire.workloads.kinds.llm.compute import Gpu, GpuSettings
+from stepwire.workloads.plan.settings import WorkloadSettings
+from stepwire.workloads.plan.tasks import Cluster, Collective, Compute, Plan
+from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.recording import Recording, record
+from stepwire.workloads.script.rehearsal import rehearse
+from stepwire.workloads.script.trace import TRACE_VERSION, Trace
+
+TRACE = "trace.json"
+BUNDLED = Path(__file__).parents[1] / "script" / "examples"  # stored scenarios hold this path
+_MAX_RANKS, _MAX_TRACE_BYTES = 256, 2**28
+_DDP_WARMUP = 2  # it rebuilds its buckets in the second step
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "")).resolve()
+
+
+def _command(words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+    words = words[1:] if re.fullmatch(r"python[\d.]*", Path(words[0]).name) else words
+    if words[:1] == ("-m",) and words[1:]:
+        return words
+    if not words or words[0].startswith("-") or Path(words[0]).name == "torchrun":
+        raise ValueError('give only the script and its own arguments, like [train.py, --steps, "5"]')
+    for path in (_folder(info) / Path(words[0]).expanduser(), BUNDLED / words[0]):
+        if path.is_file():
+            return str(path), *words[1:]
+    raise ValueError(f"there is no file {_folder(info) / words[0]}; give the script's path relative to the scenario")
+
+
+class ChargedSettings(Settings):
+    compute: Literal["measured", "flops"] | None = None
+    gpu: Gpu | None = None
+
+    def flop_s(self, usual: float | None) -> float | None:
+        if self.compute == "measured" and self.gpu:
+            raise SettingError("gpu", "measured compute is charged to no GPU; remove it, or use compute: flops")
+        if self.compute == "flops" or self.gpu:
+            return (self.gpu or _H200).flop_s
+        return None if self.compute else usual
+
+
+_H200: GpuSettings = TypeAdapter(Gpu).validate_python("h200")
+_TOY = GpuSettings(peak_tflops=0.1)  # on which the small model's step takes milliseconds, and not nanoseconds
+
+
+class RehearsedSettings(ChargedSettings):
+    """A workload that is a real program."""
+
+    kind: str
+
+    @abstractmethod
+    def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
+        """Each count is None unless the scenario gives it."""
+
+    def _record(self, program: Program, warmup: int | None, iterations: int | None, flop_s: float | None) -> Recording:
+        if len(program.server_of) > _MAX_RANKS:
+            raise SettingError("kind", f"a real program is run on every rank, so it takes at most {_MAX_RANKS} GPUs")
+        most_steps = iterations and iterations + (_DDP_WARMUP if warmup is None else warmup)
+        # Any Python file beside the script may be part of it.
+        beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
+        try:
+            trace = rehearse(
+                program, most_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
+            )
+            spare = max(trace.steps - (iterations or 1), 0)
+            warmup = min(_DDP_WARMUP if warmup is None else warmup, spare)
+            return record(program, replace(trace, flop_s=flop_s, warmup=warmup))
+        except ValueError as error:
+            raise SettingError((), str(error)) from None
+
+
+class ScriptSettings(RehearsedSettings):
+    kind: Literal["script"]
+    command: Annotated[
+        tuple[str, ...],
+        BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
+        Field(min_length=1),
+        AfterValidator(_command),
+    ]
+    folder: Annotated[str, AfterValidator(lambda given, info: str((_folder(info) / given).resolve()))] = Field(
+        default=".", validate_default=True
+    )
+
+    def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
+        if not Path(self.folder).is_dir():
+            raise SettingError("folder", f"there is no folder {self.folder}; give one that the script can run in")
+        source = "optim" if self.command[0] == "-m" else Path(self.command[0]).read_text(errors="replace")
+        program = Program(self.command, self.folder, tuple(cluster.server_of), cluster.seed, source)
+        return self._record(program, warmup, iterations, self.flop_s(None))
+
+
+class TrainSettings(RehearsedSettings):
+    kind: Literal["train"]
+    strategy: Literal["ddp", "fsdp", "diloco", "streaming-diloco"] = "ddp"
+    layers: Annotated[Count, Field(le=64)] = 2
+    width: Annotated[Count, Field(le=4096, multiple_of=16)] = 64
+    sequence: Annotated[Count, Field(ge=2, le=4096)] = 32
+    micro_batch: Annotated[Count, Field(le=4096)] = 4
+    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    sync_every: Annotated[Count, Field(le=10_000)] | None = None
+    fragments: Count | None = None
+
+    def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
+        local, streaming = self.strategy.endswith("diloco"), self.strategy == "streaming-diloco"
+        for key, heeded in (("sync_every", local), ("fragments", streaming)):
+            if getattr(self, key) and not heeded:
+                raise SettingError(key, f"{self.strategy} does not use it; remove it, or use streaming-diloco")
+        every = self.sync_every or 8
+        fragments = self.fragments or (min(2, every) if streaming else 1)
+        if fragments > min(every, self.layers + 2):
+            raise SettingError(
+                "fragments", f"each needs a step and a layer of its own; give at most {min(every, self.layers + 2)}"
+            )
+        warmup, iterations = _DDP_WARMUP if warmup is None else warmup, iterations or (2 * every if local else 6)
+        # With one site, each rank is an island.
+        islands = list(cluster.site_of if len(set(cluster.site_of)) > 1 else range(cluster.ranks))
+        order = self.model_dump(exclude={"kind", "compute", "gpu"}) | {"sync_every": every, "fragments": fragments}
+        order |= {"warmup": warmup, "steps": warmup + iterations, "islands": islands, "seed": cluster.seed}
+        argv, uses = ("-m", "stepwire.workloads.kinds.training.trainer", json.dumps(order)), "optim fsdp stepwire.step"
+        program = Program(argv, "/", tuple(cluster.server_of), cluster.seed, uses)
+        return self._record(program, warmup, iterations, self.flop_s(_TOY.flop_s))
+
+
+def _trace_path(given: str, info: ValidationInfo) -> str:
+    path = _folder(info) / Path(given).expanduser()
+    return str((path / TRACE if path.is_dir() else path).resolve())
+
+
+def _read_trace(path: Path) -> Trace:
+    try:
+        if path.stat().st_size > _MAX_TRACE_BYTES:
+            raise SettingError("trace", f"{path} is over {_MAX_TRACE_BYTES >> 20} MiB; record fewer iterations")
+        data: Any = json.loads(path.read_bytes())
+        if data["format_version"] > TRACE_VERSION:
+            raise SettingError("trace", f"{path} is newer than this stepwire; upgrade stepwire")
+        return TypeAdapter(Trace).validate_python(data)
+    except SettingError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise SettingError("trace", f"{path} is not a trace ({why}); name the run folder of a script") from None
+
+
+class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
+    kind: Literal["replay"]
+    trace: Annotated[str, AfterValidator(_trace_path)]
+    algorithm: AlgorithmName = "gloo"
+
+    def build(self, cluster: Cluster) -> Plan:
+        trace = _read_trace(Path(self.trace))
+        if len(trace.ranks) != cluster.ranks:
+            problem = f"it was recorded on {len(trace.ranks)} ranks, and here there are {cluster.ranks}"
+            raise SettingError("trace", f"{problem}; use a fabric of that size")
+        flop_s, tuning = self.flop_s(trace.flop_s), self.tuning([self.algorithm])
+        if flop_s is None and not trace.timed:
+            raise SettingError("compute", "the script's compute was charged by FLOPs, and not measured; remove this")
+        try:
+            recording = record(None, replace(trace, flop_s=flop_s))
+        except (ValueError, LookupError) as error:
+            raise SettingError(
+                "trace", f"{self.trace} is not as stepwire wrote it ({error}); record it again"
+            ) from None
+
+        def chosen(task: Collective) -> Collective:
+            name = "direct" if task.op == "send" and self.algorithm != "gloo" else self.algorithm
+            return replace(task, algorithm=name, tuning=tuning) if task.op in operations(name) else task
+
+        plan, measured = recording.patterns[0].plan, recording.measured
+        some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."
+        tasks = tuple(task if isinstance(task, Compute) else chosen(task) for task in plan.tasks)
+        return replace(plan, tasks=tasks, notes=(some,) * any(measured))

@@ -1,0 +1,1 @@
+"""The `train` workload's program: a small transformer that is really trained."""

@@ -1,0 +1,1 @@
+"""One iteration's tasks, and the types in which collective algorithms are written."""

@@ -1,0 +1,144 @@
+"""The terms in which an algorithm says what it does, twice: step by step for one rank, and in rounds for all.
+
+Ranks are named by their position in the group. Each has one working buffer of bytes. A collective's input and
+output share its first `size` bytes, cut into one piece for each position; only all-to-all writes beyond them.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import NamedTuple
+
+from stepwire.workloads.plan.grid import Grid, Level
+from stepwire.workloads.plan.tasks import Op, Skew
+
+Span = tuple[int, int]
+REDUCTIONS: tuple[Op, ...] = ("all_reduce", "reduce_scatter", "all_gather")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    op: Op
+    ranks: int
+    size: int
+    grid: Grid = field(default_factory=Grid, repr=False)
+    skew: Skew | None = None
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.grid.levels
+
+    def along(self, level: int, position: int) -> list[int]:
+        """The positions that differ from this one only in one level, itself among them."""
+        return [self.grid.moved(level, position, place) for place in range(self.levels[level].size)]
+
+    def piece(self, position: int) -> Span:
+        position %= self.ranks
+        return self.pieces(position, position + 1)
+
+    def pieces(self, first: int, stop: int) -> Span:
+        if self.skew:
+            start, end = (round(self.size * sum(self.skew.loads[:n]) / self.ranks) for n in (first, stop))
+            return start, end
+        return first * self.size // self.ranks, stop * self.size // self.ranks
+
+    def _slot(self, me: int, number: int) -> Span:
+        """In a row of spans, each as long as this position's own piece."""
+        start, stop = self.piece(me)
+        return number * (stop - start), (number + 1) * (stop - start)
+
+    def outbox(self, me: int, receiver: int) -> Span:
+        """What `me` has for `receiver` in an all-to-all."""
+        return self._slot(me, receiver) if self.skew and self.skew.back else self.piece(receiver)
+
+    def inbox(self, me: int, sender: int) -> Span:
+        """Where that leaves what `sender` had for `me`: after all the outboxes."""
+        start, stop = self.piece(sender) if self.skew and self.skew.back else self._slot(me, sender)
+        first = self.outbox(me, self.ranks - 1)[1]
+        return first + start, first + stop
+
+    @property
+    def passes(self) -> tuple[Op, ...]:
+        """An all-reduce is a reduce-scatter and then an all-gather."""
+        return ("reduce_scatter", "all_gather") if self.op == "all_reduce" else (self.op,)
+
+
+class Transfer(NamedTuple):
+    """One end of a message. The nth send to a peer meets that peer's nth receive from the sender."""
+
+    peer: int
+    span: Span
+    reduce: bool = False  # add what arrives to the span, instead of replacing it
+
+
+class Stage(NamedTuple):
+    """One pass of one chunk over one level."""
+
+    chunk: int
+    level: str
+    op: Op
+
+
+class Step(NamedTuple):
+    """Hands its sends over, and ends once its receives have arrived and been applied."""
+
+    sends: tuple[Transfer, ...] = ()
+    receives: tuple[Transfer, ...] = ()
+    after: tuple[int, ...] | None = None  # earlier steps that must end first; by default, the one before
+    stage: Stage | None = None
+
+
+class Turn(NamedTuple):
+    """A round's place in a pipeline. Each port takes its rounds in the order listed, without waiting for arrivals."""
+
+    after: int | None  # the round whose arrival it needs
+    port: str
+    level: int
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """`count` alike rounds, in each of which position p sends `size` bytes to each of `peers(p)`."""
+
+    peers: Callable[[int], Iterable[int]]
+    size: float
+    count: int = 1
+    window: int = 1  # rounds under way at once
+    depth: int = 1  # ranks that pass each message on, one after another
+    handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
+    rotates: bool = False  # every position does the same, shifted
+    shares: Callable[[int], Iterable[float]] | None = None  # of `size`, for each peer, where they differ
+    turn: Turn | None = None  # by default, rounds start when those before them have ended
+
+    def messages(self, position: int) -> Iterator[tuple[int, float]]:
+        """Each peer, with its share of `size`."""
+        return zip(self.peers(position), self.shares(position) if self.shares else repeat(1.0), strict=False)
+
+
+def shift(by: int, ranks: int) -> Callable[[int], Iterable[int]]:
+    return lambda position: ((position + by) % ranks,)
+
+
+def others(ranks: int) -> Callable[[int], Iterable[int]]:
+    """Starting with the next one, so that the ranks do not all send to the same peer first."""
+    return lambda position: ((position + by) % ranks for by in range(1, ranks))
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Both functions are pure, and are only asked about groups of two or more."""
+
+    ops: tuple[Op, ...]
+    steps: Callable[[Call, int], list[Step]]
+    rounds: Callable[[Call], list[Rounds]]
+    native: bool = False  # the ranks call gloo's own collective; the functions only describe it to the models
+    parts: int = 1  # into which it cuts each piece
+    # The spans of the caller's buffer, in the order in which the steps expect them. By default it is as it was.
+    layout: Callable[[Call], list[Span]] | None = None
+
+
+class Method(NamedTuple):
+    """An algorithm made to fit one group."""
+
+    algorithm: Algorithm
+    grid: Grid

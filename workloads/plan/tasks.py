@@ -1,0 +1,170 @@
+"""A plan: one iteration's compute and whole collectives, as plain data.
+
+As on a GPU, each task belongs to a stream. A rank runs the tasks of one stream in the plan's order, and different
+streams side by side. `after` makes a task wait for earlier tasks of other streams, on each rank that has both.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from stepwire.workloads.plan.schedule import Method
+
+Op = Literal[
+    "all_reduce",
+    "reduce_scatter",
+    "all_gather",
+    "all_to_all",
+    "broadcast",
+    "send",
+    "barrier",
+    "reduce",
+    "gather",
+    "scatter",
+]
+IDLE = "idle"  # the phase of a wait that is no work
+SYNC = "sync"  # the phase, and the kind of parallelism, of what sites do only every so many steps
+Key = tuple[str | int, ...]  # of a setting
+
+
+class Cluster(NamedTuple):
+    """What a workload may know of the ranks that it gets."""
+
+    site_of: Sequence[int]
+    server_of: Sequence[int]
+    seed: int
+
+    @property
+    def ranks(self) -> int:
+        return len(self.site_of)
+
+    def part(self, ranks: Sequence[int]) -> "Cluster":
+        return Cluster([self.site_of[rank] for rank in ranks], [self.server_of[rank] for rank in ranks], self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Disjoint groups of ranks that do the same task side by side. Tasks share one object, and its caches."""
+
+    members: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def everyone(cls, ranks: int) -> "Groups":
+        return cls((tuple(range(ranks)),))
+
+    @cached_property
+    def largest(self) -> int:
+        return max(map(len, self.members))
+
+    @cached_property
+    def place(self) -> dict[int, tuple[tuple[int, ...], int]]:
+        """Each rank's group, and its position there."""
+        return {rank: (group, position) for group in self.members for position, rank in enumerate(group)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Task:
+    name: str
+    groups: Groups
+    phase: str = ""
+    stream: int = 0
+    after: tuple[int, ...] = ()
+    job: int = 0
+    turn: int = 0  # which of its job's iterations it belongs to
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compute(_Task):
+    duration_s: float
+    from_start: bool = False  # a wait that ends this long after the iteration's start, however late it began
+
+
+class Skew(NamedTuple):
+    """An uneven all-to-all. Each position's load is what it gets from every other, or on the way back gives."""
+
+    loads: tuple[float, ...]  # their mean is 1
+    back: bool
+
+
+class Tuning(NamedTuple):
+    """What a scenario asks of an algorithm, beyond its name."""
+
+    chunks: int | None = None
+    chunk_order: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collective(_Task):
+    """The root of a broadcast or a gather is a group's first rank. A send is a group of two: sender, then receiver."""
+
+    op: Op
+    size_bytes: int  # one rank's whole buffer
+    algorithm: str
+    parallelism: str = ""
+    skew: Skew | None = None
+    tuning: Tuning = field(default_factory=Tuning)
+    origin: Key = ("algorithm",)  # the setting that named the algorithm
+    # By each group's first rank, where the algorithm depends on the fabric. Alike tasks share one mapping.
+    methods: "Mapping[int, Method] | None" = field(default=None, repr=False)
+    parts: int = 1  # into which those cut each rank's piece
+
+
+Task = Compute | Collective
+
+
+class Training(NamedTuple):
+    tokens: int  # in one iteration
+    sync_every: int
+    train_tokens: float | None
+
+
+class JobPlace(NamedTuple):
+    name: str
+    ranks: tuple[int, ...]
+    repeat: int
+    start_s: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    ranks: int
+    tasks: tuple[Task, ...]
+    parameters: int | None = None  # of the model, where there is one
+    slice_bytes: int | None = None  # messages leave in parts of at most this size
+    jobs: tuple[JobPlace, ...] = ()  # where several share the fabric; never scaled
+    training: Training | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def collectives(self) -> list[Collective]:
+        return [task for task in self.tasks if isinstance(task, Collective)]
+
+    def compute_time_s(self) -> float:
+        """On the busiest rank."""
+        by_groups: dict[Groups, float] = {}
+        for task in self.tasks:
+            if isinstance(task, Compute) and task.phase != IDLE:
+                by_groups[task.groups] = by_groups.get(task.groups, 0.0) + task.duration_s
+        totals = [0.0] * self.ranks
+        for groups, duration_s in by_groups.items():
+            for rank in groups.place:
+                totals[rank] += duration_s
+        return max(totals)
+
+    def scaled(self, byte_factor: int, time_factor: float) -> "Plan":
+        return replace(
+            self,
+            tasks=tuple(
+                replace(task, duration_s=task.duration_s * time_factor)
+                if isinstance(task, Compute)
+                else replace(task, size_bytes=scaled_size(task, byte_factor))
+                for task in self.tasks
+            ),
+        )
+
+
+def scaled_size(task: Collective, byte_factor: int) -> int:
+    """Never under a byte for each part of each rank's piece, so that scaling removes no message."""
+    return max(round(task.size_bytes / byte_factor), min(task.size_bytes, task.groups.largest * task.parts))

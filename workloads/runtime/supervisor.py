@@ -1,0 +1,171 @@
+"""Starts the ranks, gives them orders, and notices when one dies or stops answering."""
+
+import gc
+import os
+import selectors
+import signal
+import sys
+import threading
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from time import monotonic, sleep
+from typing import Any, NoReturn, Self
+
+from stepwire.errors import RunError
+from stepwire.workloads.plan.tasks import Plan
+from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, News, Order, Ping, Put, Status
+from stepwire.workloads.runtime.rank import Rank
+
+_MISSED_PINGS = 6
+
+
+class Crew:
+    """Ranks are forked from this process, so PyTorch is imported once and its memory is shared.
+
+    `enter` runs first in each new rank. `on_events` gets what ranks report, and `on_news` what concerns circuits.
+    `on_tick` is called every `tick_s` while an order is outstanding.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        interfaces: Sequence[str],
+        access: Access,
+        logs: Path,
+        tick_s: float,
+        enter: Callable[[int], None],
+        on_events: Callable[[int, list[Event]], None],
+        on_tick: Callable[[], None],
+        on_news: Callable[[int, News], None],
+        kind: Callable[[Plan, int, Sequence[str], Access, Connection], Rank] = Rank,
+    ) -> None:
+        self._kind = kind
+        self._plan, self._interfaces, self._logs, self._tick_s = plan, interfaces, logs, tick_s
+        self._enter, self._on_events, self._on_tick = enter, on_events, on_tick
+        self._access, self._on_news, self._sending = access, on_news, threading.Lock()
+        self.pids: dict[int, int] = {}
+        self._lines: list[Connection] = []
+        self._selector = selectors.DefaultSelector()
+        self._store: dict[str, bytes] = {}
+        self._wanted: dict[str, list[int]] = defaultdict(list)
+        self._unanswered = [0] * plan.ranks
+        self.statuses = [Status([], False, [])] * plan.ranks
+        self.heard = 0  # rises whenever a rank gets anywhere
+
+    def __enter__(self) -> Self:
+        gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
+        try:
+            for rank in range(self._plan.ranks):
+                ours, theirs = Pipe()
+                self._lines.append(ours)
+                self.pids[rank] = os.fork() or self._become(rank, theirs)
+                theirs.close()
+                self._selector.register(ours, selectors.EVENT_READ, rank)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pid in self.pids.values():
+            os.kill(pid, signal.SIGKILL)
+        for pid in self.pids.values():
+            os.waitpid(pid, 0)
+        for line in self._lines:
+            line.close()
+        self._selector.close()
+
+    def _become(self, rank: int, line: Connection) -> NoReturn:
+        try:
+            for other in self._lines:
+                other.close()
+            log = os.open(self._log(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+            for stream in (1, 2):
+                os.dup2(log, stream)
+            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+            Path("/proc/self/comm").write_text(f"rank-{rank}")
+            gc.disable()
+            self._enter(rank)
+            self._kind(self._plan, rank, self._interfaces, self._access, line).serve()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def order(self, method: str, *arguments: object) -> list[Any]:
+        """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier."""
+        for rank in range(self._plan.ranks):
+            self.tell(rank, Order(method, arguments))
+        results: dict[int, object] = {}
+        tick_at_s = monotonic() + self._tick_s
+        while len(results) < self._plan.ranks:
+            for key, _ in self._selector.select(max(tick_at_s - monotonic(), 0)):
+                self._hear(key.data, results)
+            if monotonic() >= tick_at_s:
+                self._tick()
+                tick_at_s = monotonic() + self._tick_s
+        return [results[rank] for rank in range(self._plan.ranks)]
+
+    def _tick(self) -> None:
+        for rank, missed in enumerate(self._unanswered):
+            if missed >= _MISSED_PINGS:
+                self._blame(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
+            self._unanswered[rank] += 1
+            self.tell(rank, Ping())
+        self._on_tick()
+
+    def _hear(self, rank: int, results: dict[int, object]) -> None:
+        try:
+            message = self._lines[rank].recv()
+        except (EOFError, OSError):
+            self._explain(rank, "closed its connection")
+        if isinstance(message, Status):
+            self._unanswered[rank], self.statuses[rank] = 0, message
+            self.heard += len(message.events)
+            self._on_events(rank, message.events)
+            return
+        self.heard += 1
+        if isinstance(message, Done):
+            results[rank] = message.result
+        elif isinstance(message, News):
+            self._on_news(rank, message)
+        elif isinstance(message, Failed):
+            self._explain(rank, f"failed: {message.error}")
+        else:
+            if isinstance(message, Get):
+                self._wanted[message.key].append(rank)
+            else:
+                self._store[message.key] = message.value
+            if message.key in self._store:
+                for asker in self._wanted.pop(message.key, []):
+                    self.tell(asker, Put(message.key, self._store[message.key]))
+
+    def tell(self, rank: int, message: object) -> None:
+        """From any thread. A rank that has gone is noticed when its connection is next read."""
+        with self._sending, suppress(OSError):
+            self._lines[rank].send(message)
+
+    def _explain(self, rank: int, trouble: str) -> NoReturn:
+        """A dead rank makes its neighbours fail too, so look first for one that a signal ended."""
+        sleep(0.3)
+        for other, pid in list(self.pids.items()):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                del self.pids[other]
+                if os.WIFSIGNALED(status):
+                    self._blame(other, f"was killed by {signal.Signals(os.WTERMSIG(status)).name}")
+        self._blame(rank, trouble)
+
+    def _log(self, rank: int) -> Path:
+        return self._logs / f"rank-{rank}.log"
+
+    def _blame(self, rank: int, trouble: str) -> NoReturn:
+        log = self._log(rank)
+        if "\n" in trouble:  # it brings its own traceback
+            raise RunError(f"rank {rank} {trouble}\nits log is {log}")
+        tail = log.read_text(errors="replace").splitlines()[-6:] if log.exists() else []
+        raise RunError(f"rank {rank} {trouble}; its log is {log}" + "".join(f"\n  | {line}" for line in tail))

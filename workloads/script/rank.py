@@ -1,0 +1,136 @@
+"""A rank that runs a real program. Its recorded plan says when each of the program's calls may start."""
+
+import gc
+import threading
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from time import monotonic
+from typing import Any, NoReturn
+
+from stepwire.workloads.actions.expansion import expand
+from stepwire.workloads.plan.tasks import Collective, Plan
+from stepwire.workloads.runtime.iteration import Iteration
+from stepwire.workloads.runtime.protocol import Access, Event, Ran, ScriptError, Timing
+from stepwire.workloads.runtime.rank import Rank
+from stepwire.workloads.script.hook import Pending, intercept
+from stepwire.workloads.script.playback import Performance
+
+_UNLIKE = "it must make the same calls each time that it runs, so it cannot resume from a checkpoint of its own"
+
+
+class _Step(Iteration):
+    """A call starts once the plan has reached it and the program has made it. If that is later, compute was late."""
+
+    def expect(self, tasks: Sequence[int]) -> None:
+        by_task = {action.task: index for index, action in enumerate(self._actions)}
+        self._expected = [by_task[task] for task in reversed(tasks)]
+        self._made: dict[int, Pending] = {}
+        self._due_s: dict[int, float] = {}
+
+    def _fill(self, number: int) -> None:
+        """The program brings its own buffers."""
+
+    def submit(self, call: Pending) -> None:
+        with self._lock:
+            task = self._plan.tasks[self._actions[self._expected[-1]].task] if self._expected else None
+            rehearsed = task.op if isinstance(task, Collective) else "end of the iteration"
+            if rehearsed != call.op or (task and call.op != "send" and task.groups.members[0] != call.issued().members):
+                raise ScriptError(f"this {call.op} is not the {rehearsed} that was rehearsed here; {_UNLIKE}")
+            self._made[index := self._expected.pop()] = call
+            if index in self._due_s:
+                self.compute_late_s += monotonic() - self._due_s[index]
+                self._start_native(index)
+
+    def close(self) -> None:
+        if self._expected:
+            raise ScriptError(f"an iteration ended {len(self._expected)} calls sooner than was rehearsed; {_UNLIKE}")
+
+    def _start_native(self, index: int) -> None:
+        if index in self._made:
+            self._follow(index, self._made.pop(index).start())
+        else:
+            self._due_s[index] = monotonic()
+
+
+class ScriptRank(Rank):
+    """The program has the main thread, as it expects. It is held at the end of each step until the next is ready."""
+
+    def __init__(
+        self,
+        performance: Performance,
+        store_fd: int,
+        plan: Plan,
+        rank: int,
+        interfaces: Sequence[str],
+        access: Access,
+        crew: Connection,
+    ) -> None:
+        super().__init__(plan, rank, interfaces, access, crew)
+        self._performance, self._store_fd = performance, store_fd
+        self._paused, self._admitted = threading.Event(), threading.Semaphore(0)
+        self._in_step = False
+        self._losses: SimpleQueue[float | None] = SimpleQueue()
+
+    def serve(self) -> NoReturn:
+        self._spawn(super().serve)
+        try:
+            self._admitted.acquire()
+            gc.enable()
+            self._performance.program.enter(self._rank, self._interfaces[0], self._store_fd)
+            intercept(self._called, lambda _: None)
+            self._performance.program.run(self._stepped)
+            self._end_step(None)
+            raise ScriptError(f"it ended sooner than was rehearsed; {_UNLIKE}")
+        except Exception:
+            self._fail()
+
+    def connect(self) -> None:
+        """The program connects its own groups, on its way to its first call."""
+        self._admitted.release()
+        self._paused.wait()
+
+    def prepare(self, number: int) -> None:
+        pattern, first_task, typical = self._performance.step(number)
+
+        def emit(event: Event) -> None:
+            if isinstance(event, Ran) and number < self._performance.iterations.stop:
+                self._events.append(event._replace(task=first_task + event.task))
+
+        actions, access = expand(pattern.plan, self._rank), self._access if typical else Access()
+        peers: Any = None
+        self._step = _Step(pattern.plan, self._rank, actions, number, peers, self._spawn, emit, access, self._tell)
+        self._step.expect(pattern.calls[self._rank])
+        self._iteration = self._step
+        self._paused.clear()
+        self._admitted.release()
+        self._paused.wait()
+
+    def finish(self, number: int) -> Timing:
+        loss = self._losses.get()
+        return self._timing()._replace(loss=loss)
+
+    def _busy(self) -> bool:
+        return False  # it may be waiting for a peer; the time-out allows for its own work
+
+    def _begin_step(self) -> None:
+        if not self._in_step:
+            self._paused.set()
+            self._admitted.acquire()
+            self._in_step = True
+
+    def _called(self, call: Pending) -> None:
+        self._begin_step()
+        self._step.submit(call)
+        self._paused.set()
+
+    def _stepped(self, by_marker: bool, loss: float | None) -> None:
+        if self._performance.ended_by == ("marker" if by_marker else "optimizer"):
+            self._end_step(loss)
+
+    def _end_step(self, loss: float | None) -> None:
+        self._begin_step()
+        self._step.close()
+        self._paused.set()
+        self._losses.put(loss)
+        self._admitted.acquire()

@@ -1,0 +1,143 @@
+"""A rehearsal's processes: one imports PyTorch, forks the ranks, and ends them all when its caller goes."""
+
+import os
+import pickle
+import resource
+import select
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NoReturn
+
+from stepwire.workloads.runtime.protocol import ScriptError
+from stepwire.workloads.script.hook import Pending, intercept
+from stepwire.workloads.script.meter import Meter
+from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.rehearsal import Report
+
+
+class Understudy:
+    """One rank. As on the fabric, a process group's collectives run one at a time."""
+
+    def __init__(self, program: Program, most_steps: int | None, watched: bool, result: Path) -> None:
+        self._watched = watched
+        self._program, self._most_steps, self._result = program, most_steps, result
+        self._meter, self._steps = Meter(), Counter[bool]()
+        self._groups: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
+        self._waiters = ThreadPoolExecutor(2**16)
+        self._memory_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def run(self) -> NoReturn:
+        def sleep(time_s: float) -> None:
+            real_sleep(time_s)
+            if threading.current_thread() is threading.main_thread():
+                self._meter.slept(time_s)
+
+        real_sleep, vars(time)["sleep"] = time.sleep, sleep
+        intercept(self._called, self._meter.awaited, self._meter.aside)
+        try:
+            with self._meter if self._watched else nullcontext():
+                self._program.run(self._stepped)
+        except ScriptError as error:
+            self._stop(str(error))
+        self._meter.ended("exit")
+        self._write(self._report())
+        os._exit(0)
+
+    def _called(self, call: Pending) -> None:
+        def guarded(start: bool) -> None:
+            try:
+                (call.start() if start else call).wait()
+            except Exception:
+                self._stop(f"its {call.op} failed: {traceback.format_exc(limit=0).strip()}")
+
+        self._meter.called(call)
+        if call.op == "send":
+            call.start()
+            self._waiters.submit(guarded, False)
+        else:
+            self._groups[call.issued().channel].submit(guarded, True)
+
+    def _stepped(self, by_marker: bool, _loss: float | None) -> None:
+        self._meter.ended("marker" if by_marker else "optimizer")
+        self._steps[by_marker] += 1
+        # A script that names stepwire may yet call the marker, so its optimizer's steps cannot stop it.
+        counted = by_marker or not (self._steps[True] or "stepwire.step" in self._program.source)
+        if self._most_steps and counted and self._steps[by_marker] > self._most_steps:
+            self._stop(self._report())
+
+    def _report(self) -> Report:
+        for threads in (*self._groups.values(), self._waiters):
+            threads.shutdown()
+        events = [(work, what.issued() if isinstance(what, Pending) else what) for work, what in self._meter.seen]
+        return Report(events, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - self._memory_kib))
+
+    def _write(self, result: Report | str) -> None:
+        (draft := self._result.with_name(f"{self._result.name}.{threading.get_ident()}")).write_bytes(
+            pickle.dumps(result)
+        )
+        draft.replace(self._result)
+
+    def _stop(self, result: Report | str) -> NoReturn:
+        """It stays, so that its neighbours do not fail too."""
+        self._write(result)
+        while True:
+            signal.pause()
+
+
+def _death(folder: Path, rank: int, pid: int) -> str | None:
+    """How it ended, if it did so without a word."""
+    ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if not ended or (folder / str(rank)).exists():
+        return None
+    code, log = ended.si_status, (folder / f"{rank}.log").read_text(errors="replace")
+    how = f"quit with status {code}" if ended.si_code == os.CLD_EXITED else f"was killed by {signal.Signals(code).name}"
+    return f"rank {rank} {how}" + "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
+
+
+def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
+    """A death comes before a failure, which it may have caused, although it takes a moment longer to show."""
+    reports: dict[int, Report] = {}
+    failure, polls_left = None, 25
+    while len(reports) < len(pids):
+        if select.select([sys.stdin], [], [], 0.02)[0]:  # the caller has gone
+            os.killpg(0, signal.SIGKILL)
+        for rank in (rank for rank in range(len(pids)) if rank not in reports):
+            if death := _death(folder, rank, pids[rank]):
+                return death
+            if (path := folder / str(rank)).exists():
+                if isinstance(result := pickle.loads(path.read_bytes()), str):
+                    failure = failure or f"rank {rank} failed:\n{result}"
+                else:
+                    reports[rank] = result
+        if failure and not (polls_left := polls_left - 1):
+            return failure
+    return [reports[rank] for rank in range(len(pids))]
+
+
+def main(folder: Path) -> None:
+    program, most_steps, watched = pickle.loads((folder / "order").read_bytes())
+    program.preload()
+    pids = []
+    with tempfile.TemporaryFile(dir=folder) as store:
+        for rank in range(len(program.server_of)):
+            pids.append(os.fork())
+            if not pids[-1]:
+                log = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
+                for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
+                    os.dup2(source, stream)
+                program.enter(rank, "lo", store.fileno())
+                Understudy(program, most_steps, watched, folder / str(rank)).run()
+        (folder / "outcome").write_bytes(pickle.dumps(_outcome(folder, pids)))
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

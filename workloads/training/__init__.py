@@ -1,1 +1,0 @@
-"""A small transformer that is really trained. It runs as any script does."""
