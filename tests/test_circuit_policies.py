@@ -38,7 +38,7 @@ class Inspected(CircuitSimulation):
                 self.lit[gpu, port] = trunk.pair
         super().connect(trunks)
 
-    def darken(self, trunks):
+    def disconnect(self, trunks):
         for trunk in trunks:
             assert trunk.pair not in self.under_way.values(), "a circuit was taken while in use"
             for port in trunk.ports:
@@ -93,7 +93,7 @@ def scenarios(draw):
 @pytest.mark.slow
 @settings(max_examples=400)
 @given(scenarios(), st.sampled_from([FairShares, FifoQueues]))
-def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, carrier):
+def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, link_model):
     try:
         scenario = stepwire.load(source)
     except stepwire.InputError as refusal:
@@ -103,7 +103,7 @@ def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, car
         assert "ports on a GPU at once" in str(refusal) or "gloo's own" in str(refusal)
         return
     models = scenario.models()
-    simulation = Inspected(scenario.plan, models.paths, (), carrier)
+    simulation = Inspected(scenario.plan, models.paths, (), link_model)
     assert simulation.run(models.paths.iterations)[-1].time_s > 0
     assert simulation.arrivals >= {message.flow_id for *_, message in sent_messages(scenario.plan)}
     assert models.alpha_beta.time_s(scenario.plan) > 0

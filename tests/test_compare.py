@@ -99,11 +99,14 @@ def test_a_shifted_distribution_is_that_far_away(tmp_path):
 
 
 def test_a_prediction_that_beats_a_link_names_it(tmp_path):
-    (beaten,) = found(tmp_path, '{"iteration_time_us": 111.8}')["impossible"]
-    assert beaten["bound_s"] == pytest.approx(4e6 * 8 * 1.048 / 100e9, rel=1e-3)
-    assert "3 times too fast" in beaten["text"] and "the port node0 -> node1" in beaten["text"]
-    (beaten,) = found(tmp_path, CSV.replace("0.000086", "0.000042"))["impossible"]
-    assert "flow t3_1_2_0 is 2 times too fast" in beaten["text"] and beaten["link"] == ["node2", "node0"]
+    (violation,) = found(tmp_path, '{"iteration_time_us": 111.8}')["impossible"]
+    assert violation["bound_s"] == pytest.approx(4e6 * 8 * 1.048 / 100e9, rel=1e-3)
+    assert "3 times too fast" in violation["text"] and "the port node0 -> node1" in violation["text"]
+    (violation,) = found(tmp_path, CSV.replace("0.000086", "0.000042"))["impossible"]
+    assert "flow t3_1_2_0 is 2 times too fast" in violation["text"] and violation["link"] == [
+        "node2",
+        "node0",
+    ]
     assert found(tmp_path, '{"iteration_time_us": 400}')["impossible"] == []
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import stepwire
 from stepwire.emulator.graph.addressing import address, port_names, route_commands
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.links.netem import mismatches, shape_command
 
 NIC = {"rate": "400 Gb/s", "delay": "1 us"}
@@ -51,7 +51,7 @@ def test_spines_join_the_rails():
     ],
 )
 def test_uplinks_share_a_leafs_capacity(settings, uplink_bps):
-    assert {link.wire.rate_bps for link in build(settings).links if link.tier == "uplink"} == {uplink_bps}
+    assert {link.properties.rate_bps for link in build(settings).links if link.tier == "uplink"} == {uplink_bps}
 
 
 def test_the_seed_fixes_ecmp():
@@ -95,11 +95,13 @@ def test_the_kernels_tables_give_every_pair_its_route(settings):
 
 
 def test_scaling_keeps_every_ratio_of_times():
-    assert Wire(400e9, 1e-6, 2**20, 0.01, 1e-7).scaled(1024, 16) == Wire(400e9 / 16384, 16e-6, 1024, 0.01, 16e-7)
+    assert LinkProperties(400e9, 1e-6, 2**20, 0.01, 1e-7).scaled(1024, 16) == LinkProperties(
+        400e9 / 16384, 16e-6, 1024, 0.01, 16e-7
+    )
 
 
 def test_netem_is_given_every_parameter_and_never_runs_out_of_room():
-    assert shape_command("eth0", Wire(10e6, 0.010, 125_000, 0.001, 0.001)) == (
+    assert shape_command("eth0", LinkProperties(10e6, 0.010, 125_000, 0.001, 0.001)) == (
         "qdisc replace dev eth0 root handle 1: stab overhead -66 netem"
         " limit 100000000 delay 10000us 1000us loss 0.100000000% rate 10000000bit"
     )
@@ -107,6 +109,6 @@ def test_netem_is_given_every_parameter_and_never_runs_out_of_room():
 
 def test_a_qdisc_that_differs_from_its_wire_is_noticed():
     shown = {"limit": 100_000_000, "delay": {"delay": 0.01, "jitter": 0}, "rate": {"rate": 1_250_000}}
-    assert mismatches(Wire(10e6, 0.010, 125_000), shown) == []
-    assert mismatches(Wire(10e6, 0.011, 123_750), shown) == ["delay is 0.01, not 0.011"]
-    assert len(mismatches(Wire(10e6, 0.010, 125_000), {})) == 3
+    assert mismatches(LinkProperties(10e6, 0.010, 125_000), shown) == []
+    assert mismatches(LinkProperties(10e6, 0.011, 123_750), shown) == ["delay is 0.01, not 0.011"]
+    assert len(mismatches(LinkProperties(10e6, 0.010, 125_000), {})) == 3

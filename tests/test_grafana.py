@@ -16,7 +16,7 @@ from benchmarks.processes import wait_until
 from stepwire.monitoring.grafana import local
 from stepwire.monitoring.grafana.client import Grafana
 from stepwire.monitoring.grafana.dashboards import dashboards
-from stepwire.monitoring.live.run_watcher import Watcher
+from stepwire.monitoring.live.run_watcher import RunWatcher
 from stepwire.monitoring.run_folder.files import append
 from stepwire.monitoring.run_folder.schema import Verdict
 from tests.stand_in_grafana import grafana, install
@@ -46,7 +46,7 @@ def test_dashboards_fit_grafanas_schemas(samples):
 def tell(server, runs):
     client = Grafana(server.url)
     client.set_up("http://127.0.0.1:1")
-    with Watcher(runs).runs() as watched:
+    with RunWatcher(runs).runs() as watched:
         for each in watched:
             client.annotate(each)
 

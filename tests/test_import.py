@@ -174,7 +174,7 @@ def test_every_sample_topology_is_read(samples, tmp_path):
     made = each_sample(samples, "ns3-topology", lambda path: imported(tmp_path, "ns3", "--topology", path))
     shapes = [(each.ranks, len(each.fabric.links)) for each in made.values()]
     assert shapes == [(128, 192), (8, 8), (8, 8), (65, 65), (8, 28), (16, 544)]
-    assert made["hpcc_topology.txt"].fabric.links[0].wire.rate_bps == pytest.approx(100e9 * 1000 / 1048)
+    assert made["hpcc_topology.txt"].fabric.links[0].properties.rate_bps == pytest.approx(100e9 * 1000 / 1048)
     logical = "--logical", samples / "astra-system-json/sample_16nodes_2D.json"
     inputs = "astra-system-json/hgx_h100_16gpu.json", "chakra-et/all_gather_16npus_1MB/all_gather"
     network = samples / "ns3-topology/astra_128_nodes_16_switch_topology.txt"

@@ -14,8 +14,8 @@ from benchmarks.harness import free_ports
 from benchmarks.processes import descendants, processes, wait_until
 from stepwire.monitoring.grafana.dashboards import dashboards
 from stepwire.monitoring.live.metrics import METRICS, RunCollector
-from stepwire.monitoring.live.run_watcher import Watcher
-from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.live.run_watcher import RunWatcher
+from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow
 from stepwire.testbed.run.preparation import prepare
@@ -51,13 +51,13 @@ def test_metrics_are_clean_and_say_what_the_summaries_do(runs):
 def test_256_ranks_make_no_more_series_than_16(tmp_path):
     def series(servers):
         scenario = stepwire.load(all_reduce(rail(servers, 8), "1 GB", algorithm="halving-doubling"))
-        folder, stored = claim(tmp_path / str(servers), "run"), Run(STORED_RUNS / "format-1").iterations[0]
+        folder, stored = create_run_folder(tmp_path / str(servers), "run"), Run(STORED_RUNS / "format-1").iterations[0]
         small = choose_scale(stepwire.load("ring-all-reduce"), "virtual")
         scale = replace(small, planned_bytes=[1] * len(scenario.fabric.hops))
         prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
         flows = (Flow(0, flow_id, 0, 0.001, None) for flow_id in Run(folder).planned)
         append(folder, *flows, replace(stored, link_bytes=scale.planned_bytes, link_drops=scale.planned_bytes))
-        return sum(len(family.samples) for family in RunCollector(Watcher(folder)).collect())
+        return sum(len(family.samples) for family in RunCollector(RunWatcher(folder)).collect())
 
     assert series(32) == series(2) < 200
 

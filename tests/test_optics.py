@@ -59,7 +59,7 @@ def test_capacity(km, long_haul, rate_bps):
 
 def test_efficiency_multiplies_the_transceivers_and_the_sites_once():
     scenario = stepwire.load(all_reduce(sites(80, transceiver="400ZR") | {"efficiency": 0.5}, "1 GB"))
-    rates = {link.tier: link.wire.rate_bps for link in scenario.fabric.links}
+    rates = {link.tier: link.properties.rate_bps for link in scenario.fabric.links}
     assert rates == {"nic": 200e9, "gateway": 400e9, "long-haul": 200e9}
 
 

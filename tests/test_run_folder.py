@@ -9,7 +9,7 @@ import pytest
 
 import stepwire
 from stepwire.monitoring.report.results import write_results
-from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Verdict
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
@@ -132,10 +132,10 @@ def test_names_stay_text_in_the_page_and_the_tables(copy):
 
 def test_a_folder_is_claimed_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert len({claim(None, "lab") for _ in range(3)}) == 3
+    assert len({create_run_folder(None, "lab") for _ in range(3)}) == 3
     (tmp_path / "empty").mkdir()
     (tmp_path / "file").touch()
-    claim(tmp_path / "empty", "lab")
+    create_run_folder(tmp_path / "empty", "lab")
     for taken in ("empty", "file", "runs"):
         with pytest.raises(stepwire.InputError, match="never overwrites"):
-            claim(tmp_path / taken, "lab")
+            create_run_folder(tmp_path / taken, "lab")

@@ -152,7 +152,7 @@ def test_what_is_no_scenario_is_refused(load, text, complaint):
 
 def test_overrides_set_nested_keys_and_list_items(load):
     scenario = load(GRAPH, {"fabric.links.1.rate": "50 Gb/s", "scale.time": 20, "workload.steps[0]": "{compute: 2 s}"})
-    assert scenario.fabric.links[1].wire.rate_bps == 50e9
+    assert scenario.fabric.links[1].properties.rate_bps == 50e9
     assert scenario.settings.scale.time == 20
     assert scenario.plan.tasks[0].duration_s == 2
 

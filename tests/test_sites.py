@@ -55,7 +55,7 @@ def test_any_kind_of_fabric_can_be_a_site(kind):
 def test_topologies_join_sites_with_a_distance_for_each_link():
     def delay_km(topology, distances, src, dst):
         fabric = fabric_of(sites(distances, rail(1), 4, topology, dsp_delay="0 s") | {"gateway_delay": "0 s"})
-        return round(sum(fabric.wire(hop).delay_s for hop in fabric.route(src, dst)[1:-1]) / KM_S)
+        return round(sum(fabric.properties(hop).delay_s for hop in fabric.route(src, dst)[1:-1]) / KM_S)
 
     assert delay_km("line", [10, 20, 40], 3, 0) == 70
     assert [delay_km("ring", [10, 20, 40, 80], 0, dst) for dst in (1, 2, 3)] == [10, 30, 80]
@@ -65,8 +65,8 @@ def test_topologies_join_sites_with_a_distance_for_each_link():
 def test_wavelengths_are_one_trunk_or_are_shared_by_hash():
     long_haul = {"transceiver": "400ZR", "wavelengths": 4}
     trunk, hashed = (fabric_of(sites(80, rail(8), balance=each, **long_haul)) for each in ("trunk", "hash"))
-    assert [link.wire.rate_bps for link in trunk.links if link.tier == "long-haul"] == [1600e9]
-    assert [link.wire.rate_bps for link in hashed.links if link.tier == "long-haul"] == [400e9] * 4
+    assert [link.properties.rate_bps for link in trunk.links if link.tier == "long-haul"] == [1600e9]
+    assert [link.properties.rate_bps for link in hashed.links if link.tier == "long-haul"] == [400e9] * 4
     used = Counter(hashed.route(src, dst)[2] for src in range(8) for dst in range(8, 16))
     assert len(used) == 4
     assert min(used.values()) >= 6  # 64 flows on 4: three standard deviations below 16

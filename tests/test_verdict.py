@@ -6,7 +6,7 @@ import pytest
 
 import stepwire
 from benchmarks.cases import GIB, collective
-from stepwire.monitoring.run_folder.files import append, claim
+from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Machine, Probe
 from stepwire.testbed.run.preparation import prepare
@@ -43,7 +43,7 @@ def verdict(tmp_path):
         **machine,
     ):
         scenario = stepwire.load(collective("all_reduce", 4, GIB, iterations=iterations).scenario, overrides)
-        scale, folder = choose_scale(scenario, "live"), claim(tmp_path / "run", "")
+        scale, folder = choose_scale(scenario, "live"), create_run_folder(tmp_path / "run", "")
         prepare(folder, scenario, stepwire.predict(scenario), scale, "live")
         append(
             folder,

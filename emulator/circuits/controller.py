@@ -9,14 +9,14 @@ from itertools import count
 from math import inf
 from typing import NamedTuple, Protocol
 
-from stepwire.emulator.circuits.timetable import Crossbar, Timetable
+from stepwire.emulator.circuits.timetable import PortAssignment, Timetable
 from stepwire.emulator.graph.fabric import CircuitSwitches
 from stepwire.emulator.graph.trunk import Trunk
 
 _POLL_S = 2e-4  # only the emulation is ever not idle when expected, so this is on its clock
 
 
-class Hold(NamedTuple):
+class HeldMessage(NamedTuple):
     """A message that must wait for its circuit."""
 
     stage: int
@@ -24,7 +24,7 @@ class Hold(NamedTuple):
     size_bytes: int
 
 
-class Switching(NamedTuple):
+class Reconfiguration(NamedTuple):
     iteration: int  # that needs it
     task: int
     trunks: Sequence[Trunk]
@@ -35,7 +35,7 @@ class Switching(NamedTuple):
     late_s: float  # how much time the machine added
 
 
-class Plant(Protocol):
+class SwitchDriver(Protocol):
     """What a controller controls. Its clock stands still between iterations."""
 
     def now_s(self) -> float: ...
@@ -43,7 +43,7 @@ class Plant(Protocol):
     def idle(self, trunks: Sequence[Trunk]) -> bool:
         """Whether everything sent over them has been acknowledged."""
 
-    def darken(self, trunks: Sequence[Trunk]) -> None: ...
+    def disconnect(self, trunks: Sequence[Trunk]) -> None: ...
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         """Get ready to connect them, while they are dark."""
@@ -52,15 +52,17 @@ class Plant(Protocol):
 
     def release(self, flow_id: str, due_s: float) -> None: ...
 
-    def record(self, switching: Switching) -> None: ...
+    def record(self, switching: Reconfiguration) -> None: ...
 
 
 class Controller:
     """By itself it never switches, which is right for fixed circuits."""
 
-    def __init__(self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, Hold], plant: Plant):
-        self._timetable, self._switches, self._holds, self._plant = timetable, switches, holds, plant
-        self._crossbar = Crossbar()
+    def __init__(
+        self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, HeldMessage], driver: SwitchDriver
+    ):
+        self._timetable, self._switches, self._holds, self._driver = timetable, switches, holds, driver
+        self._crossbar = PortAssignment()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
 
@@ -90,19 +92,19 @@ class Controller:
     def _switch(self, trunks: Sequence[Trunk], then: Callable[[Sequence[Trunk], Sequence[Trunk], float], None]) -> None:
         """Bring these up once the circuits in their way are idle. `then` gets the new, the old and the start."""
         old, new = self._crossbar.changes(trunks)
-        if not self._plant.idle(old):
-            self._at(self._plant.now_s() + _POLL_S, lambda: self._switch(trunks, then))
+        if not self._driver.idle(old):
+            self._at(self._driver.now_s() + _POLL_S, lambda: self._switch(trunks, then))
             return
         if not new:
-            then(new, old, self._plant.now_s())
+            then(new, old, self._driver.now_s())
             return
         self._crossbar.change(old, new)
-        self._plant.darken(old)
-        start_s = self._plant.now_s()
-        self._plant.prepare(new)
+        self._driver.disconnect(old)
+        start_s = self._driver.now_s()
+        self._driver.prepare(new)
 
         def connect() -> None:
-            self._plant.connect(new)
+            self._driver.connect(new)
             then(new, old, start_s)
 
         self._at(start_s + self._switches.dark_s, connect)

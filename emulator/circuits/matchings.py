@@ -96,7 +96,7 @@ def side_by_side(rails: Iterable[list[list[Pair]]]) -> list[list[Pair]]:
     return list(merged.values())
 
 
-def in_waves(matchings: Sequence[Sequence[Pair]], loads: Loads, ports: int) -> list[dict[Pair, int]]:
+def group_by_ports(matchings: Sequence[Sequence[Pair]], loads: Loads, ports: int) -> list[dict[Pair, int]]:
     """As many matchings at a time as there are ports. A last, smaller wave shares out the rest."""
     waves = (matchings[first : first + ports] for first in range(0, len(matchings), ports))
     return [fill({pair: loads[pair] for matching in wave for pair in matching}, ports) for wave in waves]
@@ -112,5 +112,7 @@ def decompose(loads: Loads, rails: Sequence[Sequence[int]], ports: int) -> list[
     circles = side_by_side(round_robin([gpu for gpu in rail if gpu in involved]) for rail in rails)
     wanted = [kept for matching in circles if (kept := [pair for pair in matching if pair in loads])]
     # The circle is best for even all-to-all, and first fit for sparse or skewed demands.
-    plans = (in_waves(sorted(each, key=weight, reverse=True), loads, ports) for each in (wanted, _first_fit(loads)))
+    plans = (
+        group_by_ports(sorted(each, key=weight, reverse=True), loads, ports) for each in (wanted, _first_fit(loads))
+    )
     return min(plans, key=lambda waves: (sum(max(loads[p] / n for p, n in wave.items()) for wave in waves), len(waves)))

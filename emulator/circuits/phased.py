@@ -4,43 +4,45 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from stepwire.emulator.circuits.controller import Controller, Hold, Plant, Switching
-from stepwire.emulator.circuits.timetable import Stage, Timetable, blockers
+from stepwire.emulator.circuits.controller import Controller, HeldMessage, Reconfiguration, SwitchDriver
+from stepwire.emulator.circuits.timetable import CircuitSet, Timetable, blockers
 from stepwire.emulator.graph.fabric import CircuitSwitches
 from stepwire.emulator.graph.trunk import Trunk
 
 
 @dataclass(eq=False)
-class _Turn:
+class _ScheduledSet:
     """A stage, in one iteration."""
 
-    stage: Stage
+    stage: CircuitSet
     iteration: int
     absent: set[int]  # of its group
     undelivered: int
     blockers: int = 0
-    blocks: list["_Turn"] = field(default_factory=list)
+    blocks: list["_ScheduledSet"] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
     free_s: float = 0.0  # when its last blocker ended
     asked_s: float = 0.0
     claimed: bool = False
     open_s: float | None = None
     ended: bool = False
-    switching: Switching | None = None  # until its stall is known
+    switching: Reconfiguration | None = None  # until its stall is known
 
 
 class PhasedController(Controller):
-    def __init__(self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, Hold], plant: Plant):
-        super().__init__(timetable, switches, holds, plant)
+    def __init__(
+        self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, HeldMessage], driver: SwitchDriver
+    ):
+        super().__init__(timetable, switches, holds, driver)
         self._blockers = blockers(timetable.stages)
         self._messages = Counter(hold.stage for hold in holds.values())
         self._stages_of: dict[tuple[int, int], list[int]] = defaultdict(list)
         for index, stage in enumerate(timetable.stages):
             for rank in stage.group:
                 self._stages_of[stage.task, rank].append(index)
-        self._turns: list[_Turn] = []
-        self._next: list[_Turn] = []
-        self._opening: list[_Turn] = []
+        self._turns: list[_ScheduledSet] = []
+        self._next: list[_ScheduledSet] = []
+        self._opening: list[_ScheduledSet] = []
         self._up: dict[tuple[int, int], Trunk] = {}  # by first port
 
     def begin(self, iteration: int, at_s: float) -> None:
@@ -49,9 +51,9 @@ class PhasedController(Controller):
         for turn in self._turns + self._next * (self._timetable.mode == "ahead"):
             self._claim(turn)
 
-    def _line_up(self, iteration: int, earlier: list[_Turn], at_s: float) -> list[_Turn]:
+    def _line_up(self, iteration: int, earlier: list[_ScheduledSet], at_s: float) -> list[_ScheduledSet]:
         turns = [
-            _Turn(stage, iteration, set(stage.group), self._messages[index], free_s=at_s)
+            _ScheduledSet(stage, iteration, set(stage.group), self._messages[index], free_s=at_s)
             for index, stage in enumerate(self._timetable.stages)
         ]
         for turn, indices in zip(turns, self._blockers, strict=True):
@@ -73,7 +75,7 @@ class PhasedController(Controller):
         if turn.open_s is None:
             turn.held.append(flow_id)
         else:
-            self._plant.release(flow_id, max(at_s, turn.open_s))
+            self._driver.release(flow_id, max(at_s, turn.open_s))
 
     def arrived(self, flow_id: str, at_s: float) -> None:
         turn = self._turns[self._holds[flow_id].stage]
@@ -82,7 +84,7 @@ class PhasedController(Controller):
             idle_s = at_s + self._switches.ack_s
             self._at(idle_s, lambda: self._end(turn, idle_s))
 
-    def _claim(self, turn: _Turn) -> None:
+    def _claim(self, turn: _ScheduledSet) -> None:
         ahead = self._timetable.mode == "ahead"
         if turn.claimed or turn.blockers:
             return
@@ -92,10 +94,10 @@ class PhasedController(Controller):
         due_s = turn.free_s if ahead else max(turn.free_s, turn.asked_s)
 
         def switched(new: Sequence[Trunk], old: Sequence[Trunk], start_s: float) -> None:
-            end_s = self._plant.now_s()
+            end_s = self._driver.now_s()
             if new:
                 late_s = end_s - due_s - self._switches.dark_s
-                turn.switching = Switching(turn.iteration, turn.stage.task, new, old, start_s, end_s, 0.0, late_s)
+                turn.switching = Reconfiguration(turn.iteration, turn.stage.task, new, old, start_s, end_s, 0.0, late_s)
             self._up |= {trunk.ports[0]: trunk for trunk in new}
             self._record(turn)
             self._opening.append(turn)
@@ -108,23 +110,23 @@ class PhasedController(Controller):
             self._up.pop(trunk.ports[0], None)
         self._switch(turn.stage.trunks, switched)
 
-    def _is_up(self, turn: _Turn) -> bool:
+    def _is_up(self, turn: _ScheduledSet) -> bool:
         """A trunk that it shares with an earlier stage may still be dark."""
         return all(self._up.get(trunk.ports[0]) == trunk for trunk in turn.stage.trunks)
 
-    def _open(self, turn: _Turn, at_s: float) -> None:
+    def _open(self, turn: _ScheduledSet, at_s: float) -> None:
         turn.open_s = at_s
         for flow_id in turn.held:
-            self._plant.release(flow_id, at_s)
+            self._driver.release(flow_id, at_s)
         if not turn.undelivered:
             self._at(at_s, lambda: self._end(turn, at_s))
 
-    def _record(self, turn: _Turn) -> None:
+    def _record(self, turn: _ScheduledSet) -> None:
         if (done := turn.switching) and not turn.absent:
-            self._plant.record(done._replace(stall_s=max(done.end_s - max(done.start_s, turn.asked_s), 0.0)))
+            self._driver.record(done._replace(stall_s=max(done.end_s - max(done.start_s, turn.asked_s), 0.0)))
             turn.switching = None
 
-    def _end(self, turn: _Turn, at_s: float) -> None:
+    def _end(self, turn: _ScheduledSet, at_s: float) -> None:
         turn.ended = True
         for later in turn.blocks:
             later.blockers -= 1

@@ -7,8 +7,8 @@ from stepwire.emulator.circuits.matchings import (
     added,
     decompose,
     fill,
+    group_by_ports,
     heaviest_first,
-    in_waves,
     ports_needed,
     round_robin,
     side_by_side,
@@ -66,7 +66,7 @@ def provisioned(demand: Demand) -> Phased:
 def rotor(demand: Demand) -> Cycle:
     """RotorNet (Mellette et al., 2017): every matching in turn, whatever the demand."""
     matchings = side_by_side(round_robin(rail) for rail in demand.rails)
-    return Cycle(in_waves(matchings, defaultdict(lambda: 1.0), demand.ports))
+    return Cycle(group_by_ports(matchings, defaultdict(lambda: 1.0), demand.ports))
 
 
 POLICIES: dict[str, Policy] = {"static": static, "on-demand": on_demand, "provisioned": provisioned, "rotor": rotor}

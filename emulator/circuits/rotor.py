@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 
-from stepwire.emulator.circuits.controller import Controller, Hold, Plant, Switching
+from stepwire.emulator.circuits.controller import Controller, HeldMessage, Reconfiguration, SwitchDriver
 from stepwire.emulator.circuits.timetable import Timetable
 from stepwire.emulator.graph.fabric import CircuitSwitches
 from stepwire.emulator.graph.trunk import Trunk
@@ -22,8 +22,10 @@ def slice_bytes(switches: CircuitSwitches) -> int:
 
 
 class RotorController(Controller):
-    def __init__(self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, Hold], plant: Plant):
-        super().__init__(timetable, switches, holds, plant)
+    def __init__(
+        self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, HeldMessage], driver: SwitchDriver
+    ):
+        super().__init__(timetable, switches, holds, driver)
         self._queues: dict[Trunk, deque[tuple[str, float]]] = defaultdict(deque)
         self._busy_until_s: dict[Trunk, float] = {}  # for each direction of the slot's trunks
         self._deadline_s = 0.0
@@ -40,7 +42,7 @@ class RotorController(Controller):
 
         def switched(new: Sequence[Trunk], old: Sequence[Trunk], start_s: float) -> None:
             up_s, end_s = due_s + switches.dark_s, due_s + switches.dark_s + switches.slot_s
-            now_s = self._plant.now_s()
+            now_s = self._driver.now_s()
             self._deadline_s = end_s - GUARD * switches.slot_s - 2 * switches.ack_s
             ways = [trunk.turned(gpu) for trunk in stages[slot].trunks for gpu in trunk.pair]
             self._busy_until_s = dict.fromkeys(ways, now_s)
@@ -52,7 +54,7 @@ class RotorController(Controller):
                 late_s = now_s - up_s + switches.slot_s / SLICES if now_s - up_s > GUARD * switches.slot_s else 0.0
                 stall_s = max(now_s - max(start_s, wanted_s), 0.0)
                 assert self._iteration is not None
-                self._plant.record(Switching(self._iteration, -1, new, old, start_s, now_s, stall_s, late_s))
+                self._driver.record(Reconfiguration(self._iteration, -1, new, old, start_s, now_s, stall_s, late_s))
             self._at(end_s, lambda: self._turn((slot + 1) % len(stages), end_s))
 
         self._switch(stages[slot].trunks, switched)
@@ -66,9 +68,9 @@ class RotorController(Controller):
     def _serve(self, way: Trunk, due_s: float) -> None:
         queue, byte_s = self._queues[way], 8 / self._switches.rate_bps(way.width)
         while queue:
-            start_s = max(self._plant.now_s(), self._busy_until_s[way])
+            start_s = max(self._driver.now_s(), self._busy_until_s[way])
             end_s = start_s + self._holds[queue[0][0]].size_bytes * byte_s
             if end_s > self._deadline_s:
                 return
             self._busy_until_s[way] = end_s
-            self._plant.release(queue.popleft()[0], due_s)
+            self._driver.release(queue.popleft()[0], due_s)

@@ -9,7 +9,7 @@ from stepwire.emulator.circuits.policy import Circuits
 from stepwire.emulator.graph.trunk import PortId, Trunk
 
 
-class Stage(NamedTuple):
+class CircuitSet(NamedTuple):
     trunks: tuple[Trunk, ...]
     task: int = -1  # in a phased timetable: whose it is
     group: tuple[int, ...] = ()
@@ -18,14 +18,14 @@ class Stage(NamedTuple):
 @dataclass(frozen=True)
 class Timetable:
     mode: Literal["fixed", "asked", "ahead", "cycle"]
-    stages: tuple[Stage, ...]
+    stages: tuple[CircuitSet, ...]
 
     @property
     def fixed(self) -> tuple[Trunk, ...]:
         return self.stages[0].trunks if self.mode == "fixed" else ()
 
 
-class Crossbar:
+class PortAssignment:
     """Which trunk has each port."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Crossbar:
 
 def assign_ports(stages: Sequence[Circuits], ports: int) -> list[tuple[Trunk, ...]]:
     """Trunks that are already up keep their ports, from one iteration to the next too."""
-    crossbar, last_used = Crossbar(), defaultdict[PortId, int](int)
+    crossbar, last_used = PortAssignment(), defaultdict[PortId, int](int)
     passes: list[list[tuple[Trunk, ...]]] = []
 
     def choose(gpu: int, width: int) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ def assign_ports(stages: Sequence[Circuits], ports: int) -> list[tuple[Trunk, ..
     return passes[-1]
 
 
-def blockers(stages: Sequence[Stage]) -> list[set[int]]:
+def blockers(stages: Sequence[CircuitSet]) -> list[set[int]]:
     """For each stage, those that use its ports for other circuits just before it. Last iteration's are below 0.
 
     Every stage waits only for stages earlier in the plan, which is why the controller cannot deadlock.

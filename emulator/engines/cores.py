@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def claimed_core() -> Iterator[int]:
+def reserve_core() -> Iterator[int]:
     """A claim is an abstract socket's name, so the kernel gives it up however its owner ends."""
     cores = sorted(os.sched_getaffinity(0), reverse=True)
     with socket.socket(socket.AF_UNIX) as claim:
@@ -23,7 +23,7 @@ def claimed_core() -> Iterator[int]:
 
 
 @contextmanager
-def claimed_machine() -> Iterator[None]:
+def reserve_machine() -> Iterator[None]:
     """Waits for whoever has it."""
     with socket.socket(socket.AF_UNIX) as claim:
         while True:

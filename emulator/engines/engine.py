@@ -15,11 +15,11 @@ from stepwire.errors import PrerequisiteError
 
 # A watcher shares the command's process group and reads a pipe whose other end only the caller holds.
 # However the caller ends, SIGKILL included, the pipe closes and the watcher kills the group.
-_TETHER = 'exec 3<&0; (trap "" TERM HUP INT; read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_GROUP_WATCHER = 'exec 3<&0; (trap "" TERM HUP INT; read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 
 
 @dataclass(frozen=True)
-class Finding:
+class Prerequisite:
     """One thing that an engine needs, and whether this machine has it."""
 
     what: str
@@ -46,7 +46,7 @@ class Running(Protocol):
 class Engine(Protocol):
     name: str
 
-    def examine(self, thorough: bool = False) -> list[Finding]:
+    def examine(self, thorough: bool = False) -> list[Prerequisite]:
         """What it needs. Being thorough may take a second or two."""
 
     def has_congestion_control(self, name: str) -> bool: ...
@@ -58,7 +58,7 @@ class Engine(Protocol):
         """Run a command as root of a network of its own. Nothing of it outlives the `with` block."""
 
 
-def require(findings: list[Finding], purpose: str) -> None:
+def require(findings: list[Prerequisite], purpose: str) -> None:
     if missing := [finding for finding in findings if not finding.ok]:
         lines = (f"\n  {finding.what}: {finding.detail}; {finding.fix}" for finding in missing)
         raise PrerequisiteError(f"this machine cannot {purpose}:{''.join(lines)}")
@@ -71,13 +71,13 @@ def environment() -> dict[str, str]:
 
 
 @contextmanager
-def tethered(
+def child_process_group(
     argv: Sequence[str], log: Path, env: Mapping[str, str], cwd: Path | None = None, pass_fds: Sequence[int] = ()
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Run a command in a process group of its own, which dies with this block or this process."""
     with log.open("ab") as output:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "stepwire-tether", *argv],
+            ["/bin/sh", "-c", _GROUP_WATCHER, "stepwire-tether", *argv],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -115,7 +115,7 @@ def group_states(group: int) -> set[str]:
     return states
 
 
-def ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     """A process's return code in words."""
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
 

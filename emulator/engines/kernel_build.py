@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stepwire.emulator.engines import kernel
-from stepwire.emulator.engines.engine import Finding, environment, last_lines, require, tethered
+from stepwire.emulator.engines.engine import Prerequisite, child_process_group, environment, last_lines, require
 from stepwire.emulator.engines.prerequisites import programs
 from stepwire.emulator.engines.virtual import boot_test, processor
 from stepwire.errors import InputError, RunError
@@ -27,7 +27,7 @@ _OLDEST = [6, 1]
 def _distribution_source() -> Path:
     tarballs = [path for path in Path("/usr/src").glob("linux-source-*.tar.*") if path.exists()]
     fix = f"run: sudo apt-get install --no-install-recommends {PACKAGE}; or give --source"
-    require([Finding("kernel source", bool(tarballs), "none in /usr/src", fix)], "build the kernel")
+    require([Prerequisite("kernel source", bool(tarballs), "none in /usr/src", fix)], "build the kernel")
     tested = [path for path in tarballs if path.name.startswith(f"{PACKAGE}.")]
     return max(tested or tarballs, key=kernel.version_order)
 
@@ -62,7 +62,7 @@ def widen_registers(tree: Path) -> None:
 
 
 @contextmanager
-def _workshop(cache: Path, progress: Progress) -> Iterator[Path]:
+def _build_folder(cache: Path, progress: Progress) -> Iterator[Path]:
     """An empty folder for one build at a time. What a killed build left there goes first."""
     work = cache / "building"
     with (cache / "lock").open("w") as lock:
@@ -77,7 +77,7 @@ def _workshop(cache: Path, progress: Progress) -> Iterator[Path]:
 
 
 def _step(argv: Sequence[str], cwd: Path, log: Path, watch: Callable[[], None] = lambda: None) -> None:
-    with tethered(argv, log, environment(), cwd) as process:
+    with child_process_group(argv, log, environment(), cwd) as process:
         while True:
             try:
                 status = process.wait(0.5)
@@ -99,7 +99,7 @@ def build(source: Path | None, progress: Progress) -> Path:
     require(programs(_TOOLS), "build the kernel")
     cache = kernel.shared_folder() if os.geteuid() == 0 else kernel.cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
-    with _workshop(cache, progress) as tree:
+    with _build_folder(cache, progress) as tree:
         if found := kernel.cached(version):  # the build that we waited for made it
             return found
         log = cache / "build.log"

@@ -14,8 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from stepwire.emulator.engines.engine import Finding, Launch, end_group, ending, environment, last_lines, tethered
-from stepwire.emulator.engines.prerequisites import common_needs, programs
+from stepwire.emulator.engines.engine import (
+    Launch,
+    Prerequisite,
+    child_process_group,
+    describe_exit,
+    end_group,
+    environment,
+    last_lines,
+)
+from stepwire.emulator.engines.prerequisites import common_prerequisites, programs
 from stepwire.errors import RunError
 
 # For each: the value that forbids an ordinary user's namespaces, and one that permits them.
@@ -57,7 +65,7 @@ class _Sandbox:
     def finished(self) -> bool:
         status = self.process.poll()
         if status:
-            raise RunError(f"the emulation {ending(status)}; its log is {self.log}\n{last_lines(self.log)}")
+            raise RunError(f"the emulation {describe_exit(status)}; its log is {self.log}\n{last_lines(self.log)}")
         return status is not None
 
 
@@ -67,21 +75,21 @@ class Live:
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, ...], tuple[subprocess.Popen[bytes], TextIO]] = {}
 
-    def examine(self, thorough: bool = False) -> list[Finding]:
-        findings = common_needs() + programs(dict.fromkeys(("unshare", "setpriv"), "util-linux"))
+    def examine(self, thorough: bool = False) -> list[Prerequisite]:
+        findings = common_prerequisites() + programs(dict.fromkeys(("unshare", "setpriv"), "util-linux"))
         if not all(finding.ok for finding in findings):
             return findings
         # Adding a link is the test: some systems let a user namespace be made, but strip its capabilities.
         refused = _try("mnexec", "-n", "ip", "link", "add", "type", "veth")
-        findings.append(Finding("namespaces", not refused, refused or "permitted", namespaces_fix(os.geteuid())))
+        findings.append(Prerequisite("namespaces", not refused, refused or "permitted", namespaces_fix(os.geteuid())))
         if refused:
             return findings
         if self.has_netem():
-            return [*findings, Finding("links", True, "netem")]
+            return [*findings, Prerequisite("links", True, "netem")]
         no_tap = _try("ip", "tuntap", "add", "mode", "tap")
         detail = f"no netem, and no TAP device ({no_tap})" if no_tap else "the delay line (this kernel lacks netem)"
         fix = "run: sudo modprobe sch_netem; or make /dev/net/tun writable; or use --engine virtual"
-        return [*findings, Finding("links", not no_tap, detail, fix)]
+        return [*findings, Prerequisite("links", not no_tap, detail, fix)]
 
     def has_netem(self) -> bool:
         return _try("tc", "qdisc", "add", "dev", "lo", "root", "netem") is None
@@ -101,7 +109,7 @@ class Live:
         argv = isolated([*command, f"--wait={theirs}"])
         with (
             os.fdopen(ours, "w") as pipe,
-            tethered(argv, Path(os.devnull), environment(), pass_fds=[theirs]) as process,
+            child_process_group(argv, Path(os.devnull), environment(), pass_fds=[theirs]) as process,
         ):
             os.close(theirs)
             self._waiting[tuple(command)] = process, pipe
@@ -114,7 +122,7 @@ class Live:
     def start(self, launch: Launch) -> Iterator[_Sandbox]:
         process, pipe = self._waiting.pop(tuple(launch.argv[:-1]), (None, None))
         if process is None or pipe is None or process.poll() is not None:
-            with tethered(isolated(launch.argv), launch.log, environment()) as process:
+            with child_process_group(isolated(launch.argv), launch.log, environment()) as process:
                 yield _Sandbox(process, launch.log)
             return
         try:

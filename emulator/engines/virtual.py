@@ -17,9 +17,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 
 from stepwire.emulator.engines import kernel
-from stepwire.emulator.engines.cores import claimed_core
-from stepwire.emulator.engines.engine import Finding, Launch, ending, environment, group_states, last_lines, tethered
-from stepwire.emulator.engines.prerequisites import common_needs, programs
+from stepwire.emulator.engines.cores import reserve_core
+from stepwire.emulator.engines.engine import (
+    Launch,
+    Prerequisite,
+    child_process_group,
+    describe_exit,
+    environment,
+    group_states,
+    last_lines,
+)
+from stepwire.emulator.engines.prerequisites import common_prerequisites, programs
 from stepwire.errors import PrerequisiteError, RunError
 from stepwire.units import format_size
 
@@ -28,12 +36,14 @@ FROZEN_S = 10.0  # a guest never idles, so one that uses no CPU for this long ha
 SILENT_S = 120.0  # the least time that a busy guest may go without writing anything
 
 
-def processor() -> Finding:
+def processor() -> Prerequisite:
     system = f"{platform.system()} on {platform.machine()}"
     if system != "Linux on x86_64":
-        return Finding("processor", False, f"User-mode Linux needs x86-64, and this is {system}", "use --engine live")
+        return Prerequisite(
+            "processor", False, f"User-mode Linux needs x86-64, and this is {system}", "use --engine live"
+        )
     amx = " amx_tile" in Path("/proc/cpuinfo").read_text()
-    return Finding("processor", True, "x86-64 with AMX" if amx else "x86-64")
+    return Prerequisite("processor", True, "x86-64 with AMX" if amx else "x86-64")
 
 
 def _memory_folder(memory_bytes: int) -> str:
@@ -76,10 +86,10 @@ class _Guest:
             return False
         report = self._control / "status"
         if not report.exists():
-            raise RunError(self._post_mortem(status))
+            raise RunError(self._describe_crash(status))
         if inner := int(report.read_text()):
             log = self._launch.log
-            raise RunError(f"the emulation {ending(inner)}; its log is {log}\n{last_lines(log)}")
+            raise RunError(f"the emulation {describe_exit(inner)}; its log is {log}\n{last_lines(log)}")
         return True
 
     def _watch(self) -> None:
@@ -100,11 +110,11 @@ class _Guest:
             if lasted_s > limit_s:
                 raise RunError(f"the guest hung: it has {symptom} for {limit_s:.0f} s; its console is {self._console}")
 
-    def _post_mortem(self, status: int) -> str:
+    def _describe_crash(self, status: int) -> str:
         lines = self._console.read_text(errors="replace").splitlines()
         panic = next((line.partition("not syncing: ")[2] for line in lines if "Kernel panic" in line), None)
         if panic is None:
-            cause = f"{ending(status)}:\n{last_lines(self._console, 4)}\n"
+            cause = f"{describe_exit(status)}:\n{last_lines(self._console, 4)}\n"
         elif "memory" in panic:
             memory = format_size(self._launch.memory_bytes)
             cause = f"ran out of its {memory} of memory; raise scale.bytes, or use fewer GPUs; "
@@ -125,8 +135,8 @@ def boot(image: Path, launch: Launch, real_time: bool = False) -> Iterator[_Gues
         launch.log.touch()
         env = environment() | {"TMPDIR": _memory_folder(launch.memory_bytes)}
         with (
-            claimed_core() as core,
-            tethered(
+            reserve_core() as core,
+            child_process_group(
                 boot_command(image, control, launch.memory_bytes, core, real_time), console, env, control
             ) as process,
         ):
@@ -151,16 +161,16 @@ def boot_test(image: Path) -> str | None:
 class Virtual:
     name = "virtual"
 
-    def examine(self, thorough: bool = False) -> list[Finding]:
+    def examine(self, thorough: bool = False) -> list[Prerequisite]:
         if not (chip := processor()).ok:
             return [chip]
         image = kernel.cached()
-        findings = [chip, *common_needs(), *programs(dict.fromkeys(("taskset", "prlimit"), "util-linux"))]
-        findings.append(Finding("kernel", bool(image), str(image or "not built"), "run: stepwire kernel build"))
+        findings = [chip, *common_prerequisites(), *programs(dict.fromkeys(("taskset", "prlimit"), "util-linux"))]
+        findings.append(Prerequisite("kernel", bool(image), str(image or "not built"), "run: stepwire kernel build"))
         if image and thorough and all(finding.ok for finding in findings):
             problem = boot_test(image)
             fix = "it needs ptrace, which some containers forbid; or use --engine live"
-            findings.append(Finding("boot", not problem, problem or "it boots and runs a program", fix))
+            findings.append(Prerequisite("boot", not problem, problem or "it boots and runs a program", fix))
         return findings
 
     def has_congestion_control(self, name: str) -> bool:

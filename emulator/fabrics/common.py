@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stepwire.emulator.graph.fabric import Fabric, Link, Wire
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, Percent, Rate, Settings, Share, Size, Time
 
@@ -25,8 +25,8 @@ class Impairments(Settings):
             raise SettingError("ecn", "the queue would drop before it marks; make it smaller than the buffer")
         return self
 
-    def impaired(self, rate_bps: float, delay_s: float) -> Wire:
-        return Wire(rate_bps, delay_s, self.buffer, self.loss, self.jitter, self.ecn)
+    def impaired(self, rate_bps: float, delay_s: float) -> LinkProperties:
+        return LinkProperties(rate_bps, delay_s, self.buffer, self.loss, self.jitter, self.ecn)
 
 
 class LinkSettings(Impairments):
@@ -38,7 +38,7 @@ class LinkSettings(Impairments):
         check_jitter(self.jitter, self.delay, ("jitter",))
         return self
 
-    def wire(self, efficiency: float) -> Wire:
+    def properties(self, efficiency: float) -> LinkProperties:
         return self.impaired(self.rate * efficiency, self.delay)
 
 
@@ -111,5 +111,5 @@ class SpineSettings(FabricSettings):
         rate_bps = given.rate or self.nic.rate * gpus_per_leaf / (self.spines * (self.oversubscription or 1))
         delay_s = self.nic.delay if given.delay is None else given.delay
         check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
-        wire = given.impaired(rate_bps * self.efficiency, delay_s)
-        return [Link(leaf, first_spine + i, wire, "uplink") for leaf in leaves for i in range(self.spines)]
+        properties = given.impaired(rate_bps * self.efficiency, delay_s)
+        return [Link(leaf, first_spine + i, properties, "uplink") for leaf in leaves for i in range(self.spines)]

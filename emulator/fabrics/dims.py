@@ -82,12 +82,12 @@ class DimsSettings(FabricSettings):
             raise SettingError("dims", f"this makes more than {MAX_LINKS:,} links; use smaller meshes")
         names, links, dimensions, levels, stride = [f"gpu{rank}" for rank in range(gpus)], list[Link](), [], [], 1
         for number, dim in enumerate(self.dims, 1):
-            dimension, wire = _Dimension(dim.shape, dim.size, stride, len(names)), dim.wire(self.efficiency)
+            dimension, properties = _Dimension(dim.shape, dim.size, stride, len(names)), dim.properties(self.efficiency)
             name, switched = f"dim{number}", dim.shape == "switch"
             names += [f"{name}_switch{n}" for n in range(gpus // dim.size * switched)]
-            links += [Link(a, b, wire, name) for a, b in dimension.pairs(gpus)]
-            places, rate_bps = [dimension.place(gpu) for gpu in range(gpus)], wire.rate_bps * dim.links_per_gpu
-            levels.append(Level(name, name, dim.shape, places, rate_bps, wire.delay_s * (1 + switched)))
+            links += [Link(a, b, properties, name) for a, b in dimension.pairs(gpus)]
+            places, rate_bps = [dimension.place(gpu) for gpu in range(gpus)], properties.rate_bps * dim.links_per_gpu
+            levels.append(Level(name, name, dim.shape, places, rate_bps, properties.delay_s * (1 + switched)))
             dimensions.append(dimension)
             stride *= dim.size
         routing, period = DimensionOrder(tuple(dimensions)), gpus // self.dims[-1].size

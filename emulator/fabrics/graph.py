@@ -53,9 +53,13 @@ class GraphSettings(FabricSettings):
     def border(self, fabric: Fabric) -> Border:
         if self.gateway is None and len(self.switches) != 1:
             raise SettingError("gateway", "missing; name the node at which the link to other sites joins this one")
-        wires = [link.wire for link in fabric.links if min(link.a, link.b) < fabric.gpus]
+        all_properties = [link.properties for link in fabric.links if min(link.a, link.b) < fabric.gpus]
         node = fabric.names.index(self.gateway or self.switches[0])
-        return Border([node], sum(wire.rate_bps for wire in wires), min(wire.delay_s for wire in wires))
+        return Border(
+            [node],
+            sum(properties.rate_bps for properties in all_properties),
+            min(properties.delay_s for properties in all_properties),
+        )
 
     def _key(self, node: int) -> tuple[str, int]:
         return ("gpus", node) if node < len(self.gpus) else ("switches", node - len(self.gpus))
@@ -68,4 +72,4 @@ class GraphSettings(FabricSettings):
                 raise SettingError(("links", index, end), problem)
         if link.a == link.b:
             raise SettingError(("links", index, "b"), f'the link joins "{link.a}" to itself; name another node')
-        return Link(nodes[link.a], nodes[link.b], link.wire(self.efficiency), "link")
+        return Link(nodes[link.a], nodes[link.b], link.properties(self.efficiency), "link")

@@ -38,14 +38,14 @@ class LeafSpineSettings(SpineSettings):
             *(f"leaf{leaf}" for leaf in range(self.leaves)),
             *(f"spine{spine}" for spine in range(self.spines)),
         )
-        nic = self.nic.wire(self.efficiency)
+        nic = self.nic.properties(self.efficiency)
         links = [Link(rank, gpus + rank // self.gpus_per_leaf, nic, "nic") for rank in range(gpus)]
         links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf, first_spine)
         routing = LeafSpineRouting(self.gpus_per_leaf, first_spine, self.spines)
         each = self.gpus_per_leaf
         levels = [Level("leaf", "nic", "switch", [r % each for r in range(gpus)], nic.rate_bps, 2 * nic.delay_s)]
         if self.spines:
-            up = links[-1].wire
+            up = links[-1].properties
             rate_bps, delay_s = min(up.rate_bps * self.spines / each, nic.rate_bps), 2 * (nic.delay_s + up.delay_s)
             places = [rank // each for rank in range(gpus)]
             levels.append(Level("spine", "uplink", "switch", places, rate_bps, delay_s, ("nic", nic.rate_bps)))

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from stepwire.emulator.fabrics.common import Impairments, Ratio
-from stepwire.emulator.fabrics.optics.budget import Budget, Line, budget
+from stepwire.emulator.fabrics.optics.budget import LineSystem, LinkBudget, budget
 from stepwire.emulator.fabrics.optics.parts import BAND_GHZ, FIBRES, MODES, PAIRS_PER_RACK, Fibre, Mode, preset
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Decibels, Distance, Power, Rate, Time
@@ -25,8 +25,8 @@ def _listed(given: Any) -> Any:
 class LongHaul:
     """One link between two sites."""
 
-    line: Line
-    budget: Budget | None  # unless a plain rate stands in for the transceivers
+    line: LineSystem
+    budget: LinkBudget | None  # unless a plain rate stands in for the transceivers
     lanes: int  # wavelengths, over all fibre pairs
     rate_bps: float  # of them all
     delay_s: float
@@ -60,10 +60,10 @@ class LongHaulSettings(Impairments):
             raise SettingError(given[1], f"it and {given[0]} both set the link's rate; keep one")
         return self
 
-    def line(self, distance_km: float) -> Line:
+    def line(self, distance_km: float) -> LineSystem:
         near = distance_km <= _NEAR_KM if self.reach == "auto" else self.reach == "near"
         figures = self.connector_loss, self.noise_figure, self.margin, self.launch_power
-        return Line(distance_km, inf if near else self.span, self.fibre, BAND_GHZ[self.band], *figures)
+        return LineSystem(distance_km, inf if near else self.span, self.fibre, BAND_GHZ[self.band], *figures)
 
     def link(self, distance_km: float, nics_bps: float, efficiency: float, mode: Mode | None = None) -> LongHaul:
         """Raises `SettingError`, with the budget and what would work, if it cannot be built."""
@@ -77,7 +77,7 @@ class LongHaulSettings(Impairments):
         chosen = self._choose(line, mode or self.transceiver)
         return LongHaul(line, chosen, lanes, chosen.mode.rate * lanes * efficiency, delay_s)
 
-    def _check_huts(self, line: Line) -> None:
+    def _check_huts(self, line: LineSystem) -> None:
         if self.reach == "near" and line.distance_km > _NEAR_AT_MOST_KM:
             problem = (
                 f"{line.distance_km:g} km is too far without in-line amplifiers, which reach {_NEAR_AT_MOST_KM} km"
@@ -88,7 +88,7 @@ class LongHaulSettings(Impairments):
             problem = f"{line.distance_km:g} km needs amplifier huts, and each has room for {most} fibre pairs"
             raise SettingError("fibre_pairs", f"{problem}; {other}give more racks_per_hut, or use fewer pairs")
 
-    def _choose(self, line: Line, asked: Mode | None) -> Budget:
+    def _choose(self, line: LineSystem, asked: Mode | None) -> LinkBudget:
         closing = [each for each in (budget(line, mode) for mode in MODES.values()) if not each.faults]
         working = [each for each in closing if self.wavelengths <= line.channels(each.mode)]
         tried = budget(line, asked) if asked else next(iter(working + closing), budget(line, [*MODES.values()][-1]))

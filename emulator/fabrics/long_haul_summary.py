@@ -3,11 +3,11 @@
 from typing import Any
 
 from stepwire.emulator.fabrics.long_haul import LongHaul, LongHaulSettings
-from stepwire.emulator.fabrics.optics.budget import Budget, Line, budget
+from stepwire.emulator.fabrics.optics.budget import LineSystem, LinkBudget, budget
 from stepwire.emulator.fabrics.optics.parts import MODES
 
 
-def _mode(line: Line, each: Budget) -> dict[str, Any]:
+def _mode(line: LineSystem, each: LinkBudget) -> dict[str, Any]:
     return {
         "transceiver": each.mode.name,
         "wavelength_bps": each.mode.rate,

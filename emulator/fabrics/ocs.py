@@ -143,7 +143,7 @@ class OcsSettings(FabricSettings):
             )
 
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"{at}ocs{n}" for at in prefixes for n in range(rails)]
-        nic = self.nic.wire(self.efficiency)
+        nic = self.nic.properties(self.efficiency)
         ports = (gpu for gpu in range(gpus) for _ in range(ocs.ports_per_gpu))
         links = [Link(gpu, gpus + gpu // each * rails + gpu % rails, nic, "circuit") for gpu in ports]
         first_server = len(names)
@@ -151,12 +151,12 @@ class OcsSettings(FabricSettings):
         names, links = names + servers, links + scale_up
         first_packet_switch = len(names) if self.packet or sites > 1 else None
         if first_packet_switch:
-            wire = (self.packet or self.nic).wire(self.efficiency)
-            links += [Link(gpu, first_packet_switch + gpu // each, wire, "packet") for gpu in range(gpus)]
+            properties = (self.packet or self.nic).properties(self.efficiency)
+            links += [Link(gpu, first_packet_switch + gpu // each, properties, "packet") for gpu in range(gpus)]
             names += [f"{at}packet" for at in prefixes]
 
         dark_s = (usual_s if ocs.switch_time is None else ocs.switch_time) + ocs.link_recovery
-        ack_s = 2 * (nic.delay_s + (scale_up[0].wire.delay_s if scale_up else 0))
+        ack_s = 2 * (nic.delay_s + (scale_up[0].properties.delay_s if scale_up else 0))
         switches = CircuitSwitches(
             nodes=range(gpus, first_server),
             ports=ocs.ports_per_gpu,

@@ -44,19 +44,21 @@ def scale_up_domains(
     if link is None:
         fix = "add scale_up: {rate: 3600 Gb/s, delay: 500 ns}"
         raise SettingError("gpus_per_server", f"several GPUs a server need a scale-up link; {fix}")
-    wire, gpus = link.wire(efficiency), range(servers * gpus_per_server)
-    links = [Link(gpu, first_node + gpu // gpus_per_server, wire, "scale-up") for gpu in gpus]
+    properties, gpus = link.properties(efficiency), range(servers * gpus_per_server)
+    links = [Link(gpu, first_node + gpu // gpus_per_server, properties, "scale-up") for gpu in gpus]
     return [f"server{server}" for server in range(servers)], links
 
 
 def rail_levels(gpus: int, rails: int, scale_up: list[Link], nic: Link) -> tuple[Level, ...]:
     """A circuit switch makes a ring of whichever GPUs ask for one."""
-    places, wire = [rank // rails for rank in range(gpus)], nic.wire
-    rail = Level("rail", nic.tier, "switch" if nic.tier == "nic" else "ring", places, wire.rate_bps, 2 * wire.delay_s)
+    places, properties = [rank // rails for rank in range(gpus)], nic.properties
+    rail = Level(
+        "rail", nic.tier, "switch" if nic.tier == "nic" else "ring", places, properties.rate_bps, 2 * properties.delay_s
+    )
     if not scale_up:
         return (rail,)
-    places, wire = [rank % rails for rank in range(gpus)], scale_up[0].wire
-    return Level("server", "scale-up", "switch", places, wire.rate_bps, 2 * wire.delay_s), rail
+    places, properties = [rank % rails for rank in range(gpus)], scale_up[0].properties
+    return Level("server", "scale-up", "switch", places, properties.rate_bps, 2 * properties.delay_s), rail
 
 
 class RailSettings(SpineSettings):
@@ -70,7 +72,7 @@ class RailSettings(SpineSettings):
         rails, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
         check_gpus(gpus, "servers")
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"rail{rail}" for rail in range(rails)]
-        nic = self.nic.wire(self.efficiency)
+        nic = self.nic.properties(self.efficiency)
         links = [Link(rank, gpus + rank % rails, nic, "nic") for rank in range(gpus)]
 
         first_server = len(names)

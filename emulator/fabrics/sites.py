@@ -16,7 +16,7 @@ from stepwire.emulator.fabrics.long_haul import LongHaul, LongHaulSettings
 from stepwire.emulator.fabrics.long_haul_summary import describe
 from stepwire.emulator.fabrics.ocs import CircuitRouting, OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
-from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route, Routing, Wire
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, Route, Routing
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
 from stepwire.settings import Time
@@ -89,7 +89,7 @@ def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int)
         placed.append(_Placed(site, firsts[number], len(links)))
         moved.append(border._replace(nodes=[nodes[node] for node in border.nodes]))
         names += switches
-        links += [Link(nodes[link.a], nodes[link.b], link.wire, link.tier) for link in site.links]
+        links += [Link(nodes[link.a], nodes[link.b], link.properties, link.tier) for link in site.links]
     levels, gpus = tuple(_inner_levels(sites, borders)), firsts[-1]
     fabric = Fabric(tuple(names), gpus, tuple(links), sites[0].routing, seed, period=gpus, levels=levels)
     return _Unjoined(fabric, moved, [number for number, site in enumerate(sites) for _ in range(site.gpus)], placed)
@@ -180,15 +180,15 @@ class SitesSettings(FabricSettings):
         links = list(fabric.links)
         for number, border in enumerate(borders):
             delay_s = border.delay_s if self.gateway_delay is None else self.gateway_delay
-            wire = Wire(border.rate_bps / len(border.nodes), delay_s)
-            links += [Link(node, first_gateway + number, wire, "gateway") for node in border.nodes]
-        inside, into_gateway = ShortestPaths(len(names), fabric.gpus, links), links[-1].wire
+            properties = LinkProperties(border.rate_bps / len(border.nodes), delay_s)
+            links += [Link(node, first_gateway + number, properties, "gateway") for node in border.nodes]
+        inside, into_gateway = ShortestPaths(len(names), fabric.gpus, links), links[-1].properties
         hauls, lanes = self.long_hauls([border.rate_bps for border in borders]), defaultdict(list)
         for (a, b), haul in hauls.items():
-            for wire in self._lanes(haul):
+            for properties in self._lanes(haul):
                 lanes[a, b].append(2 * len(links))
                 lanes[b, a].append(2 * len(links) + 1)
-                links.append(Link(first_gateway + a, first_gateway + b, wire, "long-haul"))
+                links.append(Link(first_gateway + a, first_gateway + b, properties, "long-haul"))
         routing: Routing = SiteRouting(site_of, placed, first_gateway, inside, _chains(hauls), dict(lanes))
         if isinstance(fabric.routing, CircuitRouting):
             routing = replace(fabric.routing, between_sites=routing)
@@ -198,20 +198,20 @@ class SitesSettings(FabricSettings):
         level = self._level(site_of, min(haul.rate_bps for haul in hauls.values()), delay_s, port)
         return replace(joined, levels=(*fabric.levels, level))
 
-    def _lanes(self, haul: LongHaul) -> list[Wire]:
+    def _lanes(self, haul: LongHaul) -> list[LinkProperties]:
         lanes = haul.lanes if self.long_haul.balance == "hash" else 1
         if lanes > MAX_HASHED:
             problem = f"each of {lanes:,} wavelengths would be a link of its own, and the most is {MAX_HASHED}"
             raise SettingError(("long_haul", "balance"), f"{problem}; use balance: trunk")
         check_jitter(self.long_haul.jitter, haul.delay_s, ("long_haul", "jitter"))
-        return [replace(self.long_haul.impaired(haul.rate_bps / lanes, haul.delay_s), watched=True)] * lanes
+        return [replace(self.long_haul.impaired(haul.rate_bps / lanes, haul.delay_s), exact_queue=True)] * lanes
 
     def _level(self, site_of: Sequence[int], link_bps: float, delay_s: float, port: Link) -> Level:
         shape: Literal["line", "ring", "full"] = "full" if self.topology == "mesh" else self.topology
         links = {"line": 1, "ring": min(self.sites - 1, 2), "full": self.sites - 1}[shape]
-        rate_bps = min(link_bps * links * self.sites / len(site_of), port.wire.rate_bps)
+        rate_bps = min(link_bps * links * self.sites / len(site_of), port.properties.rate_bps)
         delay_s *= self.sites - 1 if shape == "line" else 1  # a ring laid on a line closes over all of it
-        return Level("long haul", "long-haul", shape, site_of, rate_bps, delay_s, (port.tier, port.wire.rate_bps))
+        return Level("long haul", "long-haul", shape, site_of, rate_bps, delay_s, (port.tier, port.properties.rate_bps))
 
 
 def _chains(hauls: dict[tuple[int, int], LongHaul]) -> dict[tuple[int, int], list[list[int]]]:

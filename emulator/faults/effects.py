@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
-from stepwire.emulator.graph.fabric import Fabric, Route, Wire
+from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 
 
@@ -64,24 +64,24 @@ class Conditions:
     def cuts(self) -> bool:
         return any(effect.cut for effect in self.effects)
 
-    def wire(self, hop: int, wire: Wire) -> Wire:
+    def properties(self, hop: int, properties: LinkProperties) -> LinkProperties:
         if hop not in self.hops:
-            return wire
+            return properties
         here = [effect for effect in self.effects if hop >> 1 in effect.links]
-        wire = replace(wire, rate_bps=wire.rate_bps * (1 - sum(effect.lost_share for effect in here)))
+        properties = replace(properties, rate_bps=properties.rate_bps * (1 - sum(effect.lost_share for effect in here)))
         for effect in here:
-            wire = replace(
-                wire,
-                rate_bps=wire.rate_bps * effect.rate_factor,
-                delay_s=wire.delay_s if effect.delay_s is None else effect.delay_s,
-                loss=1 - (1 - wire.loss) * (1 - effect.loss) if effect.loss else wire.loss,
-                jitter_s=max(wire.jitter_s, effect.jitter_s),
-                cut=wire.cut or effect.cut,
+            properties = replace(
+                properties,
+                rate_bps=properties.rate_bps * effect.rate_factor,
+                delay_s=properties.delay_s if effect.delay_s is None else effect.delay_s,
+                loss=1 - (1 - properties.loss) * (1 - effect.loss) if effect.loss else properties.loss,
+                jitter_s=max(properties.jitter_s, effect.jitter_s),
+                cut=properties.cut or effect.cut,
             )
-        return wire
+        return properties
 
 
-class Calendar:
+class EffectSchedule:
     """Places effects on the clock as their iterations begin."""
 
     def __init__(self, effects: Sequence[Effect]) -> None:

@@ -20,7 +20,7 @@ from stepwire.units import format_percent, format_rate, format_time
 
 
 @dataclass(frozen=True)
-class Scene:
+class EventTarget:
     """What events happen to."""
 
     settings: FabricSettings
@@ -38,7 +38,7 @@ class _Timed(Settings):
     duration: Annotated[Time, Field(gt=0)] | None = None
 
     @abstractmethod
-    def effects(self, scene: Scene) -> list[Effect]: ...
+    def effects(self, target: EventTarget) -> list[Effect]: ...
 
     def _during(self, title: str, after_s: float = 0.0, until_s: float = inf, **what: Any) -> list[Effect]:
         """For part of the event's time, unless it is over by then."""
@@ -67,12 +67,12 @@ class _OnLink(_Timed):
             raise SettingError("link", f"no link joins {a} and {b}; for the other end, {suggest('', sorted(near))}")
         return f"{a} - {b}", links
 
-    def _long_haul(self, scene: Scene, links: frozenset[int]) -> tuple[SitesSettings, LongHaul]:
-        link = scene.fabric.links[min(links)]
-        if link.tier != "long-haul" or not isinstance(scene.settings, SitesSettings):
+    def _long_haul(self, target: EventTarget, links: frozenset[int]) -> tuple[SitesSettings, LongHaul]:
+        link = target.fabric.links[min(links)]
+        if link.tier != "long-haul" or not isinstance(target.settings, SitesSettings):
             raise SettingError("kind", "this happens only to a link between sites; for any other, use down or degrade")
-        first = len(scene.fabric.names) - scene.settings.sites
-        return scene.settings, scene.settings.design()[link.a - first, link.b - first]
+        first = len(target.fabric.names) - target.settings.sites
+        return target.settings, target.settings.design()[link.a - first, link.b - first]
 
     def _rerouted(self, fabric: Fabric, name: str, links: frozenset[int], after_s: float) -> list[Effect]:
         """Nothing, if no other path joins the link's ends."""
@@ -96,11 +96,11 @@ class CutSettings(_OnLink):
     switch_time: Time = 50e-3
     detour: Distance | None = None
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
-        sites, haul = self._long_haul(scene, links)
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
+        sites, haul = self._long_haul(target, links)
         if self.detour is None:
-            rerouted = self._rerouted(scene.fabric, name, links, self.switch_time)
+            rerouted = self._rerouted(target.fabric, name, links, self.switch_time)
             return self._during(f"{name} is cut", links=links, cut=True) + rerouted
         try:  # the same transceivers must close over it
             longer = sites.long_haul.link(self.detour, 1, 1, haul.budget.mode if haul.budget else None)
@@ -118,26 +118,26 @@ class LostWavelengthSettings(_OnLink):
     wavelengths: Count = 1
     switch_time: Time = 50e-3
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
-        lanes, earlier = self._long_haul(scene, links)[1].lanes, scene.lost_wavelengths[min(links)]
-        scene.lost_wavelengths[min(links)] += self.wavelengths
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
+        lanes, earlier = self._long_haul(target, links)[1].lanes, target.lost_wavelengths[min(links)]
+        target.lost_wavelengths[min(links)] += self.wavelengths
         if earlier + self.wavelengths >= lanes:
             raise SettingError("wavelengths", f"this leaves none of the link's {lanes}; lose fewer, or use kind: cut")
         title = f"{name} loses {self.wavelengths} of {lanes} wavelengths"
         if len(links) == 1:  # an ideal trunk spreads its frames over the rest at once
             return self._during(title, links=links, lost_share=self.wavelengths / lanes)
         lost = frozenset(sorted(links)[earlier : earlier + self.wavelengths])
-        return self._during(title, links=lost, cut=True) + self._rerouted(scene.fabric, "them", lost, self.switch_time)
+        return self._during(title, links=lost, cut=True) + self._rerouted(target.fabric, "them", lost, self.switch_time)
 
 
 class DownSettings(_OnLink):
     kind: Literal["down"]
     reroute_after: Time | None = None
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
-        rerouted = [] if self.reroute_after is None else self._rerouted(scene.fabric, name, links, self.reroute_after)
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
+        rerouted = [] if self.reroute_after is None else self._rerouted(target.fabric, name, links, self.reroute_after)
         return self._during(f"{name} is down", links=links, cut=True) + rerouted
 
 
@@ -152,11 +152,11 @@ class DegradeSettings(_OnLink):
             raise SettingError("rate", "missing; give the link's new rate, its new delay, or both")
         return self
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
-        link = scene.fabric.links[min(links)]
-        whole_bps = link.wire.rate_bps * (1 if link.tier == "circuit" else len(links))
-        factor = self.rate * scene.settings.efficiency / whole_bps if self.rate else 1.0
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
+        link = target.fabric.links[min(links)]
+        whole_bps = link.properties.rate_bps * (1 if link.tier == "circuit" else len(links))
+        factor = self.rate * target.settings.efficiency / whole_bps if self.rate else 1.0
         changes = [format_rate(self.rate)] if self.rate else []
         changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]
         return self._during(f"{name} has {' and '.join(changes)}", links=links, rate_factor=factor, delay_s=self.delay)
@@ -166,8 +166,8 @@ class LossSettings(_OnLink):
     kind: Literal["loss"]
     loss: Annotated[Percent, Field(gt=0)]
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
         return self._during(f"{name} loses {format_percent(self.loss)} of its frames", links=links, loss=self.loss)
 
 
@@ -175,9 +175,9 @@ class JitterSettings(_OnLink):
     kind: Literal["jitter"]
     jitter: Annotated[Time, Field(gt=0)]
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        name, links = self._find(scene.fabric)
-        check_jitter(self.jitter, min(scene.fabric.links[link].wire.delay_s for link in links), ("jitter",))
+    def effects(self, target: EventTarget) -> list[Effect]:
+        name, links = self._find(target.fabric)
+        check_jitter(self.jitter, min(target.fabric.links[link].properties.delay_s for link in links), ("jitter",))
         return self._during(f"{name} has {format_time(self.jitter)} of jitter", links=links, jitter_s=self.jitter)
 
 
@@ -186,8 +186,8 @@ class SlowRankSettings(_Timed):
     rank: Rank
     factor: float = Field(gt=1, le=1000)
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        scene.check_rank(self.rank, "rank")
+    def effects(self, target: EventTarget) -> list[Effect]:
+        target.check_rank(self.rank, "rank")
         title = f"rank {self.rank} computes {self.factor:g} times slower"
         return self._during(title, slow_rank=self.rank, slowdown=self.factor)
 
@@ -198,12 +198,12 @@ class BackgroundSettings(_Timed):
     dst: Rank
     rate: Rate
 
-    def effects(self, scene: Scene) -> list[Effect]:
-        scene.check_rank(self.src, "src")
-        scene.check_rank(self.dst, "dst")
+    def effects(self, target: EventTarget) -> list[Effect]:
+        target.check_rank(self.src, "src")
+        target.check_rank(self.dst, "dst")
         if self.src == self.dst:
             raise SettingError("dst", "the flow would not leave its GPU; name another rank")
-        if scene.fabric.switches:
+        if target.fabric.switches:
             raise SettingError((), "nothing holds a circuit for a background flow; make it a job instead")
         title = self.name or f"{format_rate(self.rate)} from rank {self.src} to rank {self.dst}"
         return self._during(title, flow=(self.src, self.dst), flow_bps=self.rate)

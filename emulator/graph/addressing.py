@@ -83,5 +83,5 @@ def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: st
                     special.add(src)
                     lines.append(f"{route(dst, hop)} table {_FIRST_TABLE + src}")
         lines += [f"rule add from {address(src, plane)} table {_FIRST_TABLE + src}" for src in sorted(special)]
-        commands.append([] if fabric.is_mirror(node) else lines)
+        commands.append([] if fabric.is_circuit_switch(node) else lines)
     return commands

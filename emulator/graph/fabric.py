@@ -18,7 +18,7 @@ Route = tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class LinkProperties:
     """How a link treats frames, the same in each direction."""
 
     rate_bps: float  # payload only
@@ -27,19 +27,19 @@ class Wire:
     loss: float = 0.0
     jitter_s: float = 0.0
     ecn_bytes: int | None = None  # frames that find a longer queue are marked
-    watched: bool = False  # its queue must be exact, or follow a change of the wire
+    exact_queue: bool = False  # its queue must be exact, or follow a change of the wire
     cut: bool = False  # nothing reaches the far end
 
     @property
     def has_queue(self) -> bool:
         """Whether its queue is kept apart from the frames in flight, which costs a little more for each."""
-        return self.watched or self.buffer_bytes is not None or self.ecn_bytes is not None
+        return self.exact_queue or self.buffer_bytes is not None or self.ecn_bytes is not None
 
     @property
     def lossless(self) -> bool:
         return self.buffer_bytes is None and not self.loss
 
-    def scaled(self, byte_factor: int, time_factor: float) -> "Wire":
+    def scaled(self, byte_factor: int, time_factor: float) -> "LinkProperties":
         return replace(
             self,
             rate_bps=self.rate_bps / (byte_factor * time_factor),
@@ -54,7 +54,7 @@ class Wire:
 class Link:
     a: int
     b: int
-    wire: Wire
+    properties: LinkProperties
     tier: str  # its role in the fabric, such as "scale-up" or "nic"
 
 
@@ -136,15 +136,18 @@ class Fabric:
 
     @property
     def lossless(self) -> bool:
-        return all(link.wire.lossless for link in self.links)
+        return all(link.properties.lossless for link in self.links)
 
     @cached_property
     def fastest_bps(self) -> float:
-        return max(link.wire.rate_bps for link in self.links)
+        return max(link.properties.rate_bps for link in self.links)
 
     def frame_bytes(self, route: Route) -> int:
         """The payload of a whole frame."""
-        slow = self.split > 1 and min(self.wire(hop).rate_bps for hop in route) * self.split <= self.fastest_bps * 1.001
+        slow = (
+            self.split > 1
+            and min(self.properties(hop).rate_bps for hop in route) * self.split <= self.fastest_bps * 1.001
+        )
         return PAYLOAD_BYTES // self.split if slow else PAYLOAD_BYTES
 
     @cached_property
@@ -155,8 +158,8 @@ class Fabric:
         link = self.links[hop >> 1]
         return (link.b, link.a) if hop & 1 else (link.a, link.b)
 
-    def wire(self, hop: int) -> Wire:
-        return self.links[hop >> 1].wire
+    def properties(self, hop: int) -> LinkProperties:
+        return self.links[hop >> 1].properties
 
     def hop_name(self, hop: int) -> str:
         return " -> ".join(self.names[node] for node in self.ends(hop))
@@ -171,16 +174,16 @@ class Fabric:
         return int.from_bytes(digest) % choices
 
     def scaled(self, byte_factor: int, time_factor: float) -> "Fabric":
-        links = (replace(link, wire=link.wire.scaled(byte_factor, time_factor)) for link in self.links)
+        links = (replace(link, properties=link.properties.scaled(byte_factor, time_factor)) for link in self.links)
         switches = self.switches.scaled(byte_factor, time_factor) if self.switches else None
         return replace(self, links=tuple(links), switches=switches)
 
     def with_set_up_path(self) -> "Fabric":
         """With a switch that joins every GPU, for gloo to connect and post its receives over while ports are dark."""
-        links = (Link(gpu, len(self.names), Wire(1e12, 0.0), "set-up") for gpu in range(self.gpus))
+        links = (Link(gpu, len(self.names), LinkProperties(1e12, 0.0), "set-up") for gpu in range(self.gpus))
         return replace(self, names=(*self.names, "setup"), links=(*self.links, *links))
 
-    def is_mirror(self, node: int) -> bool:
+    def is_circuit_switch(self, node: int) -> bool:
         """Whether it is a circuit switch, which never looks at a frame."""
         return self.switches is not None and node in self.switches.nodes
 

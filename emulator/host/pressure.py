@@ -30,7 +30,7 @@ def _waiting_s() -> float | None:
         return None
 
 
-class PressureGauge:
+class PressureSampler:
     """Measures a `with` block, by sleeping for `period_s` over and over and seeing how late it wakes."""
 
     reading: Pressure

@@ -92,7 +92,7 @@ def inside_network(pid: int) -> Iterator[None]:
         os.close(home)
 
 
-def be_punctual(niceness: int) -> None:
+def raise_priority(niceness: int) -> None:
     """Have this process and its children wake on time, and ahead of other work where that is permitted."""
     libc.prctl(_PR_SET_TIMERSLACK, 1)
     with suppress(PermissionError):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 
 
 class Port(NamedTuple):
@@ -44,7 +44,7 @@ class LinkBackend(Protocol):
 
     def __init__(self, ports: Sequence[Port], seed: int) -> None: ...
 
-    def shape(self, wires: Mapping[int, Wire]) -> None:
+    def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
         """Set these hops, keeping the frames that they hold. Raises `RunError` unless it took effect."""
 
     def losses(self) -> list[Losses]:

@@ -10,7 +10,7 @@ from multiprocessing.connection import Pipe
 from typing import Any
 
 from stepwire.emulator.graph.addressing import node_at
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.host.system import inside_network
 from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
 from stepwire.errors import RunError
@@ -45,8 +45,8 @@ class DelayLine:
             os.close(fd)
         self._ask([(fd, port.address) for fd, port in zip(taps, ports, strict=True)], seed)
 
-    def shape(self, wires: Mapping[int, Wire]) -> None:
-        self._ask("shape", dict(wires))
+    def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
+        self._ask("shape", dict(properties_by_hop))
 
     def losses(self) -> list[Losses]:
         return [Losses(frames, 0) for frames in self._ask("drops")]

@@ -19,9 +19,9 @@ from multiprocessing.connection import Connection
 from random import Random
 from time import monotonic
 
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES, charged_bytes
-from stepwire.emulator.host.system import be_punctual
+from stepwire.emulator.host.system import raise_priority
 
 _BATCH = 128  # frames handled in one go, so that neither reading nor delivering starves the other
 _ADDRESSES, _DESTINATION = slice(26, 34), slice(30, 34)
@@ -55,11 +55,11 @@ class Hop:
         self.random = random
         self.last_due_s = self.free_s = 0.0  # when its last frame arrives, and when that has all left
         self.drops = self.delivered_bytes = 0
-        self.shape(Wire(rate_bps=1e18, delay_s=0.0))
+        self.shape(LinkProperties(rate_bps=1e18, delay_s=0.0))
 
-    def shape(self, wire: Wire) -> None:
-        self.wire, self.byte_s, self.has_queue = wire, 8 / wire.rate_bps, wire.has_queue
-        self.loses_on_arrival = wire.cut or (wire.has_queue and bool(wire.loss))
+    def shape(self, properties: LinkProperties) -> None:
+        self.properties, self.byte_s, self.has_queue = properties, 8 / properties.rate_bps, properties.has_queue
+        self.loses_on_arrival = properties.cut or (properties.has_queue and bool(properties.loss))
 
     def queue_bytes(self, at_s: float) -> float:
         """Those that have yet to leave, less about one frame that is leaving."""
@@ -67,20 +67,20 @@ class Hop:
 
     def admit(self, frame: bytes, arrival_s: float) -> bytes | None:
         """The frame as it joins the queue, or None if it is dropped."""
-        wire = self.wire
+        properties = self.properties
         if not self.has_queue:
-            return None if wire.loss and self.random.random() < wire.loss else frame
+            return None if properties.loss and self.random.random() < properties.loss else frame
         queued = self.queue_bytes(arrival_s)
-        if wire.buffer_bytes and queued and queued + charged_bytes(len(frame)) > wire.buffer_bytes:
+        if properties.buffer_bytes and queued and queued + charged_bytes(len(frame)) > properties.buffer_bytes:
             return None
-        return _marked(frame) if wire.ecn_bytes and queued > wire.ecn_bytes else frame
+        return _marked(frame) if properties.ecn_bytes and queued > properties.ecn_bytes else frame
 
     def times(self, frame_bytes: int, arrival_s: float) -> tuple[float, float]:
         """When the next frame starts to leave, and when it is due at the far end."""
-        wire, start_s = self.wire, max(arrival_s, self.free_s)
-        due_s = (start_s if self.has_queue else arrival_s) + wire.delay_s
-        if wire.jitter_s:
-            due_s += self.random.uniform(-wire.jitter_s, wire.jitter_s)
+        properties, start_s = self.properties, max(arrival_s, self.free_s)
+        due_s = (start_s if self.has_queue else arrival_s) + properties.delay_s
+        if properties.jitter_s:
+            due_s += self.random.uniform(-properties.jitter_s, properties.jitter_s)
         sending_s = charged_bytes(frame_bytes) * self.byte_s
         self.free_s, self.last_due_s = start_s + sending_s, max(due_s, self.last_due_s) + sending_s
         return start_s, self.last_due_s
@@ -136,7 +136,7 @@ class Loop:
             if not waiting or waiting[0][0] > (now_s := monotonic()):
                 return
             due_s, _, hop, frame, _ = heappop(waiting)
-            if hop.loses_on_arrival and (hop.wire.cut or hop.random.random() < hop.wire.loss):
+            if hop.loses_on_arrival and (hop.properties.cut or hop.random.random() < hop.properties.loss):
                 hop.drops += 1
                 continue
             try:
@@ -152,7 +152,7 @@ class Loop:
             elif frame[_PROTOCOL] == _TCP and frame[_FLAGS] & _PUSH:  # set on the last frame of each write
                 self._deliveries.append((frame[_ADDRESSES], due_s, now_s))
 
-    def _answer(self, request: str, wires: dict[int, Wire] | None = None) -> object:
+    def _answer(self, request: str, properties_by_hop: dict[int, LinkProperties] | None = None) -> object:
         if request == "drops":
             return [hop.drops for hop in self._hops]
         if request == "deliveries":
@@ -160,9 +160,9 @@ class Loop:
         if request == "loads":
             now_s = monotonic()
             return [(round(hop.queue_bytes(now_s)), hop.delivered_bytes) for hop in self._hops]
-        for number, wire in (wires or {}).items():
-            self._hops[number].shape(wire)
-            if wire.has_queue:
+        for number, properties in (properties_by_hop or {}).items():
+            self._hops[number].shape(properties)
+            if properties.has_queue:
                 self._retime(self._hops[number])
         return None
 
@@ -182,7 +182,7 @@ class Loop:
 def main() -> None:
     control = Connection(int(sys.argv[1]))
     loop = Loop(control, *control.recv())
-    be_punctual(-20)
+    raise_priority(-20)
     gc.disable()  # the loop makes no cycles, and a collection would hold up every link
     control.send(None)
     try:

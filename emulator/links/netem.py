@@ -15,7 +15,7 @@ from functools import cache
 from math import isclose
 from typing import Any
 
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.graph.frames import HEADER_BYTES, PAYLOAD_BYTES
 from stepwire.emulator.host.system import execute, inside_network
 from stepwire.emulator.links import veth
@@ -36,7 +36,7 @@ def available(with_queues: bool) -> bool:
         if with_queues:
             execute(["ip", "link", "add", "trial", "type", "ifb"])
             filters = (f"filter add dev trial egress {_EVERY_FRAME} action {each}" for each in _ACTIONS)
-            marking = Wire(1e6, 0, ecn_bytes=10**5)
+            marking = LinkProperties(1e6, 0, ecn_bytes=10**5)
             execute(
                 ["tc", "-batch", "-"], [*queue_commands("trial", marking, True), "qdisc add dev trial clsact", *filters]
             )
@@ -54,26 +54,26 @@ def _takes_seed() -> bool:
     return "seed" in usage.stderr
 
 
-def shape_command(device: str, wire: Wire, seed: int | None = None) -> str:
+def shape_command(device: str, properties: LinkProperties, seed: int | None = None) -> str:
     """One `tc -batch` line. It gives every parameter, since netem keeps some that are left out."""
     return (
         f"qdisc replace dev {device} root handle 1: stab overhead -{HEADER_BYTES} netem"
         f" limit {_DEEP}"
-        f" delay {round(wire.delay_s * 1e6)}us {round(wire.jitter_s * 1e6)}us"
-        f" loss {wire.loss * 100:.9f}% rate {8 * round(wire.rate_bps / 8)}bit"
+        f" delay {round(properties.delay_s * 1e6)}us {round(properties.jitter_s * 1e6)}us"
+        f" loss {properties.loss * 100:.9f}% rate {8 * round(properties.rate_bps / 8)}bit"
     ) + ("" if seed is None else f" seed {seed}")
 
 
-def queue_commands(device: str, wire: Wire, new: bool) -> list[str]:
+def queue_commands(device: str, properties: LinkProperties, new: bool) -> list[str]:
     """The bucket lets one frame more into netem than netem is sending, so that a late timer leaves no gap."""
-    limit = max(wire.buffer_bytes - PAYLOAD_BYTES, PAYLOAD_BYTES) if wire.buffer_bytes else _DEEP_BYTES
-    rate = f"{8 * round(wire.rate_bps / 8)}bit"
+    limit = max(properties.buffer_bytes - PAYLOAD_BYTES, PAYLOAD_BYTES) if properties.buffer_bytes else _DEEP_BYTES
+    rate = f"{8 * round(properties.rate_bps / 8)}bit"
     lines = [
         f"qdisc replace dev {device} root handle 1: stab overhead -{HEADER_BYTES}"
         f" tbf rate {rate} burst {2 * PAYLOAD_BYTES} limit {limit}"
     ]
-    if new and wire.ecn_bytes:  # with an average that weighs the newest frame by half, the most that tc allows
-        least = max(wire.ecn_bytes - 2 * PAYLOAD_BYTES, PAYLOAD_BYTES)
+    if new and properties.ecn_bytes:  # with an average that weighs the newest frame by half, the most that tc allows
+        least = max(properties.ecn_bytes - 2 * PAYLOAD_BYTES, PAYLOAD_BYTES)
         lines.append(
             f"qdisc add dev {device} parent 1:1 handle 2: red limit {limit} min {least} max {least + 1}"
             f" avpkt {least} burst 1 bandwidth {rate} probability 1 ecn nodrop"
@@ -81,14 +81,14 @@ def queue_commands(device: str, wire: Wire, new: bool) -> list[str]:
     return lines
 
 
-def mismatches(wire: Wire, options: Mapping[str, Any]) -> list[str]:
+def mismatches(properties: LinkProperties, options: Mapping[str, Any]) -> list[str]:
     """Where the qdisc that `tc -json` shows differs from the wire, beyond tc's whole microseconds and bytes."""
     timing = options.get("delay", {})
     compared = (
-        ("rate", wire.rate_bps, 8 * options.get("rate", {}).get("rate", 0), 0),
-        ("delay", wire.delay_s, timing.get("delay", 0), 2e-6),
-        ("jitter", wire.jitter_s, timing.get("jitter", 0), 2e-6),
-        ("loss", wire.loss, options.get("loss-random", {}).get("loss", 0), 1e-9),
+        ("rate", properties.rate_bps, 8 * options.get("rate", {}).get("rate", 0), 0),
+        ("delay", properties.delay_s, timing.get("delay", 0), 2e-6),
+        ("jitter", properties.jitter_s, timing.get("jitter", 0), 2e-6),
+        ("loss", properties.loss, options.get("loss-random", {}).get("loss", 0), 1e-9),
         ("limit", _DEEP, options.get("limit", 0), 0),
     )
     return [
@@ -104,9 +104,9 @@ class Netem:
 
     def __init__(self, ports: Sequence[Port], seed: int) -> None:
         self._ports, self._seed = ports, seed
-        self._wires: dict[int, Wire] = {}
+        self._properties: dict[int, LinkProperties] = {}
         self._queues: dict[int, int] = {}  # by hop: its ifb device's index
-        self._swallowed: dict[int, Losses] = {}  # by hop: what cuts have destroyed at its far end
+        self._cut_losses: dict[int, Losses] = {}  # by hop: what cuts have destroyed at its far end
         veth.add_pairs(ports)
         self._netlinks, self._indices = dict[int, socket.socket](), []
         for port in ports:
@@ -116,34 +116,37 @@ class Netem:
                     self._netlinks[port.pid] = open_netlink()
             veth.keep_order(self._netlinks[port.pid], port.name, self._indices[-1])
 
-    def shape(self, wires: Mapping[int, Wire]) -> None:
+    def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
         by_node: dict[int, dict[str, int]] = defaultdict(dict)
-        for hop, wire in wires.items():
-            before = self._wires.get(hop)
-            if wire.cut != bool(before and before.cut):
-                self._cut(hop, wire.cut)
-            if before is None or replace(before, cut=wire.cut) != wire:
+        for hop, properties in properties_by_hop.items():
+            before = self._properties.get(hop)
+            if properties.cut != bool(before and before.cut):
+                self._cut(hop, properties.cut)
+            if before is None or replace(before, cut=properties.cut) != properties:
                 by_node[self._ports[hop].pid][self._ports[hop].name] = hop
-        self._wires |= wires
+        self._properties |= properties_by_hop
         for pid, hops in by_node.items():
-            lines = [shape_command(name, wires[hop], self._seed_for(hop, wires[hop])) for name, hop in hops.items()]
+            lines = [
+                shape_command(name, properties_by_hop[hop], self._seed_for(hop, properties_by_hop[hop]))
+                for name, hop in hops.items()
+            ]
             with inside_network(pid):
                 queues = [line for hop in hops.values() for line in self._queue(hop)]
                 shown = json.loads(execute(["tc", "-json", "-batch", "-"], [*lines, *queues, "qdisc show"]))
             found = {qdisc["dev"]: qdisc["options"] for qdisc in shown if qdisc["kind"] == "netem"}
             for (name, hop), line in zip(hops.items(), lines, strict=True):
-                if wrong := mismatches(wires[hop], found.get(name, {})):
+                if wrong := mismatches(properties_by_hop[hop], found.get(name, {})):
                     raise RunError(f"netem could not shape a link as asked: {'; '.join(wrong)} after: tc {line}")
 
     def _queue(self, hop: int) -> list[str]:
         """Inside the hop's node: tc's lines for its queue, with the device made if need be."""
-        port, wire = self._ports[hop].name, self._wires[hop]
-        if hop in self._queues or not wire.has_queue:
-            return queue_commands(f"q{port}", wire, new=False) if hop in self._queues else []
+        port, properties = self._ports[hop].name, self._properties[hop]
+        if hop in self._queues or not properties.has_queue:
+            return queue_commands(f"q{port}", properties, new=False) if hop in self._queues else []
         execute(["ip", "link", "add", f"q{port}", "up", "type", "ifb"])
         self._queues[hop] = socket.if_nametoindex(f"q{port}")
         return [
-            *queue_commands(f"q{port}", wire, new=True),
+            *queue_commands(f"q{port}", properties, new=True),
             f"qdisc replace dev {port} clsact",
             f"filter add dev {port} egress {_EVERY_FRAME} action mirred egress redirect dev q{port}",
         ]
@@ -158,17 +161,17 @@ class Netem:
             if cut:
                 first = [f"actions add action drop index {hop + 1}"]
                 drop = f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"
-                execute(["tc", "-batch", "-"], [*first * (hop not in self._swallowed), drop])
-                self._swallowed.setdefault(hop, Losses(0, 0))
+                execute(["tc", "-batch", "-"], [*first * (hop not in self._cut_losses), drop])
+                self._cut_losses.setdefault(hop, Losses(0, 0))
                 return
             lines = [f"filter del dev {far.name} ingress prio 1", f"actions get action {action}"]
             counted = re.search(r"Sent (\d+) bytes (\d+) pkt", execute(["tc", "-stats", "-batch", "-"], lines))
         assert counted
         frames = int(counted[2])
-        self._swallowed[hop] = Losses(frames, int(counted[1]) - (HEADER_BYTES - _ETHERNET_BYTES) * frames)
+        self._cut_losses[hop] = Losses(frames, int(counted[1]) - (HEADER_BYTES - _ETHERNET_BYTES) * frames)
 
-    def _seed_for(self, hop: int, wire: Wire) -> int | None:
-        if (wire.loss or wire.jitter_s) and _takes_seed():
+    def _seed_for(self, hop: int, properties: LinkProperties) -> int | None:
+        if (properties.loss or properties.jitter_s) and _takes_seed():
             return (self._seed * len(self._ports) + hop + 1) % 2**63
         return None
 
@@ -182,7 +185,7 @@ class Netem:
 
     def losses(self) -> list[Losses]:
         """A cut's are added when it is mended."""
-        cuts = (self._swallowed.get(hop, Losses(0, 0)) for hop in range(len(self._ports)))
+        cuts = (self._cut_losses.get(hop, Losses(0, 0)) for hop in range(len(self._ports)))
         return [
             Losses(netem.drops + queue.drops + cut.frames, cut.counted_bytes)
             for (netem, queue), cut in zip(self._qdiscs(), cuts, strict=True)
@@ -192,8 +195,12 @@ class Netem:
         """Without a queue of its own, a hop's is what it holds beyond all that could be in flight."""
         loads = []
         for hop, (netem, queue) in enumerate(self._qdiscs()):
-            wire = self._wires.get(hop)
-            in_flight = wire.rate_bps / 8 * (wire.delay_s + wire.jitter_s) + PAYLOAD_BYTES if wire else 0
+            properties = self._properties.get(hop)
+            in_flight = (
+                properties.rate_bps / 8 * (properties.delay_s + properties.jitter_s) + PAYLOAD_BYTES
+                if properties
+                else 0
+            )
             queued = queue.held_bytes if hop in self._queues else max(round(netem.held_bytes - in_flight), 0)
             loads.append(Load(queued, netem.sent_bytes))
         return loads

@@ -12,7 +12,7 @@ from statistics import fmean
 from time import monotonic
 from typing import NamedTuple
 
-from stepwire.emulator.faults.effects import Calendar, Effect
+from stepwire.emulator.faults.effects import Effect, EffectSchedule
 from stepwire.emulator.graph.addressing import address
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.network.network import Network
@@ -21,7 +21,7 @@ _DATAGRAM_BYTES = 1472  # a full frame, which links charge as they do a full TCP
 _STAMP = struct.Struct("d")
 
 
-class Carried(NamedTuple):
+class BackgroundResult(NamedTuple):
     """One flow in one iteration."""
 
     effect: Effect
@@ -54,11 +54,11 @@ class BackgroundFlows:
         self.error: Exception | None = None
 
     @contextmanager
-    def flowing(self, calendar: Calendar, start_s: float, offset_s: float) -> Iterator[None]:
+    def flowing(self, schedule: EffectSchedule, start_s: float, offset_s: float) -> Iterator[None]:
         """`offset_s` is the real clock less the calendar's."""
         self._start_s = start_s
         for flow in self._flows:
-            for from_s, until_s, _ in (window for window in calendar.windows if window[2] is flow.effect):
+            for from_s, until_s, _ in (window for window in schedule.windows if window[2] is flow.effect):
                 flow.next_s, flow.end_s = max(from_s + offset_s, start_s), until_s + offset_s
         stop, stopped = socket.socketpair()
         thread = threading.Thread(target=self._serve, args=(stopped,), daemon=True)
@@ -70,14 +70,14 @@ class BackgroundFlows:
                 stop.send(b".")
                 thread.join()
 
-    def take(self, end_s: float) -> list[Carried]:
+    def take(self, end_s: float) -> list[BackgroundResult]:
         """What was sent in the iteration that ended then, and how much of that had arrived."""
         carried = []
         for flow in self._flows:
             sent = sum(at_s <= end_s for at_s in flow.sent_s)
             delays_s = [at_s - sent_s for at_s, sent_s in flow.arrived_s if self._start_s <= sent_s and at_s <= end_s]
             mean_s = fmean(delays_s) if delays_s else None
-            carried.append(Carried(flow.effect, sent * PAYLOAD_BYTES, len(delays_s) * PAYLOAD_BYTES, mean_s))
+            carried.append(BackgroundResult(flow.effect, sent * PAYLOAD_BYTES, len(delays_s) * PAYLOAD_BYTES, mean_s))
             flow.sent_s, flow.arrived_s = [], []
         return carried
 

@@ -21,7 +21,7 @@ _SO_RCVBUFFORCE, _SO_TIMESTAMPNS, _SOL_PACKET, _STATISTICS, _IGNORE_OUTGOING = 3
 _ROOM_BYTES = 2**28
 
 
-class Tap:
+class PacketCapture:
     """Times are the monotonic clock's, as TCP's own timestamps are."""
 
     def __init__(self, net: Network, links: Sequence[int], path: Path, snap_bytes: int, stack: ExitStack) -> None:

@@ -14,7 +14,7 @@ from stepwire.emulator.network.network import Network
 _SET_UP_TABLE = 500
 
 
-class Switchboard:
+class EmulatedSwitches:
     """`reach[a, b]` holds the destinations that GPU a sends to over its trunk to b, where routes follow the trunks."""
 
     def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]], options: str):
@@ -44,24 +44,27 @@ class Switchboard:
             ],
         )
 
-    def darken(self, trunks: Sequence[Trunk]) -> None:
+    def disconnect(self, trunks: Sequence[Trunk]) -> None:
         self._net.tell(
             "tc", [(node, f"filter del dev {port} ingress prio 2") for node, port, _ in self._redirects(trunks)]
         )
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         """Give the GPUs' ports their trunks' rates and routes."""
-        wires, routes = {}, []
+        properties_by_hop, routes = {}, []
         for way in (trunk.turned(gpu) for trunk in trunks for gpu in trunk.pair):
             rate_bps = self._switches.rate_bps(way.width)
             for hop in (self._switches.hop(way.a, port) for port in way.a_ports):
                 if self._rates_bps.get(hop) != rate_bps:
-                    self._rates_bps[hop], wires[hop] = rate_bps, replace(self._fabric.wire(hop), rate_bps=rate_bps)
+                    self._rates_bps[hop], properties_by_hop[hop] = (
+                        rate_bps,
+                        replace(self._fabric.properties(hop), rate_bps=rate_bps),
+                    )
             for dst in self._reach.get(way.pair, ()):
                 port = self._net.ports[self._fabric.trunk_hops(way, dst)[0]]
                 routes.append((way.a, f"route replace {route_line(address(dst), port.name)} {self._options}"))
-        if wires:
-            self._net.shape(wires)
+        if properties_by_hop:
+            self._net.shape(properties_by_hop)
         self._net.tell("ip", routes)
 
     def connect(self, trunks: Sequence[Trunk]) -> None:
@@ -76,7 +79,7 @@ class Switchboard:
 
     def rewire(self, old: Sequence[Trunk], new: Sequence[Trunk]) -> None:
         """At once, outside any iteration."""
-        self.darken(old)
+        self.disconnect(old)
         self.prepare(new)
         self.connect(new)
 

@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import NamedTuple
 
-from stepwire.emulator.faults.effects import Calendar, Conditions, Detours, Effect
+from stepwire.emulator.faults.effects import Conditions, Detours, Effect, EffectSchedule
 from stepwire.emulator.graph.addressing import address, route_line
 from stepwire.emulator.graph.fabric import Route
-from stepwire.emulator.network.background_flows import BackgroundFlows, Carried
+from stepwire.emulator.network.background_flows import BackgroundFlows, BackgroundResult
 from stepwire.emulator.network.network import Network
 
 _FIRST_TABLE = 10_000  # one for each source, looked at before its usual routes
@@ -22,14 +22,14 @@ class Change(NamedTuple):
     late_s: float
 
 
-class Injector:
+class FaultInjector:
     """Between iterations its clock stands still, nothing is dropped and no background flows."""
 
     def __init__(
         self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], options: str, stack: ExitStack
     ) -> None:
         self._net, self._options = net, options
-        self._calendar, self._detours = Calendar(effects), Detours(net.fabric, pairs)
+        self._schedule, self._detours = EffectSchedule(effects), Detours(net.fabric, pairs)
         self._background = BackgroundFlows(net, [effect for effect in effects if effect.flow], stack)
         self._conditions, self._clock_s, self._offset_s = Conditions(), 0.0, 0.0
         self._routes: dict[tuple[int, int], Route] = {}
@@ -42,8 +42,8 @@ class Injector:
 
     def ready(self, number: int) -> None:
         """Before an iteration's start is fixed: whatever holds from its first moment is put in place."""
-        self._calendar.begin(number, self._clock_s)
-        self._apply(self._calendar.at(self._clock_s))
+        self._schedule.begin(number, self._clock_s)
+        self._apply(self._schedule.at(self._clock_s))
 
     @contextmanager
     def iteration(self, start_s: float, on_change: Callable[[Change], None]) -> Iterator[None]:
@@ -52,7 +52,7 @@ class Injector:
         thread = threading.Thread(target=self._serve, args=(over,), daemon=True)
         thread.start()
         try:
-            with self._background.flowing(self._calendar, start_s, self._offset_s):
+            with self._background.flowing(self._schedule, start_s, self._offset_s):
                 yield
         finally:
             over.set()
@@ -62,10 +62,10 @@ class Injector:
 
     def slowdowns(self) -> dict[int, list[tuple[float, float, float]]]:
         """By rank, on the real clock of the iteration that has begun."""
-        ranks = {effect.slow_rank for *_, effect in self._calendar.windows if effect.slow_rank is not None}
-        return {rank: self._calendar.slowdowns(rank, self._offset_s) for rank in ranks}
+        ranks = {effect.slow_rank for *_, effect in self._schedule.windows if effect.slow_rank is not None}
+        return {rank: self._schedule.slowdowns(rank, self._offset_s) for rank in ranks}
 
-    def ended(self, end_s: float) -> list[Carried]:
+    def ended(self, end_s: float) -> list[BackgroundResult]:
         """Stop the clock at the last rank's end, or at the last change if that came a moment later."""
         self._clock_s = max(end_s - self._offset_s, self._clock_s)
         return self._background.take(end_s)
@@ -76,11 +76,11 @@ class Injector:
 
     def _serve(self, over: threading.Event) -> None:
         try:
-            for due_s in self._calendar.changes(self._clock_s):
+            for due_s in self._schedule.changes(self._clock_s):
                 if over.wait(max(due_s + self._offset_s - monotonic(), 0)):
                     return
                 self._clock_s = due_s
-                self._apply(self._calendar.at(due_s))
+                self._apply(self._schedule.at(due_s))
                 self._note(due_s + self._offset_s, monotonic() - due_s - self._offset_s)
         except Exception as error:
             self._error = error

@@ -7,10 +7,10 @@ from typing import Self
 from stepwire.emulator.links.backend import Load
 from stepwire.emulator.network.network import Network
 
-_MOST_SAMPLES = 400  # beyond this, every other one is let go and the period doubles
+_MAX_SAMPLES = 400  # beyond this, every other one is let go and the period doubles
 
 
-class LoadGauge:
+class LoadSampler:
     """Measures a `with` block. Each sample is a time, and each hop's load then."""
 
     def __init__(self, net: Network, start_s: float, period_s: float) -> None:
@@ -25,7 +25,7 @@ class LoadGauge:
         try:
             while not self._stop.wait(max(due_s - monotonic(), 0)):
                 self.samples.append((monotonic(), self._net.loads()))
-                if len(self.samples) == _MOST_SAMPLES:
+                if len(self.samples) == _MAX_SAMPLES:
                     self.samples, self._period_s = self.samples[1::2], 2 * self._period_s
                 due_s = self.samples[-1][0] + self._period_s
         except Exception as error:

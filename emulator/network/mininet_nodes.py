@@ -15,17 +15,17 @@ from stepwire.emulator.graph.addressing import MAC, port_address, port_names
 from stepwire.emulator.graph.fabric import Fabric
 
 
-class _Quiet:
+class _FastShell:
     def startShell(self) -> None:
         # Leave out mnexec's -c, which tries to close every possible descriptor. Ours close on exec.
         super().startShell(mnopts="-d")  # type: ignore[misc]
 
 
-class _Gpu(_Quiet, Host):  # type: ignore[misc]
+class _Gpu(_FastShell, Host):  # type: ignore[misc]
     pass
 
 
-class _Router(_Quiet, Switch):  # type: ignore[misc]
+class _Router(_FastShell, Switch):  # type: ignore[misc]
     pass
 
 
@@ -34,7 +34,7 @@ class _Port(Intf):  # type: ignore[misc]
         self.ip, self.prefixLen = params.get("ip"), 32
 
 
-class _Cable(Link):  # type: ignore[misc]
+class _Link(Link):  # type: ignore[misc]
     @classmethod
     def makeIntfPair(cls, *_args: Any, **_kwargs: Any) -> None:
         """The link back end makes the devices."""
@@ -53,7 +53,7 @@ def prompt_names(fabric: Fabric) -> list[str]:
 
 def empty_mininet() -> Mininet:
     Mininet.inited = True  # or Mininet overwrites the machine's sysctls for good
-    return Mininet(controller=None, build=False, intf=_Port, link=_Cable)
+    return Mininet(controller=None, build=False, intf=_Port, link=_Link)
 
 
 def populate(net: Mininet, fabric: Fabric) -> list[int]:

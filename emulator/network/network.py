@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.graph.addressing import GATEWAY, MAC, port_address, port_names, route_commands
-from stepwire.emulator.graph.fabric import Fabric, Wire
+from stepwire.emulator.graph.fabric import Fabric, LinkProperties
 from stepwire.emulator.graph.frames import HEADER_BYTES
 from stepwire.emulator.host.system import Batch, execute, inside_network, join_network
 from stepwire.emulator.links import netem
@@ -70,7 +70,7 @@ class Network:
     ) -> None:
         self.fabric, self._tcp = fabric, tcp  # in emulated units
         self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
-        self._wires: dict[int, Wire] = {}  # as they would be without faults
+        self._properties: dict[int, LinkProperties] = {}  # as they would be without faults
         self._conditions = Conditions()
         self._lock = threading.Lock()
         self._batches: dict[tuple[str, int], Batch] = {}
@@ -83,20 +83,30 @@ class Network:
         """Move the calling process into a node for good."""
         join_network(self.pids[node])
 
-    def shape(self, wires: Mapping[int, Wire] | None = None) -> None:
+    def shape(self, properties_by_hop: Mapping[int, LinkProperties] | None = None) -> None:
         """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
         real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].tier != "set-up")
-        wires = wires or {hop: self.fabric.wire(hop) for hop in real}
+        properties_by_hop = properties_by_hop or {hop: self.fabric.properties(hop) for hop in real}
         with self._lock:
-            self._wires |= wires
-            self.links.shape({hop: self._conditions.wire(hop, wire) for hop, wire in wires.items()})
+            self._properties |= properties_by_hop
+            self.links.shape(
+                {hop: self._conditions.properties(hop, properties) for hop, properties in properties_by_hop.items()}
+            )
 
     def impose(self, conditions: Conditions) -> None:
         """Lay faults over the shaped links, in place of any earlier ones."""
         with self._lock:
             before, self._conditions = self._conditions, conditions
-            wires = {hop: conditions.wire(hop, self._wires[hop]) for hop in sorted(before.hops | conditions.hops)}
-            self.links.shape({hop: wire for hop, wire in wires.items() if wire != before.wire(hop, self._wires[hop])})
+            properties_by_hop = {
+                hop: conditions.properties(hop, self._properties[hop]) for hop in sorted(before.hops | conditions.hops)
+            }
+            self.links.shape(
+                {
+                    hop: properties
+                    for hop, properties in properties_by_hop.items()
+                    if properties != before.properties(hop, self._properties[hop])
+                }
+            )
 
     def loads(self) -> list[Load]:
         with self._lock:
@@ -108,7 +118,9 @@ class Network:
 
     def cut(self) -> list[int]:
         """The links that a fault has cut."""
-        return sorted({hop >> 1 for hop in self._conditions.hops if self._conditions.wire(hop, self._wires[hop]).cut})
+        return sorted(
+            {hop >> 1 for hop in self._conditions.hops if self._conditions.properties(hop, self._properties[hop]).cut}
+        )
 
     def tell(self, program: Literal["ip", "tc"], commands: Iterable[tuple[int, str]]) -> None:
         """Run each line in its node, through a program that stays running. One thread at a time may use a node."""
@@ -139,7 +151,9 @@ class Network:
         tcp = [_snmp(pid, "Tcp") for pid in self.pids[: self.fabric.gpus]]
         segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))
         # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
-        dark = (_snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_mirror(node))
+        dark = (
+            _snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_circuit_switch(node)
+        )
         # Listing a host's connections is slow, and only a host that has sent something again can have closed one.
         closed = (self._tcp.closed_windows(self.pids[gpu]) for gpu, host in enumerate(tcp) if host["RetransSegs"])
         return Counters(payload_bytes, drops, segments, resent, sum(dark), sum(closed))
@@ -213,7 +227,7 @@ def network(
 
         starts = ((hop, fabric.ends(hop)[0], name) for hop, name in enumerate(port_names(fabric)))
         ports = [Port(node, pids[node], name, port_address(fabric, hop)) for hop, node, name in starts]
-        with_queues = any(link.wire.has_queue for link in fabric.links)
+        with_queues = any(link.properties.has_queue for link in fabric.links)
         links = BACKENDS[backend or ("netem" if netem.available(with_queues) else "delay-line")](ports, fabric.seed)
         stack.callback(links.close)
 

@@ -63,8 +63,8 @@ def covering(fabric: Fabric, pairs: Iterable[tuple[int, int]]) -> list[tuple[int
 
 def _set_round_trip_s(fabric: Fabric, echo: _Echo) -> float:
     bits = 8 * charged_bytes(_ECHO_HEADERS + echo.payload_bytes)
-    wires = map(fabric.wire, fabric.route(echo.src, echo.dst) + fabric.route(echo.dst, echo.src))
-    return sum(wire.delay_s + bits / wire.rate_bps for wire in wires)
+    all_properties = map(fabric.properties, fabric.route(echo.src, echo.dst) + fabric.route(echo.dst, echo.src))
+    return sum(properties.delay_s + bits / properties.rate_bps for properties in all_properties)
 
 
 class _Prober:
@@ -114,7 +114,7 @@ class _Prober:
 
 
 @dataclass
-class _Survey:
+class _PairProbes:
     """The echoes for one pair of GPUs, and what their answers must show."""
 
     fabric: Fabric
@@ -123,11 +123,13 @@ class _Survey:
 
     def __post_init__(self) -> None:
         route = self.fabric.route(self.src, self.dst)
-        self.route = [hop for hop in route if not self.fabric.is_mirror(self.fabric.ends(hop)[1])]  # those that answer
-        wires = [self.fabric.wire(hop) for hop in route + self.fabric.route(self.dst, self.src)]
-        self.jitter_s = sum(wire.jitter_s for wire in wires)
-        self.rounding_s = 2e-6 * len(wires)  # tc takes whole microseconds
-        self.survival = prod(1 - wire.loss for wire in wires)
+        self.route = [
+            hop for hop in route if not self.fabric.is_circuit_switch(self.fabric.ends(hop)[1])
+        ]  # those that answer
+        all_properties = [self.fabric.properties(hop) for hop in route + self.fabric.route(self.dst, self.src)]
+        self.jitter_s = sum(properties.jitter_s for properties in all_properties)
+        self.rounding_s = 2e-6 * len(all_properties)  # tc takes whole microseconds
+        self.survival = prod(1 - properties.loss for properties in all_properties)
         self.timed = [_Echo(self.src, self.dst) for _ in range(_REPEATS)]
         self.full = _Echo(self.src, self.dst, _FULL)
         self.traced = [_Echo(self.src, self.dst, ttl=ttl + 1) for ttl in range(len(self.route))]
@@ -172,7 +174,7 @@ def probe(
     `routed` gives the routes of the moment, where they are not the network's own.
     """
     fabric = routed or network.fabric
-    surveys = [_Survey(fabric, src, dst) for src, dst in covering(fabric, pairs)]
+    surveys = [_PairProbes(fabric, src, dst) for src, dst in covering(fabric, pairs)]
     with ExitStack() as stack:
         prober = _Prober(network, fabric, plane, {survey.src for survey in surveys}, stack)
         prober.exchange([[survey.timed[repeat]] for repeat in range(_REPEATS) for survey in surveys])

@@ -73,7 +73,7 @@ class Transport:
 
 
 def choose_transport(given: TransportSettings | None, fabric: Fabric, effects: Sequence[Effect]) -> Transport:
-    given, ecn = given or TransportSettings(), any(link.wire.ecn_bytes for link in fabric.links)
+    given, ecn = given or TransportSettings(), any(link.properties.ecn_bytes for link in fabric.links)
     name = given.congestion_control or ("dctcp" if ecn else "lossless" if fabric.lossless else "cubic")
     if name == "lossless" and (ecn or not fabric.lossless):
         problem = "an open window cannot heed a link's buffer, loss or ecn"

@@ -46,5 +46,7 @@ class Connections:
 
     def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
         """For these senders and receivers, or by default for all."""
-        watched = (each for pair in (list(self._sockets) if pairs is None else pairs) for each in self._sockets[pair])
-        return not any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in watched)
+        exact_queue = (
+            each for pair in (list(self._sockets) if pairs is None else pairs) for each in self._sockets[pair]
+        )
+        return not any(any(fcntl.ioctl(each, termios.TIOCOUTQ, bytes(4))) for each in exact_queue)

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from stepwire.monitoring.run_folder.reader import Run
 
 
-class Turn(NamedTuple):
+class JobIteration(NamedTuple):
     """One of a job's iterations. The first starts with its first rank, and each other when the last has ended."""
 
     job: str
@@ -19,7 +19,7 @@ class Turn(NamedTuple):
     compute_time_s: float  # on its busiest rank
 
 
-def turns(run: "Run") -> list[Turn]:
+def job_iterations(run: "Run") -> list[JobIteration]:
     starts_s: dict[tuple[int, int, int], float] = {}
     ends_s: dict[tuple[int, int, int], float] = defaultdict(float)
     computed_s: dict[tuple[int, int, int], dict[int, float]] = defaultdict(lambda: defaultdict(float))
@@ -35,13 +35,13 @@ def turns(run: "Run") -> list[Turn]:
                 key = iteration, number, turn
                 start_s = ends_s[iteration, number, turn - 1] if turn else starts_s[key]
                 times_s = start_s, ends_s[key], ends_s[key] - start_s, max(computed_s[key].values())
-                result.append(Turn(job.name, iteration, turn, *times_s))
+                result.append(JobIteration(job.name, iteration, turn, *times_s))
     return result
 
 
 def busy_times_s(run: "Run") -> dict[int, list[float]]:
     """For each iteration of the run, how long each job ran."""
     totals_s: dict[int, dict[str, float]] = {record.iteration: defaultdict(float) for record in run.iterations}
-    for turn in turns(run):
+    for turn in job_iterations(run):
         totals_s[turn.iteration][turn.job] += turn.iteration_time_s
     return {iteration: list(by_job.values()) for iteration, by_job in totals_s.items()}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
 from stepwire.monitoring.analysis.capture_check import capture_summaries
-from stepwire.monitoring.analysis.jobs import turns
+from stepwire.monitoring.analysis.jobs import job_iterations
 from stepwire.monitoring.analysis.utilisation import utilisation
 from stepwire.monitoring.run_folder.schema import (
     FORMAT_VERSION,
@@ -161,7 +161,7 @@ def _background(run: "Run") -> list[dict[str, Any]]:
 
 def _jobs(run: "Run") -> dict[str, Any]:
     """Each has the keys of a whole run's summary, as far as they apply."""
-    jobs, every_turn, fcts_s = {}, turns(run), defaultdict(list)
+    jobs, every_turn, fcts_s = {}, job_iterations(run), defaultdict(list)
     for flow in completed_flows(run) if run.manifest.jobs else ():
         fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)
     for number, job in enumerate(run.manifest.jobs):

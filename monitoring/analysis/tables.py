@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stepwire.monitoring.analysis.breakdown import PARTS
 from stepwire.monitoring.analysis.capture_check import Captured, captured_rows
-from stepwire.monitoring.analysis.jobs import Turn, turns
+from stepwire.monitoring.analysis.jobs import JobIteration, job_iterations
 from stepwire.monitoring.analysis.summary import breakdowns, compute_times_s
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Iteration, Loss, Span, Switching
@@ -143,8 +143,8 @@ def _switchings(run: Run) -> Rows:
 
 
 def _jobs(run: Run) -> Rows:
-    yield Turn._fields
-    yield from turns(run)
+    yield JobIteration._fields
+    yield from job_iterations(run)
 
 
 def _captured(run: Run) -> Rows:

@@ -14,7 +14,7 @@ from grafana_api.grafana_face import GrafanaFace
 from stepwire.errors import InputError, PrerequisiteError
 from stepwire.monitoring.grafana.dashboards import UID, dashboards
 from stepwire.monitoring.grafana.provisioning import data_source
-from stepwire.monitoring.live.run_watcher import Watched
+from stepwire.monitoring.live.run_watcher import WatchedRun
 
 TOKEN = "GRAFANA_TOKEN"
 
@@ -105,7 +105,7 @@ class Grafana:
             for board in dashboards():
                 face.dashboard.update_dashboard({"dashboard": board, "folderUid": UID, "overwrite": True})
 
-    def annotate(self, watched: Watched) -> None:
+    def annotate(self, watched: WatchedRun) -> None:
         """A fault stands where the monitor learnt of it, since a run's own clock is not Grafana's."""
         started_s, state = watched.started_s, watched.state
         marks = [("run", f"{watched.name} started", started_s)]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from stepwire.monitoring.grafana.provisioning import provision
-from stepwire.monitoring.run_folder.files import write_whole
+from stepwire.monitoring.run_folder.files import write_atomically
 
 _PACKAGE_HOME = Path("/usr/share/grafana")
 _PACKAGE_PLUGINS = Path("/var/lib/grafana/plugins-bundled")
@@ -56,7 +56,7 @@ def configure(
             lines.append(f'{key} = """{value}"""' if set(value) & set("#;") else f"{key} = {value}")
             # Variables outrank the file, and the user's may be set for another Grafana.
             variables[f"GF_{section}_{key}".upper().replace(".", "_")] = value
-    write_whole(config, "\n".join(lines) + "\n")
+    write_atomically(config, "\n".join(lines) + "\n")
 
     # The package's command on the PATH is a wrapper, which insists on a configuration that only root may read.
     server = home / "bin/grafana"

@@ -6,7 +6,7 @@ from typing import Any
 
 from stepwire.monitoring.grafana.dashboards import UID, dashboards
 from stepwire.monitoring.live.prometheus import SCRAPE_S
-from stepwire.monitoring.run_folder.files import write_whole
+from stepwire.monitoring.run_folder.files import write_atomically
 
 
 def data_source(prometheus_url: str) -> dict[str, Any]:
@@ -25,4 +25,4 @@ def provision(folder: Path, prometheus_url: str) -> None:
     }
     for path, data in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, json.dumps(data, indent=2) + "\n")  # JSON is YAML
+        write_atomically(path, json.dumps(data, indent=2) + "\n")  # JSON is YAML

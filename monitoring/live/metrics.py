@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
-from stepwire.monitoring.live.run_watcher import Watched, Watcher
+from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.schema import Loss
 
 # Five to a decade, from a microsecond to over ten minutes.
@@ -52,7 +52,7 @@ def _times(figures: dict[str, Any]) -> dict[str, float | None]:
     return {"iteration": iteration_s["median"] if isinstance(iteration_s, dict) else iteration_s, **fcts_s}
 
 
-def _links(watched: Watched) -> Iterator[_Sample]:
+def _links(watched: WatchedRun) -> Iterator[_Sample]:
     last, links = watched.run.iterations[-1], watched.run.manifest.links
     rates = [size / last.time_s for size in last.link_bytes]
     for tier in dict.fromkeys(link.tier for link in links):
@@ -70,7 +70,7 @@ def _links(watched: Watched) -> Iterator[_Sample]:
     yield from (("link_throughput_bytes_per_second", {"link": name}, rate) for name, rate in named.items())
 
 
-def _samples(watched: Watched) -> Iterator[_Sample]:
+def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     run, summary, measured_s = watched.run, watched.summary, _times(watched.summary)
     about = {"scenario": summary["name"], "engine": summary["engine"], "ranks": str(summary["ranks"])}
     yield "run_info", about, 1
@@ -107,7 +107,7 @@ def _samples(watched: Watched) -> Iterator[_Sample]:
         )
 
 
-def _spelt_out(name: str, labels: dict[str, str], value: Any) -> Iterator[tuple[str, str, dict[str, str], float]]:
+def _expand_sample(name: str, labels: dict[str, str], value: Any) -> Iterator[tuple[str, str, dict[str, str], float]]:
     """Each with its family and its suffix."""
     if isinstance(value, list):
         counts = np.searchsorted(sorted(value), [*BUCKETS_S, np.inf], side="right").tolist()
@@ -120,7 +120,7 @@ def _spelt_out(name: str, labels: dict[str, str], value: Any) -> Iterator[tuple[
 
 
 class RunCollector(Collector):
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: RunWatcher) -> None:
         self._watcher = watcher
 
     def describe(self) -> Iterable[Metric]:
@@ -141,7 +141,9 @@ class RunCollector(Collector):
         with self._watcher.runs() as runs:
             for watched in runs:
                 if "metrics" not in watched.derived:
-                    watched.derived["metrics"] = [each for sample in _samples(watched) for each in _spelt_out(*sample)]
+                    watched.derived["metrics"] = [
+                        each for sample in _samples(watched) for each in _expand_sample(*sample)
+                    ]
                 for name, suffix, labels, value in (
                     *watched.derived["metrics"],
                     ("run_state", "", {"state": watched.state}, 1),

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-from stepwire.monitoring.run_folder.files import write_whole
+from stepwire.monitoring.run_folder.files import write_atomically
 
 SCRAPE_S = 1
 
@@ -15,7 +15,7 @@ def configure(home: Path, exporter: str, listen: str) -> list[str]:
     """Write its configuration beside its storage, and return its arguments. Both addresses are HOST:PORT."""
     job = {"job_name": "stepwire", "static_configs": [{"targets": [exporter]}]}
     # JSON is YAML.
-    write_whole(
+    write_atomically(
         home / "prometheus.yml", json.dumps({"global": {"scrape_interval": f"{SCRAPE_S}s"}, "scrape_configs": [job]})
     )
     return [

@@ -14,11 +14,11 @@ from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, RECORDS
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Iteration, Stage, Verdict
 
-MOST_RUNS = 50
+MAX_RUNS = 50
 _SILENT_S = 300  # after which a run without an end is taken to have been killed
 
 
-class Watched:
+class WatchedRun:
     """What is worked out from its records is kept until there is a new iteration or a verdict."""
 
     def __init__(self, name: str, folder: Path) -> None:
@@ -53,12 +53,12 @@ class Watched:
         return stage.name if (stage := self.run.last(Stage)) else "starting the engine"
 
 
-class Watcher:
+class RunWatcher:
     """It looks in `root` and in its studies, or only at one run there."""
 
     def __init__(self, root: Path, only: str | None = None) -> None:
         self._root, self._only, self._lock = root, only, threading.Lock()
-        self._known: dict[tuple[Path, int], Watched] = {}
+        self._known: dict[tuple[Path, int], WatchedRun] = {}
 
     def _manifests(self) -> Iterator[tuple[int, Path]]:
         own, found = (MANIFEST, f"{POINTS}/*/{MANIFEST}"), list[Path]()
@@ -69,14 +69,16 @@ class Watcher:
                 yield path.stat().st_mtime_ns, path.parent
 
     @contextmanager
-    def runs(self) -> Iterator[list[Watched]]:
+    def runs(self) -> Iterator[list[WatchedRun]]:
         """Newest first. A folder that cannot be read just now is left out."""
         with self._lock:
             known, self._known = self._known, {}
-            for written_ns, folder in sorted(self._manifests(), reverse=True)[:MOST_RUNS]:
+            for written_ns, folder in sorted(self._manifests(), reverse=True)[:MAX_RUNS]:
                 with suppress(InputError, OSError):
                     name = str(folder.relative_to(self._root)) if folder != self._root else folder.resolve().name
-                    watched = known.get((folder, written_ns)) or Watched(name.encode(errors="replace").decode(), folder)
+                    watched = known.get((folder, written_ns)) or WatchedRun(
+                        name.encode(errors="replace").decode(), folder
+                    )
                     watched.refresh()
                     self._known[folder, written_ns] = watched  # another attempt has another manifest
             yield list(self._known.values())

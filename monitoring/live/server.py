@@ -16,15 +16,15 @@ from prometheus_client import CollectorRegistry, generate_latest
 from stepwire.errors import PrerequisiteError
 from stepwire.monitoring.analysis.summary import completed_fcts_s
 from stepwire.monitoring.live.metrics import RunCollector
-from stepwire.monitoring.live.run_watcher import Watched, Watcher
+from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.views.comparison import MODEL_TITLES, footnotes
 from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SHARES = np.linspace(0, 1, 201)
-_MOST_ITERATIONS = 500
+_MAX_ITERATIONS = 500
 
 
-def _view(watched: Watched) -> dict[str, Any]:
+def _view(watched: WatchedRun) -> dict[str, Any]:
     run, summary, manifest = watched.run, watched.summary, watched.run.manifest
     shares = [share for last in run.iterations[-1:] for share in loads(manifest, last.link_bytes, last.time_s)]
     predicted_s = [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
@@ -33,7 +33,7 @@ def _view(watched: Watched) -> dict[str, Any]:
         "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
         "median_s": summary["iteration_time_s"]["median"],
         "planned": manifest.iterations,
-        "iterations": [(record.iteration, record.time_s) for record in run.iterations[-_MOST_ITERATIONS:]],
+        "iterations": [(record.iteration, record.time_s) for record in run.iterations[-_MAX_ITERATIONS:]],
         "predicted": {MODEL_TITLES[name]: model["iteration_time_s"] for name, model in manifest.predicted.items()},
         "fcts": {
             name: np.quantile(each, _SHARES, method="inverted_cdf").tolist() for name, each in fcts_s.items() if each
@@ -45,7 +45,7 @@ def _view(watched: Watched) -> dict[str, Any]:
     }
 
 
-def state(watcher: Watcher, name: str | None) -> dict[str, Any]:
+def state(watcher: RunWatcher, name: str | None) -> dict[str, Any]:
     """Of the named run, or else the newest."""
     with watcher.runs() as runs:
         listed = {"runs": [(each.name, each.state) for each in runs]}
@@ -61,7 +61,7 @@ def state(watcher: Watcher, name: str | None) -> dict[str, Any]:
 class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
-    def __init__(self, watcher: Watcher, registry: CollectorRegistry, *arguments: Any) -> None:
+    def __init__(self, watcher: RunWatcher, registry: CollectorRegistry, *arguments: Any) -> None:
         self._watcher, self._registry = watcher, registry
         super().__init__(*arguments)
 
@@ -90,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(watcher: Watcher, host: str, port: int) -> Iterator[None]:
+def serving(watcher: RunWatcher, host: str, port: int) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(RunCollector(watcher))
     try:

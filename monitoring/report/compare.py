@@ -23,9 +23,9 @@ def _bars(axes: Axes, findings: Mapping[str, Any]) -> None:
         axes.barh(
             np.arange(len(rows)) + offset, [row[f"{side}_s"] / unit_s for row in rows], 0.38, color=colour, label=side
         )
-    for beaten in findings["impossible"][:1]:
-        if beaten["predicted_s"] == rows[0]["predicted_s"]:
-            axes.axvline(beaten["bound_s"] / unit_s, color="black", linestyle="--", label="the link's limit")
+    for violation in findings["impossible"][:1]:
+        if violation["predicted_s"] == rows[0]["predicted_s"]:
+            axes.axvline(violation["bound_s"] / unit_s, color="black", linestyle="--", label="the link's limit")
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
     axes.set(xlabel=f"time ({unit})", ylim=(len(rows) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")

@@ -27,7 +27,7 @@ PART_COLOURS = {
     "bubble": "#c4c9ce",
     "switching": "#d55e00",
 }
-_MOST_POINTS = 1500
+_MAX_POINTS = 1500
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a name with dollar signs stays as it is
@@ -54,7 +54,7 @@ def cdf(axes: Axes, values: NDArray[np.float64], **style: Any) -> None:
 def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predicted") -> None:
     """Each row is a measured time and a predicted one. Of very many, an even sample by their error keeps the worst."""
     pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
-    shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MOST_POINTS).astype(int))]
+    shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MAX_POINTS).astype(int))]
     (unit, unit_s), spread = time_unit(pairs_s.max()), 0 < 20 * pairs_s.min() < pairs_s.max()
     limits = (pairs_s.min() / 1.3 if spread else 0) / unit_s, pairs_s.max() * (1.3 if spread else 1.08) / unit_s
     axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")

@@ -5,7 +5,7 @@ from typing import Any
 
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import link_uses
-from stepwire.monitoring.report.plots import plots, plots_beside
+from stepwire.monitoring.report.plots import multi_run_plots_of, plots
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.run_folder.files import SCENARIO
 from stepwire.monitoring.run_folder.reader import Run
@@ -43,5 +43,5 @@ def _view(run: Run) -> dict[str, Any]:
 
 
 def render(runs: Sequence[Run]) -> str:
-    beside = [plot.svg() for plot in plots_beside(runs)]
+    beside = [plot.svg() for plot in multi_run_plots_of(runs)]
     return fill("page.html.jinja", runs=[_view(run) for run in runs], beside=beside, models=MODEL_TITLES)

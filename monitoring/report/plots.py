@@ -34,7 +34,7 @@ def plots(run: Run) -> list[Plot]:
     return [Plot(name, partial(draw, run=run), *size) for name, draw, data, size in listed if data]
 
 
-def plots_beside(runs: Sequence[Run]) -> list[Plot]:
+def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
     measured, timed = [run for run in runs if run.iterations], [run for run in runs if completed_fcts_s(run)]
     listed = (
         ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
@@ -49,5 +49,5 @@ def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:
     for number, run in enumerate(runs, 1):
         for plot in plots(run):
             plot.save(folder / f"{f'{number}-' * (len(runs) > 1)}{plot.name}.{kind}", kind)
-    for plot in plots_beside(runs):
+    for plot in multi_run_plots_of(runs):
         plot.save(folder / f"all-{plot.name}.{kind}", kind)

@@ -10,17 +10,17 @@ from stepwire.monitoring.analysis.summary import predicted_s, summarise, worst_v
 from stepwire.monitoring.analysis.tables import TABLES, mappings_to_csv, to_csv
 from stepwire.monitoring.report.page import render
 from stepwire.monitoring.report.sizes import render_sizes
-from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_whole
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_atomically
 from stepwire.monitoring.run_folder.reader import Run
 
 
 def write_results(run: Run) -> dict[str, Any]:
     """Write the summary, the tables and the report, and return the summary."""
     summary = summarise(run)
-    write_whole(run.folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
+    write_atomically(run.folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
     for name, rows in TABLES.items():
-        write_whole(run.folder / name, to_csv(rows(run)))
-    write_whole(run.folder / REPORT, render([run]))
+        write_atomically(run.folder / name, to_csv(rows(run)))
+    write_atomically(run.folder / REPORT, render([run]))
     return summary
 
 
@@ -41,7 +41,7 @@ def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
         "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),
         "sizes": rows,
     }
-    write_whole(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
-    write_whole(folder / "sizes.csv", mappings_to_csv(rows))
-    write_whole(folder / REPORT, render_sizes(summary))
+    write_atomically(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
+    write_atomically(folder / "sizes.csv", mappings_to_csv(rows))
+    write_atomically(folder / REPORT, render_sizes(summary))
     return summary

@@ -14,7 +14,7 @@ from stepwire.monitoring.views.comparison import PART_TITLES
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
 _CIRCUIT_ROWS = 16
 _RANK_ROWS = 16
-_UNDERMOST = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
+_DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
 
 
 def ranks(axes: Axes, run: Run) -> None:
@@ -33,7 +33,7 @@ def ranks(axes: Axes, run: Run) -> None:
         elif start_s < span.end_s:
             own.append([start_s, span.end_s])
     labelled = set()
-    for (part, rank), own in sorted(bars.items(), key=lambda item: _UNDERMOST.index(item[0][0])):
+    for (part, rank), own in sorted(bars.items(), key=lambda item: _DRAWING_ORDER.index(item[0][0])):
         extents = [((a - shown.start_s) / unit_s, max(b - a, shown.time_s / 1000) / unit_s) for a, b in own]
         lane = (rows.index(rank) - 0.4, 0.45) if part == "compute" else (rows.index(rank) + 0.08, 0.3)
         label = None if part in labelled else PART_TITLES[part]

@@ -16,18 +16,18 @@ CAPTURES, POINTS = "captures", "points"
 SCENARIO, SUMMARY, REPORT, LOGS, ATTEMPTS = "scenario.yaml", "summary.json", "report.html", "logs", "attempts"
 
 
-def claim(out: Path | None, name: str) -> Path:
+def create_run_folder(out: Path | None, name: str) -> Path:
     """Take a new or empty folder for one run. Without `out`, make one under runs/."""
     if out is not None:
-        if not _claimed(out):
+        if not _try_create(out):
             raise InputError(f"{out} already exists and is not empty; a run never overwrites, so choose a new folder")
         return out.resolve()
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path("runs", stem if n == 1 else f"{stem}-{n}") for n in count(1))
-    return next(filter(_claimed, candidates)).resolve()
+    return next(filter(_try_create, candidates)).resolve()
 
 
-def _claimed(folder: Path) -> bool:
+def _try_create(folder: Path) -> bool:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
@@ -40,7 +40,7 @@ def _claimed(folder: Path) -> bool:
     return True
 
 
-def set_aside(folder: Path, attempt: int) -> None:
+def archive_attempt(folder: Path, attempt: int) -> None:
     """Move a finished attempt, whole, into attempts/, and leave the folder ready for the next."""
     kept = folder / ATTEMPTS / str(attempt)
     kept.mkdir(parents=True)
@@ -50,7 +50,7 @@ def set_aside(folder: Path, attempt: int) -> None:
     (folder / LOGS).mkdir()
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     """A reader sees the old file or the new, never part of one."""
     data = content.encode() if isinstance(content, str) else content
     if path.exists() and not path.is_file():  # such as /dev/stdout
@@ -65,8 +65,8 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def write_plan(folder: Path, manifest: Manifest, flows: Iterable[PlannedFlow]) -> None:
-    write_whole(folder / PLAN, "".join(json.dumps(asdict(flow)) + "\n" for flow in flows))
-    write_whole(folder / MANIFEST, json.dumps(asdict(manifest)) + "\n")
+    write_atomically(folder / PLAN, "".join(json.dumps(asdict(flow)) + "\n" for flow in flows))
+    write_atomically(folder / MANIFEST, json.dumps(asdict(manifest)) + "\n")
 
 
 def append(folder: Path, *records: Record) -> None:

@@ -62,7 +62,7 @@ def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
     return rows
 
 
-def beside_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
+def side_by_side_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """The titles, and a row for each of several runs."""
     rows = [["", "iteration", "flow model", "error", "exposed comm.", "tokens/s", "verdict"]]
     for name, summary in summaries.items():

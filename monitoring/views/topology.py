@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stepwire.monitoring.run_folder.schema import Manifest
 
 
-class Drawn(NamedTuple):
+class DrawnLink(NamedTuple):
     """A link, or several that join the same two nodes."""
 
     a: int
@@ -52,11 +52,11 @@ def places(manifest: Manifest) -> list[tuple[float, float]]:
     return [((across.get(node, 0) + 0.5) / width, rows.get(node, row)) for node in range(len(manifest.nodes))]
 
 
-def drawn_links(manifest: Manifest) -> list[Drawn]:
+def drawn_links(manifest: Manifest) -> list[DrawnLink]:
     hops: dict[tuple[int, int], list[int]] = defaultdict(list)
     for index, link in enumerate(manifest.links):
         hops[min(link.a, link.b), max(link.a, link.b)] += [2 * index, 2 * index + 1]
-    return [Drawn(*ends, some) for ends, some in hops.items()]
+    return [DrawnLink(*ends, some) for ends, some in hops.items()]
 
 
 def loads(manifest: Manifest, link_bytes: list[int], time_s: float) -> list[float]:

@@ -10,20 +10,20 @@ _MAX_BYTES = 16 * 2**20
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
 
-def read_bytes(path: Path, most_bytes: int = _MAX_BYTES) -> bytes:
+def read_bytes(path: Path, max_bytes: int = _MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise ValueError(f"{path} cannot be read ({error.strerror}); check its path") from None
-    if len(data) > most_bytes:
-        raise ValueError(f"{path} is over {most_bytes >> 20} MiB; keep only the rows that are needed")
+    if len(data) > max_bytes:
+        raise ValueError(f"{path} is over {max_bytes >> 20} MiB; keep only the rows that are needed")
     return data
 
 
-def read_text(path: Path, most_bytes: int = _MAX_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = _MAX_BYTES) -> str:
     """With plain line ends."""
-    return decoded(read_bytes(path, most_bytes)).replace("\r\n", "\n").replace("\r", "\n")
+    return decoded(read_bytes(path, max_bytes)).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decoded(data: bytes) -> str:
@@ -41,7 +41,7 @@ def column_name(cell: str) -> str:
     return "_".join(re.findall(r"[a-z0-9]+", cell.lower()))
 
 
-def pointed(cell: str) -> str:
+def with_decimal_point(cell: str) -> str:
     return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
@@ -73,6 +73,9 @@ def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[in
             if len(cells) < width or any(cells[len(names) :]):
                 raise ValueError(f"{path}:{number}: {len(cells)} values stand under {width} columns; correct the row")
             rows.append(
-                (number, {name: pointed(cell) for name, cell in zip(names, cells, strict=False) if name and cell})
+                (
+                    number,
+                    {name: with_decimal_point(cell) for name, cell in zip(names, cells, strict=False) if name and cell},
+                )
             )
     return rows

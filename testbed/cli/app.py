@@ -100,12 +100,12 @@ def predict(
     prediction = stepwire.predict(loaded, model=model.value if model else None)
     if flows:
         from stepwire.monitoring.analysis.tables import to_csv
-        from stepwire.monitoring.run_folder.files import write_whole
+        from stepwire.monitoring.run_folder.files import write_atomically
         from stepwire.testbed.prediction.predict import PredictedFlow
 
         if "flow" not in prediction.summary["predicted"]:
             raise InputError("--flows: the scenario is too large for the flow model unless asked; add --model flow")
-        write_whole(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
+        write_atomically(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
     if as_json:
         print_json(prediction.summary)
     else:
@@ -201,7 +201,7 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.emulator.engines.engine import require
     from stepwire.testbed.cli import display
     from stepwire.testbed.conductor.shell import open_prompt
-    from stepwire.testbed.run.preparation import job_for
+    from stepwire.testbed.run.preparation import run_spec_for
     from stepwire.testbed.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
@@ -211,8 +211,8 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     display.err.print(f"Delays here are {k:g} times the scenario's, and rates 1/{s * k:g} of them. Try: nodes, help")
     fabric, wiring = loaded.fabric.scaled(s, k), None
     if loaded.booking:
-        job = job_for(loaded, scale)
-        fabric, wiring = job.fabric, job.wiring
+        spec = run_spec_for(loaded, scale)
+        fabric, wiring = spec.fabric, spec.wiring
         display.err.print("The iteration's first circuits are up, with routes for the pairs that the workload uses.")
     raise typer.Exit(1 if open_prompt(fabric, scale.tcp, wiring) else 0)
 
@@ -233,7 +233,7 @@ def report(
     from stepwire.monitoring.report.perfetto import perfetto_trace
     from stepwire.monitoring.report.plots import save_plots
     from stepwire.monitoring.report.results import write_results, write_sizes
-    from stepwire.monitoring.run_folder.files import REPORT, SUMMARY, write_whole
+    from stepwire.monitoring.run_folder.files import REPORT, SUMMARY, write_atomically
     from stepwire.monitoring.run_folder.reader import runs_in
 
     read = [run for folder in runs for run in runs_in(folder)]
@@ -245,11 +245,11 @@ def report(
         if read[0].folder != runs[0]:
             write_sizes(runs[0], read)
     else:
-        write_whole(path, render(read))
+        write_atomically(path, render(read))
     if plots:
         save_plots(read, plots, plot_format.value)
     if trace:
-        write_whole(trace, json.dumps(perfetto_trace(read)))
+        write_atomically(trace, json.dumps(perfetto_trace(read)))
     print(path)
 
 

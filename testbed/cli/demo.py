@@ -36,15 +36,15 @@ def demo(
 ) -> None:
     """Train Llama-3.1-8B on rails, on circuits and across two sites, and make a page that compares them."""
     from stepwire.monitoring.analysis.summary import worst_verdict
-    from stepwire.monitoring.run_folder.files import POINTS, REPORT, claim, write_whole
+    from stepwire.monitoring.run_folder.files import POINTS, REPORT, create_run_folder, write_atomically
     from stepwire.monitoring.run_folder.reader import Run
-    from stepwire.monitoring.views.comparison import beside_rows, network_rows
+    from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows
     from stepwire.testbed.cli import display
     from stepwire.testbed.run.runner import check_machine, part_of
 
     scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
     check_machine(scenarios["rail"], engine.value)
-    folder, summaries = claim(out, "demo"), {}
+    folder, summaries = create_run_folder(out, "demo"), {}
     with watching(folder, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
         for done, (name, scenario) in enumerate(scenarios.items()):
             own, part = folder / POINTS / name, part_of(show, name, done, len(scenarios))
@@ -53,14 +53,14 @@ def demo(
             ).summary
     from stepwire.monitoring.report.page import render  # brings in matplotlib
 
-    write_whole(folder / REPORT, render([Run(folder / POINTS / name) for name in summaries]))
+    write_atomically(folder / REPORT, render([Run(folder / POINTS / name) for name in summaries]))
     verdict = worst_verdict(summary["verdict"] for summary in summaries.values())
     if as_json:
         print_json({"verdict": verdict, "runs": summaries, "report": str(folder / REPORT)})
     else:
         iterations = min(summary["iterations"] for summary in summaries.values())
         display.out.print(f"Llama-3.1-8B on 8 GPUs, {engine.value} engine, iterations measured: {iterations}\n")
-        display.rows_of(beside_rows(summaries))
+        display.rows_of(side_by_side_rows(summaries))
         display.out.print(_TWO_PARTS + "\n")
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from stepwire.emulator.engines.engine import Prerequisite
 from stepwire.errors import PrerequisiteError
 from stepwire.testbed.cli.options import JsonOption, print_json
 
 if TYPE_CHECKING:
-    from stepwire.emulator.engines.engine import Finding
+    pass
 
 
 def doctor(
@@ -33,21 +34,21 @@ def doctor(
 
 
 def _examine_grafana(url: str, as_json: bool) -> None:
-    from stepwire.emulator.engines.engine import Finding
+    from stepwire.emulator.engines.engine import Prerequisite
     from stepwire.monitoring.grafana.checks import check_grafana
     from stepwire.monitoring.grafana.client import Grafana
 
-    findings = [Finding(*check) for check in check_grafana(Grafana(url), try_default_password=True)]
+    findings = [Prerequisite(*check) for check in check_grafana(Grafana(url), try_default_password=True)]
     _show({"grafana": findings}, "Grafana", "wrong", as_json)
     if wrong := [finding.what for finding in findings if not finding.ok]:
         raise PrerequisiteError(f"Grafana failed these checks: {', '.join(wrong)}")
 
 
-def _ready(findings: Sequence["Finding"]) -> bool:
+def _ready(findings: Sequence["Prerequisite"]) -> bool:
     return all(finding.ok for finding in findings)
 
 
-def _show(findings: Mapping[str, Sequence["Finding"]], title: str, not_ok: str, as_json: bool) -> None:
+def _show(findings: Mapping[str, Sequence["Prerequisite"]], title: str, not_ok: str, as_json: bool) -> None:
     from stepwire.testbed.cli import display
 
     if as_json:

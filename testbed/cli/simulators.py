@@ -25,14 +25,14 @@ PayloadOption = Annotated[
 
 
 def _write(files: Mapping[Path, bytes], force: bool) -> None:
-    from stepwire.monitoring.run_folder.files import write_whole
+    from stepwire.monitoring.run_folder.files import write_atomically
 
     for path, data in files.items():
         if path.is_dir() or (path.is_file() and not force and path.read_bytes() != data):
             raise InputError(f"{path} already exists; choose another name, or replace a file with --force")
     for path, data in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, data)
+        write_atomically(path, data)
 
 
 def _deliver(text: str, output: Path | None, force: bool, notes: list[str]) -> None:
@@ -193,7 +193,7 @@ def compare(
         print_json(findings | {"report": str(page)})
     else:
         display.rows_of(compared_rows(findings, 3))
-        beaten = (("impossible", each["text"]) for each in findings["impossible"])
-        display.fields([("result", conclusion(findings)), *beaten, ("report", str(page))])
+        violation = (("impossible", each["text"]) for each in findings["impossible"])
+        display.fields([("result", conclusion(findings)), *violation, ("report", str(page))])
         display.notes(comparison_notes(findings))
     raise typer.Exit(EXIT_CODES[findings["verdict"]])

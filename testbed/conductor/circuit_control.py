@@ -10,17 +10,17 @@ from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.circuits.controller import Switching
+from stepwire.emulator.circuits.controller import Reconfiguration
 from stepwire.emulator.circuits.controllers import CONTROLLERS
-from stepwire.emulator.circuits.timetable import Crossbar
+from stepwire.emulator.circuits.timetable import PortAssignment
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.emulator.graph.trunk import PortId, Trunk
-from stepwire.emulator.network.circuit_switching import Switchboard
+from stepwire.emulator.network.circuit_switching import EmulatedSwitches
 from stepwire.emulator.network.network import Network
 from stepwire.emulator.transports.tcp_sockets import Connections
 from stepwire.errors import RunError
 from stepwire.testbed.conductor.circuit_wiring import Routes, Wiring
-from stepwire.workloads.runtime.protocol import Delivered, Go, Reached, Wanted
+from stepwire.workloads.runtime.protocol import Delivered, Reached, Release, Wanted
 
 if TYPE_CHECKING:
     from stepwire.emulator.network.probes import Probe
@@ -36,7 +36,7 @@ class CircuitControl:
         self._net, self._wiring, self._stack = net, wiring, stack
         self._fixed = wiring.timetable.mode == "fixed"
         reach = {} if self._fixed else {ends: {dst for _, dst in pairs} for ends, pairs in wiring.crossing.items()}
-        self.board = Switchboard(net, reach, route_options)
+        self.board = EmulatedSwitches(net, reach, route_options)
         net.add_routes(
             replace(net.fabric, routing=RouteTable(wiring.packet_routes)), wiring.packet_routes, route_options, plane=1
         )
@@ -45,10 +45,10 @@ class CircuitControl:
         self._senders: dict[str, int] = {}
         self._paused_at_s = 0.0
         self._offsets_s: list[tuple[float, float]] = []  # from each resumption on: the real clock less this one
-        self._switchings: list[Switching] = []
+        self._switchings: list[Reconfiguration] = []
         self._error: Exception | None = None
 
-    def attach(self, pids: Mapping[int, int], tell: Callable[[int, Go], None]) -> None:
+    def attach(self, pids: Mapping[int, int], tell: Callable[[int, Release], None]) -> None:
         """Once the ranks have started."""
         self._connections, self._tell = Connections(pids, self._stack), tell
 
@@ -71,7 +71,7 @@ class CircuitControl:
         def along(routes: Routes, plane: int = 0) -> list["Probe"]:
             return probe(self._net, routes, replace(self._net.fabric, routing=RouteTable(routes)), plane)
 
-        crossbar, covered, probes = Crossbar(), set[PortId](), []
+        crossbar, covered, probes = PortAssignment(), set[PortId](), []
         for index, stage in enumerate(self._wiring.timetable.stages):
             ports = {port for trunk in stage.trunks for port in trunk.ports}
             if not ports <= covered:
@@ -82,7 +82,7 @@ class CircuitControl:
                 probes += along(self._wiring.routes.get(index, {}))
         probes += along(self._wiring.routes.get(None, {})) + along(self._wiring.packet_routes, plane=1)
         if not self._fixed:
-            self.darken(list(dict.fromkeys(crossbar.holders.values())))
+            self.disconnect(list(dict.fromkeys(crossbar.holders.values())))
         return probes
 
     @contextmanager
@@ -97,7 +97,7 @@ class CircuitControl:
             thread.join(_SETTLE_S)
         self.check()
 
-    def ended(self, end_s: float) -> list[tuple[Switching, float, float]]:
+    def ended(self, end_s: float) -> list[tuple[Reconfiguration, float, float]]:
         """Stop the clock at the last rank's end. Returns the switchings since, each with its real start and end."""
 
         def real_s(time_s: float) -> float:
@@ -144,8 +144,8 @@ class CircuitControl:
         ways = (trunk.turned(gpu).pair for trunk in trunks for gpu in trunk.pair)
         return self._connections.acknowledged(pair for way in ways for pair in self._wiring.crossing.get(way, ()))
 
-    def darken(self, trunks: Sequence[Trunk]) -> None:
-        self.board.darken(trunks)
+    def disconnect(self, trunks: Sequence[Trunk]) -> None:
+        self.board.disconnect(trunks)
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         self.board.prepare(trunks)
@@ -154,7 +154,7 @@ class CircuitControl:
         self.board.connect(trunks)
 
     def release(self, flow_id: str, due_s: float) -> None:
-        self._tell(self._senders[flow_id], Go(flow_id, due_s + self._offsets_s[-1][1]))
+        self._tell(self._senders[flow_id], Release(flow_id, due_s + self._offsets_s[-1][1]))
 
-    def record(self, switching: Switching) -> None:
+    def record(self, switching: Reconfiguration) -> None:
         self._switchings.append(switching)

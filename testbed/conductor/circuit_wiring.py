@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.circuits.controller import Hold
+from stepwire.emulator.circuits.controller import HeldMessage
 from stepwire.emulator.circuits.timetable import Timetable
 from stepwire.emulator.graph.fabric import Route
 from stepwire.workloads.actions.expansion import is_native, sent_messages, whole_id
 from stepwire.workloads.plan.tasks import Plan
-from stepwire.workloads.runtime.protocol import Access
+from stepwire.workloads.runtime.protocol import CircuitAccess
 
 if TYPE_CHECKING:  # the guest has no use for the settings that it would bring in
     from stepwire.testbed.routing.circuit_paths import CircuitPaths
@@ -20,7 +20,7 @@ Routes = dict[tuple[int, int], Route]
 @dataclass(frozen=True)
 class Wiring:
     timetable: Timetable
-    holds: dict[str, Hold] = field(default_factory=dict)
+    holds: dict[str, HeldMessage] = field(default_factory=dict)
     by_packet: set[str] = field(default_factory=set)
     routes: dict[int | None, Routes] = field(default_factory=lambda: defaultdict(dict))  # by stage
     packet_routes: Routes = field(default_factory=dict)
@@ -28,9 +28,9 @@ class Wiring:
     crossing: dict[tuple[int, int], set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
 
     @property
-    def access(self) -> Access:
+    def access(self) -> CircuitAccess:
         announced = frozenset(stage.task for stage in self.timetable.stages)
-        return Access(frozenset(self.holds), frozenset(self.by_packet), announced)
+        return CircuitAccess(frozenset(self.holds), frozenset(self.by_packet), announced)
 
     @property
     def first_routes(self) -> Routes:
@@ -38,29 +38,31 @@ class Wiring:
         return {pair: route for routes in self.routes.values() for pair, route in routes.items()}
 
 
-def wire(paths: "CircuitPaths", plan: Plan) -> Wiring:
+def wiring_for(paths: "CircuitPaths", plan: Plan) -> Wiring:
     """`plan` is as the ranks will run it: scaled, and sliced."""
     booking = paths.booking
     wiring = Wiring(booking.timetable)
-    for (index, src, dst), rounds in booking.seats.items():
+    for (index, src, dst), rounds in booking.assignments.items():
         task = plan.tasks[index]
         group = task.groups.place[src][0]
         wholes = [whole_id(index, rank) for rank in group] if is_native(task) else []
-        for *_, seat in rounds:
-            for a, b, way in ((src, dst, seat), (dst, src, seat.back)):
-                (wiring.packet_routes if seat.packet else wiring.routes[seat.stage])[a, b] = paths.route(a, b, way)
+        for *_, assignment in rounds:
+            for a, b, way in ((src, dst, assignment), (dst, src, assignment.back)):
+                (wiring.packet_routes if assignment.packet else wiring.routes[assignment.stage])[a, b] = paths.route(
+                    a, b, way
+                )
                 for trunk in way.trunks:
                     wiring.crossing[trunk.pair].add((a, b))
-            if seat.stage is not None:
-                wiring.holds.update(dict.fromkeys(wholes, Hold(seat.stage, seat.trunks[0], 0)))
-            elif seat.packet and wholes:  # gloo connects every pair of the group
+            if assignment.stage is not None:
+                wiring.holds.update(dict.fromkeys(wholes, HeldMessage(assignment.stage, assignment.trunks[0], 0)))
+            elif assignment.packet and wholes:  # gloo connects every pair of the group
                 wiring.by_packet.update(wholes)
                 pairs = (pair for rank in group if rank != src for pair in ((src, rank), (rank, src)))
-                wiring.packet_routes.update({pair: paths.route(*pair, seat) for pair in pairs})
+                wiring.packet_routes.update({pair: paths.route(*pair, assignment) for pair in pairs})
     for index, src, message in sent_messages(plan):
-        seat = booking.seat(index, src, message.peer, message.number)
-        if seat.stage is not None:
-            wiring.holds[message.flow_id] = Hold(seat.stage, seat.trunks[0], message.size_bytes)
-        elif seat.packet:
+        assignment = booking.assignment(index, src, message.peer, message.number)
+        if assignment.stage is not None:
+            wiring.holds[message.flow_id] = HeldMessage(assignment.stage, assignment.trunks[0], message.size_bytes)
+        elif assignment.packet:
             wiring.by_packet.add(message.flow_id)
     return wiring

@@ -9,12 +9,12 @@ from statistics import fmean
 
 import numpy as np
 
-from stepwire.emulator.circuits.controller import Switching
+from stepwire.emulator.circuits.controller import Reconfiguration
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.host.pressure import Pressure
 from stepwire.emulator.links.backend import Delivery, Load
-from stepwire.emulator.network.background_flows import Carried
+from stepwire.emulator.network.background_flows import BackgroundResult
 from stepwire.emulator.network.fault_injector import Change
 from stepwire.emulator.network.network import Counters
 from stepwire.monitoring.run_folder import schema
@@ -61,7 +61,7 @@ class Recorder:
         for delivery in deliveries:
             self._deliveries[delivery.src, delivery.dst].append(delivery)
 
-    def note_switching(self, done: Switching, start_s: float, end_s: float) -> None:
+    def note_switching(self, done: Reconfiguration, start_s: float, end_s: float) -> None:
         circuits = [(trunk.a, trunk.b, trunk.width) for trunk in done.trunks]
         lengths_s = (length_s / self._k for length_s in (done.end_s - done.start_s, done.stall_s, done.late_s))
         task, removed = done.task if done.task >= 0 else None, [trunk.pair for trunk in done.removed]
@@ -73,7 +73,7 @@ class Recorder:
         what = self._iteration, self._effects.index(change.effect), change.began
         self.add(schema.Incident(*what, self._at(change.at_s), change.late_s / self._k))
 
-    def note_background(self, carried: Carried) -> None:
+    def note_background(self, carried: BackgroundResult) -> None:
         assert carried.effect.flow
         what = self._iteration, self._effects.index(carried.effect), *carried.effect.flow
         sizes = carried.sent_bytes * self._s, carried.delivered_bytes * self._s
@@ -91,7 +91,7 @@ class Recorder:
         periods_s, shares = np.diff([time_s for time_s, _ in samples]), {}
         for tier in dict.fromkeys(link.tier for link in links if len(samples) > 1):
             hops = [hop for hop, link in enumerate(links) if link.tier == tier]
-            capacity = sum(links[hop].wire.rate_bps for hop in hops) / 8
+            capacity = sum(links[hop].properties.rate_bps for hop in hops) / 8
             shares[tier] = (np.diff(delivered[:, hops].sum(axis=1)) / periods_s / capacity).round(4).tolist()
         self.add(schema.Traffic(self._iteration, times_s, shares))
         depths *= self._s

@@ -11,22 +11,23 @@ from stepwire.emulator.transports.tcp import Tcp
 from stepwire.testbed.conductor import CONDUCTOR
 from stepwire.testbed.conductor.circuit_wiring import Wiring
 from stepwire.workloads.plan.tasks import Plan
+from stepwire.workloads.script.playback import ScriptPlayback
 
 if TYPE_CHECKING:
-    from stepwire.workloads.script.playback import Performance
+    pass
 
 _FILE = ".job"
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSpec:
     """Everything is in emulated units. It holds no prediction of how long a transfer takes."""
 
     fabric: Fabric
     plan: Plan
     pairs: set[tuple[int, int]]
     wiring: Wiring | None  # on circuits
-    performance: "Performance | None"  # of a real program
+    playback: "ScriptPlayback | None"  # of a real program
     tcp: Tcp
     effects: tuple[Effect, ...]
     byte_factor: int
@@ -44,7 +45,7 @@ class Job:
         return [*CONDUCTOR, str(folder)]
 
     @staticmethod
-    def take(folder: Path) -> "Job":
-        job: Job = pickle.loads((folder / _FILE).read_bytes())
+    def take(folder: Path) -> "RunSpec":
+        spec: RunSpec = pickle.loads((folder / _FILE).read_bytes())
         (folder / _FILE).unlink()
-        return job
+        return spec

@@ -11,7 +11,7 @@ from stepwire.workloads.runtime.protocol import Status
 _NAMED = 4
 
 
-class StallWatch:
+class StallDetector:
     def __init__(self, net: Network, timeout_s: float, time_factor: float) -> None:
         self._net, self._timeout_s, self._time_factor = net, timeout_s, time_factor
         self._heard = -1

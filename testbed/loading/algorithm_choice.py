@@ -12,12 +12,12 @@ from stepwire.workloads.plan.schedule import Call, Method
 from stepwire.workloads.plan.tasks import Collective, Compute, Key, Plan, Task, Tuning
 
 _CHUNKS_TRIED = (1, 8, 64)
-_MOST_DIRECT = 256  # ranks; beyond that, timing every pair would take long and direct does not win
+_MAX_DIRECT_RANKS = 256  # ranks; beyond that, timing every pair would take long and direct does not win
 
 Judge = Callable[[Sequence[Plan]], Sequence[float]]  # each plan's time by one model, or infinity if it cannot run
 
 
-class Fitter:
+class AlgorithmChooser:
     def __init__(self, fabric: Fabric, judge: Judge, key_of_job: Callable[[int], Key]) -> None:
         self._judge, self._key_of_job, self._ranks = judge, key_of_job, fabric.gpus
         self._grid = cache(Grids(fabric).of)
@@ -72,7 +72,7 @@ class Fitter:
     def _best(self, task: Collective) -> Collective:
         """Each is timed alone on the fabric. Among equals, the first listed wins."""
         names = [name for name in NAMES if name != "gloo" and not self._misfit(name, task)]
-        names = [name for name in names if name != "direct" or task.groups.largest <= _MOST_DIRECT]
+        names = [name for name in names if name != "direct" or task.groups.largest <= _MAX_DIRECT_RANKS]
         asked = task.tuning
         candidates = [
             self._made(replace(task, algorithm=name, tuning=Tuning(chunks, asked.chunk_order), after=()))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from stepwire.emulator.faults.effects import Effect
-from stepwire.emulator.faults.settings import Scene
+from stepwire.emulator.faults.settings import EventTarget
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError, under
 from stepwire.testbed.scenario.schema import ScenarioSettings
@@ -14,13 +14,13 @@ from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
 
 def effects_of(settings: ScenarioSettings, fabric: Fabric, plan: Plan) -> tuple[Effect, ...]:
-    scene, effects, lasting_bps = Scene(settings.fabric, fabric), list[Effect](), Counter[int]()
+    target, effects, lasting_bps = EventTarget(settings.fabric, fabric), list[Effect](), Counter[int]()
     for section, listed in (("events", settings.events), ("background", settings.background)):
         for index, each in enumerate(listed or ()):
             with under(section, index):
                 if each.iteration >= settings.iterations:
                     raise SettingError("iteration", f"the run never gets there; use 0 to {settings.iterations - 1}")
-                for effect in each.effects(scene):
+                for effect in each.effects(target):
                     _check_rank_computes(effect, plan)
                     _check_room(effect, fabric, lasting_bps)
                     effects.append(effect)
@@ -37,15 +37,20 @@ def _check_rank_computes(effect: Effect, plan: Plan) -> None:
 def _check_room(effect: Effect, fabric: Fabric, lasting_bps: Counter[int]) -> None:
     for hop in fabric.route(*effect.flow) if effect.flow and effect.end_s == inf else ():
         lasting_bps[hop] += round(effect.flow_bps)
-        if lasting_bps[hop] >= fabric.wire(hop).rate_bps:
-            problem = f"background flows would fill {fabric.hop_name(hop)} ({format_rate(fabric.wire(hop).rate_bps)})"
+        if lasting_bps[hop] >= fabric.properties(hop).rate_bps:
+            problem = (
+                f"background flows would fill {fabric.hop_name(hop)} ({format_rate(fabric.properties(hop).rate_bps)})"
+            )
             raise SettingError("rate", f"{problem} for good; lower the rate, or give a duration")
 
 
-def watching(fabric: Fabric, effects: tuple[Effect, ...]) -> Fabric:
+def with_exact_queues(fabric: Fabric, effects: tuple[Effect, ...]) -> Fabric:
     """With a true queue on each link that changes, so that what waits there meets the change."""
     changing = {link for effect in effects for link in effect.links}
     if not changing:
         return fabric
-    links = (replace(x, wire=replace(x.wire, watched=True)) if i in changing else x for i, x in enumerate(fabric.links))
+    links = (
+        replace(x, properties=replace(x.properties, exact_queue=True)) if i in changing else x
+        for i, x in enumerate(fabric.links)
+    )
     return replace(fabric, links=tuple(links))

@@ -7,10 +7,10 @@ from math import prod
 from stepwire.emulator.graph import fabric as fabrics
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.testbed.routing.paths import Paths
-from stepwire.workloads.plan.grid import Grid, Level
+from stepwire.workloads.plan.grid import Grid, GridLevel
 
 
-def _as_used(level: fabrics.Level, size: int, whole: int) -> Level:
+def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
     """A group that has only some of a ring or a mesh cannot use all of a rank's links there."""
     shape, rate_bps = level.shape, level.rate_bps
     if size < whole and shape == "ring" and level.tier != "circuit":
@@ -18,7 +18,7 @@ def _as_used(level: fabrics.Level, size: int, whole: int) -> Level:
     elif shape == "full":
         rate_bps *= (size - 1) / (whole - 1)
     port, port_bps = level.shared_port or (level.tier, rate_bps)
-    return Level(level.name, size, shape, rate_bps, level.delay_s, port, port_bps)
+    return GridLevel(level.name, size, shape, rate_bps, level.delay_s, port, port_bps)
 
 
 class Grids:
@@ -38,5 +38,5 @@ class Grids:
         for position, place in enumerate(next((each for each in reversed(places) if len(set(each)) > 1), ())):
             parts[place].append(position)
         path = self._paths[min(group), max(group)]
-        flat = Level("group", len(group), "line", 8 / path.byte_s, path.delay_s, "", 8 / path.byte_s)
+        flat = GridLevel("group", len(group), "line", 8 / path.byte_s, path.delay_s, "", 8 / path.byte_s)
         return Grid((flat,), tuple(range(len(group))), parts=tuple(map(tuple, parts.values())))

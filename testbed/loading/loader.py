@@ -19,10 +19,10 @@ from stepwire.emulator.transports.settings import Transport, choose_transport
 from stepwire.errors import InputError, SettingError, TooLargeError
 from stepwire.settings import suggest
 from stepwire.testbed.examples import examples
-from stepwire.testbed.loading.algorithm_choice import Fitter
-from stepwire.testbed.loading.events import effects_of, watching
+from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
+from stepwire.testbed.loading.events import effects_of, with_exact_queues
 from stepwire.testbed.loading.plans import check_circuits, plan_of, recording_of, workload_key
-from stepwire.testbed.models.suite import Models, time_alone
+from stepwire.testbed.models.suite import Models, time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking, book
 from stepwire.testbed.scenario.document import Document, Key, read
 from stepwire.testbed.scenario.schema import ScenarioSettings
@@ -155,19 +155,19 @@ def _built(name: str, settings: ScenarioSettings, document: Document) -> Scenari
 
     fabric = build(("fabric",), settings.fabric.build, settings.seed)
     circuits, circuits_key = _circuits(settings)
-    fitter = Fitter(fabric, partial(time_alone, fabric, circuits), partial(workload_key, settings))
+    chooser = AlgorithmChooser(fabric, partial(time_in_isolation, fabric, circuits), partial(workload_key, settings))
     if recording := build((), recording_of, settings, fabric):
         settings = settings.model_copy(
             update={"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
         )
-    plan = recording.patterns[0].plan if recording else build((), fitter.fit, build((), plan_of, settings, fabric))
+    plan = recording.patterns[0].plan if recording else build((), chooser.fit, build((), plan_of, settings, fabric))
     effects = build((), effects_of, settings, fabric, plan)
-    fabric = watching(fabric, effects)
+    fabric = with_exact_queues(fabric, effects)
     booking = build(circuits_key, book, circuits, fabric, plan) if circuits else None
     if recording and booking:
         build((), check_circuits, recording, booking)
     transport = build(("transport",), choose_transport, settings.transport, fabric, effects)
-    return Scenario(name, settings, fabric, plan, booking, document, effects, transport, fitter.picked, recording)
+    return Scenario(name, settings, fabric, plan, booking, document, effects, transport, chooser.picked, recording)
 
 
 def _circuits(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:

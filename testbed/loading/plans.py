@@ -6,10 +6,10 @@ from functools import partial
 
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError, under
-from stepwire.testbed.loading.algorithm_choice import Fitter
+from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.limits import MAX_RANKS
 from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.suite import time_alone
+from stepwire.testbed.models.suite import time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking
 from stepwire.testbed.routing.paths import Paths
 from stepwire.testbed.scenario.schema import ScenarioSettings
@@ -41,9 +41,12 @@ def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, rank
     tensor_groups = {group for task in simpler.collectives if task.parallelism == "tp" for group in task.groups.members}
     if fabric.switches and any(len({cluster.server_of[ranks[r]] for r in group}) > 1 for group in tensor_groups):
         return plan  # merging would hide switchings
-    fitter, model = Fitter(fabric, partial(time_alone, fabric, None), lambda _: ()), AlphaBeta(Paths(fabric))
+    chooser, model = (
+        AlgorithmChooser(fabric, partial(time_in_isolation, fabric, None), lambda _: ()),
+        AlphaBeta(Paths(fabric)),
+    )
     placed = (together(fabric.gpus, [(JobPlace("", tuple(ranks), 1, 0), each)]) for each in (plan, simpler))
-    true_s, simpler_s = (model.time_s(fitter.fit(each)) for each in placed)
+    true_s, simpler_s = (model.time_s(chooser.fit(each)) for each in placed)
     if abs(change := simpler_s / true_s - 1) > _SAME_TIME:
         return plan
     return replace(simpler, notes=(*simpler.notes, f"By alpha-beta, merging changes the iteration by {change:+.1%}."))
@@ -65,7 +68,7 @@ def check_circuits(recording: Recording, booking: Booking) -> None:
     if any(recording.measured):
         problem = "circuits are booked for one kind of iteration, and this program's differ"
         raise SettingError("workload", f"{problem}; raise warmup if only its first do, or {instead}")
-    if any(seat.packet for rounds in booking.seats.values() for *_, seat in rounds):
+    if any(assignment.packet for rounds in booking.assignments.values() for *_, assignment in rounds):
         raise SettingError(
             "workload", f"a real program has one interface, and cannot use the packet network too; {instead}"
         )

@@ -22,10 +22,10 @@ from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan
 Group = tuple[int, ...]
 Times = NDArray[np.float64]
 Indices = NDArray[np.intp]
-_CROWDED = 1.05
+_CONTENTION_RATIO = 1.05
 
 
-class Price(NamedTuple):
+class RoundPrice(NamedTuple):
     """What a round costs on one group's paths."""
 
     alpha_s: float
@@ -36,12 +36,12 @@ class Price(NamedTuple):
     crossings: tuple[tuple[str, float], ...] = ()  # of each tier's hops, by all of the round's messages
 
 
-RoundCost = Callable[[Rounds, Price], float]
-PricedRounds = list[tuple[Rounds, list[Price]]]  # a round has several prices where circuits serve it in parts
+RoundCost = Callable[[Rounds, RoundPrice], float]
+PricedRounds = list[tuple[Rounds, list[RoundPrice]]]  # a round has several prices where circuits serve it in parts
 Finish = Callable[[float, PricedRounds, RoundCost], float]
 
 
-def rounds_time_s(rounds: Rounds, price: Price) -> float:
+def rounds_time_s(rounds: Rounds, price: RoundPrice) -> float:
     """With a window of one and a depth of one, this is the textbook `count × (alpha + size × beta)`."""
     send_s = rounds.size * price.beta_s
     trip_s = price.alpha_s + send_s
@@ -61,12 +61,12 @@ def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
         start_s = sent_s[port] = max(sent_s[port], 0.0 if after is None else ends_s[after])
         for resource, beta_s in ((port, price.port_beta_s), (level, price.beta_s)):
             start_s = max(start_s, free_s[resource])
-            free_s[resource] = start_s + cost(rounds, Price(0, beta_s, 0)) - cost(rounds, Price(0, 0, 0))
+            free_s[resource] = start_s + cost(rounds, RoundPrice(0, beta_s, 0)) - cost(rounds, RoundPrice(0, 0, 0))
         ends_s.append(start_s + cost(rounds, price))
     return max(ends_s)
 
 
-def takes_turns(priced: PricedRounds) -> bool:
+def is_pipelined(priced: PricedRounds) -> bool:
     return bool(priced) and priced[0][0].turn is not None
 
 
@@ -91,8 +91,8 @@ class AlphaBeta:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
         self._members, self._common = cache(_members), cache(_common)
         self._shared = {link.tier for link in self._fabric.links if share_all or link.tier == "long-haul"}
-        self.crowded = False  # whether a round priced so far needs longer on some link than its price allows
-        self._prices: dict[object, tuple[Collective, list[list[Price]]]] = {}  # the task keeps its key unique
+        self.has_contention = False  # whether a round priced so far needs longer on some link than its price allows
+        self._prices: dict[object, tuple[Collective, list[list[RoundPrice]]]] = {}  # the task keeps its key unique
 
     def time_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> float:
         return max(self.ends_s(plan, cost))
@@ -108,7 +108,7 @@ class AlphaBeta:
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""
 
-        def steps(rounds: Rounds, _: Price) -> float:
+        def steps(rounds: Rounds, _: RoundPrice) -> float:
             return (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
 
         return round(max(self.longest_paths(plan, steps, lambda _: 1)))
@@ -145,7 +145,7 @@ class AlphaBeta:
 
     @staticmethod
     def _back_to_back(ready: float, priced: PricedRounds, cost: RoundCost) -> float:
-        if takes_turns(priced):
+        if is_pipelined(priced):
             return ready + pipelined_s(priced, cost)
         return ready + sum(cost(rounds, price) for rounds, prices in priced for price in prices)
 
@@ -172,12 +172,12 @@ class AlphaBeta:
                         carried[tier] += len(tasks) * crossings * rounds.size * rounds.count
         return carried
 
-    def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[Price]]:
+    def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[RoundPrice]]:
         """Groups that do alike are taken to be in the same round at the same time."""
         alike: dict[int, tuple[list[Rounds], list[Group]]] = {}
         for group, each in zip(groups, by_group, strict=True):
             alike.setdefault(id(each), (each, []))[1].append(group)
-        prices: dict[tuple[int, object], Price] = {}
+        prices: dict[tuple[int, object], RoundPrice] = {}
         for each, members in alike.values():
             for rounds in {rounds.peers: rounds for rounds in each}.values():
                 loads_s: dict[int, float] = defaultdict(float)
@@ -185,10 +185,10 @@ class AlphaBeta:
                     beta_s = max([price.beta_s, *(loads_s[hop] for hop in shared)])
                     prices[group[0], rounds.peers] = price._replace(beta_s=beta_s)
                 allowed_s = max(prices[group[0], rounds.peers].beta_s for group in members)
-                self.crowded |= max(loads_s.values(), default=0) > _CROWDED * allowed_s
+                self.has_contention |= max(loads_s.values(), default=0) > _CONTENTION_RATIO * allowed_s
         return [[prices[g[0], rounds.peers] for rounds in each] for g, each in zip(groups, by_group, strict=True)]
 
-    def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[Price, set[int]]:
+    def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[RoundPrice, set[int]]:
         """With the shared hops that it crosses. It adds to every hop's `loads_s`."""
         links, everyone = self._fabric.links, self._everyone
         repeats = rounds.rotates and not self._shared and len(group) == len(everyone) and group == everyone
@@ -202,23 +202,23 @@ class AlphaBeta:
             for peer, share in rounds.messages(position):
                 path = self._paths[src, group[peer]]
                 port = path.hops[0]
-                own[port] += share * 8 / links[port >> 1].wire.rate_bps
+                own[port] += share * 8 / links[port >> 1].properties.rate_bps
                 if links[port >> 1].tier != path.slowest_tier:
                     # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
                     port = self._ports.get((src, path.slowest_tier), port)
                 ports[port] += share * path.byte_s
                 if path.slowest_tier == "scale-up" and len(path.hops) > 2 and (src, "nic") in self._ports:
                     nic = self._ports[src, "nic"]  # which a relayed message needs however slow the relay is
-                    ports[nic] += share * 8 / links[nic >> 1].wire.rate_bps
+                    ports[nic] += share * 8 / links[nic >> 1].properties.rate_bps
                 notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)
                 for hop in path.hops:
                     link = links[hop >> 1]
                     crossings[link.tier] += share
-                    loads_s[hop] += share * 8 / link.wire.rate_bps
+                    loads_s[hop] += share * 8 / link.properties.rate_bps
                     if link.tier in self._shared:
                         shared.add(hop)
             beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
         in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
-        return Price(alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all), shared
+        return RoundPrice(alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all), shared

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from stepwire.emulator.circuits.rotor import sending_s
-from stepwire.emulator.circuits.timetable import Crossbar
+from stepwire.emulator.circuits.timetable import PortAssignment
 from stepwire.emulator.graph.trunk import PortId, Trunk
 from stepwire.testbed.models.alpha_beta import (
     AlphaBeta,
     Finish,
     Group,
-    Price,
     PricedRounds,
     RoundCost,
+    RoundPrice,
+    is_pipelined,
     pipelined_s,
     rounds_time_s,
-    takes_turns,
 )
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.workloads.actions.expansion import is_native, rounds_of
@@ -30,11 +30,11 @@ class CircuitAlphaBeta(AlphaBeta):
     def __init__(self, paths: CircuitPaths) -> None:
         super().__init__(paths)
         self._circuits, self._switches, self._timetable = paths, paths.switches, paths.booking.timetable
-        self._parts: dict[tuple[int, Group], list[list[Price]]] = {}
+        self._parts: dict[tuple[int, Group], list[list[RoundPrice]]] = {}
 
     def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
         """In the median iteration."""
-        self._crossbar = Crossbar()
+        self._crossbar = PortAssignment()
         self._idle_s: dict[PortId, float] = defaultdict(float)
         self._up_s: dict[Trunk, float] = {}
         self._origin_s, measured = 0.0, []
@@ -62,8 +62,8 @@ class CircuitAlphaBeta(AlphaBeta):
     def _in_stages(self, ready_s: float, priced: PricedRounds, cost: RoundCost) -> float:
         ready_s = now_s = ready_s + self._origin_s
         stages = {price.stage for _, prices in priced for price in prices if price.stage is not None}
-        if takes_turns(priced) and len(stages) <= 1:  # the pipeline runs whole, once its circuits are up
-            whole = [Price(0, 0, 0, next(iter(stages), None))]
+        if is_pipelined(priced) and len(stages) <= 1:  # the pipeline runs whole, once its circuits are up
+            whole = [RoundPrice(0, 0, 0, next(iter(stages), None))]
             time_s = pipelined_s(priced, cost)
             priced, cost = [(priced[0][0], whole)], lambda _rounds, _price: time_s
         for rounds, prices in priced:
@@ -94,7 +94,7 @@ class CircuitAlphaBeta(AlphaBeta):
                 now_s = max(self._carried_s(now_s, price, cost(one, price)) for price in prices)
         return now_s - self._origin_s
 
-    def _carried_s(self, now_s: float, price: Price, busy_s: float) -> float:
+    def _carried_s(self, now_s: float, price: RoundPrice, busy_s: float) -> float:
         """When traffic is through that needs its slot for `busy_s`."""
         if price.stage is None:
             return now_s + busy_s
@@ -116,20 +116,30 @@ class CircuitAlphaBeta(AlphaBeta):
             result.append(list(zip(each, self._parts[index, group], strict=True)))
         return result
 
-    def _split(self, task: int, group: Group, number: int, rounds: Rounds) -> list[Price]:
+    def _split(self, task: int, group: Group, number: int, rounds: Rounds) -> list[RoundPrice]:
         """A round's price in each stage that serves part of it."""
         loads: dict[int | None, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        prices: dict[int | None, Price] = {}
+        prices: dict[int | None, RoundPrice] = {}
         for src, dst, share in ((r, group[q], share) for p, r in enumerate(group) for q, share in rounds.messages(p)):
-            seat = next(seat for n, _, seat in self._circuits.booking.seats[task, src, dst] if n == number)
-            path, load = self._circuits.seated(src, dst, seat), loads[seat.stage]
-            crossed = {self._fabric.trunk_hops(t, dst)[0]: 8 / self._switches.rate_bps(t.width) for t in seat.trunks}
-            known = prices.get(seat.stage, Price(0, 0, 0))
+            assignment = next(
+                assignment for n, _, assignment in self._circuits.booking.assignments[task, src, dst] if n == number
+            )
+            path, load = self._circuits.assigned(src, dst, assignment), loads[assignment.stage]
+            crossed = {
+                self._fabric.trunk_hops(t, dst)[0]: 8 / self._switches.rate_bps(t.width) for t in assignment.trunks
+            }
+            known = prices.get(assignment.stage, RoundPrice(0, 0, 0))
             beta_s, links = max(known.beta_s, share * path.byte_s), self._fabric.links
-            far = {hop: 8 / links[hop >> 1].wire.rate_bps for hop in path.hops if links[hop >> 1].tier in self._shared}
+            far = {
+                hop: 8 / links[hop >> 1].properties.rate_bps
+                for hop in path.hops
+                if links[hop >> 1].tier in self._shared
+            }
             for hop, byte_s in ((crossed or {path.hops[0]: path.byte_s}) | far).items():
                 load[hop] += share * byte_s
                 beta_s = max(beta_s, load[hop])
             alpha_s = max(known.alpha_s, path.delay_s * (1 + rounds.handshake))
-            prices[seat.stage] = Price(alpha_s, beta_s, max(known.store_byte_s, path.store_byte_s), seat.stage)
+            prices[assignment.stage] = RoundPrice(
+                alpha_s, beta_s, max(known.store_byte_s, path.store_byte_s), assignment.stage
+            )
         return [prices[stage] for stage in sorted(prices, key=lambda stage: -1 if stage is None else stage)]

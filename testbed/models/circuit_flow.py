@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from math import inf
 
-from stepwire.emulator.circuits.controller import Hold, Switching
+from stepwire.emulator.circuits.controller import HeldMessage, Reconfiguration
 from stepwire.emulator.circuits.controllers import CONTROLLERS
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.testbed.models.flow import Simulation
-from stepwire.testbed.models.fluids import NEVER_S, Carrier, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, LinkModel, ModelledFlow
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.workloads.plan.tasks import Plan
 
@@ -16,14 +16,14 @@ from stepwire.workloads.plan.tasks import Plan
 class CircuitSimulation(Simulation):
     """It is also the controller's plant."""
 
-    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], carrier: type[Carrier]) -> None:
-        super().__init__(paths.booking.sliced(plan), paths, effects, carrier)
+    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: type[LinkModel]) -> None:
+        super().__init__(paths.booking.sliced(plan), paths, effects, link_model)
         self._circuits, booking = paths, paths.booking
         self._holds = {}
         for flow in self._flows.values():
-            seat = booking.seat(flow.task, flow.src, flow.dst, flow.number)
-            if seat.stage is not None:
-                self._holds[flow.flow_id] = Hold(seat.stage, seat.trunks[0], flow.size_bytes)
+            assignment = booking.assignment(flow.task, flow.src, flow.dst, flow.number)
+            if assignment.stage is not None:
+                self._holds[flow.flow_id] = HeldMessage(assignment.stage, assignment.trunks[0], flow.size_bytes)
         self._controller = CONTROLLERS[booking.timetable.mode](booking.timetable, paths.switches, self._holds, self)
         self._reached: set[tuple[int, int]] = set()
         self.connect(booking.timetable.fixed)
@@ -38,7 +38,7 @@ class CircuitSimulation(Simulation):
 
     def _step(self) -> None:
         # A rotor would go on turning for as long as a cut lasts.
-        stuck = NEVER_S < super()._next_s() < inf and self._calendar.at(NEVER_S).cuts
+        stuck = NEVER_S < super()._next_s() < inf and self._schedule.at(NEVER_S).cuts
         if self._controller.wake_s < super()._next_s() and not stuck:
             self._clock.now_s = max(self._clock.now_s, self._controller.wake_s)
             self._controller.wake()
@@ -68,7 +68,7 @@ class CircuitSimulation(Simulation):
     def idle(self, trunks: Sequence[Trunk]) -> bool:
         return True
 
-    def darken(self, trunks: Sequence[Trunk]) -> None:
+    def disconnect(self, trunks: Sequence[Trunk]) -> None:
         pass
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
@@ -83,7 +83,7 @@ class CircuitSimulation(Simulation):
     def release(self, flow_id: str, due_s: float) -> None:
         super()._hand_over(self._flows[flow_id])
 
-    def record(self, switching: Switching) -> None:
+    def record(self, switching: Reconfiguration) -> None:
         if switching.stall_s:
             end_s, gpus = switching.end_s - self._origin_s, {gpu for trunk in switching.trunks for gpu in trunk.pair}
             self._stalls.append((gpus, end_s - switching.stall_s, end_s))

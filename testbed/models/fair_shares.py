@@ -9,17 +9,17 @@ from collections.abc import Callable
 
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, Clock, LinkModel, ModelledFlow
 from stepwire.testbed.models.max_min import max_min_rates
 
-_TRICKLE = 1e-3 / NEVER_S  # bytes a second over a cut
-_LEAST_LEFT = 0.05  # of a link, however much background is offered
+_CUT_RATE = 1e-3 / NEVER_S  # bytes a second over a cut
+_MIN_FREE_SHARE = 0.05  # of a link, however much background is offered
 
 
-class FairShares(Carrier):
+class FairShares(LinkModel):
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         super().__init__(fabric, detours, clock, arrive)
-        self._capacities, self._taken = self._sound_rates.copy(), dict[int, float]()
+        self._capacities, self._taken = self._nominal_rates.copy(), dict[int, float]()
         self._port_free_s: dict[int, float] = defaultdict(float)
         self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
         self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
@@ -35,7 +35,7 @@ class FairShares(Carrier):
     def _take_turn(self, port: int, size_bytes: int) -> float:
         """Queue at a sender's port, and return when these bytes start to leave."""
         turn_s = max(self._clock.now_s, self._port_free_s[port])
-        self._port_free_s[port] = turn_s + size_bytes / self._sound_rates[port]
+        self._port_free_s[port] = turn_s + size_bytes / self._nominal_rates[port]
         return turn_s
 
     def _enqueue(self, flow: ModelledFlow) -> None:
@@ -54,8 +54,8 @@ class FairShares(Carrier):
                 self._join(connection[0])
             delay_s = flow.path.delay_s
             if self._conditions.effects:
-                delay_s += sum(self._wire(hop).delay_s for hop in flow.hops)
-                delay_s -= sum(self._fabric.wire(hop).delay_s for hop in flow.path.hops)
+                delay_s += sum(self._properties(hop).delay_s for hop in flow.hops)
+                delay_s -= sum(self._fabric.properties(hop).delay_s for hop in flow.path.hops)
             self._clock.at(self._clock.now_s + delay_s, self._arrive, flow)
 
     def _join(self, flow: ModelledFlow) -> None:
@@ -71,7 +71,7 @@ class FairShares(Carrier):
 
     def _refresh(self, hop: int) -> None:
         rate = self._rate(hop)
-        self._capacities[hop] = max(rate - self._taken.get(hop, 0), _LEAST_LEFT * rate, _TRICKLE)
+        self._capacities[hop] = max(rate - self._taken.get(hop, 0), _MIN_FREE_SHARE * rate, _CUT_RATE)
         self._changed.append(hop)
 
     def impose(self, conditions: Conditions) -> None:

@@ -12,7 +12,7 @@ from math import inf, isclose
 
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, Route
-from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, Clock, LinkModel, ModelledFlow
 
 _CLOSE = 1e-9
 
@@ -33,7 +33,7 @@ _Change = tuple[_Stream, float | None]  # a new rate, or None for its last byte
 
 
 @dataclass(slots=True)
-class _Slug:
+class _Parcel:
     mix: Rates  # as shares
     size: float
     last: list[_Stream] = field(default_factory=list)  # those whose last byte is at its tail
@@ -45,8 +45,8 @@ class _Queue:
     delay_s: float
     inflow: Rates = field(default_factory=dict)
     outflow: Rates = field(default_factory=dict)
-    slugs: deque[_Slug] = field(default_factory=deque)
-    growing: _Slug | None = None  # the last slug, while the inflow feeds it
+    parcels: deque[_Parcel] = field(default_factory=deque)
+    growing: _Parcel | None = None  # the last slug, while the inflow feeds it
     in_rate: float = 0.0
     out_rate: float = 0.0
     updated_s: float = 0.0
@@ -54,28 +54,28 @@ class _Queue:
     version: int = 0
 
 
-class FifoQueues(Carrier):
+class FifoQueues(LinkModel):
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         super().__init__(fabric, detours, clock, arrive)
-        self._queues = [_Queue(self._sound_rates[hop], fabric.wire(hop).delay_s) for hop in fabric.hops]
+        self._queues = [_Queue(self._nominal_rates[hop], fabric.properties(hop).delay_s) for hop in fabric.hops]
         self._dirty: dict[int, None] = {}
         self._under_way: dict[_Stream, None] = {}
         self._steady: dict[tuple[object, Route], _Stream] = {}
 
     def send(self, flow: ModelledFlow) -> None:
-        self._dump(flow, flow.size_bytes)
+        self._inject(flow, flow.size_bytes)
 
-    def _dump(self, flow: ModelledFlow, size: float) -> None:
+    def _inject(self, flow: ModelledFlow, size: float) -> None:
         flow.hops = self._routes.get((flow.src, flow.dst), flow.path.hops)
         stream = _Stream(flow.hops, flow, size)
         self._under_way[stream] = None
         queue = self._touch(flow.hops[0])
-        queue.slugs.append(_Slug({stream: 1.0}, size, [stream]))
+        queue.parcels.append(_Parcel({stream: 1.0}, size, [stream]))
         queue.growing = None
 
     def notice_s(self, port: int, size_bytes: int) -> float:
-        queued = sum(slug.size for slug in self._touch(port).slugs)
-        return self._clock.now_s + (queued + size_bytes) / self._sound_rates[port]
+        queued = sum(parcel.size for parcel in self._touch(port).parcels)
+        return self._clock.now_s + (queued + size_bytes) / self._nominal_rates[port]
 
     def _touch(self, hop: int) -> _Queue:
         """Bring a queue up to now."""
@@ -84,8 +84,8 @@ class FifoQueues(Carrier):
             self._dirty[hop], passed_s, queue.updated_s = None, now_s - queue.updated_s, now_s
             if queue.growing:
                 queue.growing.size += queue.in_rate * passed_s
-            if queue.slugs:
-                queue.slugs[0].size -= queue.out_rate * passed_s
+            if queue.parcels:
+                queue.parcels[0].size -= queue.out_rate * passed_s
             for stream, rate in queue.outflow.items():
                 stream.passed[hop] += rate * passed_s
         return queue
@@ -99,13 +99,13 @@ class FifoQueues(Carrier):
                 continue
             queue.inflow.pop(stream, None)
             if rate is None:
-                if not queue.slugs:
-                    queue.slugs.append(_Slug({}, 0.0))
-                queue.slugs[-1].last.append(stream)
+                if not queue.parcels:
+                    queue.parcels.append(_Parcel({}, 0.0))
+                queue.parcels[-1].last.append(stream)
 
     def _emptied(self, hop: int, version: int) -> None:
         if version == self._queues[hop].version:
-            self._touch(hop).slugs[0].size = 0.0
+            self._touch(hop).parcels[0].size = 0.0
 
     def settle(self) -> None:
         dirty, self._dirty = self._dirty, {}
@@ -113,25 +113,28 @@ class FifoQueues(Carrier):
             self._serve(hop, self._queues[hop])
 
     def _serve(self, hop: int, queue: _Queue) -> None:
-        slugs, now_s, ended = queue.slugs, self._clock.now_s, list[_Stream]()
-        while slugs and queue.rate and slugs[0].size <= queue.rate * now_s * 1e-12:
-            if slugs[0] is queue.growing:
+        parcels, now_s, ended = queue.parcels, self._clock.now_s, list[_Stream]()
+        while parcels and queue.rate and parcels[0].size <= queue.rate * now_s * 1e-12:
+            if parcels[0] is queue.growing:
                 queue.growing = None
-            ended += slugs.popleft().last
+            ended += parcels.popleft().last
         queue.in_rate, queue.version = sum(queue.inflow.values()), queue.version + 1
-        if queue.in_rate and not queue.growing and (slugs or queue.in_rate > queue.rate * (1 + _CLOSE)):
-            queue.growing = _Slug({stream: rate / queue.in_rate for stream, rate in queue.inflow.items()}, 0.0)
-            slugs.append(queue.growing)
-        if not slugs:
+        if queue.in_rate and not queue.growing and (parcels or queue.in_rate > queue.rate * (1 + _CLOSE)):
+            queue.growing = _Parcel({stream: rate / queue.in_rate for stream, rate in queue.inflow.items()}, 0.0)
+            parcels.append(queue.growing)
+        if not parcels:
             outflow, queue.out_rate = queue.inflow.copy(), queue.in_rate
         elif not queue.rate:
             outflow, queue.out_rate = {}, 0.0
             self._clock.at(2 * NEVER_S, lambda: None)
         else:
-            outflow, queue.out_rate = {stream: share * queue.rate for stream, share in slugs[0].mix.items()}, queue.rate
-            draining = queue.rate - queue.in_rate * (slugs[0] is queue.growing)
+            outflow, queue.out_rate = (
+                {stream: share * queue.rate for stream, share in parcels[0].mix.items()},
+                queue.rate,
+            )
+            draining = queue.rate - queue.in_rate * (parcels[0] is queue.growing)
             if draining > queue.rate * _CLOSE:
-                self._clock.at(now_s + slugs[0].size / draining, self._emptied, hop, queue.version)
+                self._clock.at(now_s + parcels[0].size / draining, self._emptied, hop, queue.version)
         before, queue.outflow = queue.outflow, outflow
         changes: list[_Change] = [(stream, 0.0) for stream in before if stream not in outflow]
         changes += [each for each in outflow.items() if not isclose(each[1], before.get(each[0], 0), rel_tol=1e-12)]
@@ -146,14 +149,14 @@ class FifoQueues(Carrier):
             elif rate is None and stream in self._under_way and (flow := stream.flow):
                 del self._under_way[stream]
                 # A path's delay may include the time to store and forward a frame, which no hop's does.
-                extra_s = flow.path.delay_s - sum(self._fabric.wire(each).delay_s for each in flow.path.hops)
+                extra_s = flow.path.delay_s - sum(self._fabric.properties(each).delay_s for each in flow.path.hops)
                 self._clock.at(at_s + extra_s, self._arrive, flow)
         for onward, some in by_hop.items():
             self._clock.at(at_s, self._feed, onward, some)
 
     def _refresh(self, hop: int) -> None:
         queue = self._touch(hop)
-        queue.rate, queue.delay_s = self._rate(hop), self._wire(hop).delay_s
+        queue.rate, queue.delay_s = self._rate(hop), self._properties(hop).delay_s
 
     def impose(self, conditions: Conditions) -> None:
         """What has not yet crossed a link that is now avoided is sent again, by the new route."""
@@ -164,7 +167,7 @@ class FifoQueues(Carrier):
                 left = stream.size - min(stream.passed[hop] for hop in dead)
                 if left > _CLOSE * stream.size:
                     del self._under_way[stream]
-                    self._dump(flow, left)
+                    self._inject(flow, left)
         rates = {(effect, route): rate for effect, route, rate in self._background()}
         for key in [key for key in self._steady if key not in rates]:
             self._feed(key[1][0], [(self._steady.pop(key), 0.0)])

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
 
-from stepwire.emulator.faults.effects import Calendar, Detours, Effect
+from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
-from stepwire.testbed.models.fluids import NEVER_S, Carrier, Clock, ModelledFlow
+from stepwire.testbed.models.fluids import NEVER_S, Clock, LinkModel, ModelledFlow
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.actions.expansion import expand, followers, is_native
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
@@ -35,7 +35,7 @@ def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
     return sorted(timelines, key=lambda timeline: timeline.time_s)[(len(timelines) - 1) // 2]
 
 
-def turns_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
+def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
     """For each job, how long each of its own iterations took."""
     ends_s = [[job.start_s] + [0.0] * job.repeat for job in plan.jobs]
     for (index, _), (_, end_s) in timeline.spans_s.items() if plan.jobs else ():
@@ -45,8 +45,8 @@ def turns_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 
 class Simulation:
-    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], carrier: type[Carrier]) -> None:
-        self._plan, self._calendar = plan, Calendar(effects)
+    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: type[LinkModel]) -> None:
+        self._plan, self._schedule = plan, EffectSchedule(effects)
         self._programs = [expand(plan, rank, look_inside_gloo=True) for rank in range(plan.ranks)]
         self._followers = [followers(program) for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
@@ -63,7 +63,9 @@ class Simulation:
                     self._flows[message.flow_id].receive_action = index
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
         self._clock = Clock()
-        self._links = carrier(paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, self._arrive)
+        self._links = link_model(
+            paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, self._arrive
+        )
 
     def run(self, iterations: range, starts_s: Sequence[float] | None = None) -> list[Timeline]:
         """The measured iterations, as far as they end. In each, a rank starts after its own delay."""
@@ -77,10 +79,10 @@ class Simulation:
         return timelines
 
     def _start(self, iteration: int) -> None:
-        known = len(self._calendar.windows)
-        self._calendar.begin(iteration, self._clock.now_s)
-        for time_s in {time_s for *times_s, _ in self._calendar.windows[known:] for time_s in times_s} - {inf}:
-            self._clock.at(time_s, lambda: self._links.impose(self._calendar.at(self._clock.now_s)))
+        known = len(self._schedule.windows)
+        self._schedule.begin(iteration, self._clock.now_s)
+        for time_s in {time_s for *times_s, _ in self._schedule.windows[known:] for time_s in times_s} - {inf}:
+            self._clock.at(time_s, lambda: self._links.impose(self._schedule.at(self._clock.now_s)))
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
         self._origin_s, self._spans_s, self._stalls = (
@@ -128,7 +130,7 @@ class Simulation:
         if isinstance(task, Compute) and task.from_start:
             end_s = max(end_s, self._origin_s + task.duration_s)
         elif isinstance(task, Compute):
-            end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._calendar.slowdowns(rank))
+            end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._schedule.slowdowns(rank))
         self._clock.at(end_s, self._one_less, rank, index)
 
     def _permit(self, flow: ModelledFlow) -> None:

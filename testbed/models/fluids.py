@@ -9,8 +9,8 @@ from math import inf
 from typing import Any
 
 from stepwire.emulator.faults.effects import Conditions, Detours
-from stepwire.emulator.graph.fabric import Fabric, Route, Wire
-from stepwire.testbed.routing.paths import Path
+from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
+from stepwire.testbed.routing.paths import RoutePath
 
 NEVER_S = 1e9  # what waits at a cut ends after this
 
@@ -41,7 +41,7 @@ class ModelledFlow:
     dst: int
     number: int
     size_bytes: int
-    path: Path
+    path: RoutePath
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     send_action: int
     receive_action: int = -1
@@ -60,12 +60,12 @@ class ModelledFlow:
         return self.end_s - self.start_s
 
 
-class Carrier(ABC):
+class LinkModel(ABC):
     """Takes flows across a fabric, and calls `arrive` for each. A cut only pauses what crosses it."""
 
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         self._fabric, self._detours, self._clock, self._arrive = fabric, detours, clock, arrive
-        self._sound_rates = [fabric.wire(hop).rate_bps / 8 for hop in fabric.hops]  # without faults
+        self._nominal_rates = [fabric.properties(hop).rate_bps / 8 for hop in fabric.hops]  # without faults
         self._conditions, self._routes = Conditions(), detours(frozenset())
 
     @abstractmethod
@@ -84,7 +84,7 @@ class Carrier(ABC):
         """Its rate or its conditions have changed."""
 
     def set_rate(self, hop: int, rate: float) -> None:
-        self._sound_rates[hop] = rate
+        self._nominal_rates[hop] = rate
         self._refresh(hop)
 
     def impose(self, conditions: Conditions) -> None:
@@ -93,13 +93,17 @@ class Carrier(ABC):
         for hop in sorted(changed):
             self._refresh(hop)
 
-    def _wire(self, hop: int) -> Wire:
-        return self._conditions.wire(hop, self._fabric.wire(hop))
+    def _properties(self, hop: int) -> LinkProperties:
+        return self._conditions.properties(hop, self._fabric.properties(hop))
 
     def _rate(self, hop: int) -> float:
         """In bytes a second."""
-        wire = self._wire(hop)
-        return 0.0 if wire.cut else self._sound_rates[hop] * (wire.rate_bps / self._fabric.wire(hop).rate_bps)
+        properties = self._properties(hop)
+        return (
+            0.0
+            if properties.cut
+            else self._nominal_rates[hop] * (properties.rate_bps / self._fabric.properties(hop).rate_bps)
+        )
 
     def _background(self) -> list[tuple[object, Route, float]]:
         """Each flow that is on, with its route and its bytes a second."""

@@ -51,29 +51,33 @@ class Models(NamedTuple):
     def _forwards_all_to_all(self, plan: Plan) -> bool:
         groups = {task.groups.members[0] for task in plan.collectives if task.op == "all_to_all"}
         if groups and isinstance(self.paths, CircuitPaths):
-            return any(len(seat.trunks) > 1 for seats in self.paths.booking.seats.values() for *_, seat in seats)
+            return any(
+                len(assignment.trunks) > 1
+                for assignments in self.paths.booking.assignments.values()
+                for *_, assignment in assignments
+            )
         fabric = self.paths.fabric
         onward = (hop for src, *others in groups for dst in others for hop in self.paths[src, dst].hops[1:])
         return any(fabric.ends(hop)[0] < fabric.gpus for hop in onward)
 
     def _simulation(self, plan: Plan, effects: Sequence[Effect]) -> tuple[Simulation, range]:
-        carrier = FifoQueues if self.sharing_for(plan) == "fifo" else FairShares
+        link_model = FifoQueues if self.sharing_for(plan) == "fifo" else FairShares
         if isinstance(self.paths, CircuitPaths):
-            return CircuitSimulation(plan, self.paths, effects, carrier), self.paths.iterations
-        return Simulation(plan, self.paths, effects, carrier), range(1)
+            return CircuitSimulation(plan, self.paths, effects, link_model), self.paths.iterations
+        return Simulation(plan, self.paths, effects, link_model), range(1)
 
     def simulate(self, plan: Plan, starts_s: list[float] | None = None) -> Timeline:
         """A typical iteration in the flow model, with no events, and each rank starting at time 0 or as given."""
         simulation, iterations = self._simulation(plan, ())
         return median_timeline(simulation.run(iterations, starts_s))
 
-    def eventful(self, plan: Plan, effects: Sequence[Effect], iterations: int) -> list[Timeline]:
+    def simulate_with_events(self, plan: Plan, effects: Sequence[Effect], iterations: int) -> list[Timeline]:
         """Every measured iteration, or as many as end."""
         simulation, usual = self._simulation(plan, effects)
         return simulation.run(range(usual.start, iterations))
 
 
-def time_alone(fabric: Fabric, circuits: OcsSettings | None, plans: Sequence[Plan]) -> list[float]:
+def time_in_isolation(fabric: Fabric, circuits: OcsSettings | None, plans: Sequence[Plan]) -> list[float]:
     """By the flow model if that is quick for all of them, and else by alpha-beta with every link shared."""
     quick, paths, times_s = sum(map(count_messages, plans)) <= _QUICK_MESSAGES, Paths(fabric), []
     for plan in plans:

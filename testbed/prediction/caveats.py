@@ -14,11 +14,14 @@ def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
     """Once the model has predicted."""
     sharing = models.sharing_for(scenario.plan)
     effects, simple = scenario.effects, model == "alpha_beta"
-    jitter = any(link.wire.jitter_s for link in scenario.fabric.links) or any(effect.jitter_s for effect in effects)
+    jitter = any(link.properties.jitter_s for link in scenario.fabric.links) or any(
+        effect.jitter_s for effect in effects
+    )
     background = any(effect.flow for effect in effects)
     gaps = {
-        "links that several senders share": simple and models.alpha_beta.crowded,
-        "that few of a ring's steps wait for the long haul": simple and _seldom_far(scenario, models.alpha_beta),
+        "links that several senders share": simple and models.alpha_beta.has_contention,
+        "that few of a ring's steps wait for the long haul": simple
+        and _has_few_long_haul_steps(scenario, models.alpha_beta),
         "timed events": simple and any(not effect.flow for effect in effects),
         "background flows": simple and background,
         "bursts that overtake background flows": background and not simple and sharing == "max-min",
@@ -30,7 +33,7 @@ def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
     return [gap for gap, applies in gaps.items() if applies]
 
 
-def _seldom_far(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
+def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
     """Whether repeated rounds each pay for a long delay that only some of their messages have."""
     if not scenario.fabric.has_long_haul:
         return False
@@ -47,7 +50,7 @@ def _seldom_far(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
 
 def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
     notes = [*scenario.plan.notes, *_gloo_notes(scenario, alpha_beta)]
-    if not scenario.fabric.lossless or any(link.wire.jitter_s for link in scenario.fabric.links):
+    if not scenario.fabric.lossless or any(link.properties.jitter_s for link in scenario.fabric.links):
         notes.append("The models leave out loss, jitter and finite buffers, so they predict the fabric without them.")
     if (recording := scenario.recording) and any(recording.measured):
         notes.append("The program's iterations differ. Alpha-beta, and links' planned bytes, are for the commonest.")

@@ -10,15 +10,22 @@ from stepwire.workloads.plan.tasks import Compute, Plan, Task
 
 
 def link_info(link: Link) -> LinkInfo:
-    wire = link.wire
-    values = wire.rate_bps, wire.delay_s, wire.buffer_bytes, wire.loss, wire.jitter_s, wire.ecn_bytes
+    properties = link.properties
+    values = (
+        properties.rate_bps,
+        properties.delay_s,
+        properties.buffer_bytes,
+        properties.loss,
+        properties.jitter_s,
+        properties.ecn_bytes,
+    )
     return LinkInfo(link.a, link.b, link.tier, *values)
 
 
 def level_infos(fabric: Fabric) -> list[LevelInfo]:
     capacities_bps: dict[str, float] = defaultdict(float)
     for link in (fabric.links[links[0]] for links in fabric.reported_links):
-        capacities_bps[link.tier] += 2 * link.wire.rate_bps
+        capacities_bps[link.tier] += 2 * link.properties.rate_bps
     return [LevelInfo(each.name, each.tier, each.rate_bps, capacities_bps[each.tier]) for each in fabric.levels]
 
 

@@ -12,7 +12,7 @@ from stepwire.monitoring.analysis.summary import fct_statistics, predicted_s
 from stepwire.monitoring.analysis.utilisation import utilisation
 from stepwire.monitoring.run_folder.schema import Span
 from stepwire.testbed.loading.loader import Scenario, Source, as_scenario
-from stepwire.testbed.models.flow import Timeline, median_timeline, turns_s
+from stepwire.testbed.models.flow import Timeline, job_iteration_times_s, median_timeline
 from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.caveats import left_out, notes_for
@@ -104,7 +104,7 @@ def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]
         order = scenario.recording.measured if scenario.recording and any(scenario.recording.measured) else [0]
         simulated = {index: models.simulate(scenario.plans[index]) for index in set(order)}
         return [simulated[index] for index in order]
-    timelines = models.eventful(plan, scenario.effects, iterations)
+    timelines = models.simulate_with_events(plan, scenario.effects, iterations)
     if len(timelines) < iterations:
         notes.append(f"In the flow model, iteration {len(timelines)} never ends: it needs a link that stays cut.")
         return []
@@ -147,7 +147,9 @@ def _flow(scenario: Scenario, timelines: list[Timeline]) -> dict[str, Any]:
     if plan.jobs:
         values["jobs"] = {
             job.name: {
-                "iteration_time_s": median(each for line in timelines for each in turns_s(plan, line)[number]),
+                "iteration_time_s": median(
+                    each for line in timelines for each in job_iteration_times_s(plan, line)[number]
+                ),
                 "fct_s": fct_statistics([f.fct_s for f in flows if _timed(f) and plan.tasks[f.task].job == number]),
             }
             for number, job in enumerate(plan.jobs)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepwire.emulator.circuits import rotor
 from stepwire.emulator.circuits.matchings import ports_needed, ports_used
 from stepwire.emulator.circuits.policy import Circuits, Cycle, Demand, Fixed, Phase, Phased, Round, Schedule
-from stepwire.emulator.circuits.timetable import Stage, Timetable, assign_ports
+from stepwire.emulator.circuits.timetable import CircuitSet, Timetable, assign_ports
 from stepwire.emulator.fabrics.ocs import CircuitRouting, OcsSettings
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.graph.trunk import Pair, Trunk
@@ -22,7 +22,7 @@ from stepwire.workloads.plan.tasks import Collective, Plan
 _MAX_LEGS = 2_000_000
 
 
-class Seat(NamedTuple):
+class CircuitAssignment(NamedTuple):
     """How one rank's messages to another travel in one round. With no trunks, they stay in their server."""
 
     trunks: tuple[Trunk, ...] = ()  # each turned the way that it is crossed
@@ -30,11 +30,11 @@ class Seat(NamedTuple):
     packet: bool = False
 
     @property
-    def back(self) -> "Seat":
+    def back(self) -> "CircuitAssignment":
         return self._replace(trunks=tuple(trunk.turned(trunk.b) for trunk in reversed(self.trunks)))
 
 
-class _Leg(NamedTuple):
+class _PairTraffic(NamedTuple):
     src: int
     dst: int
     messages: float
@@ -48,7 +48,7 @@ class _Traffic:
     index: int
     task: Collective
     group: tuple[int, ...]
-    legs: list[list[_Leg]] = field(default_factory=list)  # by round
+    legs: list[list[_PairTraffic]] = field(default_factory=list)  # by round
     rounds: list[Round] = field(default_factory=list)  # those for the packet network have no bytes
 
 
@@ -56,11 +56,11 @@ class _Traffic:
 class Booking:
     timetable: Timetable
     # For a task, a sender and a receiver: each round, the number of the first message after it, and its seat.
-    seats: dict[tuple[int, int, int], list[tuple[int, float, Seat]]]
+    assignments: dict[tuple[int, int, int], list[tuple[int, float, CircuitAssignment]]]
     slice_bytes: int | None
 
-    def seat(self, task: int, src: int, dst: int, number: int) -> Seat:
-        return next(seat for _, stop, seat in self.seats[task, src, dst] if number < stop)
+    def assignment(self, task: int, src: int, dst: int, number: int) -> CircuitAssignment:
+        return next(assignment for _, stop, assignment in self.assignments[task, src, dst] if number < stop)
 
     def scaled(self, byte_factor: int) -> "Booking":
         return replace(self, slice_bytes=self.slice_bytes and max(self.slice_bytes // byte_factor, 1))
@@ -90,7 +90,7 @@ def _traffic(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[
                     loads = Counter()
                 for src, dst in ((rank, group[q]) for p, rank in enumerate(group) for q in rounds.peers(p)):
                     ends = routing.crossing(src, dst)
-                    traffic.legs[-1].append(_Leg(src, dst, inf if native else rounds.count, ends))
+                    traffic.legs[-1].append(_PairTraffic(src, dst, inf if native else rounds.count, ends))
                     if ends and rounds.size >= below_bytes and not (native and _leaves_its_site(traffic, routing)):
                         loads[ends] += round(rounds.size * rounds.count) or 1
                     if (count := count + 1) > _MAX_LEGS:
@@ -146,47 +146,58 @@ def _stages_used(traffic: _Traffic, stages: Sequence[Circuits]) -> list[dict[Pai
     return result
 
 
-def _forwarding(trunks: Mapping[Pair, Trunk], loads: Counter[Pair]) -> dict[Pair, Seat]:
+def _forwarding(trunks: Mapping[Pair, Trunk], loads: Counter[Pair]) -> dict[Pair, CircuitAssignment]:
     """For each pair that can be reached, the least loaded of its shortest chains of trunks."""
     import networkx
 
-    graph, carried, seats = networkx.Graph(list(trunks)), Counter[Pair](), {}
+    graph, carried, assignments = networkx.Graph(list(trunks)), Counter[Pair](), {}
     for (a, b), load in sorted(loads.items(), key=lambda item: (item[0] not in trunks, -item[1])):
         if a in graph and b in graph and networkx.has_path(graph, a, b):
             chains = (list(pairwise(path)) for path in islice(networkx.all_shortest_paths(graph, a, b), 16))
             best = min(chains, key=lambda chain: max(carried[_pair(*e)] / trunks[_pair(*e)].width for e in chain))
             carried.update({_pair(*ends): load for ends in best})
-            seats[a, b] = Seat(tuple(trunks[_pair(*ends)].turned(ends[0]) for ends in best))
-    return seats
+            assignments[a, b] = CircuitAssignment(tuple(trunks[_pair(*ends)].turned(ends[0]) for ends in best))
+    return assignments
 
 
-Offers = list[list[Mapping[Pair, Seat]]]  # for each phase and round: the seats from lower GPUs to higher
+RoundAssignments = list[
+    list[Mapping[Pair, CircuitAssignment]]
+]  # for each phase and round: the seats from lower GPUs to higher
 
 
-def _arrange(schedule: Schedule, traffics: Sequence[_Traffic], ports: int, hybrid: bool) -> tuple[Timetable, Offers]:
+def _arrange(
+    schedule: Schedule, traffics: Sequence[_Traffic], ports: int, hybrid: bool
+) -> tuple[Timetable, RoundAssignments]:
     if isinstance(schedule, Phased):
         used = [_stages_used(*both) for both in zip(traffics, schedule.stages, strict=True)]
         kept = [(p, i) for p, rounds in enumerate(used) for i in sorted({i for each in rounds for i in each.values()})]
         placed = assign_ports([schedule.stages[p][i] for p, i in kept], ports)
         stages = (
-            Stage(trunks, traffics[p].index, traffics[p].group) for (p, _), trunks in zip(kept, placed, strict=True)
+            CircuitSet(trunks, traffics[p].index, traffics[p].group)
+            for (p, _), trunks in zip(kept, placed, strict=True)
         )
-        at = {(*kept[n], trunk.pair): Seat((trunk,), n) for n, trunks in enumerate(placed) for trunk in trunks}
-        offers: Offers = [
+        at = {
+            (*kept[n], trunk.pair): CircuitAssignment((trunk,), n)
+            for n, trunks in enumerate(placed)
+            for trunk in trunks
+        }
+        offers: RoundAssignments = [
             [{q: at[p, i, q] for q, i in each.items()} for each in rounds] for p, rounds in enumerate(used)
         ]
         return Timetable("ahead" if schedule.ahead else "asked", tuple(stages)), offers
 
     cycling = isinstance(schedule, Cycle)
     placed = assign_ports(schedule.slots if isinstance(schedule, Cycle) else [schedule.circuits], ports)
-    seats = {t.pair: Seat((t,), n if cycling else None) for n, trunks in enumerate(placed) for t in trunks}
+    assignments = {
+        t.pair: CircuitAssignment((t,), n if cycling else None) for n, trunks in enumerate(placed) for t in trunks
+    }
     if not (cycling or hybrid):
         loads = Counter[Pair]()
         for each in (each for traffic in traffics for each in traffic.rounds):
             loads.update(each.bytes)
-        seats = _forwarding({trunk.pair: trunk for trunk in placed[0]}, loads)
-    offers = [[{} if cycling and is_native(t.task) else seats] * len(t.rounds) for t in traffics]
-    return Timetable("cycle" if cycling else "fixed", tuple(map(Stage, placed))), offers
+        assignments = _forwarding({trunk.pair: trunk for trunk in placed[0]}, loads)
+    offers = [[{} if cycling and is_native(t.task) else assignments] * len(t.rounds) for t in traffics]
+    return Timetable("cycle" if cycling else "fixed", tuple(map(CircuitSet, placed))), offers
 
 
 def _refusal(traffic: _Traffic, each: Round, timetable: Timetable, ports: int) -> SettingError:
@@ -211,7 +222,7 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
     demand = Demand([Phase(traffic.task.name, traffic.rounds) for traffic in traffics], rails, switches.ports)
     timetable, offers = _arrange(_ask(settings, demand), traffics, switches.ports, hybrid)
 
-    seats: dict[tuple[int, int, int], list[tuple[int, float, Seat]]] = defaultdict(list)
+    assignments: dict[tuple[int, int, int], list[tuple[int, float, CircuitAssignment]]] = defaultdict(list)
     for traffic, by_round in zip(traffics, offers, strict=True):
         for number, (each, legs, offered) in enumerate(zip(traffic.rounds, traffic.legs, by_round, strict=True)):
             served = {pair for pair in each.bytes if pair in offered}
@@ -222,15 +233,15 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
                 raise _refusal(traffic, each, timetable, switches.ports)
             for src, dst, messages, ends in legs:
                 if whole or routing.remote(src, dst) or (ends and _pair(*ends) in unserved):
-                    seat = Seat(packet=True)
+                    assignment = CircuitAssignment(packet=True)
                 elif ends and ends[0] > ends[1]:
-                    seat = offered[ends[1], ends[0]].back
+                    assignment = offered[ends[1], ends[0]].back
                 else:
-                    seat = offered[ends] if ends else Seat()
-                earlier = seats[traffic.index, src, dst]
-                earlier.append((number, (earlier[-1][1] if earlier else 0) + messages, seat))
+                    assignment = offered[ends] if ends else CircuitAssignment()
+                earlier = assignments[traffic.index, src, dst]
+                earlier.append((number, (earlier[-1][1] if earlier else 0) + messages, assignment))
 
     if timetable.mode == "cycle" and rotor.slice_bytes(switches) < 1:
         problem = f"a slot must outlast the circuit's round trip; give over {format_time(3 * switches.ack_s)}"
         raise SettingError(("ocs", "slot"), problem)
-    return Booking(timetable, dict(seats), rotor.slice_bytes(switches) if timetable.mode == "cycle" else None)
+    return Booking(timetable, dict(assignments), rotor.slice_bytes(switches) if timetable.mode == "cycle" else None)

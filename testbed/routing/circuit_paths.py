@@ -4,8 +4,8 @@ from functools import cached_property
 
 from stepwire.emulator.fabrics.ocs import CircuitRouting
 from stepwire.emulator.graph.fabric import Fabric, Route
-from stepwire.testbed.routing.circuit_booking import Booking, Seat
-from stepwire.testbed.routing.paths import Path, Paths
+from stepwire.testbed.routing.circuit_booking import Booking, CircuitAssignment
+from stepwire.testbed.routing.paths import Paths, RoutePath
 
 _SIMULATED = 5  # measured iterations, at most
 
@@ -16,7 +16,7 @@ class CircuitPaths(Paths):
         assert fabric.switches and isinstance(fabric.routing, CircuitRouting)
         self.booking, self.switches, self._routing = booking, fabric.switches, fabric.routing
         self._given = iterations
-        self._seated: dict[tuple[int, int, Seat], Path] = {}
+        self._assigned: dict[tuple[int, int, CircuitAssignment], RoutePath] = {}
 
     @cached_property
     def iterations(self) -> range:
@@ -27,16 +27,16 @@ class CircuitPaths(Paths):
             return range(max(self._given.start, -_SIMULATED), min(self._given.stop, _SIMULATED))
         return range(1) if self._given == range(1) else range(-1, 1)
 
-    def of(self, task: int, src: int, dst: int, number: int) -> Path:
-        return self.seated(src, dst, self.booking.seat(task, src, dst, number))
+    def of(self, task: int, src: int, dst: int, number: int) -> RoutePath:
+        return self.assigned(src, dst, self.booking.assignment(task, src, dst, number))
 
-    def seated(self, src: int, dst: int, seat: Seat) -> Path:
-        if (src, dst, seat) not in self._seated:
-            rates_bps = {self.fabric.trunk_hops(t, dst)[0]: self.switches.rate_bps(t.width) for t in seat.trunks}
-            self._seated[src, dst, seat] = self._along(self.route(src, dst, seat), rates_bps)
-        return self._seated[src, dst, seat]
+    def assigned(self, src: int, dst: int, assignment: CircuitAssignment) -> RoutePath:
+        if (src, dst, assignment) not in self._assigned:
+            rates_bps = {self.fabric.trunk_hops(t, dst)[0]: self.switches.rate_bps(t.width) for t in assignment.trunks}
+            self._assigned[src, dst, assignment] = self._along(self.route(src, dst, assignment), rates_bps)
+        return self._assigned[src, dst, assignment]
 
-    def route(self, src: int, dst: int, seat: Seat) -> Route:
-        if seat.packet:
+    def route(self, src: int, dst: int, assignment: CircuitAssignment) -> Route:
+        if assignment.packet:
             return self._routing.by_packet(self.fabric, src, dst)
-        return self._routing.over(self.fabric, src, dst, seat.trunks)
+        return self._routing.over(self.fabric, src, dst, assignment.trunks)

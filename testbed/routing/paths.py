@@ -6,7 +6,7 @@ from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 
 
-class Path(NamedTuple):
+class RoutePath(NamedTuple):
     hops: Route
     delay_s: float
     byte_s: float  # on its slowest link
@@ -19,7 +19,7 @@ class Path(NamedTuple):
         return self.delay_s + size_bytes * self.byte_s
 
 
-class Paths(dict[tuple[int, int], Path]):
+class Paths(dict[tuple[int, int], RoutePath]):
     """`paths[src, dst]`, worked out on first use.
 
     The models treat data as a fluid. The scale planner also counts the time to store and forward a frame.
@@ -28,19 +28,19 @@ class Paths(dict[tuple[int, int], Path]):
     def __init__(self, fabric: Fabric, frame_bytes: int = 0) -> None:
         self.fabric, self._frame_bytes = fabric, frame_bytes
 
-    def of(self, task: int, src: int, dst: int, number: int) -> Path:
+    def of(self, task: int, src: int, dst: int, number: int) -> RoutePath:
         """For one message. On a packet fabric that depends only on its ends."""
         return self[src, dst]
 
-    def __missing__(self, pair: tuple[int, int]) -> Path:
+    def __missing__(self, pair: tuple[int, int]) -> RoutePath:
         self[pair] = self._along(self.fabric.route(*pair), {})
         return self[pair]
 
-    def _along(self, hops: Route, own_rates_bps: dict[int, float]) -> Path:
+    def _along(self, hops: Route, own_rates_bps: dict[int, float]) -> RoutePath:
         links = [self.fabric.links[hop >> 1] for hop in hops]
-        byte_s = [8 / own_rates_bps.get(hop, link.wire.rate_bps) for hop, link in zip(hops, links, strict=True)]
+        byte_s = [8 / own_rates_bps.get(hop, link.properties.rate_bps) for hop, link in zip(hops, links, strict=True)]
         slowest_s = max(byte_s)
         frame_bytes = self.fabric.frame_bytes(hops)
         store_byte_s = (sum(byte_s) - slowest_s) * frame_bytes / PAYLOAD_BYTES
-        delay_s = sum(link.wire.delay_s for link in links) + self._frame_bytes * store_byte_s
-        return Path(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier, frame_bytes)
+        delay_s = sum(link.properties.delay_s for link in links) + self._frame_bytes * store_byte_s
+        return RoutePath(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier, frame_bytes)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepwire.emulator.engines.engine import ending, last_lines, tethered
+from stepwire.emulator.engines.engine import child_process_group, describe_exit, last_lines
 from stepwire.emulator.host.system import tool_path
 from stepwire.errors import PrerequisiteError, StepwireError
 from stepwire.monitoring.grafana import local
@@ -19,7 +19,7 @@ from stepwire.monitoring.grafana.checks import check_grafana, check_health
 from stepwire.monitoring.grafana.client import TOKEN, Grafana
 from stepwire.monitoring.grafana.dashboards import overview_url
 from stepwire.monitoring.live import prometheus
-from stepwire.monitoring.live.run_watcher import Watcher
+from stepwire.monitoring.live.run_watcher import RunWatcher
 from stepwire.monitoring.live.server import serving
 
 HOME = ".monitor"
@@ -51,7 +51,7 @@ class Monitor:
         self, root: Path, only: str | None, addresses: Addresses, say: Callable[[str], None], for_one_run: bool = False
     ) -> None:
         self._for_one_run = for_one_run
-        self._watcher, self._home = Watcher(root, only), root.resolve() / HOME
+        self._watcher, self._home = RunWatcher(root, only), root.resolve() / HOME
         self._addresses, self._say = addresses, say
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._grafana: Grafana | None = None
@@ -75,13 +75,13 @@ class Monitor:
                     start(stack)
                 except (StepwireError, OSError) as error:
                     self._say(f"warning: {error}")
-            minder = threading.Thread(target=self._mind, args=(stop,), daemon=True)
-            minder.start()
+            supervisor = threading.Thread(target=self._supervise, args=(stop,), daemon=True)
+            supervisor.start()
             try:
                 yield
             finally:
                 stop.set()
-                minder.join(_LAST_SCRAPE_S)
+                supervisor.join(_LAST_SCRAPE_S)
                 self._stop_children()
 
     def _start(self, name: str, argv: list[str], port: int, stack: ExitStack, **settings: str) -> None:
@@ -94,7 +94,9 @@ class Monitor:
                     f"{name} cannot listen on port {port} ({error.strerror}); choose another"
                 ) from None
         env = {key: value for key, value in os.environ.items() if key != TOKEN} | settings
-        self._children[name] = stack.enter_context(tethered(["nice", "-n", "19", *argv], self._log(name), env))
+        self._children[name] = stack.enter_context(
+            child_process_group(["nice", "-n", "19", *argv], self._log(name), env)
+        )
 
     def _log(self, name: str) -> Path:
         return self._home / f"{name.lower()}.log"
@@ -103,9 +105,8 @@ class Monitor:
         if (status := self._children[name].poll()) is None:
             return None
         del self._children[name]
-        return (
-            f"{name} {ending(status)}; runs go on without it. {self._log(name)} ends:\n{last_lines(self._log(name), 2)}"
-        )
+        log = self._log(name)
+        return f"{name} {describe_exit(status)}; runs go on without it. {log} ends:\n{last_lines(log, 2)}"
 
     def _start_prometheus(self, stack: ExitStack) -> None:
         if (program := shutil.which("prometheus", path=tool_path())) is None:
@@ -151,7 +152,7 @@ class Monitor:
             if self._grafana_checked.wait(0.2):
                 return
 
-    def _mind(self, stop: threading.Event) -> None:
+    def _supervise(self, stop: threading.Event) -> None:
         """Each trouble is said once, and Grafana is tried again until it answers."""
         last = False
         while not last:

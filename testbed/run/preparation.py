@@ -10,10 +10,10 @@ from itertools import combinations
 from pathlib import Path
 
 from stepwire.emulator.graph.fabric import RouteTable
-from stepwire.monitoring.run_folder.files import SCENARIO, write_plan, write_whole
+from stepwire.monitoring.run_folder.files import SCENARIO, write_atomically, write_plan
 from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
-from stepwire.testbed.conductor.circuit_wiring import wire
-from stepwire.testbed.conductor.run_spec import Job
+from stepwire.testbed.conductor.circuit_wiring import wiring_for
+from stepwire.testbed.conductor.run_spec import RunSpec
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.prediction.predict import Prediction
@@ -21,7 +21,7 @@ from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.testbed.scaling.scale import Scale
 from stepwire.workloads.actions.expansion import connections, sent_messages
 from stepwire.workloads.kinds.script import TRACE
-from stepwire.workloads.script.playback import Performance
+from stepwire.workloads.script.playback import ScriptPlayback
 
 _QUEUE_SAMPLES = 100
 
@@ -31,7 +31,7 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
     fabric, flows = scenario.fabric, []
     for task, src, sent in sent_messages(scenario.plan):
         path = paths.of(task, src, sent.peer, sent.number)
-        slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.wire(hop).rate_bps))
+        slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.properties(hop).rate_bps))
         what = sent.flow_id, task, src, sent.peer, sent.size_bytes, path.ideal_fct_s(sent.size_bytes)
         flows.append(PlannedFlow(*what, predicted_s.get(sent.flow_id), sent.stage, path.delay_s, slowest))
     return flows
@@ -43,12 +43,12 @@ def _computed_wait_s(scenario: Scenario) -> float | None:
     return scenario.models().alpha_beta.compute_chain_s(scenario.plan)
 
 
-def job_for(scenario: Scenario, scale: Scale) -> Job:
+def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
     plan, wiring = scenario.plan.scaled(s, k), None
     if isinstance(paths := scenario.models(s).paths, CircuitPaths):
         plan = paths.booking.sliced(plan)
-        wiring = wire(paths, plan)
+        wiring = wiring_for(paths, plan)
         pairs = set(wiring.first_routes)
         fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
     else:
@@ -64,11 +64,11 @@ def job_for(scenario: Scenario, scale: Scale) -> Job:
         patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
     if scenario.recording:  # nor while a program works between its calls
         patience_s += 3 * scenario.recording.trace.wall_s
-    return Job(
+    return RunSpec(
         fabric=fabric.scaled(s, k),
         plan=plan,
         wiring=wiring,
-        performance=Performance.of(scenario.recording, k) if scenario.recording else None,
+        playback=ScriptPlayback.of(scenario.recording, k) if scenario.recording else None,
         pairs=pairs,
         tcp=scale.tcp,
         effects=tuple(effect.scaled(s, k) for effect in scenario.effects),
@@ -126,8 +126,8 @@ def prepare(
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )
-    write_whole(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
+    write_atomically(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
     if scenario.recording:
-        write_whole(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
+        write_atomically(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
-    return replace(job_for(scenario, scale), captures=tuple(captures)).hand_over(folder)
+    return replace(run_spec_for(scenario, scale), captures=tuple(captures)).hand_over(folder)

@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.emulator.engines import ENGINES
-from stepwire.emulator.engines.engine import Engine, Finding, Launch, require
+from stepwire.emulator.engines.engine import Engine, Launch, Prerequisite, require
 from stepwire.errors import InputError, RunError
 from stepwire.monitoring.analysis.captures import captured_flows
-from stepwire.monitoring.run_folder.files import LOGS, POINTS, REPORT, SCENARIO, append, claim, set_aside, write_whole
+from stepwire.monitoring.run_folder.files import (
+    LOGS,
+    POINTS,
+    REPORT,
+    SCENARIO,
+    append,
+    archive_attempt,
+    create_run_folder,
+    write_atomically,
+)
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Span, Stage, Verdict
 from stepwire.testbed.loading.loader import Scenario, Source, as_scenario
@@ -83,7 +92,7 @@ def _run_sizes(
 
     scales, runs = {size: choose_scale(each, engine) for size, each in sizes.items()}, list[Run]()
     check_machine(scenario, engine)
-    write_whole((folder := claim(out, scenario.name)) / SCENARIO, scenario.to_yaml())
+    write_atomically((folder := create_run_folder(out, scenario.name)) / SCENARIO, scenario.to_yaml())
     for size, each in sizes.items():
         show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
         runs.append(Run(emulate(each, scales[size], folder / POINTS / f"size-{size}", engine, show, captures).folder))
@@ -99,7 +108,9 @@ def check_machine(scenario: Scenario, engine: str) -> None:
     require(runner.examine(), f"run the {engine} engine")
     if not (scenario.transport.open_window or runner.has_congestion_control(name := scenario.transport.name)):
         fix = f"run: sudo modprobe tcp_{name}; or use --engine virtual"
-        require([Finding(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine")
+        require(
+            [Prerequisite(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine"
+        )
 
 
 def emulate(
@@ -115,7 +126,7 @@ def emulate(
     started_s, runner = started_s or time.monotonic(), engine_named(engine)
     check_machine(scenario, engine)
     prediction = predict(scenario)
-    folder = claim(out, scenario.name)
+    folder = create_run_folder(out, scenario.name)
 
     attempt, workload = 1, scenario.settings.workload
     own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None
@@ -135,7 +146,7 @@ def emulate(
         slower = _slower_scale(scenario, scale, result) if attempt < MAX_ATTEMPTS else None
         if slower is None:
             return result
-        set_aside(folder, attempt)
+        archive_attempt(folder, attempt)
         scale, attempt = slower, attempt + 1
 
 

@@ -11,7 +11,7 @@ from stepwire.monitoring.analysis.summary import completed_flows, over_switching
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
 from stepwire.testbed.scaling import time_factor
-from stepwire.testbed.scaling.budget import FCT_LIMIT, Budget
+from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.units import format_time
 
 _SATURATED, _BUSY = 0.9, 0.8
@@ -76,7 +76,7 @@ def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
     ]
 
 
-def judge(run: Run, allowed: Budget, distortion_limit: float, wall_time_s: float) -> Verdict:
+def judge(run: Run, allowed: EngineCosts, distortion_limit: float, wall_time_s: float) -> Verdict:
     """For a run whose job has ended."""
     if failure := run.last(Failure):
         return Verdict("failed", [failure.message], wall_time_s)

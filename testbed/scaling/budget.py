@@ -13,12 +13,12 @@ _REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measur
 
 
 @dataclass(frozen=True)
-class Budget:
+class EngineCosts:
     distortion: float  # the share of an iteration that the byte factor may add, by default
     machine_error: float  # the share that the machine's own delays may add before a run is inconclusive
     aim: float  # the share of that limit which the planner aims to use
     message_s: float  # what the machine adds to a message, on the clock that ranks read
-    hiccup_s: float  # the longest single delay to expect
+    longest_stall_s: float  # the longest single delay to expect
     frame_s: float  # real time to allow a frame on one hop: about twice what it takes
     handover_s: float  # for a frame to enter its first link
     free_iteration_s: float  # how far an iteration can be stretched at no cost in wall time
@@ -53,15 +53,15 @@ def available_memory_bytes() -> int:
     return min(available, int(given)) if given.isdecimal() else available
 
 
-def budget(engine: str, ranks: int) -> Budget:
+def budget(engine: str, ranks: int) -> EngineCosts:
     slow = slowness()
     if engine == "virtual":
-        return Budget(
+        return EngineCosts(
             distortion=0.01,
             machine_error=0.01,
             aim=0.1,
             message_s=40e-6 + 5e-6 * ranks,  # every rank's clock reads move the one clock
-            hiccup_s=60e-6 * ranks,
+            longest_stall_s=60e-6 * ranks,
             frame_s=0.0,
             handover_s=0.5e-6,
             free_iteration_s=10.0,
@@ -72,12 +72,12 @@ def budget(engine: str, ranks: int) -> Budget:
             real_time=False,
         )
     crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
-    return Budget(
+    return EngineCosts(
         distortion=0.02,
         machine_error=0.025,
         aim=0.4,
         message_s=(0.4e-3 + 0.1e-3 * crowding) * slow,
-        hiccup_s=8e-3 * slow,
+        longest_stall_s=8e-3 * slow,
         frame_s=30e-6 * slow,
         handover_s=7e-6 * slow,
         free_iteration_s=0.0,

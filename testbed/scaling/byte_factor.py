@@ -28,7 +28,7 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
     s = 1 if scenario.recording else _byte_factor(distortion.scenario, distortion, limit)
     if given.bytes or scenario.recording or distortion.frames(s) < _MANY_FRAMES:
         return s, distortion
-    rates_bps = {link.wire.rate_bps for link in scenario.fabric.links}
+    rates_bps = {link.properties.rate_bps for link in scenario.fabric.links}
     if plain and not given.split and (split := min(int(max(rates_bps) / min(rates_bps)), 8)) > 1:
         finer = Distortion(scenario.with_split(split))
         larger = _byte_factor(finer.scenario, finer, limit)
@@ -41,7 +41,7 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
 
 def _plain(scenario: Scenario) -> bool:
     unusual = scenario.booking or scenario.effects or scenario.recording or not scenario.transport.open_window
-    return not (unusual or any(link.wire.jitter_s for link in scenario.fabric.links))
+    return not (unusual or any(link.properties.jitter_s for link in scenario.fabric.links))
 
 
 def rotor_guard_s(scenario: Scenario) -> float | None:
@@ -51,7 +51,12 @@ def rotor_guard_s(scenario: Scenario) -> float | None:
 
 
 def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> int:
-    buffers = [size for link in scenario.fabric.links for size in (link.wire.buffer_bytes, link.wire.ecn_bytes) if size]
+    buffers = [
+        size
+        for link in scenario.fabric.links
+        for size in (link.properties.buffer_bytes, link.properties.ecn_bytes)
+        if size
+    ]
     most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
     if given := scenario.settings.scale.bytes:
         if given > most:

@@ -13,7 +13,7 @@ _BASE_BYTES, _RANK_BYTES, _NODE_BYTES, _MESSAGE_BYTES = 400 * 2**20, 16 * 2**20,
 _INSTEAD = "`stepwire predict` takes any size"
 
 
-def refuse_too_many(scenario: Scenario) -> None:
+def check_size_limits(scenario: Scenario) -> None:
     if scenario.ranks > MAX_RANKS or len(scenario.fabric.names) > MAX_NODES:
         size = f"{scenario.ranks:,} GPUs in {len(scenario.fabric.names):,} nodes"
         problem = f"{size} are too many to emulate; use at most {MAX_RANKS:,} in {MAX_NODES:,}. {_INSTEAD}"

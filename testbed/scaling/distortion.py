@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.loading.loader import Scenario
-from stepwire.testbed.models.alpha_beta import Price, RoundCost, rounds_time_s
+from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_time_s
 from stepwire.workloads.actions.expansion import count_messages, sent_messages
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
 
-_MOST_MESSAGES, _LEAST_RANKS = 30_000, 32
+_MAX_SAMPLED_MESSAGES, _MIN_SAMPLED_RANKS = 30_000, 32
 GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
 
 
@@ -30,7 +30,9 @@ class Distortion:
         self._plan, self.model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
         # Of a large plan, some ranks stand for all, so that one that cannot fit is refused at once.
-        senders = min(max(plan.ranks * _MOST_MESSAGES // max(count_messages(plan), 1), _LEAST_RANKS), plan.ranks)
+        senders = min(
+            max(plan.ranks * _MAX_SAMPLED_MESSAGES // max(count_messages(plan), 1), _MIN_SAMPLED_RANKS), plan.ranks
+        )
         messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders))
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._frames = (plan.ranks / senders) * sum(
@@ -53,10 +55,10 @@ class Distortion:
     def iteration(self, s: int) -> float:
         """As a share of the worst job's iteration, taking every round on the critical path to pay in full."""
 
-        def resized(rounds: Rounds, price: Price) -> float:
+        def resized(rounds: Rounds, price: RoundPrice) -> float:
             return rounds_time_s(replace(rounds, size=rounds.size * s), price)
 
-        def framed(rounds: Rounds, price: Price) -> float:
+        def framed(rounds: Rounds, price: RoundPrice) -> float:
             frame_bytes = min(rounds.size * self.scenario.fabric.split, PAYLOAD_BYTES)
             extra_s = frame_bytes * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
             return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
@@ -80,7 +82,7 @@ class Distortion:
     def hidden_handshakes(self, s: int) -> float:
         """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
 
-        def handshakes(rounds: Rounds, price: Price) -> float:
+        def handshakes(rounds: Rounds, price: RoundPrice) -> float:
             return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
 
         true_s, scaled_s = (

@@ -3,7 +3,7 @@
 from stepwire.emulator.transports.tcp import Tcp
 from stepwire.monitoring.run_folder.schema import ScaleInfo
 from stepwire.testbed.loading.loader import Scenario
-from stepwire.testbed.scaling.budget import FCT_LIMIT, Budget
+from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
@@ -14,7 +14,9 @@ _UNSCALED = {
 }
 
 
-def scale_notes(scenario: Scenario, info: ScaleInfo, allowed: Budget, distortion: Distortion, tcp: Tcp) -> list[str]:
+def scale_notes(
+    scenario: Scenario, info: ScaleInfo, allowed: EngineCosts, distortion: Distortion, tcp: Tcp
+) -> list[str]:
     notes = [f"Frames are {info.split} times smaller on the slow routes (`scale.split`)."] * (info.split > 1)
     if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
         notes.append(

@@ -14,11 +14,11 @@ from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.transports.tcp import Tcp
 from stepwire.monitoring.run_folder.schema import ScaleInfo
 from stepwire.testbed.loading.loader import Scenario
-from stepwire.testbed.models.flow import Timeline, turns_s
+from stepwire.testbed.models.flow import Timeline, job_iteration_times_s
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.scaling.budget import Budget, budget
+from stepwire.testbed.scaling.budget import EngineCosts, budget
 from stepwire.testbed.scaling.byte_factor import choose_bytes, rotor_guard_s
-from stepwire.testbed.scaling.capacity import memory_for, refuse_too_many
+from stepwire.testbed.scaling.capacity import check_size_limits, memory_for
 from stepwire.testbed.scaling.notes import scale_notes
 from stepwire.testbed.scaling.time_factor import needed_time_factor, skew_response, time_factor_for_work, two_digits
 from stepwire.units import format_rate, format_time
@@ -34,7 +34,7 @@ _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is e
 @dataclass(frozen=True)
 class Scale:
     info: ScaleInfo
-    budget: Budget
+    budget: EngineCosts
     distortion_limit: float  # above which the run is inconclusive
     iteration_s: float  # expected, on the emulated clock
     tcp: Tcp
@@ -44,9 +44,9 @@ class Scale:
     notes: list[str]
 
 
-def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scale:
+def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
-    refuse_too_many(scenario)
+    check_size_limits(scenario)
     given, allowed = scenario.settings.scale, budget(engine, scenario.ranks)
     switches, transport = scenario.fabric.switches, scenario.transport
     s, distortion = choose_bytes(scenario, given.distortion or allowed.distortion)
@@ -67,18 +67,20 @@ def choose_scale(scenario: Scenario, engine: str, least_time: float = 1) -> Scal
     most = min(most, slowest_bps / _MIN_RATE_BPS)
     # The timers of ordinary TCP's congestion control do not stretch, so there a larger factor is not free.
     free = min(most / 2, allowed.free_iteration_s / timeline.time_s) * transport.open_window
-    shortest_s = min(map(sum, turns_s(plan, timeline)), default=timeline.time_s)
+    shortest_s = min(map(sum, job_iteration_times_s(plan, timeline)), default=timeline.time_s)
     background = sum(e.flow_bps * (len(scenario.fabric.route(*e.flow)) + 1) for e in scenario.effects if e.flow)
     background /= 8 * s * PAYLOAD_BYTES  # frames a second
     held = allowed.real_time and scenario.booking and scenario.booking.timetable.mode != "fixed"
     costs = replace(allowed, message_s=_HELD_SLOWNESS * allowed.message_s) if held else allowed
     needed = needed_time_factor(timeline, shortest_s, steps, response, costs, background)
-    wanted = max(needed, free, least, least_time)
+    wanted = max(needed, free, least, min_time_factor)
     if recording := scenario.recording:
         wanted = max(wanted, time_factor_for_work(recording, timeline.time_s, allowed))
     if guard_s := rotor_guard_s(scenario):
         wanted = max(wanted, 3 * allowed.message_s / guard_s)
-    jitters_s = [each.jitter_s for each in scenario.effects] + [link.wire.jitter_s for link in scenario.fabric.links]
+    jitters_s = [each.jitter_s for each in scenario.effects] + [
+        link.properties.jitter_s for link in scenario.fabric.links
+    ]
     if jitter_s := max(jitters_s, default=0):
         wanted = min(wanted, two_digits(max(_MAX_JITTER_S / jitter_s, 1), floor))
     k = given.time or min(two_digits(wanted), two_digits(most, floor))
@@ -124,9 +126,12 @@ def _slowed(scenario: Scenario, scaled: Models, plan: Plan, s: int) -> list[Time
     effects = [replace(effect, cut=False).scaled(s, 1) for effect in scenario.effects]
     order = {number: 2 * i for i, number in enumerate(sorted({effect.iteration for effect in effects}))}
     effects = [replace(effect, iteration=order[effect.iteration]) for effect in effects]
-    return scaled.eventful(plan, effects, 2 * len(order)) if effects else []
+    return scaled.simulate_with_events(plan, effects, 2 * len(order)) if effects else []
 
 
 def _slowest_bps(scenario: Scenario) -> float:
     fabric, worst = scenario.fabric, Conditions(scenario.effects)
-    return min(min(fabric.wire(hop).rate_bps, worst.wire(hop, fabric.wire(hop)).rate_bps) for hop in fabric.hops[::2])
+    return min(
+        min(fabric.properties(hop).rate_bps, worst.properties(hop, fabric.properties(hop)).rate_bps)
+        for hop in fabric.hops[::2]
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.scaling.budget import FCT_LIMIT, Budget
+from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.recording import Recording
 
@@ -55,7 +55,7 @@ def added_s(response: SkewResponse, steps: int, message_s: float, once_s: float)
 
 
 def needed_time_factor(
-    timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, allowed: Budget, background: float
+    timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, allowed: EngineCosts, background: float
 ) -> float:
     """The least that should leave the shortest job, and the slower half of the flows, well inside the limits.
 
@@ -64,13 +64,13 @@ def needed_time_factor(
     steps_s = steps * allowed.message_s
     spare_s = shortest_s * allowed.machine_error * allowed.aim
     if not timeline.flows:
-        return max((steps_s + allowed.hiccup_s) / spare_s, background * allowed.frame_s)
+        return max((steps_s + allowed.longest_stall_s) / spare_s, background * allowed.frame_s)
     starts, ends, frames, hops = np.array(
         [(f.handed_over_s, f.end_s, ceil(f.size_bytes / f.path.frame_bytes), len(f.path.hops)) for f in timeline.flows]
     ).T
     # Frames that are handed over at one moment enter their links one after another.
     burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
-    once_s = allowed.hiccup_s + burst * allowed.handover_s
+    once_s = allowed.longest_stall_s + burst * allowed.handover_s
     for_iteration = (steps_s + once_s) / spare_s
     while added_s(response, steps, allowed.message_s / for_iteration, once_s / for_iteration) > 1.01 * spare_s:
         for_iteration *= 1.1
@@ -93,9 +93,9 @@ def needed_time_factor(
     return float(max(for_iteration, for_fct, for_frames + background * allowed.frame_s))
 
 
-def time_factor_for_work(recording: Recording, iteration_s: float, allowed: Budget) -> float:
+def time_factor_for_work(recording: Recording, iteration_s: float, allowed: EngineCosts) -> float:
     """The least at which a real program's own work keeps ahead of the time that it is charged."""
-    ranks = [each for index in set(recording.measured) for each in recording.patterns[index].racing]
+    ranks = [each for index in set(recording.measured) for each in recording.patterns[index].real_work]
 
     def late_s(k: float) -> float:
         real = (

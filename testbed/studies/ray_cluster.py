@@ -13,27 +13,27 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import PrerequisiteError
-from stepwire.testbed.studies.worker import Order, measure
+from stepwire.testbed.studies.worker import PointSpec, measure
 
-Seat = Callable[[Order, Path], str]  # runs one point at a time
+WorkerSlot = Callable[[PointSpec, Path], str]  # runs one point at a time
 _RETRIES = 3  # after a worker or a node has died
 
 
-def _packed(order: Order) -> tuple[str, bytes]:
+def _packed(spec: PointSpec) -> tuple[str, bytes]:
     """On the cluster."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         (folder := Path(name, "run")).mkdir()
-        problem = measure(order, folder)
+        problem = measure(spec, folder)
         return problem, Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
 
 
-def _remotely(task: Any, order: Order, folder: Path) -> str:
+def _remotely(task: Any, spec: PointSpec, folder: Path) -> str:
     import zipfile
 
     import ray
 
     try:
-        problem, data = ray.get(task.remote(order))
+        problem, data = ray.get(task.remote(spec))
     except ray.exceptions.RayError as error:
         return f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
     # So that a folder is there whole or not at all.
@@ -52,7 +52,7 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def cluster_seats(address: str, engine: str) -> Iterator[list[Seat]]:
+def cluster_slots(address: str, engine: str) -> Iterator[list[WorkerSlot]]:
     """One for each core, or for live runs one for each machine."""
     try:
         import ray
@@ -73,11 +73,11 @@ def cluster_seats(address: str, engine: str) -> Iterator[list[Seat]]:
             raise PrerequisiteError(f"--ray: no node at {address} has a CPU; add one with: ray start --address")
         if engine == "live":
             nodes = list({node["NodeManagerHostname"]: node for node in nodes}.values())
-        task, seats = ray.remote(_packed), list[Seat]()
+        task, slots = ray.remote(_packed), list[WorkerSlot]()
         for node in nodes:
             near = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            seat = partial(_remotely, task.options(num_cpus=1, max_retries=_RETRIES, scheduling_strategy=near))
-            seats += [seat] * (1 if engine == "live" else int(node["Resources"]["CPU"]))
-        yield seats
+            slot = partial(_remotely, task.options(num_cpus=1, max_retries=_RETRIES, scheduling_strategy=near))
+            slots += [slot] * (1 if engine == "live" else int(node["Resources"]["CPU"]))
+        yield slots
     finally:
         ray.shutdown()

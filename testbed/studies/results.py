@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stepwire.monitoring.analysis.summary import worst_verdict
 from stepwire.monitoring.analysis.tables import mappings_to_csv
-from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_whole
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_atomically
 from stepwire.testbed.studies.definition import Point, Study
 from stepwire.units import format_size, format_time
 
@@ -177,6 +177,6 @@ def write_findings(
         "table": str(folder / table),
         "report": str(folder / REPORT),
     }
-    write_whole(folder / table, mappings_to_csv(rows))
-    write_whole(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
+    write_atomically(folder / table, mappings_to_csv(rows))
+    write_atomically(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
     return findings

@@ -13,17 +13,17 @@ from typing import Any
 
 import stepwire
 from stepwire.errors import InputError, TooLargeError
-from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_whole
+from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_atomically
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.run.runner import Progress, check_machine
 from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.testbed.scaling.scale import Scale, choose_scale
 from stepwire.testbed.studies.definition import Study
-from stepwire.testbed.studies.ray_cluster import Seat, cluster_seats
+from stepwire.testbed.studies.ray_cluster import WorkerSlot, cluster_slots
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
-from stepwire.testbed.studies.worker import Order, measure
+from stepwire.testbed.studies.worker import PointSpec, measure
 
 
 def _stem(*parts: str) -> str:
@@ -49,30 +49,30 @@ def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
 def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
     path = points / f"{_stem(stepwire.__version__, scenario.to_yaml())}.json"
     if (summary := _stored(path)) is None:
-        write_whole(path, json.dumps(summary := predict(scenario).summary))
+        write_atomically(path, json.dumps(summary := predict(scenario).summary))
     return Outcome("predicted", why, summary)
 
 
-def _side_by_side(seats: Sequence[Seat], orders: Mapping[Path, Order]) -> Iterator[tuple[Path, str]]:
+def _side_by_side(slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec]) -> Iterator[tuple[Path, str]]:
     """Each as it ends, with any problem. Threads that are left when this process ends take their runs with them."""
     waiting, ended = SimpleQueue[Path](), SimpleQueue[tuple[Path, str]]()
 
-    def serve(seat: Seat) -> None:
+    def serve(slot: WorkerSlot) -> None:
         with suppress(Empty):
             while folder := waiting.get_nowait():
                 try:
-                    ended.put((folder, seat(orders[folder], folder)))
+                    ended.put((folder, slot(specs[folder], folder)))
                 except Exception as error:
                     ended.put((folder, str(error)))
 
-    for folder in orders:
+    for folder in specs:
         waiting.put(folder)
-    for seat in seats:
-        threading.Thread(target=serve, args=(seat,), daemon=True).start()
-    return (ended.get() for _ in orders)
+    for slot in slots:
+        threading.Thread(target=serve, args=(slot,), daemon=True).start()
+    return (ended.get() for _ in specs)
 
 
-def _local_seats(engine: str, scales: Mapping[str, Scale]) -> list[Seat]:
+def _local_slots(engine: str, scales: Mapping[str, Scale]) -> list[WorkerSlot]:
     room = available_memory_bytes() // max(scale.memory_bytes for scale in scales.values())
     return [measure] * (1 if engine == "live" else max(min(len(os.sched_getaffinity(0)), room), 1))
 
@@ -93,19 +93,19 @@ def _measure(
             outcomes.setdefault(stem, Outcome("failed", str(error)))
     if not (stems := {places[stem][0]: stem for stem in own if stem not in outcomes}):
         return outcomes
-    scales, orders = shared_scales(scenarios, own, engine), {}
+    scales, specs = shared_scales(scenarios, own, engine), {}
     for folder, stem in stems.items():
         scenario, info = scenarios[stem], scales[stem].info
         fixed = {key: value for key, value in info.settings.items() if key != "time"}  # which a retry may raise
-        orders[folder] = Order(scenario.name, scenario.to_yaml(**fixed), engine, info.time)
+        specs[folder] = PointSpec(scenario.name, scenario.to_yaml(**fixed), engine, info.time)
     if not ray:
         check_machine(scenarios[next(iter(stems.values()))], engine)
-    with cluster_seats(ray, engine) if ray else nullcontext(_local_seats(engine, scales)) as seats:
-        progress(f"0 of {len(orders)} runs done, {min(len(seats), len(orders))} at a time", 0)
-        for done, (folder, problem) in enumerate(_side_by_side(seats, orders), 1):
+    with cluster_slots(ray, engine) if ray else nullcontext(_local_slots(engine, scales)) as slots:
+        progress(f"0 of {len(specs)} runs done, {min(len(slots), len(specs))} at a time", 0)
+        for done, (folder, problem) in enumerate(_side_by_side(slots, specs), 1):
             summary = _stored(folder / SUMMARY)
             outcomes[stems[folder]] = Outcome.of_run(folder, summary) if summary else Outcome("failed", problem)
-            progress(f"{done} of {len(orders)} runs done", done / len(orders))
+            progress(f"{done} of {len(specs)} runs done", done / len(specs))
     return outcomes
 
 

@@ -7,7 +7,7 @@ from stepwire.errors import InputError
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.scaling.scale import Scale, choose_scale
 
-_DEARER = 2  # times a point's own wall time
+_MAX_WALL_TIME_RATIO = 2  # times a point's own wall time
 
 
 def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], engine: str) -> dict[str, Scale]:
@@ -21,7 +21,7 @@ def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], e
         with suppress(InputError):
             scenario = scenarios[name].rescaled(bytes=byte_factor, split=own[name].info.split)
             scale = choose_scale(scenario, engine, time_factor)
-            return scale if scale.wall_time_s <= _DEARER * own[name].wall_time_s else None
+            return scale if scale.wall_time_s <= _MAX_WALL_TIME_RATIO * own[name].wall_time_s else None
         return None
 
     shared, left = dict[str, Scale](), sorted(own, key=lambda name: own[name].info.bytes)

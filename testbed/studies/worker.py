@@ -7,46 +7,46 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from stepwire.emulator.engines.cores import claimed_machine
-from stepwire.emulator.engines.engine import ending, environment, last_lines, tethered
+from stepwire.emulator.engines.cores import reserve_machine
+from stepwire.emulator.engines.engine import child_process_group, describe_exit, environment, last_lines
 from stepwire.errors import StepwireError
 
 
-class Order(NamedTuple):
+class PointSpec(NamedTuple):
     """All that another machine needs, apart from any Python files that the scenario names."""
 
     name: str
     scenario: str  # as YAML, with its byte factor
     engine: str
-    least_time: float
+    min_time_factor: float
 
 
-def measure(order: Order, folder: Path) -> str:
+def measure(spec: PointSpec, folder: Path) -> str:
     """What went wrong, if the run could not even be judged."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         log, file = Path(name, "log"), Path(name, "order.json")
-        file.write_text(json.dumps(order))
+        file.write_text(json.dumps(spec))
         argv = [sys.executable, "-P", "-m", __name__, str(file), str(folder.resolve())]
         with (
-            claimed_machine() if order.engine == "live" else nullcontext(),
-            tethered(argv, log, environment()) as process,
+            reserve_machine() if spec.engine == "live" else nullcontext(),
+            child_process_group(argv, log, environment()) as process,
         ):
             status = process.wait()
-        return (last_lines(log, 4) or f"its process {ending(status)}") if status else ""
+        return (last_lines(log, 4) or f"its process {describe_exit(status)}") if status else ""
 
 
-def _main(order: Order, folder: Path) -> None:
+def _main(spec: PointSpec, folder: Path) -> None:
     from stepwire.testbed.loading.loader import load_document
     from stepwire.testbed.run.runner import emulate
     from stepwire.testbed.scaling.scale import choose_scale
     from stepwire.testbed.scenario.document import parse
 
     try:
-        scenario = load_document(order.name, parse(order.scenario, order.name), Path())
-        emulate(scenario, choose_scale(scenario, order.engine, order.least_time), folder, order.engine)
+        scenario = load_document(spec.name, parse(spec.scenario, spec.name), Path())
+        emulate(scenario, choose_scale(scenario, spec.engine, spec.min_time_factor), folder, spec.engine)
     except (StepwireError, OSError) as error:
         sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    _main(Order(*json.loads(Path(sys.argv[1]).read_text())), Path(sys.argv[2]))
+    _main(PointSpec(*json.loads(Path(sys.argv[1]).read_text())), Path(sys.argv[2]))

@@ -24,10 +24,10 @@ from stepwire.emulator.fabrics.leaf_spine import LeafSpineSettings
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Conditions, Effect
 from stepwire.emulator.graph.addressing import MAC, address, route_line
-from stepwire.emulator.graph.fabric import Wire
+from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.graph.trunk import Trunk
-from stepwire.emulator.host.system import be_punctual, execute
-from stepwire.emulator.network.circuit_switching import Switchboard
+from stepwire.emulator.host.system import execute, raise_priority
+from stepwire.emulator.network.circuit_switching import EmulatedSwitches
 from stepwire.emulator.network.network import network
 from stepwire.emulator.network.probes import probe
 from stepwire.emulator.transports.tcp import Tcp
@@ -51,9 +51,9 @@ def graph(*links):
 
 
 @contextmanager
-def pair(backend, wire):
+def pair(backend, properties):
     with network(graph("ab"), [(0, 1)], OPEN, backend) as net:
-        net.shape({0: wire, 1: wire})
+        net.shape({0: properties, 1: properties})
         yield net
 
 
@@ -145,7 +145,7 @@ def closed_windows(backend):
         with net.inside(0):
             used, _idle = (stack.enter_context(socket.create_connection(server.getsockname())) for _ in range(2))
         before = net.counters().closed_windows
-        net.shape({0: Wire(100e6, 0.001, loss=1.0)})
+        net.shape({0: LinkProperties(100e6, 0.001, loss=1.0)})
         used.send(b"x")
         sleep(1.5)
         return [before, net.counters().closed_windows]
@@ -153,7 +153,7 @@ def closed_windows(backend):
 
 @case
 def round_trip(backend):
-    with pair(backend, Wire(100e6, 0.020)) as net:
+    with pair(backend, LinkProperties(100e6, 0.020)) as net:
         return median(ping(net) for _ in range(5))
 
 
@@ -162,25 +162,25 @@ def through_a_switch(backend):
     with network(graph("as", "sb"), [(0, 1)], OPEN, backend) as net:
         net.shape()
         first = ping(net)
-        net.shape(dict.fromkeys(range(4), Wire(100e6, 0.025)))
+        net.shape(dict.fromkeys(range(4), LinkProperties(100e6, 0.025)))
         return {"first": first, "changed": median(ping(net) for _ in range(3))}
 
 
 @case
 def long_delay(backend):
-    with pair(backend, Wire(100e6, 0.5)) as net:
+    with pair(backend, LinkProperties(100e6, 0.5)) as net:
         return len(stream(net, 4000, per_second=4000))
 
 
 @case
 def long_fat_pipe(backend):
-    with pair(backend, Wire(100e6, 0.2)) as net:
+    with pair(backend, LinkProperties(100e6, 0.2)) as net:
         return 8 * 12_500_000 / (transfer(net, 12_500_000)[1] - 0.2)
 
 
 @case
 def finite_buffer(backend):
-    with pair(backend, Wire(10e6, 0.010, buffer_bytes=125_000)) as net:
+    with pair(backend, LinkProperties(10e6, 0.010, buffer_bytes=125_000)) as net:
         arrived = stream(net, 1500, per_second=1500, size=1472)
         queued_s = median(time_s for _, time_s in arrived[len(arrived) // 2 :])
         return {"round_trip": queued_s + 0.010, "lost": 1500 - len(arrived), "drops": net.counters().drops}
@@ -189,13 +189,17 @@ def finite_buffer(backend):
 @case
 def shallow_buffer_at_distance(backend):
     """The buffer holds 50 frames, and 500 fit in flight. Twice the link's rate is offered for 200."""
-    with pair(backend, Wire(8 * 1448 * 1000, 0.5, buffer_bytes=50 * 1448)) as net:
+    with pair(backend, LinkProperties(8 * 1448 * 1000, 0.5, buffer_bytes=50 * 1448)) as net:
         return len(stream(net, 200, per_second=2000, size=1472))
 
 
 @case
 def marking(backend):
-    with pair(backend, Wire(8 * 1448 * 100, 0.01, ecn_bytes=50 * 1448)) as net, udp(net, 0) as near, udp(net, 1) as far:
+    with (
+        pair(backend, LinkProperties(8 * 1448 * 100, 0.01, ecn_bytes=50 * 1448)) as net,
+        udp(net, 0) as near,
+        udp(net, 1) as far,
+    ):
         near.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 2)
         far.setsockopt(socket.IPPROTO_IP, socket.IP_RECVTOS, 1)
         for _ in range(80):
@@ -206,14 +210,14 @@ def marking(backend):
 @case
 def change_under_a_queue(backend):
     """100 frames wait at 100 a second. Half way through them, the rate halves."""
-    wire, depths = Wire(8 * 1448 * 100, 0.2, watched=True), []
+    properties, depths = LinkProperties(8 * 1448 * 100, 0.2, watched=True), []
 
     def change():
         sleep(0.5)
         depths.append(net.loads())
-        net.shape({0: replace(wire, rate_bps=wire.rate_bps / 2)})
+        net.shape({0: replace(properties, rate_bps=properties.rate_bps / 2)})
 
-    with pair(backend, wire) as net:
+    with pair(backend, properties) as net:
         arrived = stream(net, 100, per_second=1e5, size=1472, meanwhile=change)
         return {"order": [number for number, _ in arrived], "last": arrived[-1][1], "loads": depths[0]}
 
@@ -227,7 +231,7 @@ def cut(backend):
             sleep(pause_s)
             net.impose(Conditions(effects))
 
-    with pair(backend, Wire(100e6, 0.3, watched=True)) as net:
+    with pair(backend, LinkProperties(100e6, 0.3, watched=True)) as net:
         arrived = {number for number, _ in stream(net, 100, per_second=100, size=1024, meanwhile=outage)}
         counters = net.counters()
         return {"lost": sorted(set(range(100)) - arrived), "drops": counters.drops, "bytes": counters.payload_bytes[0]}
@@ -235,39 +239,39 @@ def cut(backend):
 
 @case
 def above_a_gigabit(backend):
-    with pair(backend, Wire(2e9, 0.001)) as net:
+    with pair(backend, LinkProperties(2e9, 0.001)) as net:
         return 8 * 10_000_000 / (transfer(net, 10_000_000)[1] - 0.001)
 
 
 @case
 def no_burst(backend):
-    with pair(backend, Wire(100e6, 0.0)) as net:
+    with pair(backend, LinkProperties(100e6, 0.0)) as net:
         return median(transfer(net, 100_000)[1] for _ in range(5))
 
 
 @case
 def payload_counters(backend):
-    with pair(backend, Wire(100e6, 0.001)) as net:
+    with pair(backend, LinkProperties(100e6, 0.001)) as net:
         transfer(net, 500_000)
         return net.counters().payload_bytes
 
 
 @case
 def jitter(backend):
-    with pair(backend, Wire(100e6, 0.050, jitter_s=0.005)) as net:
+    with pair(backend, LinkProperties(100e6, 0.050, jitter_s=0.005)) as net:
         dense, sparse = stream(net, 1000, per_second=2000), stream(net, 60, per_second=80)
         return {"order": [number for number, _ in dense], "delays": [time_s for _, time_s in sparse]}
 
 
 @case
 def rate_change(backend):
-    wire = Wire(100e6, 0.020)
-    with pair(backend, wire) as net:
+    properties = LinkProperties(100e6, 0.020)
+    with pair(backend, properties) as net:
 
         def change():
             for rate_bps in (50e6, 100e6):
                 sleep(0.3)
-                net.shape({0: replace(wire, rate_bps=rate_bps)})
+                net.shape({0: replace(properties, rate_bps=rate_bps)})
 
         arrived = stream(net, 8000, per_second=6500, size=1472, meanwhile=change)  # 75 Mb/s
         delays = [time_s for _, time_s in arrived]
@@ -276,10 +280,10 @@ def rate_change(backend):
 
 @case
 def loss_change(backend):
-    with pair(backend, Wire(100e6, 0.001, loss=0.05)) as net:
+    with pair(backend, LinkProperties(100e6, 0.001, loss=0.05)) as net:
         lost = 4000 - len(stream(net, 4000, per_second=8000))
         drops = net.counters().drops
-        net.shape({0: Wire(100e6, 0.001)})
+        net.shape({0: LinkProperties(100e6, 0.001)})
         return {"lost": lost, "drops": drops, "lost_after": 4000 - len(stream(net, 4000, per_second=8000))}
 
 
@@ -340,7 +344,7 @@ def dark_ports(backend):
     switched, steady, moved = Trunk(0, 1, (0,), (0,)), Trunk(2, 3, (0,), (0,)), Trunk(0, 2, (0,), (1,))
     with network(fabric, [], OPEN, backend) as net, ExitStack() as stack:
         net.shape()
-        board, taps = Switchboard(net, {}, ""), {}
+        board, taps = EmulatedSwitches(net, {}, ""), {}
         for gpu, port in product(range(4), range(2)):
             with net.inside(gpu):
                 taps[gpu, port] = tap = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
@@ -366,7 +370,7 @@ def dark_ports(backend):
         found = {"unconnected": probe_from((0, 0), (2, 0))}
         board.rewire([], [switched, steady])
         found["connected"] = probe_from((0, 0), (0, 1), (1, 0), (2, 0))
-        found["going dark"] = probe_from((2, 0), meanwhile=lambda: board.darken([switched]))
+        found["going dark"] = probe_from((2, 0), meanwhile=lambda: board.disconnect([switched]))
         found["switching"] = probe_from((0, 0), (1, 0), (2, 0))
         found["coming up"] = probe_from((2, 0), meanwhile=lambda: board.rewire([], [moved]))
         found["moved"] = probe_from((0, 0), (1, 0), (2, 0))
@@ -383,6 +387,6 @@ def dark_ports(backend):
 
 
 if __name__ == "__main__":
-    be_punctual(-10)
+    raise_priority(-10)
     Path(sys.argv[2]).write_text(json.dumps({each.__name__: each(sys.argv[1]) for each in CASES}))
     os._exit(0)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stepwire
-from stepwire.monitoring.run_folder.files import claim
+from stepwire.monitoring.run_folder.files import create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
@@ -19,7 +19,7 @@ def run_all(scenarios, root, overrides, preload="", capture=()):
     prepared = {}
     for number, (name, source) in enumerate(scenarios.items()):
         scenario = stepwire.load(source, overrides)
-        scale, folder = choose_scale(scenario, "virtual"), claim(root / str(number), name)
+        scale, folder = choose_scale(scenario, "virtual"), create_run_folder(root / str(number), name)
         prepare(
             folder,
             scenario,

@@ -6,7 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from stepwire.workloads.algorithms.catalogue import FIXED
-from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Span, Stage, Transfer
+from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Transfer
 from stepwire.workloads.plan.tasks import Collective, Compute, Plan
 
 
@@ -18,7 +18,7 @@ class Message(NamedTuple):
     span: Span
     reduce: bool
     number: int  # among its task's messages from this sender to this receiver
-    stage: Stage | None
+    stage: ChunkPass | None
 
     @property
     def size_bytes(self) -> int:
@@ -100,7 +100,7 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
     group, me = task.groups.place[rank]
     numbers: Counter[tuple[int, int]] = Counter()
 
-    def messages(transfers: Sequence[Transfer], stage: Stage | None, outgoing: bool) -> Iterator[Message]:
+    def messages(transfers: Sequence[Transfer], stage: ChunkPass | None, outgoing: bool) -> Iterator[Message]:
         for position, (start, stop), reduce in transfers:
             peer = group[position]
             src, dst = (rank, peer) if outgoing else (peer, rank)

@@ -4,7 +4,7 @@ import runpy
 
 from stepwire.workloads.algorithms import hierarchical, parallel_rings, uneven_hierarchical
 from stepwire.workloads.algorithms.direct import DIRECT
-from stepwire.workloads.algorithms.from_steps import listed
+from stepwire.workloads.algorithms.from_steps import from_steps
 from stepwire.workloads.algorithms.gloo import GLOO
 from stepwire.workloads.algorithms.halving_doubling import HALVING_DOUBLING
 from stepwire.workloads.algorithms.ring import RING
@@ -44,7 +44,7 @@ def make(name: str, call: Call, tuning: Tuning) -> Algorithm:
         return FIXED[name]
     if name not in NAMES:
         file, _, function = name.rpartition(":")
-        return listed(runpy.run_path(file)[function], call)
+        return from_steps(runpy.run_path(file)[function], call)
     if name == "two-way-ring":
         return parallel_rings.two_way(call.ranks)
     if name == "multi-ring":
@@ -54,7 +54,7 @@ def make(name: str, call: Call, tuning: Tuning) -> Algorithm:
     if name == "tree":
         return tree(call, chunks)
     if not call.grid.regular:
-        return listed(uneven_hierarchical.steps, call)
+        return from_steps(uneven_hierarchical.steps, call)
     orders = (themis_orders if name == "themis" else hierarchical.baseline_orders)(call, chunks)
     usual = "smallest-first" if name == "themis" else "fifo"
     return hierarchical.pipelined(call, orders, (tuning.chunk_order or usual) == "smallest-first")

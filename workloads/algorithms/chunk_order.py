@@ -14,7 +14,7 @@ from stepwire.workloads.algorithms.direct import DIRECT
 from stepwire.workloads.algorithms.halving_doubling import HALVING_DOUBLING
 from stepwire.workloads.algorithms.parallel_rings import two_way
 from stepwire.workloads.algorithms.ring import RING
-from stepwire.workloads.plan.grid import Level
+from stepwire.workloads.plan.grid import GridLevel
 from stepwire.workloads.plan.schedule import Algorithm, Call
 from stepwire.workloads.plan.tasks import Op
 
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
     step: int
 
 
-def within(level: Level) -> Algorithm:
+def within(level: GridLevel) -> Algorithm:
     """The algorithm that fills a level's links without contention."""
     if level.shape == "ring":
         return two_way(level.size)
@@ -49,13 +49,13 @@ def within(level: Level) -> Algorithm:
 
 
 @lru_cache(maxsize=256)
-def step_shares(level: Level, op: Op) -> list[float]:
+def step_shares(level: GridLevel, op: Op) -> list[float]:
     """The share of a pass's buffer that a rank sends in each step."""
     each = within(level).rounds(Call(op, level.size, 1))
     return [rounds.size * len(list(rounds.peers(0))) for rounds in each for _ in range(rounds.count)]
 
 
-def passes(op: Op, levels: Sequence[Level], order: Order, size: float) -> list[Pass]:
+def passes(op: Op, levels: Sequence[GridLevel], order: Order, size: float) -> list[Pass]:
     outwards = []
     for level in order:
         outwards.append(Pass(level, "reduce_scatter", size))
@@ -64,7 +64,7 @@ def passes(op: Op, levels: Sequence[Level], order: Order, size: float) -> list[P
     return outwards * (op != "all_gather") + back * (op != "reduce_scatter")
 
 
-def sequence(chunks: Sequence[Sequence[Pass]], levels: Sequence[Level], smallest_first: bool) -> list[Slot]:
+def sequence(chunks: Sequence[Sequence[Pass]], levels: Sequence[GridLevel], smallest_first: bool) -> list[Slot]:
     """Every step, in the order of sending.
 
     While a step is on its way, its level can stand idle or send another chunk's. That hides latency, but it can hold
@@ -74,7 +74,7 @@ def sequence(chunks: Sequence[Sequence[Pass]], levels: Sequence[Level], smallest
 
 
 def _simulate(
-    chunks: Sequence[Sequence[Pass]], levels: Sequence[Level], smallest_first: bool, fill: bool
+    chunks: Sequence[Sequence[Pass]], levels: Sequence[GridLevel], smallest_first: bool, fill: bool
 ) -> tuple[float, list[Slot]]:
     Urgency = tuple[float, float, int]  # size or nothing, since when the pass has been ready, and the chunk
     coming: list[list[tuple[float, Urgency]]] = [[] for _ in levels]

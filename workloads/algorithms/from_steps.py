@@ -102,7 +102,7 @@ def _check_result(call: Call, inputs: np.ndarray, buffers: np.ndarray, cuts: Seq
 
 
 @dataclass(frozen=True)
-class _Listed:
+class _ExplicitSteps:
     size: int
     programs: Sequence[Sequence[Step]]
     messages: Sequence[_Round]
@@ -142,7 +142,7 @@ def _filled(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
     return tuple(each._replace(span=(each.span[0], each.span[1])) for each in transfers if each.span[0] < each.span[1])
 
 
-def listed(steps: Steps, call: Call) -> Algorithm:
+def from_steps(steps: Steps, call: Call) -> Algorithm:
     """Raises `ValueError` if the steps are malformed, deadlock, or give a wrong result."""
     programs, cuts, messages = [], {cut for position in range(call.ranks) for cut in call.piece(position)}, 0
     for me in range(call.ranks):
@@ -154,5 +154,5 @@ def listed(steps: Steps, call: Call) -> Algorithm:
         cuts |= {cut for step in programs[me] for each in (*step.sends, *step.receives) for cut in each.span}
         if (messages := messages + sum(len(step.sends) for step in programs[me])) > MAX_MESSAGES:
             raise ValueError(f"it makes more than {MAX_MESSAGES:,} messages")
-    fixed = _Listed(call.size, programs, _rehearse(call, programs, sorted(cuts)))
+    fixed = _ExplicitSteps(call.size, programs, _rehearse(call, programs, sorted(cuts)))
     return Algorithm((call.op,), fixed.steps, fixed.rounds, parts=ceil((len(cuts) - 1) / call.ranks))

@@ -12,7 +12,17 @@ from math import prod
 from stepwire.workloads.algorithms.buffer_layout import Layout
 from stepwire.workloads.algorithms.chunk_order import Order, Slot, passes, sequence, within
 from stepwire.workloads.plan.grid import Grid
-from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Stage, Step, Transfer, Turn
+from stepwire.workloads.plan.schedule import (
+    REDUCTIONS,
+    Algorithm,
+    Call,
+    ChunkPass,
+    PipelineSlot,
+    Rounds,
+    Span,
+    Step,
+    Transfer,
+)
 from stepwire.workloads.plan.tasks import Op
 
 
@@ -61,7 +71,7 @@ class _Pipelined:
             sends, receives = (tuple(placed(slot, each) for each in some) for some in (step.sends, step.receives))
             after = (*last_send.get(level.port, ()), *last_arrival.get(slot.chunk, ()))
             last_send[level.port], last_arrival[slot.chunk] = (len(steps),), (len(steps) + 1,)
-            steps += [Step(sends, (), after, Stage(slot.chunk, level.name, slot.op)), Step((), receives)]
+            steps += [Step(sends, (), after, ChunkPass(slot.chunk, level.name, slot.op)), Step((), receives)]
         return steps
 
     def rounds(self, call: Call) -> list[Rounds]:
@@ -76,7 +86,7 @@ class _Pipelined:
         for slot in self.slots:
             order, one = self.orders[slot.chunk], inner(slot.level, slot.op)[slot.step]
             size = call.size / len(self.orders) / prod(grid.levels[i].size for i in order[: order.index(slot.level)])
-            turn = Turn(last.get(slot.chunk), grid.levels[slot.level].port, slot.level)
+            turn = PipelineSlot(last.get(slot.chunk), grid.levels[slot.level].port, slot.level)
             last[slot.chunk] = len(rounds)
             rounds.append(Rounds(one.peers, size * one.size, turn=turn))
         return rounds

@@ -72,12 +72,12 @@ class RehearsedSettings(ChargedSettings):
     def _record(self, program: Program, warmup: int | None, iterations: int | None, flop_s: float | None) -> Recording:
         if len(program.server_of) > _MAX_RANKS:
             raise SettingError("kind", f"a real program is run on every rank, so it takes at most {_MAX_RANKS} GPUs")
-        most_steps = iterations and iterations + (_DDP_WARMUP if warmup is None else warmup)
+        max_steps = iterations and iterations + (_DDP_WARMUP if warmup is None else warmup)
         # Any Python file beside the script may be part of it.
         beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
         try:
             trace = rehearse(
-                program, most_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
+                program, max_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
             )
             spare = max(trace.steps - (iterations or 1), 0)
             warmup = min(_DDP_WARMUP if warmup is None else warmup, spare)

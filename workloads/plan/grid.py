@@ -9,7 +9,7 @@ Shape = Literal["switch", "ring", "line", "full"]
 
 
 @dataclass(frozen=True)
-class Level:
+class GridLevel:
     """One level, as far as the group uses it. Its figures are the scenario's, whatever the scale."""
 
     name: str
@@ -28,7 +28,7 @@ class Grid:
     A group that does not fill a grid has one level that stands for its widest path, and is not `regular`.
     """
 
-    levels: tuple[Level, ...] = ()
+    levels: tuple[GridLevel, ...] = ()
     positions: tuple[int, ...] = ()  # in the group, by slot
     regular: bool = False
     parts: tuple[tuple[int, ...], ...] = ()  # otherwise, its positions by their place in the outermost level

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 from typing import NamedTuple
 
-from stepwire.workloads.plan.grid import Grid, Level
+from stepwire.workloads.plan.grid import Grid, GridLevel
 from stepwire.workloads.plan.tasks import Op, Skew
 
 Span = tuple[int, int]
@@ -25,7 +25,7 @@ class Call:
     skew: Skew | None = None
 
     @property
-    def levels(self) -> tuple[Level, ...]:
+    def levels(self) -> tuple[GridLevel, ...]:
         return self.grid.levels
 
     def along(self, level: int, position: int) -> list[int]:
@@ -71,7 +71,7 @@ class Transfer(NamedTuple):
     reduce: bool = False  # add what arrives to the span, instead of replacing it
 
 
-class Stage(NamedTuple):
+class ChunkPass(NamedTuple):
     """One pass of one chunk over one level."""
 
     chunk: int
@@ -85,10 +85,10 @@ class Step(NamedTuple):
     sends: tuple[Transfer, ...] = ()
     receives: tuple[Transfer, ...] = ()
     after: tuple[int, ...] | None = None  # earlier steps that must end first; by default, the one before
-    stage: Stage | None = None
+    stage: ChunkPass | None = None
 
 
-class Turn(NamedTuple):
+class PipelineSlot(NamedTuple):
     """A round's place in a pipeline. Each port takes its rounds in the order listed, without waiting for arrivals."""
 
     after: int | None  # the round whose arrival it needs
@@ -108,7 +108,7 @@ class Rounds:
     handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
     rotates: bool = False  # every position does the same, shifted
     shares: Callable[[int], Iterable[float]] | None = None  # of `size`, for each peer, where they differ
-    turn: Turn | None = None  # by default, rounds start when those before them have ended
+    turn: PipelineSlot | None = None  # by default, rounds start when those before them have ended
 
     def messages(self, position: int) -> Iterator[tuple[int, float]]:
         """Each peer, with its share of `size`."""

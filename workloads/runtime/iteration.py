@@ -27,9 +27,20 @@ from stepwire.workloads.actions.expansion import (
 )
 from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
-from stepwire.workloads.runtime.outbox import Outbox
-from stepwire.workloads.runtime.peers import Line, Peers
-from stepwire.workloads.runtime.protocol import Access, Arrived, Delivered, Event, Go, News, Ran, Reached, Sent, Wanted
+from stepwire.workloads.runtime.held_sends import HeldSends
+from stepwire.workloads.runtime.peers import PeerConnection, Peers
+from stepwire.workloads.runtime.protocol import (
+    Arrived,
+    CircuitAccess,
+    CircuitNews,
+    Delivered,
+    Event,
+    Ran,
+    Reached,
+    Release,
+    Sent,
+    Wanted,
+)
 from stepwire.workloads.runtime.values import Bytes, Values
 
 _FENCE_TAG = 2**30  # other tags are streams
@@ -54,12 +65,12 @@ class Iteration:
         peers: Peers,
         spawn: Callable[[Callable[[], None]], None],
         emit: Callable[[Event], None],
-        access: Access,
-        tell: Callable[[News], None],
+        access: CircuitAccess,
+        tell: Callable[[CircuitNews], None],
     ) -> None:
         self._plan, self._rank, self._actions = plan, rank, actions
         self._peers, self._spawn, self._emit = peers, spawn, emit
-        self._access, self._tell, self._outbox = access, tell, Outbox()
+        self._access, self._tell, self._outbox = access, tell, HeldSends()
         self._followers = followers(actions)
         self._unmet = [len(action.after) for action in actions]
         self._awaited = [len(action.receives) for action in actions]
@@ -99,7 +110,7 @@ class Iteration:
 
     def post_receives(self) -> None:
         """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
-        lines: dict[tuple[Line, int], list[tuple[int, Message, Any]]] = defaultdict(list)
+        lines: dict[tuple[PeerConnection, int], list[tuple[int, Message, Any]]] = defaultdict(list)
         for index, action in enumerate(self._actions):
             stream = self._plan.tasks[action.task].stream
             for message in action.receives:
@@ -163,7 +174,7 @@ class Iteration:
         if flow_id in self._access.held:
             self._tell(Delivered(flow_id, at_s))
 
-    def release(self, go: Go) -> None:
+    def release(self, go: Release) -> None:
         with self._lock:
             self._outbox.release(go.flow_id)
         late_s = monotonic() - go.due_s
@@ -177,7 +188,7 @@ class Iteration:
         else:
             send()
 
-    def _send(self, line: Line, data: Bytes, stream: int) -> None:
+    def _send(self, line: PeerConnection, data: Bytes, stream: int) -> None:
         self._sending.append(self._peers.send(line, data, stream))
 
     def _start_native(self, index: int) -> None:

@@ -21,7 +21,7 @@ NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say 
 _Gloo: Any = ProcessGroupGloo
 
 
-class Line(NamedTuple):
+class PeerConnection(NamedTuple):
     """A connection."""
 
     plane: int  # which interface it is on
@@ -58,11 +58,11 @@ class Peers:
         self._store = _Store(put, get)
         self._devices = [_Gloo.create_device(interface=name) for name in interfaces]  # each serves all its groups
         self._by_packet = by_packet
-        self._pairs: dict[Line, Any] = {}
+        self._pairs: dict[PeerConnection, Any] = {}
         self._groups: dict[int, Any] = {}  # by task
 
-    def line(self, message: Message) -> Line:
-        return Line(int(message.flow_id in self._by_packet), message.peer)
+    def line(self, message: Message) -> PeerConnection:
+        return PeerConnection(int(message.flow_id in self._by_packet), message.peer)
 
     def connect(self, plan: Plan, actions: Sequence[Action]) -> None:
         """All ranks connect in one order, so none can wait for another in a circle."""
@@ -86,10 +86,10 @@ class Peers:
         options._devices, options._threads, options._timeout = [self._devices[plane]], threads, NEVER
         return _Gloo(PrefixStore(f"{name} {plane}", self._store), members.index(self._rank), len(members), options)
 
-    def send(self, line: Line, data: Bytes, tag: int) -> Any:
+    def send(self, line: PeerConnection, data: Bytes, tag: int) -> Any:
         return self._pairs[line].send([torch.from_numpy(data)], int(line.peer > self._rank), tag)
 
-    def receive(self, line: Line, data: Bytes, tag: int) -> Any:
+    def receive(self, line: PeerConnection, data: Bytes, tag: int) -> Any:
         return self._pairs[line].recv([torch.from_numpy(data)], int(line.peer > self._rank), tag)
 
     def collective(self, task: int, call: Call, buffer: Bytes) -> Any:

@@ -26,7 +26,7 @@ class Ran(NamedTuple):
 Event = Sent | Arrived | Ran
 
 
-class Access(NamedTuple):
+class CircuitAccess(NamedTuple):
     """How a fabric with circuits is to be used. By default, everything is sent at once."""
 
     held: frozenset[str] = frozenset()  # flows that wait for `Go`
@@ -49,10 +49,10 @@ class Delivered(NamedTuple):
     at_s: float
 
 
-News = Reached | Wanted | Delivered  # told at once, unlike events
+CircuitNews = Reached | Wanted | Delivered  # told at once, unlike events
 
 
-class Go(NamedTuple):
+class Release(NamedTuple):
     flow_id: str
     due_s: float
 

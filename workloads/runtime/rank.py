@@ -20,15 +20,15 @@ from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.peers import Peers
 from stepwire.workloads.runtime.protocol import (
-    Access,
+    CircuitAccess,
     Done,
     Event,
     Failed,
     Get,
-    Go,
     Order,
     Ping,
     Put,
+    Release,
     ScriptError,
     Status,
     Timing,
@@ -53,8 +53,16 @@ def _core_waits(listener: int) -> tuple[float, float, int]:
 
 
 class Rank:
-    def __init__(self, plan: Plan, rank: int, interfaces: Sequence[str], access: Access, crew: Connection) -> None:
-        self._plan, self._rank, self._interfaces, self._access, self._crew = plan, rank, interfaces, access, crew
+    def __init__(
+        self, plan: Plan, rank: int, interfaces: Sequence[str], access: CircuitAccess, supervisor: Connection
+    ) -> None:
+        self._plan, self._rank, self._interfaces, self._access, self._supervisor = (
+            plan,
+            rank,
+            interfaces,
+            access,
+            supervisor,
+        )
         self._telling = threading.RLock()
         self._orders: SimpleQueue[Order] = SimpleQueue()
         self._stored: SimpleQueue[Put] = SimpleQueue()
@@ -133,7 +141,7 @@ class Rank:
 
     def _tell(self, message: object) -> None:
         with self._telling:
-            self._crew.send(message)
+            self._supervisor.send(message)
 
     def _status(self) -> Status:
         computing, waiting_for = self._iteration.status() if self._iteration else (False, [])
@@ -146,11 +154,11 @@ class Rank:
     def _listen(self) -> None:
         self._listener = threading.get_native_id()
         while True:
-            message = self._crew.recv()
+            message = self._supervisor.recv()
             if isinstance(message, Ping):
                 with self._telling:
                     self._tell(self._status())
-            elif isinstance(message, Go):
+            elif isinstance(message, Release):
                 assert self._iteration
                 self._iteration.release(message)
             elif isinstance(message, Put):

@@ -17,13 +17,24 @@ from typing import Any, NoReturn, Self
 
 from stepwire.errors import RunError
 from stepwire.workloads.plan.tasks import Plan
-from stepwire.workloads.runtime.protocol import Access, Done, Event, Failed, Get, News, Order, Ping, Put, Status
+from stepwire.workloads.runtime.protocol import (
+    CircuitAccess,
+    CircuitNews,
+    Done,
+    Event,
+    Failed,
+    Get,
+    Order,
+    Ping,
+    Put,
+    Status,
+)
 from stepwire.workloads.runtime.rank import Rank
 
 _MISSED_PINGS = 6
 
 
-class Crew:
+class RankSupervisor:
     """Ranks are forked from this process, so PyTorch is imported once and its memory is shared.
 
     `enter` runs first in each new rank. `on_events` gets what ranks report, and `on_news` what concerns circuits.
@@ -34,14 +45,14 @@ class Crew:
         self,
         plan: Plan,
         interfaces: Sequence[str],
-        access: Access,
+        access: CircuitAccess,
         logs: Path,
         tick_s: float,
         enter: Callable[[int], None],
         on_events: Callable[[int, list[Event]], None],
         on_tick: Callable[[], None],
-        on_news: Callable[[int, News], None],
-        kind: Callable[[Plan, int, Sequence[str], Access, Connection], Rank] = Rank,
+        on_news: Callable[[int, CircuitNews], None],
+        kind: Callable[[Plan, int, Sequence[str], CircuitAccess, Connection], Rank] = Rank,
     ) -> None:
         self._kind = kind
         self._plan, self._interfaces, self._logs, self._tick_s = plan, interfaces, logs, tick_s
@@ -62,7 +73,7 @@ class Crew:
             for rank in range(self._plan.ranks):
                 ours, theirs = Pipe()
                 self._lines.append(ours)
-                self.pids[rank] = os.fork() or self._become(rank, theirs)
+                self.pids[rank] = os.fork() or self._run_rank(rank, theirs)
                 theirs.close()
                 self._selector.register(ours, selectors.EVENT_READ, rank)
         except BaseException:
@@ -79,7 +90,7 @@ class Crew:
             line.close()
         self._selector.close()
 
-    def _become(self, rank: int, line: Connection) -> NoReturn:
+    def _run_rank(self, rank: int, line: Connection) -> NoReturn:
         try:
             for other in self._lines:
                 other.close()
@@ -113,7 +124,7 @@ class Crew:
     def _tick(self) -> None:
         for rank, missed in enumerate(self._unanswered):
             if missed >= _MISSED_PINGS:
-                self._blame(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
+                self._raise_for_rank(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
             self._unanswered[rank] += 1
             self.tell(rank, Ping())
         self._on_tick()
@@ -131,7 +142,7 @@ class Crew:
         self.heard += 1
         if isinstance(message, Done):
             results[rank] = message.result
-        elif isinstance(message, News):
+        elif isinstance(message, CircuitNews):
             self._on_news(rank, message)
         elif isinstance(message, Failed):
             self._explain(rank, f"failed: {message.error}")
@@ -157,13 +168,13 @@ class Crew:
             if ended:
                 del self.pids[other]
                 if os.WIFSIGNALED(status):
-                    self._blame(other, f"was killed by {signal.Signals(os.WTERMSIG(status)).name}")
-        self._blame(rank, trouble)
+                    self._raise_for_rank(other, f"was killed by {signal.Signals(os.WTERMSIG(status)).name}")
+        self._raise_for_rank(rank, trouble)
 
     def _log(self, rank: int) -> Path:
         return self._logs / f"rank-{rank}.log"
 
-    def _blame(self, rank: int, trouble: str) -> NoReturn:
+    def _raise_for_rank(self, rank: int, trouble: str) -> NoReturn:
         log = self._log(rank)
         if "\n" in trouble:  # it brings its own traceback
             raise RunError(f"rank {rank} {trouble}\nits log is {log}")

@@ -7,7 +7,7 @@ from stepwire.workloads.script.recording import Pattern, Recording
 
 
 @dataclass(frozen=True)
-class Performance:
+class ScriptPlayback:
     program: Program
     patterns: list[Pattern]  # in emulated time
     order: list[int]
@@ -15,8 +15,8 @@ class Performance:
     ended_by: str
 
     @classmethod
-    def of(cls, recording: Recording, time_factor: float) -> "Performance":
-        patterns = [replace(each, plan=each.plan.scaled(1, time_factor), racing=[]) for each in recording.patterns]
+    def of(cls, recording: Recording, time_factor: float) -> "ScriptPlayback":
+        patterns = [replace(each, plan=each.plan.scaled(1, time_factor), real_work=[]) for each in recording.patterns]
         assert recording.program
         return cls(recording.program, patterns, recording.order, recording.iterations, recording.trace.ended_by)
 

@@ -59,7 +59,7 @@ class Program:
         }
         os.environ.update({key: str(value) for key, value in values.items()})
         os.chdir(self.folder)
-        _meet_through(f"/proc/self/fd/{store_fd}", rank, len(self.server_of), interface)
+        _use_file_rendezvous(f"/proc/self/fd/{store_fd}", rank, len(self.server_of), interface)
         for seed in (random.seed, np.random.seed, torch.manual_seed):  # so that it does the same twice
             seed((self.seed * len(self.server_of) + rank) % 2**32)
 
@@ -97,7 +97,7 @@ def _traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frame)).strip()
 
 
-def _meet_through(path: str, rank: int, ranks: int, interface: str) -> None:
+def _use_file_rendezvous(path: str, rank: int, ranks: int, interface: str) -> None:
     import torch.distributed as dist
     from torch._C._distributed_c10d import FileStore, PrefixStore
 

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 from stepwire.workloads.actions.expansion import expand
 from stepwire.workloads.plan.tasks import Collective, Plan
 from stepwire.workloads.runtime.iteration import Iteration
-from stepwire.workloads.runtime.protocol import Access, Event, Ran, ScriptError, Timing
+from stepwire.workloads.runtime.protocol import CircuitAccess, Event, Ran, ScriptError, Timing
 from stepwire.workloads.runtime.rank import Rank
 from stepwire.workloads.script.hook import Pending, intercept
-from stepwire.workloads.script.playback import Performance
+from stepwire.workloads.script.playback import ScriptPlayback
 
-_UNLIKE = "it must make the same calls each time that it runs, so it cannot resume from a checkpoint of its own"
+_MUST_REPEAT = "it must make the same calls each time that it runs, so it cannot resume from a checkpoint of its own"
 
 
 class _Step(Iteration):
@@ -36,7 +36,7 @@ class _Step(Iteration):
             task = self._plan.tasks[self._actions[self._expected[-1]].task] if self._expected else None
             rehearsed = task.op if isinstance(task, Collective) else "end of the iteration"
             if rehearsed != call.op or (task and call.op != "send" and task.groups.members[0] != call.issued().members):
-                raise ScriptError(f"this {call.op} is not the {rehearsed} that was rehearsed here; {_UNLIKE}")
+                raise ScriptError(f"this {call.op} is not the {rehearsed} that was rehearsed here; {_MUST_REPEAT}")
             self._made[index := self._expected.pop()] = call
             if index in self._due_s:
                 self.compute_late_s += monotonic() - self._due_s[index]
@@ -44,7 +44,9 @@ class _Step(Iteration):
 
     def close(self) -> None:
         if self._expected:
-            raise ScriptError(f"an iteration ended {len(self._expected)} calls sooner than was rehearsed; {_UNLIKE}")
+            raise ScriptError(
+                f"an iteration ended {len(self._expected)} calls sooner than was rehearsed; {_MUST_REPEAT}"
+            )
 
     def _start_native(self, index: int) -> None:
         if index in self._made:
@@ -58,16 +60,16 @@ class ScriptRank(Rank):
 
     def __init__(
         self,
-        performance: Performance,
+        playback: ScriptPlayback,
         store_fd: int,
         plan: Plan,
         rank: int,
         interfaces: Sequence[str],
-        access: Access,
-        crew: Connection,
+        access: CircuitAccess,
+        supervisor: Connection,
     ) -> None:
-        super().__init__(plan, rank, interfaces, access, crew)
-        self._performance, self._store_fd = performance, store_fd
+        super().__init__(plan, rank, interfaces, access, supervisor)
+        self._playback, self._store_fd = playback, store_fd
         self._paused, self._admitted = threading.Event(), threading.Semaphore(0)
         self._in_step = False
         self._losses: SimpleQueue[float | None] = SimpleQueue()
@@ -77,11 +79,11 @@ class ScriptRank(Rank):
         try:
             self._admitted.acquire()
             gc.enable()
-            self._performance.program.enter(self._rank, self._interfaces[0], self._store_fd)
+            self._playback.program.enter(self._rank, self._interfaces[0], self._store_fd)
             intercept(self._called, lambda _: None)
-            self._performance.program.run(self._stepped)
+            self._playback.program.run(self._stepped)
             self._end_step(None)
-            raise ScriptError(f"it ended sooner than was rehearsed; {_UNLIKE}")
+            raise ScriptError(f"it ended sooner than was rehearsed; {_MUST_REPEAT}")
         except Exception:
             self._fail()
 
@@ -91,13 +93,13 @@ class ScriptRank(Rank):
         self._paused.wait()
 
     def prepare(self, number: int) -> None:
-        pattern, first_task, typical = self._performance.step(number)
+        pattern, first_task, typical = self._playback.step(number)
 
         def emit(event: Event) -> None:
-            if isinstance(event, Ran) and number < self._performance.iterations.stop:
+            if isinstance(event, Ran) and number < self._playback.iterations.stop:
                 self._events.append(event._replace(task=first_task + event.task))
 
-        actions, access = expand(pattern.plan, self._rank), self._access if typical else Access()
+        actions, access = expand(pattern.plan, self._rank), self._access if typical else CircuitAccess()
         peers: Any = None
         self._step = _Step(pattern.plan, self._rank, actions, number, peers, self._spawn, emit, access, self._tell)
         self._step.expect(pattern.calls[self._rank])
@@ -125,7 +127,7 @@ class ScriptRank(Rank):
         self._paused.set()
 
     def _stepped(self, by_marker: bool, loss: float | None) -> None:
-        if self._performance.ended_by == ("marker" if by_marker else "optimizer"):
+        if self._playback.ended_by == ("marker" if by_marker else "optimizer"):
             self._end_step(loss)
 
     def _end_step(self, loss: float | None) -> None:

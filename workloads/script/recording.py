@@ -16,7 +16,7 @@ from stepwire.workloads.script.trace import Event, Issued, Step, Trace, Work
 class Pattern:
     plan: Plan
     calls: list[list[int]]  # for each rank, the tasks of its calls in the order in which it makes them
-    racing: list[list[tuple[float, Work]]]  # for each rank: charged times, with the real work that must fit in each
+    real_work: list[list[tuple[float, Work]]]  # for each rank: charged times, with the real work that must fit in each
 
 
 @dataclass(frozen=True)
@@ -121,11 +121,11 @@ def _pattern(steps: Sequence[Step], flop_s: float | None) -> Pattern:
         what = {"algorithm": "gloo", "parallelism": "pp" * (op == "send"), "name": f"{op} {names[op]}"}
         tasks.append(Collective(groups=group, after=after, stream=stream, op=op, size_bytes=size, **what))  # type: ignore[arg-type]
         names[op] += 1
-    racing = []
+    real_work = []
     for events in steps:  # what comes before the first call or after the last holds nothing up
         made = [place for place, event in enumerate(events) if event.issued] or [0]
-        racing.append([(charged_s(e.work, flop_s), e.work) for e in events[made[0] + 1 : made[-1] + 1]])
-    return Pattern(Plan(len(steps), tuple(tasks)), [[index[key] for key in keys] for keys in calls], racing)
+        real_work.append([(charged_s(e.work, flop_s), e.work) for e in events[made[0] + 1 : made[-1] + 1]])
+    return Pattern(Plan(len(steps), tuple(tasks)), [[index[key] for key in keys] for keys in calls], real_work)
 
 
 def _typical(instances: Sequence[Step]) -> Step:

@@ -27,16 +27,16 @@ class Report(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def rehearse(program: Program, most_steps: int | None, timed: bool, _version: object) -> Trace:
+def rehearse(program: Program, max_steps: int | None, timed: bool, _version: object) -> Trace:
     """Raises `RunError` if the script fails, and `ValueError` if its ranks' steps do not line up.
 
     Watching operations slows them, by half or more for small ones. So to be `timed`, it runs once more, unwatched.
     """
     started_s = time.monotonic()
-    reports, wall_s = _run(program, most_steps, watched=True), time.monotonic() - started_s
+    reports, wall_s = _run(program, max_steps, traced=True), time.monotonic() - started_s
     if timed:
-        reports = [_retimed(*both) for both in zip(reports, _run(program, most_steps, watched=False), strict=True)]
-    return _trace(reports, most_steps, timed, wall_s)
+        reports = [_retimed(*both) for both in zip(reports, _run(program, max_steps, traced=False), strict=True)]
+    return _trace(reports, max_steps, timed, wall_s)
 
 
 def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
@@ -45,22 +45,22 @@ def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
     return [report.events[start:stop] for start, stop in pairwise([0, *ends])]
 
 
-def _retimed(watched: Report, bare: Report) -> Report:
+def _retimed(traced: Report, bare: Report) -> Report:
     """Each stretch takes its unwatched time, divided as it was when watched."""
-    if len(stretches := _stretches(watched)) != len(bare_stretches := _stretches(bare)):
+    if len(stretches := _stretches(traced)) != len(bare_stretches := _stretches(bare)):
         raise ValueError("the script made other calls when it was run again; it must do the same each time")
     events = []
     for stretch, again in zip(stretches, bare_stretches, strict=True):
         ratio = sum(work.cpu_s for work, _ in again) / (sum(work.cpu_s for work, _ in stretch) or 1)
         events += [(replace(work, cpu_s=work.cpu_s * ratio), what) for work, what in stretch]
-    return Report(events, watched.memory_bytes)
+    return Report(events, traced.memory_bytes)
 
 
-def _run(program: Program, most_steps: int | None, watched: bool) -> list[Report]:
+def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     with tempfile.TemporaryDirectory(prefix="stepwire-rehearsal-") as name:
         folder = Path(name)
-        (folder / "order").write_bytes(pickle.dumps((program, most_steps, watched)))
+        (folder / "order").write_bytes(pickle.dumps((program, max_steps, traced)))
         argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.rehearsal_workers", name]
         with (folder / "log").open("w") as log:
             options = {"stdout": log, "stderr": log, "env": os.environ | single | {"PYTHONUNBUFFERED": "1"}}
@@ -102,14 +102,14 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
     return steps, overruns
 
 
-def _trace(reports: list[Report], most_steps: int | None, timed: bool, wall_s: float) -> Trace:
+def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: float) -> Trace:
     kinds = {what for report in reports for _, what in report.events if isinstance(what, str)}
     ended_by: Literal["marker", "optimizer", "exit"]
     ended_by = "marker" if "marker" in kinds else "optimizer" if "optimizer" in kinds else "exit"
     ranks, overruns = zip(*(_steps(report, ended_by) for report in reports), strict=True)
     tail = ended_by != "exit"
-    if most_steps and min(map(len, ranks)) - tail > most_steps:
-        ranks, tail = tuple(steps[:most_steps] for steps in ranks), False
+    if max_steps and min(map(len, ranks)) - tail > max_steps:
+        ranks, tail = tuple(steps[:max_steps] for steps in ranks), False
     for rank, steps in enumerate(ranks):
         if len(steps) != len(ranks[0]):
             counts = f"rank 0 made {len(ranks[0]) - tail} steps and rank {rank} made {len(steps) - tail}"

@@ -18,18 +18,18 @@ from typing import NoReturn
 
 from stepwire.workloads.runtime.protocol import ScriptError
 from stepwire.workloads.script.hook import Pending, intercept
-from stepwire.workloads.script.meter import Meter
 from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.recorder import RehearsalRecorder
 from stepwire.workloads.script.rehearsal import Report
 
 
-class Understudy:
+class RehearsalWorker:
     """One rank. As on the fabric, a process group's collectives run one at a time."""
 
-    def __init__(self, program: Program, most_steps: int | None, watched: bool, result: Path) -> None:
-        self._watched = watched
-        self._program, self._most_steps, self._result = program, most_steps, result
-        self._meter, self._steps = Meter(), Counter[bool]()
+    def __init__(self, program: Program, max_steps: int | None, traced: bool, result: Path) -> None:
+        self._traced = traced
+        self._program, self._max_steps, self._result = program, max_steps, result
+        self._recorder, self._steps = RehearsalRecorder(), Counter[bool]()
         self._groups: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
         self._waiters = ThreadPoolExecutor(2**16)
         self._memory_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -38,16 +38,16 @@ class Understudy:
         def sleep(time_s: float) -> None:
             real_sleep(time_s)
             if threading.current_thread() is threading.main_thread():
-                self._meter.slept(time_s)
+                self._recorder.slept(time_s)
 
         real_sleep, vars(time)["sleep"] = time.sleep, sleep
-        intercept(self._called, self._meter.awaited, self._meter.aside)
+        intercept(self._called, self._recorder.awaited, self._recorder.aside)
         try:
-            with self._meter if self._watched else nullcontext():
+            with self._recorder if self._traced else nullcontext():
                 self._program.run(self._stepped)
         except ScriptError as error:
             self._stop(str(error))
-        self._meter.ended("exit")
+        self._recorder.ended("exit")
         self._write(self._report())
         os._exit(0)
 
@@ -58,7 +58,7 @@ class Understudy:
             except Exception:
                 self._stop(f"its {call.op} failed: {traceback.format_exc(limit=0).strip()}")
 
-        self._meter.called(call)
+        self._recorder.called(call)
         if call.op == "send":
             call.start()
             self._waiters.submit(guarded, False)
@@ -66,17 +66,17 @@ class Understudy:
             self._groups[call.issued().channel].submit(guarded, True)
 
     def _stepped(self, by_marker: bool, _loss: float | None) -> None:
-        self._meter.ended("marker" if by_marker else "optimizer")
+        self._recorder.ended("marker" if by_marker else "optimizer")
         self._steps[by_marker] += 1
         # A script that names stepwire may yet call the marker, so its optimizer's steps cannot stop it.
         counted = by_marker or not (self._steps[True] or "stepwire.step" in self._program.source)
-        if self._most_steps and counted and self._steps[by_marker] > self._most_steps:
+        if self._max_steps and counted and self._steps[by_marker] > self._max_steps:
             self._stop(self._report())
 
     def _report(self) -> Report:
         for threads in (*self._groups.values(), self._waiters):
             threads.shutdown()
-        events = [(work, what.issued() if isinstance(what, Pending) else what) for work, what in self._meter.seen]
+        events = [(work, what.issued() if isinstance(what, Pending) else what) for work, what in self._recorder.seen]
         return Report(events, 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - self._memory_kib))
 
     def _write(self, result: Report | str) -> None:
@@ -92,7 +92,7 @@ class Understudy:
             signal.pause()
 
 
-def _death(folder: Path, rank: int, pid: int) -> str | None:
+def _describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
     """How it ended, if it did so without a word."""
     ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     if not ended or (folder / str(rank)).exists():
@@ -110,7 +110,7 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
         if select.select([sys.stdin], [], [], 0.02)[0]:  # the caller has gone
             os.killpg(0, signal.SIGKILL)
         for rank in (rank for rank in range(len(pids)) if rank not in reports):
-            if death := _death(folder, rank, pids[rank]):
+            if death := _describe_silent_exit(folder, rank, pids[rank]):
                 return death
             if (path := folder / str(rank)).exists():
                 if isinstance(result := pickle.loads(path.read_bytes()), str):
@@ -123,7 +123,7 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
 
 
 def main(folder: Path) -> None:
-    program, most_steps, watched = pickle.loads((folder / "order").read_bytes())
+    program, max_steps, traced = pickle.loads((folder / "order").read_bytes())
     program.preload()
     pids = []
     with tempfile.TemporaryFile(dir=folder) as store:
@@ -134,7 +134,7 @@ def main(folder: Path) -> None:
                 for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
                     os.dup2(source, stream)
                 program.enter(rank, "lo", store.fileno())
-                Understudy(program, most_steps, watched, folder / str(rank)).run()
+                RehearsalWorker(program, max_steps, traced, folder / str(rank)).run()
         (folder / "outcome").write_bytes(pickle.dumps(_outcome(folder, pids)))
     os.killpg(0, signal.SIGKILL)
 

@@ -16,7 +16,7 @@ _USUAL_DBM, _AT_GIGABAUD = 1.0, 60.14  # other modes are launched at the same sp
 
 
 @dataclass(frozen=True)
-class Line:
+class LineSystem:
     distance_km: float
     longest_span_km: float
     fibre: Fibre
@@ -47,7 +47,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Budget:
+class LinkBudget:
     mode: Mode
     launch_dbm: float
     osnr_db: float  # from the amplifiers alone
@@ -66,7 +66,7 @@ class Budget:
         return faults
 
 
-def _interference(line: Line, mode: Mode, launch_dbm: float) -> float:
+def _interference(line: LineSystem, mode: Mode, launch_dbm: float) -> float:
     """One span's nonlinear noise ÷ signal, for the middle channel.
 
     The closed form of the Gaussian-noise model: Poggiolini, J. Lightwave Technol. 30(24), 2012, equation 15.
@@ -84,7 +84,7 @@ def _interference(line: Line, mode: Mode, launch_dbm: float) -> float:
     return float(density * _REFERENCE_HZ / power_w)
 
 
-def budget(line: Line, mode: Mode) -> Budget:
+def budget(line: LineSystem, mode: Mode) -> LinkBudget:
     usual_dbm = _USUAL_DBM + 10 * log10(mode.gigabaud / _AT_GIGABAUD)
     launch_dbm = usual_dbm if line.launch_dbm is None else line.launch_dbm
     osnr_db = launch_dbm - line.span_loss_db - line.noise_figure_db - _NOISE_FLOOR_DBM - 10 * log10(line.spans)
@@ -92,4 +92,4 @@ def budget(line: Line, mode: Mode) -> Budget:
     penalty_db = 10 * log10(1 + line.spans * _interference(line, mode, launch_dbm) * 10 ** (osnr_db / 10))
     gsnr_db = osnr_db - penalty_db
     dispersion = line.distance_km * line.fibre.dispersion_ps_per_nm_km
-    return Budget(mode, launch_dbm, osnr_db, gsnr_db, gsnr_db - mode.osnr - line.margin_db, dispersion)
+    return LinkBudget(mode, launch_dbm, osnr_db, gsnr_db, gsnr_db - mode.osnr - line.margin_db, dispersion)

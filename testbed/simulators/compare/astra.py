@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from stepwire.testbed.simulators.compare.measured import Measured
-from stepwire.testbed.simulators.compare.simulator_result import Claim, Pair, only
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult, only
+from stepwire.testbed.simulators.formats.text import TextFile
 
-SIGN = re.compile(r"sys\[\d+\],? (?:finished|wall time)", re.IGNORECASE)
+SIGNATURE = re.compile(r"sys\[\d+\],? (?:finished|wall time)", re.IGNORECASE)
 _START = re.compile(r"sys\[(\d{1,9})\] +finished", re.IGNORECASE)
 _REST = re.compile(
     r"[,;\s]+(\d{1,18}) cycles(?:[,;\s]+exposed communication (\d{1,18}) cycles|[.\s\"]*$)", re.IGNORECASE
 )
 
 
-def read(file: Text, runs: Sequence[Measured]) -> Claim:
+def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     run, ends = only(runs), dict[int, tuple[int, int, str | None]]()
     for number, line in enumerate(file.lines, 1):
         if start := _START.search(line):
@@ -30,12 +30,12 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
     if len(ends) < run.manifest.ranks:
         problem = f"only {len(ends)} of the run's {run.manifest.ranks} ranks finished"
         raise file.error(len(file.lines), f"{problem}; give all of the output, for the same inputs")
-    claim = Claim("astra-sim", "ASTRA-sim's")
-    claim.about(run, max(cycles for _, cycles, _ in ends.values()) / 1e9)
+    result = SimulatorResult("astra-sim", "ASTRA-sim's")
+    result.about(run, max(cycles for _, cycles, _ in ends.values()) / 1e9)
     if computes := [cycles - int(exposed) for _, cycles, exposed in ends.values() if exposed]:
-        claim.compute(run, max(computes) / 1e9)
-    claim.ranks = [Pair(f"rank {rank}", end_s, ends[rank][1] / 1e9) for rank, end_s in sorted(run.rank_ends_s.items())]
-    if len(run.collectives) == 1 and not run.summary["compute_time_s"] and claim.whole:
-        claim.collectives = [claim.whole._replace(name=next(iter(run.collectives)))]
-    claim.notes.append("ASTRA-sim's cycles are read as nanoseconds, and its iteration ends with its last rank.")
-    return claim
+        result.compute(run, max(computes) / 1e9)
+    result.ranks = [Pair(f"rank {rank}", end_s, ends[rank][1] / 1e9) for rank, end_s in sorted(run.rank_ends_s.items())]
+    if len(run.collectives) == 1 and not run.summary["compute_time_s"] and result.whole:
+        result.collectives = [result.whole._replace(name=next(iter(run.collectives)))]
+    result.notes.append("ASTRA-sim's cycles are read as nanoseconds, and its iteration ends with its last rank.")
+    return result

@@ -3,20 +3,27 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stepwire.testbed.simulators.compare.measured import Measured
-from stepwire.testbed.simulators.compare.simulator_result import Claim
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import SimulatorResult
 from stepwire.units import format_rate, format_size, format_time
 
 _SLACK = 1.01  # planned bytes are rounded by the scale
 
 
 def _finding(
-    claim: Claim, what: str, ends: tuple[str, ...], size: float, bound_s: float, predicted_s: float, port: bool
+    result: SimulatorResult,
+    what: str,
+    ends: tuple[str, ...],
+    size: float,
+    bound_s: float,
+    predicted_s: float,
+    port: bool,
 ) -> dict[str, Any]:
     factor, link = bound_s / max(predicted_s, 1e-12), " -> ".join(ends)
     by = f"{factor:.{0 if abs(factor - round(factor)) < 0.05 else 1}f} times" if factor >= 1.5 else f"{factor - 1:.1%}"
+    whose = result.whose[0].upper() + result.whose[1:]
     text = (
-        f"{claim.whose[0].upper()}{claim.whose[1:]} figure for {what} is {by} too fast: with this run's algorithm and "
+        f"{whose} figure for {what} is {by} too fast: with this run's algorithm and "
         f"routes, the {'port' if port else 'link'} {link} must carry {format_size(float(f'{size:.4g}'))}, which takes "
         f"{format_time(bound_s)} at {format_rate(8 * size / bound_s)}, not {format_time(predicted_s)}."
     )
@@ -30,9 +37,9 @@ def _finding(
     }
 
 
-def beaten(claim: Claim, run: Measured) -> Iterator[dict[str, Any]]:
+def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict[str, Any]]:
     """For each whole run that it predicts, and for its worst flow."""
-    for each, pair in claim.alone:
+    for each, pair in result.alone:
         manifest = each.manifest
         times_s = [8 * size / manifest.links[hop // 2].rate_bps for hop, size in enumerate(manifest.planned_bytes)]
         bound_s = max(times_s, default=0.0)
@@ -41,15 +48,15 @@ def beaten(claim: Claim, run: Measured) -> Iterator[dict[str, Any]]:
             link, size = manifest.links[hop // 2], manifest.planned_bytes[hop]
             port = min(link.a, link.b) < manifest.ranks
             yield _finding(
-                claim, f"the {pair.name}", each.run.hop_ends(hop), size, times_s[hop], pair.predicted_s, port
+                result, f"the {pair.name}", each.run.hop_ends(hop), size, times_s[hop], pair.predicted_s, port
             )
     fast = []
-    for flow_id, predicted_s in claim.flows_s.items():
+    for flow_id, predicted_s in result.flows_s.items():
         plan = run.run.planned[flow_id]
         if plan.slowest and (bound_s := plan.ideal_fct_s - (plan.delay_s or 0)) > _SLACK * min(predicted_s) + 1e-9:
             fast.append((min(predicted_s) / bound_s, flow_id, bound_s, plan.slowest))
-    if fast and claim.format != "run":
+    if fast and result.format != "run":
         share, flow_id, bound_s, nodes = min(fast)
         what = f"flow {flow_id}" + f" (the worst of {len(fast):,})" * (len(fast) > 1)
         ends, size = tuple(run.manifest.nodes[node] for node in nodes), run.run.planned[flow_id].bytes
-        yield _finding(claim, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)
+        yield _finding(result, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)

@@ -10,13 +10,13 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from stepwire.testbed.simulators.compare.measured import Measured
-from stepwire.testbed.simulators.compare.simulator_result import Claim, Pair, only
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult, only
 from stepwire.testbed.simulators.formats.ns3 import node_numbers
-from stepwire.testbed.simulators.formats.text import Text, words_of
+from stepwire.testbed.simulators.formats.text import TextFile, words_of
 from stepwire.units import format_time
 
-SIGN = re.compile(r"\b0b[0-9a-f]{6}\W+0b[0-9a-f]{6}\b", re.IGNORECASE)
+SIGNATURE = re.compile(r"\b0b[0-9a-f]{6}\W+0b[0-9a-f]{6}\b", re.IGNORECASE)
 _ROW = re.compile(
     r"0b([0-9a-f]{4})[0-9a-f]{2} 0b([0-9a-f]{4})[0-9a-f]{2} [0-9]+ [0-9]+" + r" ([0-9]{1,18})" * 4 + r"\s*"
 )
@@ -25,7 +25,7 @@ _SRC, _DST, _BYTES, _START, _FCT, _IDEAL, _LINE = range(7)
 Table = NDArray[np.int64]
 
 
-def _table(file: Text) -> Table:
+def _table(file: TextFile) -> Table:
     values, headed = array("q"), False
     for number, line in enumerate(io.StringIO(file.text), 1):
         if not (match := _ROW.fullmatch(line)):
@@ -52,7 +52,7 @@ def _alike(table: Table, keys: Sequence[tuple[int, int, int]]) -> Iterator[range
         yield range(*first + np.searchsorted(sizes[first:stop], [size, size + 1]))
 
 
-def _rates_note(run: Measured, ideals_s: dict[str, float]) -> str:
+def _rates_note(run: MeasuredRun, ideals_s: dict[str, float]) -> str:
     """The largest flow's ideal time shows what payload rate each side gives a link."""
     plan = max(map(run.run.planned.__getitem__, ideals_s), key=lambda plan: plan.bytes)
     delay_s = plan.delay_s or 0.0
@@ -66,7 +66,7 @@ def _rates_note(run: Measured, ideals_s: dict[str, float]) -> str:
     )
 
 
-def _spans(run: Measured, passes: Table) -> Pair:
+def _spans(run: MeasuredRun, passes: Table) -> Pair:
     """From the first flow's start to the last one's end. `passes` has a row of flows for each."""
     each = list(zip(*run.flows.values(), strict=False))
     ours_s = median(max(flow.end_s for flow in flows) - min(flow.start_s for flow in flows) for flows in each)
@@ -79,8 +79,8 @@ def _spans(run: Measured, passes: Table) -> Pair:
     )
 
 
-def read(file: Text, runs: Sequence[Measured]) -> Claim:
-    run, table, claim = only(runs), _table(file), Claim("ns3-fct", "ns-3's", on="p99")
+def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
+    run, table, result = only(runs), _table(file), SimulatorResult("ns3-fct", "ns-3's", on="p99")
     numbers, planned, ours = node_numbers(run.manifest.nodes), run.run.planned, defaultdict(list)
     for plan in map(planned.__getitem__, run.flows):
         ours[numbers[plan.src], numbers[plan.dst], plan.bytes].append(plan.flow_id)
@@ -93,7 +93,7 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
     surplus = np.ones(len(table), bool)
     for flow_id, rows in taken.items():
         surplus[some := slice(rows.start, rows.stop, rows.step)] = False
-        claim.flows_s[flow_id] = (table[some, _FCT] / 1e9 - (planned[flow_id].delay_s or 0.0)).clip(0).tolist()
+        result.flows_s[flow_id] = (table[some, _FCT] / 1e9 - (planned[flow_id].delay_s or 0.0)).clip(0).tolist()
     if not taken:
         first = table[table[:, _LINE].argmin()]
         flow = f"{first[_BYTES]:,} bytes from node {first[_SRC]} to {first[_DST]}"
@@ -103,20 +103,22 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
         raise file.error(int(table[:, _LINE].max()), f"{problem}; give all of it, from a simulation that finished")
     left = table[surplus]
     left = left[np.argsort(left[:, _LINE])][:, [_LINE, _SRC, _DST, _BYTES]]
-    claim.unmatched = len(left)
-    claim.list_unmatched = lambda: (
+    result.unmatched = len(left)
+    result.list_unmatched = lambda: (
         f"line {line}: node {src} to {dst}, {size} B"
         for at in range(0, len(left), 4096)
         for line, src, dst, size in left[at : at + 4096].tolist()
     )
-    if not claim.unmatched:
-        claim.whole = _spans(run, np.stack([table[taken[flow_id]] for flow_id in run.flows], axis=1))
-        claim.alone.append((run, claim.whole))
+    if not result.unmatched:
+        result.whole = _spans(run, np.stack([table[taken[flow_id]] for flow_id in run.flows], axis=1))
+        result.alone.append((run, result.whole))
     if None in (delays_s := [planned[flow_id].delay_s for flow_id in taken]):
-        claim.notes.append("ns-3's FCTs include the returning ACK, and this run does not record its paths' delays.")
+        result.notes.append("ns-3's FCTs include the returning ACK, and this run does not record its paths' delays.")
     else:
         most = format_time(max(delay_s or 0.0 for delay_s in delays_s))
-        claim.notes.append(f"ns-3's FCTs include the returning ACK. Each path's delay (at most {most}) is taken off.")
-        claim.notes.append(_rates_note(run, {flow_id: table[rows[0], _IDEAL] / 1e9 for flow_id, rows in taken.items()}))
-    claim.notes += [f"The file holds the run's flows {passes:,} times, read as iterations."] * (passes > 1)
-    return claim
+        result.notes.append(f"ns-3's FCTs include the returning ACK. Each path's delay (at most {most}) is taken off.")
+        result.notes.append(
+            _rates_note(run, {flow_id: table[rows[0], _IDEAL] / 1e9 for flow_id, rows in taken.items()})
+        )
+    result.notes += [f"The file holds the run's flows {passes:,} times, read as iterations."] * (passes > 1)
+    return result

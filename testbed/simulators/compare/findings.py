@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.monitoring.analysis.tables import to_csv
-from stepwire.monitoring.run_folder.files import write_whole
-from stepwire.testbed.simulators.compare.bounds import beaten
-from stepwire.testbed.simulators.compare.detection import read_claim
+from stepwire.monitoring.run_folder.files import write_atomically
+from stepwire.testbed.simulators.compare.bounds import bound_violations
+from stepwire.testbed.simulators.compare.detection import read_result
 from stepwire.testbed.simulators.compare.measured import measured_in
 from stepwire.testbed.simulators.compare.simulator_result import Pair
 
@@ -37,16 +37,16 @@ def distances(a: Times, b: Times) -> tuple[float, float]:
 class Comparison:
     def __init__(self, folder: Path, against: Path) -> None:
         self._folder, self._against, self._runs = folder, against, measured_in(folder)
-        self._claim = claim = read_claim(against, self._runs)
+        self._result = result = read_result(against, self._runs)
         self._run = run = self._runs[0]
-        ours = {flow_id: [flow.fct_s for flow in run.flows[flow_id]] for flow_id in claim.flows_s}
-        self._flows = [Pair(name, median(ours[name]), median(each)) for name, each in claim.flows_s.items()]
-        self._samples = [np.sort(np.fromiter(chain(*each.values()), float)) for each in (ours, claim.flows_s)]
+        ours = {flow_id: [flow.fct_s for flow in run.flows[flow_id]] for flow_id in result.flows_s}
+        self._flows = [Pair(name, median(ours[name]), median(each)) for name, each in result.flows_s.items()]
+        self._samples = [np.sort(np.fromiter(chain(*each.values()), float)) for each in (ours, result.flows_s)]
         self._unpredicted = [flow_id for flow_id in run.flows if flow_id not in ours] if ours else []
         self._iterations = [
-            Pair(f"iteration {number}", time_s, claim.iterations_s.get(number, claim.whole.predicted_s))
+            Pair(f"iteration {number}", time_s, result.iterations_s.get(number, result.whole.predicted_s))
             for number, time_s in run.iterations_s.items()
-            if claim.whole and claim.whole.measured_s == run.typical_s
+            if result.whole and result.whole.measured_s == run.typical_s
         ]
 
     def _percentile(self, name: str) -> Pair:
@@ -54,16 +54,18 @@ class Comparison:
         return Pair(f"FCT {name}", *(float(percentile(each, share)) for each in self._samples))
 
     def _deciding(self, on: str) -> Pair:
-        claim = self._claim
+        result = self._result
         if on not in ("iteration", "collectives", "max") and not re.fullmatch(r"p[0-9]{1,2}(\.[0-9]+)?", on):
             raise InputError(f'--on: "{on}" is not a choice; use iteration, collectives, max, or a percentile like p99')
-        able = {"iteration": claim.whole, "collectives": claim.collectives, "p99": self._flows}
+        able = {"iteration": result.whole, "collectives": result.collectives, "p99": self._flows}
         if not able.get(on, self._flows):
             others = ", ".join(name for name, there in able.items() if there) or "another prediction"
             raise InputError(f"--on: {self._against} has nothing for {on} that the run has too; use {others}")
-        if on == "iteration" and claim.whole:
-            return claim.whole
-        return max(claim.collectives, key=lambda pair: abs(pair.error)) if on == "collectives" else self._percentile(on)
+        if on == "iteration" and result.whole:
+            return result.whole
+        return (
+            max(result.collectives, key=lambda pair: abs(pair.error)) if on == "collectives" else self._percentile(on)
+        )
 
     def _fct(self) -> dict[str, Any] | None:
         if not self._flows:
@@ -80,10 +82,10 @@ class Comparison:
         }
 
     def findings(self, on: str | None, tolerance: float) -> dict[str, Any]:
-        claim = self._claim
-        deciding = self._deciding(on := (on or claim.on or "iteration").lower())
+        result = self._result
+        deciding = self._deciding(on := (on or result.on or "iteration").lower())
         unsound = [run.summary for run in self._runs if run.summary["verdict"] != "valid"]
-        notes = claim.notes + [f"The run is {each['verdict']}: {each['reasons'][0]}" for each in unsound]
+        notes = result.notes + [f"The run is {each['verdict']}: {each['reasons'][0]}" for each in unsound]
         scales, whole = [run.manifest.scale for run in self._runs], on in ("iteration", "collectives")
         if (
             coarse := max(each.iteration_distortion if whole else each.fct_distortion for each in scales)
@@ -91,47 +93,47 @@ class Comparison:
             notes.append(
                 f"The run's scale may lengthen this by {coarse:.1%}. Lower scale.distortion for this tolerance."
             )
-        if (claim.unmatched and self._flows) or self._unpredicted:
+        if (result.unmatched and self._flows) or self._unpredicted:
             notes.append("FCTs are compared over the flows that both have.")
         verdict = "within" if abs(deciding.error) <= tolerance else "outside"
         return {
             "run": str(self._folder),
             "against": str(self._against),
-            "format": claim.format,
-            "verdict": "inconclusive" if unsound or not claim.valid else verdict,
+            "format": result.format,
+            "verdict": "inconclusive" if unsound or not result.valid else verdict,
             "on": on,
             "tolerance": tolerance,
             **deciding.as_json(),
-            "whole": claim.whole and claim.whole.as_json(),
+            "whole": result.whole and result.whole.as_json(),
             **{key: [pair.as_json() for pair in pairs] for key, pairs in self._tables().items() if key != "flows"},
             "fct": self._fct(),
-            "only_predicted": {"count": claim.unmatched, "first": list(islice(claim.list_unmatched(), _LISTED))},
+            "only_predicted": {"count": result.unmatched, "first": list(islice(result.list_unmatched(), _LISTED))},
             "only_measured": {"count": len(self._unpredicted), "first": self._unpredicted[:_LISTED]},
-            "impossible": list(beaten(claim, self._run)),
+            "impossible": list(bound_violations(result, self._run)),
             "notes": notes,
         }
 
     def _tables(self) -> dict[str, list[Pair]]:
-        claim = self._claim
+        result = self._result
         return {
-            "parts": claim.parts,
+            "parts": result.parts,
             "iterations": self._iterations,
-            "ranks": claim.ranks,
-            "collectives": claim.collectives,
+            "ranks": result.ranks,
+            "collectives": result.collectives,
             "flows": self._flows,
         }
 
     def _rows(self) -> Iterator[Sequence[object]]:
         yield "kind", "name", "measured_s", "predicted_s", "error"
-        for kind, pairs in ({"whole": [self._claim.whole] if self._claim.whole else []} | self._tables()).items():
+        for kind, pairs in ({"whole": [self._result.whole] if self._result.whole else []} | self._tables()).items():
             yield from ((kind, *pair, pair.error) for pair in pairs)
         yield from (("only_measured", name, None, None, None) for name in self._unpredicted)
-        yield from (("only_predicted", name, None, None, None) for name in self._claim.list_unmatched())
+        yield from (("only_predicted", name, None, None, None) for name in self._result.list_unmatched())
 
     def write(self, findings: dict[str, Any], page: Path) -> None:
         """The page, and beside it every figure as CSV."""
         from stepwire.monitoring.report.compare import render_comparison
 
         flows_s = np.array([pair[1:] for pair in self._flows])
-        write_whole(page.with_suffix(".csv"), to_csv(self._rows()))
-        write_whole(page, render_comparison(findings, self._samples, flows_s))
+        write_atomically(page.with_suffix(".csv"), to_csv(self._rows()))
+        write_atomically(page, render_comparison(findings, self._samples, flows_s))

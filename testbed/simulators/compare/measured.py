@@ -16,7 +16,7 @@ from stepwire.monitoring.run_folder.schema import Flow
 _PHASE = re.compile(r" \[chunk \d+, phase \d+\]$")
 
 
-class Timed(NamedTuple):
+class MeasuredCollective(NamedTuple):
     """A collective, with all of its chunks and phases."""
 
     name: str
@@ -24,10 +24,10 @@ class Timed(NamedTuple):
     size_bytes: int
     ranks: int
     time_s: float
-    run: "Measured"
+    run: "MeasuredRun"
 
 
-class Measured:
+class MeasuredRun:
     def __init__(self, run: Run) -> None:
         self.run, self.manifest, self.summary = run, run.manifest, summarise(run)
         if not run.iterations:
@@ -52,7 +52,7 @@ class Measured:
         return {rank: median(each.values()) for rank, each in ends_s.items()}
 
     @cached_property
-    def collectives(self) -> dict[str, Timed]:
+    def collectives(self) -> dict[str, MeasuredCollective]:
         """The median of each, on its slowest group. Where a name comes again it gets " #2", and so on."""
         tasks, names, seen = self.manifest.tasks, dict[int, str](), Counter[str]()
         for index, task in enumerate(tasks):
@@ -70,12 +70,12 @@ class Measured:
                 max(end_s for _, end_s in some) - min(some)[0] if cut else max(b - a for a, b in some)
                 for some in by_iteration.values()
             )
-            found[name] = Timed(
+            found[name] = MeasuredCollective(
                 name, None if cut else task.op, task.size_bytes, len(task.groups[0]), median(times_s), self
             )
         return found
 
 
-def measured_in(folder: Path) -> list[Measured]:
+def measured_in(folder: Path) -> list[MeasuredRun]:
     """One run, or one for each size of a collective."""
-    return [Measured(run) for run in runs_in(folder)]
+    return [MeasuredRun(run) for run in runs_in(folder)]

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwire.monitoring.analysis.sizes import bus_factor
-from stepwire.testbed.simulators.compare.measured import Measured, Timed
-from stepwire.testbed.simulators.compare.simulator_result import Claim, Pair
-from stepwire.testbed.simulators.formats.text import Text, without_prefix, words_of
+from stepwire.testbed.simulators.compare.measured import MeasuredCollective, MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult
+from stepwire.testbed.simulators.formats.text import TextFile, without_prefix, words_of
 from stepwire.units import format_size
 
-SIGN = re.compile(
+SIGNATURE = re.compile(
     r"^.{0,200}?\bsize\W+count\W+type\b.*\balgbw|^[^\n]{0,80}?\d[\s;]+\d+[\s;]+(?:float|half|bfloat16)[\s;]",
     re.I | re.M,
 )
@@ -35,7 +35,7 @@ class _Row(NamedTuple):
     busbw: float
 
 
-def _rows(file: Text, notes: list[str]) -> Iterator[_Row]:
+def _rows(file: TextFile, notes: list[str]) -> Iterator[_Row]:
     named, columns = None, None
     for number, line in enumerate(file.lines, 1):
         if match := _NAMED.search(line):
@@ -68,7 +68,7 @@ def _rows(file: Text, notes: list[str]) -> Iterator[_Row]:
         notes.append("nccl-tests says that its values were wrong (FAILED), so its times may be too.")
 
 
-def _misfit(row: _Row, ours: Timed, listed: int) -> str | None:
+def _misfit(row: _Row, ours: MeasuredCollective, listed: int) -> str | None:
     """Why this row cannot be of that collective, if it cannot."""
     split, ratio = ours.op in _SPLIT, bus_factor(ours.op or "", ours.ranks)
     if row.named not in (None, ours.op) or split != (row.pieces > 1.5):
@@ -84,8 +84,8 @@ def _misfit(row: _Row, ours: Timed, listed: int) -> str | None:
     return None
 
 
-def read(file: Text, runs: Sequence[Measured]) -> Claim:
-    claim, seen, unmatched = Claim("nccl-tests", "nccl-tests'", on="collectives"), dict[object, int](), []
+def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
+    result, seen, unmatched = SimulatorResult("nccl-tests", "nccl-tests'", on="collectives"), dict[object, int](), []
     ours = [each for run in runs for each in run.collectives.values() if each.op not in (None, "send")]
     listed = len(
         {
@@ -94,7 +94,7 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
             if (m := re.match(r"[#\s]*rank +(\d+) +(?:group|pid)", without_prefix(line), re.I))
         }
     )
-    rows = list(_rows(file, claim.notes))
+    rows = list(_rows(file, result.notes))
     several = len({row.named for row in rows}) > 1
     for row in rows:
         if (first := seen.setdefault((row.named, row.size_bytes), row.line)) != row.line:
@@ -104,20 +104,20 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
             problem = f"{_misfit(row, alike[0], listed)}; the run has {alike[0].op} on {alike[0].ranks} ranks"
             raise file.error(row.line, f"{problem}, so give the output of that")
         for each in fitting:
-            claim.collectives.append(Pair(f"{each.op} {format_size(row.size_bytes)}", each.time_s, row.time_s))
-            claim.alone += [(each.run, claim.collectives[-1])] * (len(each.run.manifest.tasks) == 1)
+            result.collectives.append(Pair(f"{each.op} {format_size(row.size_bytes)}", each.time_s, row.time_s))
+            result.alone += [(each.run, result.collectives[-1])] * (len(each.run.manifest.tasks) == 1)
         unmatched += [f"line {row.line}: {format_size(row.size_bytes)}"] * (not fitting)
-    if not claim.collectives:
+    if not result.collectives:
         sizes = ", ".join(str(row.size_bytes) for row in rows[-3:]) or "none"
         raise file.error(
             len(file.lines), f"no row has a size that the run has (its last are: {sizes}); run some of them"
         )
-    claim.not_in_run(unmatched)
-    claim.notes.append(
+    result.not_in_run(unmatched)
+    result.notes.append(
         "nccl-tests' out-of-place times are used. They include NCCL's own latency, which is not emulated."
     )
     if not any(row.named for row in rows):
-        claim.notes.append(
+        result.notes.append(
             "The output does not name its collective. Its columns fit the run's, so it is taken as that."
         )
-    return claim
+    return result

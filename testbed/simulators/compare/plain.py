@@ -7,24 +7,24 @@ from statistics import median
 from typing import Any
 
 from stepwire.tabular import column_name
-from stepwire.testbed.simulators.compare.measured import Measured
-from stepwire.testbed.simulators.compare.simulator_result import Claim, Pair, only
-from stepwire.testbed.simulators.formats.text import Text, without_prefix
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult, only
+from stepwire.testbed.simulators.formats.text import TextFile, without_prefix
 
-JSON_SIGN = re.compile(r"\A\s*(\{|\[\s*[\[{\]])")
-SIGN = re.compile(r"\b(?:flow[ _]?id|iteration[ _]?time|collective\b)", re.IGNORECASE)
+JSON_SIGNATURE = re.compile(r"\A\s*(\{|\[\s*[\[{\]])")
+SIGNATURE = re.compile(r"\b(?:flow[ _]?id|iteration[ _]?time|collective\b)", re.IGNORECASE)
 _UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 Rows = Sequence[tuple[int, Mapping[str, Any]]]
 
 
-def _time_s(file: Text, line: int, row: Mapping[str, Any], stem: str) -> float:
+def _time_s(file: TextFile, line: int, row: Mapping[str, Any], stem: str) -> float:
     if len(given := [unit for unit in _UNITS if f"{stem}_{unit}" in row]) != 1:
         problem = f"one of {', '.join(f'{stem}_{unit}' for unit in _UNITS)} is needed, and this has {len(given)}"
         raise file.error(line, f"{problem}; name the unit, and give every row a value")
     return file.number(line, row[name := f"{stem}_{given[0]}"], name, positive=True) / _UNITS[given[0]]
 
 
-def _by(file: Text, rows: Rows, key: str, stem: str) -> dict[str, list[tuple[int, float]]]:
+def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple[int, float]]]:
     """A name may come once for each iteration or group."""
     found, seen = defaultdict(list), dict[object, int]()
     for line, row in rows:
@@ -38,40 +38,45 @@ def _by(file: Text, rows: Rows, key: str, stem: str) -> dict[str, list[tuple[int
     return found
 
 
-def _claim(file: Text, run: Measured, kind: str, iterations: Rows, collectives: Rows, flows: Rows) -> Claim:
-    claim, unmatched = Claim(kind, "the predicted", on=None if iterations else "p99" if flows else "collectives"), []
+def _result(
+    file: TextFile, run: MeasuredRun, kind: str, iterations: Rows, collectives: Rows, flows: Rows
+) -> SimulatorResult:
+    result, unmatched = (
+        SimulatorResult(kind, "the predicted", on=None if iterations else "p99" if flows else "collectives"),
+        [],
+    )
     if iterations:
         for place, (line, row) in enumerate(iterations):
-            if (number := file.whole(line, row.get("iteration", place), "iteration")) in claim.iterations_s:
+            if (number := file.whole(line, row.get("iteration", place), "iteration")) in result.iterations_s:
                 raise file.error(line, f"iteration {number} is given twice; keep one")
-            claim.iterations_s[number] = _time_s(file, line, row, "iteration_time")
-        claim.about(run, median(claim.iterations_s.values()))
-        claim.iterations_s = claim.iterations_s if len(iterations) > 1 else {}
+            result.iterations_s[number] = _time_s(file, line, row, "iteration_time")
+        result.about(run, median(result.iterations_s.values()))
+        result.iterations_s = result.iterations_s if len(iterations) > 1 else {}
     known = {name.lower(): each for name, each in run.collectives.items()} if collectives else {}
     for name, each in _by(file, collectives, "collective", "time").items():
         if ours := known.get(name):
-            claim.collectives.append(Pair(ours.name, ours.time_s, median(time_s for _, time_s in each)))
+            result.collectives.append(Pair(ours.name, ours.time_s, median(time_s for _, time_s in each)))
         unmatched += [f"line {each[0][0]}: {name}"] * (ours is None)
     for flow_id, each in _by(file, flows, "flow_id", "fct").items():
         if flow_id in run.flows:
-            claim.flows_s[flow_id] = [time_s for _, time_s in each]
+            result.flows_s[flow_id] = [time_s for _, time_s in each]
         unmatched += [f"line {each[0][0]}: {flow_id}"] * (flow_id not in run.flows)
     for line, row in flows:
         plan = run.run.planned.get(str(row["flow_id"]).lower())
         if plan and "bytes" in row and file.number(line, row["bytes"], "bytes") != plan.bytes:
             raise file.error(line, f"the run's {plan.flow_id} has {plan.bytes:,} bytes; predict the same scenario")
-    if not (claim.whole or claim.collectives or claim.flows_s):
+    if not (result.whole or result.collectives or result.flows_s):
         line = (flows or collectives or [(1, {})])[0][0]
         raise file.error(line, "nothing here is in the run; use the ids and names that `stepwire export plan` gives")
-    claim.not_in_run(unmatched)
-    return claim
+    result.not_in_run(unmatched)
+    return result
 
 
-def read_csv(file: Text, runs: Sequence[Measured]) -> Claim:
+def read_csv(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     headers = (
         [column_name(cell) for cell in re.split(r"[,;\t|]", without_prefix(line))]
         for line in file.lines[:200]
-        if SIGN.search(line)
+        if SIGNATURE.search(line)
     )
     keys = ("flow_id", *(f"iteration_time_{unit}" for unit in _UNITS), "collective")
     if (key := next((key for header in headers for key in keys if key in header), None)) is None:
@@ -79,13 +84,13 @@ def read_csv(file: Text, runs: Sequence[Measured]) -> Claim:
     if not (rows := file.table(key)):
         raise file.error(len(file.lines), "the file ends after its header; give all of it")
     parts = [rows * (key not in ("flow_id", "collective")), rows * (key == "collective"), rows * (key == "flow_id")]
-    claim = _claim(file, only(runs), "csv", *parts)
+    result = _result(file, only(runs), "csv", *parts)
     if not file.text.endswith("\n"):
-        claim.notes.append("The file's last line has no end. If it was cut short there, its last value is wrong.")
-    return claim
+        result.notes.append("The file's last line has no end. If it was cut short there, its last value is wrong.")
+    return result
 
 
-def _entries(file: Text, given: Any, key: str, value: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
+def _entries(file: TextFile, given: Any, key: str, value: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """A list of objects, or a mapping from names to seconds."""
     entries = [{key: name, value: each} for name, each in given.items()] if isinstance(given, dict) else given
     line, at = 1, 0
@@ -98,7 +103,7 @@ def _entries(file: Text, given: Any, key: str, value: str) -> Iterator[tuple[int
         yield line, entry
 
 
-def read_json(file: Text, runs: Sequence[Measured]) -> Claim:
+def read_json(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     data = {"flows": data} if isinstance(data := file.json(), list) else {k.lower(): v for k, v in data.items()}
     if "results" in data and "nccl_version" in data:
         raise file.error(1, "this is nccl-tests' JSON; give the table that it prints")
@@ -117,4 +122,4 @@ def read_json(file: Text, runs: Sequence[Measured]) -> Claim:
         raise file.error(
             1, 'this has no iteration_time_s, flows or collectives; write it like {"iteration_time_s": 0.5}'
         )
-    return _claim(file, only(runs), "json", iterations, collectives, flows)
+    return _result(file, only(runs), "json", iterations, collectives, flows)

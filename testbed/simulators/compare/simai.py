@@ -3,17 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from stepwire.tabular import cells_of, column_name, pointed
-from stepwire.testbed.simulators.compare.measured import Measured
-from stepwire.testbed.simulators.compare.simulator_result import Claim, Pair, only
+from stepwire.tabular import cells_of, column_name, with_decimal_point
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
+from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult, only
 from stepwire.testbed.simulators.formats.layers import collective_name
-from stepwire.testbed.simulators.formats.text import Text, without_prefix
+from stepwire.testbed.simulators.formats.text import TextFile, without_prefix
 
-SIGN = re.compile(r"fwd exposed comm|expose dp comm", re.IGNORECASE)
+SIGNATURE = re.compile(r"fwd exposed comm|expose dp comm", re.IGNORECASE)
 
 
-def _rows(file: Text) -> list[tuple[int, list[str]]]:
-    header = next(line for line in file.lines if SIGN.search(line))
+def _rows(file: TextFile) -> list[tuple[int, list[str]]]:
+    header = next(line for line in file.lines if SIGNATURE.search(line))
     separator = max(",;\t", key=header.count)
     rows = (
         (number, cells_of(without_prefix(line)[:10_000].replace("\0", ""), separator))
@@ -24,8 +24,8 @@ def _rows(file: Text) -> list[tuple[int, list[str]]]:
     ]
 
 
-def read(file: Text, runs: Sequence[Measured]) -> Claim:
-    run, rows, claim = only(runs), _rows(file), Claim("simai", "SimAI's")
+def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
+    run, rows, result = only(runs), _rows(file), SimulatorResult("simai", "SimAI's")
     names = [list(map(column_name, cells)) for _, cells in rows]
     top, layers = (
         next((i for i, each in enumerate(names) if key in each), None) for key in ("expose_dp_comm", "layer_name")
@@ -46,7 +46,8 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
         exact = {name: (line, cell) for name, cell in zip(names[-1][::2], cells[1::2], strict=False)}
         if "total_time" in totals:
             rough, fine = (
-                file.number(at, pointed(cell), "total time") for at, cell in (totals["total_time"], exact["total_time"])
+                file.number(at, with_decimal_point(cell), "total time")
+                for at, cell in (totals["total_time"], exact["total_time"])
             )
             if abs(rough - fine) > 1 + 1e-5 * rough:
                 raise file.error(line, f"the total time is {fine:g} here and {rough:g} above; give all of the file")
@@ -56,10 +57,10 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
         if name not in totals:
             raise file.error(rows[0][0], f"the summary has no {name.replace('_', ' ')}; give all of the file")
         line, cell = totals[name]
-        return file.number(line, pointed(cell.partition(" ")[0]), name, positive=name == "total_time") / 1e6
+        return file.number(line, with_decimal_point(cell.partition(" ")[0]), name, positive=name == "total_time") / 1e6
 
-    claim.about(run, total_s("total_time"))
-    claim.compute(run, total_s("total_comp"))
+    result.about(run, total_s("total_time"))
+    result.compute(run, total_s("total_comp"))
     unmatched, known = [], {name.lower(): each for name, each in run.collectives.items()}
     for index, (line, cells) in enumerate(row for row in body if row[1][0].upper() != "SUM"):
         if len(cells) < len(names[layers]):
@@ -69,13 +70,15 @@ def read(file: Text, runs: Sequence[Measured]) -> Claim:
         row = dict(zip(names[layers], cells, strict=False))
         for part in ("fwd", "ig", "wg"):
             name, cell = collective_name(index, cells[0], part), row.get(f"{part}_total_comm", "")
-            if cell.lower() not in ("nan", "-nan", "none") and (time_us := file.number(line, pointed(cell), "a time")):
+            if cell.lower() not in ("nan", "-nan", "none") and (
+                time_us := file.number(line, with_decimal_point(cell), "a time")
+            ):
                 ours = known.get(name.lower())
-                claim.collectives += [Pair(ours.name, ours.time_s, time_us / 1e6)] if ours else []
+                result.collectives += [Pair(ours.name, ours.time_s, time_us / 1e6)] if ours else []
                 unmatched += [f"line {line}: {name}"] * (ours is None)
-    claim.not_in_run(unmatched)
-    claim.notes.append(
+    result.not_in_run(unmatched)
+    result.notes.append(
         "SimAI's times are read as microseconds. They include its send latency (AS_SEND_LAT), whose default differs "
         "greatly between versions, so check which version wrote them."
     )
-    return claim
+    return result

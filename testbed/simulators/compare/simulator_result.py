@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
-from stepwire.testbed.simulators.compare.measured import Measured
+from stepwire.testbed.simulators.compare.measured import MeasuredRun
 
 
 class Pair(NamedTuple):
@@ -22,7 +22,7 @@ class Pair(NamedTuple):
 
 
 @dataclass
-class Claim:
+class SimulatorResult:
     format: str
     whose: str  # as in "ASTRA-sim's figure"
     whole: Pair | None = None  # the iteration
@@ -33,16 +33,16 @@ class Claim:
     flows_s: dict[str, Sequence[float]] = field(default_factory=dict)  # one way, by the run's ids
     unmatched: int = 0  # of its flows or collectives
     list_unmatched: Callable[[], Iterable[str]] = tuple
-    alone: list[tuple[Measured, Pair]] = field(default_factory=list)  # figures for all of a run's traffic
+    alone: list[tuple[MeasuredRun, Pair]] = field(default_factory=list)  # figures for all of a run's traffic
     on: str | None = None  # what decides by default, if not the iteration
     valid: bool = True  # another run may not be
     notes: list[str] = field(default_factory=list)
 
-    def about(self, run: Measured, predicted_s: float) -> None:
+    def about(self, run: MeasuredRun, predicted_s: float) -> None:
         self.whole = Pair("iteration time", run.typical_s, predicted_s)
         self.alone.append((run, self.whole))
 
-    def compute(self, run: Measured, compute_s: float) -> None:
+    def compute(self, run: MeasuredRun, compute_s: float) -> None:
         assert self.whole
         ours_s, exposed_s = run.summary["compute_time_s"], run.summary["exposed_comm_time_s"]
         self.parts += [Pair("compute", ours_s, compute_s)] * bool(ours_s)
@@ -54,7 +54,7 @@ class Claim:
         self.unmatched, self.list_unmatched = len(names), lambda: names
 
 
-def only(runs: Sequence[Measured]) -> Measured:
+def only(runs: Sequence[MeasuredRun]) -> MeasuredRun:
     if len(runs) > 1:
         problem = "it has a run for each size, which only nccl-tests or another such folder has too"
         raise InputError(f"{runs[0].run.folder.parents[1]}: {problem}; name one of the runs in points/")

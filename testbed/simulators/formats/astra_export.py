@@ -11,9 +11,9 @@ from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.simulators.formats import chakra
 from stepwire.testbed.simulators.formats.astra_import import import_astra
 from stepwire.testbed.simulators.formats.astra_network import SHAPES
-from stepwire.testbed.simulators.formats.astra_system import CUT, implementation_key
+from stepwire.testbed.simulators.formats.astra_system import CHUNKED_OPS, implementation_key
 from stepwire.testbed.simulators.formats.chakra import TraceNode
-from stepwire.testbed.simulators.formats.export_limits import refuse_unsayable, work_key
+from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.testbed.simulators.formats.scenario_output import checked
 from stepwire.workloads.algorithms.catalogue import DEFAULT_CHUNKS
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute
@@ -27,18 +27,18 @@ def _levels(scenario: Scenario) -> list[Level]:
     if settings.kind != "dims" and (settings.kind != "rail" or settings.spines):
         problem = "ASTRA-sim's network is rings, switches and meshes; use dims or rail without spines, or export ns3"
         raise scenario.error(("fabric", "kind"), problem)
-    if any(link.wire.loss for link in scenario.fabric.links):
+    if any(link.properties.loss for link in scenario.fabric.links):
         raise scenario.error(("fabric",), "ASTRA-sim's network has no loss; remove it")
     return [level for level in scenario.fabric.levels if max(level.places)]
 
 
 def _network(scenario: Scenario, levels: list[Level]) -> str:
-    wires = {link.tier: link.wire for link in scenario.fabric.links}
+    all_properties = {link.tier: link.properties for link in scenario.fabric.links}
     columns: dict[str, list[object]] = {
         "topology": [SHAPES[level.shape] for level in levels],
         "npus_count": [max(level.places) + 1 for level in levels],
-        "bandwidth": [wires[level.tier].rate_bps / 8 / 2**30 for level in levels],
-        "latency": [round(wires[level.tier].delay_s * 1e9, 6) for level in levels],
+        "bandwidth": [all_properties[level.tier].rate_bps / 8 / 2**30 for level in levels],
+        "latency": [round(all_properties[level.tier].delay_s * 1e9, 6) for level in levels],
     }
     units = {"bandwidth": "  # GiB/s", "latency": "  # ns"}
     return "".join(f"{key}: [ {', '.join(map(str, each))} ]{units.get(key, '')}\n" for key, each in columns.items())
@@ -68,7 +68,7 @@ def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -
 def _system(scenario: Scenario, levels: list[Level]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
     for task in (task for task in scenario.plan.collectives if task.op != "send" and task.groups.largest > 1):
-        if task.op not in CUT or task.skew:
+        if task.op not in CHUNKED_OPS or task.skew:
             problem = f'ASTRA-sim cannot simulate "{task.name}", {"an uneven " if task.skew else "a "}{task.op}'
             raise scenario.error(work_key(scenario), f"{problem}; remove it")
         wanted: dict[str, Any] = {"preferred-dataset-splits": 1}
@@ -84,7 +84,7 @@ def _system(scenario: Scenario, levels: list[Level]) -> dict[str, Any]:
                 raise scenario.error(
                     work_key(scenario), f'ASTRA-sim has one {key} for all, and "{task.name}" needs another'
                 )
-    rings = {implementation_key(op): ["ring"] * len(levels) for op in CUT}
+    rings = {implementation_key(op): ["ring"] * len(levels) for op in CHUNKED_OPS}
     fixed = {"scheduling-policy": "FIFO", "endpoint-delay": 1, "active-chunks-per-dimension": 1}
     free = {"preferred-dataset-splits": 1, "collective-optimization": "localBWAware", "local-mem-bw": 10**9}
     return fixed | free | rings | chosen
@@ -139,7 +139,7 @@ def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
 
 
 def export_astra(scenario: Scenario, notes: list[str]) -> dict[str, bytes]:
-    refuse_unsayable(scenario, "ASTRA-sim's inputs")
+    check_exportable(scenario, "ASTRA-sim's inputs")
     levels, groups = _levels(scenario), dict[tuple[int, ...], str]()
     if not levels:
         raise scenario.error(("fabric",), "ASTRA-sim's network needs two GPUs or more; add some")

@@ -7,13 +7,13 @@ from typing import Any
 
 from stepwire.errors import InputError
 from stepwire.testbed.simulators.formats.astra_network import Network, read_network
-from stepwire.testbed.simulators.formats.astra_system import CUT, System
+from stepwire.testbed.simulators.formats.astra_system import CHUNKED_OPS, System
 from stepwire.testbed.simulators.formats.chakra import read_trace
 from stepwire.testbed.simulators.formats.chakra_replay import Traces, read_communicators, trace_files
 from stepwire.testbed.simulators.formats.layers import Layer, read_layers
 from stepwire.testbed.simulators.formats.ns3 import Topology, read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph, pairs_in
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.training_loop import one_pass
 from stepwire.testbed.simulators.formats.work_graph import Dimension, Work, as_steps
 
@@ -21,7 +21,7 @@ from stepwire.testbed.simulators.formats.work_graph import Dimension, Work, as_s
 def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Network:
     sizes = [len(topology.hosts)]
     if logical:
-        file = Text(logical)
+        file = TextFile(logical)
         if not (isinstance(data := file.json(), dict) and isinstance(dims := data.get("logical-dims"), list) and dims):
             raise file.error(1, 'this is not a logical topology; write it like {"logical-dims": ["8", "2"]}')
         sizes = [file.whole(line := file.line_of("logical-dims"), each, "a dimension", least=1) for each in dims]
@@ -30,11 +30,11 @@ def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Netw
             raise file.error(line, f"{counts}; give files that belong together")
     else:
         notes.append("Assumed: the hosts form one logical dimension. --logical gives others.")
-    slowest = min(topology.links, key=lambda link: link.wire.rate_bps).wire
+    slowest = min(topology.links, key=lambda link: link.properties.rate_bps).properties
     return Network({}, sizes, [slowest.rate_bps] * len(sizes), [2 * slowest.delay_s] * len(sizes))
 
 
-def _split(file: Text, line: int, network: Network, model: int) -> list[tuple[Dimension, ...]]:
+def _split(file: TextFile, line: int, network: Network, model: int) -> list[tuple[Dimension, ...]]:
     """The dimensions that the first `model` ranks span, and the rest. One may be cut in two."""
     inner, outer = [], []
     for number, size, stride in network.dimensions:
@@ -48,7 +48,7 @@ def _split(file: Text, line: int, network: Network, model: int) -> list[tuple[Di
 
 
 def _text_workload(path: Path, network: Network, notes: list[str]) -> list[Work]:
-    read, every = read_layers(Text(path), notes), network.dimensions
+    read, every = read_layers(TextFile(path), notes), network.dimensions
     spans = {  # by strategy: the model's dimensions, and the data's
         **dict.fromkeys(("DATA", "MICRO"), ((), every)),
         **dict.fromkeys(("MODEL", "DISTRIBUTED_INFERENCE"), (every, ())),
@@ -60,7 +60,7 @@ def _text_workload(path: Path, network: Network, notes: list[str]) -> list[Work]
 
     def place(layer: Layer, name: str) -> Work | None:
         part = layer.parts[name]
-        if part.op and (part.experts or part.op not in CUT):
+        if part.op and (part.experts or part.op not in CHUNKED_OPS):
             raise read.file.error(layer.line, "only SimAI has this collective; use `stepwire import simai`")
         dimensions = tuple(each for each in spans.get(layer.strategy, transformer)[name == "wg"] if each.size > 1)
         if part.op and part.size_bytes and not dimensions:
@@ -93,9 +93,9 @@ def import_astra(
     network: Path, system: Path, workload: Path, groups: Path | None, logical: Path | None, notes: list[str]
 ) -> dict[str, Any]:
     analytical = logical is None and not re.search(
-        r"(?im)^[^#]*\d+[\s;,]+\d+[\s;,]+[\d.,]+ ?[kmgt]b(ps|/s)", Text(network).text
+        r"(?im)^[^#]*\d+[\s;,]+\d+[\s;,]+[\d.,]+ ?[kmgt]b(ps|/s)", TextFile(network).text
     )
-    topology = None if analytical else read_topology(Text(network), notes)
+    topology = None if analytical else read_topology(TextFile(network), notes)
     net = _logical(topology, logical, notes) if topology else read_network(network, notes)
     rules = System(system, net, notes)
     if workload.is_file() and not workload.name.endswith((".et", ".gz")):

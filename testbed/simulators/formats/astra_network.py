@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from stepwire.settings import MAX_GPUS, suggest
 from stepwire.testbed.scenario.document import parse
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import Dimension
 from stepwire.units import format_rate
 
@@ -32,7 +32,7 @@ class Network(NamedTuple):
 
 
 def read_network(path: Path, notes: list[str]) -> Network:
-    file = Text(path)
+    file = TextFile(path)
     document = parse(file.text, str(path))
     if not isinstance(document.data, dict):
         raise file.error(1, f"this is not ASTRA-sim's network file; give one with {', '.join(_KEYS)}")

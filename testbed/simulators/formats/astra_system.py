@@ -11,15 +11,15 @@ from typing import Any
 from stepwire.errors import InputError
 from stepwire.settings import suggest
 from stepwire.testbed.simulators.formats.astra_network import Network
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import FIRST_NETWORK, Dimension, Work
 
-CUT = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
+CHUNKED_OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
 _ALGORITHMS = {"ring": "ring", "direct": "direct", "halvingdoubling": "halving-doubling", "doublebinarytree": "tree"}
-_CAN = {"halving-doubling": CUT[:3], "tree": CUT[:1]}
+_SUPPORTED_OPS = {"halving-doubling": CHUNKED_OPS[:3], "tree": CHUNKED_OPS[:1]}
 _NEGLIGIBLE = 1e-3  # of a phase
-_MOST_PHASES = 100_000
-_HEEDED = (
+_MAX_PHASES = 100_000
+_USED_KEYS = (
     *("scheduling-policy", "preferred-dataset-splits", "active-chunks-per-dimension", "endpoint-delay"),
     *("collective-optimization", "local-mem-bw", "roofline-enabled", "peak-perf", "replay-only"),
 )
@@ -31,7 +31,7 @@ def implementation_key(op: str) -> str:
 
 class System:
     def __init__(self, path: Path, network: Network, notes: list[str]) -> None:
-        self._file, self._network, self._notes = Text(path), network, notes
+        self._file, self._network, self._notes = TextFile(path), network, notes
         if not isinstance(data := self._file.json(), dict):
             raise self._file.error(1, "this is not ASTRA-sim's system file; give a JSON object")
         self._data: dict[str, Any] = {key.lower(): value for key, value in data.items()}
@@ -44,7 +44,7 @@ class System:
         self._nested = self._choice("collective-optimization", "baseline", "localbwaware") == "localbwaware"
         if self._whole("replay-only", 0):
             raise self._error("replay-only", "nothing crosses the network, so there is nothing to measure; set it to 0")
-        known = (*_HEEDED, *map(implementation_key, CUT))
+        known = (*_USED_KEYS, *map(implementation_key, CHUNKED_OPS))
         if ignored := [key for key in self._data if key not in known]:
             notes.append(f"Ignored: the system's {', '.join(ignored)}.")
         self._streams: dict[object, int] = {}
@@ -95,8 +95,8 @@ class System:
             if int(window[1]) < size - 1:
                 self._notes.append(f"Ignored: the window of {name}. All of a step's messages are handed over at once.")
             return "direct"
-        if op not in _CAN.get(algorithm := _ALGORITHMS.get(name, ""), CUT) or not algorithm:
-            able = (each for each, ours in _ALGORITHMS.items() if op in _CAN.get(ours, CUT))
+        if op not in _SUPPORTED_OPS.get(algorithm := _ALGORITHMS.get(name, ""), CHUNKED_OPS) or not algorithm:
+            able = (each for each, ours in _ALGORITHMS.items() if op in _SUPPORTED_OPS.get(ours, CHUNKED_OPS))
             raise self._error(implementation_key(op), f'"{name}" is not an algorithm for {op}; {suggest(name, able)}')
         if algorithm == "tree":
             self._notes.append("Assumed: doubleBinaryTree is stepwire's tree, in which each tree carries half.")
@@ -156,7 +156,7 @@ class System:
         first_stream = max([FIRST_NETWORK, *(work.stream + 1 for work in graph)])
         for number, work in enumerate(graph):
             after = [end for earlier in work.after for end in ends[earlier]]
-            if work.op not in CUT:
+            if work.op not in CHUNKED_OPS:
                 ends.append([len(result)])
                 result.append(replace(work, after=after))
                 continue
@@ -174,10 +174,8 @@ class System:
                     result.append(replace(phase, name=name, after=before, stream=first_stream + lane, urgency=urgency))
                     before = [len(result) - 1]
                 ends[-1] += before
-                if len(result) > _MOST_PHASES:
-                    raise self._error(
-                        "preferred-dataset-splits", f"this makes over {_MOST_PHASES:,} phases; split less"
-                    )
+                if len(result) > _MAX_PHASES:
+                    raise self._error("preferred-dataset-splits", f"this makes over {_MAX_PHASES:,} phases; split less")
         if len(result) > len(graph):
             self._notes.append(
                 "Assumed: the order of chunks on each dimension is fixed beforehand, by the scheduling policy and "

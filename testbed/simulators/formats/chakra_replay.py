@@ -13,9 +13,9 @@ from pathlib import Path
 from stepwire.errors import InputError
 from stepwire.testbed.simulators.formats import chakra
 from stepwire.testbed.simulators.formats.astra_network import Network
-from stepwire.testbed.simulators.formats.astra_system import CUT, System
+from stepwire.testbed.simulators.formats.astra_system import CHUNKED_OPS, System
 from stepwire.testbed.simulators.formats.chakra import TraceNode
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import CPU, FIRST_NETWORK, GPU, Work, in_order
 
 Communicators = dict[str, tuple[int, ...]]
@@ -26,7 +26,7 @@ def trace_files(prefix: Path) -> list[Path]:
     stem = re.sub(r"\.\d+\.et(\.gz)?$", "", prefix.name)
     files: list[Path] = []
     for rank in count():
-        names = (prefix.parent / f"{stem}.{rank}.et{ending}" for ending in ("", ".gz"))
+        names = (prefix.parent / f"{stem}.{rank}.et{suffix}" for suffix in ("", ".gz"))
         if (found := next((path for path in names if path.is_file()), None)) is None:
             break
         files.append(found)
@@ -34,7 +34,7 @@ def trace_files(prefix: Path) -> list[Path]:
 
 
 def read_communicators(path: Path, ranks: int) -> Communicators:
-    file = Text(path)
+    file = TextFile(path)
     if not (isinstance(data := file.json(), dict) and all(isinstance(each, list) for each in data.values())):
         raise file.error(1, 'this is not a group file; write it like {"1": [0, 1], "2": [2, 3]}')
     groups = {}
@@ -149,7 +149,7 @@ class Traces:
         if op == "broadcast":
             self._notes.append("Assumed: a broadcast takes its recorded time and sends nothing, as in ASTRA-sim.")
             return rank, Work(node.name, "wait", node.duration_us / 1e6, stream=FIRST_NETWORK, members=((rank,),)), 1
-        if op not in CUT:
+        if op not in CHUNKED_OPS:
             raise InputError(f"{where}: ASTRA-sim has no algorithm for {op}; remove it")
         ranks, name = self._network.ranks, node.attributes.get("pg_name", "")
         if name not in ("", "0") and rank not in self._groups.get(name, ()):

@@ -9,12 +9,12 @@ def work_key(scenario: Scenario) -> Key:
     return ("jobs",) if scenario.settings.jobs else ("workload",)
 
 
-def refuse_unsayable(scenario: Scenario, what: str, workload: bool = True, queues: bool = False) -> None:
-    settings, wires = scenario.settings, {link.wire for link in scenario.fabric.links}
+def check_exportable(scenario: Scenario, what: str, workload: bool = True, queues: bool = False) -> None:
+    settings, all_properties = scenario.settings, {link.properties for link in scenario.fabric.links}
     found: list[tuple[object, Key, str]] = [
         (scenario.booking, ("fabric",), "circuit switches"),
         (
-            not queues and any(w.buffer_bytes or w.ecn_bytes or w.jitter_s for w in wires),
+            not queues and any(w.buffer_bytes or w.ecn_bytes or w.jitter_s for w in all_properties),
             ("fabric",),
             "buffer, ecn or jitter",
         ),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepwire.settings import suggest
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 
 STRATEGIES = (
     *("DATA", "MODEL", "MICRO", "HYBRID_DATA_MODEL", "HYBRID_MODEL_DATA", "HYBRID_CUSTOMIZED", "HYBRID_TRANSFORMER"),
@@ -41,7 +41,7 @@ class Layer(NamedTuple):
 
 @dataclass
 class Layers:
-    file: Text
+    file: TextFile
     line: int  # of the header
     strategy: str
     numbers: dict[str, int] = field(default_factory=dict)
@@ -49,7 +49,7 @@ class Layers:
     layers: list[Layer] = field(default_factory=list)
 
 
-def _header(file: Text, line: int, words: list[str]) -> Layers:
+def _header(file: TextFile, line: int, words: list[str]) -> Layers:
     read, rest = Layers(file, line, words[0].upper()), " ".join(words[1:]).replace(":", " ").lower().split()
 
     def take(what: str, least: int = 0) -> int:
@@ -69,7 +69,7 @@ def _header(file: Text, line: int, words: list[str]) -> Layers:
     return read
 
 
-def _part(file: Text, line: int, compute: str, kind: str, size: str) -> Part:
+def _part(file: TextFile, line: int, compute: str, kind: str, size: str) -> Part:
     name, _, experts = kind.upper().partition("_")
     if name not in _OPS or experts not in ("", "EP", "DP_EP"):
         raise file.error(line, f'"{kind}" is not a collective; use one of: {", ".join(_OPS)}')
@@ -77,7 +77,7 @@ def _part(file: Text, line: int, compute: str, kind: str, size: str) -> Part:
     return Part(file.number(line, compute, "a compute time") / 1e9, _OPS[name], size_bytes, experts.lower())
 
 
-def read_layers(file: Text, notes: list[str]) -> Layers:
+def read_layers(file: TextFile, notes: list[str]) -> Layers:
     rows = list(file.rows())
     first = next((index for index, (_, words) in enumerate(rows) if words[0].upper() in STRATEGIES), None)
     if first is None or len(rows) < first + 2:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwire import units
-from stepwire.emulator.graph.fabric import Link, Wire
+from stepwire.emulator.graph.fabric import Link, LinkProperties
 from stepwire.settings import MAX_GPUS
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 
 HEADER_BYTES = 48  # of each packet, without HPCC's telemetry
 PAYLOAD_BYTES, SIMAI_PAYLOAD_BYTES = 1000, 9000  # in the configurations that the tools ship
@@ -44,7 +44,7 @@ def node_numbers(names: Sequence[str]) -> list[int]:
     return [int(each[1]) for each in found if each] if all(found) else list(range(len(names)))
 
 
-def _body(file: Text) -> list[tuple[int, list[str]]]:
+def _body(file: TextFile) -> list[tuple[int, list[str]]]:
     """Without any title above it."""
     rows = list(file.rows())
     first = next((index for index, (_, words) in enumerate(rows) if words[0].isdecimal()), None)
@@ -54,7 +54,7 @@ def _body(file: Text) -> list[tuple[int, list[str]]]:
 
 
 def _counted(
-    file: Text, rows: list[tuple[int, list[str]]], count: int, what: str, form: str, notes: list[str]
+    file: TextFile, rows: list[tuple[int, list[str]]], count: int, what: str, form: str, notes: list[str]
 ) -> list[tuple[int, list[str]]]:
     """ns-3 stops at the count, and its samples go on."""
     if len(rows) < count:
@@ -67,7 +67,7 @@ def _counted(
     return rows[:count]
 
 
-def _link(file: Text, line: int, words: list[str], nodes: int) -> Link:
+def _link(file: TextFile, line: int, words: list[str], nodes: int) -> Link:
     a, b = (file.whole(line, word, "a node") for word in words[:2])
     if a == b or max(a, b) >= nodes:
         raise file.error(line, f"a link must join two of the nodes 0 to {nodes - 1}; correct the line")
@@ -77,10 +77,10 @@ def _link(file: Text, line: int, words: list[str], nodes: int) -> Link:
         raise file.error(line, str(error)) from None
     if (loss := file.number(line, words[4], "the error rate")) > 0.99 or not rate_bps:
         raise file.error(line, "this link carries nothing; give it a rate, and an error rate below 1")
-    return Link(a, b, Wire(rate_bps, delay_s, loss=loss), "link")
+    return Link(a, b, LinkProperties(rate_bps, delay_s, loss=loss), "link")
 
 
-def read_topology(file: Text, notes: list[str]) -> Topology:
+def read_topology(file: TextFile, notes: list[str]) -> Topology:
     (line, header), *rows = _body(file)
     if len(header) not in (3, 6):
         raise file.error(line, "a topology starts with the counts of its nodes, switches and links; correct the line")
@@ -99,7 +99,7 @@ def read_topology(file: Text, notes: list[str]) -> Topology:
     return Topology(file.path, hosts, ids, ids[:nvswitches], [_link(file, *row, nodes) for row in listed], simai)
 
 
-def read_flows(file: Text, topology: Topology, notes: list[str]) -> list[Flow]:
+def read_flows(file: TextFile, topology: Topology, notes: list[str]) -> list[Flow]:
     (line, header), *rows = _body(file)
     count, hosts, flows = file.whole(line, " ".join(header), "the number of flows", least=1), set(topology.hosts), []
     for line, words in _counted(file, rows, count, "flows", "src dst priority port bytes start", notes):

@@ -7,7 +7,7 @@ from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import completed_flows
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.loading.loader import Scenario
-from stepwire.testbed.simulators.formats.export_limits import refuse_unsayable, work_key
+from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.testbed.simulators.formats.ns3 import HEADER_BYTES, PAYLOAD_BYTES, Flow, node_numbers
 from stepwire.workloads.actions.expansion import connections, expand
 from stepwire.workloads.plan.tasks import IDLE, Compute
@@ -34,9 +34,9 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> str:
     lines = [f"{max(numbers) + 1} {len(numbers) - fabric.gpus} {len(fabric.links)}"]
     lines.append(" ".join(map(str, numbers[fabric.gpus :])))
     for link in fabric.links:
-        rate, delay = link.wire.rate_bps * (payload + HEADER_BYTES) / payload / 1e9, link.wire.delay_s * 1e3
+        rate, delay = link.properties.rate_bps * (payload + HEADER_BYTES) / payload / 1e9, link.properties.delay_s * 1e3
         lines.append(
-            f"{numbers[link.a]} {numbers[link.b]} {_plain(rate)}Gbps {_plain(delay)}ms {_plain(link.wire.loss)}"
+            f"{numbers[link.a]} {numbers[link.b]} {_plain(rate)}Gbps {_plain(delay)}ms {_plain(link.properties.loss)}"
         )
     return "\n".join(lines) + "\n"
 
@@ -62,7 +62,7 @@ def _timed_flows(scenario: Scenario) -> list[Flow]:
 
 
 def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes: list[str]) -> dict[str, bytes]:
-    refuse_unsayable(scenario, "ns-3's files", workload=with_flows)
+    check_exportable(scenario, "ns-3's files", workload=with_flows)
     if not scenario.fabric.links:
         raise scenario.error(("fabric",), "it has no links to export; add GPUs")
     files = {"topology.txt": _topology(scenario, payload or PAYLOAD_BYTES, notes)}

@@ -81,9 +81,9 @@ def as_graph(
         "Assumed: deep buffers and an open window, where ns-3 has PFC and congestion control. ECMP differs too."
     )
     listed = [
-        {"a": node_name(link.a), "b": node_name(link.b), "rate": format_rate(link.wire.rate_bps, exact=True)}
-        | {"delay": time_text(link.wire.delay_s)}
-        | ({"loss": format_percent(link.wire.loss)} if link.wire.loss else {})
+        {"a": node_name(link.a), "b": node_name(link.b), "rate": format_rate(link.properties.rate_bps, exact=True)}
+        | {"delay": time_text(link.properties.delay_s)}
+        | ({"loss": format_percent(link.properties.loss)} if link.properties.loss else {})
         for link in links
     ]
     preferred = [node_name(node) for node in topology.nvswitches if node in nodes]

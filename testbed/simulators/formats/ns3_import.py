@@ -6,13 +6,13 @@ from typing import Any
 from stepwire.errors import InputError
 from stepwire.testbed.simulators.formats.ns3 import read_flows, read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import time_text
 from stepwire.units import format_size
 
 
 def import_ns3(topology: Path, flows: Path | None, payload: int | None, notes: list[str]) -> dict[str, Any]:
-    read = read_topology(Text(topology), notes)
+    read = read_topology(TextFile(topology), notes)
     if flows is None:
         ends = {node for link in read.links for node in (link.a, link.b)}
         if len(hosts := [host for host in read.hosts if host in ends]) < 2:
@@ -20,7 +20,7 @@ def import_ns3(topology: Path, flows: Path | None, payload: int | None, notes: l
         notes.append("Assumed: with no flow file, the workload is a 1 GiB all-reduce on all hosts. Replace it.")
         workload = {"kind": "collective", "op": "all_reduce", "size": "1 GiB"}
         return {"fabric": as_graph(read, hosts, [range(len(hosts))], payload, notes), "workload": workload}
-    listed = read_flows(Text(flows), read, notes)
+    listed = read_flows(TextFile(flows), read, notes)
     hosts, first_s = sorted({host for flow in listed for host in flow[:2]}), min(flow.start_s for flow in listed)
     rank = {host: index for index, host in enumerate(hosts)}
     if first_s:

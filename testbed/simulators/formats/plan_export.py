@@ -7,7 +7,7 @@ from typing import Any
 from stepwire.testbed.loading.limits import MAX_MESSAGES
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.prediction.manifest_parts import link_info
-from stepwire.testbed.simulators.formats.export_limits import refuse_unsayable, work_key
+from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.workloads.actions.expansion import count_messages, expand, followers
 from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
@@ -39,7 +39,7 @@ def _waits(before: set[tuple[str, str]]) -> dict[str, list[str]]:
 
 
 def plan_json(scenario: Scenario) -> dict[str, Any]:
-    refuse_unsayable(scenario, "a plan", queues=True)
+    check_exportable(scenario, "a plan", queues=True)
     plan, fabric = scenario.plan, scenario.fabric
     if (count := count_messages(plan)) > MAX_MESSAGES:
         raise scenario.error(

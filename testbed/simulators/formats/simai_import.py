@@ -10,16 +10,16 @@ from stepwire.testbed.loading.loader import load
 from stepwire.testbed.simulators.formats.layers import Layer, read_layers
 from stepwire.testbed.simulators.formats.ns3 import read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph, pairs_in
-from stepwire.testbed.simulators.formats.text import Text
+from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.training_loop import one_pass
 from stepwire.testbed.simulators.formats.work_graph import FIRST_NETWORK, Dimension, Work, as_steps
 
 _OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")
 _AICB_GROUPS = {"tp_group": "tp", "dp_group": "dp", "ep_group": "ep", "ep_dp_group": "dp_ep", "all": "all"}
-_MOST_CALLS = 100_000
+_MAX_CALLS = 100_000
 
 
-def _groups(file: Text, line: int, ranks: int, tp: int, pp: int, ep: int) -> dict[str, Dimension]:
+def _groups(file: TextFile, line: int, ranks: int, tp: int, pp: int, ep: int) -> dict[str, Dimension]:
     if ranks % (tp * pp * ep):
         raise file.error(line, f"tp {tp} x pp {pp} x ep {ep} does not divide {ranks} GPUs; give a fabric that fits")
     dp = ranks // (tp * pp)
@@ -34,13 +34,13 @@ def _collective(op: str, size_bytes: int, group: Dimension) -> Work | None:
     return Work("", op, size_bytes, stream=FIRST_NETWORK + group.number, dimensions=(group,), algorithm=algorithm)
 
 
-def _check_ranks(file: Text, line: int, wanted: int, available: int) -> None:
+def _check_ranks(file: TextFile, line: int, wanted: int, available: int) -> None:
     if wanted > available:
         problem = f"the workload is for {wanted:,} GPUs, and the fabric has {available:,}"
         raise file.error(line, f"{problem}; give a larger --topology or --fabric")
 
 
-def _simulated(file: Text, available: int, notes: list[str]) -> tuple[int, list[Work]]:
+def _simulated(file: TextFile, available: int, notes: list[str]) -> tuple[int, list[Work]]:
     read = read_layers(file, notes)
     numbers, ranks = read.numbers, read.numbers.get("all_gpus", available)
     _check_ranks(file, read.line, ranks, available)
@@ -65,7 +65,7 @@ def _plain(row: dict[str, str], key: str) -> str:
     return row.get(key, "").rpartition(".")[2].lower()
 
 
-def _physical(file: Text, available: int, notes: list[str]) -> tuple[int, list[Work]]:
+def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, list[Work]]:
     """AICB's table for real clusters. Its first epoch is set-up."""
     rows = file.table("comm_type", "comm_group", "comm_group_size", "msg_size")
     span = re.search(r"(?i)\[rank0 *~ *rank(\d{1,7})\]", file.text)
@@ -91,8 +91,8 @@ def _physical(file: Text, available: int, notes: list[str]) -> tuple[int, list[W
     for line, op, name, row in calls:
         if (group := groups[_AICB_GROUPS[name]]).size != sizes[name]:
             raise file.error(line, f"groups of {sizes[name]} do not fit {ranks} GPUs and the other groups; correct it")
-        if len(graph) + (count := file.whole(line, row.get("count", 1), "count")) > _MOST_CALLS:
-            raise file.error(line, f"this makes over {_MOST_CALLS:,} collectives; give a shorter workload")
+        if len(graph) + (count := file.whole(line, row.get("count", 1), "count")) > _MAX_CALLS:
+            raise file.error(line, f"this makes over {_MAX_CALLS:,} collectives; give a shorter workload")
         for _ in range(count):
             if work := _collective(op, file.whole(line, row.get("msg_size"), "msg_size"), group):
                 work.name, work.stream = f"{len(graph)} {row.get('stage', op)}", 0
@@ -106,7 +106,7 @@ def import_simai(
 ) -> dict[str, Any]:
     if (topology is None) == (fabric is None):
         raise InputError("give either --topology, one of ns-3's files, or --fabric, a scenario whose fabric to use")
-    file, read = Text(workload), read_topology(Text(topology), notes) if topology else None
+    file, read = TextFile(workload), read_topology(TextFile(topology), notes) if topology else None
     borrowed = load(fabric) if fabric else None
     available = len(read.hosts) if read else borrowed.ranks if borrowed else 0
     ranks, graph = (_physical if "comm_type" in file.text[:2000].lower() else _simulated)(file, available, notes)

@@ -37,7 +37,7 @@ def words_of(line: str) -> list[str]:
     return line.replace(";", " ").replace(",", ".").split()
 
 
-class Text:
+class TextFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:

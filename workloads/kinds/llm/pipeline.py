@@ -2,9 +2,9 @@
 
 from collections import deque
 
-from stepwire.workloads.kinds.llm.recipe import Recipe
-from stepwire.workloads.kinds.llm.stage import Stage
-from stepwire.workloads.kinds.llm.streams import Draft, in_time_order
+from stepwire.workloads.kinds.llm.config import TrainingConfig
+from stepwire.workloads.kinds.llm.stage import PipelineStage
+from stepwire.workloads.kinds.llm.streams import TimedTasks, in_time_order
 from stepwire.workloads.plan.tasks import Task
 
 
@@ -21,11 +21,11 @@ def passes(schedule: str, stage: int, stages: int, micro_batches: int) -> list[t
     return order
 
 
-def tasks(recipe: Recipe) -> tuple[Task, ...]:
-    count, draft = recipe.placement.degrees["pp"], Draft()
-    stages = [Stage(recipe, number, draft) for number in range(count)]
-    schedule = recipe.schedule if count > 1 else "1f1b"
-    left = [deque(passes(schedule, number, count, recipe.micro_batches)) for number in range(count)]
+def tasks(config: TrainingConfig) -> tuple[Task, ...]:
+    count, draft = config.placement.degrees["pp"], TimedTasks()
+    stages = [PipelineStage(config, number, draft) for number in range(count)]
+    schedule = config.schedule if count > 1 else "1f1b"
+    left = [deque(passes(schedule, number, count, config.micro_batches)) for number in range(count)]
     sent: dict[tuple[int, bool, int], int | None] = {}
     while any(left):
         for number, stage in enumerate(stages):

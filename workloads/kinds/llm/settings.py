@@ -12,10 +12,10 @@ from stepwire.settings import Count, Size, suggest
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
 from stepwire.workloads.kinds.llm import presets
 from stepwire.workloads.kinds.llm.compute import Gpu, LayerTable, by_flops, by_table
+from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import MAX_BUCKETS
 from stepwire.workloads.kinds.llm.pipeline import tasks
 from stepwire.workloads.kinds.llm.placement import KINDS, ParallelSettings, Placement
-from stepwire.workloads.kinds.llm.recipe import Recipe
 from stepwire.workloads.kinds.llm.shape import Shape, Width
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, Plan, Training
@@ -118,7 +118,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         self._check(parallel, cluster.ranks)
         batch, gradient_bytes = (parallel.tp, self.sequence, self.micro_batch), _DTYPE_BYTES[self.gradient_dtype]
         table = self.layer_times
-        recipe = Recipe(
+        config = TrainingConfig(
             shape=self.model,
             times=by_table(self.model, table, *batch) if table else by_flops(self.model, self.gpu, *batch),
             placement=Placement({kind: getattr(parallel, kind) for kind in KINDS}, self.placement, cluster.site_of),
@@ -142,18 +142,18 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         )
         tokens = parallel.dp * parallel.ep * self.micro_batches * self.micro_batch * self.sequence
         training = Training(tokens, self.sync_every, self.train_tokens)
-        return Plan(cluster.ranks, tasks(recipe), self.model.parameters, training=training, notes=self._notes(recipe))
+        return Plan(cluster.ranks, tasks(config), self.model.parameters, training=training, notes=self._notes(config))
 
-    def _notes(self, recipe: Recipe) -> tuple[str, ...]:
+    def _notes(self, config: TrainingConfig) -> tuple[str, ...]:
         notes = []
-        if self.gpu.memory and (needed := recipe.memory_bytes()) > self.gpu.memory:
+        if self.gpu.memory and (needed := config.memory_bytes()) > self.gpu.memory:
             notes.append(
                 f"Warning: the model needs about {needed / 2**30:,.0f} GiB of memory on a GPU, which has "
                 f"{self.gpu.memory / 2**30:,.0f}. Shard it, or raise tp or pp."
             )
         if self.sync_every > 1:
             notes.append(f"The iteration is a step that syncs between sites, as one in {self.sync_every} does.")
-        if recipe.merged and recipe.placement.degrees["tp"] > 1:
+        if config.merged and config.placement.degrees["tp"] > 1:
             notes.append(
                 "Each pass's tensor-parallel all-reduces are sent as one, so their flows are fewer and longer than a "
                 "real job's. `merge: false` sends them layer by layer."

@@ -2,46 +2,46 @@
 
 from random import Random
 
-from stepwire.workloads.kinds.llm.data_parallel import Replicas
-from stepwire.workloads.kinds.llm.recipe import Part, Recipe
-from stepwire.workloads.kinds.llm.streams import Draft, Streams
+from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
+from stepwire.workloads.kinds.llm.data_parallel import DataParallel
+from stepwire.workloads.kinds.llm.streams import Streams, TimedTasks
 from stepwire.workloads.plan.tasks import Skew
 
 _TENSOR, _FIRST_PIPE = 2, 4  # streams
 
 
-class Stage:
-    def __init__(self, recipe: Recipe, number: int, draft: Draft) -> None:
-        self._recipe, self._number, self._placement = recipe, number, recipe.placement
-        self._tp, self._ep, self._pp = (recipe.placement.degrees[kind] for kind in ("tp", "ep", "pp"))
+class PipelineStage:
+    def __init__(self, config: TrainingConfig, number: int, draft: TimedTasks) -> None:
+        self._config, self._number, self._placement = config, number, config.placement
+        self._tp, self._ep, self._pp = (config.placement.degrees[kind] for kind in ("tp", "ep", "pp"))
         self._prefix = f"stage {number} " * (self._pp > 1)
-        self._streams = Streams(draft, recipe.placement.groups(number, "tp", "ep", "dp"))
-        self._replicas = Replicas(recipe, number, self._streams, self._prefix)
-        self._layers = recipe.shape.num_hidden_layers // self._pp
+        self._streams = Streams(draft, config.placement.groups(number, "tp", "ep", "dp"))
+        self._replicas = DataParallel(config, number, self._streams, self._prefix)
+        self._layers = config.shape.num_hidden_layers // self._pp
         # With nothing but gradients to send, only the last micro-batch needs tasks of its own.
-        self._plain = self._tp * self._ep * self._pp == 1 and not recipe.sharded
-        flops = recipe.shape.layer_flops(recipe.sequence)
-        self._feed_forward_share = recipe.shape.feed_forward_flops(recipe.sequence) / flops
-        self._score_share = recipe.shape.score_flops(recipe.sequence) / flops
+        self._plain = self._tp * self._ep * self._pp == 1 and not config.sharded
+        flops = config.shape.layer_flops(config.sequence)
+        self._feed_forward_share = config.shape.feed_forward_flops(config.sequence) / flops
+        self._score_share = config.shape.score_flops(config.sequence) / flops
 
     def run(self, backward: bool, batch: int, arrival: int | None) -> int | None:
         """One pass, after the message that it needs. Returns the one that it sends."""
-        recipe, streams, replicas = self._recipe, self._streams, self._replicas
-        last, phase = batch == recipe.micro_batches - 1, "backward" if backward else "forward"
+        config, streams, replicas = self._config, self._streams, self._replicas
+        last, phase = batch == config.micro_batches - 1, "backward" if backward else "forward"
         if self._plain and not last:
             streams.name, streams.phase = "earlier micro-batches", "accumulate"
         else:
             streams.flush()
-            numbered = recipe.micro_batches > 1 and not self._plain
+            numbered = config.micro_batches > 1 and not self._plain
             streams.name, streams.phase = f"{self._prefix}{phase}" + f" {batch}" * numbered, phase
         streams.wait(*[] if arrival is None else [arrival])
-        merged = self._tp > 1 and recipe.merged
-        beside = [self._tensor(_TENSOR, "", 2 * self._layers)] if merged and backward and recipe.overlap else []
+        merged = self._tp > 1 and config.merged
+        beside = [self._tensor(_TENSOR, "", 2 * self._layers)] if merged and backward and config.overlap else []
         units = replicas.units[::-1] if backward else replicas.units
-        for unit in replicas.gathered(units, needed=recipe.reshard or not (backward or batch)):
+        for unit in replicas.gathered(units, needed=config.reshard or not (backward or batch)):
             for part in unit[::-1] if backward else unit:
                 self._part(part, backward)
-            if backward and (last or recipe.reshard):
+            if backward and (last or config.reshard):
                 replicas.finished(unit)
         if merged and not beside:
             self._tensor(0, "", 2 * self._layers)
@@ -50,25 +50,25 @@ class Stage:
         if backward and last:
             replicas.send_buckets()
             streams.flush()
-            if recipe.sync_every > 1:
+            if config.sync_every > 1:
                 replicas.sync()
         return sent
 
     def _part(self, part: Part, backward: bool) -> None:
-        duration_s = part.forward_s * (self._recipe.times.backward_ratio if backward else 1)
-        if part.layer is None or (self._ep == 1 and (self._tp == 1 or self._recipe.merged)):
+        duration_s = part.forward_s * (self._config.times.backward_ratio if backward else 1)
+        if part.layer is None or (self._ep == 1 and (self._tp == 1 or self._config.merged)):
             self._streams.compute(duration_s)
             return
         share = self._feed_forward_share
         # The weights' gradients are half of the backward work on matrices, and nothing that follows needs them.
         halves = [("attention", 1 - share, (1 - share - self._score_share) / 2), ("feed-forward", share, share / 2)]
         for half, its_share, weights_share in halves[::-1] if backward else halves:
-            name, apart = f" {part.name} {half}", self._tp > 1 and not self._recipe.merged
+            name, apart = f" {part.name} {half}", self._tp > 1 and not self._config.merged
             if half == "feed-forward" and self._ep > 1:
                 self._experts(part.layer, duration_s * its_share)
                 weights_share = 0.0
             else:
-                weights_share *= apart and backward and self._recipe.overlap
+                weights_share *= apart and backward and self._config.overlap
                 self._streams.compute(duration_s * (its_share - weights_share))
             if apart and weights_share:
                 task = self._tensor(_TENSOR, name, 1)
@@ -84,16 +84,16 @@ class Stage:
             parallelism="tp",
             groups=self._placement.groups(self._number, "tp"),
             op="all_reduce",
-            size_bytes=activations * self._recipe.activation_bytes,
-            algorithm=self._recipe.algorithm,
-            tuning=self._recipe.tuning,
+            size_bytes=activations * self._config.activation_bytes,
+            algorithm=self._config.algorithm,
+            tuning=self._config.tuning,
         )
 
     def _experts(self, layer: int, duration_s: float) -> None:
         """Tokens go to their experts and back. With skew, one rank of each group gets more, layer by layer."""
-        recipe, streams = self._recipe, self._streams
-        hot, cold = Random(f"{recipe.seed} {layer}").randrange(self._ep), (self._ep - recipe.skew) / (self._ep - 1)
-        loads = tuple(recipe.skew if place == hot else cold for place in range(self._ep))
+        config, streams = self._config, self._streams
+        hot, cold = Random(f"{config.seed} {layer}").randrange(self._ep), (self._ep - config.skew) / (self._ep - 1)
+        loads = tuple(config.skew if place == hot else cold for place in range(self._ep))
         for name, back in (("dispatch", False), ("combine", True)):
             streams.collective(
                 0,
@@ -101,13 +101,13 @@ class Stage:
                 parallelism="ep",
                 groups=self._placement.groups(self._number, "ep"),
                 op="all_to_all",
-                size_bytes=recipe.activation_bytes * (recipe.shape.num_experts_per_tok or 1),
+                size_bytes=config.activation_bytes * (config.shape.num_experts_per_tok or 1),
                 algorithm="direct",
-                skew=Skew(loads, back) if recipe.skew > 1 else None,
+                skew=Skew(loads, back) if config.skew > 1 else None,
             )
-            if not back and recipe.skew > 1:
+            if not back and config.skew > 1:
                 ranks = (self._placement.with_expert(self._number, hot, having) for having in (True, False))
-                streams.uneven(dict(zip(ranks, (duration_s * recipe.skew, duration_s * cold), strict=True)))
+                streams.uneven(dict(zip(ranks, (duration_s * config.skew, duration_s * cold), strict=True)))
             elif not back:
                 streams.compute(duration_s)
 
@@ -121,6 +121,6 @@ class Stage:
             parallelism="pp",
             groups=self._placement.onward(self._number, by),
             op="send",
-            size_bytes=self._recipe.activation_bytes,
+            size_bytes=self._config.activation_bytes,
             algorithm="direct",
         )

@@ -5,10 +5,10 @@ from typing import Any
 
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task
 
-Draft = list[tuple[float, Task]]  # each with when it would start if communication took no time
+TimedTasks = list[tuple[float, Task]]  # each with when it would start if communication took no time
 
 
-def in_time_order(draft: Draft) -> tuple[Task, ...]:
+def in_time_order(draft: TimedTasks) -> tuple[Task, ...]:
     """Circuits are handed out in the plan's order, so that should be the order in which they are needed."""
     order = sorted(range(len(draft)), key=lambda index: draft[index][0])
     moved = {old: new for new, old in enumerate(order)}
@@ -19,7 +19,7 @@ def in_time_order(draft: Draft) -> tuple[Task, ...]:
 class Streams:
     """Compute gathers into one task until something has to follow it."""
 
-    def __init__(self, draft: Draft, everyone: Groups) -> None:
+    def __init__(self, draft: TimedTasks, everyone: Groups) -> None:
         self._draft, self._everyone = draft, everyone
         self.name = self.phase = ""  # of the compute that is gathering
         self._clock_s = self._gathered_s = 0.0

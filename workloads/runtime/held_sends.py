@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
 
 
-class Outbox:
+class HeldSends:
     def __init__(self) -> None:
         self._queues: dict[Hashable, deque[tuple[str, Callable[[], None]]]] = defaultdict(deque)
         self._queue_of: dict[str, Hashable] = {}

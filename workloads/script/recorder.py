@@ -19,7 +19,7 @@ from stepwire.workloads.script.trace import Issued, Work
 
 _REMEMBERED = 256  # calls
 _aten = torch.ops.aten
-_BLIND = {
+_READS_NO_DATA = {
     _aten.empty_like,
     _aten.zeros_like,
     _aten.ones_like,
@@ -47,7 +47,7 @@ def _extent(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
-class Meter(TorchDispatchMode):
+class RehearsalRecorder(TorchDispatchMode):
     """It sees operations only inside its `with` block, which slows them. Calls and steps it is told of."""
 
     def __init__(self) -> None:
@@ -111,7 +111,7 @@ class Meter(TorchDispatchMode):
                 result = func(*args, **named)
                 self._touched(tensors(args if "wait_tensor" in str(func) else ()))
                 return result
-            if func.namespace == "aten" and not (func.is_view or op in _BLIND):
+            if func.namespace == "aten" and not (func.is_view or op in _READS_NO_DATA):
                 self._touched(tensors([*args, *named.values()]), lately_s)
         result = func(*args, **named)
         with self.aside():

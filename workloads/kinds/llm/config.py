@@ -23,7 +23,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     shape: Shape
     times: Times
     placement: Placement
