@@ -1,6 +1,7 @@
 from collections import Counter
-from itertools import combinations, permutations
+from itertools import combinations, pairwise, permutations, product
 
+import networkx
 import pytest
 
 import stepwire
@@ -68,6 +69,42 @@ def test_a_graph_goes_through_a_gpu_only_where_it_must():
     assert stops(build(graph("abc", "", "ab bc")), 0, 2) == "b c"
 
 
+def shortest_paths(fabric, src, dst):
+    """By networkx, as hops. GPUs other than the two ends do not forward."""
+    links = networkx.MultiDiGraph()
+    for hop in fabric.hops:
+        if all(node >= fabric.gpus or node in (src, dst) for node in fabric.ends(hop)):
+            links.add_edge(*fabric.ends(hop), key=hop)
+    paths = networkx.all_shortest_paths(links, src, dst)
+    return {hops for nodes in paths for hops in product(*(links[a][b] for a, b in pairwise(nodes)))}
+
+
+HASHED = {"distance": "10 km", "rate": "400 Gb/s", "wavelengths": 2, "balance": "hash"}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        RAIL | {"spines": 3},
+        CLOS,
+        graph("abcd", "stuv", "as bs ct dt su sv ut vt vt"),
+        {"kind": "sites", "sites": 4, "topology": "ring", "site": CLOS | {"gpus_per_leaf": 1}, "long_haul": HASHED},
+    ],
+)
+def test_routes_are_all_the_shortest_paths_and_ecmp_takes_one(settings):
+    fabric = build(settings)
+    for src, dst in permutations(range(fabric.gpus), 2):
+        if settings["kind"] != "sites" or src // 3 != dst // 3:  # inside a site, the gateway is no spine
+            assert sorted(fabric.routes(src, dst)) == sorted(shortest_paths(fabric, src, dst))
+        assert fabric.route(src, dst) in fabric.routes(src, dst)
+
+
+def test_half_way_round_a_ring_there_are_two_routes():
+    fabric = build({"kind": "dims", "dims": [{"shape": "ring", "size": 4, **NIC}] * 2})
+    assert [len(set(fabric.routes(0, dst))) for dst in (1, 2, 3, 8, 10)] == [1, 2, 1, 2, 4]
+    assert (stops(fabric, 0, 2), stops(fabric, 1, 3)) == ("gpu1 gpu2", "gpu0 gpu3")
+
+
 def test_parallel_links_are_shared():
     fabric = build(graph("abcdefgh", "st", "as bs cs ds et ft gt ht st st"))
     assert Counter(fabric.route(src, dst)[1] for src in range(4) for dst in range(4, 8)).keys() == {16, 18}
@@ -95,13 +132,13 @@ def test_the_kernels_tables_give_every_pair_its_route(settings):
 
 
 def test_scaling_keeps_every_ratio_of_times():
-    assert LinkProperties(400e9, 1e-6, 2**20, 0.01, 1e-7).scaled(1024, 16) == LinkProperties(
-        400e9 / 16384, 16e-6, 1024, 0.01, 16e-7
+    assert LinkProperties(400e9, 1e-6, buffer_bytes=2**20, loss=0.01, jitter_s=1e-7).scaled(1024, 16) == LinkProperties(
+        400e9 / 16384, 16e-6, buffer_bytes=1024, loss=0.01, jitter_s=16e-7
     )
 
 
 def test_netem_is_given_every_parameter_and_never_runs_out_of_room():
-    assert shape_command("eth0", LinkProperties(10e6, 0.010, 125_000, 0.001, 0.001)) == (
+    assert shape_command("eth0", LinkProperties(10e6, 0.010, buffer_bytes=125_000, loss=0.001, jitter_s=0.001)) == (
         "qdisc replace dev eth0 root handle 1: stab overhead -66 netem"
         " limit 100000000 delay 10000us 1000us loss 0.100000000% rate 10000000bit"
     )
@@ -109,6 +146,6 @@ def test_netem_is_given_every_parameter_and_never_runs_out_of_room():
 
 def test_a_qdisc_that_differs_from_its_wire_is_noticed():
     shown = {"limit": 100_000_000, "delay": {"delay": 0.01, "jitter": 0}, "rate": {"rate": 1_250_000}}
-    assert mismatches(LinkProperties(10e6, 0.010, 125_000), shown) == []
-    assert mismatches(LinkProperties(10e6, 0.011, 123_750), shown) == ["delay is 0.01, not 0.011"]
-    assert len(mismatches(LinkProperties(10e6, 0.010, 125_000), {})) == 3
+    assert mismatches(LinkProperties(10e6, 0.010, buffer_bytes=125_000), shown) == []
+    assert mismatches(LinkProperties(10e6, 0.011, buffer_bytes=123_750), shown) == ["delay is 0.01, not 0.011"]
+    assert len(mismatches(LinkProperties(10e6, 0.010, buffer_bytes=125_000), {})) == 3

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties, LinkRole
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, Percent, Rate, Settings, Share, Size, Time
 
@@ -26,7 +26,9 @@ class Impairments(Settings):
         return self
 
     def impaired(self, rate_bps: float, delay_s: float) -> LinkProperties:
-        return LinkProperties(rate_bps, delay_s, self.buffer, self.loss, self.jitter, self.ecn)
+        return LinkProperties(
+            rate_bps, delay_s, buffer_bytes=self.buffer, loss=self.loss, jitter_s=self.jitter, ecn_bytes=self.ecn
+        )
 
 
 class LinkSettings(Impairments):
@@ -99,7 +101,8 @@ class SpineSettings(FabricSettings):
 
     def border(self, fabric: Fabric) -> Border:
         """At the spines, or without any at the leaves."""
-        top = sorted({link.b for link in fabric.links if link.tier == ("uplink" if self.spines else "nic")})
+        role = LinkRole.UPLINK if self.spines else LinkRole.NIC
+        top = sorted({link.b for link in fabric.links if link.role is role})
         return Border(top, fabric.gpus * self.nic.rate * self.efficiency, self.nic.delay)
 
     def uplinks(self, leaves: Sequence[int], gpus_per_leaf: int, first_spine: int) -> list[Link]:
@@ -112,4 +115,4 @@ class SpineSettings(FabricSettings):
         delay_s = self.nic.delay if given.delay is None else given.delay
         check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
         properties = given.impaired(rate_bps * self.efficiency, delay_s)
-        return [Link(leaf, first_spine + i, properties, "uplink") for leaf in leaves for i in range(self.spines)]
+        return [Link(leaf, first_spine + i, properties, LinkRole.UPLINK) for leaf in leaves for i in range(self.spines)]

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from stepwire.emulator.fabrics.common import MAX_LINKS, Border, FabricSettings, LinkSettings, check_gpus
-from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkRole, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 
@@ -36,16 +36,22 @@ class _Dimension(NamedTuple):
             else:
                 yield from pairwise([*members, first])
 
-    def way(self, gpu: int, place: int) -> list[int]:
-        """The nodes after this GPU, as far as the one with another place."""
+    def ways(self, gpu: int, place: int) -> list[list[int]]:
+        """The shortest ways to another place, each as the nodes after this GPU. The preferred way comes first."""
         here = self.place(gpu)
         base, ahead = gpu - here * self.stride, (place - here) % self.size
-        if self.shape != "ring":
-            return [self.switch(gpu)] * (self.shape == "switch") + [base + place * self.stride]
-        # Exactly half way round, even places go forwards and odd ones back, so that both directions carry alike.
-        forwards = 2 * ahead < self.size + (here % 2 == 0)
-        moves = range(1, ahead + 1) if forwards else range(-1, ahead - self.size - 1, -1)
-        return [base + (here + by) % self.size * self.stride for by in moves]
+        if self.shape == "switch":
+            return [[self.switch(gpu), base + place * self.stride]]
+        if self.shape == "full" or self.size == 2:
+            return [[base + place * self.stride]]
+        forwards, backwards = range(1, ahead + 1), range(-1, ahead - self.size - 1, -1)
+        if len(forwards) != len(backwards):
+            options = [min(forwards, backwards, key=len)]
+        elif here % 2 == 0:  # half way round, even places go forwards and odd ones back, to load both directions alike
+            options = [forwards, backwards]
+        else:
+            options = [backwards, forwards]
+        return [[base + (here + by) % self.size * self.stride for by in moves] for moves in options]
 
 
 @dataclass(frozen=True)
@@ -58,8 +64,15 @@ class DimensionOrder:
         nodes = [src]
         for dimension in self.dimensions:
             if dimension.place(src) != dimension.place(dst):
-                nodes += dimension.way(nodes[-1], dimension.place(dst))
+                nodes += dimension.ways(nodes[-1], dimension.place(dst))[0]
         return fabric.through(*nodes)
+
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        paths = [[src]]
+        for dimension in self.dimensions:
+            if dimension.place(src) != dimension.place(dst):
+                paths = [nodes + way for nodes in paths for way in dimension.ways(nodes[-1], dimension.place(dst))]
+        return [fabric.through(*nodes) for nodes in paths]
 
 
 class DimSettings(LinkSettings):
@@ -84,14 +97,31 @@ class DimsSettings(FabricSettings):
         for number, dim in enumerate(self.dims, 1):
             dimension, properties = _Dimension(dim.shape, dim.size, stride, len(names)), dim.properties(self.efficiency)
             name, switched = f"dim{number}", dim.shape == "switch"
-            names += [f"{name}_switch{n}" for n in range(gpus // dim.size * switched)]
-            links += [Link(a, b, properties, name) for a, b in dimension.pairs(gpus)]
-            places, rate_bps = [dimension.place(gpu) for gpu in range(gpus)], properties.rate_bps * dim.links_per_gpu
-            levels.append(Level(name, name, dim.shape, places, rate_bps, properties.delay_s * (1 + switched)))
+            if switched:
+                names += [f"{name}_switch{n}" for n in range(gpus // dim.size)]
+            links += [Link(a, b, properties, LinkRole.GENERIC, label=name) for a, b in dimension.pairs(gpus)]
+            level = Level(
+                name=name,
+                role=LinkRole.GENERIC,
+                label=name,
+                shape=dim.shape,
+                places=[dimension.place(gpu) for gpu in range(gpus)],
+                rate_bps=properties.rate_bps * dim.links_per_gpu,
+                delay_s=2 * properties.delay_s if switched else properties.delay_s,
+            )
+            levels.append(level)
             dimensions.append(dimension)
             stride *= dim.size
         routing, period = DimensionOrder(tuple(dimensions)), gpus // self.dims[-1].size
-        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period, levels=tuple(levels))
+        return Fabric(
+            names=tuple(names),
+            gpus=gpus,
+            links=tuple(links),
+            routing=routing,
+            seed=seed,
+            period=period,
+            levels=tuple(levels),
+        )
 
     def border(self, fabric: Fabric) -> Border:
         """At the last dimension's switches. Where it has none, each GPU gets one more link like its others there."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings
-from stepwire.emulator.graph.fabric import Fabric, Link
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkRole
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS, suggest
@@ -48,7 +48,7 @@ class GraphSettings(FabricSettings):
                     f'the graph is disconnected: "{name}" has no path to "{names[0]}"; '
                     "add a link that joins them, or remove it",
                 )
-        return Fabric(names, len(self.gpus), links, routing, seed, period=len(self.gpus))
+        return Fabric(names=names, gpus=len(self.gpus), links=links, routing=routing, seed=seed, period=len(self.gpus))
 
     def border(self, fabric: Fabric) -> Border:
         if self.gateway is None and len(self.switches) != 1:
@@ -72,4 +72,4 @@ class GraphSettings(FabricSettings):
                 raise SettingError(("links", index, end), problem)
         if link.a == link.b:
             raise SettingError(("links", index, "b"), f'the link joins "{link.a}" to itself; name another node')
-        return Link(nodes[link.a], nodes[link.b], link.properties(self.efficiency), "link")
+        return Link(nodes[link.a], nodes[link.b], link.properties(self.efficiency), LinkRole.GENERIC)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwire.emulator.fabrics.common import SpineSettings, check_gpus
-from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, LinkRole, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 
@@ -16,10 +16,19 @@ class LeafSpineRouting:
     spines: int
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        near, far = (fabric.gpus + rank // self.gpus_per_leaf for rank in (src, dst))
+        near, far = self._leaves(fabric, src, dst)
         if near == far:
             return fabric.through(src, near, dst)
         return fabric.through(src, near, self.first_spine + fabric.ecmp(near, src, dst, self.spines), far, dst)
+
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        near, far = self._leaves(fabric, src, dst)
+        if near == far:
+            return [self.route(fabric, src, dst)]
+        return [fabric.through(src, near, self.first_spine + spine, far, dst) for spine in range(self.spines)]
+
+    def _leaves(self, fabric: Fabric, src: int, dst: int) -> tuple[int, int]:
+        return fabric.gpus + src // self.gpus_per_leaf, fabric.gpus + dst // self.gpus_per_leaf
 
 
 class LeafSpineSettings(SpineSettings):
@@ -39,14 +48,38 @@ class LeafSpineSettings(SpineSettings):
             *(f"spine{spine}" for spine in range(self.spines)),
         )
         nic = self.nic.properties(self.efficiency)
-        links = [Link(rank, gpus + rank // self.gpus_per_leaf, nic, "nic") for rank in range(gpus)]
+        links = [Link(rank, gpus + rank // self.gpus_per_leaf, nic, LinkRole.NIC) for rank in range(gpus)]
         links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf, first_spine)
         routing = LeafSpineRouting(self.gpus_per_leaf, first_spine, self.spines)
-        each = self.gpus_per_leaf
-        levels = [Level("leaf", "nic", "switch", [r % each for r in range(gpus)], nic.rate_bps, 2 * nic.delay_s)]
-        if self.spines:
-            up = links[-1].properties
-            rate_bps, delay_s = min(up.rate_bps * self.spines / each, nic.rate_bps), 2 * (nic.delay_s + up.delay_s)
-            places = [rank // each for rank in range(gpus)]
-            levels.append(Level("spine", "uplink", "switch", places, rate_bps, delay_s, ("nic", nic.rate_bps)))
-        return Fabric(names, gpus, tuple(links), routing, seed, period=each, levels=tuple(levels))
+        levels = self._levels(gpus, nic, links[-1].properties)
+        return Fabric(
+            names=names,
+            gpus=gpus,
+            links=tuple(links),
+            routing=routing,
+            seed=seed,
+            period=self.gpus_per_leaf,
+            levels=levels,
+        )
+
+    def _levels(self, gpus: int, nic: LinkProperties, uplink: LinkProperties) -> tuple[Level, ...]:
+        leaf = Level(
+            name="leaf",
+            role=LinkRole.NIC,
+            shape="switch",
+            places=[rank % self.gpus_per_leaf for rank in range(gpus)],
+            rate_bps=nic.rate_bps,
+            delay_s=2 * nic.delay_s,
+        )
+        if not self.spines:
+            return (leaf,)
+        spine = Level(
+            name="spine",
+            role=LinkRole.UPLINK,
+            shape="switch",
+            places=[rank // self.gpus_per_leaf for rank in range(gpus)],
+            rate_bps=min(uplink.rate_bps * self.spines / self.gpus_per_leaf, nic.rate_bps),
+            delay_s=2 * (nic.delay_s + uplink.delay_s),
+            shared_port=(leaf.tier, nic.rate_bps),
+        )
+        return leaf, spine

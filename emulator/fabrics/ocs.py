@@ -12,7 +12,7 @@ from stepwire.emulator.circuits.policy import Policy
 from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings, check_gpus
 from stepwire.emulator.fabrics.prices import PriceSettings
 from stepwire.emulator.fabrics.rail import rail_levels, scale_up_domains
-from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, Route, Routing
+from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, LinkRole, Route, Routing
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings, Size, Time, function_or
@@ -62,6 +62,11 @@ class CircuitRouting:
             return self.by_packet(fabric, src, dst)
         ends = self.crossing(src, dst)
         return self.over(fabric, src, dst, [Trunk(*ends, (0,), (0,))] if ends else [])
+
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        if self.between_sites and self.remote(src, dst):
+            return self.between_sites.routes(fabric, src, dst)
+        return [self.route(fabric, src, dst)]
 
     def over(self, fabric: Fabric, src: int, dst: int, trunks: Sequence[Trunk]) -> Route:
         """Across these trunks, each turned the way that it is crossed."""
@@ -125,7 +130,7 @@ class OcsSettings(FabricSettings):
     def border(self, fabric: Fabric) -> Border:
         """At each site's packet switch, since no circuit leaves a site."""
         link = self.packet or self.nic
-        switches = sorted({link.b for link in fabric.links if link.tier == "packet"})
+        switches = sorted({link.b for link in fabric.links if link.role is LinkRole.PACKET})
         return Border(switches, self.servers * self.gpus_per_server * link.rate * self.efficiency, link.delay)
 
     def side_by_side(self, sites: int, seed: int) -> Fabric:
@@ -145,20 +150,21 @@ class OcsSettings(FabricSettings):
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"{at}ocs{n}" for at in prefixes for n in range(rails)]
         nic = self.nic.properties(self.efficiency)
         ports = (gpu for gpu in range(gpus) for _ in range(ocs.ports_per_gpu))
-        links = [Link(gpu, gpus + gpu // each * rails + gpu % rails, nic, "circuit") for gpu in ports]
+        links = [Link(gpu, gpus + gpu // each * rails + gpu % rails, nic, LinkRole.CIRCUIT) for gpu in ports]
         first_server = len(names)
         servers, scale_up = scale_up_domains(sites * self.servers, rails, self.scale_up, self.efficiency, first_server)
         names, links = names + servers, links + scale_up
         first_packet_switch = len(names) if self.packet or sites > 1 else None
         if first_packet_switch:
             properties = (self.packet or self.nic).properties(self.efficiency)
-            links += [Link(gpu, first_packet_switch + gpu // each, properties, "packet") for gpu in range(gpus)]
+            links += [Link(gpu, first_packet_switch + gpu // each, properties, LinkRole.PACKET) for gpu in range(gpus)]
             names += [f"{at}packet" for at in prefixes]
 
         dark_s = (usual_s if ocs.switch_time is None else ocs.switch_time) + ocs.link_recovery
         ack_s = 2 * (nic.delay_s + (scale_up[0].properties.delay_s if scale_up else 0))
         switches = CircuitSwitches(
             nodes=range(gpus, first_server),
+            port_links=[range(gpu * ocs.ports_per_gpu, (gpu + 1) * ocs.ports_per_gpu) for gpu in range(gpus)],
             ports=ocs.ports_per_gpu,
             port_bps=nic.rate_bps / ocs.ports_per_gpu,
             trunked=ocs.balance == "trunk",
@@ -168,4 +174,13 @@ class OcsSettings(FabricSettings):
         )
         routing = CircuitRouting(rails, first_server, each, first_packet_switch)
         levels = rail_levels(gpus, rails, scale_up, links[0])
-        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=gpus, switches=switches, levels=levels)
+        return Fabric(
+            names=tuple(names),
+            gpus=gpus,
+            links=tuple(links),
+            routing=routing,
+            seed=seed,
+            period=gpus,
+            switches=switches,
+            levels=levels,
+        )

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from stepwire.emulator.fabrics.common import LinkSettings, SpineSettings, check_gpus
-from stepwire.emulator.graph.fabric import Fabric, Level, Link, Route
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkRole, Route
 from stepwire.errors import SettingError
 from stepwire.settings import Count
 
@@ -34,6 +34,13 @@ class RailRouting:
         relay = src - src_rail + dst_rail
         return fabric.through(src, self.first_server + src_server, relay, far, dst)
 
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        near, far = (self.first_rail + gpu % self.gpus_per_server for gpu in (src, dst))
+        same_server = src // self.gpus_per_server == dst // self.gpus_per_server
+        if same_server or near == far or not self.spines:
+            return [self.route(fabric, src, dst)]
+        return [fabric.through(src, near, self.first_spine + spine, far, dst) for spine in range(self.spines)]
+
 
 def scale_up_domains(
     servers: int, gpus_per_server: int, link: LinkSettings | None, efficiency: float, first_node: int
@@ -45,20 +52,27 @@ def scale_up_domains(
         fix = "add scale_up: {rate: 3600 Gb/s, delay: 500 ns}"
         raise SettingError("gpus_per_server", f"several GPUs a server need a scale-up link; {fix}")
     properties, gpus = link.properties(efficiency), range(servers * gpus_per_server)
-    links = [Link(gpu, first_node + gpu // gpus_per_server, properties, "scale-up") for gpu in gpus]
+    links = [Link(gpu, first_node + gpu // gpus_per_server, properties, LinkRole.SCALE_UP) for gpu in gpus]
     return [f"server{server}" for server in range(servers)], links
 
 
 def rail_levels(gpus: int, rails: int, scale_up: list[Link], nic: Link) -> tuple[Level, ...]:
-    """A circuit switch makes a ring of whichever GPUs ask for one."""
-    places, properties = [rank // rails for rank in range(gpus)], nic.properties
-    rail = Level(
-        "rail", nic.tier, "switch" if nic.tier == "nic" else "ring", places, properties.rate_bps, 2 * properties.delay_s
-    )
+    """The server level, if servers have several GPUs, and the rail level. Circuits make a rail a ring."""
+
+    def level(name: str, link: Link, places: list[int]) -> Level:
+        return Level(
+            name=name,
+            role=link.role,
+            shape="ring" if link.role is LinkRole.CIRCUIT else "switch",
+            places=places,
+            rate_bps=link.properties.rate_bps,
+            delay_s=2 * link.properties.delay_s,
+        )
+
+    rail = level("rail", nic, [rank // rails for rank in range(gpus)])
     if not scale_up:
         return (rail,)
-    places, properties = [rank % rails for rank in range(gpus)], scale_up[0].properties
-    return Level("server", "scale-up", "switch", places, properties.rate_bps, 2 * properties.delay_s), rail
+    return level("server", scale_up[0], [rank % rails for rank in range(gpus)]), rail
 
 
 class RailSettings(SpineSettings):
@@ -73,7 +87,7 @@ class RailSettings(SpineSettings):
         check_gpus(gpus, "servers")
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"rail{rail}" for rail in range(rails)]
         nic = self.nic.properties(self.efficiency)
-        links = [Link(rank, gpus + rank % rails, nic, "nic") for rank in range(gpus)]
+        links = [Link(rank, gpus + rank % rails, nic, LinkRole.NIC) for rank in range(gpus)]
 
         first_server = len(names)
         servers, scale_up = scale_up_domains(self.servers, rails, self.scale_up, self.efficiency, first_server)
@@ -84,4 +98,6 @@ class RailSettings(SpineSettings):
         links += self.uplinks(range(gpus, gpus + rails), self.servers, first_spine)
         routing = RailRouting(rails, gpus, first_server, first_spine, self.spines)
         levels = rail_levels(gpus, rails, scale_up, links[0])
-        return Fabric(tuple(names), gpus, tuple(links), routing, seed, period=rails, levels=levels)
+        return Fabric(
+            names=tuple(names), gpus=gpus, links=tuple(links), routing=routing, seed=seed, period=rails, levels=levels
+        )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, combinations, pairwise, product
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -16,7 +16,7 @@ from stepwire.emulator.fabrics.long_haul import LongHaul, LongHaulSettings
 from stepwire.emulator.fabrics.long_haul_summary import describe
 from stepwire.emulator.fabrics.ocs import CircuitRouting, OcsSettings
 from stepwire.emulator.fabrics.rail import RailSettings
-from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, Route, Routing
+from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, LinkRole, Route, Routing
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
 from stepwire.settings import Time
@@ -58,7 +58,23 @@ class SiteRouting:
             self.lanes[ends][fabric.ecmp(self.first_gateway + ends[0], src, dst, len(self.lanes[ends]))]
             for ends in pairwise(chains[fabric.ecmp(src, src, dst, len(chains))])
         )
-        return (*out, *across, *(hop ^ 1 for hop in reversed(back)))
+        return (*out, *across, *_reversed(back))
+
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        near, far = self.site_of[src], self.site_of[dst]
+        if near == far:
+            site, first_gpu, first_link = self.placed[near]
+            inside = site.routes(src - first_gpu, dst - first_gpu)
+            return [tuple(hop + 2 * first_link for hop in route) for route in inside]
+        outs = self.inside.all_between(src, self.first_gateway + near)
+        backs = self.inside.all_between(dst, self.first_gateway + far)
+        lanes_by_chain = ([self.lanes[ends] for ends in pairwise(chain)] for chain in self.chains[near, far])
+        crossings = [across for lanes in lanes_by_chain for across in product(*lanes)]
+        return [(*out, *across, *_reversed(back)) for out, across, back in product(outs, crossings, backs)]
+
+
+def _reversed(route: Route) -> Route:
+    return tuple(hop ^ 1 for hop in reversed(route))
 
 
 class _Unjoined(NamedTuple):
@@ -76,8 +92,16 @@ def _inner_levels(sites: Sequence[Fabric], borders: Sequence[Border]) -> list[Le
             for alike in zip(*(site.levels for site in sites), strict=True)
         ]
     rate_bps = min(border.rate_bps / site.gpus for site, border in zip(sites, borders, strict=True))
-    places, tier = [gpu for site in sites for gpu in range(site.gpus)], sites[0].links[0].tier
-    return [Level("site", tier, "line", places, rate_bps, 2 * max(border.delay_s for border in borders))]
+    level = Level(
+        name="site",
+        role=sites[0].links[0].role,
+        label=sites[0].links[0].label,
+        shape="line",
+        places=[gpu for site in sites for gpu in range(site.gpus)],
+        rate_bps=rate_bps,
+        delay_s=2 * max(border.delay_s for border in borders),
+    )
+    return [level]
 
 
 def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int) -> _Unjoined:
@@ -89,9 +113,17 @@ def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int)
         placed.append(_Placed(site, firsts[number], len(links)))
         moved.append(border._replace(nodes=[nodes[node] for node in border.nodes]))
         names += switches
-        links += [Link(nodes[link.a], nodes[link.b], link.properties, link.tier) for link in site.links]
+        links += [replace(link, a=nodes[link.a], b=nodes[link.b]) for link in site.links]
     levels, gpus = tuple(_inner_levels(sites, borders)), firsts[-1]
-    fabric = Fabric(tuple(names), gpus, tuple(links), sites[0].routing, seed, period=gpus, levels=levels)
+    fabric = Fabric(
+        names=tuple(names),
+        gpus=gpus,
+        links=tuple(links),
+        routing=sites[0].routing,
+        seed=seed,
+        period=gpus,
+        levels=levels,
+    )
     return _Unjoined(fabric, moved, [number for number, site in enumerate(sites) for _ in range(site.gpus)], placed)
 
 
@@ -181,14 +213,14 @@ class SitesSettings(FabricSettings):
         for number, border in enumerate(borders):
             delay_s = border.delay_s if self.gateway_delay is None else self.gateway_delay
             properties = LinkProperties(border.rate_bps / len(border.nodes), delay_s)
-            links += [Link(node, first_gateway + number, properties, "gateway") for node in border.nodes]
+            links += [Link(node, first_gateway + number, properties, LinkRole.GATEWAY) for node in border.nodes]
         inside, into_gateway = ShortestPaths(len(names), fabric.gpus, links), links[-1].properties
         hauls, lanes = self.long_hauls([border.rate_bps for border in borders]), defaultdict(list)
         for (a, b), haul in hauls.items():
             for properties in self._lanes(haul):
                 lanes[a, b].append(2 * len(links))
                 lanes[b, a].append(2 * len(links) + 1)
-                links.append(Link(first_gateway + a, first_gateway + b, properties, "long-haul"))
+                links.append(Link(first_gateway + a, first_gateway + b, properties, LinkRole.LONG_HAUL))
         routing: Routing = SiteRouting(site_of, placed, first_gateway, inside, _chains(hauls), dict(lanes))
         if isinstance(fabric.routing, CircuitRouting):
             routing = replace(fabric.routing, between_sites=routing)
@@ -211,7 +243,15 @@ class SitesSettings(FabricSettings):
         links = {"line": 1, "ring": min(self.sites - 1, 2), "full": self.sites - 1}[shape]
         rate_bps = min(link_bps * links * self.sites / len(site_of), port.properties.rate_bps)
         delay_s *= self.sites - 1 if shape == "line" else 1  # a ring laid on a line closes over all of it
-        return Level("long haul", "long-haul", shape, site_of, rate_bps, delay_s, (port.tier, port.properties.rate_bps))
+        return Level(
+            name="long haul",
+            role=LinkRole.LONG_HAUL,
+            shape=shape,
+            places=site_of,
+            rate_bps=rate_bps,
+            delay_s=delay_s,
+            shared_port=(port.tier, port.properties.rate_bps),
+        )
 
 
 def _chains(hauls: dict[tuple[int, int], LongHaul]) -> dict[tuple[int, int], list[list[int]]]:

@@ -12,7 +12,7 @@ from stepwire.emulator.fabrics.common import FabricSettings, check_jitter
 from stepwire.emulator.fabrics.long_haul import LongHaul
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.effects import Effect
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Distance, Percent, Rank, Rate, Settings, Time, suggest
@@ -52,7 +52,7 @@ class _OnLink(_Timed):
 
     def _find(self, fabric: Fabric) -> tuple[str, frozenset[int]]:
         """Its name, and every link between its two ends."""
-        long_hauls = {(link.a, link.b) for link in fabric.links if link.tier == "long-haul"}
+        long_hauls = {(link.a, link.b) for link in fabric.links if link.role is LinkRole.LONG_HAUL}
         if self.link is None and len(long_hauls) == 1:
             ends = list(*long_hauls)
         elif self.link is None or len(self.link) != 2:
@@ -69,7 +69,7 @@ class _OnLink(_Timed):
 
     def _long_haul(self, target: EventTarget, links: frozenset[int]) -> tuple[SitesSettings, LongHaul]:
         link = target.fabric.links[min(links)]
-        if link.tier != "long-haul" or not isinstance(target.settings, SitesSettings):
+        if link.role is not LinkRole.LONG_HAUL or not isinstance(target.settings, SitesSettings):
             raise SettingError("kind", "this happens only to a link between sites; for any other, use down or degrade")
         first = len(target.fabric.names) - target.settings.sites
         return target.settings, target.settings.design()[link.a - first, link.b - first]
@@ -155,7 +155,7 @@ class DegradeSettings(_OnLink):
     def effects(self, target: EventTarget) -> list[Effect]:
         name, links = self._find(target.fabric)
         link = target.fabric.links[min(links)]
-        whole_bps = link.properties.rate_bps * (1 if link.tier == "circuit" else len(links))
+        whole_bps = link.properties.rate_bps * (1 if link.role is LinkRole.CIRCUIT else len(links))
         factor = self.rate * target.settings.efficiency / whole_bps if self.rate else 1.0
         changes = [format_rate(self.rate)] if self.rate else []
         changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]

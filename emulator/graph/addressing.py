@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from ipaddress import IPv4Address
 
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 
 # Every link is point to point, so all ports share one MAC address and one made-up gateway.
@@ -30,8 +30,9 @@ def plane_of(packed_address: bytes) -> int:
 
 
 def port_address(fabric: Fabric, hop: int) -> str:
-    beside_circuits = fabric.switches and fabric.links[hop >> 1].tier in ("packet", "gateway", "long-haul")
-    return address(fabric.ends(hop)[0], plane=int(bool(beside_circuits)))
+    packet_roles = LinkRole.PACKET, LinkRole.GATEWAY, LinkRole.LONG_HAUL
+    on_packet_plane = fabric.switches is not None and fabric.links[hop >> 1].role in packet_roles
+    return address(fabric.ends(hop)[0], plane=1 if on_packet_plane else 0)
 
 
 def route_line(destination: str, port: str) -> str:

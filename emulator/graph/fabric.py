@@ -5,7 +5,8 @@ hop 2i runs from link i's `a` to its `b`, and hop 2i + 1 runs back.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
@@ -23,6 +24,7 @@ class LinkProperties:
 
     rate_bps: float  # payload only
     delay_s: float  # one way
+    _: KW_ONLY
     buffer_bytes: int | None = None  # None is deep enough never to drop
     loss: float = 0.0
     jitter_s: float = 0.0
@@ -50,35 +52,61 @@ class LinkProperties:
         )
 
 
+class LinkRole(StrEnum):
+    """What a link does in its fabric. Code branches on the role. Results group links by `Link.tier`."""
+
+    NIC = "nic"
+    SCALE_UP = "scale-up"
+    UPLINK = "uplink"  # from a leaf or rail switch to a spine
+    CIRCUIT = "circuit"  # from a GPU to an optical circuit switch
+    PACKET = "packet"  # the packet network of a fabric that also has circuits
+    GATEWAY = "gateway"
+    LONG_HAUL = "long-haul"
+    SET_UP = "set-up"  # carries gloo's connection set-up while circuits are down; never measured
+    GENERIC = "link"
+
+
 @dataclass(frozen=True, slots=True)
 class Link:
     a: int
     b: int
     properties: LinkProperties
-    tier: str  # its role in the fabric, such as "scale-up" or "nic"
+    role: LinkRole
+    label: str = ""  # tells apart tiers that have the same role, such as a torus's dimensions
+
+    @property
+    def tier(self) -> str:
+        """The name under which links.csv and Prometheus report this link."""
+        return self.label or str(self.role)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Level:
-    """One level of a fabric's hierarchy, or one of its dimensions. Its figures are never scaled."""
+    """One level of a fabric's hierarchy, or one of its dimensions. Its rate and delay are never scaled."""
 
     name: str
-    tier: str  # of the links that it adds
+    role: LinkRole  # of the links that the level adds
+    label: str = ""  # of those links
     shape: Literal["switch", "ring", "line", "full"]
-    places: Sequence[int]  # of each GPU in it
+    places: Sequence[int]  # each GPU's position within the level
     rate_bps: float  # each GPU's share, over all of its links
     delay_s: float  # from one GPU to another
-    shared_port: tuple[str, float] | None = None  # the tier by which it leaves a GPU, and its rate, if not its own
+    shared_port: tuple[str, float] | None = None  # tier and rate of the GPU's port, where an inner level uses it too
+
+    @property
+    def tier(self) -> str:
+        return self.label or str(self.role)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CircuitSwitches:
-    """A fabric that has them lists its GPUs' circuit ports as its first links, each with the whole NIC's rate.
+    """A fabric's optical circuit switches, and the GPU ports that are attached to them.
 
-    A port's own share of that rate is set when its circuit comes up.
+    Each port's link has the whole NIC's rate. The port's own share of that rate is set when its circuit comes up.
     """
 
     nodes: range
+    port_links: Sequence[Sequence[int]]  # for each GPU, the index of each port's link; the GPU is that link's `a`
     ports: int  # of each GPU
     port_bps: float
     trunked: bool  # parallel circuits act as one, instead of each connection taking one of them
@@ -88,7 +116,7 @@ class CircuitSwitches:
 
     def hop(self, gpu: int, port: int) -> int:
         """From the GPU to its switch."""
-        return 2 * (gpu * self.ports + port)
+        return 2 * self.port_links[gpu][port]
 
     def rate_bps(self, width: int) -> float:
         """For one connection, over this many parallel circuits."""
@@ -101,20 +129,26 @@ class CircuitSwitches:
 
 class Routing(Protocol):
     def route(self, fabric: "Fabric", src: int, dst: int) -> Route:
-        """The hops from one GPU to another."""
+        """The hops from one GPU to another. Where several paths are equally good, ECMP picks one."""
+
+    def routes(self, fabric: "Fabric", src: int, dst: int) -> list[Route]:
+        """Every equal-cost path that `route` chooses from."""
 
 
 @dataclass(frozen=True)
 class RouteTable:
-    """Routes worked out beforehand."""
+    """Routes that were chosen beforehand, one for each pair of GPUs."""
 
-    routes: dict[tuple[int, int], Route]
+    table: dict[tuple[int, int], Route]
 
     def route(self, fabric: "Fabric", src: int, dst: int) -> Route:
-        return self.routes[src, dst]
+        return self.table[src, dst]
+
+    def routes(self, fabric: "Fabric", src: int, dst: int) -> list[Route]:
+        return [self.table[src, dst]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Fabric:
     names: tuple[str, ...]
     gpus: int
@@ -129,6 +163,9 @@ class Fabric:
 
     def route(self, src: int, dst: int) -> Route:
         return self.routing.route(self, src, dst)
+
+    def routes(self, src: int, dst: int) -> list[Route]:
+        return self.routing.routes(self, src, dst)
 
     @property
     def hops(self) -> range:
@@ -152,7 +189,7 @@ class Fabric:
 
     @cached_property
     def has_long_haul(self) -> bool:
-        return any(link.tier == "long-haul" for link in self.links)
+        return any(link.role is LinkRole.LONG_HAUL for link in self.links)
 
     def ends(self, hop: int) -> tuple[int, int]:
         link = self.links[hop >> 1]
@@ -180,7 +217,7 @@ class Fabric:
 
     def with_set_up_path(self) -> "Fabric":
         """With a switch that joins every GPU, for gloo to connect and post its receives over while ports are dark."""
-        links = (Link(gpu, len(self.names), LinkProperties(1e12, 0.0), "set-up") for gpu in range(self.gpus))
+        links = (Link(gpu, len(self.names), LinkProperties(1e12, 0.0), LinkRole.SET_UP) for gpu in range(self.gpus))
         return replace(self, names=(*self.names, "setup"), links=(*self.links, *links))
 
     def is_circuit_switch(self, node: int) -> bool:
@@ -194,12 +231,11 @@ class Fabric:
         return self.switches.hop(trunk.a, trunk.a_ports[lane]), self.switches.hop(trunk.b, trunk.b_ports[lane]) ^ 1
 
     @cached_property
-    def reported_links(self) -> list[range]:
-        """The links that results show as one: a GPU's circuit ports together, and any other alone."""
-        ports = self.switches.ports if self.switches else 0
-        nics = [range(gpu * ports, (gpu + 1) * ports) for gpu in range(self.gpus if ports else 0)]
-        rest = range(len(nics) * ports, len(self.links))
-        return nics + [range(i, i + 1) for i in rest if self.links[i].tier != "set-up"]
+    def reported_links(self) -> list[Sequence[int]]:
+        """Groups of links that results show as one: a GPU's circuit ports together, and any other link alone."""
+        by_gpu = list(self.switches.port_links) if self.switches else []
+        unlisted = LinkRole.CIRCUIT, LinkRole.SET_UP
+        return by_gpu + [(index,) for index, link in enumerate(self.links) if link.role not in unlisted]
 
     def reported(self, by_hop: Sequence[int]) -> list[int]:
         return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links for back in (0, 1)]

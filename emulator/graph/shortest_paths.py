@@ -19,7 +19,10 @@ class ShortestPaths:
         self._graph = networkx.DiGraph()
         self._graph.add_nodes_from(range(nodes))
         self._exits: list[list[tuple[int, int]]] = [[] for _ in range(nodes)]
-        self._cost_to_enter = [nodes * nodes if node < gpus else nodes - (node in preferred) for node in range(nodes)]
+        self._cost_to_enter = [nodes * nodes if node < gpus else nodes for node in range(nodes)]
+        for node in range(gpus, nodes):
+            if node in preferred:
+                self._cost_to_enter[node] -= 1
         for index, link in enumerate(links):
             for hop, here, there in ((2 * index, link.a, link.b), (2 * index + 1, link.b, link.a)):
                 if index not in without:
@@ -43,6 +46,14 @@ class ShortestPaths:
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
         return self.between(fabric, src, dst, (src, dst))
+
+    def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
+        return self.all_between(src, dst)
+
+    def all_between(self, node: int, end: int) -> list[Route]:
+        if node == end:
+            return [()]
+        return [(hop, *rest) for hop, there in self.exits(node, end) for rest in self.all_between(there, end)]
 
     def between(self, fabric: Fabric, node: int, end: int, connection: tuple[int, int]) -> Route:
         """From any node to any other, for a connection between two GPUs."""

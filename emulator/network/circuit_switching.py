@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from stepwire.emulator.graph.addressing import address, route_line
+from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.emulator.network.network import Network
 
@@ -22,7 +23,7 @@ class EmulatedSwitches:
         self._net, self._fabric, self._switches = net, net.fabric, net.fabric.switches
         self._reach, self._options = reach, options
         self._rates_bps: dict[int, float] = {}
-        self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].tier == "set-up"]
+        self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].role is LinkRole.SET_UP]
         ports = (port for port in net.ports if port.node in self._switches.nodes)
         self._net.tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
         for hop in self._set_up:

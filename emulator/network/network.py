@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.graph.addressing import GATEWAY, MAC, port_address, port_names, route_commands
-from stepwire.emulator.graph.fabric import Fabric, LinkProperties
+from stepwire.emulator.graph.fabric import Fabric, LinkProperties, LinkRole
 from stepwire.emulator.graph.frames import HEADER_BYTES
 from stepwire.emulator.host.system import Batch, execute, inside_network, join_network
 from stepwire.emulator.links import netem
@@ -85,7 +85,7 @@ class Network:
 
     def shape(self, properties_by_hop: Mapping[int, LinkProperties] | None = None) -> None:
         """Give these hops, or by default all of the fabric's, their rate, delay, buffer, loss and jitter."""
-        real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].tier != "set-up")
+        real = (hop for hop in self.fabric.hops if self.fabric.links[hop >> 1].role is not LinkRole.SET_UP)
         properties_by_hop = properties_by_hop or {hop: self.fabric.properties(hop) for hop in real}
         with self._lock:
             self._properties |= properties_by_hop

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from math import prod
 
 from stepwire.emulator.graph import fabric as fabrics
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.plan.grid import Grid, GridLevel
 
@@ -13,7 +13,7 @@ from stepwire.workloads.plan.grid import Grid, GridLevel
 def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
     """A group that has only some of a ring or a mesh cannot use all of a rank's links there."""
     shape, rate_bps = level.shape, level.rate_bps
-    if size < whole and shape == "ring" and level.tier != "circuit":
+    if size < whole and shape == "ring" and level.role is not LinkRole.CIRCUIT:
         shape, rate_bps = "line", rate_bps / 2
     elif shape == "full":
         rate_bps *= (size - 1) / (whole - 1)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.effects import Effect
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.emulator.transports.settings import Transport, choose_transport
 from stepwire.errors import InputError, SettingError, TooLargeError
 from stepwire.settings import suggest
@@ -63,7 +63,7 @@ class Scenario:
         """Of a circuit-switched fabric, beside that of electrical rails."""
         if (fabric := _circuits(self.settings)[0]) is None:
             return None
-        hybrid = any(link.tier == "packet" for link in self.fabric.links)
+        hybrid = any(link.role is LinkRole.PACKET for link in self.fabric.links)
         return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid)
 
     @property

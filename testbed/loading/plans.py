@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import SettingError, under
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.limits import MAX_RANKS
@@ -28,9 +28,9 @@ def workload_key(settings: ScenarioSettings, job: int) -> Key:
 
 
 def cluster_of(fabric: Fabric, seed: int) -> Cluster:
-    places = {level.name: level.places for level in fabric.levels}
-    firsts = [rank - place for rank, place in enumerate(places.get("server", [0] * fabric.gpus))]
-    return Cluster(places.get("long haul", [0] * fabric.gpus), firsts, seed)
+    places, flat = {level.role: level.places for level in fabric.levels}, [0] * fabric.gpus
+    first_rank_of_server = [rank - place for rank, place in enumerate(places.get(LinkRole.SCALE_UP, flat))]
+    return Cluster(site_of=places.get(LinkRole.LONG_HAUL, flat), server_of=first_rank_of_server, seed=seed)
 
 
 def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, ranks: Sequence[int]) -> Plan:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.actions.expansion import pattern_of, rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
@@ -90,7 +91,7 @@ class AlphaBeta:
         for hop in self._fabric.hops:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
         self._members, self._common = cache(_members), cache(_common)
-        self._shared = {link.tier for link in self._fabric.links if share_all or link.tier == "long-haul"}
+        self._shared = {link.tier for link in self._fabric.links if share_all or link.role is LinkRole.LONG_HAUL}
         self.has_contention = False  # whether a round priced so far needs longer on some link than its price allows
         self._prices: dict[object, tuple[Collective, list[list[RoundPrice]]]] = {}  # the task keeps its key unique
 
@@ -203,12 +204,16 @@ class AlphaBeta:
                 path = self._paths[src, group[peer]]
                 port = path.hops[0]
                 own[port] += share * 8 / links[port >> 1].properties.rate_bps
-                if links[port >> 1].tier != path.slowest_tier:
+                if links[port >> 1].tier != (slowest_tier := path.slowest_link.tier):
                     # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
-                    port = self._ports.get((src, path.slowest_tier), port)
+                    port = self._ports.get((src, slowest_tier), port)
                 ports[port] += share * path.byte_s
-                if path.slowest_tier == "scale-up" and len(path.hops) > 2 and (src, "nic") in self._ports:
-                    nic = self._ports[src, "nic"]  # which a relayed message needs however slow the relay is
+                if (
+                    path.slowest_link.role is LinkRole.SCALE_UP
+                    and len(path.hops) > 2
+                    and (src, LinkRole.NIC) in self._ports
+                ):
+                    nic = self._ports[src, LinkRole.NIC]  # a relayed message needs a NIC, however slow the relay is
                     ports[nic] += share * 8 / links[nic >> 1].properties.rate_bps
                 notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
                 alpha_s = max(alpha_s, path.delay_s + notice_s)

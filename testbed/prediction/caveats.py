@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.models.suite import Models
@@ -39,7 +40,7 @@ def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
         return False
     return any(
         rounds.count > 2
-        and 0 < dict(price.crossings).get("long-haul", 0) < len(group)
+        and 0 < dict(price.crossings).get(LinkRole.LONG_HAUL, 0) < len(group)
         and price.alpha_s > 0.05 * rounds.size * price.beta_s
         for task in {(pattern_of(task), task.size_bytes): task for task in scenario.plan.collectives}.values()
         for group, priced in zip(task.groups.members, alpha_beta.priced_rounds(0, task), strict=True)

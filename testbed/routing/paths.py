@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from stepwire.emulator.graph.fabric import Fabric, Route
+from stepwire.emulator.graph.fabric import Fabric, Link, Route
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 
 
@@ -11,7 +11,7 @@ class RoutePath(NamedTuple):
     delay_s: float
     byte_s: float  # on its slowest link
     store_byte_s: float  # on all its other links: what storing and forwarding adds, for each byte of a full frame
-    slowest_tier: str
+    slowest_link: Link
     frame_bytes: int
 
     def ideal_fct_s(self, size_bytes: float) -> float:
@@ -43,4 +43,11 @@ class Paths(dict[tuple[int, int], RoutePath]):
         frame_bytes = self.fabric.frame_bytes(hops)
         store_byte_s = (sum(byte_s) - slowest_s) * frame_bytes / PAYLOAD_BYTES
         delay_s = sum(link.properties.delay_s for link in links) + self._frame_bytes * store_byte_s
-        return RoutePath(hops, delay_s, slowest_s, store_byte_s, links[byte_s.index(slowest_s)].tier, frame_bytes)
+        return RoutePath(
+            hops=hops,
+            delay_s=delay_s,
+            byte_s=slowest_s,
+            store_byte_s=store_byte_s,
+            slowest_link=links[byte_s.index(slowest_s)],
+            frame_bytes=frame_bytes,
+        )

@@ -210,7 +210,7 @@ def marking(backend):
 @case
 def change_under_a_queue(backend):
     """100 frames wait at 100 a second. Half way through them, the rate halves."""
-    properties, depths = LinkProperties(8 * 1448 * 100, 0.2, watched=True), []
+    properties, depths = LinkProperties(8 * 1448 * 100, 0.2, exact_queue=True), []
 
     def change():
         sleep(0.5)
@@ -231,7 +231,7 @@ def cut(backend):
             sleep(pause_s)
             net.impose(Conditions(effects))
 
-    with pair(backend, LinkProperties(100e6, 0.3, watched=True)) as net:
+    with pair(backend, LinkProperties(100e6, 0.3, exact_queue=True)) as net:
         arrived = {number for number, _ in stream(net, 100, per_second=100, size=1024, meanwhile=outage)}
         counters = net.counters()
         return {"lost": sorted(set(range(100)) - arrived), "drops": counters.drops, "bytes": counters.payload_bytes[0]}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepwire import units
-from stepwire.emulator.graph.fabric import Link, LinkProperties
+from stepwire.emulator.graph.fabric import Link, LinkProperties, LinkRole
 from stepwire.settings import MAX_GPUS
 from stepwire.testbed.simulators.formats.text import TextFile
 
@@ -77,7 +77,7 @@ def _link(file: TextFile, line: int, words: list[str], nodes: int) -> Link:
         raise file.error(line, str(error)) from None
     if (loss := file.number(line, words[4], "the error rate")) > 0.99 or not rate_bps:
         raise file.error(line, "this link carries nothing; give it a rate, and an error rate below 1")
-    return Link(a, b, LinkProperties(rate_bps, delay_s, loss=loss), "link")
+    return Link(a, b, LinkProperties(rate_bps, delay_s, loss=loss), LinkRole.GENERIC)
 
 
 def read_topology(file: TextFile, notes: list[str]) -> Topology:
