@@ -5,8 +5,9 @@ import mmap
 import os
 import select
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Literal, Self
 
 from stepwire.errors import RunError
@@ -90,6 +91,19 @@ def inside_network(pid: int) -> Iterator[None]:
     finally:
         checked(libc.setns(home, _CLONE_NEWNET), "setns")
         os.close(home)
+
+
+def set_network_sysctls(values: Mapping[str, str]) -> None:
+    """Write these keys under /proc/sys/net, in the calling thread's network namespace."""
+    for key, value in values.items():
+        Path("/proc/sys/net", key).write_text(value)
+
+
+def snmp_counters(pid: int, protocol: str) -> dict[str, int]:
+    """One protocol's counters, such as "Tcp", in a process's network namespace."""
+    lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
+    names, values = (line.split()[1:] for line in lines if line.startswith(f"{protocol}:"))
+    return dict(zip(names, map(int, values), strict=True))
 
 
 def raise_priority(niceness: int) -> None:

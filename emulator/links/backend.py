@@ -15,6 +15,14 @@ class Port(NamedTuple):
     address: str
 
 
+class MessageEnd(NamedTuple):
+    """How to recognise the last frame of a message: its IP protocol, and a flag in the byte at `offset`."""
+
+    ip_protocol: int
+    offset: int  # from the start of the Ethernet frame
+    mask: int
+
+
 class Delivery(NamedTuple):
     """The last frame of something that one GPU wrote to another."""
 
@@ -42,7 +50,11 @@ class LinkBackend(Protocol):
     name: str
     queue_frames: int  # the transmit queue that its devices need
 
-    def __init__(self, ports: Sequence[Port], seed: int) -> None: ...
+    def __init__(self, ports: Sequence[Port], seed: int, message_end: MessageEnd) -> None: ...
+
+    @staticmethod
+    def available(with_queues: bool) -> bool:
+        """Whether this kernel can run it. Call it inside a network namespace of your own."""
 
     def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
         """Set these hops, keeping the frames that they hold. Raises `RunError` unless it took effect."""

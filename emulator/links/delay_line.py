@@ -7,12 +7,13 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Pipe
+from pathlib import Path
 from typing import Any
 
 from stepwire.emulator.graph.addressing import node_at
 from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.host.system import inside_network
-from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
+from stepwire.emulator.links.backend import Delivery, Load, Losses, MessageEnd, Port
 from stepwire.errors import RunError
 
 TUN_DEVICE = "/dev/net/tun"
@@ -31,7 +32,7 @@ class DelayLine:
     name = "delay-line"
     queue_frames = 32_767  # the most allowed: a sender hands over a whole message faster than the loop reads it
 
-    def __init__(self, ports: Sequence[Port], seed: int) -> None:
+    def __init__(self, ports: Sequence[Port], seed: int, message_end: MessageEnd) -> None:
         taps = [_open_tap(port) for port in ports]
         self._control, theirs = Pipe()
         self._process = subprocess.Popen(
@@ -43,7 +44,11 @@ class DelayLine:
         theirs.close()
         for fd in taps:
             os.close(fd)
-        self._ask([(fd, port.address) for fd, port in zip(taps, ports, strict=True)], seed)
+        self._ask([(fd, port.address) for fd, port in zip(taps, ports, strict=True)], seed, message_end)
+
+    @staticmethod
+    def available(with_queues: bool) -> bool:
+        return Path(TUN_DEVICE).exists()
 
     def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
         self._ask("shape", dict(properties_by_hop))

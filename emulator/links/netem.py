@@ -19,7 +19,7 @@ from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.graph.frames import HEADER_BYTES, PAYLOAD_BYTES
 from stepwire.emulator.host.system import execute, inside_network
 from stepwire.emulator.links import veth
-from stepwire.emulator.links.backend import Delivery, Load, Losses, Port
+from stepwire.emulator.links.backend import Delivery, Load, Losses, MessageEnd, Port
 from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
 from stepwire.errors import RunError
 
@@ -28,23 +28,6 @@ _DEEP_BYTES = 2**31 - 1
 _ETHERNET_BYTES = 14  # which an ingress filter does not count
 _ACTIONS = ("drop", "mirred egress redirect dev lo")
 _EVERY_FRAME = "prio 1 protocol all u32 match u32 0 0"
-
-
-def available(with_queues: bool) -> bool:
-    """Whether this kernel has netem, and all that a true queue needs. Call it inside a namespace of your own."""
-    try:
-        if with_queues:
-            execute(["ip", "link", "add", "trial", "type", "ifb"])
-            filters = (f"filter add dev trial egress {_EVERY_FRAME} action {each}" for each in _ACTIONS)
-            marking = LinkProperties(1e6, 0, ecn_bytes=10**5)
-            execute(
-                ["tc", "-batch", "-"], [*queue_commands("trial", marking, True), "qdisc add dev trial clsact", *filters]
-            )
-            execute(["ip", "link", "del", "trial"])
-        execute(["tc", "-batch", "-"], ["qdisc add dev lo root netem", "qdisc del dev lo root"])
-    except RunError:
-        return False
-    return True
 
 
 @cache
@@ -102,7 +85,7 @@ class Netem:
     name = "netem"
     queue_frames = 1000
 
-    def __init__(self, ports: Sequence[Port], seed: int) -> None:
+    def __init__(self, ports: Sequence[Port], seed: int, message_end: MessageEnd) -> None:
         self._ports, self._seed = ports, seed
         self._properties: dict[int, LinkProperties] = {}
         self._queues: dict[int, int] = {}  # by hop: its ifb device's index
@@ -115,6 +98,24 @@ class Netem:
                 if port.pid not in self._netlinks:
                     self._netlinks[port.pid] = open_netlink()
             veth.keep_order(self._netlinks[port.pid], port.name, self._indices[-1])
+
+    @staticmethod
+    def available(with_queues: bool) -> bool:
+        """Whether this kernel has netem, and with `with_queues` also ifb, tbf, red and the filter actions."""
+        try:
+            if with_queues:
+                execute(["ip", "link", "add", "trial", "type", "ifb"])
+                filters = (f"filter add dev trial egress {_EVERY_FRAME} action {each}" for each in _ACTIONS)
+                marking = LinkProperties(1e6, 0, ecn_bytes=10**5)
+                execute(
+                    ["tc", "-batch", "-"],
+                    [*queue_commands("trial", marking, True), "qdisc add dev trial clsact", *filters],
+                )
+                execute(["ip", "link", "del", "trial"])
+            execute(["tc", "-batch", "-"], ["qdisc add dev lo root netem", "qdisc del dev lo root"])
+        except RunError:
+            return False
+        return True
 
     def shape(self, properties_by_hop: Mapping[int, LinkProperties]) -> None:
         by_node: dict[int, dict[str, int]] = defaultdict(dict)

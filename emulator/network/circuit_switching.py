@@ -18,10 +18,10 @@ _SET_UP_TABLE = 500
 class EmulatedSwitches:
     """`reach[a, b]` holds the destinations that GPU a sends to over its trunk to b, where routes follow the trunks."""
 
-    def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]], options: str):
+    def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]]):
         assert net.fabric.switches
         self._net, self._fabric, self._switches = net, net.fabric, net.fabric.switches
-        self._reach, self._options = reach, options
+        self._reach, self._options = reach, net.host_stack.route_options()
         self._rates_bps: dict[int, float] = {}
         self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].role is LinkRole.SET_UP]
         ports = (port for port in net.ports if port.node in self._switches.nodes)

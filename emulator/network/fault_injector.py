@@ -26,9 +26,9 @@ class FaultInjector:
     """Between iterations its clock stands still, nothing is dropped and no background flows."""
 
     def __init__(
-        self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], options: str, stack: ExitStack
+        self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], stack: ExitStack
     ) -> None:
-        self._net, self._options = net, options
+        self._net, self._options = net, net.host_stack.route_options()
         self._schedule, self._detours = EffectSchedule(effects), Detours(net.fabric, pairs)
         self._background = BackgroundFlows(net, [effect for effect in effects if effect.flow], stack)
         self._conditions, self._clock_s, self._offset_s = Conditions(), 0.0, 0.0

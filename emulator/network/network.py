@@ -16,12 +16,19 @@ from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.graph.addressing import GATEWAY, MAC, port_address, port_names, route_commands
 from stepwire.emulator.graph.fabric import Fabric, LinkProperties, LinkRole
 from stepwire.emulator.graph.frames import HEADER_BYTES
-from stepwire.emulator.host.system import Batch, execute, inside_network, join_network
+from stepwire.emulator.host.system import (
+    Batch,
+    execute,
+    inside_network,
+    join_network,
+    set_network_sysctls,
+    snmp_counters,
+)
 from stepwire.emulator.links import netem
 from stepwire.emulator.links.backend import Delivery, LinkBackend, Load, Port
 from stepwire.emulator.links.delay_line import DelayLine
 from stepwire.emulator.network import mininet_nodes
-from stepwire.emulator.transports.tcp import Tcp
+from stepwire.emulator.transports.transport import HostStack
 from stepwire.errors import RunError
 
 BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": DelayLine}
@@ -37,28 +44,28 @@ _SYSCTLS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Counters:
-    """Totals for each hop, and TCP's totals over all GPUs."""
+    """Totals for each hop, and the transport's totals over all GPUs."""
 
     payload_bytes: list[int]  # delivered at the far end
     drops: list[int]
-    received_segments: int
+    received_packets: int
     retransmits: int
     dark_drops: int  # frames that reached a circuit switch's port while it had no circuit
-    closed_windows: int  # not a total: the connections whose open window TCP has shrunk, at this moment
+    closed_windows: int  # not a total: the connections whose open window has shrunk, at this moment
 
     def since(self, earlier: "Counters") -> "Counters":
         def minus(now: list[int], then: list[int]) -> list[int]:
             return [a - b for a, b in zip(now, then, strict=True)]
 
         return Counters(
-            minus(self.payload_bytes, earlier.payload_bytes),
-            minus(self.drops, earlier.drops),
-            self.received_segments - earlier.received_segments,
-            self.retransmits - earlier.retransmits,
-            self.dark_drops - earlier.dark_drops,
-            max(self.closed_windows, earlier.closed_windows),
+            payload_bytes=minus(self.payload_bytes, earlier.payload_bytes),
+            drops=minus(self.drops, earlier.drops),
+            received_packets=self.received_packets - earlier.received_packets,
+            retransmits=self.retransmits - earlier.retransmits,
+            dark_drops=self.dark_drops - earlier.dark_drops,
+            closed_windows=max(self.closed_windows, earlier.closed_windows),
         )
 
 
@@ -66,9 +73,15 @@ class Network:
     """Any thread may use it."""
 
     def __init__(
-        self, fabric: Fabric, tcp: Tcp, mininet: Any, links: LinkBackend, pids: list[int], ports: list[Port]
+        self,
+        fabric: Fabric,
+        host_stack: HostStack,
+        mininet: Any,
+        links: LinkBackend,
+        pids: list[int],
+        ports: list[Port],
     ) -> None:
-        self.fabric, self._tcp = fabric, tcp  # in emulated units
+        self.fabric, self.host_stack = fabric, host_stack  # in emulated units
         self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
         self._properties: dict[int, LinkProperties] = {}  # as they would be without faults
         self._conditions = Conditions()
@@ -133,8 +146,8 @@ class Network:
                     self._batches[program, node] = self.programs.enter_context(Batch(program))
             self._batches[program, node].run(some)
 
-    def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], options: str, plane: int) -> None:
-        for node, lines in enumerate(route_commands(routed, pairs, options, plane)):
+    def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], plane: int) -> None:
+        for node, lines in enumerate(route_commands(routed, pairs, self.host_stack.route_options(), plane)):
             if lines:
                 with self.inside(node):
                     execute(["ip", "-batch", "-"], lines)
@@ -148,15 +161,11 @@ class Network:
             sent, received = devices[near.node][near.name], devices[far.node][far.name]
             payload_bytes.append(received[0] - HEADER_BYTES * received[1] - losses[hop].counted_bytes)
             drops[hop] += sent[11]  # the device's own queue overflowed
-        tcp = [_snmp(pid, "Tcp") for pid in self.pids[: self.fabric.gpus]]
-        segments, resent = (sum(host[key] for host in tcp) for key in ("InSegs", "RetransSegs"))
+        transport = self.host_stack.counters(self.pids[: self.fabric.gpus])
         # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
-        dark = (
-            _snmp(pid, "Ip")["InReceives"] for node, pid in enumerate(self.pids) if self.fabric.is_circuit_switch(node)
-        )
-        # Listing a host's connections is slow, and only a host that has sent something again can have closed one.
-        closed = (self._tcp.closed_windows(self.pids[gpu]) for gpu, host in enumerate(tcp) if host["RetransSegs"])
-        return Counters(payload_bytes, drops, segments, resent, sum(dark), sum(closed))
+        switch_pids = (pid for node, pid in enumerate(self.pids) if self.fabric.is_circuit_switch(node))
+        dark_drops = sum(snmp_counters(pid, "Ip")["InReceives"] for pid in switch_pids)
+        return Counters(payload_bytes=payload_bytes, drops=drops, dark_drops=dark_drops, **transport._asdict())
 
     def ports_down(self) -> list[int]:
         """The hops whose port is not up."""
@@ -187,12 +196,6 @@ def _device_counters(pid: int) -> dict[str, list[int]]:
     return {name.strip(): [int(value) for value in values.split()] for name, values in rows}
 
 
-def _snmp(pid: int, protocol: str) -> dict[str, int]:
-    lines = Path(f"/proc/{pid}/net/snmp").read_text().splitlines()
-    names, values = (line.split()[1:] for line in lines if line.startswith(f"{protocol}:"))
-    return dict(zip(names, map(int, values), strict=True))
-
-
 def _port_commands(port: Port, queue_frames: int) -> list[str]:
     return [
         # One segment a buffer, so that loss, limits and pacing apply to single frames.
@@ -202,16 +205,26 @@ def _port_commands(port: Port, queue_frames: int) -> list[str]:
     ]
 
 
-def _set_sysctls(tcp: Tcp) -> None:
-    for key, value in (_SYSCTLS | tcp.sysctls()).items():
-        Path("/proc/sys/net", key).write_text(value)
+def _choose_backend(fabric: Fabric, host_stack: HostStack) -> type[LinkBackend]:
+    with_queues = any(link.properties.has_queue for link in fabric.links)
+    for name in host_stack.link_backends:
+        if BACKENDS[name].available(with_queues):
+            return BACKENDS[name]
+    raise RunError(
+        f"this kernel can run none of these links: {', '.join(host_stack.link_backends)}; see stepwire doctor"
+    )
+
+
+def _configure_node(host_stack: HostStack) -> None:
+    set_network_sysctls(_SYSCTLS)
+    host_stack.configure_host()
     with suppress(FileNotFoundError):  # IPv6 would send frames of its own, where the kernel has it
-        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+        set_network_sysctls({"ipv6/conf/default/disable_ipv6": "1"})
 
 
 @contextmanager
 def network(
-    fabric: Fabric, pairs: Iterable[tuple[int, int]], tcp: Tcp, backend: str | None = None
+    fabric: Fabric, pairs: Iterable[tuple[int, int]], host_stack: HostStack, backend: str | None = None
 ) -> Iterator[Network]:
     """Build a fabric with routes between these pairs of GPUs. Its links pass frames unshaped until `shape`.
 
@@ -223,21 +236,23 @@ def network(
         pids = mininet_nodes.populate(net, fabric)
         for pid in pids:
             with inside_network(pid):
-                _set_sysctls(tcp)
+                _configure_node(host_stack)
 
         starts = ((hop, fabric.ends(hop)[0], name) for hop, name in enumerate(port_names(fabric)))
         ports = [Port(node, pids[node], name, port_address(fabric, hop)) for hop, node, name in starts]
-        with_queues = any(link.properties.has_queue for link in fabric.links)
-        links = BACKENDS[backend or ("netem" if netem.available(with_queues) else "delay-line")](ports, fabric.seed)
+        make_links = BACKENDS[backend] if backend else _choose_backend(fabric, host_stack)
+        links = make_links(ports, fabric.seed, host_stack.message_end)
         stack.callback(links.close)
 
         setup = [["link set dev lo up"] for _ in pids]
         for port in ports:
             setup[port.node] += _port_commands(port, links.queue_frames)
-        for pid, lines, routes in zip(pids, setup, route_commands(fabric, pairs, tcp.route_options()), strict=True):
+        for pid, lines, routes in zip(
+            pids, setup, route_commands(fabric, pairs, host_stack.route_options()), strict=True
+        ):
             with inside_network(pid):
                 execute(["ip", "-batch", "-"], lines + routes)
         _await_running(ports, fabric)
-        built = Network(fabric, tcp, net, links, pids, ports)
+        built = Network(fabric, host_stack, net, links, pids, ports)
         with built.programs:
             yield built

@@ -1,63 +1,70 @@
-"""How the emulated hosts' TCP is set up."""
+"""The TCP transport: how its timers follow the time factor."""
 
 from dataclasses import dataclass
-from math import ceil
-from pathlib import Path
+from math import inf
 
-from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+from stepwire.emulator.transports.tcp_stack import TcpStack
 
-# The kernel gives up at 120 s whatever the time factor is, so emulated round trips must stay well short.
-MAX_ROUND_TRIP_S = 30.0
-_MAX_SOCKET_BYTES = 2**30
-_ESTABLISHED, _WINDOW_COLUMN = "01", 15  # in /proc/net/tcp
+_LINUX_MIN_RTO_S = 0.2
+_MIN_RTO_S = 0.05  # emulated: five ticks of the slowest kernel clock
+_MAX_RTO_S = 120  # Linux's limit, whatever the time factor
+_MAX_ROUND_TRIP_S = 30.0  # emulated; it must stay well under that limit
 
 
-@dataclass(frozen=True)
-class Tcp:
-    """With an open window a sender never waits for an ACK, so only the links set the pace.
-
-    That stands in for a lossless fabric, and is safe only where nothing drops. Otherwise TCP is ordinary.
-    """
-
-    open_window: bool
-    window_bytes: int  # the most that one connection may have under way
-    rto_min_s: float
-    quick_acks: bool = False  # the delayed-ACK timer does not stretch, and a circuit idles only once all is ACKed
-    congestion_control: str = "cubic"  # of ordinary TCP
-    ecn: bool = False
-
-    def sysctls(self) -> dict[str, str]:
-        # A socket's memory is charged about twice its payload, and half of it is offered as the window.
-        room = min(max(4 * self.window_bytes, 2**24), _MAX_SOCKET_BYTES)
-        return {
-            "ipv4/tcp_rmem": f"4096 {room} {room}",
-            "ipv4/tcp_wmem": f"4096 {room} {room}",
-            "ipv4/tcp_slow_start_after_idle": "0",
-            "ipv4/tcp_no_metrics_save": "1",
-            "ipv4/tcp_autocorking": "0",
-            "ipv4/tcp_timestamps": "2",  # without a random offset, so that a capture shows when a segment was sent
-            "ipv4/tcp_retries2": "255",  # the run decides when a link has been dead for too long
-            "ipv4/tcp_ecn": str(int(self.ecn)),
-            "ipv4/tcp_ecn_fallback": "0",  # a SYN sent again only means that the round trip is over a second
-            # Tail-loss probes take an ACK that waits in a deep queue for a loss.
-            "ipv4/tcp_early_retrans": "0" if self.open_window else "3",
-        }
-
-    def route_options(self) -> str:
-        timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms" + " quickack 1" * self.quick_acks
-        if not self.open_window:
-            return f"congctl {self.congestion_control} {timer}"
-        return f"congctl reno initcwnd {self._open_frames} initrwnd {self._open_frames} {timer}"
-
-    def closed_windows(self, pid: int) -> int:
-        """How many connections in a process's network should have an open window, and have not."""
-        if not self.open_window:
-            return 0
-        rows = (line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
-        # A script may also connect within its own host.
-        remote = (row for row in rows if row[3] == _ESTABLISHED and row[1][:8] != row[2][:8])
-        return sum(int(row[_WINDOW_COLUMN]) < self._open_frames for row in remote)
+@dataclass(frozen=True, kw_only=True)
+class TcpTransport:
+    name: str  # "lossless", or a congestion control
+    rto_min_s: float | None  # as the scenario gives it
+    ecn: bool
+    on_circuits: bool
+    random_loss: bool  # includes loss at a full buffer
+    outages_s: tuple[float, ...]  # how long each cut lasts
 
     @property
-    def _open_frames(self) -> int:
-        return min(max(2 * self.window_bytes, 2**22), _MAX_SOCKET_BYTES) // PAYLOAD_BYTES
+    def has_congestion_control(self) -> bool:
+        return self.name != "lossless"
+
+    @property
+    def kernel_congestion_control(self) -> str | None:
+        return self.name if self.has_congestion_control else None
+
+    @property
+    def may_drop(self) -> bool:
+        return self.random_loss or bool(self.outages_s)
+
+    @property
+    def _outage_s(self) -> float:
+        return sum(each for each in self.outages_s if each < inf)
+
+    def time_factors(self, round_trip_s: float) -> tuple[float, float]:
+        longest_s = max(round_trip_s, self.rto_min_s or 0, self._outage_s / 2)
+        return _MIN_RTO_S / (self.rto_min_s or inf), _MAX_ROUND_TRIP_S / longest_s if longest_s else inf
+
+    def host_stack(self, round_trip_s: float, window_bytes: int, time_factor: float) -> TcpStack:
+        rto_s = self._rto_s(round_trip_s, time_factor)
+        return TcpStack(
+            open_window=not self.has_congestion_control,
+            window_bytes=window_bytes,
+            rto_min_s=rto_s,
+            quick_acks=self.on_circuits or self.may_drop or self.has_congestion_control,
+            congestion_control=self.name,
+            ecn=self.ecn,
+            may_drop=self.may_drop,
+            max_silence_s=self._max_silence_s(rto_s, time_factor),
+        )
+
+    def _rto_s(self, round_trip_s: float, time_factor: float) -> float:
+        if self.rto_min_s:
+            return self.rto_min_s * time_factor
+        if self.has_congestion_control:
+            return max(min(round_trip_s, _LINUX_MIN_RTO_S) * time_factor, _MIN_RTO_S)
+        if self.may_drop:
+            return max(round_trip_s * time_factor, _MIN_RTO_S)
+        return max(2 * round_trip_s * time_factor, 2.0)
+
+    def _max_silence_s(self, rto_s: float, time_factor: float) -> float:
+        backs_off = self.random_loss or self.has_congestion_control
+        silence_s = max(2 * rto_s, _MAX_RTO_S + 10 if backs_off else 10.0)
+        if self.may_drop:  # TCP doubles its timer for as long as a link is out
+            silence_s += 2 * self._outage_s * time_factor + 4 * rto_s
+        return silence_s

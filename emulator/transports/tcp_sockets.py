@@ -18,12 +18,12 @@ from stepwire.errors import RunError
 _PIDFD_GETFD = 438
 
 
-class Connections:
+class RankSockets:
     def __init__(self, pids: Mapping[int, int], stack: ExitStack) -> None:
         self._sockets: dict[tuple[int, int], list[socket.socket]] = defaultdict(list)
         self._pids, self._stack, self._known = pids, stack, set[str]()
 
-    def look_again(self) -> None:
+    def refresh(self) -> None:
         """Adopt the connections that have been made since."""
         for rank, pid in self._pids.items():
             for entry in Path(f"/proc/{pid}/fd").iterdir():

@@ -133,6 +133,7 @@ def check(
         "ranks": loaded.ranks,
         "engine": engine.value,
         "scale": scale.info.settings,
+        "time_factor_set_by": scale.time_bound,
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
         "wall_time_s": sum(each.wall_time_s for each in scales),
         "memory_bytes": max(each.memory_bytes for each in scales),
@@ -207,14 +208,15 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     loaded = load_with(scenario, settings)
     scale = choose_scale(loaded, "live")
     require(ENGINES["live"].examine(), "build a fabric")
-    s, k = scale.info.bytes, scale.info.time
-    display.err.print(f"Delays here are {k:g} times the scenario's, and rates 1/{s * k:g} of them. Try: nodes, help")
-    fabric, wiring = loaded.fabric.scaled(s, k), None
+    byte_factor, time_factor = scale.info.bytes, scale.info.time
+    scaled = f"Delays here are {time_factor:g} times the scenario's, and rates 1/{byte_factor * time_factor:g} of them."
+    display.err.print(f"{scaled} Try: nodes, help")
+    fabric, wiring = loaded.fabric.scaled(byte_factor, time_factor), None
     if loaded.booking:
         spec = run_spec_for(loaded, scale)
         fabric, wiring = spec.fabric, spec.wiring
         display.err.print("The iteration's first circuits are up, with routes for the pairs that the workload uses.")
-    raise typer.Exit(1 if open_prompt(fabric, scale.tcp, wiring) else 0)
+    raise typer.Exit(1 if open_prompt(fabric, scale.host_stack, wiring) else 0)
 
 
 @app.command(epilog="Example: stepwire report runs/a runs/b -o both.html")

@@ -193,6 +193,7 @@ def check(name: str, facts: Mapping[str, Any]) -> None:
     fields(
         [
             ("scale", f"bytes / {facts['scale']['bytes']}, time x {facts['scale']['time']:g}"),
+            ("time factor", f"set by {facts['time_factor_set_by']}"),
             (
                 "distortion",
                 f"at most {distortion['iteration']:.1%} of an iteration, ",

@@ -17,7 +17,6 @@ from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.emulator.graph.trunk import PortId, Trunk
 from stepwire.emulator.network.circuit_switching import EmulatedSwitches
 from stepwire.emulator.network.network import Network
-from stepwire.emulator.transports.tcp_sockets import Connections
 from stepwire.errors import RunError
 from stepwire.testbed.conductor.circuit_wiring import Routes, Wiring
 from stepwire.workloads.runtime.protocol import Delivered, Reached, Release, Wanted
@@ -31,15 +30,13 @@ _SETTLE_S = 60
 class CircuitControl:
     """It is the controller's plant. Its clock leaves out the gaps between iterations, so no switching hides there."""
 
-    def __init__(self, net: Network, wiring: Wiring, route_options: str, stack: ExitStack) -> None:
+    def __init__(self, net: Network, wiring: Wiring, stack: ExitStack) -> None:
         assert net.fabric.switches
         self._net, self._wiring, self._stack = net, wiring, stack
         self._fixed = wiring.timetable.mode == "fixed"
         reach = {} if self._fixed else {ends: {dst for _, dst in pairs} for ends, pairs in wiring.crossing.items()}
-        self.board = EmulatedSwitches(net, reach, route_options)
-        net.add_routes(
-            replace(net.fabric, routing=RouteTable(wiring.packet_routes)), wiring.packet_routes, route_options, plane=1
-        )
+        self.switches = EmulatedSwitches(net, reach)
+        net.add_routes(replace(net.fabric, routing=RouteTable(wiring.packet_routes)), wiring.packet_routes, plane=1)
         self._controller = CONTROLLERS[wiring.timetable.mode](wiring.timetable, net.fabric.switches, wiring.holds, self)
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._senders: dict[str, int] = {}
@@ -50,19 +47,20 @@ class CircuitControl:
 
     def attach(self, pids: Mapping[int, int], tell: Callable[[int, Release], None]) -> None:
         """Once the ranks have started."""
-        self._connections, self._tell = Connections(pids, self._stack), tell
+        self._connections = self._net.host_stack.watch_acknowledgements(pids, self._stack)
+        self._tell = tell
 
     @contextmanager
     def set_up_path(self) -> Iterator[None]:
-        self.board.set_up_path(True)
+        self.switches.set_up_path(True)
         yield
-        self._connections.look_again()
+        self._connections.refresh()
         deadline_s = monotonic() + _SETTLE_S
         while not self._connections.acknowledged():
             if monotonic() > deadline_s:
                 raise RunError("the ranks' connections did not fall idle between iterations")
             sleep(0.001)
-        self.board.set_up_path(False)
+        self.switches.set_up_path(False)
 
     def probe(self) -> list["Probe"]:
         """Every port that will be used is probed in one of its circuits. Only fixed circuits are left up."""
@@ -78,7 +76,7 @@ class CircuitControl:
                 covered |= ports
                 old, new = crossbar.changes(stage.trunks)
                 crossbar.change(old, new)
-                self.board.rewire(old, new)
+                self.switches.rewire(old, new)
                 probes += along(self._wiring.routes.get(index, {}))
         probes += along(self._wiring.routes.get(None, {})) + along(self._wiring.packet_routes, plane=1)
         if not self._fixed:
@@ -145,13 +143,13 @@ class CircuitControl:
         return self._connections.acknowledged(pair for way in ways for pair in self._wiring.crossing.get(way, ()))
 
     def disconnect(self, trunks: Sequence[Trunk]) -> None:
-        self.board.disconnect(trunks)
+        self.switches.disconnect(trunks)
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
-        self.board.prepare(trunks)
+        self.switches.prepare(trunks)
 
     def connect(self, trunks: Sequence[Trunk]) -> None:
-        self.board.connect(trunks)
+        self.switches.connect(trunks)
 
     def release(self, flow_id: str, due_s: float) -> None:
         self._tell(self._senders[flow_id], Release(flow_id, due_s + self._offsets_s[-1][1]))

@@ -9,8 +9,8 @@ import os
 import resource
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -20,17 +20,18 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.graph.addressing import address
 from stepwire.emulator.host.pressure import PressureSampler
 from stepwire.emulator.host.system import raise_priority, reserve_heap
-from stepwire.emulator.network.fault_injector import FaultInjector
 from stepwire.emulator.network.load_sampler import LoadSampler
 from stepwire.emulator.network.network import FIRST_PORT, network
 from stepwire.errors import RunError
-from stepwire.monitoring.run_folder.files import CAPTURES, LOGS, append
+from stepwire.monitoring.run_folder.files import LOGS, append
 from stepwire.monitoring.run_folder.schema import Built, Failure, Probe, Stage
-from stepwire.testbed.conductor.circuit_control import CircuitControl
+from stepwire.testbed.conductor.participant import Participant
+from stepwire.testbed.conductor.participants import participants_for
 from stepwire.testbed.conductor.recorder import Recorder
 from stepwire.testbed.conductor.run_spec import RunSpec
 from stepwire.testbed.conductor.stall_detector import StallDetector
 from stepwire.workloads.actions.expansion import buffer_owners
+from stepwire.workloads.plan.slowdowns import Slowdowns
 from stepwire.workloads.plan.tasks import Collective
 from stepwire.workloads.runtime.protocol import CircuitAccess, CircuitNews
 
@@ -56,60 +57,53 @@ class Conductor:
         self._spec, self._folder, self._logs = spec, folder, folder / LOGS
         self._recorder = Recorder(folder, spec.fabric, spec.effects, spec.byte_factor, spec.time_factor)
         self._stage = ""
-        self._circuits: CircuitControl | None = None
-        self._faults: FaultInjector | None = None
+        self._participants: list[Participant] = []
 
     def run(self) -> None:
-        spec, recorder = self._spec, self._recorder
+        spec = self._spec
         with ExitStack() as stack:
-            stack.callback(recorder.flush)
+            stack.callback(self._recorder.flush)
             self._enter("building the fabric")
-            self._net = net = stack.enter_context(network(spec.fabric, spec.pairs, spec.tcp))
-            self._watch = StallDetector(net, spec.timeout_s, spec.time_factor)
-            recorder.add(Built(net.links.name))
+            self._net = stack.enter_context(network(spec.fabric, spec.pairs, spec.host_stack))
+            self._stall_detector = StallDetector(self._net, spec.timeout_s, spec.time_factor)
+            self._recorder.add(Built(self._net.links.name))
 
             self._enter("importing PyTorch")
             _import_pytorch()
-            from stepwire.workloads.runtime.supervisor import RankSupervisor
-
-            kind = self._kind_of_rank(stack)
-            self._enter("starting the ranks")
-            packet_ports = [port.name for port in net.ports if port.node == 0 and port.address != address(0)]
-            self._supervisor = supervisor = RankSupervisor(
-                spec.plan,
-                interfaces=[FIRST_PORT, *packet_ports],
-                access=spec.wiring.access if spec.wiring else CircuitAccess(),
-                logs=self._logs,
-                tick_s=spec.tick_s,
-                enter=self._settle,
-                on_events=recorder.note_events,
-                on_tick=self._tick,
-                on_news=self._hear,
-                kind=kind,
-            )
-            stack.enter_context(supervisor)
-            if spec.wiring:
-                self._circuits = CircuitControl(net, spec.wiring, spec.tcp.route_options(), stack)
-                self._circuits.attach(supervisor.pids, supervisor.tell)
-            # TCP's timer for connecting does not stretch, so connect before the delays apply. Ordinary TCP is the
-            # exception: it would take the unshaped round trip for the path's own.
-            if not spec.tcp.open_window:
-                net.shape()
-            with self._everyone_reachable():
-                supervisor.order("connect")
-            if spec.tcp.open_window:
-                net.shape()
+            self._start_ranks(stack)
+            self._participants = participants_for(spec, self._net, self._folder, self._recorder, stack)
+            for participant in self._participants:
+                participant.attach(self._supervisor)
+            self._connect_and_shape()
 
             self._enter("probing the links")
             self._probe()
-            for ends in spec.captures:
-                self._capture(ends, stack)
-            if spec.effects:
-                self._faults = FaultInjector(net, spec.effects, spec.pairs, spec.tcp.route_options(), stack)
+            for participant in self._participants:
+                participant.start()
             for number in spec.iterations:
                 self._iterate(number)
             if spec.playback and spec.playback.has_tail:
                 self._let_the_program_end()
+
+    def _start_ranks(self, stack: ExitStack) -> None:
+        from stepwire.workloads.runtime.supervisor import RankSupervisor
+
+        spec, kind = self._spec, self._kind_of_rank(stack)
+        self._enter("starting the ranks")
+        packet_ports = [port.name for port in self._net.ports if port.node == 0 and port.address != address(0)]
+        self._supervisor = RankSupervisor(
+            spec.plan,
+            interfaces=[FIRST_PORT, *packet_ports],
+            access=spec.wiring.access if spec.wiring else CircuitAccess(),
+            logs=self._logs,
+            tick_s=spec.tick_s,
+            enter=self._initialise_rank,
+            on_events=self._recorder.note_events,
+            on_tick=self._tick,
+            on_news=self._hear,
+            kind=kind,
+        )
+        stack.enter_context(self._supervisor)
 
     def _kind_of_rank(self, stack: ExitStack) -> "Callable[..., Rank]":
         from stepwire.workloads.runtime.rank import Rank
@@ -121,36 +115,36 @@ class Conductor:
         playback.program.preload()
         return partial(ScriptRank, playback, stack.enter_context(tempfile.TemporaryFile()).fileno())
 
-    def _capture(self, ends: tuple[int, int], stack: ExitStack) -> None:
-        from stepwire.emulator.network.capture import HEADERS_BYTES, PacketCapture
-        from stepwire.emulator.network.mininet_nodes import prompt_names
-
-        fabric = self._spec.fabric
-        file = f"{CAPTURES}/{'-'.join(prompt_names(fabric)[node] for node in ends)}.pcap"
-        (self._folder / CAPTURES).mkdir(exist_ok=True)
-        links = [index for index, link in enumerate(fabric.links) if {link.a, link.b} == set(ends)]
-        # Where TCP holds data back, a message can start anywhere in a frame.
-        whole = not self._spec.tcp.open_window or any(effect.drops for effect in self._spec.effects)
-        tap = PacketCapture(self._net, links, self._folder / file, 1514 if whole else HEADERS_BYTES, stack)
-        stack.callback(lambda: self._recorder.note_capture(file, ends, tap.close()))
+    def _connect_and_shape(self) -> None:
+        connect_first = self._spec.host_stack.connects_before_shaping
+        if not connect_first:
+            self._net.shape()
+        with self._setting_up():
+            self._supervisor.order("connect")
+        if connect_first:
+            self._net.shape()
 
     def _let_the_program_end(self) -> None:
         self._enter("letting the program end")
         number = self._spec.iterations.stop
-        with self._everyone_reachable():
+        with self._setting_up():
             self._supervisor.order("prepare", number)
             self._supervisor.order("post_receives")
             self._supervisor.order("run", monotonic(), {})
             self._supervisor.order("finish", number)
 
-    def _everyone_reachable(self) -> AbstractContextManager[None]:
-        return self._circuits.set_up_path() if self._circuits else nullcontext()
+    @contextmanager
+    def _setting_up(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for participant in self._participants:
+                stack.enter_context(participant.set_up())
+            yield
 
     def _hear(self, rank: int, news: CircuitNews) -> None:
-        assert self._circuits
-        self._circuits.hear(rank, news)
+        for participant in self._participants:
+            participant.hear(rank, news)
 
-    def _settle(self, rank: int) -> None:
+    def _initialise_rank(self, rank: int) -> None:
         """The first thing that a new rank does."""
         self._net.join(rank)
         owners = (self._spec.plan.tasks[index] for index in set(buffer_owners(self._spec.plan, rank).values()))
@@ -158,11 +152,17 @@ class Conductor:
         reserve_heap(2**20 + 5 * sum(buffers))  # each with a copy of what is sent and received
 
     def _probe(self) -> None:
-        from stepwire.emulator.network.probes import probe
-
-        k = self._spec.time_factor
-        for p in self._circuits.probe() if self._circuits else probe(self._net, self._spec.pairs):
-            self._recorder.add(Probe(p.src, p.dst, p.path, p.set_round_trip_s / k, p.round_trip_s / k, p.jitter_s / k))
+        time_factor = self._spec.time_factor
+        for probe in (each for participant in self._participants for each in participant.probe()):
+            record = Probe(
+                src=probe.src,
+                dst=probe.dst,
+                path=probe.path,
+                set_round_trip_s=probe.set_round_trip_s / time_factor,
+                round_trip_s=probe.round_trip_s / time_factor,
+                jitter_s=probe.jitter_s / time_factor,
+            )
+            self._recorder.add(record)
 
     def _iterate(self, number: int) -> None:
         spec, net, supervisor, recorder = self._spec, self._net, self._supervisor, self._recorder
@@ -170,42 +170,38 @@ class Conductor:
             self._enter(f"warm-up {number - spec.iterations.start + 1} of {-spec.iterations.start}")
         else:
             self._enter(f"iteration {number + 1} of {spec.iterations.stop}")
-        with self._everyone_reachable():
+        with self._setting_up():
             supervisor.order("prepare", number)
             supervisor.order("post_receives")
         before = net.counters()
-        net.take_deliveries()  # the notices'
-        # A program's first iterations are unlike those that circuits were booked for, and take the set-up path.
-        circuits = self._circuits if spec.playback is None or spec.playback.step(number)[2] else None
-        if faults := self._faults:
-            faults.ready(number)
+        net.take_deliveries()  # discard those of gloo's notices
+        for participant in self._participants:
+            participant.prepare(number)
+
         with ExitStack() as stack:
             pressure = stack.enter_context(PressureSampler(spec.sample_s))
             start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * spec.plan.ranks
             recorder.begin_iteration(number, start_s)
-            if faults:
-                stack.enter_context(faults.iteration(start_s, recorder.note_change))
-            stack.enter_context(circuits.iteration(number, start_s) if circuits else self._everyone_reachable())
+            slowdowns: dict[int, Slowdowns] = {}
+            for participant in self._participants:
+                stack.enter_context(participant.iteration(number, start_s))
+                slowdowns |= participant.slowdowns()
             loads = stack.enter_context(LoadSampler(net, start_s, spec.queue_s))
-            supervisor.order("run", start_s, faults.slowdowns() if faults else {})
+            supervisor.order("run", start_s, slowdowns)
+
         recorder.note_deliveries(net.take_deliveries())
         counted = net.counters().since(before)
         timings = supervisor.order("finish", number)
-        end_s = max(timing.end_s for timing in timings)
-        for switching in circuits.ended(end_s) if circuits else ():
-            recorder.note_switching(*switching)
-        for carried in faults.ended(end_s) if faults else ():
-            recorder.note_background(carried)
+        for participant in self._participants:
+            participant.record(max(timing.end_s for timing in timings))
         recorder.end_iteration(timings, counted, pressure.reading, loads.samples)
 
     def _tick(self) -> None:
         self._recorder.note_deliveries(self._net.take_deliveries())
         self._enter(self._stage)
-        if self._circuits:
-            self._circuits.check()
-        if self._faults:
-            self._faults.check()
-        self._watch.check(self._supervisor.heard, self._supervisor.statuses)
+        for participant in self._participants:
+            participant.check()
+        self._stall_detector.check(self._supervisor.heard, self._supervisor.statuses)
 
     def _enter(self, stage: str) -> None:
         self._stage = stage
@@ -224,7 +220,7 @@ def conduct(folder: Path) -> None:
         append(folder, Failure(str(error)))
 
 
-def _awaited(descriptor: int) -> str:
+def _preload_and_wait(descriptor: int) -> str:
     """Load what takes long, and then hear which folder to run."""
     with suppress(Exception):  # it will be tried again, with a log to write to
         _import_pytorch()
@@ -239,5 +235,5 @@ def _awaited(descriptor: int) -> str:
 
 if __name__ == "__main__":
     option, _, descriptor = sys.argv[1].partition("=")
-    conduct(Path(_awaited(int(descriptor)) if option == "--wait" else sys.argv[1]))
+    conduct(Path(_preload_and_wait(int(descriptor)) if option == "--wait" else sys.argv[1]))
     os._exit(0)  # PyTorch takes a while to unload, and everything is written

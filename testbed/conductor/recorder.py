@@ -30,7 +30,7 @@ class Recorder:
     def __init__(
         self, folder: Path, fabric: Fabric, effects: Sequence[Effect], byte_factor: int, time_factor: float
     ) -> None:
-        self._folder, self._fabric, self._s, self._k = folder, fabric, byte_factor, time_factor
+        self._folder, self._fabric, self._byte_factor, self._time_factor = folder, fabric, byte_factor, time_factor
         self._effects = effects
         self._origin_s: float | None = None
         self._iteration = 0
@@ -63,7 +63,9 @@ class Recorder:
 
     def note_switching(self, done: Reconfiguration, start_s: float, end_s: float) -> None:
         circuits = [(trunk.a, trunk.b, trunk.width) for trunk in done.trunks]
-        lengths_s = (length_s / self._k for length_s in (done.end_s - done.start_s, done.stall_s, done.late_s))
+        lengths_s = (
+            length_s / self._time_factor for length_s in (done.end_s - done.start_s, done.stall_s, done.late_s)
+        )
         task, removed = done.task if done.task >= 0 else None, [trunk.pair for trunk in done.removed]
         self.add(
             schema.Switching(done.iteration, task, circuits, removed, self._at(start_s), self._at(end_s), *lengths_s)
@@ -71,13 +73,13 @@ class Recorder:
 
     def note_change(self, change: Change) -> None:
         what = self._iteration, self._effects.index(change.effect), change.began
-        self.add(schema.Incident(*what, self._at(change.at_s), change.late_s / self._k))
+        self.add(schema.Incident(*what, self._at(change.at_s), change.late_s / self._time_factor))
 
     def note_background(self, carried: BackgroundResult) -> None:
         assert carried.effect.flow
         what = self._iteration, self._effects.index(carried.effect), *carried.effect.flow
-        sizes = carried.sent_bytes * self._s, carried.delivered_bytes * self._s
-        self.add(schema.Background(*what, *sizes, carried.delay_s and carried.delay_s / self._k))
+        sizes = carried.sent_bytes * self._byte_factor, carried.delivered_bytes * self._byte_factor
+        self.add(schema.Background(*what, *sizes, carried.delay_s and carried.delay_s / self._time_factor))
 
     def _loads(self, samples: Samples, end_s: float) -> tuple[list[int], list[int]]:
         """Record each tier's utilisation and the deepest queues in full, and return every hop's peak and mean queue."""
@@ -94,7 +96,7 @@ class Recorder:
             capacity = sum(links[hop].properties.rate_bps for hop in hops) / 8
             shares[tier] = (np.diff(delivered[:, hops].sum(axis=1)) / periods_s / capacity).round(4).tolist()
         self.add(schema.Traffic(self._iteration, times_s, shares))
-        depths *= self._s
+        depths *= self._byte_factor
         peaks = depths.max(axis=0)
         if deepest := [int(hop) for hop in np.argsort(-peaks, kind="stable")[:_DEEPEST] if peaks[hop]]:
             self.add(schema.Queues(self._iteration, times_s, deepest, depths[:, deepest].T.tolist()))
@@ -105,21 +107,21 @@ class Recorder:
             self.add(schema.Capture(file, *ends, self._origin_s, missed))
 
     def end_iteration(self, timings: Sequence[Timing], counted: Counters, pressure: Pressure, loads: Samples) -> None:
-        k = self._k
+        time_factor = self._time_factor
         late_s = [delivery.at_s - delivery.due_s for each in self._deliveries.values() for delivery in each]
         machine = schema.Machine(
-            link_late_s=fmean(late_s) / k if late_s else None,
-            reaction_s=fmean([t.reaction_s for t in timings if t.reaction_s] or [0.0]) / k,
-            worst_delay_s=(max(t.worst_reaction_s for t in timings) + max(late_s, default=0.0)) / k,
-            wake_s=fmean(t.wake_s for t in timings) / k,
-            compute_late_s=max(t.compute_late_s for t in timings) / k,
-            timer_late_s=pressure.timer_late_s / k,
-            stalled_s=pressure.stalled_s / k,
+            link_late_s=fmean(late_s) / time_factor if late_s else None,
+            reaction_s=fmean([t.reaction_s for t in timings if t.reaction_s] or [0.0]) / time_factor,
+            worst_delay_s=(max(t.worst_reaction_s for t in timings) + max(late_s, default=0.0)) / time_factor,
+            wake_s=fmean(t.wake_s for t in timings) / time_factor,
+            compute_late_s=max(t.compute_late_s for t in timings) / time_factor,
+            timer_late_s=pressure.timer_late_s / time_factor,
+            stalled_s=pressure.stalled_s / time_factor,
             busiest_core=pressure.busiest_core,
             cpu_pressure=pressure.waiting_share,
         )
         times = self._at(min(t.start_s for t in timings)), self._at(max(t.end_s for t in timings))
-        link_bytes = self._fabric.reported([max(carried, 0) * self._s for carried in counted.payload_bytes])
+        link_bytes = self._fabric.reported([max(carried, 0) * self._byte_factor for carried in counted.payload_bytes])
         drops = self._fabric.reported(counted.drops)
         self._join_flows()
         depths = self._loads(loads, max(t.end_s for t in timings))
@@ -138,9 +140,9 @@ class Recorder:
             (dst, arrived), sent_s = self._arrived.pop(flow_id), self._sent_s.pop(flow_id)
             deliveries = self._deliveries[arrived.src, dst]
             earlier = bisect_right(deliveries, arrived.at_s, key=lambda delivery: delivery.at_s)
-            late_s = (arrived.at_s - deliveries[earlier - 1].due_s) / self._k if earlier else None
+            late_s = (arrived.at_s - deliveries[earlier - 1].due_s) / self._time_factor if earlier else None
             self.add(schema.Flow(self._iteration, flow_id, self._at(sent_s), self._at(arrived.at_s), late_s))
 
     def _at(self, clock_s: float) -> float:
         assert self._origin_s is not None
-        return (clock_s - self._origin_s) / self._k
+        return (clock_s - self._origin_s) / self._time_factor

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.emulator.transports.tcp import Tcp
+from stepwire.emulator.transports.transport import HostStack
 from stepwire.testbed.conductor import CONDUCTOR
 from stepwire.testbed.conductor.circuit_wiring import Wiring
 from stepwire.workloads.plan.tasks import Plan
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FILE = ".job"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
     """Everything is in emulated units. It holds no prediction of how long a transfer takes."""
 
@@ -28,7 +28,7 @@ class RunSpec:
     pairs: set[tuple[int, int]]
     wiring: Wiring | None  # on circuits
     playback: "ScriptPlayback | None"  # of a real program
-    tcp: Tcp
+    host_stack: HostStack
     effects: tuple[Effect, ...]
     byte_factor: int
     time_factor: float

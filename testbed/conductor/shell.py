@@ -12,15 +12,15 @@ from itertools import combinations
 from stepwire.emulator.engines.engine import environment
 from stepwire.emulator.engines.live import isolated
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.emulator.transports.tcp import Tcp
+from stepwire.emulator.transports.transport import HostStack
 from stepwire.errors import RunError
 from stepwire.testbed.conductor.circuit_wiring import Wiring
 
 
-def open_prompt(fabric: Fabric, tcp: Tcp, wiring: Wiring | None) -> int:
+def open_prompt(fabric: Fabric, host_stack: HostStack, wiring: Wiring | None) -> int:
     """Return the prompt's exit status. It shares this process's terminal, and dies with this process."""
     with tempfile.TemporaryFile() as handover:
-        pickle.dump((fabric, tcp, wiring), handover)
+        pickle.dump((fabric, host_stack, wiring), handover)
         handover.seek(0)
         argv = isolated([sys.executable, "-P", "-m", __name__, str(handover.fileno())])
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for whatever runs at the prompt
@@ -36,13 +36,13 @@ def _prompt(handover: int) -> None:
     from stepwire.testbed.conductor.circuit_control import CircuitControl
 
     with os.fdopen(handover, "rb") as file:
-        fabric, tcp, wiring = pickle.load(file)
+        fabric, host_stack, wiring = pickle.load(file)
     setLogLevel("output")
     pairs = wiring.first_routes if wiring else combinations(range(fabric.gpus), 2)
-    with network(fabric, pairs, tcp) as net, ExitStack() as stack:
+    with network(fabric, pairs, host_stack) as net, ExitStack() as stack:
         net.shape()
         if wiring and wiring.timetable.stages:
-            CircuitControl(net, wiring, tcp.route_options(), stack).board.rewire([], wiring.timetable.stages[0].trunks)
+            CircuitControl(net, wiring, stack).switches.rewire([], wiring.timetable.stages[0].trunks)
         CLI(net.mininet)
 
 

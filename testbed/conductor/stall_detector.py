@@ -28,7 +28,7 @@ class StallDetector:
             return
         now = self._net.counters()
         # Only arrivals at a GPU count: retransmissions keep the links before a cut busy for ever.
-        delivered = now.since(self._counters).received_segments
+        delivered = now.since(self._counters).received_packets
         if delivered:
             self._counters, self._since_s = now, monotonic()
         elif monotonic() - self._since_s >= self._timeout_s:

@@ -15,7 +15,8 @@ from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
-from stepwire.emulator.transports.settings import Transport, choose_transport
+from stepwire.emulator.transports.settings import choose_transport
+from stepwire.emulator.transports.transport import Transport
 from stepwire.errors import InputError, SettingError, TooLargeError
 from stepwire.settings import suggest
 from stepwire.testbed.examples import examples

@@ -27,8 +27,8 @@ def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
         "background flows": simple and background,
         "bursts that overtake background flows": background and not simple and sharing == "max-min",
         "contention between jobs": simple and len(scenario.plan.jobs) > 1,
-        "loss recovery": scenario.transport.drops,
-        "congestion control": not scenario.transport.open_window,
+        "loss recovery": scenario.transport.may_drop,
+        "congestion control": scenario.transport.has_congestion_control,
         "jitter": jitter,
     }
     return [gap for gap, applies in gaps.items() if applies]

@@ -12,7 +12,7 @@ from stepwire.emulator.circuits.matchings import ports_needed, ports_used
 from stepwire.emulator.circuits.policy import Circuits, Cycle, Demand, Fixed, Phase, Phased, Round, Schedule
 from stepwire.emulator.circuits.timetable import CircuitSet, Timetable, assign_ports
 from stepwire.emulator.fabrics.ocs import CircuitRouting, OcsSettings
-from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric
 from stepwire.emulator.graph.trunk import Pair, Trunk
 from stepwire.errors import SettingError
 from stepwire.units import format_time
@@ -58,6 +58,15 @@ class Booking:
     # For a task, a sender and a receiver: each round, the number of the first message after it, and its seat.
     assignments: dict[tuple[int, int, int], list[tuple[int, float, CircuitAssignment]]]
     slice_bytes: int | None
+
+    @property
+    def reconfigures(self) -> bool:
+        return self.timetable.mode != "fixed"
+
+    def longest_wait_s(self, switches: CircuitSwitches) -> float:
+        """The longest that a message can wait for its circuit to be switched, or for its slot to come round."""
+        slots = len(self.timetable.stages) if self.timetable.mode == "cycle" else 0
+        return switches.dark_s + slots * (switches.dark_s + switches.slot_s)
 
     def assignment(self, task: int, src: int, dst: int, number: int) -> CircuitAssignment:
         return next(assignment for _, stop, assignment in self.assignments[task, src, dst] if number < stop)

@@ -44,9 +44,9 @@ def _computed_wait_s(scenario: Scenario) -> float | None:
 
 
 def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
-    settings, s, k = scenario.settings, scale.info.bytes, scale.info.time
-    plan, wiring = scenario.plan.scaled(s, k), None
-    if isinstance(paths := scenario.models(s).paths, CircuitPaths):
+    settings, byte_factor, time_factor = scenario.settings, scale.info.bytes, scale.info.time
+    plan, wiring = scenario.plan.scaled(byte_factor, time_factor), None
+    if isinstance(paths := scenario.models(byte_factor).paths, CircuitPaths):
         plan = paths.booking.sliced(plan)
         wiring = wiring_for(paths, plan)
         pairs = set(wiring.first_routes)
@@ -58,27 +58,26 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         fabric = replace(scenario.fabric.routed(pairs), split=scale.info.split)
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
-    patience_s = max(scenario.transport.patience_s(scale.tcp, k), 3 * tick_s)
-    if wiring and fabric.switches:  # nothing moves while a circuit is awaited
-        slots = len(wiring.timetable.stages) if wiring.timetable.mode == "cycle" else 0
-        patience_s += k * (fabric.switches.dark_s + slots * (fabric.switches.dark_s + fabric.switches.slot_s))
+    patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)
+    if scenario.booking and fabric.switches:  # nothing moves while a message waits for its circuit
+        patience_s += time_factor * scenario.booking.longest_wait_s(fabric.switches)
     if scenario.recording:  # nor while a program works between its calls
         patience_s += 3 * scenario.recording.trace.wall_s
     return RunSpec(
-        fabric=fabric.scaled(s, k),
+        fabric=fabric.scaled(byte_factor, time_factor),
         plan=plan,
         wiring=wiring,
-        playback=ScriptPlayback.of(scenario.recording, k) if scenario.recording else None,
+        playback=ScriptPlayback.of(scenario.recording, time_factor) if scenario.recording else None,
         pairs=pairs,
-        tcp=scale.tcp,
-        effects=tuple(effect.scaled(s, k) for effect in scenario.effects),
-        byte_factor=s,
-        time_factor=k,
+        host_stack=scale.host_stack,
+        effects=tuple(effect.scaled(byte_factor, time_factor) for effect in scenario.effects),
+        byte_factor=byte_factor,
+        time_factor=time_factor,
         iterations=scenario.iterations,
         tick_s=tick_s,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 * scale.budget.real_time),
-        timeout_s=settings.timeout * k if settings.timeout else patience_s,
+        timeout_s=settings.timeout * time_factor if settings.timeout else patience_s,
     )
 
 
@@ -116,7 +115,7 @@ def prepare(
         fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
         levels=level_infos(fabric),
         optics=scenario.optics,
-        transport={"congestion_control": scenario.transport.name, "rto_min_s": scale.tcp.rto_min_s / scale.info.time},
+        transport=scale.host_stack.describe(scale.info.time),
         effects=[effect.title for effect in scenario.effects],
         dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],
         jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],

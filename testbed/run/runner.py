@@ -106,7 +106,8 @@ def part_of(progress: Progress, title: str, done: int, total: int) -> Progress:
 def check_machine(scenario: Scenario, engine: str) -> None:
     runner = engine_named(engine)
     require(runner.examine(), f"run the {engine} engine")
-    if not (scenario.transport.open_window or runner.has_congestion_control(name := scenario.transport.name)):
+    name = scenario.transport.kernel_congestion_control
+    if name and not runner.has_congestion_control(name):
         fix = f"run: sudo modprobe tcp_{name}; or use --engine virtual"
         require(
             [Prerequisite(name, False, "this kernel lacks that congestion control", fix)], f"run the {engine} engine"

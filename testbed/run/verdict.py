@@ -10,7 +10,7 @@ from stepwire.monitoring.analysis.jobs import busy_times_s
 from stepwire.monitoring.analysis.summary import completed_flows, over_switchings, percentile
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
-from stepwire.testbed.scaling import time_factor
+from stepwire.testbed.scaling import machine_delay
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.units import format_time
 
@@ -33,7 +33,7 @@ def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s:
     # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
     stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
     scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, stalled_s)
-    total_s = time_factor.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
+    total_s = machine_delay.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
     total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
     return min(total_s / shortest_s, 1.0)
 
@@ -76,7 +76,7 @@ def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
     ]
 
 
-def judge(run: Run, allowed: EngineCosts, distortion_limit: float, wall_time_s: float) -> Verdict:
+def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: float) -> Verdict:
     """For a run whose job has ended."""
     if failure := run.last(Failure):
         return Verdict("failed", [failure.message], wall_time_s)
@@ -104,19 +104,19 @@ def judge(run: Run, allowed: EngineCosts, distortion_limit: float, wall_time_s: 
     reasons = _unasked_losses(run)
     behind = f"the machine could not keep up at a time factor of {scale.time:g}"
     advice = "raise scale.time, or leave it out"
-    if iteration_error > allowed.machine_error:
+    if iteration_error > costs.machine_error:
         reasons.append(
             f"{behind}: late links and ranks account for about {iteration_error:.1%} of an iteration "
-            f"(the limit is {allowed.machine_error:.1%}); {advice}"
+            f"(the limit is {costs.machine_error:.1%}); {advice}"
         )
     elif fct_error > FCT_LIMIT:
         reasons.append(
             f"{behind}: late links and ranks account for about {fct_error:.1%} of the median FCT "
             f"(the limit is {FCT_LIMIT:.0%}); {advice}"
         )
-    if compute_late > allowed.machine_error:
+    if compute_late > costs.machine_error:
         reasons.append(f"compute missed its deadlines by {compute_late:.1%} of an iteration; {advice}")
-    if allowed.real_time and records[0].machine.link_late_s is None and busiest_core > _SATURATED:
+    if costs.real_time and records[0].machine.link_late_s is None and busiest_core > _SATURATED:
         reasons.append(f"a core was {busiest_core:.0%} busy, so netem may have fallen behind unseen; {advice}")
     if scale.iteration_distortion > distortion_limit:
         reasons.append(
@@ -140,7 +140,7 @@ def judge(run: Run, allowed: EngineCosts, distortion_limit: float, wall_time_s: 
         "compute_late": compute_late,
         "probe_error_s": probe_error_s,
         "timer_late_s": max(record.machine.timer_late_s for record in records),
-        "busiest_core": busiest_core if allowed.real_time else None,
+        "busiest_core": busiest_core if costs.real_time else None,
         "cpu_pressure": max(pressures, default=None),
     }
     return Verdict("inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes)

@@ -25,22 +25,22 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
         problem = "it needs a lossless packet fabric with no events, jitter or real program"
         raise scenario.error(("scale", "split"), f"{problem}; remove it")
     distortion = Distortion(scenario.with_split(given.split or 1))
-    s = 1 if scenario.recording else _byte_factor(distortion.scenario, distortion, limit)
-    if given.bytes or scenario.recording or distortion.frames(s) < _MANY_FRAMES:
-        return s, distortion
+    byte_factor = 1 if scenario.recording else _byte_factor(distortion.scenario, distortion, limit)
+    if given.bytes or scenario.recording or distortion.frames(byte_factor) < _MANY_FRAMES:
+        return byte_factor, distortion
     rates_bps = {link.properties.rate_bps for link in scenario.fabric.links}
     if plain and not given.split and (split := min(int(max(rates_bps) / min(rates_bps)), 8)) > 1:
         finer = Distortion(scenario.with_split(split))
         larger = _byte_factor(finer.scenario, finer, limit)
-        if larger >= 1.5 * s and finer.frames(larger) < distortion.frames(s):
-            s, distortion = larger, finer
-    if distortion.frames(s) > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
-        s = _byte_factor(distortion.scenario, distortion, _LOOSER)
-    return s, distortion
+        if larger >= 1.5 * byte_factor and finer.frames(larger) < distortion.frames(byte_factor):
+            byte_factor, distortion = larger, finer
+    if distortion.frames(byte_factor) > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
+        byte_factor = _byte_factor(distortion.scenario, distortion, _LOOSER)
+    return byte_factor, distortion
 
 
 def _plain(scenario: Scenario) -> bool:
-    unusual = scenario.booking or scenario.effects or scenario.recording or not scenario.transport.open_window
+    unusual = scenario.booking or scenario.effects or scenario.recording or scenario.transport.has_congestion_control
     return not (unusual or any(link.properties.jitter_s for link in scenario.fabric.links))
 
 
@@ -69,15 +69,17 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
         most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
     # Beyond a frame for the largest buffer there is nothing more to save.
     largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
-    factors = [s for s in _BYTE_FACTORS if s <= min(most, max(largest / PAYLOAD_BYTES, 1))]
+    factors = [
+        byte_factor for byte_factor in _BYTE_FACTORS if byte_factor <= min(most, max(largest / PAYLOAD_BYTES, 1))
+    ]
 
-    def too_coarse(s: int) -> bool:
-        if isinstance(scenario.settings.workload, FlowsSettings) and distortion.most_fcts(s) > limit:
+    def too_coarse(byte_factor: int) -> bool:
+        if isinstance(scenario.settings.workload, FlowsSettings) and distortion.most_fcts(byte_factor) > limit:
             return True  # there, each flow is a result
-        return distortion.iteration(s) > limit or distortion.median_fct(s) > max(FCT_LIMIT, limit)
+        return distortion.iteration(byte_factor) > limit or distortion.median_fct(byte_factor) > max(FCT_LIMIT, limit)
 
-    s = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
+    byte_factor = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
     for _ in range(_REFINEMENTS):
-        if (excess := distortion.of_pipelines(s) / limit) > 1:
-            s = factors[max(bisect_left(factors, s / min(excess, 2)) - 1, 0)]
-    return s
+        if (excess := distortion.of_pipelines(byte_factor) / limit) > 1:
+            byte_factor = factors[max(bisect_left(factors, byte_factor / min(excess, 2)) - 1, 0)]
+    return byte_factor

@@ -31,15 +31,15 @@ def check_size_limits(scenario: Scenario) -> None:
     _within_memory(scenario, messages, 0, 1)  # before the planner spends time on each message
 
 
-def memory_for(scenario: Scenario, scaled: Plan, s: int) -> int:
+def memory_for(scenario: Scenario, scaled: Plan, byte_factor: int) -> int:
     """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
     data_bytes = sum(
         task.size_bytes * len(task.groups.place) * (11 if task.op == "all_reduce" else 9) for task in scaled.collectives
     )
-    return _within_memory(scenario, count_messages(scaled), data_bytes, s)
+    return _within_memory(scenario, count_messages(scaled), data_bytes, byte_factor)
 
 
-def _within_memory(scenario: Scenario, messages: int, data_bytes: int, s: int) -> int:
+def _within_memory(scenario: Scenario, messages: int, data_bytes: int, byte_factor: int) -> int:
     ranks_bytes = _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
     ranks_bytes += _MESSAGE_BYTES * messages
     if scenario.recording:
@@ -50,7 +50,7 @@ def _within_memory(scenario: Scenario, messages: int, data_bytes: int, s: int) -
         gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)
         fitting = [f"use about {gpus:,} GPUs"] * (gpus > 1)
         if (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0 and not scenario.recording:
-            fitting.append(f"give a larger byte factor, of {ceil(s * data_bytes / left):,} or more")
+            fitting.append(f"give a larger byte factor, of {ceil(byte_factor * data_bytes / left):,} or more")
         key = ("scale", "bytes") if scenario.settings.scale.bytes else ("fabric",)
         raise scenario.too_large(key, f"{problem}; {', or '.join(fitting) or 'free some'}. {_INSTEAD}")
     return needed

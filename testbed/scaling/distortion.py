@@ -1,7 +1,7 @@
-"""Bounds on what dividing bytes by a factor `s` does to results.
+"""Bounds on what dividing bytes by the byte factor does to results.
 
-A frame then stands for `s` packets. So each link beyond the slowest stores and forwards `s` times as much, and
-gloo's header weighs `s` times as much. gloo's own segments do not shrink, which can hide its window.
+One frame then stands for many packets. So each link beyond the slowest stores and forwards that many times more
+data, and gloo's header weighs that many times more. gloo's own segments do not shrink, which can hide its window.
 """
 
 from dataclasses import replace
@@ -44,42 +44,42 @@ class Distortion:
         self._store_byte_s = np.array([path.store_byte_s for path in routes])
         self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
 
-    def frames(self, s: int) -> float:
+    def frames(self, byte_factor: int) -> float:
         """In one iteration, counted at each hop."""
-        return self._frames / s
+        return self._frames / byte_factor
 
     def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
         ends_s = self.model.ends_s(plan, cost)
         return np.array([max(ends_s[rank] for rank in job.ranks) - job.start_s for job in plan.jobs] or [max(ends_s)])
 
-    def iteration(self, s: int) -> float:
+    def iteration(self, byte_factor: int) -> float:
         """As a share of the worst job's iteration, taking every round on the critical path to pay in full."""
 
         def resized(rounds: Rounds, price: RoundPrice) -> float:
-            return rounds_time_s(replace(rounds, size=rounds.size * s), price)
+            return rounds_time_s(replace(rounds, size=rounds.size * byte_factor), price)
 
         def framed(rounds: Rounds, price: RoundPrice) -> float:
             frame_bytes = min(rounds.size * self.scenario.fabric.split, PAYLOAD_BYTES)
             extra_s = frame_bytes * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
-            return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (s - 1) * extra_s
+            return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (byte_factor - 1) * extra_s
 
-        scaled = self._plan.scaled(s, 1)
+        scaled = self._plan.scaled(byte_factor, 1)
         resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
         return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
 
-    def of_pipelines(self, s: int) -> float:
+    def of_pipelines(self, byte_factor: int) -> float:
         """An estimate for chunks that take turns, where alpha-beta takes late frames to be hidden behind others.
 
         The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
         """
-        if s == 1 or not any(task.methods for task in self._plan.collectives):
+        if byte_factor == 1 or not any(task.methods for task in self._plan.collectives):
             return 0.0
-        for factor in {1, s} - self._simulated_s.keys():
+        for factor in {1, byte_factor} - self._simulated_s.keys():
             models = self.scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
             self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
-        return abs(self._simulated_s[s] / self._simulated_s[1] - 1)
+        return abs(self._simulated_s[byte_factor] / self._simulated_s[1] - 1)
 
-    def hidden_handshakes(self, s: int) -> float:
+    def hidden_handshakes(self, byte_factor: int) -> float:
         """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
 
         def handshakes(rounds: Rounds, price: RoundPrice) -> float:
@@ -87,21 +87,23 @@ class Distortion:
 
         true_s, scaled_s = (
             max(self.model.longest_paths(plan, handshakes, lambda _: 0.0))
-            for plan in (self._plan, self._plan.scaled(s, 1))
+            for plan in (self._plan, self._plan.scaled(byte_factor, 1))
         )
         return float((true_s - scaled_s) / max(self._true_s))
 
-    def _extra_s(self, s: int) -> NDArray[np.float64]:
-        frame_bytes = np.minimum(self._sizes / s * self.scenario.fabric.split, PAYLOAD_BYTES)
-        return np.array((s - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
+    def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
+        frame_bytes = np.minimum(self._sizes / byte_factor * self.scenario.fabric.split, PAYLOAD_BYTES)
+        return np.array((byte_factor - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
 
-    def most_fcts(self, s: int) -> float:
+    def most_fcts(self, byte_factor: int) -> float:
         """What all but one flow in twenty stay within, each as a share of its own time."""
-        return percentile((self._extra_s(s) / self._ideal_s).tolist(), 0.95) if len(self._sizes) else 0.0
+        return percentile((self._extra_s(byte_factor) / self._ideal_s).tolist(), 0.95) if len(self._sizes) else 0.0
 
-    def median_fct(self, s: int) -> float:
+    def median_fct(self, byte_factor: int) -> float:
         if not len(self._sizes):
             return 0.0
         return (
-            percentile((self._ideal_s + self._extra_s(s)).tolist(), 0.5) / percentile(self._ideal_s.tolist(), 0.5) - 1
+            percentile((self._ideal_s + self._extra_s(byte_factor)).tolist(), 0.5)
+            / percentile(self._ideal_s.tolist(), 0.5)
+            - 1
         )

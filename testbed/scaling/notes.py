@@ -1,6 +1,6 @@
 """What a scale does to a run, in words, where its reader should know."""
 
-from stepwire.emulator.transports.tcp import Tcp
+from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo
 from stepwire.testbed.loading.loader import Scenario
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
@@ -8,17 +8,12 @@ from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 
-_UNSCALED = {
-    "cubic": " Cubic's growth follows the emulated clock, which does not scale either.",
-    "bbr": " BBR's 10 s and 200 ms timers follow the emulated clock, and do not scale either.",
-}
-
 
 def scale_notes(
-    scenario: Scenario, info: ScaleInfo, allowed: EngineCosts, distortion: Distortion, tcp: Tcp
+    scenario: Scenario, info: ScaleInfo, costs: EngineCosts, distortion: Distortion, host_stack: HostStack
 ) -> list[str]:
     notes = [f"Frames are {info.split} times smaller on the slow routes (`scale.split`)."] * (info.split > 1)
-    if info.iteration_distortion > allowed.distortion or info.fct_distortion > FCT_LIMIT:
+    if info.iteration_distortion > costs.distortion or info.fct_distortion > FCT_LIMIT:
         notes.append(
             f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
             f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
@@ -37,16 +32,4 @@ def scale_notes(
                 f"its handshakes. Beyond the stated distortion, that may shorten the iteration by "
                 f"{distortion.hidden_handshakes(info.bytes):.1%}. `scale: {{bytes: 1}}` hides nothing."
             )
-    transport = scenario.transport
-    if transport.drops or not transport.open_window:
-        kind = "with an open window" if transport.open_window else f"({transport.name})"
-        notes.append(
-            f"The hosts use TCP {kind}, not RoCE. Its retransmission timer is at least "
-            f"{format_time(tcp.rto_min_s / info.time)} here, and scales with time. One frame stands for {info.bytes} "
-            f"packets, so windows grow that much faster, and loss is the share of frames lost."
-            f"{_UNSCALED.get(transport.name, '')} Take what loss or congestion costs as qualitative unless two scales "
-            "agree."
-        )
-    elif scenario.fabric.has_long_haul:
-        notes.append("The hosts use TCP with an open window over deep buffers, not RoCE: there is no PFC or DCQCN.")
-    return notes
+    return notes + host_stack.notes(info.bytes, info.time, scenario.fabric.has_long_haul)

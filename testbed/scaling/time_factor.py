@@ -1,112 +1,29 @@
-"""How far time must be stretched for the machine's own delays not to matter."""
+"""Every reason that limits the time factor, each as a named bound."""
 
-from collections.abc import Callable
-from math import ceil, floor, log10, sqrt
-from random import Random
+from collections.abc import Callable, Sequence
+from math import ceil, floor, inf, log10
+from typing import NamedTuple
 
 import numpy as np
 
+from stepwire.emulator.transports.transport import Transport
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.models.flow import Timeline
-from stepwire.testbed.models.suite import Models
+from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
-from stepwire.workloads.plan.tasks import Plan
+from stepwire.testbed.scaling.machine_delay import SkewResponse, added_s
 from stepwire.workloads.script.recording import Recording
+from stepwire.workloads.script.trace import Work
 
-# As shares of an iteration. The first three are always tried: a plan can absorb a small skew and amplify a larger.
-_SKEWS = [0.008 / 2**halvings for halvings in range(8)]
-_LONG_S = 10
-SkewResponse = list[tuple[float, float]]
-
-
-def skew_response(plan: Plan, models: Models, timeline: Timeline) -> SkewResponse:
-    """By how much the iteration grows when ranks start apart, for some skews in rising order, in seconds.
-
-    Usually by no more than the skew. But where partners change from step to step, a late message meets the next
-    step's at the receiver's port, and its lateness can double each time.
-    """
-    random, response = Random(0), []
-    offsets = [random.random() for _ in range(plan.ranks)]
-    for skew_s in (share * timeline.time_s for share in _SKEWS):
-        grown_s = models.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
-        # Doubling stops once it has reached every rank. More is a change of order, which no time factor prevents.
-        response.append((skew_s, min(max(grown_s, skew_s), plan.ranks * skew_s)))
-        if len(response) >= 3 and grown_s < 1.5 * skew_s:
-            break
-    return response[::-1]
+_LONG_ITERATION_S = 10  # on the emulated clock
+_MAX_JITTER_S = 2.0  # netem holds it in 31 bits of nanoseconds
+_MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 
 
-def growth_s(response: SkewResponse, skew_s: float) -> float:
-    """
-    >>> [growth_s([(1, 1), (2, 10)], skew) for skew in (0.5, 1.5, 4)]
-    [0.5, 5.5, 20.0]
-    """
-    skews_s, growths_s = zip((0.0, 0.0), *response, strict=True)
-    return float(np.interp(skew_s, skews_s, growths_s)) * max(skew_s / skews_s[-1], 1)
-
-
-def added_s(response: SkewResponse, steps: int, message_s: float, once_s: float) -> float:
-    """What a delay in every message, and one hiccup, add to an iteration.
-
-    Where all wait for all, one hiccup is enough, however good the mean. Messages' delays also drift the ranks apart.
-    """
-    drift_s = sqrt(steps) * message_s
-    return steps * message_s - drift_s + growth_s(response, once_s + drift_s)
-
-
-def needed_time_factor(
-    timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, allowed: EngineCosts, background: float
-) -> float:
-    """The least that should leave the shortest job, and the slower half of the flows, well inside the limits.
-
-    `background` is in frames a second, counted at each hop.
-    """
-    steps_s = steps * allowed.message_s
-    spare_s = shortest_s * allowed.machine_error * allowed.aim
-    if not timeline.flows:
-        return max((steps_s + allowed.longest_stall_s) / spare_s, background * allowed.frame_s)
-    starts, ends, frames, hops = np.array(
-        [(f.handed_over_s, f.end_s, ceil(f.size_bytes / f.path.frame_bytes), len(f.path.hops)) for f in timeline.flows]
-    ).T
-    # Frames that are handed over at one moment enter their links one after another.
-    burst = np.bincount(np.unique(starts, return_inverse=True)[1], frames).max()
-    once_s = allowed.longest_stall_s + burst * allowed.handover_s
-    for_iteration = (steps_s + once_s) / spare_s
-    while added_s(response, steps, allowed.message_s / for_iteration, once_s / for_iteration) > 1.01 * spare_s:
-        for_iteration *= 1.1
-
-    timed_s = [flow.fct_s for flow in timeline.flows if not flow.inside_gloo]
-    for_fct = allowed.message_s / (percentile(timed_s, 0.5) * FCT_LIMIT * allowed.aim) if timed_s else 0.0
-
-    # The margin is dear in a long iteration, and a run that needed it is made again.
-    for_fct = min(for_fct, max(for_fct * allowed.aim, _LONG_S / timeline.time_s)) if allowed.real_time else for_fct
-    # While a flow lasts, the machine must carry every other flow's frames too.
-    fcts = ends - starts
-    moments, own_rates = np.concatenate([starts, ends]), frames * hops / fcts
-    order = np.argsort(moments)
-    rates = np.cumsum(np.concatenate([own_rates, -own_rates])[order])
-    carried = np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(moments[order]))])
-    during = np.interp(ends, moments[order], carried) - np.interp(starts, moments[order], carried)
-    for_frames = (
-        np.percentile((during / fcts)[fcts >= percentile(fcts.tolist(), 0.5) * (1 - 1e-9)], 90) * allowed.frame_s
-    )
-    return float(max(for_iteration, for_fct, for_frames + background * allowed.frame_s))
-
-
-def time_factor_for_work(recording: Recording, iteration_s: float, allowed: EngineCosts) -> float:
-    """The least at which a real program's own work keeps ahead of the time that it is charged."""
-    ranks = [each for index in set(recording.measured) for each in recording.patterns[index].real_work]
-
-    def late_s(k: float) -> float:
-        real = (
-            ((allowed.work_slowness * w.cpu_s + w.slept_s) / k - charged_s for charged_s, w in each) for each in ranks
-        )
-        return max(sum(max(over_s, 0) for over_s in each) for each in real)
-
-    k = 1.0
-    while late_s(k) > iteration_s * allowed.machine_error * allowed.aim:
-        k *= 1.1
-    return k
+class Bound(NamedTuple):
+    name: str  # completes "the time factor is set by ..."
+    minimum: float = 0.0
+    maximum: float = inf
 
 
 def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
@@ -116,3 +33,95 @@ def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
     """
     power = floor(log10(value)) - 1
     return float(f"{rounding(value / 10**power)}e{power}")
+
+
+def choose_time_factor(bounds: Sequence[Bound]) -> tuple[float, str]:
+    """The smallest two-digit factor that meets every minimum, and the bound that set it. A maximum has priority.
+
+    >>> choose_time_factor([Bound("a", minimum=12.3), Bound("b", minimum=2, maximum=50)])
+    (13.0, 'a')
+    >>> choose_time_factor([Bound("a", minimum=123), Bound("b", minimum=2, maximum=50.5)])
+    (50.0, 'b')
+    """
+    lower, upper = max(bounds, key=lambda bound: bound.minimum), min(bounds, key=lambda bound: bound.maximum)
+    wanted, allowed = two_digits(lower.minimum), two_digits(upper.maximum, floor)
+    return (wanted, lower.name) if wanted <= allowed else (allowed, upper.name)
+
+
+def iteration_bound(
+    timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, costs: EngineCosts
+) -> Bound:
+    """The machine's delays must stay a small share of the shortest job's iteration."""
+    spare_s, once_s = shortest_s * costs.machine_error * costs.aim, costs.longest_stall_s
+    if timeline.flows:  # frames that are handed over at one moment enter their links one after another
+        _, moments = np.unique([flow.handed_over_s for flow in timeline.flows], return_inverse=True)
+        once_s += np.bincount(moments, list(map(_frames, timeline.flows))).max() * costs.handover_s
+    factor = (steps * costs.message_s + once_s) / spare_s
+    while timeline.flows and added_s(response, steps, costs.message_s / factor, once_s / factor) > 1.01 * spare_s:
+        factor *= 1.1
+    return Bound("the machine's delays in an iteration", minimum=float(factor))
+
+
+def fct_bound(timeline: Timeline, costs: EngineCosts) -> Bound:
+    """The machine's delay for one message must stay a small share of the median FCT."""
+    fcts_s = [flow.fct_s for flow in timeline.flows if not flow.inside_gloo]
+    factor = costs.message_s / (percentile(fcts_s, 0.5) * FCT_LIMIT * costs.aim) if fcts_s else 0.0
+    if costs.real_time:  # long live iterations get a smaller safety margin, to save wall time
+        factor = min(factor, max(factor * costs.aim, _LONG_ITERATION_S / timeline.time_s))
+    return Bound("the machine's delay in the median flow", minimum=factor)
+
+
+def frame_rate_bound(timeline: Timeline, background_frames_per_s: float, costs: EngineCosts) -> Bound:
+    """While one of the slower half of the flows lasts, the machine must also carry every other flow's frames."""
+    frames_per_s = _concurrent_frames_per_s(timeline.flows) if timeline.flows else 0.0
+    return Bound("the frames that the machine can carry", (frames_per_s + background_frames_per_s) * costs.frame_s)
+
+
+def _frames(flow: ModelledFlow) -> int:
+    return ceil(flow.size_bytes / flow.path.frame_bytes)
+
+
+def _concurrent_frames_per_s(flows: Sequence[ModelledFlow]) -> float:
+    """Counted at each hop: the 90th percentile, over the slower flows, of the whole fabric's rate during each."""
+    starts, ends, frames = np.array([(f.handed_over_s, f.end_s, _frames(f) * len(f.path.hops)) for f in flows]).T
+    fcts = ends - starts
+    moments, own_rates = np.concatenate([starts, ends]), frames / fcts
+    order = np.argsort(moments)
+    rates = np.cumsum(np.concatenate([own_rates, -own_rates])[order])
+    carried = np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(moments[order]))])
+    during = np.interp(ends, moments[order], carried) - np.interp(starts, moments[order], carried)
+    return float(np.percentile((during / fcts)[fcts >= percentile(fcts.tolist(), 0.5) * (1 - 1e-9)], 90))
+
+
+def script_bound(recording: Recording, iteration_s: float, costs: EngineCosts) -> Bound:
+    """A script's real computation must keep ahead of the time that it is charged."""
+    ranks = [each for index in set(recording.measured) for each in recording.patterns[index].real_work]
+
+    def late_s(charged_s: float, work: Work, factor: float) -> float:
+        return max((costs.work_slowness * work.cpu_s + work.slept_s) / factor - charged_s, 0)
+
+    factor, spare_s = 1.0, iteration_s * costs.machine_error * costs.aim
+    while max(sum(late_s(*each, factor) for each in rank) for rank in ranks) > spare_s:
+        factor *= 1.1
+    return Bound("the script's own computation", minimum=factor)
+
+
+def rotor_bound(guard_s: float, costs: EngineCosts) -> Bound:
+    return Bound("the guard time of the rotor's slots", minimum=3 * costs.message_s / guard_s)
+
+
+def transport_bound(transport: Transport, round_trip_s: float) -> Bound:
+    return Bound("the transport's timers", *transport.time_factors(round_trip_s))
+
+
+def link_rate_bound(slowest_bps: float) -> Bound:
+    return Bound("netem's lowest rate", maximum=slowest_bps / _MIN_RATE_BPS)
+
+
+def jitter_bound(jitter_s: float) -> Bound:
+    return Bound("netem's largest jitter", maximum=max(_MAX_JITTER_S / jitter_s, 1))
+
+
+def free_stretch_bound(iteration_s: float, largest_factor: float, costs: EngineCosts) -> Bound:
+    """In virtual time a larger factor costs no wall time, so some extra is taken for accuracy."""
+    return Bound("virtual time's free stretch", minimum=min(largest_factor / 2, costs.free_iteration_s / iteration_s))

@@ -30,10 +30,10 @@ from stepwire.emulator.host.system import execute, raise_priority
 from stepwire.emulator.network.circuit_switching import EmulatedSwitches
 from stepwire.emulator.network.network import network
 from stepwire.emulator.network.probes import probe
-from stepwire.emulator.transports.tcp import Tcp
+from stepwire.emulator.transports.tcp_stack import TcpStack
 from stepwire.errors import RunError
 
-OPEN = Tcp(open_window=True, window_bytes=2**25, rto_min_s=10)
+OPEN = TcpStack(open_window=True, window_bytes=2**25, rto_min_s=10)
 LINK = {"rate": "100 Mb/s", "delay": "10 ms"}
 SO_RCVBUFFORCE, SO_SNDBUFFORCE = 33, 32
 CASES = []
@@ -344,7 +344,7 @@ def dark_ports(backend):
     switched, steady, moved = Trunk(0, 1, (0,), (0,)), Trunk(2, 3, (0,), (0,)), Trunk(0, 2, (0,), (1,))
     with network(fabric, [], OPEN, backend) as net, ExitStack() as stack:
         net.shape()
-        board, taps = EmulatedSwitches(net, {}, ""), {}
+        board, taps = EmulatedSwitches(net, {}), {}
         for gpu, port in product(range(4), range(2)):
             with net.inside(gpu):
                 taps[gpu, port] = tap = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))

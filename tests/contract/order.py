@@ -19,6 +19,7 @@ from stepwire.emulator.host.system import execute
 from stepwire.emulator.links import veth
 from stepwire.emulator.links.backend import Port
 from stepwire.emulator.links.netem import Netem
+from stepwire.emulator.transports.tcp_stack import TcpStack
 
 ETHER_TYPE, FRAME = 0x88B5, struct.Struct("!12xHII42x")
 WINDOW = 32  # for each sender, so that the receiving socket drops nothing
@@ -39,7 +40,7 @@ def overtaken(qdisc, ordered, frames):
     """How many frames arrive after a later one of the same sender's."""
     ports = [Port(0, os.getpid(), name, "") for name in ("near", "far")]
     if ordered:
-        Netem(ports, seed=0).close()
+        Netem(ports, seed=0, message_end=TcpStack.message_end).close()
     else:
         veth.add_pairs(ports)
     execute(["ip", "-batch", "-"], ["link set near up", "link set far up"])

@@ -1,9 +1,16 @@
 """A recording as the emulation needs it."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recording import Pattern, Recording
+
+
+class PlaybackStep(NamedTuple):
+    pattern: Pattern
+    first_task: int  # the pattern's first task, counted among the tasks of all patterns
+    on_circuits: bool  # circuits are booked only for the commonest pattern
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,7 @@ class ScriptPlayback:
         """Whether the program is let run on from its last iteration to its end, as one more that is not recorded."""
         return len(self.order) > len(self.iterations)
 
-    def step(self, iteration: int) -> tuple[Pattern, int, bool]:
-        """Its pattern, that pattern's first task among those of all patterns, and whether circuits serve it."""
+    def step(self, iteration: int) -> PlaybackStep:
         index = self.order[iteration - self.iterations.start]
         first_task = sum(len(pattern.plan.tasks) for pattern in self.patterns[:index])
-        return self.patterns[index], first_task, index == 0 and iteration in self.iterations
+        return PlaybackStep(self.patterns[index], first_task, on_circuits=index == 0 and iteration in self.iterations)

@@ -1,0 +1,93 @@
+"""The interface between a transport protocol and the rest of stepwire. `tcp.py` implements it.
+
+A `Transport` describes the scenario, in the scenario's units. Once a run's scale is known, it makes a `HostStack`,
+which sets up and observes the emulated hosts.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Protocol
+
+from stepwire.emulator.links.backend import MessageEnd
+
+
+class TransportCounters(NamedTuple):
+    """Totals over all GPUs."""
+
+    received_packets: int
+    retransmits: int
+    closed_windows: int  # connections that should send at line rate, and at this moment cannot
+
+
+class Acknowledgements(Protocol):
+    """Tells whether the ranks still have data in flight. A circuit may be switched only when they have none."""
+
+    def refresh(self) -> None:
+        """Include the connections that the ranks have made since the last call."""
+
+    def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
+        """Whether everything that these senders sent to these receivers has been acknowledged. By default, all."""
+
+
+class HostStack(Protocol):
+    """A transport as the emulated hosts run it. Its times and sizes are in emulated units."""
+
+    @property
+    def link_backends(self) -> Sequence[str]:
+        """The link back ends that can carry it, best first."""
+
+    @property
+    def message_end(self) -> MessageEnd: ...
+
+    @property
+    def connects_before_shaping(self) -> bool:
+        """Whether the ranks connect while the links still have no delay."""
+
+    @property
+    def frames_align_with_messages(self) -> bool:
+        """Whether every message starts a new frame, so that a capture needs only each frame's first bytes."""
+
+    @property
+    def max_silence_s(self) -> float:
+        """How long a healthy run can go without delivering anything."""
+
+    def configure_host(self) -> None:
+        """Set up the network namespace that the calling thread is in."""
+
+    def route_options(self) -> str:
+        """What to add to each `ip route` line."""
+
+    def counters(self, pids: Sequence[int]) -> TransportCounters:
+        """Read the counters of the namespaces that these processes are in."""
+
+    def watch_acknowledgements(self, pids: Mapping[int, int], stack: ExitStack) -> Acknowledgements:
+        """`pids` gives each rank's process."""
+
+    def describe(self, time_factor: float) -> dict[str, Any]:
+        """The `transport` entry of run.json, in the scenario's units."""
+
+    def notes(self, byte_factor: int, time_factor: float, long_haul: bool) -> list[str]:
+        """What a reader of the results should know about this transport at this scale."""
+
+
+class Transport(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def has_congestion_control(self) -> bool:
+        """If not, senders always send at line rate, and only the links set the pace."""
+
+    @property
+    def may_drop(self) -> bool:
+        """Whether the scenario's links or events can lose frames."""
+
+    @property
+    def kernel_congestion_control(self) -> str | None:
+        """The congestion control that the engine's kernel must have, if any."""
+
+    def time_factors(self, round_trip_s: float) -> tuple[float, float]:
+        """The smallest and the largest time factor that the transport's timers allow."""
+
+    def host_stack(self, round_trip_s: float, window_bytes: int, time_factor: float) -> HostStack:
+        """`round_trip_s` is the longest that the plan should meet, with its queues."""

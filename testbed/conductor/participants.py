@@ -1,0 +1,116 @@
+"""The participants in a run: static routes or circuits, faults, and packet captures."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stepwire.emulator.network.fault_injector import FaultInjector
+from stepwire.emulator.network.network import Network
+from stepwire.monitoring.run_folder.files import CAPTURES
+from stepwire.testbed.conductor.circuit_control import CircuitControl
+from stepwire.testbed.conductor.participant import Participant
+from stepwire.testbed.conductor.recorder import Recorder
+from stepwire.testbed.conductor.run_spec import RunSpec
+from stepwire.workloads.plan.slowdowns import Slowdowns
+from stepwire.workloads.runtime.protocol import CircuitNews
+
+if TYPE_CHECKING:
+    from stepwire.emulator.network.probes import Probe
+    from stepwire.workloads.runtime.supervisor import RankSupervisor
+
+_WHOLE_FRAME_BYTES = 1514
+
+
+class StaticRoutes(Participant):
+    def __init__(self, net: Network, spec: RunSpec) -> None:
+        self._net, self._pairs = net, spec.pairs
+
+    def probe(self) -> Iterable["Probe"]:
+        from stepwire.emulator.network.probes import probe
+
+        return probe(self._net, self._pairs)
+
+
+class Circuits(Participant):
+    def __init__(self, control: CircuitControl, spec: RunSpec, recorder: Recorder) -> None:
+        self._control, self._playback, self._recorder = control, spec.playback, recorder
+        self._in_use = False
+
+    def attach(self, supervisor: "RankSupervisor") -> None:
+        self._control.attach(supervisor.pids, supervisor.tell)
+
+    def set_up(self) -> AbstractContextManager[None]:
+        return self._control.set_up_path()
+
+    def probe(self) -> Iterable["Probe"]:
+        return self._control.probe()
+
+    def iteration(self, number: int, start_s: float) -> AbstractContextManager[None]:
+        """A program's first iterations differ from those that circuits were booked for, and take the set-up path."""
+        self._in_use = self._playback is None or self._playback.step(number).on_circuits
+        return self._control.iteration(number, start_s) if self._in_use else self.set_up()
+
+    def hear(self, rank: int, news: CircuitNews) -> None:
+        self._control.hear(rank, news)
+
+    def check(self) -> None:
+        self._control.check()
+
+    def record(self, end_s: float) -> None:
+        if self._in_use:
+            for reconfiguration, start_s, done_s in self._control.ended(end_s):
+                self._recorder.note_switching(reconfiguration, start_s, done_s)
+
+
+class Faults(Participant):
+    def __init__(self, net: Network, spec: RunSpec, recorder: Recorder, stack: ExitStack) -> None:
+        self._injector, self._recorder = FaultInjector(net, spec.effects, spec.pairs, stack), recorder
+
+    def prepare(self, number: int) -> None:
+        self._injector.ready(number)
+
+    def iteration(self, number: int, start_s: float) -> AbstractContextManager[None]:
+        return self._injector.iteration(start_s, self._recorder.note_change)
+
+    def slowdowns(self) -> dict[int, Slowdowns]:
+        return dict(self._injector.slowdowns())
+
+    def check(self) -> None:
+        self._injector.check()
+
+    def record(self, end_s: float) -> None:
+        for flow in self._injector.ended(end_s):
+            self._recorder.note_background(flow)
+
+
+class LinkCapture(Participant):
+    """Writes a pcap of all the links between two nodes."""
+
+    def __init__(self, net: Network, ends: tuple[int, int], folder: Path, recorder: Recorder, stack: ExitStack) -> None:
+        self._net, self._ends, self._folder, self._recorder, self._stack = net, ends, folder, recorder, stack
+
+    def start(self) -> None:
+        from stepwire.emulator.network.capture import HEADERS_BYTES, PacketCapture
+        from stepwire.emulator.network.mininet_nodes import prompt_names
+
+        net, ends = self._net, self._ends
+        file = f"{CAPTURES}/{'-'.join(prompt_names(net.fabric)[node] for node in ends)}.pcap"
+        (self._folder / CAPTURES).mkdir(exist_ok=True)
+        links = [index for index, link in enumerate(net.fabric.links) if {link.a, link.b} == set(ends)]
+        snap_bytes = HEADERS_BYTES if net.host_stack.frames_align_with_messages else _WHOLE_FRAME_BYTES
+        capture = PacketCapture(net, links, self._folder / file, snap_bytes, self._stack)
+        self._stack.callback(lambda: self._recorder.note_capture(file, ends, capture.close()))
+
+
+def participants_for(
+    spec: RunSpec, net: Network, folder: Path, recorder: Recorder, stack: ExitStack
+) -> list[Participant]:
+    participants: list[Participant] = [LinkCapture(net, ends, folder, recorder, stack) for ends in spec.captures]
+    if spec.effects:
+        participants.append(Faults(net, spec, recorder, stack))
+    if spec.wiring:
+        participants.append(Circuits(CircuitControl(net, spec.wiring, stack), spec, recorder))
+    else:
+        participants.append(StaticRoutes(net, spec))
+    return participants
