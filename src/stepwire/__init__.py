@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
-    from stepwire.testbed.loading.loader import Scenario, load
+    from stepwire.testbed.loading.scenario import Scenario
     from stepwire.testbed.prediction.predict import Prediction, predict
     from stepwire.testbed.run.runner import Result, run
     from stepwire.workloads.plan.schedule import Call, Step, Transfer
@@ -36,12 +36,13 @@ __all__ = [
     "step",
 ]
 
-_HOMES = {
+_MODULES = {
     "emulator.circuits.policy": ("Cycle", "Demand", "Fixed", "Phased"),
     "errors": ("InputError", "PrerequisiteError", "RunError", "StepwireError"),
     "testbed.prediction.predict": ("Prediction", "predict"),
     "testbed.run.runner": ("Result", "run"),
-    "testbed.loading.loader": ("Scenario", "load"),
+    "testbed.loading.loader": ("load",),
+    "testbed.loading.scenario": ("Scenario",),
     "workloads.plan.schedule": ("Call", "Step", "Transfer"),
     "workloads.script.marker": ("step",),
 }
@@ -50,7 +51,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("stepwire")
-    for module, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
             return getattr(import_module(f"stepwire.{module}"), name)
     raise AttributeError(f"module 'stepwire' has no attribute {name!r}")

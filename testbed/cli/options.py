@@ -11,7 +11,7 @@ import stepwire
 from stepwire.errors import InputError
 
 if TYPE_CHECKING:
-    from stepwire.testbed.loading.loader import Scenario
+    from stepwire.testbed.loading.scenario import Scenario
 
 EXIT_CODES = {"valid": 0, "within": 0, "failed": 1, "inconclusive": 4, "outside": 5}
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from stepwire.emulator.graph.fabric import LinkRole
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.models.suite import Models
 from stepwire.units import format_time

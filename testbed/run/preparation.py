@@ -14,7 +14,7 @@ from stepwire.monitoring.run_folder.files import SCENARIO, write_atomically, wri
 from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
 from stepwire.testbed.conductor.circuit_wiring import wiring_for
 from stepwire.testbed.conductor.run_spec import RunSpec
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.prediction.predict import Prediction
 from stepwire.testbed.routing.circuit_paths import CircuitPaths

@@ -23,13 +23,15 @@ from stepwire.monitoring.run_folder.files import (
 )
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Span, Stage, Verdict
-from stepwire.testbed.loading.loader import Scenario, Source, as_scenario
+from stepwire.testbed.loading.loader import as_scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.verdict import judge
 from stepwire.testbed.scaling.budget import FCT_LIMIT
 from stepwire.testbed.scaling.scale import Scale, choose_scale
+from stepwire.testbed.scenario.parser import Source
 from stepwire.workloads.kinds.script import ScriptSettings
 
 MAX_ATTEMPTS = 3

@@ -5,7 +5,7 @@ from math import inf
 
 from stepwire.emulator.circuits.rotor import GUARD
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.budget import FCT_LIMIT
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_size

@@ -3,7 +3,7 @@
 from math import ceil, sqrt
 
 from stepwire.testbed.loading.limits import MAX_MESSAGES, MAX_NODES, MAX_RANKS
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.units import format_size
 from stepwire.workloads.actions.expansion import count_messages

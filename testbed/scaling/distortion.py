@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.summary import percentile
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_time_s
 from stepwire.workloads.actions.expansion import count_messages, sent_messages
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES

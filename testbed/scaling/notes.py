@@ -2,7 +2,7 @@
 
 from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_time

@@ -15,7 +15,7 @@ from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, job_iteration_times_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.scaling.budget import EngineCosts, budget

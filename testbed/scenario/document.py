@@ -57,7 +57,7 @@ class Document:
                 raise InputError(f"{origin}: {dotted(key)} has no keys inside it; set it whole")
             key += (step,)
             if depth == len(parts):
-                parent[step] = parse(value, origin).data if isinstance(value, str) else value
+                parent[step] = parse_yaml(value, origin).data if isinstance(value, str) else value
             elif isinstance(parent, dict) and parent.get(step) is None:
                 parent[step], self.places[key] = {}, "--set"
             parent = parent[step]
@@ -72,7 +72,7 @@ def read(path: Path) -> Document:
         raise InputError(f"{path}: {error.strerror}; name a scenario file") from None
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than {MAX_BYTES >> 20} MiB; name a scenario file")
-    return parse(decoded(raw), str(path))
+    return parse_yaml(decoded(raw), str(path))
 
 
 def _check_limits(text: str, origin: str) -> None:
@@ -87,7 +87,7 @@ def _check_limits(text: str, origin: str) -> None:
             raise InputError(f"{origin}: it has over {MAX_VALUES:,} values; use fewer")
 
 
-def parse(text: str, origin: str) -> Document:
+def parse_yaml(text: str, origin: str) -> Document:
     document = Document(origin)
     try:
         _check_limits(text := text.translate(_TYPOGRAPHY).replace("\t", "  "), origin)

@@ -13,7 +13,8 @@ from pydantic import Field, ValidationError
 from stepwire.errors import InputError, StepwireError
 from stepwire.settings import Settings, suggest
 from stepwire.testbed.examples import studies
-from stepwire.testbed.loading.loader import Scenario, load
+from stepwire.testbed.loading.loader import load
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scenario.document import read
 from stepwire.testbed.scenario.validation_errors import input_error
 from stepwire.testbed.studies.values import MAX_POINTS

@@ -14,7 +14,7 @@ from typing import Any
 import stepwire
 from stepwire.errors import InputError, TooLargeError
 from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_atomically
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.run.runner import Progress, check_machine
 from stepwire.testbed.scaling.budget import available_memory_bytes

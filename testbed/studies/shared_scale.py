@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from stepwire.errors import InputError
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.scale import Scale, choose_scale
 
 _MAX_WALL_TIME_RATIO = 2  # times a point's own wall time

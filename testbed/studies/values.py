@@ -9,7 +9,7 @@ from typing import Any
 
 from stepwire import units
 from stepwire.errors import InputError
-from stepwire.testbed.scenario.document import parse
+from stepwire.testbed.scenario.document import parse_yaml
 
 MAX_POINTS = 1000
 _QUANTITY = r"(\d+(?:\.\d+)?) *([^\d\s.:][^.:]*?)?"
@@ -60,7 +60,7 @@ def varied(options: Sequence[str]) -> dict[str, list[Any]]:
         if not (key and text) or key in vary:
             raise InputError(f'--vary: "{option}" is not a new KEY=VALUES; write it like --vary workload.size=1GB,2GB')
         vary[key] = []
-        for item in parse(f"[{text}]", f"--vary {key}").data:
+        for item in parse_yaml(f"[{text}]", f"--vary {key}").data:
             try:
                 vary[key] += _range(item) if isinstance(item, str) and re.match(r"\d.*\.\.", item) else [item]
             except ValueError as error:

@@ -36,13 +36,15 @@ def measure(spec: PointSpec, folder: Path) -> str:
 
 
 def _main(spec: PointSpec, folder: Path) -> None:
-    from stepwire.testbed.loading.loader import load_document
+    from stepwire.testbed.loading.scenario import build
     from stepwire.testbed.run.runner import emulate
     from stepwire.testbed.scaling.scale import choose_scale
-    from stepwire.testbed.scenario.document import parse
+    from stepwire.testbed.scenario.document import parse_yaml
+    from stepwire.testbed.scenario.parser import parse_document
 
     try:
-        scenario = load_document(spec.name, parse(spec.scenario, spec.name), Path())
+        name, settings, document = parse_document(spec.name, parse_yaml(spec.scenario, spec.name), Path())
+        scenario = build(settings, name, document)
         emulate(scenario, choose_scale(scenario, spec.engine, spec.min_time_factor), folder, spec.engine)
     except (StepwireError, OSError) as error:
         sys.exit(str(error))

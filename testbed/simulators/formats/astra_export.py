@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.emulator.graph.fabric import Level
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.simulators.formats import chakra
 from stepwire.testbed.simulators.formats.astra_import import import_astra

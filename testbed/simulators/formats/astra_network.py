@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwire.settings import MAX_GPUS, suggest
-from stepwire.testbed.scenario.document import parse
+from stepwire.testbed.scenario.document import parse_yaml
 from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import Dimension
 from stepwire.units import format_rate
@@ -33,7 +33,7 @@ class Network(NamedTuple):
 
 def read_network(path: Path, notes: list[str]) -> Network:
     file = TextFile(path)
-    document = parse(file.text, str(path))
+    document = parse_yaml(file.text, str(path))
     if not isinstance(document.data, dict):
         raise file.error(1, f"this is not ASTRA-sim's network file; give one with {', '.join(_KEYS)}")
     data = {key.lower(): value for key, value in document.data.items()}

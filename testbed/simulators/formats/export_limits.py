@@ -1,6 +1,6 @@
 """What none of the exported formats can say."""
 
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scenario.document import Key
 from stepwire.workloads.actions.expansion import is_native
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import completed_flows
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.testbed.simulators.formats.ns3 import HEADER_BYTES, PAYLOAD_BYTES, Flow, node_numbers
 from stepwire.workloads.actions.expansion import connections, expand

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from stepwire.testbed.loading.limits import MAX_MESSAGES
-from stepwire.testbed.loading.loader import Scenario
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.manifest_parts import link_info
 from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.workloads.actions.expansion import count_messages, expand, followers

@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from stepwire.errors import InputError
-from stepwire.testbed.loading.loader import Scenario, load
+from stepwire.testbed.loading.loader import load
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scenario.document import MAX_BYTES
 
 

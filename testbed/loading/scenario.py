@@ -1,0 +1,152 @@
+"""A `Scenario`, and how it is built from its settings."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import yaml
+
+from stepwire.emulator.fabrics.ocs import OcsSettings
+from stepwire.emulator.fabrics.sites import SitesSettings
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
+from stepwire.emulator.transports.settings import choose_transport
+from stepwire.emulator.transports.transport import Transport
+from stepwire.errors import InputError, SettingError, TooLargeError, under
+from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
+from stepwire.testbed.loading.events import effects_of, with_exact_queues
+from stepwire.testbed.loading.plans import check_circuits, plan_of, recording_of, workload_key
+from stepwire.testbed.models.suite import Models, time_in_isolation
+from stepwire.testbed.routing.circuit_booking import Booking, book
+from stepwire.testbed.scenario.document import Document, Key
+from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.workloads.kinds.collective import CollectiveSettings
+from stepwire.workloads.plan.tasks import Plan
+from stepwire.workloads.script.recording import Recording
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A checked scenario. Get one from `load`."""
+
+    name: str
+    settings: ScenarioSettings
+    fabric: Fabric = field(repr=False)
+    plan: Plan = field(repr=False)
+    booking: Booking | None = field(repr=False)  # on circuits
+    document: Document = field(repr=False)
+    effects: tuple[Effect, ...] = field(repr=False)
+    transport: Transport = field(repr=False)
+    picked: dict[str, str] = field(repr=False)  # by collective: the algorithm that `auto` chose
+    recording: Recording | None = field(repr=False)  # of a real program, whose commonest iteration is the plan
+
+    @property
+    def ranks(self) -> int:
+        return self.fabric.gpus
+
+    @property
+    def iterations(self) -> range:
+        """Warm-ups are below 0."""
+        return range(-self.settings.warmup, self.settings.iterations)
+
+    @property
+    def hardware(self) -> dict[str, Any] | None:
+        """Of a circuit-switched fabric, beside that of electrical rails."""
+        if (fabric := _circuits(self.settings)[0]) is None:
+            return None
+        hybrid = any(link.role is LinkRole.PACKET for link in self.fabric.links)
+        return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid)
+
+    @property
+    def plans(self) -> list[Plan]:
+        """`plan`, and any other that some iteration follows."""
+        return [pattern.plan for pattern in self.recording.patterns] if self.recording else [self.plan]
+
+    @property
+    def optics(self) -> list[dict[str, Any]]:
+        """Each long-haul link's design."""
+        return self.settings.fabric.optics() if isinstance(self.settings.fabric, SitesSettings) else []
+
+    def models(self, byte_factor: int = 1, frame_bytes: int = 0) -> Models:
+        fabric = self.fabric if byte_factor == 1 else self.fabric.scaled(byte_factor, 1)
+        booking = self.booking and self.booking.scaled(byte_factor)
+        return Models.of(fabric, booking, self.iterations, frame_bytes, self.settings.flow_model)
+
+    def error(self, key: Key, problem: str) -> InputError:
+        """An error that names the key's file and line."""
+        return self.document.error(key, problem)
+
+    def too_large(self, key: Key, problem: str) -> TooLargeError:
+        return TooLargeError(self.document.message(key, problem))
+
+    @property
+    def sizes(self) -> dict[int, "Scenario"]:
+        """For a collective with a list of sizes, the scenario at each. No one scale would suit them all."""
+        workload = self.settings.workload
+        if not isinstance(workload, CollectiveSettings) or isinstance(workload.size, int):
+            return {}
+        each = {size: {"workload": workload.model_copy(update={"size": size})} for size in workload.size}
+        return {size: build(self.settings.model_copy(update=each[size]), self.name, self.document) for size in each}
+
+    def rescaled(self, **given: int) -> "Scenario":
+        scale = self.settings.scale.model_copy(update=given)
+        return replace(self, settings=self.settings.model_copy(update={"scale": scale}))
+
+    def with_split(self, split: int) -> "Scenario":
+        return self if split == self.fabric.split else replace(self, fabric=replace(self.fabric, split=split))
+
+    def to_yaml(self, **scale: float) -> str:
+        """With every default and the model's shape written out, so that it needs no other file."""
+        data = self.settings.model_dump(mode="json", exclude_none=True)
+        data["scale"] |= scale
+        return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=110)
+
+
+def build(settings: ScenarioSettings, name: str = "scenario", document: Document | None = None) -> Scenario:
+    """Build the fabric and the plan. This rehearses a script, and runs the models where `algorithm` is `auto`.
+
+    Raises `InputError` if the settings do not fit together. With a `document`, the error names the file and line.
+    """
+    document = document or Document(name)
+    try:
+        return _build(settings, name, document)
+    except SettingError as error:
+        raise document.error(error.key, str(error)) from None
+
+
+def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenario:
+    with under("fabric"):
+        fabric = settings.fabric.build(settings.seed)
+    circuits, circuits_key = _circuits(settings)
+    chooser = AlgorithmChooser(fabric, partial(time_in_isolation, fabric, circuits), partial(workload_key, settings))
+    if recording := recording_of(settings, fabric):
+        counts = {"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
+        settings, plan = settings.model_copy(update=counts), recording.patterns[0].plan
+    else:
+        plan = chooser.fit(plan_of(settings, fabric))
+    effects = effects_of(settings, fabric, plan)
+    fabric = with_exact_queues(fabric, effects)
+    with under(*circuits_key):
+        booking = book(circuits, fabric, plan) if circuits else None
+    if recording and booking:
+        check_circuits(recording, booking)
+    with under("transport"):
+        transport = choose_transport(settings.transport, fabric, effects)
+    return Scenario(
+        name=name,
+        settings=settings,
+        fabric=fabric,
+        plan=plan,
+        booking=booking,
+        document=document,
+        effects=effects,
+        transport=transport,
+        picked=chooser.picked,
+        recording=recording,
+    )
+
+
+def _circuits(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:
+    if isinstance(fabric := settings.fabric, SitesSettings):
+        return fabric.circuits, ("fabric", "site") if fabric.site else ("fabric", "each_site", 0)
+    return fabric if isinstance(fabric, OcsSettings) else None, ("fabric",)
