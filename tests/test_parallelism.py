@@ -11,6 +11,7 @@ from benchmarks.cases import on_circuits
 from benchmarks.fabrics import rail, sites
 from benchmarks.training import FABRICS, LLAMA_3D
 from stepwire.workloads.actions.expansion import sent_messages
+from stepwire.workloads.kinds.llm.schedules import SCHEDULES, Direction, Pass, PipelineSchedule
 
 LAYERS, WIDTH, INNER, VOCABULARY, TOKENS = 8, 64, 128, 16, 32
 DENSE = {
@@ -124,6 +125,23 @@ def test_the_bubble_is_p_minus_1_over_m_plus_p_minus_1(schedule, p, m):
     for model in stepwire.predict(scenario).summary["predicted"].values():
         assert model["iteration_time_s"] == pytest.approx((m + p - 1) * 0.003 * LAYERS / p, rel=1e-4)
     assert model["breakdown_s"]["bubble"] / model["iteration_time_s"] == pytest.approx((p - 1) / (m + p - 1), rel=1e-4)
+
+
+def test_a_schedule_with_two_model_chunks_halves_the_bubble(monkeypatch):
+    """Narayanan et al. (2021), section 2.2.2: with v chunks on each stage, the bubble is (p - 1) / v passes."""
+
+    def breadth_first(stage, stages, micro_batches):
+        order = [(Direction.FORWARD, 0), (Direction.FORWARD, 1), (Direction.BACKWARD, 1), (Direction.BACKWARD, 0)]
+        return [Pass(direction, batch, chunk) for direction, chunk in order for batch in range(micro_batches)]
+
+    monkeypatch.setitem(SCHEDULES, "gpipe", PipelineSchedule(breadth_first, model_chunks=2))
+    even = DENSE | {"vocab_size": 1, "intermediate_size": 100_000}
+    scenario = stepwire.load(
+        llm({"pp": 4}, rail(4) | {"nic": INSTANT}, even, micro_batches=4, schedule="gpipe", **TIMED)
+    )
+    assert len(sent_messages(scenario.plan)) == 2 * 4 * (8 - 1)  # directions x micro-batches x chunk boundaries
+    for model in stepwire.predict(scenario).summary["predicted"].values():
+        assert model["iteration_time_s"] == pytest.approx((4 + 3 / 2) * 0.003 * LAYERS / 4, rel=1e-4)
 
 
 def test_the_computed_wait_has_the_bubble_and_nothing_of_the_network():

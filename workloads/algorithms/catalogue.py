@@ -1,8 +1,12 @@
-"""The algorithms by name, and what each needs of a group."""
+"""One record for each collective algorithm that a scenario can name."""
 
 import runpy
+from collections.abc import Callable
+from dataclasses import dataclass
 
+from stepwire.settings import MAX_GPUS
 from stepwire.workloads.algorithms import hierarchical, parallel_rings, uneven_hierarchical
+from stepwire.workloads.algorithms.chunk_order import Order
 from stepwire.workloads.algorithms.direct import DIRECT
 from stepwire.workloads.algorithms.from_steps import from_steps
 from stepwire.workloads.algorithms.gloo import GLOO
@@ -13,48 +17,108 @@ from stepwire.workloads.algorithms.tree import tree
 from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call
 from stepwire.workloads.plan.tasks import Op, Tuning
 
-# These are the same on every fabric. The others are made for each group.
-FIXED = {"ring": RING, "direct": DIRECT, "halving-doubling": HALVING_DOUBLING, "gloo": GLOO}
-NAMES = (*FIXED, "two-way-ring", "multi-ring", "tree", "hierarchical", "themis")
-CHUNKED = ("tree", "hierarchical", "themis")
 DEFAULT_CHUNKS = 64
-_LEVELLED = ("multi-ring", "hierarchical", "themis")
+_CHUNKINGS = (Tuning(chunks=1), Tuning(chunks=8), Tuning(chunks=DEFAULT_CHUNKS))
 
 
-def operations(name: str) -> tuple[Op, ...]:
-    if name in FIXED:
-        return FIXED[name].ops
-    return REDUCTIONS if name in NAMES else (*REDUCTIONS, "broadcast")
+@dataclass(frozen=True, kw_only=True)
+class AlgorithmSpec:
+    name: str
+    operations: tuple[Op, ...] = REDUCTIONS
+    make: Callable[[Call, Tuning], Algorithm]  # for a call that it fits, at the scenario's own size
+    misfit: Callable[[Call], str | None] = lambda _: None  # why it cannot serve this group, if it cannot
+    fixed: Algorithm | None = None  # set where `make` gives the same for every group and fabric
+    tuning_keys: tuple[str, ...] = ()  # the fields of `Tuning` that it uses
+    auto_tunings: tuple[Tuning, ...] = (Tuning(),)  # what `algorithm: auto` tries
+    auto_max_ranks: int = MAX_GPUS  # `auto` does not try it on larger groups
 
 
-def misfit(name: str, call: Call) -> str | None:
-    """Why an algorithm that has this operation cannot do it on this group, if it cannot."""
-    if name not in _LEVELLED or call.grid.regular:
+def _fixed(name: str, algorithm: Algorithm, auto_max_ranks: int = MAX_GPUS) -> AlgorithmSpec:
+    return AlgorithmSpec(
+        name=name,
+        operations=algorithm.ops,
+        make=lambda _call, _tuning: algorithm,
+        fixed=algorithm,
+        auto_max_ranks=auto_max_ranks,
+    )
+
+
+def _needs_full_grid(name: str, except_for: Op | None = None) -> Callable[[Call], str | None]:
+    def misfit(call: Call) -> str | None:
+        if call.grid.regular:
+            return None
+        if not call.grid.parts:
+            return f"{name} follows a fabric's levels, and this fabric has none"
+        if call.op != except_for:
+            return f"for {call.op}, {name} needs the same GPUs of every server and site that the group uses"
         return None
-    if not call.grid.parts:
-        return f"{name} follows a fabric's levels, and this fabric has none"
-    if (name, call.op) != ("hierarchical", "all_reduce"):
-        return f"for {call.op}, {name} needs the same GPUs of every server and site that the group uses"
-    return None
+
+    return misfit
 
 
-def make(name: str, call: Call, tuning: Tuning) -> Algorithm:
-    """For a call that it fits, at the scenario's own size. A user's function may raise anything."""
-    if name in FIXED:
-        return FIXED[name]
-    if name not in NAMES:
-        file, _, function = name.rpartition(":")
-        return from_steps(runpy.run_path(file)[function], call)
-    if name == "two-way-ring":
-        return parallel_rings.two_way(call.ranks)
-    if name == "multi-ring":
-        return parallel_rings.one_for_each_rail(call.grid)
-    chunks = tuning.chunks or (DEFAULT_CHUNKS if name == "tree" or len(call.levels) > 1 else 1)
-    chunks = max(min(chunks, call.size // (2 * call.ranks)), 1)
-    if name == "tree":
-        return tree(call, chunks)
+def _chunks(call: Call, wanted: int) -> int:
+    """Each chunk must hold two bytes for each rank."""
+    return max(min(wanted, call.size // (2 * call.ranks)), 1)
+
+
+def _level_by_level(
+    call: Call, tuning: Tuning, orders: Callable[[Call, int], list[Order]], default_chunk_order: str
+) -> Algorithm:
+    chunks = _chunks(call, tuning.chunks or (DEFAULT_CHUNKS if len(call.levels) > 1 else 1))
+    smallest_first = (tuning.chunk_order or default_chunk_order) == "smallest-first"
+    return hierarchical.pipelined(call, orders(call, chunks), smallest_first)
+
+
+def _hierarchical(call: Call, tuning: Tuning) -> Algorithm:
     if not call.grid.regular:
         return from_steps(uneven_hierarchical.steps, call)
-    orders = (themis_orders if name == "themis" else hierarchical.baseline_orders)(call, chunks)
-    usual = "smallest-first" if name == "themis" else "fifo"
-    return hierarchical.pipelined(call, orders, (tuning.chunk_order or usual) == "smallest-first")
+    return _level_by_level(call, tuning, hierarchical.baseline_orders, "fifo")
+
+
+# Where `auto` finds several equally fast, it takes the first.
+_SPECS = (
+    _fixed("ring", RING),
+    _fixed("direct", DIRECT, auto_max_ranks=256),  # beyond that, timing every pair is slow and direct does not win
+    _fixed("halving-doubling", HALVING_DOUBLING),
+    _fixed("gloo", GLOO, auto_max_ranks=0),
+    AlgorithmSpec(name="two-way-ring", make=lambda call, _: parallel_rings.two_way(call.ranks)),
+    AlgorithmSpec(
+        name="multi-ring",
+        make=lambda call, _: parallel_rings.one_for_each_rail(call.grid),
+        misfit=_needs_full_grid("multi-ring"),
+    ),
+    AlgorithmSpec(
+        name="tree",
+        make=lambda call, tuning: tree(call, _chunks(call, tuning.chunks or DEFAULT_CHUNKS)),
+        tuning_keys=("chunks",),
+        auto_tunings=_CHUNKINGS,
+    ),
+    AlgorithmSpec(
+        name="hierarchical",
+        make=_hierarchical,
+        misfit=_needs_full_grid("hierarchical", except_for="all_reduce"),
+        tuning_keys=("chunks", "chunk_order"),
+        auto_tunings=_CHUNKINGS,
+    ),
+    AlgorithmSpec(
+        name="themis",
+        make=lambda call, tuning: _level_by_level(call, tuning, themis_orders, "smallest-first"),
+        misfit=_needs_full_grid("themis"),
+        tuning_keys=("chunks", "chunk_order"),
+        auto_tunings=_CHUNKINGS,
+    ),
+)
+ALGORITHMS = {spec.name: spec for spec in _SPECS}
+FIXED = {spec.name: spec.fixed for spec in _SPECS if spec.fixed}
+
+
+def algorithm_named(name: str) -> AlgorithmSpec:
+    """A built-in algorithm, or a user's FILE.py:FUNCTION. The `make` of a user's algorithm may raise anything."""
+    if name in ALGORITHMS:
+        return ALGORITHMS[name]
+    file, _, function = name.rpartition(":")
+    return AlgorithmSpec(
+        name=name,
+        operations=(*REDUCTIONS, "broadcast"),
+        make=lambda call, _: from_steps(runpy.run_path(file)[function], call),
+    )

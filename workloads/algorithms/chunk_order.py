@@ -22,7 +22,7 @@ Order = tuple[int, ...]  # of levels, for a reduce-scatter
 _SAME_MOMENT = 1 + 1e-9
 
 
-class Pass(NamedTuple):
+class LevelPass(NamedTuple):
     """A chunk's reduce-scatter or all-gather on one level."""
 
     level: int
@@ -55,16 +55,16 @@ def step_shares(level: GridLevel, op: Op) -> list[float]:
     return [rounds.size * len(list(rounds.peers(0))) for rounds in each for _ in range(rounds.count)]
 
 
-def passes(op: Op, levels: Sequence[GridLevel], order: Order, size: float) -> list[Pass]:
+def passes(op: Op, levels: Sequence[GridLevel], order: Order, size: float) -> list[LevelPass]:
     outwards = []
     for level in order:
-        outwards.append(Pass(level, "reduce_scatter", size))
+        outwards.append(LevelPass(level, "reduce_scatter", size))
         size /= levels[level].size
     back = [each._replace(op="all_gather") for each in reversed(outwards)]
     return outwards * (op != "all_gather") + back * (op != "reduce_scatter")
 
 
-def sequence(chunks: Sequence[Sequence[Pass]], levels: Sequence[GridLevel], smallest_first: bool) -> list[Slot]:
+def sequence(chunks: Sequence[Sequence[LevelPass]], levels: Sequence[GridLevel], smallest_first: bool) -> list[Slot]:
     """Every step, in the order of sending.
 
     While a step is on its way, its level can stand idle or send another chunk's. That hides latency, but it can hold
@@ -74,7 +74,7 @@ def sequence(chunks: Sequence[Sequence[Pass]], levels: Sequence[GridLevel], smal
 
 
 def _simulate(
-    chunks: Sequence[Sequence[Pass]], levels: Sequence[GridLevel], smallest_first: bool, fill: bool
+    chunks: Sequence[Sequence[LevelPass]], levels: Sequence[GridLevel], smallest_first: bool, fill: bool
 ) -> tuple[float, list[Slot]]:
     Urgency = tuple[float, float, int]  # size or nothing, since when the pass has been ready, and the chunk
     coming: list[list[tuple[float, Urgency]]] = [[] for _ in levels]

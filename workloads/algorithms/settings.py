@@ -7,12 +7,12 @@ from pydantic import AfterValidator, Field, ValidationInfo
 
 from stepwire.errors import SettingError
 from stepwire.settings import Settings, function_or
-from stepwire.workloads.algorithms.catalogue import CHUNKED, NAMES
+from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from stepwire.workloads.plan.tasks import Key, Tuning
 
 
 def _known(name: str, info: ValidationInfo) -> str:
-    return function_or((*NAMES, "auto"), "an algorithm", name, info)
+    return function_or((*ALGORITHMS, "auto"), "an algorithm", name, info)
 
 
 AlgorithmName = Annotated[str, AfterValidator(_known)]
@@ -24,7 +24,8 @@ class TuningSettings(Settings):
 
     def tuning(self, used: Container[str], key: Key = ()) -> Tuning:
         """Raises `SettingError` for a key that none of the algorithms in use would heed."""
-        for name, takers in (("chunks", CHUNKED), ("chunk_order", CHUNKED[1:])):
+        for name in Tuning._fields:
+            takers = [spec.name for spec in ALGORITHMS.values() if name in spec.tuning_keys]
             if getattr(self, name) and not any(taker in used for taker in (*takers, "auto")):
                 raise SettingError((*key, name), f"only {', '.join(takers)} and auto take it; remove it, or use one")
         return Tuning(self.chunks, self.chunk_order)

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings
-from stepwire.workloads.algorithms.catalogue import operations
+from stepwire.workloads.algorithms.catalogue import algorithm_named
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
 from stepwire.workloads.kinds.llm.compute import Gpu, GpuSettings
 from stepwire.workloads.plan.settings import WorkloadSettings
@@ -180,7 +180,7 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
 
         def chosen(task: Collective) -> Collective:
             name = "direct" if task.op == "send" and self.algorithm != "gloo" else self.algorithm
-            return replace(task, algorithm=name, tuning=tuning) if task.op in operations(name) else task
+            return replace(task, algorithm=name, tuning=tuning) if task.op in algorithm_named(name).operations else task
 
         plan, measured = recording.patterns[0].plan, recording.measured
         some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."

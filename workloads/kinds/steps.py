@@ -122,6 +122,6 @@ class StepsSettings(TuningSettings, WorkloadSettings):
             op=step.op,
             size_bytes=step.size,
             algorithm=algorithm,
-            tuning=Tuning(own.chunks or self.chunks, own.chunk_order or self.chunk_order),
+            tuning=own.with_defaults(Tuning(self.chunks, self.chunk_order)),
             origin=("steps", index, "algorithm"),
         )

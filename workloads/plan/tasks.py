@@ -94,6 +94,10 @@ class Tuning(NamedTuple):
     chunks: int | None = None
     chunk_order: str | None = None
 
+    def with_defaults(self, defaults: "Tuning") -> "Tuning":
+        """Fill in whatever this one leaves unset."""
+        return Tuning._make(default if own is None else own for own, default in zip(self, defaults, strict=True))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Collective(_Task):

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from stepwire.workloads.kinds.llm.compute import Times
 from stepwire.workloads.kinds.llm.placement import Placement
+from stepwire.workloads.kinds.llm.schedules import Direction, Pass, PipelineSchedule
 from stepwire.workloads.kinds.llm.shape import Shape
 from stepwire.workloads.plan.tasks import Tuning
-
-_STATE_BYTES = 16  # for each parameter: itself, its gradient, and Adam's three in fp32
-_ACTIVATION_VALUES = 17  # for each token, layer and unit of width (Korthikanti et al., 2022, without attention scores)
 
 
 class Part(NamedTuple):
@@ -22,7 +20,7 @@ class Part(NamedTuple):
     expert: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
     shape: Shape
     times: Times
@@ -30,8 +28,7 @@ class TrainingConfig:
     sequence: int
     micro_batch: int
     micro_batches: int
-    schedule: str
-    sharded: bool
+    schedule: PipelineSchedule
     reshard: bool
     overlap: bool
     merged: bool  # a pass's tensor-parallel all-reduces are sent as one
@@ -49,32 +46,41 @@ class TrainingConfig:
     def activation_bytes(self) -> int:
         return self.micro_batch * self.sequence * self.shape.hidden_size * self.value_bytes
 
-    def parts(self, stage: int) -> list[Part]:
-        shape, degrees = self.shape, self.placement.degrees
-        tp, ep, pp, each = degrees["tp"], degrees["ep"], degrees["pp"], shape.num_hidden_layers // degrees["pp"]
-        expert = shape.expert_parameters * (ep > 1)
-        sizes = (shape.layer_parameters - expert) / tp, expert / (tp * ep)
-        layers = range(stage * each, (stage + 1) * each)
-        parts = [Part(f"layer {layer}", layer, self.times.layer_forward_s, *sizes) for layer in layers]
-        if stage == 0:
-            parts.insert(0, Part("embedding", None, 0.0, shape.embedding_parameters / tp))
-        if stage == pp - 1:  # which needs a copy of its own of a tied embedding
-            tied = shape.vocab_size * shape.hidden_size * (shape.tie_word_embeddings and pp > 1)
-            parts.append(Part("head", None, self.times.head_forward_s, (shape.head_parameters + tied) / tp))
-        return parts
+    @property
+    def stages(self) -> int:
+        return self.placement.degrees["pp"]
 
-    def memory_bytes(self) -> float:
-        """On the fullest GPU, roughly, with no activations recomputed."""
-        degrees, needs = self.placement.degrees, []
-        for stage in {0, degrees["pp"] - 1}:
-            parts = self.parts(stage)
-            dense, expert = sum(part.dense for part in parts), sum(part.expert for part in parts)
-            needed = _STATE_BYTES * (dense + expert)
-            if self.sharded:
-                copies = degrees["dp"] / (len(set(self.placement.site_of)) if self.sync_every > 1 else 1)
-                whole = (self.value_bytes + self.gradient_bytes) * (dense + expert) * (not self.reshard)
-                needed = min(_STATE_BYTES * (dense / degrees["ep"] + expert) / copies + whole, needed)
-            held = self.micro_batches if self.schedule == "gpipe" else min(degrees["pp"] - stage, self.micro_batches)
-            layers = sum(part.layer is not None for part in parts)
-            needs.append(needed + held * layers * _ACTIVATION_VALUES * self.activation_bytes / degrees["tp"])
-        return max(needs)
+    @property
+    def layers_per_chunk(self) -> int:
+        return self.shape.num_hidden_layers // (self.stages * self.schedule.model_chunks)
+
+    def passes(self, stage: int) -> list[Pass]:
+        return self.schedule.passes(stage, self.stages, self.micro_batches)
+
+    def neighbour(self, stage: int, this: Pass, by: int) -> tuple[int, Pass] | None:
+        """The stage and pass that come next (`by` is 1) or just before (-1) on a micro-batch's way, if any.
+
+        Model chunks are dealt to the stages in turn, so the last stage's chunk leads to the first stage's next.
+        """
+        step = by if this.direction is Direction.FORWARD else -by
+        chunk, other = divmod(this.model_chunk * self.stages + stage + step, self.stages)
+        return (other, this._replace(model_chunk=chunk)) if 0 <= chunk < self.schedule.model_chunks else None
+
+    def parts(self, stage: int) -> list[Part]:
+        return [part for chunk in range(self.schedule.model_chunks) for part in self.chunk_parts(stage, chunk)]
+
+    def chunk_parts(self, stage: int, model_chunk: int) -> list[Part]:
+        shape, tp, ep = self.shape, self.placement.degrees["tp"], self.placement.degrees["ep"]
+        expert = shape.expert_parameters if ep > 1 else 0
+        dense_share, expert_share = (shape.layer_parameters - expert) / tp, expert / (tp * ep)
+        first = (model_chunk * self.stages + stage) * self.layers_per_chunk
+        layers = range(first, first + self.layers_per_chunk)
+        parts = [Part(f"layer {n}", n, self.times.layer_forward_s, dense_share, expert_share) for n in layers]
+        if layers.start == 0:
+            parts.insert(0, Part("embedding", None, 0.0, shape.embedding_parameters / tp))
+        if layers.stop == shape.num_hidden_layers:
+            head = shape.head_parameters
+            if shape.tie_word_embeddings and self.stages > 1:  # the last stage needs its own copy of the embedding
+                head += shape.vocab_size * shape.hidden_size
+            parts.append(Part("head", None, self.times.head_forward_s, head / tp))
+        return parts

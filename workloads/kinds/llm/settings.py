@@ -13,9 +13,11 @@ from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
 from stepwire.workloads.kinds.llm import presets
 from stepwire.workloads.kinds.llm.compute import Gpu, LayerTable, by_flops, by_table
 from stepwire.workloads.kinds.llm.config import TrainingConfig
-from stepwire.workloads.kinds.llm.data_parallel import MAX_BUCKETS
+from stepwire.workloads.kinds.llm.data_parallel import MAX_BUCKETS, DataParallel, Replicated, Sharded
+from stepwire.workloads.kinds.llm.memory import gpu_memory_bytes
 from stepwire.workloads.kinds.llm.pipeline import tasks
 from stepwire.workloads.kinds.llm.placement import KINDS, ParallelSettings, Placement
+from stepwire.workloads.kinds.llm.schedules import SCHEDULES
 from stepwire.workloads.kinds.llm.shape import Shape, Width
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, Plan, Training
@@ -93,25 +95,20 @@ class LlmSettings(TuningSettings, WorkloadSettings):
 
     def _check(self, parallel: ParallelSettings, ranks: int) -> None:
         parallel.check(self.model, ranks)
-        problems = {
-            "placement": len(set(self.placement)) < len(self.placement) and "a kind is listed twice; list each once",
-            "skew": self.skew >= max(parallel.ep, 1 + 1e-9)
-            and "it is the busiest rank's share of tokens ÷ the mean; keep it below parallel.ep",
-            "reshard": self.reshard and not parallel.sharded and "nothing is sharded; set parallel.sharded",
-            "bucket_size": self.bucket_size
-            and (self.buckets or parallel.sharded)
-            and (
-                "it and buckets both set the number of buckets; keep one"
-                if self.buckets
-                else "shards go by whole layers; use buckets"
-            ),
-            "micro_batches": self.micro_batches * self.model.num_hidden_layers > _MAX_LAYER_PASSES
-            and (parallel.dp < ranks or parallel.sharded)
-            and f"with the layers, this makes over {_MAX_LAYER_PASSES:,} passes; use fewer and larger ones",
-        }
-        for key, problem in problems.items():
-            if isinstance(problem, str):
-                raise SettingError(key, problem)
+        if len(set(self.placement)) < len(self.placement):
+            raise SettingError("placement", "a kind is listed twice; list each once")
+        if self.skew >= max(parallel.ep, 1 + 1e-9):
+            raise SettingError("skew", "it is the busiest rank's share of tokens ÷ the mean; keep it below parallel.ep")
+        if self.reshard and not parallel.sharded:
+            raise SettingError("reshard", "nothing is sharded; set parallel.sharded")
+        if self.bucket_size and self.buckets:
+            raise SettingError("bucket_size", "it and buckets both set the number of buckets; keep one")
+        if self.bucket_size and parallel.sharded:
+            raise SettingError("bucket_size", "shards go by whole layers; use buckets")
+        every_pass_communicates = parallel.dp < ranks or parallel.sharded
+        if every_pass_communicates and self.micro_batches * self.model.num_hidden_layers > _MAX_LAYER_PASSES:
+            problem = f"with the layers, this makes over {_MAX_LAYER_PASSES:,} passes; use fewer and larger ones"
+            raise SettingError("micro_batches", problem)
 
     def _plan(self, cluster: Cluster, merged: bool) -> Plan:
         parallel = self.parallel or ParallelSettings(dp=cluster.ranks)
@@ -125,8 +122,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             sequence=self.sequence,
             micro_batch=self.micro_batch,
             micro_batches=self.micro_batches,
-            schedule=self.schedule if parallel.pp > 1 else "1f1b",
-            sharded=parallel.sharded,
+            schedule=SCHEDULES[self.schedule if parallel.pp > 1 else "1f1b"],
             reshard=parallel.sharded and (parallel.pp == 1 if self.reshard is None else self.reshard),
             overlap=self.overlap,
             merged=merged,
@@ -142,11 +138,13 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         )
         tokens = parallel.dp * parallel.ep * self.micro_batches * self.micro_batch * self.sequence
         training = Training(tokens, self.sync_every, self.train_tokens)
-        return Plan(cluster.ranks, tasks(config), self.model.parameters, training=training, notes=self._notes(config))
+        strategy = Sharded if parallel.sharded else Replicated
+        notes = self._notes(config, strategy)
+        return Plan(cluster.ranks, tasks(config, strategy), self.model.parameters, training=training, notes=notes)
 
-    def _notes(self, config: TrainingConfig) -> tuple[str, ...]:
+    def _notes(self, config: TrainingConfig, strategy: type[DataParallel]) -> tuple[str, ...]:
         notes = []
-        if self.gpu.memory and (needed := config.memory_bytes()) > self.gpu.memory:
+        if self.gpu.memory and (needed := gpu_memory_bytes(config, strategy)) > self.gpu.memory:
             notes.append(
                 f"Warning: the model needs about {needed / 2**30:,.0f} GiB of memory on a GPU, which has "
                 f"{self.gpu.memory / 2**30:,.0f}. Shard it, or raise tp or pp."

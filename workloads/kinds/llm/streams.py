@@ -8,19 +8,19 @@ from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task
 TimedTasks = list[tuple[float, Task]]  # each with when it would start if communication took no time
 
 
-def in_time_order(draft: TimedTasks) -> tuple[Task, ...]:
+def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
     """Circuits are handed out in the plan's order, so that should be the order in which they are needed."""
-    order = sorted(range(len(draft)), key=lambda index: draft[index][0])
+    order = sorted(range(len(timed)), key=lambda index: timed[index][0])
     moved = {old: new for new, old in enumerate(order)}
-    tasks = (draft[index][1] for index in order)
+    tasks = (timed[index][1] for index in order)
     return tuple(replace(task, after=tuple(moved[i] for i in task.after)) if task.after else task for task in tasks)
 
 
 class Streams:
     """Compute gathers into one task until something has to follow it."""
 
-    def __init__(self, draft: TimedTasks, everyone: Groups) -> None:
-        self._draft, self._everyone = draft, everyone
+    def __init__(self, timed: TimedTasks, everyone: Groups) -> None:
+        self._timed, self._everyone = timed, everyone
         self.name = self.phase = ""  # of the compute that is gathering
         self._clock_s = self._gathered_s = 0.0
         self._last: tuple[int, ...] = ()  # on the main stream
@@ -52,8 +52,8 @@ class Streams:
         if tasks:
             self.flush()
             self._awaited += tasks
-            self._clock_s = max(self._clock_s, *(self._draft[index][0] for index in tasks))
+            self._clock_s = max(self._clock_s, *(self._timed[index][0] for index in tasks))
 
     def _add(self, task: Task) -> int:
-        self._draft.append((self._clock_s, task))
-        return len(self._draft) - 1
+        self._timed.append((self._clock_s, task))
+        return len(self._timed) - 1
