@@ -6,6 +6,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Self
 
+import psutil
+
+_MIN_SAMPLE_S = 0.095  # ten of the kernel's ticks; fewer say little about how busy a core was
 _STALL_S = 0.002  # a timer later than this means that the machine stood still, and is not mere wake-up time
 
 
@@ -17,10 +20,11 @@ class Pressure:
     waiting_share: float | None  # share of the time that some task waited for a core, where the kernel says
 
 
-def _core_ticks() -> list[tuple[int, int]]:
-    """Each core's idle and total time."""
-    rows = (line.split() for line in Path("/proc/stat").read_text().splitlines()[1:] if line.startswith("cpu"))
-    return [(int(row[4]) + int(row[5]), sum(map(int, row[1:9]))) for row in rows]
+def _core_times_s() -> list[tuple[float, float]]:
+    """Each core's idle time and total time. Linux counts a guest's time as user time too."""
+    return [
+        (core.idle + core.iowait, sum(core) - core.guest - core.guest_nice) for core in psutil.cpu_times(percpu=True)
+    ]
 
 
 def _waiting_s() -> float | None:
@@ -49,20 +53,20 @@ class PressureSampler:
             due_s = now_s + self._period_s
 
     def __enter__(self) -> Self:
-        self._before = monotonic(), _core_ticks(), _waiting_s()
+        self._before = monotonic(), _core_times_s(), _waiting_s()
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
-        start_s, ticks, waited_s = self._before
-        spans = [(idle - i, total - t) for (idle, total), (i, t) in zip(_core_ticks(), ticks, strict=False)]
+        start_s, cores_s, waited_s = self._before
+        spans = [(idle - i, total - t) for (idle, total), (i, t) in zip(_core_times_s(), cores_s, strict=False)]
         waiting_s = _waiting_s()
         self.reading = Pressure(
             timer_late_s=sum(self._late_s) / max(len(self._late_s), 1),
             stalled_s=sum(late_s for late_s in self._late_s if late_s > _STALL_S),
-            busiest_core=max((1 - idle / total for idle, total in spans if total >= 10), default=0.0),
+            busiest_core=max((1 - idle / total for idle, total in spans if total >= _MIN_SAMPLE_S), default=0.0),
             waiting_share=None
             if waiting_s is None or waited_s is None
             else (waiting_s - waited_s) / (monotonic() - start_s),

@@ -1,4 +1,8 @@
-"""What is asked of the kernel by netlink: starting tc in every node would take far longer."""
+"""Netlink requests to the kernel. Starting tc in every node would take far longer.
+
+pyroute2 is not used. It took 1.4 ms to read a 16-port switch's qdiscs against 0.07 ms here, and queues are sampled in
+every node while an iteration is being timed. It also takes 0.15 s to import.
+"""
 
 import os
 import socket

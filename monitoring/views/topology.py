@@ -16,15 +16,12 @@ class DrawnLink(NamedTuple):
 
 
 def _sites(manifest: Manifest, neighbours: dict[int, list[int]]) -> list[int]:
-    """Each node's, as the lowest rank that it reaches without a long haul."""
-    sites = [-1] * len(manifest.nodes)
-    for first in range(len(sites)):
-        front = [first] * (sites[first] < 0)
-        while front:
-            if sites[node := front.pop()] < 0:
-                sites[node] = first
-                front += neighbours[node]
-    return sites
+    """Each node's site, named by the lowest node that it reaches without a long-haul link."""
+    import networkx
+
+    components = networkx.connected_components(networkx.Graph(neighbours))
+    lowest = {node: first for nodes in components for first in [min(nodes)] for node in nodes}
+    return [lowest.get(node, node) for node in range(len(manifest.nodes))]
 
 
 def places(manifest: Manifest) -> list[tuple[float, float]]:

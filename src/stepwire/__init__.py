@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
+    from stepwire.testbed.loading.loader import load
     from stepwire.testbed.loading.scenario import Scenario
     from stepwire.testbed.prediction.predict import Prediction, predict
     from stepwire.testbed.run.runner import Result, run

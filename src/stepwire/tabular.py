@@ -1,11 +1,14 @@
 """Reads tables as people save them: any common encoding and separator, decimal commas, a title above the header."""
 
-import codecs
 import csv
 import re
 from collections.abc import Collection
+from math import inf
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _MAX_BYTES = 16 * 2**20
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 
@@ -27,10 +30,18 @@ def read_text(path: Path, max_bytes: int = _MAX_BYTES) -> str:
 
 
 def decoded(data: bytes) -> str:
-    try:
-        return data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeError:
-        return data.decode("cp1252", errors="replace")  # what Windows editors call ANSI
+    """The first of these encodings that is valid for the whole file.
+
+    The library is shown one byte and no threshold, because its judgement of text takes some UTF-8 for cp1252.
+
+    >>> decoded("1 µs".encode("cp1252")), decoded("1 µs".encode("utf-16")), decoded("\\x1b[0m 2 × 4".encode())
+    ('1 µs', '1 µs', '\\x1b[0m 2 × 4')
+    """
+    return str(
+        from_bytes(
+            data, steps=1, chunk_size=1, threshold=inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        ).best()
+    )
 
 
 def column_name(cell: str) -> str:

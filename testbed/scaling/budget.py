@@ -8,6 +8,8 @@ from math import floor
 from pathlib import Path
 from time import perf_counter
 
+import psutil
+
 FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and again for the machine's delays
 _REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
 
@@ -46,8 +48,7 @@ def slowness() -> float:
 
 
 def available_memory_bytes() -> int:
-    lines = Path("/proc/meminfo").read_text().splitlines()
-    available = next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")) * 1024
+    available = psutil.virtual_memory().available
     limit = Path("/sys/fs/cgroup/memory.max")  # a container's
     given = limit.read_text().strip() if limit.exists() else ""
     return min(available, int(given)) if given.isdecimal() else available
