@@ -48,7 +48,7 @@ class PhasedController(Controller):
     def begin(self, iteration: int, at_s: float) -> None:
         self._turns = self._next or self._line_up(iteration, [], at_s)
         self._next = self._line_up(iteration + 1, self._turns, at_s)
-        for turn in self._turns + self._next * (self._timetable.mode == "ahead"):
+        for turn in self._turns + self._next if self._timetable.mode == "ahead" else self._turns:
             self._claim(turn)
 
     def _line_up(self, iteration: int, earlier: list[_ScheduledSet], at_s: float) -> list[_ScheduledSet]:
@@ -97,7 +97,16 @@ class PhasedController(Controller):
             end_s = self._driver.now_s()
             if new:
                 late_s = end_s - due_s - self._switches.dark_s
-                turn.switching = Reconfiguration(turn.iteration, turn.stage.task, new, old, start_s, end_s, 0.0, late_s)
+                turn.switching = Reconfiguration(
+                    iteration=turn.iteration,
+                    task=turn.stage.task,
+                    trunks=new,
+                    removed=old,
+                    start_s=start_s,
+                    end_s=end_s,
+                    stall_s=0.0,
+                    late_s=late_s,
+                )
             self._up |= {trunk.ports[0]: trunk for trunk in new}
             self._record(turn)
             self._opening.append(turn)

@@ -54,7 +54,18 @@ class RotorController(Controller):
                 late_s = now_s - up_s + switches.slot_s / SLICES if now_s - up_s > GUARD * switches.slot_s else 0.0
                 stall_s = max(now_s - max(start_s, wanted_s), 0.0)
                 assert self._iteration is not None
-                self._driver.record(Reconfiguration(self._iteration, -1, new, old, start_s, now_s, stall_s, late_s))
+                self._driver.record(
+                    Reconfiguration(
+                        iteration=self._iteration,
+                        task=-1,
+                        trunks=new,
+                        removed=old,
+                        start_s=start_s,
+                        end_s=now_s,
+                        stall_s=stall_s,
+                        late_s=late_s,
+                    )
+                )
             self._at(end_s, lambda: self._turn((slot + 1) % len(stages), end_s))
 
         self._switch(stages[slot].trunks, switched)

@@ -50,7 +50,7 @@ def assign_ports(stages: Sequence[Circuits], ports: int) -> list[tuple[Trunk, ..
 
     def choose(gpu: int, width: int) -> tuple[int, ...]:
         """Free ports first, then those unused for longest. The stage's own come last, so are never reached."""
-        order = sorted(range(ports), key=lambda port: last_used[gpu, port] * ((gpu, port) in crossbar.holders))
+        order = sorted(range(ports), key=lambda port: last_used[gpu, port] if (gpu, port) in crossbar.holders else 0)
         return tuple(sorted(order[:width]))
 
     while len(passes) < 4 and (len(passes) < 2 or passes[-1] != passes[-2]):

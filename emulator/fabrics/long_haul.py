@@ -62,8 +62,16 @@ class LongHaulSettings(Impairments):
 
     def line(self, distance_km: float) -> LineSystem:
         near = distance_km <= _NEAR_KM if self.reach == "auto" else self.reach == "near"
-        figures = self.connector_loss, self.noise_figure, self.margin, self.launch_power
-        return LineSystem(distance_km, inf if near else self.span, self.fibre, BAND_GHZ[self.band], *figures)
+        return LineSystem(
+            distance_km=distance_km,
+            longest_span_km=inf if near else self.span,
+            fibre=self.fibre,
+            band_ghz=BAND_GHZ[self.band],
+            connectors_db=self.connector_loss,
+            noise_figure_db=self.noise_figure,
+            margin_db=self.margin,
+            launch_dbm=self.launch_power,
+        )
 
     def link(self, distance_km: float, nics_bps: float, efficiency: float, mode: Mode | None = None) -> LongHaul:
         """Raises `SettingError`, with the budget and what would work, if it cannot be built."""
@@ -84,7 +92,7 @@ class LongHaulSettings(Impairments):
             )
             raise SettingError("reach", f"{problem}; use reach: far")
         if line.spans > 1 and self.fibre_pairs > (most := self.racks_per_hut * PAIRS_PER_RACK[self.line_system]):
-            other = "use line_system: multi-rail, " * (self.line_system == "standard")
+            other = "use line_system: multi-rail, " if self.line_system == "standard" else ""
             problem = f"{line.distance_km:g} km needs amplifier huts, and each has room for {most} fibre pairs"
             raise SettingError("fibre_pairs", f"{problem}; {other}give more racks_per_hut, or use fewer pairs")
 
@@ -96,7 +104,7 @@ class LongHaulSettings(Impairments):
         if tried.faults:
             problem = f"{mode.name} does not close {where}: {', and '.join(tried.faults)}"
         elif self.wavelengths > (room := line.channels(mode)):
-            key, more = "wavelengths", "use band: C+L, or " * (self.band == "C")
+            key, more = "wavelengths", "use band: C+L, or " if self.band == "C" else ""
             problem = f"the {self.band} band holds {room} wavelengths of {mode.name}; {more}add fibre_pairs"
         else:
             return tried

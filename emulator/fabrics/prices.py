@@ -23,8 +23,9 @@ class PriceSettings(Settings):
 
     def compare(self, gpus: int, circuit_ports_per_gpu: int, hybrid: bool) -> dict[str, Any]:
         """Each NIC has a transceiver, and so has each packet switch port. A circuit switch needs none."""
+        packet_ports = gpus if hybrid else 0
         return {
-            "optical": self._bill(gpus * hybrid, gpus * (1 + 2 * hybrid), gpus * circuit_ports_per_gpu),
+            "optical": self._bill(packet_ports, gpus + 2 * packet_ports, gpus * circuit_ports_per_gpu),
             "electrical": self._bill(gpus * self.switch_ports_per_gpu, gpus * (1 + self.switch_ports_per_gpu), 0),
             "assumptions": self.model_dump(),
         }

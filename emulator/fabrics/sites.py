@@ -152,7 +152,7 @@ class SitesSettings(FabricSettings):
         if len(set(self._each)) > 1 and any(isinstance(site, OcsSettings) for site in self._each):
             raise SettingError("each_site", "sites with circuit switches must all be alike; use site instead")
         if len(self.long_haul.distance) not in (1, len(self.pairs)):
-            order = ", ".join(f"{a}-{b}" for a, b in self.pairs[:12]) + ", ..." * (len(self.pairs) > 12)
+            order = ", ".join(f"{a}-{b}" for a, b in self.pairs[:12]) + (", ..." if len(self.pairs) > 12 else "")
             problem = f"a {self.topology} of {self.sites} has {len(self.pairs)} links"
             raise SettingError(("long_haul", "distance"), f"{problem}; give one distance, or one for each: {order}")
         return self
@@ -171,7 +171,8 @@ class SitesSettings(FabricSettings):
         """The sites that each long-haul link joins."""
         if self.topology == "mesh":
             return list(combinations(range(self.sites), 2))
-        return [*pairwise(range(self.sites)), *[(self.sites - 1, 0)] * (self.topology == "ring" and self.sites > 2)]
+        line = list(pairwise(range(self.sites)))
+        return [*line, (self.sites - 1, 0)] if self.topology == "ring" and self.sites > 2 else line
 
     def long_hauls(self, nics_bps: Sequence[float]) -> dict[tuple[int, int], LongHaul]:
         """An oversubscription is of the smaller site's NICs."""

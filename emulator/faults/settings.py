@@ -44,7 +44,7 @@ class _Timed(Settings):
         """For part of the event's time, unless it is over by then."""
         until_s = min(until_s, self.duration or inf)
         times: dict[str, Any] = {"iteration": self.iteration, "start_s": self.at + after_s, "end_s": self.at + until_s}
-        return [Effect(title=title, **times, **what)] * (after_s < until_s)
+        return [Effect(title=title, **times, **what)] if after_s < until_s else []
 
 
 class _OnLink(_Timed):

@@ -77,7 +77,7 @@ def route_commands(fabric: Fabric, pairs: Iterable[tuple[int, int]], options: st
         for dst, by_src in by_dst.items():
             usual = by_src.get(node, next(iter(by_src.values())))
             frame_bytes = fabric.frame_bytes(fabric.route(node, dst)) if node in by_src else PAYLOAD_BYTES
-            smaller = f" advmss {frame_bytes + _TIMESTAMP_BYTES}" * (frame_bytes < PAYLOAD_BYTES)
+            smaller = f" advmss {frame_bytes + _TIMESTAMP_BYTES}" if frame_bytes < PAYLOAD_BYTES else ""
             lines.append(f"{route(dst, usual)} {options}{smaller}")
             for src, hop in by_src.items():
                 if hop != usual:

@@ -12,7 +12,7 @@ _MIN_SAMPLE_S = 0.095  # ten of the kernel's ticks; fewer say little about how b
 _STALL_S = 0.002  # a timer later than this means that the machine stood still, and is not mere wake-up time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pressure:
     timer_late_s: float  # mean
     stalled_s: float  # total

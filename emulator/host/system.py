@@ -48,7 +48,7 @@ class Batch:
         self._program = program
         self._echo = "link show lo" if program == "ip" else "qdisc show dev lo"  # prints a line when reached
         pipe = subprocess.PIPE
-        argv = [program, *["-oneline"] * (program == "ip"), "-batch", "-"]
+        argv = ["ip", "-oneline", "-batch", "-"] if program == "ip" else ["tc", "-batch", "-"]
         self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
 
     def run(self, lines: Sequence[str]) -> None:

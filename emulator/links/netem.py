@@ -162,7 +162,7 @@ class Netem:
             if cut:
                 first = [f"actions add action drop index {hop + 1}"]
                 drop = f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"
-                execute(["tc", "-batch", "-"], [*first * (hop not in self._cut_losses), drop])
+                execute(["tc", "-batch", "-"], [drop] if hop in self._cut_losses else [*first, drop])
                 self._cut_losses.setdefault(hop, Losses(0, 0))
                 return
             lines = [f"filter del dev {far.name} ingress prio 1", f"actions get action {action}"]

@@ -26,7 +26,7 @@ _SPACING_S = 0.003  # how long a probe may have the machine to itself before the
 _PATIENCE_S = 2.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Probe:
     """What the probes saw between two GPUs. Times are on the emulated wire."""
 
@@ -162,7 +162,14 @@ class _PairProbes:
             raise RunError(f"probes {pair} get no answer")
         path = [names[self.src], *(names[self.fabric.ends(hop)[1]] for hop in self.route)]
         set_s = _set_round_trip_s(self.fabric, self.timed[0])
-        return Probe(self.src, self.dst, path, set_s, min(trips), self.jitter_s)
+        return Probe(
+            src=self.src,
+            dst=self.dst,
+            path=path,
+            set_round_trip_s=set_s,
+            round_trip_s=min(trips),
+            jitter_s=self.jitter_s,
+        )
 
 
 def probe(

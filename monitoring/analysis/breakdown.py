@@ -25,9 +25,7 @@ def breakdown(
     """For the spans of one iteration. The parts add up to its length."""
     computed_s: dict[int, float] = defaultdict(float)
     for span in spans:
-        computed_s[span.rank] += (span.end_s - span.start_s) * (
-            tasks[span.task].op == "compute" and not tasks[span.task].idle
-        )
+        computed_s[span.rank] += span.end_s - span.start_s if tasks[span.task].is_compute else 0.0
     most_s = max(computed_s.values(), default=0.0)
     rank = min((rank for rank, total_s in computed_s.items() if total_s >= _AS_BUSY * most_s), default=0)
     starts_s = {(span.task, span.rank): span.start_s for span in spans if tasks[span.task].parallelism == "pp"}

@@ -39,13 +39,22 @@ def captured_rows(run: "Run") -> list[Captured]:
         capture, own = run.records(Capture)[number], timed[iteration, src, dst]
         link, last = _name(run, capture), dst in (capture.a, capture.b)
         for each, match in zip(flows, own if len(own) == len(flows) else [None] * len(flows), strict=True):
-            times_s = each.start_s, each.end_s, each.end_s - each.start_s
-            beside = (match.flow_id, match.fct_s) if match else (None, None)
-            rows.append(
-                Captured(
-                    link, iteration, src, dst, each.bytes, *times_s, last, each.retransmissions, each.reordered, *beside
-                )
+            row = Captured(
+                link=link,
+                iteration=iteration,
+                src=src,
+                dst=dst,
+                bytes=each.bytes,
+                start_s=each.start_s,
+                end_s=each.end_s,
+                fct_s=each.end_s - each.start_s,
+                at_receiver=last,
+                retransmissions=each.retransmissions,
+                reordered=each.reordered,
+                flow_id=match.flow_id if match else None,
+                rank_fct_s=match.fct_s if match else None,
             )
+            rows.append(row)
     return sorted(rows, key=lambda row: row.end_s)
 
 

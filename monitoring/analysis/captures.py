@@ -97,8 +97,10 @@ class Stream:
         stops = [message.stop for message in self.messages]
         for start, again in self._odd:
             if (index := bisect_right(stops, start)) < len(stops):
-                self.messages[index].retransmissions += again
-                self.messages[index].reordered += not again
+                if again:
+                    self.messages[index].retransmissions += 1
+                else:
+                    self.messages[index].reordered += 1
         return self.messages
 
 
@@ -133,6 +135,16 @@ def captured_flows(run: Run) -> list[CapturedFlow]:
         for src, dst, message in read_messages(run.folder / capture.file):
             start_s, end_s = ((at_s - capture.origin_s) / scale.time for at_s in (message.sent_s, message.seen_s))
             if (index := bisect_right(starts_s, end_s) - 1) >= 0 and end_s <= iterations[index].end_s:
-                what = iterations[index].iteration, number, src, dst, (message.stop - message.start) * scale.bytes
-                flows.append(CapturedFlow(*what, start_s, end_s, message.retransmissions, message.reordered))
+                flow = CapturedFlow(
+                    iteration=iterations[index].iteration,
+                    capture=number,
+                    src=src,
+                    dst=dst,
+                    bytes=(message.stop - message.start) * scale.bytes,
+                    start_s=start_s,
+                    end_s=end_s,
+                    retransmissions=message.retransmissions,
+                    reordered=message.reordered,
+                )
+                flows.append(flow)
     return sorted(flows, key=lambda flow: flow.end_s)

@@ -27,15 +27,23 @@ def job_iterations(run: "Run") -> list[JobIteration]:
         task = run.manifest.tasks[span.task]
         key = span.iteration, task.job, task.turn
         starts_s[key], ends_s[key] = min(starts_s.get(key, span.start_s), span.start_s), max(ends_s[key], span.end_s)
-        computed_s[key][span.rank] += (span.end_s - span.start_s) * (task.op == "compute" and not task.idle)
+        computed_s[key][span.rank] += span.end_s - span.start_s if task.is_compute else 0.0
     result = []
     for iteration in (record.iteration for record in run.iterations):
         for number, job in enumerate(run.manifest.jobs):
             for turn in range(job.repeat):
                 key = iteration, number, turn
                 start_s = ends_s[iteration, number, turn - 1] if turn else starts_s[key]
-                times_s = start_s, ends_s[key], ends_s[key] - start_s, max(computed_s[key].values())
-                result.append(JobIteration(job.name, iteration, turn, *times_s))
+                own = JobIteration(
+                    job=job.name,
+                    iteration=iteration,
+                    turn=turn,
+                    start_s=start_s,
+                    end_s=ends_s[key],
+                    iteration_time_s=ends_s[key] - start_s,
+                    compute_time_s=max(computed_s[key].values()),
+                )
+                result.append(own)
     return result
 
 

@@ -10,7 +10,10 @@ def bus_factor(op: str, ranks: int) -> float:
     >>> bus_factor("all_reduce", 8), bus_factor("all_gather", 16), bus_factor("broadcast", 4)
     (1.75, 0.9375, 1.0)
     """
-    return 1.0 if op == "broadcast" else (1 + (op == "all_reduce")) * (ranks - 1) / ranks
+    if op == "broadcast":
+        return 1.0
+    passes = 2 if op == "all_reduce" else 1
+    return passes * (ranks - 1) / ranks
 
 
 def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> dict[str, Any]:
@@ -22,10 +25,16 @@ def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> dict
 def size_table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """The titles, and a row for each size. GB is decimal."""
     measured = "verdict" in rows[0]
-    table = [["size (B)", "time (us)", "algbw (GB/s)", "busbw (GB/s)", *["predicted (us)", "verdict"] * measured]]
+
+    def cell(value: float | None, factor: float) -> str:
+        return "-" if value is None else f"{value * factor:.2f}"
+
+    table = [["size (B)", "time (us)", "algbw (GB/s)", "busbw (GB/s)"]]
+    if measured:
+        table[0] += ["predicted (us)", "verdict"]
     for row in rows:
-        values = [(row["time_s"], 1e6), (row["algbw_bytes_per_s"], 1e-9), (row["busbw_bytes_per_s"], 1e-9)]
-        values += [(row.get("predicted_s"), 1e6)] * measured
-        cells = ("-" if value is None else f"{value * factor:.2f}" for value, factor in values)
-        table.append([str(row["size_bytes"]), *cells, *[row.get("verdict", "")] * measured])
+        rates = cell(row["algbw_bytes_per_s"], 1e-9), cell(row["busbw_bytes_per_s"], 1e-9)
+        table.append([str(row["size_bytes"]), cell(row["time_s"], 1e6), *rates])
+        if measured:
+            table[-1] += [cell(row["predicted_s"], 1e6), row["verdict"]]
     return table

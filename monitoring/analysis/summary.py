@@ -67,7 +67,7 @@ def compute_times_s(run: "Run") -> dict[int, float]:
     """For each iteration, the measured compute time of the busiest rank."""
     totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for span in run.spans:
-        if (task := run.manifest.tasks[span.task]).op == "compute" and not task.idle:
+        if run.manifest.tasks[span.task].is_compute:
             totals[span.iteration][span.rank] += span.end_s - span.start_s
     return {record.iteration: max(totals[record.iteration].values(), default=0.0) for record in run.iterations}
 
@@ -149,7 +149,9 @@ def _background(run: "Run") -> list[dict[str, Any]]:
     by_flow: dict[tuple[int, int, int], list[Background]] = defaultdict(list)
     whole = {record.iteration for record in run.iterations}
     for each in run.records(Background):
-        by_flow[each.effect, each.src, each.dst] += [each] * (each.iteration in whole)
+        records = by_flow[each.effect, each.src, each.dst]
+        if each.iteration in whole:
+            records.append(each)
     rows = []
     for (effect, src, dst), records in by_flow.items():
         sent, delivered = sum(each.sent_bytes for each in records), sum(each.delivered_bytes for each in records)

@@ -45,8 +45,20 @@ def link_uses(run: Run) -> list[LinkUse]:
         planned = planned_bytes * len(iterations)
         peak = max((record.peak_queue_bytes[hop] for record in sampled), default=None)
         mean = round(sum(r.mean_queue_bytes[hop] * r.time_s for r in sampled) / sampled_s) if sampled else None
-        what = *run.hop_ends(hop), link.tier, link.rate_bps
-        uses.append(LinkUse(*what, planned, carried, utilisation, drops, peak, mean))
+        src, dst = run.hop_ends(hop)
+        use = LinkUse(
+            src=src,
+            dst=dst,
+            tier=link.tier,
+            rate_bps=link.rate_bps,
+            planned_bytes=planned,
+            bytes=carried,
+            utilisation=utilisation,
+            drops=drops,
+            peak_queue_bytes=peak,
+            mean_queue_bytes=mean,
+        )
+        uses.append(use)
     return uses
 
 
@@ -84,7 +96,7 @@ def loss_curve(run: Run) -> list[tuple[int, float, float | None]]:
     """Each iteration with the time trained by its end, and its loss. Warm-up trains too, and its time is left out."""
     losses = {each.iteration: each.loss for each in run.records(Loss)}
     records = run.records(Iteration)
-    elapsed_s = accumulate(record.time_s * (record.iteration >= 0) for record in records)
+    elapsed_s = accumulate(record.time_s if record.iteration >= 0 else 0.0 for record in records)
     rows = zip((record.iteration for record in records), elapsed_s, strict=True)
     return [(number, time_s, losses[number]) for number, time_s in rows if number in losses]
 

@@ -40,7 +40,7 @@ def _distributions(axes: Axes, samples: Sequence[Times]) -> None:
 
 def render_comparison(findings: Mapping[str, Any], samples: Sequence[Times], flows_s: Times) -> str:
     plots = [Plot("whole", partial(_bars, findings=findings), 9.8, 2.4)] if findings["whole"] else []
-    if len(findings["collectives"]) > bool(findings["whole"]):
+    if len(findings["collectives"]) > (1 if findings["whole"] else 0):
         pairs_s = np.array([(row["measured_s"], row["predicted_s"]) for row in findings["collectives"]])
         plots.append(Plot("collectives", partial(parity, pairs_s=pairs_s, what="collective")))
     if findings["fct"]:

@@ -15,7 +15,8 @@ from stepwire.monitoring.views.comparison import PART_TITLES
 
 def _label(run: Run) -> str:
     verdict = last.verdict if (last := run.last(Verdict)) else "unfinished"
-    return f" {run.folder.resolve().name[-28:]}" + f" ({verdict})" * (verdict != "valid")
+    name = f" {run.folder.resolve().name[-28:]}"
+    return name if verdict == "valid" else f"{name} ({verdict})"
 
 
 def iterations(axes: Axes, runs: Sequence[Run]) -> None:

@@ -20,7 +20,7 @@ def _slices(run: Run) -> Iterator[_Slice]:
         name = " ".join(f"{a}-{b}" for a, b, _ in each.circuits)
         yield "fabric", "switchings", name, each.start_s, each.end_s, {"stall_s": each.stall_s}
     for incident in run.records(Incident):
-        name = run.manifest.effects[incident.effect] + " (ends)" * (not incident.began)
+        name = run.manifest.effects[incident.effect] + ("" if incident.began else " (ends)")
         yield "fabric", "events", name, incident.at_s, incident.at_s, {}
     for span in run.spans:
         starts_s[span.iteration][span.task, span.rank] = span.start_s
@@ -42,7 +42,7 @@ def perfetto_trace(runs: Sequence[Run]) -> dict[str, Any]:
     processes: dict[str, int] = {}
     lanes: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)  # each with its id, and when it is free
     for number, run in enumerate(runs, 1):
-        prefix = f"{number} {run.folder.resolve().name}: " * (len(runs) > 1)
+        prefix = f"{number} {run.folder.resolve().name}: " if len(runs) > 1 else ""
         for owner, track, name, start_s, end_s, details in sorted(_slices(run), key=lambda each: each[3]):
             if (owner := prefix + owner) not in processes:
                 processes[owner] = len(events) + 1

@@ -47,7 +47,8 @@ def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:
     """Of several runs, each one's are numbered as on the page."""
     folder.mkdir(parents=True, exist_ok=True)
     for number, run in enumerate(runs, 1):
+        prefix = f"{number}-" if len(runs) > 1 else ""
         for plot in plots(run):
-            plot.save(folder / f"{f'{number}-' * (len(runs) > 1)}{plot.name}.{kind}", kind)
+            plot.save(folder / f"{prefix}{plot.name}.{kind}", kind)
     for plot in multi_run_plots_of(runs):
         plot.save(folder / f"all-{plot.name}.{kind}", kind)

@@ -38,9 +38,8 @@ def _lines(
     for (label, line), colour in zip(lines.items(), cycle(SERIES)):
         drawn = False
         for scale, marker in zip(range(scales), cycle("os^v")):
-            name = (
-                ", ".join(filter(None, (label, f"bytes / {line[scale]['byte_factor']}" * (scales > 1)))) or "measured"
-            )
+            byte_factor = f"bytes / {line[scale]['byte_factor']}" if scales > 1 else ""
+            name = ", ".join(filter(None, (label, byte_factor))) or "measured"
             valid = [point for point in line[scale::scales] if point["verdict"] == "valid"]
             drawn |= plot(
                 valid, keys[0], color=colour, marker=marker, mfc="none" if scale else colour, label=f" {name}"
@@ -55,7 +54,7 @@ def _lines(
         )
     axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", marker="x", label="predicted")
     crowded = sum(map(len, places)) > 70
-    axes.set_xticks(range(len(places)), places, rotation=30 * crowded, ha="right" if crowded else "center")
+    axes.set_xticks(range(len(places)), places, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     axes.set(xlabel=across, ylabel=title, ylim=(0, None))
 
 

@@ -84,7 +84,7 @@ class Run:
                     if not line.endswith(b"\n"):  # it is being written, or never will be
                         return
                     data, self._cut_line = None, self._cut_line or self._line + 1
-                self._offset, self._line = self._offset + len(line), self._line + line.endswith(b"\n")
+                self._offset, self._line = self._offset + len(line), self._line + line.count(b"\n")
                 if data is not None:
                     yield self._record(data, path)
 

@@ -59,6 +59,10 @@ class TaskInfo:
         """A wait that is no work."""
         return self.phase == "idle"
 
+    @property
+    def is_compute(self) -> bool:
+        return self.op == "compute" and not self.idle
+
 
 @dataclass(frozen=True)
 class TrainingInfo:
@@ -83,7 +87,7 @@ class ScaleInfo:
         return {"bytes": self.bytes, "time": self.time} | ({"split": self.split} if self.split > 1 else {})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     format_version: int
     name: str

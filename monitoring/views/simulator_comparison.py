@@ -17,17 +17,20 @@ def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
     """The titles, and of each kind of figure at most so many: those that are furthest out."""
     fct, whole = findings["fct"] or {}, findings["whole"]
     worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
-    rows = [*[whole] * bool(whole), *findings["parts"] * (len(findings["parts"]) > 1), *fct.get("percentiles", ())]
+    rows = [whole] if whole else []
+    if len(findings["parts"]) > 1:
+        rows += findings["parts"]
+    rows += fct.get("percentiles", ())
+    iterations_differ = len({f"{each['error']:.3f}" for each in findings["iterations"]}) > 1
     for some, limit in (
-        (findings["iterations"] * (len({f"{each['error']:.3f}" for each in findings["iterations"]}) > 1), most),
+        (findings["iterations"] if iterations_differ else [], most),
         (findings["collectives"], 4 * most),
         (findings["ranks"], 1),
         (worst_flows, most),
     ):
         kept = sorted(range(len(some)), key=lambda index: -abs(some[index]["error"]))[:limit]
-        rows += [
-            some[index] | {"name": some[index]["name"] + " (worst)" * (len(some) > limit)} for index in sorted(kept)
-        ]
+        suffix = " (worst)" if len(some) > limit else ""
+        rows += [some[index] | {"name": some[index]["name"] + suffix} for index in sorted(kept)]
     shown = (
         [r["name"], format_time(r["measured_s"]), format_time(r["predicted_s"]), f"{r['error']:+.1%}"] for r in rows
     )
@@ -45,6 +48,6 @@ def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
     for key, where in (("only_predicted", "the prediction"), ("only_measured", "the run")):
         if count := findings[key]["count"]:
             first = findings[key]["first"][:5]
-            more = f"; and {count - len(first):,} more, which the CSV file lists" * (count > len(first))
+            more = f"; and {count - len(first):,} more, which the CSV file lists" if count > len(first) else ""
             notes.append(f"Unmatched, only in {where}: {'; '.join(first)}{more}.")
     return [*notes, *findings["notes"]]

@@ -137,7 +137,7 @@ def check(
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
         "wall_time_s": sum(each.wall_time_s for each in scales),
         "memory_bytes": max(each.memory_bytes for each in scales),
-        "notes": [*loaded.plan.notes, *scale.notes, *several * (len(scales) > 1)],
+        "notes": [*loaded.plan.notes, *scale.notes, *(several if len(scales) > 1 else [])],
     }
     if as_json:
         print_json(facts)

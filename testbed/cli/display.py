@@ -75,19 +75,25 @@ def comparison(summary: Mapping[str, Any]) -> None:
     from stepwire.monitoring.views.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
 
     measured, models, rows = "verdict" in summary, marks(summary), []
+
+    def add_row(title: str, value: str, by_model: Mapping[str, tuple[str, str]]) -> None:
+        """Each model has a prediction and its error. Without a measurement, only the predictions are shown."""
+        cells = [by_model.get(model, ("", "")) for model in models]
+        if measured:
+            rows.append([title, value, *(cell for both in cells for cell in both)])
+        else:
+            rows.append([title, *(predicted for predicted, _ in cells)])
+
+    add_row("", "measured", {model: (MODEL_TITLES[model], "error") for model in models})
     for row in comparisons(summary):
-        rows.append([row.title] + [format_time(row.measured_s) if row.measured_s else "-"] * measured)
-        for model, mark in models.items():
-            error = row.error(model) if model in row.predicted_s else None
-            rows[-1].append(format_time(row.predicted_s[model]) + mark if model in row.predicted_s else "")
-            rows[-1] += ["" if error is None else f"{error:+.1%}"] * measured
+        errors = {model: "" if (error := row.error(model)) is None else f"{error:+.1%}" for model in row.predicted_s}
+        times = {model: (format_time(row.predicted_s[model]) + models[model], errors[model]) for model in errors}
+        add_row(row.title, format_time(row.measured_s) if row.measured_s else "-", times)
     for level, share, predicted in levels if len(levels := utilisations(summary)) > 1 else ():
-        rows.append([f"{level} utilisation"] + ["-" if share is None else f"{share:.1%}"] * measured)
-        for model in models:
-            rows[-1] += [f"{predicted[model]:.1%}" if model in predicted else "", *[""] * measured]
-    titles = (title for model in models for title in (MODEL_TITLES[model], *["error"] * measured))
-    if rows and (measured or models):
-        table(["", *["measured"] * measured, *titles], rows)
+        shares = {model: (f"{each:.1%}", "") for model, each in predicted.items()}
+        add_row(f"{level} utilisation", "-" if share is None else f"{share:.1%}", shares)
+    if measured or models:
+        table(rows[0], rows[1:])
     for line in (*footnotes(summary), ""):
         out.print(line)
 

@@ -40,7 +40,7 @@ def _deliver(text: str, output: Path | None, force: bool, notes: list[str]) -> N
         _write({output: text.encode()}, force)
     else:
         sys.stdout.write(text)
-    for line in (*notes, *[f"wrote {output}"] * bool(output)):
+    for line in [*notes, f"wrote {output}"] if output else notes:
         print(line, file=sys.stdout if output and output.is_file() else sys.stderr)
 
 
@@ -53,7 +53,9 @@ def _imported(data: Mapping[str, Any], source: Path, notes: list[str], output: P
 
 def _exported(files: Mapping[str, bytes], notes: list[str], folder: Path, force: bool) -> None:
     _write({folder / name: data for name, data in files.items()}, force)
-    named = [name for name in files if not name.endswith(".et")] + ["workload.RANK.et"] * ("workload.0.et" in files)
+    named = [name for name in files if not name.endswith(".et")]
+    if "workload.0.et" in files:
+        named.append("workload.RANK.et")
     print(*notes, f"wrote {', '.join(named)} in {folder}", sep="\n")
 
 

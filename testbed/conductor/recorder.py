@@ -62,24 +62,42 @@ class Recorder:
             self._deliveries[delivery.src, delivery.dst].append(delivery)
 
     def note_switching(self, done: Reconfiguration, start_s: float, end_s: float) -> None:
-        circuits = [(trunk.a, trunk.b, trunk.width) for trunk in done.trunks]
-        lengths_s = (
-            length_s / self._time_factor for length_s in (done.end_s - done.start_s, done.stall_s, done.late_s)
+        record = schema.Switching(
+            iteration=done.iteration,
+            task=done.task if done.task >= 0 else None,
+            circuits=[(trunk.a, trunk.b, trunk.width) for trunk in done.trunks],
+            removed=[trunk.pair for trunk in done.removed],
+            start_s=self._at(start_s),
+            end_s=self._at(end_s),
+            duration_s=(done.end_s - done.start_s) / self._time_factor,
+            stall_s=done.stall_s / self._time_factor,
+            late_s=done.late_s / self._time_factor,
         )
-        task, removed = done.task if done.task >= 0 else None, [trunk.pair for trunk in done.removed]
-        self.add(
-            schema.Switching(done.iteration, task, circuits, removed, self._at(start_s), self._at(end_s), *lengths_s)
-        )
+        self.add(record)
 
     def note_change(self, change: Change) -> None:
-        what = self._iteration, self._effects.index(change.effect), change.began
-        self.add(schema.Incident(*what, self._at(change.at_s), change.late_s / self._time_factor))
+        record = schema.Incident(
+            iteration=self._iteration,
+            effect=self._effects.index(change.effect),
+            began=change.began,
+            at_s=self._at(change.at_s),
+            late_s=change.late_s / self._time_factor,
+        )
+        self.add(record)
 
-    def note_background(self, carried: BackgroundResult) -> None:
-        assert carried.effect.flow
-        what = self._iteration, self._effects.index(carried.effect), *carried.effect.flow
-        sizes = carried.sent_bytes * self._byte_factor, carried.delivered_bytes * self._byte_factor
-        self.add(schema.Background(*what, *sizes, carried.delay_s and carried.delay_s / self._time_factor))
+    def note_background(self, flow: BackgroundResult) -> None:
+        assert flow.effect.flow
+        src, dst = flow.effect.flow
+        record = schema.Background(
+            iteration=self._iteration,
+            effect=self._effects.index(flow.effect),
+            src=src,
+            dst=dst,
+            sent_bytes=flow.sent_bytes * self._byte_factor,
+            delivered_bytes=flow.delivered_bytes * self._byte_factor,
+            delay_s=flow.delay_s and flow.delay_s / self._time_factor,
+        )
+        self.add(record)
 
     def _loads(self, samples: Samples, end_s: float) -> tuple[list[int], list[int]]:
         """Record each tier's utilisation and the deepest queues in full, and return every hop's peak and mean queue."""
@@ -120,15 +138,25 @@ class Recorder:
             busiest_core=pressure.busiest_core,
             cpu_pressure=pressure.waiting_share,
         )
-        times = self._at(min(t.start_s for t in timings)), self._at(max(t.end_s for t in timings))
-        link_bytes = self._fabric.reported([max(carried, 0) * self._byte_factor for carried in counted.payload_bytes])
-        drops = self._fabric.reported(counted.drops)
+        end_s = max(timing.end_s for timing in timings)
         self._join_flows()
-        depths = self._loads(loads, max(t.end_s for t in timings))
+        peak_queue_bytes, mean_queue_bytes = self._loads(loads, end_s)
         if reported := [t.loss for t in timings if t.loss is not None]:
             self.add(schema.Loss(self._iteration, fmean(reported) if all(map(isfinite, reported)) else None))
-        what = self._iteration, *times, link_bytes, drops, counted.retransmits, machine, counted.dark_drops, *depths
-        self.add(schema.Iteration(*what, counted.closed_windows))
+        record = schema.Iteration(
+            iteration=self._iteration,
+            start_s=self._at(min(timing.start_s for timing in timings)),
+            end_s=self._at(end_s),
+            link_bytes=self._fabric.reported([max(size, 0) * self._byte_factor for size in counted.payload_bytes]),
+            link_drops=self._fabric.reported(counted.drops),
+            retransmits=counted.retransmits,
+            machine=machine,
+            dark_drops=counted.dark_drops,
+            peak_queue_bytes=peak_queue_bytes,
+            mean_queue_bytes=mean_queue_bytes,
+            closed_windows=counted.closed_windows,
+        )
+        self.add(record)
 
     def flush(self) -> None:
         self._join_flows()

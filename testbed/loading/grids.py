@@ -18,7 +18,9 @@ def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
     elif shape == "full":
         rate_bps *= (size - 1) / (whole - 1)
     port, port_bps = level.shared_port or (level.tier, rate_bps)
-    return GridLevel(level.name, size, shape, rate_bps, level.delay_s, port, port_bps)
+    return GridLevel(
+        name=level.name, size=size, shape=shape, rate_bps=rate_bps, delay_s=level.delay_s, port=port, port_bps=port_bps
+    )
 
 
 class Grids:
@@ -38,5 +40,13 @@ class Grids:
         for position, place in enumerate(next((each for each in reversed(places) if len(set(each)) > 1), ())):
             parts[place].append(position)
         path = self._paths[min(group), max(group)]
-        flat = GridLevel("group", len(group), "line", 8 / path.byte_s, path.delay_s, "", 8 / path.byte_s)
+        flat = GridLevel(
+            name="group",
+            size=len(group),
+            shape="line",
+            rate_bps=8 / path.byte_s,
+            delay_s=path.delay_s,
+            port="",
+            port_bps=8 / path.byte_s,
+        )
         return Grid((flat,), tuple(range(len(group))), parts=tuple(map(tuple, parts.values())))

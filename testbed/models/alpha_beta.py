@@ -226,4 +226,4 @@ class AlphaBeta:
                         shared.add(hop)
             beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
         in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
-        return RoundPrice(alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all), shared
+        return RoundPrice(alpha_s, beta_s, store_byte_s, port_beta_s=port_beta_s, crossings=in_all), shared

@@ -42,7 +42,8 @@ class CircuitAlphaBeta(AlphaBeta):
         for number in self._circuits.iterations:
             ends_s = self.longest_paths(plan, cost, lambda task: task.duration_s, finish)
             self._origin_s += max(ends_s)
-            measured += [ends_s] * (number >= 0)
+            if number >= 0:
+                measured.append(ends_s)
         return sorted(measured, key=max)[(len(measured) - 1) // 2]
 
     def dependent_steps(self, plan: Plan) -> int:
@@ -138,7 +139,7 @@ class CircuitAlphaBeta(AlphaBeta):
             for hop, byte_s in ((crossed or {path.hops[0]: path.byte_s}) | far).items():
                 load[hop] += share * byte_s
                 beta_s = max(beta_s, load[hop])
-            alpha_s = max(known.alpha_s, path.delay_s * (1 + rounds.handshake))
+            alpha_s = max(known.alpha_s, 2 * path.delay_s if rounds.handshake else path.delay_s)
             prices[assignment.stage] = RoundPrice(
                 alpha_s, beta_s, max(known.store_byte_s, path.store_byte_s), assignment.stage
             )

@@ -132,7 +132,7 @@ class FifoQueues(LinkModel):
                 {stream: share * queue.rate for stream, share in parcels[0].mix.items()},
                 queue.rate,
             )
-            draining = queue.rate - queue.in_rate * (parcels[0] is queue.growing)
+            draining = queue.rate - queue.in_rate if parcels[0] is queue.growing else queue.rate
             if draining > queue.rate * _CLOSE:
                 self._clock.at(now_s + parcels[0].size / draining, self._emptied, hop, queue.version)
         before, queue.outflow = queue.outflow, outflow

@@ -54,9 +54,17 @@ class Simulation:
             for index, action in enumerate(program):
                 native = is_native(plan.tasks[action.task])
                 for sent in action.sends:
-                    path = paths.of(action.task, src, sent.peer, sent.number)
-                    what = sent.flow_id, action.task, src, sent.peer, sent.number, sent.size_bytes
-                    self._flows[sent.flow_id] = ModelledFlow(*what, path, native, index)
+                    self._flows[sent.flow_id] = ModelledFlow(
+                        flow_id=sent.flow_id,
+                        task=action.task,
+                        src=src,
+                        dst=sent.peer,
+                        number=sent.number,
+                        size_bytes=sent.size_bytes,
+                        path=paths.of(action.task, src, sent.peer, sent.number),
+                        inside_gloo=native,
+                        send_action=index,
+                    )
         for program in self._programs:
             for index, action in enumerate(program):
                 for message in action.receives:
@@ -75,7 +83,8 @@ class Simulation:
             timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
             if self._clock.now_s > NEVER_S:
                 break
-            timelines += [timeline] * (number >= 0)
+            if number >= 0:
+                timelines.append(timeline)
         return timelines
 
     def _start(self, iteration: int) -> None:
@@ -94,7 +103,7 @@ class Simulation:
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
         )
         for flow in self._flows.values():
-            flow.missing = 1 + flow.inside_gloo
+            flow.missing = 2 if flow.inside_gloo else 1
         self._unmet = [[len(action.after) for action in program] for program in self._programs]
         # An action ends once it has begun, its sends have been let go and its receives have arrived.
         self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]

@@ -33,7 +33,7 @@ class Clock:
         handler(*arguments)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class ModelledFlow:
     flow_id: str
     task: int

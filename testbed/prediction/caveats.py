@@ -61,7 +61,7 @@ def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
     for task, algorithm in scenario.picked.items():
         picked[algorithm].append(task)
     for algorithm, tasks in picked.items():
-        more = f" and {len(tasks) - 1} more" * (len(tasks) > 1)
+        more = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
         notes.append(f'auto picked {algorithm} for "{tasks[0]}"{more}.')
     return notes
 

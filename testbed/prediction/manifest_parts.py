@@ -6,20 +6,21 @@ from functools import cache
 
 from stepwire.emulator.graph.fabric import Fabric, Link
 from stepwire.monitoring.run_folder.schema import LevelInfo, LinkInfo, TaskInfo, TrainingInfo
-from stepwire.workloads.plan.tasks import Compute, Plan, Task
+from stepwire.workloads.plan.tasks import Collective, Plan, Task
 
 
 def link_info(link: Link) -> LinkInfo:
-    properties = link.properties
-    values = (
-        properties.rate_bps,
-        properties.delay_s,
-        properties.buffer_bytes,
-        properties.loss,
-        properties.jitter_s,
-        properties.ecn_bytes,
+    return LinkInfo(
+        a=link.a,
+        b=link.b,
+        tier=link.tier,
+        rate_bps=link.properties.rate_bps,
+        delay_s=link.properties.delay_s,
+        buffer_bytes=link.properties.buffer_bytes,
+        loss=link.properties.loss,
+        jitter_s=link.properties.jitter_s,
+        ecn_bytes=link.properties.ecn_bytes,
     )
-    return LinkInfo(link.a, link.b, link.tier, *values)
 
 
 def level_infos(fabric: Fabric) -> list[LevelInfo]:
@@ -30,12 +31,23 @@ def level_infos(fabric: Fabric) -> list[LevelInfo]:
 
 
 def task_infos(tasks: Iterable[Task]) -> list[TaskInfo]:
-    listed, infos = cache(lambda groups: [list(group) for group in groups.members]), []
-    for task in tasks:
-        what = ("compute", "", 0) if isinstance(task, Compute) else (task.op, task.algorithm, task.size_bytes)
-        parallelism = "" if isinstance(task, Compute) else task.parallelism
-        infos.append(TaskInfo(task.name, task.phase, *what, listed(task.groups), task.job, task.turn, parallelism))
-    return infos
+    as_lists = cache(lambda groups: [list(group) for group in groups.members])
+
+    def info(task: Task) -> TaskInfo:
+        collective = task if isinstance(task, Collective) else None
+        return TaskInfo(
+            name=task.name,
+            phase=task.phase,
+            op=collective.op if collective else "compute",
+            algorithm=collective.algorithm if collective else "",
+            size_bytes=collective.size_bytes if collective else 0,
+            groups=as_lists(task.groups),
+            job=task.job,
+            turn=task.turn,
+            parallelism=collective.parallelism if collective else "",
+        )
+
+    return list(map(info, tasks))
 
 
 def training_info(plan: Plan) -> TrainingInfo | None:

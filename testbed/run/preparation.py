@@ -32,8 +32,19 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
     for task, src, sent in sent_messages(scenario.plan):
         path = paths.of(task, src, sent.peer, sent.number)
         slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.properties(hop).rate_bps))
-        what = sent.flow_id, task, src, sent.peer, sent.size_bytes, path.ideal_fct_s(sent.size_bytes)
-        flows.append(PlannedFlow(*what, predicted_s.get(sent.flow_id), sent.stage, path.delay_s, slowest))
+        flow = PlannedFlow(
+            flow_id=sent.flow_id,
+            task=task,
+            src=src,
+            dst=sent.peer,
+            bytes=sent.size_bytes,
+            ideal_fct_s=path.ideal_fct_s(sent.size_bytes),
+            predicted_fct_s=predicted_s.get(sent.flow_id),
+            stage=sent.stage,
+            delay_s=path.delay_s,
+            slowest=slowest,
+        )
+        flows.append(flow)
     return flows
 
 
@@ -76,7 +87,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         iterations=scenario.iterations,
         tick_s=tick_s,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
-        queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 * scale.budget.real_time),
+        queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 if scale.budget.real_time else 0.0),
         timeout_s=settings.timeout * time_factor if settings.timeout else patience_s,
     )
 

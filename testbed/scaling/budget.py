@@ -14,7 +14,7 @@ FCT_LIMIT = 0.05  # on the median FCT: for the byte factor's distortion, and aga
 _REFERENCE_DATAGRAM_S = 4e-6  # on the machine where the costs below were measured (docs/figures.md)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EngineCosts:
     distortion: float  # the share of an iteration that the byte factor may add, by default
     machine_error: float  # the share that the machine's own delays may add before a run is inconclusive

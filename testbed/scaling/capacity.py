@@ -48,7 +48,7 @@ def _within_memory(scenario: Scenario, messages: int, data_bytes: int, byte_fact
     if needed > available:
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
         gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)
-        fitting = [f"use about {gpus:,} GPUs"] * (gpus > 1)
+        fitting = [f"use about {gpus:,} GPUs"] if gpus > 1 else []
         if (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0 and not scenario.recording:
             fitting.append(f"give a larger byte factor, of {ceil(byte_factor * data_bytes / left):,} or more")
         key = ("scale", "bytes") if scenario.settings.scale.bytes else ("fabric",)

@@ -75,7 +75,7 @@ class Distortion:
         if byte_factor == 1 or not any(task.methods for task in self._plan.collectives):
             return 0.0
         for factor in {1, byte_factor} - self._simulated_s.keys():
-            models = self.scenario.models(factor, 2 * PAYLOAD_BYTES * (factor > 1))
+            models = self.scenario.models(factor, 2 * PAYLOAD_BYTES if factor > 1 else 0)
             self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
         return abs(self._simulated_s[byte_factor] / self._simulated_s[1] - 1)
 

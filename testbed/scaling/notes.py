@@ -12,7 +12,9 @@ from stepwire.workloads.actions.expansion import is_native
 def scale_notes(
     scenario: Scenario, info: ScaleInfo, costs: EngineCosts, distortion: Distortion, host_stack: HostStack
 ) -> list[str]:
-    notes = [f"Frames are {info.split} times smaller on the slow routes (`scale.split`)."] * (info.split > 1)
+    notes = []
+    if info.split > 1:
+        notes.append(f"Frames are {info.split} times smaller on the slow routes (`scale.split`).")
     if info.iteration_distortion > costs.distortion or info.fct_distortion > FCT_LIMIT:
         notes.append(
             f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "

@@ -79,8 +79,12 @@ def _check_limits(text: str, origin: str) -> None:
     """As it is read, so that nothing too deep or too long is ever built."""
     depth = values = 0
     for event in yaml.parse(text, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        values += isinstance(event, yaml.NodeEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
+        if isinstance(event, yaml.NodeEvent):
+            values += 1
         if depth > MAX_DEPTH + 1:
             raise InputError(f"{origin}: it is nested more than {MAX_DEPTH} deep; flatten it")
         if values > 2 * MAX_VALUES:  # keys count too

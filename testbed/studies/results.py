@@ -108,7 +108,7 @@ def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
         agreeing = sum(spread <= AGREEMENT for spread in spreads)
         notes.append(
             f"The scales agree within {AGREEMENT:.0%} at {agreeing} of {len(by_scale)} settings, and differ by "
-            f"{max(spreads):.1%} at most.{' Take the others as qualitative.' * (agreeing < len(by_scale))}"
+            f"{max(spreads):.1%} at most.{' Take the others as qualitative.' if agreeing < len(by_scale) else ''}"
         )
     elif scales > 1:
         notes.append("No point is valid at every scale, so the scales cannot be compared.")
@@ -156,17 +156,16 @@ def write_findings(
 
     rows = [_row(point, *both) for point, both in zip(study.points, outcomes, strict=True)]
     gaps = {gap: None for own, _ in outcomes for gap in own.get("predicted", "flow", "leaves_out") or ()}
-    notes = _spread_notes(rows, study.scales, study.repeat) + [f"The flow model leaves out {', '.join(gaps)}."] * bool(
-        gaps
-    )
+    notes = _spread_notes(rows, study.scales, study.repeat)
+    if gaps:
+        notes.append(f"The flow model leaves out {', '.join(gaps)}.")
     used = {(row["byte_factor"], row["time_factor"]) for row in rows if row["byte_factor"]}
     if len(used) > 1 == study.scales:
         notes.append(f"The points needed {len(used)} different scales; {table} has each one's.")
     for row, (own, base) in zip(rows, outcomes, strict=True):
         where = ", ".join(f"{key} = {row[key]}" for key in study.keys)
-        notes += [f"At {where}, {'it' if own.verdict == 'failed' else 'it is'} {own.verdict}: {own.reason}"] * bool(
-            own.reason
-        )
+        if own.reason:
+            notes.append(f"At {where}, {'it' if own.verdict == 'failed' else 'it is'} {own.verdict}: {own.reason}")
         notes += [f"The baseline is {base.verdict}: {base.reason}"] if base and base.reason else []
     findings = {
         "name": study.name,

@@ -43,7 +43,7 @@ def _range(text: str) -> list[str]:
     times, ends = match[5] in ("x", "*"), [(match[1], match[2]), (match[3], match[4])]
     if not match[6] and (match[2] or match[4]):
         raise ValueError("it needs a step")
-    (value, last, *steps), show = _in_one_unit(ends + [(match[6] or "1", match[7])] * (not times))
+    (value, last, *steps), show = _in_one_unit(ends if times else [*ends, (match[6] or "1", match[7])])
     values, step = list[str](), Decimal(match[6]) if times else steps[0]
     while value <= last and len(values) <= MAX_POINTS:
         values.append(show(value))

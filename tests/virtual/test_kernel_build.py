@@ -37,11 +37,11 @@ def cache(real_kernel, tmp_path, monkeypatch):
     return tmp_path / "cache" / "kernels"
 
 
-def source(tmp_path, config):
+def source(tmp_path, recipe):
     tree = tmp_path / "linux"
     (tree / "arch/x86/um").mkdir(parents=True, exist_ok=True)
     (tree / "arch/x86/um/user-offsets.c").write_text(OFFSETS)
-    (tree / "Makefile").write_text(MAKEFILE.format(config=config))
+    (tree / "Makefile").write_text(MAKEFILE.format(recipe=recipe))
     return tree
 
 
@@ -70,8 +70,8 @@ def test_a_killed_build_leaves_no_kernel_and_the_next_one_works(tmp_path, cache,
 @pytest.mark.parametrize(
     ("recipe", "complaint"), [("echo no compiler; false", "no compiler"), ("cp /bin/false linux", "does not work here")]
 )
-def test_a_build_that_fails_or_does_not_boot_is_not_cached(tmp_path, cache, config, complaint):
-    done = stepwire_cli("kernel", "build", "--source", source(tmp_path, config))
+def test_a_build_that_fails_or_does_not_boot_is_not_cached(tmp_path, cache, recipe, complaint):
+    done = stepwire_cli("kernel", "build", "--source", source(tmp_path, recipe))
     assert done.returncode == 1
     assert complaint in done.stderr
     assert kernel.cached() is None

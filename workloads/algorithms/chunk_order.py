@@ -61,7 +61,7 @@ def passes(op: Op, levels: Sequence[GridLevel], order: Order, size: float) -> li
         outwards.append(LevelPass(level, "reduce_scatter", size))
         size /= levels[level].size
     back = [each._replace(op="all_gather") for each in reversed(outwards)]
-    return outwards * (op != "all_gather") + back * (op != "reduce_scatter")
+    return {"reduce_scatter": outwards, "all_gather": back}.get(op, outwards + back)
 
 
 def sequence(chunks: Sequence[Sequence[LevelPass]], levels: Sequence[GridLevel], smallest_first: bool) -> list[Slot]:
@@ -85,7 +85,7 @@ def _simulate(
 
     def offer(chunk: int, index: int, at_s: float) -> None:
         level, _, size = chunks[chunk][index]
-        heappush(coming[level], (at_s, (round(size * smallest_first, 6), at_s, chunk)))
+        heappush(coming[level], (at_s, (round(size, 6) if smallest_first else 0.0, at_s, chunk)))
 
     def earliest_s(level: int) -> float:
         if level in held:

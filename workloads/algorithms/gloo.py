@@ -66,7 +66,9 @@ def steps(call: Call, me: int) -> list[Step]:
         for first in range(0, passes * count, count)
         for i in range(count)
     ]
-    return result + [_rooted(call, me)._replace(after=tuple(range(count))[-WINDOW:])] * (call.op == "reduce")
+    if call.op == "reduce":
+        result.append(_rooted(call, me)._replace(after=tuple(range(count))[-WINDOW:]))
+    return result
 
 
 def rounds(call: Call) -> list[Rounds]:
@@ -81,9 +83,8 @@ def rounds(call: Call) -> list[Rounds]:
     if call.op in ("broadcast", "send"):  # every receive is posted at the start, so only the first round waits for one
         return [Rounds(partial(_child, d, n), call.size, handshake=d == 1) for d in _distances(n)]
     direction, passes, count, segment = _ring(call)
-    return [Rounds(shift(direction, n), segment, count, WINDOW, handshake=True, rotates=True)] * passes + [rooted] * (
-        call.op == "reduce"
-    )
+    ring = [Rounds(shift(direction, n), segment, count, WINDOW, handshake=True, rotates=True)] * passes
+    return [*ring, rooted] if call.op == "reduce" else ring
 
 
 GLOO = Algorithm(get_args(Op), steps, rounds, native=True)

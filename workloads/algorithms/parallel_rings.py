@@ -17,14 +17,15 @@ def _steps(rings: Rings, call: Call, me: int) -> list[Step]:
         start, stop = call.piece(rings[channel][(places[channel] - back) % n])
         return start + (stop - start) * channel // len(rings), start + (stop - start) * (channel + 1) // len(rings)
 
-    return [
-        Step(
-            tuple(Transfer(ring[(places[c] + 1) % n], share(c, i + reduce)) for c, ring in enumerate(rings)),
-            tuple(Transfer(ring[places[c] - 1], share(c, i + reduce + 1), reduce) for c, ring in enumerate(rings)),
+    def step(back: int, reduce: bool) -> Step:
+        return Step(
+            tuple(Transfer(ring[(places[c] + 1) % n], share(c, back)) for c, ring in enumerate(rings)),
+            tuple(Transfer(ring[places[c] - 1], share(c, back + 1), reduce) for c, ring in enumerate(rings)),
         )
-        for reduce in (op == "reduce_scatter" for op in call.passes)
-        for i in range(n - 1)
-    ]
+
+    # A reduce-scatter starts one piece further back, so that it ends with this position's own piece complete.
+    scatter, gather = [step(i + 1, True) for i in range(n - 1)], [step(i, False) for i in range(n - 1)]
+    return [each for op in call.passes for each in (scatter if op == "reduce_scatter" else gather)]
 
 
 def _rounds(rings: Rings, call: Call) -> list[Rounds]:

@@ -185,4 +185,4 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
         plan, measured = recording.patterns[0].plan, recording.measured
         some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."
         tasks = tuple(task if isinstance(task, Compute) else chosen(task) for task in plan.tasks)
-        return replace(plan, tasks=tasks, notes=(some,) * any(measured))
+        return replace(plan, tasks=tasks, notes=(some,) if any(measured) else ())

@@ -22,9 +22,11 @@ def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
         for turn in range(place.repeat):
             first, last = len(tasks), dict[tuple[int, Groups], int]()
             for task in plan.tasks:
-                after = tuple(first + index for index in task.after) + before * ((task.stream, task.groups) not in last)
+                after = tuple(first + index for index in task.after)
+                if (task.stream, task.groups) not in last:
+                    after += before
                 last[task.stream, task.groups] = len(tasks)
-                name = f"{place.name}{f' {turn}' * (place.repeat > 1)}: {task.name}"
+                name = f"{place.name} {turn}: {task.name}" if place.repeat > 1 else f"{place.name}: {task.name}"
                 task = replace(task, name=name, groups=moved[task.groups], after=after, job=number, turn=turn)
                 tasks.append(task)
             before = tuple(last.values())

@@ -133,7 +133,14 @@ class Rank:
         reaction_s = (sum(done.reactions_s) + python_s) / len(done.reactions_s) if done.reactions_s else 0.0
         reaction_s += fmean(done.releases_s or [0.0])
         wake_s = max(gloo_s, 0) / max(runs, 1)
-        return Timing(done.start_s, done.end_s, reaction_s, done.worst_reaction_s, wake_s, done.compute_late_s)
+        return Timing(
+            start_s=done.start_s,
+            end_s=done.end_s,
+            reaction_s=reaction_s,
+            worst_reaction_s=done.worst_reaction_s,
+            wake_s=wake_s,
+            compute_late_s=done.compute_late_s,
+        )
 
     def _get(self, key: str) -> bytes:
         self._tell(Get(key))

@@ -77,7 +77,7 @@ class Program:
         register_optimizer_step_post_hook(stepped)
         marker.listeners.append(lambda loss: on_step(True, loss))
         by_name = self.argv[0] == "-m"
-        sys.argv = list(self.argv[by_name:])
+        sys.argv = list(self.argv[1:] if by_name else self.argv)
         sys.path.insert(0, self.folder if by_name else str(Path(self.argv[0]).parent))
         try:
             if by_name:

@@ -61,7 +61,7 @@ class RehearsalRecorder(TorchDispatchMode):
     @contextmanager
     def aside(self) -> Iterator[float]:
         """The time in this block is not the script's. It gives what the script took since the last such block."""
-        lately_s = (time.thread_time() - self._since_s) * (not self._depth)
+        lately_s = 0.0 if self._depth else time.thread_time() - self._since_s
         self._cpu_s += lately_s
         self._depth += 1
         try:
@@ -115,5 +115,6 @@ class RehearsalRecorder(TorchDispatchMode):
                 self._touched(tensors([*args, *named.values()]), lately_s)
         result = func(*args, **named)
         with self.aside():
-            self._flops += _flops(op, args, named, result) * (not any(each.is_meta for each in tensors(result)))
+            if not any(each.is_meta for each in tensors(result)):
+                self._flops += _flops(op, args, named, result)
         return result

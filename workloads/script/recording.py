@@ -70,7 +70,9 @@ def _nodes(
                 node = nodes[key := (line, numbers[line])]
                 node.ranks.append(rank)
                 node.ends.append(issued)
-                node.after += last + [(line, numbers[line] - 1)] * (numbers[line] > 0 and issued.op != "send")
+                node.after += last
+                if numbers[line] > 0 and issued.op != "send":
+                    node.after.append((line, numbers[line] - 1))
                 numbers[line] += 1
                 calls[rank].append(key)
                 if issued.op == "send":
@@ -118,8 +120,17 @@ def _pattern(steps: Sequence[Step], flop_s: float | None) -> Pattern:
         free = (stream for stream, last in own.items() if op != "send" or last in behind[key])
         own[stream := next(free, None) or next(new_streams)] = key
         size = round(fmean(end.size_bytes for end in node.ends))
-        what = {"algorithm": "gloo", "parallelism": "pp" * (op == "send"), "name": f"{op} {names[op]}"}
-        tasks.append(Collective(groups=group, after=after, stream=stream, op=op, size_bytes=size, **what))  # type: ignore[arg-type]
+        call = Collective(
+            name=f"{op} {names[op]}",
+            groups=group,
+            after=after,
+            stream=stream,
+            op=op,
+            size_bytes=size,
+            algorithm="gloo",
+            parallelism="pp" if op == "send" else "",
+        )
+        tasks.append(call)
         names[op] += 1
     real_work = []
     for events in steps:  # what comes before the first call or after the last holds nothing up

@@ -95,7 +95,8 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
             steps[-1].append(Event(work, awaited=what - first))
         elif what in (ended_by, "exit"):
             steps[-1].append(Event(work))
-            steps += [[]] * (what != "exit")
+            if what != "exit":
+                steps.append([])
             first = calls
         else:
             carried, overruns = work, overruns or isinstance(what, int)
@@ -108,11 +109,21 @@ def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: fl
     ended_by = "marker" if "marker" in kinds else "optimizer" if "optimizer" in kinds else "exit"
     ranks, overruns = zip(*(_steps(report, ended_by) for report in reports), strict=True)
     tail = ended_by != "exit"
-    if max_steps and min(map(len, ranks)) - tail > max_steps:
+    if max_steps and min(len(steps[:-1] if tail else steps) for steps in ranks) > max_steps:
         ranks, tail = tuple(steps[:max_steps] for steps in ranks), False
     for rank, steps in enumerate(ranks):
         if len(steps) != len(ranks[0]):
-            counts = f"rank 0 made {len(ranks[0]) - tail} steps and rank {rank} made {len(steps) - tail}"
+            first, own = (len(each[:-1] if tail else each) for each in (ranks[0], steps))
+            counts = f"rank 0 made {first} steps and rank {rank} made {own}"
             raise ValueError(f"{counts}; end each iteration with stepwire.step() on every rank")
     memory_bytes = sum(report.memory_bytes for report in reports)
-    return Trace(TRACE_VERSION, list(ranks), tail, ended_by, any(overruns), timed, wall_s, memory_bytes)
+    return Trace(
+        format_version=TRACE_VERSION,
+        ranks=list(ranks),
+        tail=tail,
+        ended_by=ended_by,
+        overruns=any(overruns),
+        timed=timed,
+        wall_s=wall_s,
+        memory_bytes=memory_bytes,
+    )

@@ -39,7 +39,7 @@ class Event:
 Step = list[Event]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trace:
     format_version: int
     ranks: list[list[Step]]  # each rank's steps
@@ -54,4 +54,4 @@ class Trace:
 
     @property
     def steps(self) -> int:
-        return len(self.ranks[0]) - self.tail
+        return len(self.ranks[0]) - 1 if self.tail else len(self.ranks[0])

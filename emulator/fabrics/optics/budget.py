@@ -15,7 +15,7 @@ _WAVELENGTH_NM = 1550
 _USUAL_DBM, _AT_GIGABAUD = 1.0, 60.14  # other modes are launched at the same spectral density
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LineSystem:
     distance_km: float
     longest_span_km: float
@@ -46,7 +46,7 @@ class LineSystem:
         return floor(self.band_ghz / mode.grid_ghz)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LinkBudget:
     mode: Mode
     launch_dbm: float
@@ -92,4 +92,11 @@ def budget(line: LineSystem, mode: Mode) -> LinkBudget:
     penalty_db = 10 * log10(1 + line.spans * _interference(line, mode, launch_dbm) * 10 ** (osnr_db / 10))
     gsnr_db = osnr_db - penalty_db
     dispersion = line.distance_km * line.fibre.dispersion_ps_per_nm_km
-    return LinkBudget(mode, launch_dbm, osnr_db, gsnr_db, gsnr_db - mode.osnr - line.margin_db, dispersion)
+    return LinkBudget(
+        mode=mode,
+        launch_dbm=launch_dbm,
+        osnr_db=osnr_db,
+        gsnr_db=gsnr_db,
+        spare_db=gsnr_db - mode.osnr - line.margin_db,
+        dispersion_ps_per_nm=dispersion,
+    )

@@ -57,6 +57,6 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict
             fast.append((min(predicted_s) / bound_s, flow_id, bound_s, plan.slowest))
     if fast and result.format != "run":
         share, flow_id, bound_s, nodes = min(fast)
-        what = f"flow {flow_id}" + f" (the worst of {len(fast):,})" * (len(fast) > 1)
+        what = f"flow {flow_id} (the worst of {len(fast):,})" if len(fast) > 1 else f"flow {flow_id}"
         ends, size = tuple(run.manifest.nodes[node] for node in nodes), run.run.planned[flow_id].bytes
         yield _finding(result, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)

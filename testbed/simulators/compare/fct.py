@@ -120,5 +120,6 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         result.notes.append(
             _rates_note(run, {flow_id: table[rows[0], _IDEAL] / 1e9 for flow_id, rows in taken.items()})
         )
-    result.notes += [f"The file holds the run's flows {passes:,} times, read as iterations."] * (passes > 1)
+    if passes > 1:
+        result.notes.append(f"The file holds the run's flows {passes:,} times, read as iterations.")
     return result

@@ -57,7 +57,7 @@ class MeasuredRun:
         tasks, names, seen = self.manifest.tasks, dict[int, str](), Counter[str]()
         for index, task in enumerate(tasks):
             seen[task.name] += 1
-            names[index] = _PHASE.sub("", task.name) + f" #{seen[task.name]}" * (seen[task.name] > 1)
+            names[index] = _PHASE.sub("", task.name) + (f" #{seen[task.name]}" if seen[task.name] > 1 else "")
         periods: dict[str, dict[int, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
         first = {name: tasks[index] for index, name in reversed(names.items())}
         for each in collective_times(self.run):

@@ -105,8 +105,10 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
             raise file.error(row.line, f"{problem}, so give the output of that")
         for each in fitting:
             result.collectives.append(Pair(f"{each.op} {format_size(row.size_bytes)}", each.time_s, row.time_s))
-            result.alone += [(each.run, result.collectives[-1])] * (len(each.run.manifest.tasks) == 1)
-        unmatched += [f"line {row.line}: {format_size(row.size_bytes)}"] * (not fitting)
+            if len(each.run.manifest.tasks) == 1:
+                result.alone.append((each.run, result.collectives[-1]))
+        if not fitting:
+            unmatched.append(f"line {row.line}: {format_size(row.size_bytes)}")
     if not result.collectives:
         sizes = ", ".join(str(row.size_bytes) for row in rows[-3:]) or "none"
         raise file.error(

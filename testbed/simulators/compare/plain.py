@@ -56,11 +56,13 @@ def _result(
     for name, each in _by(file, collectives, "collective", "time").items():
         if ours := known.get(name):
             result.collectives.append(Pair(ours.name, ours.time_s, median(time_s for _, time_s in each)))
-        unmatched += [f"line {each[0][0]}: {name}"] * (ours is None)
+        else:
+            unmatched.append(f"line {each[0][0]}: {name}")
     for flow_id, each in _by(file, flows, "flow_id", "fct").items():
         if flow_id in run.flows:
             result.flows_s[flow_id] = [time_s for _, time_s in each]
-        unmatched += [f"line {each[0][0]}: {flow_id}"] * (flow_id not in run.flows)
+        else:
+            unmatched.append(f"line {each[0][0]}: {flow_id}")
     for line, row in flows:
         plan = run.run.planned.get(str(row["flow_id"]).lower())
         if plan and "bytes" in row and file.number(line, row["bytes"], "bytes") != plan.bytes:
@@ -83,8 +85,14 @@ def read_csv(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         raise file.error(1, "no line is a header with flow_id and fct_s, or with iteration_time_s; add one")
     if not (rows := file.table(key)):
         raise file.error(len(file.lines), "the file ends after its header; give all of it")
-    parts = [rows * (key not in ("flow_id", "collective")), rows * (key == "collective"), rows * (key == "flow_id")]
-    result = _result(file, only(runs), "csv", *parts)
+    result = _result(
+        file,
+        only(runs),
+        "csv",
+        iterations=rows if key.startswith("iteration_time") else [],
+        collectives=rows if key == "collective" else [],
+        flows=rows if key == "flow_id" else [],
+    )
     if not file.text.endswith("\n"):
         result.notes.append("The file's last line has no end. If it was cut short there, its last value is wrong.")
     return result

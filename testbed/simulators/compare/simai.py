@@ -73,9 +73,10 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
             if cell.lower() not in ("nan", "-nan", "none") and (
                 time_us := file.number(line, with_decimal_point(cell), "a time")
             ):
-                ours = known.get(name.lower())
-                result.collectives += [Pair(ours.name, ours.time_s, time_us / 1e6)] if ours else []
-                unmatched += [f"line {line}: {name}"] * (ours is None)
+                if ours := known.get(name.lower()):
+                    result.collectives.append(Pair(ours.name, ours.time_s, time_us / 1e6))
+                else:
+                    unmatched.append(f"line {line}: {name}")
     result.not_in_run(unmatched)
     result.notes.append(
         "SimAI's times are read as microseconds. They include its send latency (AS_SEND_LAT), whose default differs "

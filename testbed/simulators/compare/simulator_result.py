@@ -45,8 +45,10 @@ class SimulatorResult:
     def compute(self, run: MeasuredRun, compute_s: float) -> None:
         assert self.whole
         ours_s, exposed_s = run.summary["compute_time_s"], run.summary["exposed_comm_time_s"]
-        self.parts += [Pair("compute", ours_s, compute_s)] * bool(ours_s)
-        self.parts += [Pair("exposed communication", exposed_s, self.whole.predicted_s - compute_s)] * (exposed_s > 0)
+        if ours_s:
+            self.parts.append(Pair("compute", ours_s, compute_s))
+        if exposed_s > 0:
+            self.parts.append(Pair("exposed communication", exposed_s, self.whole.predicted_s - compute_s))
         if abs(compute_s - ours_s) > 0.02 * run.typical_s:
             self.notes.append("Compute is an input to both, and it differs. Check that they ran the same workload.")
 

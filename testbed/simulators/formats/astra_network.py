@@ -57,7 +57,7 @@ def read_network(path: Path, notes: list[str]) -> Network:
         network.fabric["dims"].append({"shape": shape, "size": size} | link)
         network.sizes.append(size)
         network.rates_bps.append(8 * rate * 2**30)
-        network.delays_s.append(delay_ns / 1e9 * (1 + (shape == "switch")))
+        network.delays_s.append(delay_ns / 1e9 * (2 if shape == "switch" else 1))
     if network.ranks > MAX_GPUS:
         raise file.error(lines["npus_count"], f"this makes {network.ranks:,} ranks; the most is {MAX_GPUS:,}")
     first = f"{data['bandwidth'][0]} is {format_rate(network.rates_bps[0])}"

@@ -39,7 +39,8 @@ class System:
         self._active = self._whole("active-chunks-per-dimension", 1, least=1)
         self._endpoint_s = self._number("endpoint-delay", 10) / 1e9
         self._memory_bytes_s = self._number("local-mem-bw", 0) * 1e9
-        self._peak_ops_s = self._number("peak-perf", 0) * 1e12 * bool(self._whole("roofline-enabled", 0))
+        peak_ops_s = self._number("peak-perf", 0) * 1e12
+        self._peak_ops_s = peak_ops_s if self._whole("roofline-enabled", 0) else 0.0
         self.newest_first = self._choice("scheduling-policy", "fifo", "lifo", "explicit") == "lifo"
         self._nested = self._choice("collective-optimization", "baseline", "localbwaware") == "localbwaware"
         if self._whole("replay-only", 0):
@@ -135,7 +136,7 @@ class System:
             )
             times = ceil(n / 2)
             op, algorithm, size = "all_gather", "ring", size * n / 2 / times
-        passes, moved = 1 + (op == "all_reduce"), size * (n - 1) / n
+        passes, moved = 2 if op == "all_reduce" else 1, size * (n - 1) / n
         steps = passes * {"ring": n - 1, "direct": 1}.get(algorithm, ceil(log2(n)))
         rate_bps, delay_s = self._network.rates_bps[dimension.number], self._network.delays_s[dimension.number]
         estimate_s = steps * delay_s + passes * 8 * moved / rate_bps
@@ -161,7 +162,7 @@ class System:
                 result.append(replace(work, after=after))
                 continue
             seen[work.name] += 1
-            title = work.name + f" #{seen[work.name]}" * (seen[work.name] > 1)
+            title = f"{work.name} #{seen[work.name]}" if seen[work.name] > 1 else work.name
             ranks = len(work.members[0]) if work.members else prod(each.size for each in work.dimensions)
             chunks = min(self._chunks, max(int(work.amount) // ranks, 1))
             ends.append([])
@@ -169,7 +170,7 @@ class System:
                 phases, before = list(self._phases(work, work.amount / chunks)), after
                 for count, phase in enumerate(phases):
                     lane = self._streams.setdefault((phase.dimensions, chunk % self._active), len(self._streams))
-                    name = title + f" [chunk {chunk}, phase {count}]" * (chunks * len(phases) > 1)
+                    name = f"{title} [chunk {chunk}, phase {count}]" if chunks * len(phases) > 1 else title
                     urgency = -number if self.newest_first else number
                     result.append(replace(phase, name=name, after=before, stream=first_stream + lane, urgency=urgency))
                     before = [len(result) - 1]

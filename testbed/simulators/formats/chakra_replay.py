@@ -167,7 +167,7 @@ class Traces:
             size = prod(each.size for each in work.dimensions)
         # An all-gather's size is each rank's input.
         work.amount = need("comm_size") * (size if op == "all_gather" else 1)
-        work.estimate_s = 8 * work.amount * (1 + (op == "all_reduce")) / min(self._network.rates_bps)
+        work.estimate_s = 8 * work.amount * (2 if op == "all_reduce" else 1) / min(self._network.rates_bps)
         return (channel, work, size) if size > 1 and work.amount else None
 
     def graph(self) -> list[Work]:

@@ -88,7 +88,7 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
         raise file.error(len(file.lines), f"the file ends after {len(rest)} of its {count} layers; give all of it")
     if len(rest) > count:
         notes.append(f"Ignored: the {len(rest) - count} lines after the {count} layers that the workload declares.")
-    width = 12 + (read.strategy == "HYBRID_CUSTOMIZED")
+    width = 13 if read.strategy == "HYBRID_CUSTOMIZED" else 12
     for line, words in rest[:count]:
         if len(words) != width:
             raise file.error(line, f"a layer has {width} fields, and this has {len(words)}; correct the line")

@@ -46,8 +46,9 @@ def _used_links(topology: Topology, hosts: Sequence[int], groups: Iterable[Seque
             for hop, there in paths.exits(here := waiting.pop(), end)[:choices]:
                 used.add(hop >> 1)
                 joined.union(here, there)
-                waiting += [there] * (there not in seen)
-                seen.add(there)
+                if there not in seen:
+                    waiting.append(there)
+                    seen.add(there)
 
     senders: dict[int, set[int]] = defaultdict(set)
     for group in groups:

@@ -96,8 +96,8 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
         for _ in range(count):
             if work := _collective(op, file.whole(line, row.get("msg_size"), "msg_size"), group):
                 work.name, work.stream = f"{len(graph)} {row.get('stage', op)}", 0
+                work.after = [len(graph) - 1] if graph else []
                 graph.append(work)
-                work.after = [len(graph) - 2] * (len(graph) > 1)
     return ranks, graph
 
 

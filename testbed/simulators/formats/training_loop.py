@@ -36,7 +36,7 @@ class _Loop:
         if (work := self._place(layer, part)) is None:
             return []
         self.flush()
-        work.name = collective_name(index, layer.name, part) + " again" * again
+        work.name = collective_name(index, layer.name, part) + (" again" if again else "")
         issued = self._add(work, self._after)
         if part == "wg" and layer.update_s:
             return self._add(Work(f"update {index}", "wait", layer.update_s, stream=CPU), issued)

@@ -69,7 +69,8 @@ def in_order(graph: Sequence[Work]) -> list[int]:
             touched.append(places[index])
             for follower in followers[index]:
                 unmet[follower] -= 1
-                freed += [follower] * (not unmet[follower])
+                if not unmet[follower]:
+                    freed.append(follower)
 
 
 def time_text(time_s: float) -> str:

@@ -26,10 +26,11 @@ class ParallelSettings(Settings):
     def check(self, shape: Shape, ranks: int) -> None:
         heads, layers = shape.num_attention_heads, shape.num_hidden_layers
         kv_heads = shape.num_key_value_heads or heads
+        all_heads = f"{heads} heads" if kv_heads == heads else f"{heads} heads and {kv_heads} key-value heads"
         limits = {
-            "tp": (f"{heads} heads" + f" and {kv_heads} key-value heads" * (kv_heads != heads), (heads, kv_heads)),
+            "tp": (all_heads, (heads, kv_heads)),
             "pp": (f"{layers} layers", (layers,)),
-            "ep": (f"{shape.experts} expert" + "s" * (shape.experts > 1), (shape.experts,)),
+            "ep": (f"{shape.experts} experts" if shape.experts > 1 else "1 expert", (shape.experts,)),
         }
         for kind, (what, numbers) in limits.items():
             if getattr(self, kind) not in _divisors(*numbers):

@@ -86,7 +86,7 @@ class Shape(BaseModel):
     @property
     def expert_parameters(self) -> int:
         """Of one layer."""
-        return self.experts * self._feed_forward * (self.model_type == "mixtral")
+        return self.experts * self._feed_forward if self.model_type == "mixtral" else 0
 
     def _layer_weights(self, experts: int | None) -> int:
         """A layer's matrices, with this many of its experts."""
@@ -102,8 +102,8 @@ class Shape(BaseModel):
         biases = {
             "gpt2": into_attention + self.intermediate_size + 2 * self.hidden_size,
             "qwen2": into_attention,
-            "llama": self.attention_bias * (into_attention + self.hidden_size)
-            + self.mlp_bias * (2 * self.intermediate_size + self.hidden_size),
+            "llama": (into_attention + self.hidden_size if self.attention_bias else 0)
+            + (2 * self.intermediate_size + self.hidden_size if self.mlp_bias else 0),
         }.get(self.model_type, 0)
         return self._layer_weights(self.num_local_experts) + biases + 2 * self._norm
 

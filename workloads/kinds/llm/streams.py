@@ -42,7 +42,7 @@ class Streams:
     def collective(self, stream: int, **what: Any) -> int:
         """It starts after all that the main stream has done or awaited so far. On stream 0, that waits for it."""
         self.flush()
-        after = self._awaited + self._last * (stream > 0)
+        after = self._awaited + self._last if stream else self._awaited
         index = self._add(Collective(**what, phase=self.phase, stream=stream, after=after))
         if not stream:
             self._last, self._awaited = (index,), ()

@@ -38,4 +38,4 @@ class Fragment:
         self._agreed -= _OUTER_RATE * (change + _OUTER_MOMENTUM * self._velocity)
         sizes = [parameter.numel() for parameter in self._parameters]
         for parameter, agreed in zip(self._parameters, self._agreed.split(sizes), strict=True):  # type: ignore[no-untyped-call]
-            parameter.lerp_(agreed.view_as(parameter), 1 - _KEPT * overlapped)
+            parameter.lerp_(agreed.view_as(parameter), 1 - _KEPT if overlapped else 1.0)

@@ -15,33 +15,37 @@ from stepwire.workloads.kinds.training.model import batch, loss_of, transformer
 from stepwire.workloads.script import marker
 
 
-def _wrapped(layers: nn.Sequential, order: SimpleNamespace) -> nn.Module:
-    if order.strategy == "ddp":
+def _wrapped(layers: nn.Sequential, settings: SimpleNamespace) -> nn.Module:
+    if settings.strategy == "ddp":
         return DistributedDataParallel(layers)
-    if order.strategy == "fsdp":
+    if settings.strategy == "fsdp":
         for module in (*layers[1:-1], layers):  # type: ignore[misc]
             fully_shard(module)
         return layers
-    islands = [[rank for rank, its in enumerate(order.islands) if its == each] for each in sorted(set(order.islands))]
+    islands = [
+        [rank for rank, its in enumerate(settings.islands) if its == each] for each in sorted(set(settings.islands))
+    ]
     own, _ = dist.new_subgroups_by_enumeration(islands)  # type: ignore[no-untyped-call]
     return DistributedDataParallel(layers, process_group=own)
 
 
-def main(order: SimpleNamespace) -> None:
+def main(settings: SimpleNamespace) -> None:
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    layers = transformer(order.layers, order.width, order.seed)
-    model, streaming = _wrapped(layers, order), order.strategy == "streaming-diloco"
-    optimizer = torch.optim.AdamW(model.parameters(), lr=order.learning_rate)
-    count = order.fragments * order.strategy.endswith("diloco")
+    layers = transformer(settings.layers, settings.width, settings.seed)
+    model, streaming = _wrapped(layers, settings), settings.strategy == "streaming-diloco"
+    optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
+    count = settings.fragments if settings.strategy.endswith("diloco") else 0
     fragments = [Fragment(list(layers)[first::count]) for first in range(count)]
-    for step in range(order.steps):
+    for step in range(settings.steps):
         # Periods count from the end of warm-up, and the fragments' syncs are spread evenly over one.
-        place = (step - order.warmup + 1) % order.sync_every if step >= order.warmup else None
-        due = [fragment for n, fragment in enumerate(fragments) if place == n * order.sync_every // count]
-        for fragment in due * streaming:
+        place = (step - settings.warmup + 1) % settings.sync_every if step >= settings.warmup else None
+        due = [fragment for n, fragment in enumerate(fragments) if place == n * settings.sync_every // count]
+        for fragment in due if streaming else ():
             fragment.send()
-        loss = loss_of(model, batch(step, ranks * order.micro_batch, order.sequence, order.seed).chunk(ranks)[rank])
+        loss = loss_of(
+            model, batch(step, ranks * settings.micro_batch, settings.sequence, settings.seed).chunk(ranks)[rank]
+        )
         optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()

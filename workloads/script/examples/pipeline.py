@@ -29,7 +29,9 @@ for step in range(options.steps):
     if rank == stages - 1:
         schedule.step(target=inputs, losses=losses)
         print(f"step {step}: loss {torch.stack(losses).mean().item():.6f}")
+    elif rank == 0:
+        schedule.step(inputs)
     else:
-        schedule.step(*[inputs] * (rank == 0))
+        schedule.step()
     optimizer.step()
 dist.destroy_process_group()
