@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, incast
 from benchmarks.harness import Table, hogs, run, scratch, seconds_for, stepwire
-from tests.contract.suite import measure
+from tests.emulator.link_contract.suite import measure
 
 ONCE = ("--set", "iterations=1")
 

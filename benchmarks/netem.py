@@ -8,7 +8,7 @@ import sys
 from benchmarks.cases import ALPHA_S, BETA_S, GIB, NIC, collective, on_circuits
 from benchmarks.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
 from benchmarks.harness import STEPWIRE, Table, ms, run, scratch
-from tests.contract.suite import overtaken
+from tests.emulator.link_contract.suite import overtaken
 
 RING = collective("all_reduce", 4, GIB, iterations=2)
 _FRAMES = 100_000

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
+from tests.monitoring.watching import monitor, program
 from tests.support import ROOT
-from tests.watching import monitor, program
 
 pytestmark = pytest.mark.slow
 

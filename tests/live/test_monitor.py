@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.cases import MIB, collective
 from benchmarks.harness import free_ports, saved
-from tests.stand_in_grafana import grafana
+from tests.monitoring.stand_in_grafana import grafana
+from tests.monitoring.watching import monitor, taken
 from tests.support import running, stepwire_cli, summary_of, table
-from tests.watching import monitor, taken
 
 pytestmark = pytest.mark.live
 

@@ -5,7 +5,7 @@ import pytest
 import stepwire
 from benchmarks.cases import star
 from tests.support import stepwire_cli, table
-from tests.test_scripts import EVERY_CALL, scenario_of
+from tests.workloads.test_scripts import EVERY_CALL, scenario_of
 
 pytestmark = pytest.mark.live
 

@@ -10,7 +10,7 @@ from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.runner import conclude
 from stepwire.testbed.scaling.scale import choose_scale
-from tests.contract.suite import run_inside
+from tests.emulator.link_contract.suite import run_inside
 from tests.support import table
 
 

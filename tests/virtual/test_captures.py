@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.cases import MIB, collective, star
 from benchmarks.fabrics import rail, sending
+from tests.monitoring.watching import program
 from tests.support import table
 from tests.virtual.shared_boot import run_all
-from tests.watching import program
 
 pytestmark = pytest.mark.virtual
 

@@ -16,7 +16,7 @@ from benchmarks.processes import descendants, processes, wait_until
 from stepwire import RunError
 from stepwire.emulator.engines import ENGINES, virtual
 from stepwire.emulator.engines.engine import Launch
-from tests.contract.suite import run_inside
+from tests.emulator.link_contract.suite import run_inside
 from tests.support import running, stepwire_cli, summary_of
 
 pytestmark = pytest.mark.virtual

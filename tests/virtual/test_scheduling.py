@@ -5,8 +5,8 @@ import pytest
 from benchmarks.cases import on_circuits
 from benchmarks.fabrics import SCALE_UP, UNIT_S, WORKED_EXAMPLE, all_reduce, dims, rail
 from tests.support import table
-from tests.test_levelled_algorithms import MINE, NAMES, OPS
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
+from tests.workloads.test_levelled_algorithms import MINE, NAMES, OPS
 
 pytestmark = pytest.mark.virtual
 

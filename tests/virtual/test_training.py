@@ -8,9 +8,9 @@ from benchmarks.cases import on_circuits, star
 from benchmarks.fabrics import dims, rail, sites
 from benchmarks.training import FABRICS, LLAMA_3D, alone
 from tests.support import table
-from tests.test_parallelism import DENSE, SPARSE, TIMED, llm
-from tests.test_scripts import EVERY_CALL
 from tests.virtual.shared_boot import carried, run_all, time_s
+from tests.workloads.test_parallelism import DENSE, SPARSE, TIMED, llm
+from tests.workloads.test_scripts import EVERY_CALL
 
 pytestmark = pytest.mark.virtual
 

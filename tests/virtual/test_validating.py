@@ -5,8 +5,8 @@ import json
 import pytest
 
 from benchmarks.validating import BOUNDS_NS
-from tests.exchange import FLOWS, TOPOLOGY, command, files, imported
 from tests.support import table
+from tests.testbed.simulators.exchange import FLOWS, TOPOLOGY, command, files, imported
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

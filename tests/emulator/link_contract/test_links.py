@@ -8,7 +8,7 @@ import os
 import pytest
 
 from stepwire.emulator.engines.live import Live
-from tests.contract.suite import measure, overtaken
+from tests.emulator.link_contract.suite import measure, overtaken
 
 TARGETS = [
     pytest.param((engine, backend), id=f"{backend}-{engine}", marks=getattr(pytest.mark, engine))

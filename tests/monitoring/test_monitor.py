@@ -20,8 +20,8 @@ from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.scaling.scale import choose_scale
+from tests.monitoring.watching import ODD, browse, monitor, program, taken
 from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
-from tests.watching import ODD, browse, monitor, program, taken
 
 pytestmark = pytest.mark.slow
 

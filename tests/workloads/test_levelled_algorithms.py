@@ -26,7 +26,7 @@ from benchmarks.fabrics import (
     sites,
 )
 from stepwire.workloads.actions.expansion import call_of, connections, count_messages, rounds_of, sent_messages
-from tests.rehearsal import execute
+from tests.workloads.offline_execution import execute
 
 OPS = ("all_reduce", "reduce_scatter", "all_gather")
 NAMES = ("ring", "halving-doubling", "two-way-ring", "multi-ring", "tree", "hierarchical", "themis")

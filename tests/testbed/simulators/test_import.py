@@ -14,7 +14,8 @@ from benchmarks.harness import saved
 from benchmarks.validating import BOUNDS_NS
 from stepwire.testbed.simulators.formats import chakra
 from stepwire.testbed.simulators.formats.chakra import TraceNode, encode_trace, read_trace
-from tests.exchange import (
+from tests.support import stepwire_cli
+from tests.testbed.simulators.exchange import (
     FLOWS,
     LAYERS,
     NETWORK,
@@ -27,7 +28,6 @@ from tests.exchange import (
     predicted_s,
     system,
 )
-from tests.support import stepwire_cli
 
 GIB = 2**30
 PAIR = "topology: [ FullyConnected ]\nnpus_count: [ 2 ]\nbandwidth: [ 1 ]\nlatency: [ 0 ]\n"

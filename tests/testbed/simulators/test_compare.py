@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.testbed.simulators.compare.findings import Comparison
-from tests.exchange import SAVED, command, damaged
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.testbed.simulators.exchange import SAVED, command, damaged
 
-# Of tests.exchange's three flows over 100 Gb/s links; and of a ring all-gather on 16 ranks at 400 Gb/s, at two sizes.
+# Runs of exchange.py's three flows over 100 Gb/s links; and of a ring all-gather on 16 ranks at 400 Gb/s, at two sizes.
 FLOWS, SIZES = STORED_RUNS / "format-1-flows", STORED_RUNS.with_name("sizes") / "format-1"
 FCT = (
     "0b000301 0b000101 10000 100 2000000 2000000000 339360 171840\n"

@@ -16,7 +16,7 @@ from stepwire.workloads.plan.tasks import Compute
 from tests.support import ROOT, stepwire_cli
 
 pytestmark = pytest.mark.slow
-EVERY_CALL = str(ROOT / "tests/scripts/every_call.py")
+EVERY_CALL = str(ROOT / "tests/workloads/scripts/every_call.py")
 START = "import torch, torch.distributed as dist, stepwire\ndist.init_process_group('gloo')\nrank = dist.get_rank()\n"
 OVERLAPPED = """
 x, a = torch.ones(1_000_000), torch.ones(100, 100)

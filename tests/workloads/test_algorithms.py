@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stepwire.workloads.actions.expansion import connections, count_messages, expand, rounds_of
 from stepwire.workloads.algorithms.catalogue import FIXED as ALGORITHMS
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan
-from tests.rehearsal import execute
+from tests.workloads.offline_execution import execute
 
 EVERY = [(name, op) for name, algorithm in ALGORITHMS.items() for op in algorithm.ops if op != "send"]
 OWN = [(name, op) for name, op in EVERY if name != "gloo"]

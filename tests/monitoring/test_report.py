@@ -11,8 +11,8 @@ import pytest
 
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.views.topology import places
+from tests.monitoring.watching import browse
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
-from tests.watching import browse
 
 pytestmark = pytest.mark.slow
 ODD = "</text><script>console.log(1)</script>$x^{$"

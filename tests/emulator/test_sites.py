@@ -183,7 +183,7 @@ JOB = {"ranks": "0-1", "workload": all_reduce(None, "1 GB")["workload"]}
         ({"background": [{"src": 0, "dst": 9, "rate": "1 Gb/s"}]}, r"background\[0\].dst: there is no rank 9"),
         ({"transport": "dctcp"}, "give the congested links ecn"),
         ({"transport": "roce"}, "not a choice here"),
-        ({"transport": "lossless", "fabric": sites(1, buffer="1 MB")}, "cannot heed"),
+        ({"transport": "lossless", "fabric": sites(1, buffer="1 MB")}, "cannot react"),
         ({"fabric": sites(1, buffer="1 MB", ecn="2 MB")}, "would drop before it marks"),
         ({"fabric": sites(1, [rail(1), KINDS["ocs"]])}, "must all be alike"),
         ({"fabric": sites(1, [rail(1), rail(2, 2) | {"scale_up": None}])}, r"each_site\[1\].gpus_per_server"),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import stepwire
 from benchmarks.cases import MIB, NIC, collective, incast, star
 from benchmarks.harness import saved
-from tests.exchange import command, imported, predicted_s
+from tests.testbed.simulators.exchange import command, imported, predicted_s
 
 DIMS = [{"shape": "switch", "size": 4, **NIC}, {"shape": "full", "size": 3, "rate": "100 Gb/s", "delay": "5 us"}]
 STEPS = [

@@ -29,7 +29,7 @@ def test_the_budget_is_within_half_a_decibel_of_gnpys_figures(name, dbm, km):
 @pytest.mark.parametrize(("spans", "span_km"), [(1, 110), (3, 60), (12, 80)])
 def test_the_budget_is_within_half_a_decibel_of_gnpy_itself(name, dbm, gigabaud, grid_ghz, spans, span_km):
     pytest.importorskip("gnpy", reason="GNPy is not installed (the gnpy extra)")
-    from tests.gnpy_line import propagate
+    from tests.emulator.gnpy_line import propagate
 
     osnr, gsnr = propagate(spans, span_km, dbm, gigabaud, grid_ghz)
     found, into_0_1_nm = mode(spans * span_km, name, dbm), 10 * log10(gigabaud / 12.5)

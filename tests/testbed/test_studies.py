@@ -11,8 +11,8 @@ from stepwire.testbed.studies.definition import load_study
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
 from stepwire.testbed.studies.values import varied
-from tests.exchange import command
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.testbed.simulators.exchange import command
 
 
 @pytest.mark.slow

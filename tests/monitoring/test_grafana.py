@@ -19,9 +19,9 @@ from stepwire.monitoring.grafana.dashboards import dashboards
 from stepwire.monitoring.live.run_watcher import RunWatcher
 from stepwire.monitoring.run_folder.files import append
 from stepwire.monitoring.run_folder.schema import Verdict
-from tests.stand_in_grafana import grafana, install
+from tests.monitoring.stand_in_grafana import grafana, install
+from tests.monitoring.watching import ODD, monitor
 from tests.support import stepwire_cli
-from tests.watching import ODD, monitor
 
 pytestmark = pytest.mark.slow
 
