@@ -1,4 +1,4 @@
-"""What all controllers share. A controller decides when circuits change and when held messages may leave.
+"""The base of all circuit controllers. A controller decides when circuits change and when held messages may leave.
 
 It is a state machine with no clock or network of its own, so the emulation and the flow model run the same one.
 """
@@ -36,17 +36,17 @@ class Reconfiguration(NamedTuple):
 
 
 class SwitchDriver(Protocol):
-    """What a controller controls. Its clock stands still between iterations."""
+    """The switches and ranks that a controller controls. Their clock is paused between iterations."""
 
     def now_s(self) -> float: ...
 
     def idle(self, trunks: Sequence[Trunk]) -> bool:
-        """Whether everything sent over them has been acknowledged."""
+        """Whether everything sent over these trunks has been acknowledged."""
 
     def disconnect(self, trunks: Sequence[Trunk]) -> None: ...
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
-        """Get ready to connect them, while they are dark."""
+        """Get ready to connect these trunks, while their ports are dark."""
 
     def connect(self, trunks: Sequence[Trunk]) -> None: ...
 
@@ -56,13 +56,13 @@ class SwitchDriver(Protocol):
 
 
 class Controller:
-    """By itself it never switches, which is right for fixed circuits."""
+    """The base class never switches, so it also serves fixed circuits."""
 
     def __init__(
         self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, HeldMessage], driver: SwitchDriver
     ):
         self._timetable, self._switches, self._holds, self._driver = timetable, switches, holds, driver
-        self._crossbar = PortAssignment()
+        self._ports_held = PortAssignment()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
 
@@ -90,15 +90,18 @@ class Controller:
         heappush(self._timers, (time_s, next(self._order), action))
 
     def _switch(self, trunks: Sequence[Trunk], then: Callable[[Sequence[Trunk], Sequence[Trunk], float], None]) -> None:
-        """Bring these up once the circuits in their way are idle. `then` gets the new, the old and the start."""
-        old, new = self._crossbar.changes(trunks)
+        """Bring these trunks up once the circuits that hold their ports are idle.
+
+        `then` is called with the new trunks, the removed trunks and the time at which switching started.
+        """
+        old, new = self._ports_held.changes(trunks)
         if not self._driver.idle(old):
             self._at(self._driver.now_s() + _POLL_S, lambda: self._switch(trunks, then))
             return
         if not new:
             then(new, old, self._driver.now_s())
             return
-        self._crossbar.change(old, new)
+        self._ports_held.change(old, new)
         self._driver.disconnect(old)
         start_s = self._driver.now_s()
         self._driver.prepare(new)

@@ -1,4 +1,4 @@
-"""Fitting pairs of GPUs to their ports."""
+"""Matching algorithms that fit pairs of GPUs to the GPUs' ports."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ def ports_used(circuits: Mapping[Pair, int]) -> Counter[int]:
 
 
 def ports_needed(pairs: Iterable[Pair]) -> int:
-    """On the busiest GPU, for one circuit each."""
+    """The ports that the busiest GPU needs if each pair gets one circuit."""
     return max(ports_used(dict.fromkeys(pairs, 1)).values(), default=0)
 
 
@@ -88,7 +88,7 @@ def _first_fit(loads: Loads) -> list[list[Pair]]:
 
 
 def side_by_side(rails: Iterable[list[list[Pair]]]) -> list[list[Pair]]:
-    """Each rail has its own switch, so their nth matchings form one."""
+    """Merge the rails' matchings. Each rail has its own switch, so their nth matchings can be up together."""
     merged: dict[int, list[Pair]] = {}
     for matchings in rails:
         for index, matching in enumerate(matchings):
@@ -97,13 +97,19 @@ def side_by_side(rails: Iterable[list[list[Pair]]]) -> list[list[Pair]]:
 
 
 def group_by_ports(matchings: Sequence[Sequence[Pair]], loads: Loads, ports: int) -> list[dict[Pair, int]]:
-    """As many matchings at a time as there are ports. A last, smaller wave shares out the rest."""
+    """Group matchings into sets of circuits, one matching for each port.
+
+    A smaller last set shares out the spare ports.
+    """
     waves = (matchings[first : first + ports] for first in range(0, len(matchings), ports))
     return [fill({pair: loads[pair] for matching in wave for pair in matching}, ports) for wave in waves]
 
 
 def decompose(loads: Loads, rails: Sequence[Sequence[int]], ports: int) -> list[dict[Pair, int]]:
-    """Serve every pair once. Matchings of like weight run side by side, so that the ports finish together."""
+    """Sets of circuits that serve every pair once.
+
+    Matchings of similar load share a set, so the ports finish together.
+    """
 
     def weight(matching: list[Pair]) -> float:
         return max(loads[pair] for pair in matching)

@@ -1,4 +1,4 @@
-"""The controller that rewires between phases, when a whole group asks or ahead of that."""
+"""The controller that reconfigures between phases, either when a whole group asks or ahead of time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from stepwire.emulator.graph.trunk import Trunk
 
 @dataclass(eq=False)
 class _ScheduledSet:
-    """A stage, in one iteration."""
+    """The state of one circuit set in one iteration."""
 
     stage: CircuitSet
     iteration: int
@@ -89,7 +89,7 @@ class PhasedController(Controller):
         if turn.claimed or turn.blockers:
             return
         # Circuits that are there already cost nothing, so nobody need wait for the rest of the group.
-        if turn.absent and not ahead and self._crossbar.changes(turn.stage.trunks)[1]:
+        if turn.absent and not ahead and self._ports_held.changes(turn.stage.trunks)[1]:
             return
         due_s = turn.free_s if ahead else max(turn.free_s, turn.asked_s)
 
@@ -115,12 +115,12 @@ class PhasedController(Controller):
                 self._open(waiting, end_s if new else due_s)
 
         turn.claimed = True
-        for trunk in self._crossbar.changes(turn.stage.trunks)[1]:
+        for trunk in self._ports_held.changes(turn.stage.trunks)[1]:
             self._up.pop(trunk.ports[0], None)
         self._switch(turn.stage.trunks, switched)
 
     def _is_up(self, turn: _ScheduledSet) -> bool:
-        """A trunk that it shares with an earlier stage may still be dark."""
+        """Whether all of the set's trunks are up. One that it shares with an earlier set may still be dark."""
         return all(self._up.get(trunk.ports[0]) == trunk for trunk in turn.stage.trunks)
 
     def _open(self, turn: _ScheduledSet, at_s: float) -> None:

@@ -18,7 +18,7 @@ from stepwire.emulator.graph.trunk import Pair
 
 
 def static(demand: Demand) -> Fixed:
-    """As in TopoOpt: where the ports cannot join every pair, a ring keeps each rail connected for forwarding."""
+    """Fixed circuits, as in TopoOpt. Where the ports cannot join every pair, a ring keeps each rail connected."""
     loads = added(*(each.bytes for phase in demand.phases for each in phase.rounds))
     if ports_needed(loads) <= demand.ports or demand.ports < 2:
         return Fixed(fill(loads, demand.ports))
@@ -27,7 +27,7 @@ def static(demand: Demand) -> Fixed:
 
 
 def _ring(loads: Loads) -> list[Pair]:
-    """One through every GPU that has traffic, over the heaviest pairs that it can take."""
+    """A ring through every GPU that has traffic, using the heaviest pairs where it can."""
     chain_at = {gpu: [gpu] for pair in loads for gpu in pair}  # by the GPUs at the ends of chains
     for a, b in heaviest_first(loads):
         if a in chain_at and b in chain_at and chain_at[a] is not chain_at[b]:
@@ -39,7 +39,7 @@ def _ring(loads: Loads) -> list[Pair]:
 
 
 def _stages(phase: Phase, demand: Demand) -> list[Circuits]:
-    """As few as will do: rounds share a stage for as long as their pairs fit the ports together."""
+    """The fewest circuit sets for a phase. Consecutive rounds share a set while their pairs fit the ports together."""
     stages: list[Circuits] = []
     shared: Loads = {}
     for each in phase.rounds:
@@ -59,7 +59,7 @@ def on_demand(demand: Demand) -> Phased:
 
 
 def provisioned(demand: Demand) -> Phased:
-    """The same circuits, switched as soon as the last phase has finished with the old ones."""
+    """The same circuits as `on_demand`, switched as soon as the previous phase has finished with the old ones."""
     return Phased(on_demand(demand).stages, ahead=True)
 
 

@@ -1,4 +1,4 @@
-"""A policy's schedule with ports assigned: what the controllers follow."""
+"""A policy's schedule with ports assigned. The controllers follow it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,8 @@ from stepwire.emulator.graph.trunk import PortId, Trunk
 
 
 class CircuitSet(NamedTuple):
+    """Circuits that are up at the same time."""
+
     trunks: tuple[Trunk, ...]
     task: int = -1  # in a phased timetable: whose it is
     group: tuple[int, ...] = ()
@@ -26,13 +28,13 @@ class Timetable:
 
 
 class PortAssignment:
-    """Which trunk has each port."""
+    """Records which trunk holds each port."""
 
     def __init__(self) -> None:
         self.holders: dict[PortId, Trunk] = {}
 
     def changes(self, trunks: Iterable[Trunk]) -> tuple[list[Trunk], list[Trunk]]:
-        """To have these: those that must go, and those that must come."""
+        """The trunks to remove and the trunks to add, so that all of these are up."""
         new = [trunk for trunk in trunks if self.holders.get(trunk.ports[0]) != trunk]
         old = {self.holders[port]: None for trunk in new for port in trunk.ports if port in self.holders}
         return list(old), new
@@ -44,34 +46,38 @@ class PortAssignment:
 
 
 def assign_ports(stages: Sequence[Circuits], ports: int) -> list[tuple[Trunk, ...]]:
-    """Trunks that are already up keep their ports, from one iteration to the next too."""
-    crossbar, last_used = PortAssignment(), defaultdict[PortId, int](int)
+    """Choose ports for each set of circuits. A trunk that is already up keeps its ports, also across iterations."""
+    ports_held, last_used = PortAssignment(), defaultdict[PortId, int](int)
     passes: list[list[tuple[Trunk, ...]]] = []
 
     def choose(gpu: int, width: int) -> tuple[int, ...]:
-        """Free ports first, then those unused for longest. The stage's own come last, so are never reached."""
-        order = sorted(range(ports), key=lambda port: last_used[gpu, port] if (gpu, port) in crossbar.holders else 0)
+        """Take free ports first, then those unused for longest.
+
+        Ports of the current set come last, and are never taken.
+        """
+        order = sorted(range(ports), key=lambda port: last_used[gpu, port] if (gpu, port) in ports_held.holders else 0)
         return tuple(sorted(order[:width]))
 
     while len(passes) < 4 and (len(passes) < 2 or passes[-1] != passes[-2]):
         passes.append([])
         for circuits in stages:
             moment = len(passes) * len(stages) + len(passes[-1])
-            holders = (crossbar.holders.get((a, port)) for a, _ in circuits for port in range(ports))
+            holders = (ports_held.holders.get((a, port)) for a, _ in circuits for port in range(ports))
             trunks = {t.pair: t for t in holders if t and circuits.get(t.pair) == t.width}
             last_used |= {port: moment for trunk in trunks.values() for port in trunk.ports}
             for pair in (pair for pair in circuits if pair not in trunks):
                 trunks[pair] = Trunk(*pair, choose(pair[0], circuits[pair]), choose(pair[1], circuits[pair]))
-                crossbar.change(*crossbar.changes([trunks[pair]]))
+                ports_held.change(*ports_held.changes([trunks[pair]]))
                 last_used |= dict.fromkeys(trunks[pair].ports, moment)
             passes[-1].append(tuple(sorted(trunks.values())))
     return passes[-1]
 
 
 def blockers(stages: Sequence[CircuitSet]) -> list[set[int]]:
-    """For each stage, those that use its ports for other circuits just before it. Last iteration's are below 0.
+    """For each circuit set, the earlier sets that last used its ports for other circuits.
 
-    Every stage waits only for stages earlier in the plan, which is why the controller cannot deadlock.
+    Sets of the previous iteration have negative indices. A set waits only for sets earlier in the plan, so the
+    controller cannot deadlock.
     """
     holders: dict[PortId, Trunk] = {}
     users: dict[PortId, list[int]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Engines decide where an argument list runs: on this kernel, or in virtual time."""
+"""Engines decide where a command runs: on this machine's kernel, or in virtual time."""
 
 from stepwire.emulator.engines.engine import Engine
 from stepwire.emulator.engines.live import Live

@@ -1,4 +1,4 @@
-"""Gives each guest a core to itself, where one is free, and a sweep's live run the whole machine."""
+"""Reserves a core for each virtual guest, and the whole machine for a sweep's live run."""
 
 import os
 import socket
@@ -9,7 +9,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def reserve_core() -> Iterator[int]:
-    """A claim is an abstract socket's name, so the kernel gives it up however its owner ends."""
+    """Reserve a free core, or share one.
+
+    A reservation is an abstract socket, so the kernel frees it if its owner dies.
+    """
     cores = sorted(os.sched_getaffinity(0), reverse=True)
     with socket.socket(socket.AF_UNIX) as claim:
         for core in cores:
@@ -24,7 +27,7 @@ def reserve_core() -> Iterator[int]:
 
 @contextmanager
 def reserve_machine() -> Iterator[None]:
-    """Waits for whoever has it."""
+    """Reserve the machine, waiting until any other holder releases it."""
     with socket.socket(socket.AF_UNIX) as claim:
         while True:
             try:

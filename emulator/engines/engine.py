@@ -1,4 +1,4 @@
-"""What an engine is, and the tether that ends everything it started when its caller goes."""
+"""The interface of an engine, and child processes that always end with their parent."""
 
 import os
 import signal
@@ -47,7 +47,7 @@ class Engine(Protocol):
     name: str
 
     def examine(self, thorough: bool = False) -> list[Prerequisite]:
-        """What it needs. Being thorough may take a second or two."""
+        """Check the engine's prerequisites. A thorough check may take a second or two."""
 
     def has_congestion_control(self, name: str) -> bool: ...
 
@@ -65,7 +65,7 @@ def require(findings: list[Prerequisite], purpose: str) -> None:
 
 
 def environment() -> dict[str, str]:
-    """The caller's environment, set up for many small processes on a few cores."""
+    """The caller's environment, with each process limited to one compute thread."""
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     return {**os.environ, **single, "PATH": tool_path(), "PYTHONUNBUFFERED": "1"}
 
@@ -77,7 +77,7 @@ def child_process_group(
     """Run a command in a process group of its own, which dies with this block or this process."""
     with log.open("ab") as output:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _GROUP_WATCHER, "stepwire-tether", *argv],
+            ["/bin/sh", "-c", _GROUP_WATCHER, "stepwire-watcher", *argv],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -13,19 +13,19 @@ _AT_MINSIGSTKSZ = 51
 
 
 def cache_folder() -> Path:
-    """The user's own, into which builds go."""
+    """The user's own folder of built kernels."""
     if given := os.environ.get("STEPWIRE_CACHE"):
         return Path(given).resolve() / "kernels"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stepwire" / "kernels"
 
 
 def shared_folder() -> Path:
-    """Root builds here instead, so that one build serves every user of the machine."""
+    """Where root's builds go, so that one build serves every user of the machine."""
     return cache_folder() if "STEPWIRE_CACHE" in os.environ else Path("/var/cache/stepwire/kernels")
 
 
 def register_bytes() -> int:
-    """Room for a task's saved vector registers. The host refuses to restore them from anything too small.
+    """The space for a task's saved vector registers. The host refuses to restore them from a smaller buffer.
 
     It is enough for AMX on every processor, so that all machines run, and test, the same kernel. The host's least
     signal stack holds those registers and under 1 kB besides, which tells when a processor needs still more.

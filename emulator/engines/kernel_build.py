@@ -33,7 +33,7 @@ def _distribution_source() -> Path:
 
 
 def source_version(source: Path) -> str:
-    """From the top Makefile of a tree or a tarball."""
+    """The Linux version in the top Makefile of a source tree or a tarball."""
     text = ""
     try:
         if source.is_dir():
@@ -55,7 +55,7 @@ def source_version(source: Path) -> str:
 
 
 def widen_registers(tree: Path) -> None:
-    """Up to 6.12 the saved registers have a fixed size that is too small for AMX. Later versions ask the host."""
+    """Patch the source for AMX. Up to 6.12 the buffer for saved registers has a fixed size that is too small."""
     offsets = tree / "arch/x86/um/user-offsets.c"
     text = offsets.read_text()
     offsets.write_text(re.sub(r"(DEFINE_LONGS\(HOST_FP_SIZE, )\d+", rf"\g<1>{kernel.register_bytes()}", text))
@@ -63,7 +63,7 @@ def widen_registers(tree: Path) -> None:
 
 @contextmanager
 def _build_folder(cache: Path, progress: Progress) -> Iterator[Path]:
-    """An empty folder for one build at a time. What a killed build left there goes first."""
+    """An empty folder for one build at a time. Anything that a killed build left there is removed first."""
     work = cache / "building"
     with (cache / "lock").open("w") as lock:
         progress("waiting for other builds", 0)

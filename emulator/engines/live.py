@@ -40,13 +40,13 @@ def isolated(argv: Sequence[str]) -> list[str]:
 
 
 def _try(*argv: str) -> str | None:
-    """What went wrong when this ran in new namespaces, if anything did."""
+    """Run a command in new namespaces. Returns its first line of error output if it failed."""
     done = subprocess.run(isolated(argv), env=environment(), capture_output=True, text=True, timeout=60)
     return (done.stderr.strip().splitlines() or ["failed"])[0] if done.returncode else None
 
 
 def namespaces_fix(user_id: int, sysctls: Path = Path("/proc/sys")) -> str:
-    """What would let this user make namespaces."""
+    """The advice that would let this user make namespaces."""
     for name, (forbids, permits) in _USER_NAMESPACE_SWITCHES.items():
         switch = sysctls / name.replace(".", "/")
         if user_id != 0 and os.access(switch, os.R_OK) and switch.read_text().strip() == forbids:
@@ -99,12 +99,12 @@ class Live:
 
     @contextmanager
     def standby(self, command: Sequence[str]) -> Iterator[None]:
-        """Start a command ahead of its last argument, so that it can load while its caller plans.
+        """Start a command before its last argument is known, so that it can load while its caller plans.
 
         It is given a descriptor in place of that argument, and reads the argument and its log from there.
         """
         low, ours = os.pipe()
-        theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 10)  # the tether uses descriptor 3
+        theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 10)  # the group watcher uses descriptor 3
         os.close(low)
         argv = isolated([*command, f"--wait={theirs}"])
         with (

@@ -47,7 +47,7 @@ def processor() -> Prerequisite:
 
 
 def _memory_folder(memory_bytes: int) -> str:
-    """The guest's memory is a nameless file, which must be executable."""
+    """A folder for the guest's memory, which is an unlinked file that must be executable."""
     for folder in ("/dev/shm", tempfile.gettempdir(), "/var/tmp"):
         with suppress(OSError):
             usable = os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC
@@ -125,7 +125,10 @@ class _Guest:
 
 @contextmanager
 def boot(image: Path, launch: Launch, real_time: bool = False) -> Iterator[_Guest]:
-    """With `real_time` the guest is an ordinary machine that has netem, on which the live engine can be tested."""
+    """Boot a guest that runs one command.
+
+    With `real_time` its clock is real, which lets tests run the live engine on netem.
+    """
     control, console = launch.folder / ".guest", launch.log.with_name(CONSOLE_LOG)
     order = {"argv": list(launch.argv), "folder": str(launch.folder), "log": str(launch.log), "env": environment()}
     order["writable"] = [str(folder) for folder in {launch.folder, launch.also_writable} if folder]
@@ -146,7 +149,7 @@ def boot(image: Path, launch: Launch, real_time: bool = False) -> Iterator[_Gues
 
 
 def boot_test(image: Path) -> str | None:
-    """What went wrong when this kernel booted and ran a program, if anything did."""
+    """Boot this kernel and run a program. Returns what went wrong, if anything did."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         folder = Path(name).resolve()
         try:

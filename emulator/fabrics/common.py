@@ -100,7 +100,7 @@ class SpineSettings(FabricSettings):
         return self
 
     def border(self, fabric: Fabric) -> Border:
-        """At the spines, or without any at the leaves."""
+        """A gateway joins the spines, or the leaves where there are no spines."""
         role = LinkRole.UPLINK if self.spines else LinkRole.NIC
         top = sorted({link.b for link in fabric.links if link.role is role})
         return Border(top, fabric.gpus * self.nic.rate * self.efficiency, self.nic.delay)

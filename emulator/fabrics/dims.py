@@ -56,7 +56,7 @@ class _Dimension(NamedTuple):
 
 @dataclass(frozen=True)
 class DimensionOrder:
-    """Traffic crosses the first dimension first, and GPUs forward it."""
+    """Dimension-order routing: traffic crosses the first dimension first, and GPUs forward it."""
 
     dimensions: tuple[_Dimension, ...]
 
@@ -124,7 +124,10 @@ class DimsSettings(FabricSettings):
         )
 
     def border(self, fabric: Fabric) -> Border:
-        """At the last dimension's switches. Where it has none, each GPU gets one more link like its others there."""
+        """A gateway joins the last dimension's switches.
+
+        Where there are none, each GPU gets one more link, to the gateway.
+        """
         last = self.dims[-1]
         switches = range(len(fabric.names) - fabric.gpus // last.size, len(fabric.names))
         nodes = switches if last.shape == "switch" else range(fabric.gpus)

@@ -74,7 +74,10 @@ class LongHaulSettings(Impairments):
         )
 
     def link(self, distance_km: float, nics_bps: float, efficiency: float, mode: Mode | None = None) -> LongHaul:
-        """Raises `SettingError`, with the budget and what would work, if it cannot be built."""
+        """Design the link for one distance.
+
+        If it cannot close, raises `SettingError` with the budget and what would work.
+        """
         line, lanes = self.line(distance_km), self.wavelengths * self.fibre_pairs
         delay_s = line.delay_s + self.dsp_delay
         if self.rate:

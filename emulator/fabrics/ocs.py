@@ -57,7 +57,7 @@ class CircuitRouting:
         return None if near == far or self.remote(src, dst) else (near, far)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        """As if every GPU's first port led to every other."""
+        """A nominal route, as if every GPU's first port led to every other GPU. `over` gives the real ones."""
         if self.remote(src, dst):
             return self.by_packet(fabric, src, dst)
         ends = self.crossing(src, dst)
@@ -69,7 +69,7 @@ class CircuitRouting:
         return [self.route(fabric, src, dst)]
 
     def over(self, fabric: Fabric, src: int, dst: int, trunks: Sequence[Trunk]) -> Route:
-        """Across these trunks, each turned the way that it is crossed."""
+        """The route across these trunks, each given in the direction of travel."""
         if not trunks:
             return self._inside(fabric, src, dst)
         hops = [hop for trunk in trunks for hop in fabric.trunk_hops(trunk, dst)]
@@ -128,13 +128,16 @@ class OcsSettings(FabricSettings):
         return self.side_by_side(1, seed)
 
     def border(self, fabric: Fabric) -> Border:
-        """At each site's packet switch, since no circuit leaves a site."""
+        """A gateway joins each site's packet switch, since no circuit leaves a site."""
         link = self.packet or self.nic
         switches = sorted({link.b for link in fabric.links if link.role is LinkRole.PACKET})
         return Border(switches, self.servers * self.gpus_per_server * link.rate * self.efficiency, link.delay)
 
     def side_by_side(self, sites: int, seed: int) -> Fabric:
-        """Several sites, not yet joined. They need a packet network, and by default get one like the NICs."""
+        """Build several sites, not yet joined.
+
+        Several sites need a packet network, which by default is like the NICs.
+        """
         ocs, rails, each = self.ocs, self.gpus_per_server, self.servers * self.gpus_per_server
         gpus, prefixes = sites * each, [f"site{site}_" for site in range(sites)] if sites > 1 else [""]
         check_gpus(gpus, "servers")

@@ -1,4 +1,4 @@
-"""What a circuit-switched fabric's parts cost and draw, beside those of electrical rails.
+"""The cost and power of a circuit-switched fabric's parts, compared with electrical rails.
 
 The defaults are the 400 Gb/s figures in "Photonic Rails in ML Datacenters" (Ding et al., arXiv 2507.08119).
 """
@@ -22,7 +22,10 @@ class PriceSettings(Settings):
     switch_ports_per_gpu: Amount = 1  # in the electrical fabric: 1 for one tier, 3 for two and 5 for three
 
     def compare(self, gpus: int, circuit_ports_per_gpu: int, hybrid: bool) -> dict[str, Any]:
-        """Each NIC has a transceiver, and so has each packet switch port. A circuit switch needs none."""
+        """Count and price both fabrics' parts.
+
+        Each NIC and each packet switch port has a transceiver; a circuit port has none.
+        """
         packet_ports = gpus if hybrid else 0
         return {
             "optical": self._bill(packet_ports, gpus + 2 * packet_ports, gpus * circuit_ports_per_gpu),

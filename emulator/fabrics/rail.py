@@ -45,7 +45,7 @@ class RailRouting:
 def scale_up_domains(
     servers: int, gpus_per_server: int, link: LinkSettings | None, efficiency: float, first_node: int
 ) -> tuple[list[str], list[Link]]:
-    """Each server's switch, and its links."""
+    """The names of the servers' switches, and the scale-up links."""
     if gpus_per_server == 1:
         return [], []
     if link is None:

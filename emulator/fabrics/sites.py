@@ -37,7 +37,7 @@ class _Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class SiteRouting:
-    """Inside a site, its own routes. Between sites: the shortest way to the gateway, and the fewest long links."""
+    """Inside a site, traffic takes the site's routes. Between sites, it takes the fewest long-haul links."""
 
     site_of: Sequence[int]
     placed: Sequence[_Placed]
@@ -85,7 +85,7 @@ class _Unjoined(NamedTuple):
 
 
 def _inner_levels(sites: Sequence[Fabric], borders: Sequence[Border]) -> list[Level]:
-    """The levels that all sites have, or else one for a whole site."""
+    """The levels that all sites have in common, or else a single level for a whole site."""
     if sites[0].levels and len({tuple((each.name, each.shape) for each in site.levels) for site in sites}) == 1:
         return [
             replace(min(alike, key=lambda each: each.rate_bps), places=[p for each in alike for p in each.places])
@@ -175,7 +175,7 @@ class SitesSettings(FabricSettings):
         return [*line, (self.sites - 1, 0)] if self.topology == "ring" and self.sites > 2 else line
 
     def long_hauls(self, nics_bps: Sequence[float]) -> dict[tuple[int, int], LongHaul]:
-        """An oversubscription is of the smaller site's NICs."""
+        """Design each long-haul link. An oversubscription ratio refers to the smaller site's NICs."""
         distances_km = self.long_haul.distance * (len(self.pairs) // len(self.long_haul.distance))
         with under("long_haul"):
             return {
@@ -256,7 +256,7 @@ class SitesSettings(FabricSettings):
 
 
 def _chains(hauls: dict[tuple[int, int], LongHaul]) -> dict[tuple[int, int], list[list[int]]]:
-    """Between any two sites, the chains with the fewest links and then the fewest metres."""
+    """For each pair of sites, the sequences of sites with the fewest links and then the shortest distance."""
     import networkx
 
     graph = networkx.Graph()

@@ -1,6 +1,6 @@
-"""Effects on a fabric, and when they hold. It is all pure, so the emulation and the flow model share it.
+"""Effects on a fabric, and when each holds. Nothing here does I/O, so the emulation and the flow model share it.
 
-Their clock runs during iterations only.
+The effects' clock runs only during iterations.
 """
 
 from collections.abc import Iterable, Sequence
@@ -82,7 +82,7 @@ class Conditions:
 
 
 class EffectSchedule:
-    """Places effects on the clock as their iterations begin."""
+    """Gives each effect its start and end on the clock, once the iteration that it counts from has begun."""
 
     def __init__(self, effects: Sequence[Effect]) -> None:
         self._effects = effects
@@ -99,13 +99,16 @@ class EffectSchedule:
         return sorted({time_s for *times_s, _ in self.windows for time_s in times_s if after_s < time_s < inf})
 
     def slowdowns(self, rank: int, offset_s: float = 0.0) -> list[tuple[float, float, float]]:
-        """Each with its start and end."""
+        """A rank's slowdowns, each as a start, an end and a factor."""
         slowed = (window for window in self.windows if window[2].slow_rank == rank)
         return [(start_s + offset_s, end_s + offset_s, effect.slowdown) for start_s, end_s, effect in slowed]
 
 
 class Detours:
-    """Shortest routes for the pairs whose own cross an avoided link. A pair with no other way keeps its own."""
+    """New shortest routes for the pairs whose routes cross an avoided link.
+
+    A pair with no other path keeps its route.
+    """
 
     def __init__(self, fabric: Fabric, pairs: Iterable[tuple[int, int]]) -> None:
         self._fabric = fabric

@@ -21,7 +21,7 @@ from stepwire.units import format_percent, format_rate, format_time
 
 @dataclass(frozen=True)
 class EventTarget:
-    """What events happen to."""
+    """The fabric that events are applied to."""
 
     settings: FabricSettings
     fabric: Fabric
@@ -41,7 +41,7 @@ class _Timed(Settings):
     def effects(self, target: EventTarget) -> list[Effect]: ...
 
     def _during(self, title: str, after_s: float = 0.0, until_s: float = inf, **what: Any) -> list[Effect]:
-        """For part of the event's time, unless it is over by then."""
+        """An effect for part of the event's duration, or none if the event has ended by then."""
         until_s = min(until_s, self.duration or inf)
         times: dict[str, Any] = {"iteration": self.iteration, "start_s": self.at + after_s, "end_s": self.at + until_s}
         return [Effect(title=title, **times, **what)] if after_s < until_s else []
@@ -51,7 +51,7 @@ class _OnLink(_Timed):
     link: tuple[str, ...] | None = None
 
     def _find(self, fabric: Fabric) -> tuple[str, frozenset[int]]:
-        """Its name, and every link between its two ends."""
+        """The named link's title, and the index of every link between its two ends."""
         long_hauls = {(link.a, link.b) for link in fabric.links if link.role is LinkRole.LONG_HAUL}
         if self.link is None and len(long_hauls) == 1:
             ends = list(*long_hauls)
@@ -75,7 +75,7 @@ class _OnLink(_Timed):
         return target.settings, target.settings.design()[link.a - first, link.b - first]
 
     def _rerouted(self, fabric: Fabric, name: str, links: frozenset[int], after_s: float) -> list[Effect]:
-        """Nothing, if no other path joins the link's ends."""
+        """The effect that routes traffic around these links, or none if no other path joins their ends."""
         link = fabric.links[min(links)]
         if link.a not in ShortestPaths(len(fabric.names), fabric.gpus, fabric.links, links).costs_to(link.b):
             return []

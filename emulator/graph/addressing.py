@@ -1,4 +1,4 @@
-"""Addresses, port names and the static routes that make packets follow a fabric's routes. All pure."""
+"""Addresses, port names and the static routes that make packets follow a fabric's routes. Nothing here does I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _TIMESTAMP_BYTES = 12  # which TCP takes out of the segment size that it adverti
 
 
 def address(node: int, plane: int = 0) -> str:
-    """A packet network beside circuits is plane 1: it has addresses, and so connections, of its own."""
+    """A node's IP address. Where a fabric has both circuits and a packet network, the packet network is plane 1."""
     return str(_FIRST_ADDRESS + (plane << 16) + node)
 
 
@@ -40,7 +40,7 @@ def route_line(destination: str, port: str) -> str:
 
 
 def port_names(fabric: Fabric) -> list[str]:
-    """For each hop, the name of the port that it leaves from."""
+    """For each hop, the name of the network device that it leaves from."""
     used = [0] * len(fabric.names)
     names = []
     for hop in fabric.hops:

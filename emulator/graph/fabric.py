@@ -20,7 +20,7 @@ Route = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class LinkProperties:
-    """How a link treats frames, the same in each direction."""
+    """A link's rate, delay, buffer and impairments. They are the same in each direction."""
 
     rate_bps: float  # payload only
     delay_s: float  # one way
@@ -29,12 +29,12 @@ class LinkProperties:
     loss: float = 0.0
     jitter_s: float = 0.0
     ecn_bytes: int | None = None  # frames that find a longer queue are marked
-    exact_queue: bool = False  # its queue must be exact, or follow a change of the wire
+    exact_queue: bool = False  # its queue must be exact, or follow a change of the link's properties
     cut: bool = False  # nothing reaches the far end
 
     @property
     def has_queue(self) -> bool:
-        """Whether its queue is kept apart from the frames in flight, which costs a little more for each."""
+        """Whether queued frames are kept apart from frames in flight. That costs a little more for each frame."""
         return self.exact_queue or self.buffer_bytes is not None or self.ecn_bytes is not None
 
     @property
@@ -115,11 +115,11 @@ class CircuitSwitches:
     ack_s: float  # from a message's arrival until its sender knows
 
     def hop(self, gpu: int, port: int) -> int:
-        """From the GPU to its switch."""
+        """The hop from a GPU's port to its circuit switch."""
         return 2 * self.port_links[gpu][port]
 
     def rate_bps(self, width: int) -> float:
-        """For one connection, over this many parallel circuits."""
+        """The rate that one connection gets over this many parallel circuits."""
         return self.port_bps * (width if self.trunked else 1)
 
     def scaled(self, byte_factor: int, time_factor: float) -> "CircuitSwitches":
@@ -180,7 +180,7 @@ class Fabric:
         return max(link.properties.rate_bps for link in self.links)
 
     def frame_bytes(self, route: Route) -> int:
-        """The payload of a whole frame."""
+        """The payload of a full frame on this route."""
         slow = (
             self.split > 1
             and min(self.properties(hop).rate_bps for hop in route) * self.split <= self.fastest_bps * 1.001
@@ -216,16 +216,16 @@ class Fabric:
         return replace(self, links=tuple(links), switches=switches)
 
     def with_set_up_path(self) -> "Fabric":
-        """With a switch that joins every GPU, for gloo to connect and post its receives over while ports are dark."""
+        """Add a switch that joins every GPU. gloo connects and posts its receives over it while circuits are down."""
         links = (Link(gpu, len(self.names), LinkProperties(1e12, 0.0), LinkRole.SET_UP) for gpu in range(self.gpus))
         return replace(self, names=(*self.names, "setup"), links=(*self.links, *links))
 
     def is_circuit_switch(self, node: int) -> bool:
-        """Whether it is a circuit switch, which never looks at a frame."""
+        """Whether the node is an optical circuit switch, which forwards frames without looking at them."""
         return self.switches is not None and node in self.switches.nodes
 
     def trunk_hops(self, trunk: Trunk, dst: int) -> tuple[int, int]:
-        """From its `a` to the circuit switch, and on to its `b`."""
+        """The two hops of a trunk: from its `a` to the circuit switch, and from there to its `b`."""
         assert self.switches
         lane = 0 if self.switches.trunked else self.ecmp(trunk.a, trunk.a, dst, trunk.width)
         return self.switches.hop(trunk.a, trunk.a_ports[lane]), self.switches.hop(trunk.b, trunk.b_ports[lane]) ^ 1
@@ -238,10 +238,11 @@ class Fabric:
         return by_gpu + [(index,) for index, link in enumerate(self.links) if link.role not in unlisted]
 
     def reported(self, by_hop: Sequence[int]) -> list[int]:
+        """Sum per-hop counters into the hops that results show."""
         return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links for back in (0, 1)]
 
     def routed(self, pairs: Iterable[tuple[int, int]]) -> "Fabric":
-        """As plain data, with only the routes between these pairs, in both directions."""
+        """A copy whose routing is a plain table, with only the routes between these pairs, in both directions."""
         routes = {pair: self.route(*pair) for a, b in pairs for pair in ((a, b), (b, a))}
         return replace(self, routing=RouteTable(routes))
 

@@ -5,5 +5,8 @@ PAYLOAD_BYTES = 1448  # what is left of a 1500-byte MTU
 
 
 def charged_bytes(frame_bytes: int) -> int:
-    """A scenario's rate is payload rate, so headers are free. Nothing costs less than one byte."""
+    """The bytes that a link charges for a frame.
+
+    Rates are payload rates, so headers are free, but a frame costs at least 1.
+    """
     return max(frame_bytes - HEADER_BYTES, 1)

@@ -6,7 +6,7 @@ from stepwire.emulator.graph.fabric import Fabric, Link, Route
 
 
 class ShortestPaths:
-    """Through the fewest GPUs, then over the fewest links, then through the most preferred switches.
+    """Shortest-path routing. Paths are ranked by fewest GPUs crossed, then fewest links, then most preferred switches.
 
     ECMP settles ties, parallel links included.
     """
@@ -56,7 +56,7 @@ class ShortestPaths:
         return [(hop, *rest) for hop, there in self.exits(node, end) for rest in self.all_between(there, end)]
 
     def between(self, fabric: Fabric, node: int, end: int, connection: tuple[int, int]) -> Route:
-        """From any node to any other, for a connection between two GPUs."""
+        """The route between any two nodes, with ECMP choosing as it would for this connection between two GPUs."""
         hops = []
         while node != end:
             best = self.exits(node, end)

@@ -27,5 +27,5 @@ class Trunk(NamedTuple):
         return [*((self.a, port) for port in self.a_ports), *((self.b, port) for port in self.b_ports)]
 
     def turned(self, start: int) -> "Trunk":
-        """The same, with `a` being this GPU."""
+        """The same trunk, with this GPU as its `a`."""
         return self if start == self.a else Trunk(self.b, self.a, self.b_ports, self.a_ports)

@@ -1,4 +1,4 @@
-"""How hard-pressed the machine is while a job runs: late timers, busy cores and work waiting for a core."""
+"""Samples the machine's load while an iteration runs: late timers, busy cores and tasks that wait for a core."""
 
 import threading
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def _waiting_s() -> float | None:
 
 
 class PressureSampler:
-    """Measures a `with` block, by sleeping for `period_s` over and over and seeing how late it wakes."""
+    """Measures a `with` block by sleeping for `period_s` repeatedly and recording how late each sleep ends."""
 
     reading: Pressure
 

@@ -42,7 +42,7 @@ def execute(argv: Sequence[str], lines: Iterable[str] = (), timeout_s: float = 1
 
 
 class Batch:
-    """An `ip` or `tc` that stays running, so that a command takes microseconds instead of a process's start."""
+    """An `ip` or `tc` process that stays running, so that a command costs microseconds instead of a process start."""
 
     def __init__(self, program: Literal["ip", "tc"]) -> None:
         self._program = program
@@ -52,7 +52,7 @@ class Batch:
         self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
 
     def run(self, lines: Sequence[str]) -> None:
-        """Return once they have taken effect."""
+        """Send these commands, and return once they have taken effect."""
         process = self._process
         assert process.stdin and process.stdout and process.stderr
         with suppress(BrokenPipeError):
@@ -107,7 +107,7 @@ def snmp_counters(pid: int, protocol: str) -> dict[str, int]:
 
 
 def raise_priority(niceness: int) -> None:
-    """Have this process and its children wake on time, and ahead of other work where that is permitted."""
+    """Give this process and its children exact timers, and a higher priority where that is permitted."""
     libc.prctl(_PR_SET_TIMERSLACK, 1)
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, niceness)

@@ -1,4 +1,4 @@
-"""What the network asks of a link back end. `tests/contract` holds both back ends to the same behaviour."""
+"""The interface of a link back end. One set of contract tests holds both back ends to the same behaviour."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -24,7 +24,7 @@ class MessageEnd(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """The last frame of something that one GPU wrote to another."""
+    """The arrival of a message's last frame: when it was due, and when it was delivered."""
 
     src: int
     dst: int
@@ -38,7 +38,7 @@ class Losses(NamedTuple):
 
 
 class Load(NamedTuple):
-    """One hop's payload at one moment."""
+    """The payload that one hop holds and has delivered, at one moment."""
 
     queued_bytes: int
     delivered_bytes: int  # so far
@@ -65,6 +65,9 @@ class LinkBackend(Protocol):
     def loads(self) -> list[Load]: ...
 
     def take_deliveries(self) -> list[Delivery]:
-        """Those since the last call, in order, if the back end can tell. Raises `RunError` if it has died."""
+        """The deliveries since the last call, in order, if the back end records them.
+
+        Raises `RunError` if it has died.
+        """
 
     def close(self) -> None: ...

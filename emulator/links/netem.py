@@ -32,7 +32,7 @@ _EVERY_FRAME = "prio 1 protocol all u32 match u32 0 0"
 
 @cache
 def _takes_seed() -> bool:
-    """iproute2 6.6 added netem's seed."""
+    """Whether tc can seed netem's random numbers, which it can from iproute2 6.6."""
     usage = subprocess.run(["tc", "qdisc", "add", "netem", "help"], capture_output=True, text=True, timeout=60)
     return "seed" in usage.stderr
 
@@ -48,7 +48,10 @@ def shape_command(device: str, properties: LinkProperties, seed: int | None = No
 
 
 def queue_commands(device: str, properties: LinkProperties, new: bool) -> list[str]:
-    """The bucket lets one frame more into netem than netem is sending, so that a late timer leaves no gap."""
+    """The tc lines for an exact queue.
+
+    The token bucket runs one frame ahead of netem, so a late timer leaves no gap.
+    """
     limit = max(properties.buffer_bytes - PAYLOAD_BYTES, PAYLOAD_BYTES) if properties.buffer_bytes else _DEEP_BYTES
     rate = f"{8 * round(properties.rate_bps / 8)}bit"
     lines = [
@@ -65,7 +68,7 @@ def queue_commands(device: str, properties: LinkProperties, new: bool) -> list[s
 
 
 def mismatches(properties: LinkProperties, options: Mapping[str, Any]) -> list[str]:
-    """Where the qdisc that `tc -json` shows differs from the wire, beyond tc's whole microseconds and bytes."""
+    """How the qdisc that `tc -json` shows differs from these properties, beyond tc's rounding."""
     timing = options.get("delay", {})
     compared = (
         ("rate", properties.rate_bps, 8 * options.get("rate", {}).get("rate", 0), 0),
@@ -140,7 +143,7 @@ class Netem:
                     raise RunError(f"netem could not shape a link as asked: {'; '.join(wrong)} after: tc {line}")
 
     def _queue(self, hop: int) -> list[str]:
-        """Inside the hop's node: tc's lines for its queue, with the device made if need be."""
+        """The tc lines for a hop's exact queue. Call it inside the hop's node; it makes the ifb device if needed."""
         port, properties = self._ports[hop].name, self._properties[hop]
         if hop in self._queues or not properties.has_queue:
             return queue_commands(f"q{port}", properties, new=False) if hop in self._queues else []
@@ -153,9 +156,9 @@ class Netem:
         ]
 
     def _cut(self, hop: int, cut: bool) -> None:
-        """At the far end, so that frames already on their way are lost too.
+        """Cut or repair a hop at its far end, so that frames in flight are lost too.
 
-        The link must be watched. That gave it its clsact qdisc, whose adding throws away all that a port holds.
+        The link must have an exact queue, which gave it a clsact qdisc. Adding one now would discard the port's frames.
         """
         far, action = self._ports[hop ^ 1], f"gact index {hop + 1}"
         with inside_network(far.pid):
@@ -185,7 +188,7 @@ class Netem:
         ]
 
     def losses(self) -> list[Losses]:
-        """A cut's are added when it is mended."""
+        """What each hop has dropped. Frames lost to a cut are counted when the cut is repaired."""
         cuts = (self._cut_losses.get(hop, Losses(0, 0)) for hop in range(len(self._ports)))
         return [
             Losses(netem.drops + queue.drops + cut.frames, cut.counted_bytes)
@@ -193,7 +196,7 @@ class Netem:
         ]
 
     def loads(self) -> list[Load]:
-        """Without a queue of its own, a hop's is what it holds beyond all that could be in flight."""
+        """Where a hop has no exact queue, its queue is estimated as what netem holds beyond what can be in flight."""
         loads = []
         for hop, (netem, queue) in enumerate(self._qdiscs()):
             properties = self._properties.get(hop)
@@ -210,6 +213,6 @@ class Netem:
         return []  # the kernel does not say when netem's timers were due
 
     def close(self) -> None:
-        """The devices go with their namespaces."""
+        """Close the netlink sockets. The devices disappear with their namespaces."""
         for netlink in self._netlinks.values():
             netlink.close()

@@ -20,12 +20,12 @@ class Qdisc(NamedTuple):
 
 
 def open_netlink() -> socket.socket:
-    """It stays with the network namespace that it was opened in."""
+    """Open a netlink socket. It stays attached to the network namespace that it was opened in."""
     return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
 
 
 def set_gro_max_size(netlink: socket.socket, index: int, size_bytes: int) -> None:
-    """Linux before 5.17 ignores it, where an `ip` of that age would refuse it."""
+    """Limit GRO on a device. Linux before 5.17 ignores this request, whereas its `ip` would refuse it."""
     header = struct.pack("IHHII", 40, _SET_LINK, _ACKED_REQUEST, 1, 0)
     netlink.send(header + struct.pack("4xi8xHHI", index, 8, _GRO_MAX_SIZE, size_bytes))
     if code := -struct.unpack_from("i", netlink.recv(4096), len(header))[0]:
@@ -33,7 +33,7 @@ def set_gro_max_size(netlink: socket.socket, index: int, size_bytes: int) -> Non
 
 
 def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:
-    """By interface index."""
+    """The statistics of each device's root qdisc, by interface index."""
     netlink.send(struct.pack("IHHII20x", 36, _GET_QDISC, _DUMP_REQUEST, 1, 0))
     found: dict[int, Qdisc] = {}
     while True:

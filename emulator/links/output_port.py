@@ -18,7 +18,7 @@ _TOS, _CE, _CHECKSUM = 15, 0x03, slice(24, 26)
 
 
 def _mark_congestion(frame: bytes) -> bytes:
-    """With "congestion experienced" set, if its sender understands that, and the checksum mended (RFC 1624)."""
+    """Set ECN's "congestion experienced" mark, if the sender supports ECN, and update the checksum (RFC 1624)."""
     if frame[_TOS] & _CE in (0, _CE):
         return frame
     checksum = (int.from_bytes(frame[_CHECKSUM]) ^ 0xFFFF) + _CE - (frame[_TOS] & _CE)

@@ -29,7 +29,10 @@ def add_pairs(ports: Sequence[Port]) -> None:
 
 
 def keep_order(netlink: socket.socket, device: str, index: int) -> None:
-    """For both ends of a pair, each with a socket of its own namespace."""
+    """Make one end of a veth pair keep frames in order.
+
+    Call it for both ends, each with a socket of its own namespace.
+    """
     set_gro_max_size(netlink, index, 0)  # so that GRO merges no frames
     for command, value in ((_SET_TSO, 0), (_SET_GRO, 1)):
         setting = (ctypes.c_uint32 * 2)(command, value)

@@ -22,7 +22,7 @@ _STAMP = struct.Struct("d")
 
 
 class BackgroundResult(NamedTuple):
-    """One flow in one iteration."""
+    """What one background flow sent and delivered in one iteration."""
 
     effect: Effect
     sent_bytes: int
@@ -55,7 +55,7 @@ class BackgroundFlows:
 
     @contextmanager
     def flowing(self, schedule: EffectSchedule, start_s: float, offset_s: float) -> Iterator[None]:
-        """`offset_s` is the real clock less the calendar's."""
+        """Send the flows during this block. `offset_s` is the real clock minus the schedule's clock."""
         self._start_s = start_s
         for flow in self._flows:
             for from_s, until_s, _ in (window for window in schedule.windows if window[2] is flow.effect):
@@ -71,7 +71,7 @@ class BackgroundFlows:
                 thread.join()
 
     def take(self, end_s: float) -> list[BackgroundResult]:
-        """What was sent in the iteration that ended then, and how much of that had arrived."""
+        """What each flow sent in the iteration that ended at `end_s`, and how much of it had arrived by then."""
         carried = []
         for flow in self._flows:
             sent = sum(at_s <= end_s for at_s in flow.sent_s)
@@ -100,7 +100,7 @@ class BackgroundFlows:
 
     @staticmethod
     def _send(flow: _Flow) -> float:
-        """The next frame, if it is due. Returns when the one after is."""
+        """Send the flow's next frame if it is due. Returns when the following frame is due."""
         if flow.next_s < flow.end_s and flow.next_s <= (now_s := monotonic()):
             flow.sender.sendto(_STAMP.pack(now_s).ljust(_DATAGRAM_BYTES), flow.receiver.getsockname())
             flow.sent_s.append(now_s)
@@ -109,7 +109,7 @@ class BackgroundFlows:
 
 
 def _wait(poller: select.epoll, wait_s: float) -> None:
-    """epoll's own time-out is in whole milliseconds, and select takes only low descriptors."""
+    """Wait for the poller. select is more precise than epoll's whole milliseconds, but takes only low descriptors."""
     if poller.fileno() < 1024:
         select.select([poller], [], [], None if wait_s == inf else max(wait_s, 0))
     else:

@@ -22,7 +22,7 @@ _ROOM_BYTES = 2**28
 
 
 class PacketCapture:
-    """Times are the monotonic clock's, as TCP's own timestamps are."""
+    """Captures both directions of some links. Timestamps are on the monotonic clock, as TCP's own are."""
 
     def __init__(self, net: Network, links: Sequence[int], path: Path, snap_bytes: int, stack: ExitStack) -> None:
         self._snap_bytes, self._sockets = snap_bytes, []
@@ -45,7 +45,7 @@ class PacketCapture:
         self._thread.start()
 
     def close(self) -> int:
-        """Returns how many frames the kernel had no room to keep."""
+        """Stop capturing. Returns how many frames the kernel dropped because its buffer was full."""
         self._stop.send(b".")
         self._thread.join()
         if self._error:

@@ -16,7 +16,10 @@ _SET_UP_TABLE = 500
 
 
 class EmulatedSwitches:
-    """`reach[a, b]` holds the destinations that GPU a sends to over its trunk to b, where routes follow the trunks."""
+    """Connects and disconnects circuits.
+
+    `reach[a, b]` lists the destinations that GPU a sends to over its trunk to b.
+    """
 
     def __init__(self, net: Network, reach: Mapping[tuple[int, int], Iterable[int]]):
         assert net.fabric.switches
@@ -32,7 +35,7 @@ class EmulatedSwitches:
             self._net.tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
 
     def set_up_path(self, present: bool) -> None:
-        """While it is present, everything between GPUs takes it. While it is not, nothing can."""
+        """Route all traffic between GPUs over the set-up switch, or stop doing so."""
         verb = "add" if present else "del"
         self._net.tell(
             "ip",
@@ -79,13 +82,13 @@ class EmulatedSwitches:
         )
 
     def rewire(self, old: Sequence[Trunk], new: Sequence[Trunk]) -> None:
-        """At once, outside any iteration."""
+        """Replace circuits at once, with no dark time. This is only for use outside iterations."""
         self.disconnect(old)
         self.prepare(new)
         self.connect(new)
 
     def _redirects(self, trunks: Sequence[Trunk]) -> list[tuple[int, str, str]]:
-        """Each switch, with a port of it and where that leads."""
+        """For each direction of each circuit: the switch, the ingress port and the egress port."""
         redirects = []
         for way in (trunk.turned(gpu) for trunk in trunks for gpu in trunk.pair):
             for ends in zip(way.a_ports, way.b_ports, strict=True):

@@ -1,4 +1,4 @@
-"""Makes timed effects happen to a running network, from a thread of its own."""
+"""Applies timed effects to a running network, from its own thread."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ class Change(NamedTuple):
 
 
 class FaultInjector:
-    """Between iterations its clock stands still, nothing is dropped and no background flows."""
+    """Between iterations the effects' clock is paused, no frames are dropped and no background flows are sent."""
 
     def __init__(
         self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], stack: ExitStack
@@ -36,12 +36,14 @@ class FaultInjector:
         self._ruled: set[tuple[int, int]] = set()
         self._noted: tuple[Effect, ...] = ()
         self._error: Exception | None = None
-        for effect in (effect for effect in effects if effect.avoided):  # a rehearsal, so that the real one is quick
+        for effect in (
+            effect for effect in effects if effect.avoided
+        ):  # once beforehand, so that the real change is quick
             self._reroute(effect.links)
         self._reroute(frozenset())
 
     def ready(self, number: int) -> None:
-        """Before an iteration's start is fixed: whatever holds from its first moment is put in place."""
+        """Apply the effects that hold from an iteration's first moment. Call it before the start time is fixed."""
         self._schedule.begin(number, self._clock_s)
         self._apply(self._schedule.at(self._clock_s))
 
@@ -61,12 +63,12 @@ class FaultInjector:
         self._net.impose(Conditions(tuple(effect for effect in self._conditions.effects if not effect.drops)))
 
     def slowdowns(self) -> dict[int, list[tuple[float, float, float]]]:
-        """By rank, on the real clock of the iteration that has begun."""
+        """Each slow rank's slowdowns, on the real clock of the current iteration."""
         ranks = {effect.slow_rank for *_, effect in self._schedule.windows if effect.slow_rank is not None}
         return {rank: self._schedule.slowdowns(rank, self._offset_s) for rank in ranks}
 
     def ended(self, end_s: float) -> list[BackgroundResult]:
-        """Stop the clock at the last rank's end, or at the last change if that came a moment later."""
+        """Pause the clock at the last rank's end, or at a later change. Returns what the background flows carried."""
         self._clock_s = max(end_s - self._offset_s, self._clock_s)
         return self._background.take(end_s)
 

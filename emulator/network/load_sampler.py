@@ -1,4 +1,4 @@
-"""Samples what every hop holds and has delivered while an iteration runs."""
+"""Samples each hop's queue and delivered bytes while an iteration runs."""
 
 import threading
 from time import monotonic

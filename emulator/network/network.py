@@ -1,4 +1,4 @@
-"""A fabric brought to life: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
+"""The running network: Mininet nodes, shaped links, static routes, and the kernel's counters for them."""
 
 import fcntl
 import socket
@@ -70,7 +70,7 @@ class Counters:
 
 
 class Network:
-    """Any thread may use it."""
+    """A fabric that has been built. Its methods are thread-safe."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Network:
         return inside_network(self.pids[node])
 
     def join(self, node: int) -> None:
-        """Move the calling process into a node for good."""
+        """Move the calling process into a node's network namespace permanently."""
         join_network(self.pids[node])
 
     def shape(self, properties_by_hop: Mapping[int, LinkProperties] | None = None) -> None:
@@ -107,7 +107,7 @@ class Network:
             )
 
     def impose(self, conditions: Conditions) -> None:
-        """Lay faults over the shaped links, in place of any earlier ones."""
+        """Apply these faults to the shaped links, replacing any earlier faults."""
         with self._lock:
             before, self._conditions = self._conditions, conditions
             properties_by_hop = {
@@ -136,7 +136,10 @@ class Network:
         )
 
     def tell(self, program: Literal["ip", "tc"], commands: Iterable[tuple[int, str]]) -> None:
-        """Run each line in its node, through a program that stays running. One thread at a time may use a node."""
+        """Run each line in its node, through an `ip` or `tc` that stays running.
+
+        One thread at a time may use a node.
+        """
         lines: dict[int, list[str]] = defaultdict(list)
         for node, line in commands:
             lines[node].append(line)
@@ -180,7 +183,7 @@ def _flags(port: Port) -> int:
 
 
 def _await_running(ports: list[Port], fabric: Fabric) -> None:
-    """A port drops what is sent until a kernel thread has started its queue, and a run outranks that thread.
+    """Wait until every port is running. A port drops frames until a low-priority kernel thread has started its queue.
 
     A connection whose handshake was lost can begin with a window of one frame, whatever its route says.
     """

@@ -50,7 +50,7 @@ class _Echo:
 
 
 def covering(fabric: Fabric, pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Some of the pairs, whose round trips between them cross every hop that any pair's does."""
+    """A subset of the pairs whose round trips together cross every hop that any pair's round trip crosses."""
     seen: set[int] = set()
     chosen = []
     for src, dst in sorted(pairs):
@@ -115,7 +115,7 @@ class _Prober:
 
 @dataclass
 class _PairProbes:
-    """The echoes for one pair of GPUs, and what their answers must show."""
+    """The echo requests for one pair of GPUs, and the checks on their answers."""
 
     fabric: Fabric
     src: int

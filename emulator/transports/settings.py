@@ -43,7 +43,7 @@ def choose_transport(given: TransportSettings | None, fabric: Fabric, effects: S
 
 
 def _outage_s(cut: Effect, effects: Sequence[Effect]) -> float:
-    """Until it is mended, or routes go round it."""
+    """How long a cut lasts: until it is repaired, or until routes avoid it."""
     rerouted = (
         e for e in effects if e.avoided and (e.links, e.iteration, e.end_s) == (cut.links, cut.iteration, cut.end_s)
     )

@@ -1,4 +1,4 @@
-"""Looks into the ranks' TCP connections from outside, to see whether all that they sent has been acknowledged."""
+"""Inspects the ranks' TCP sockets from outside, to see whether everything that they sent has been acknowledged."""
 
 import ctypes
 import errno
@@ -24,7 +24,7 @@ class RankSockets:
         self._pids, self._stack, self._known = pids, stack, set[str]()
 
     def refresh(self) -> None:
-        """Adopt the connections that have been made since."""
+        """Include the connections that the ranks have made since the last call."""
         for rank, pid in self._pids.items():
             for entry in Path(f"/proc/{pid}/fd").iterdir():
                 with suppress(FileNotFoundError):  # a script has just closed it
@@ -45,7 +45,7 @@ class RankSockets:
                 self._sockets[rank, node_at(peer)].append(found)
 
     def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
-        """For these senders and receivers, or by default for all."""
+        """Whether no data is unacknowledged between these senders and receivers, or by default between any."""
         exact_queue = (
             each for pair in (list(self._sockets) if pairs is None else pairs) for each in self._sockets[pair]
         )

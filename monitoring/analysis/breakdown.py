@@ -13,7 +13,7 @@ _AS_BUSY = 0.995
 
 
 def began_s(task: TaskInfo, span: Span, starts_s: Mapping[tuple[int, int], float]) -> float:
-    """Until its sender is ready, a receiver waits for the pipeline and not for the network."""
+    """When a span's communication began. A pipeline receiver's wait for its sender is not network time."""
     if task.parallelism != "pp":
         return span.start_s
     return max(starts_s.get((span.task, rank), 0) for group in task.groups if span.rank in group for rank in group)
@@ -22,7 +22,7 @@ def began_s(task: TaskInfo, span: Span, starts_s: Mapping[tuple[int, int], float
 def breakdown(
     tasks: Sequence[TaskInfo], spans: Sequence[Span], stalls: Iterable[Stall], start_s: float, end_s: float
 ) -> dict[str, float]:
-    """For the spans of one iteration. The parts add up to its length."""
+    """Divide one iteration of the busiest rank among `PARTS`. The parts add up to the iteration's length."""
     computed_s: dict[int, float] = defaultdict(float)
     for span in spans:
         computed_s[span.rank] += span.end_s - span.start_s if tasks[span.task].is_compute else 0.0
@@ -44,12 +44,12 @@ def breakdown(
 
 
 def local_end_s(tasks: Sequence[TaskInfo], spans: Iterable[Span]) -> float:
-    """When all but the sync between sites had ended."""
+    """When everything but the sync between sites had ended."""
     return max(span.end_s for span in spans if tasks[span.task].phase != "sync")
 
 
 def training_figures(info: TrainingInfo, local_s: float, syncing_s: float) -> dict[str, Any]:
-    """Over a whole period: one step that syncs between sites, and the rest that do not."""
+    """Throughput over a whole period: one step that syncs between sites, and the steps that do not."""
     step_s = ((info.sync_every - 1) * local_s + syncing_s) / info.sync_every
     return {
         "tokens_per_iteration": info.tokens,

@@ -1,4 +1,4 @@
-"""Sets the flows that captures saw beside the ranks' own timing of them."""
+"""Compares the flows that packet captures saw with the ranks' own timing of them."""
 
 from collections import defaultdict
 from statistics import median
@@ -27,7 +27,7 @@ class Captured(NamedTuple):
 
 
 def captured_rows(run: "Run") -> list[Captured]:
-    """A pair's flows are matched in the order in which they ended, where both counts agree."""
+    """Each captured flow. A pair's flows are matched to the ranks' in order of their ends, where the counts agree."""
     seen: dict[tuple[int, int, int, int], list[CapturedFlow]] = defaultdict(list)
     timed: dict[tuple[int, int, int], list[Flow]] = defaultdict(list)
     for each in run.records(CapturedFlow):

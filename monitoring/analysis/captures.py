@@ -105,7 +105,7 @@ class Stream:
 
 
 def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
-    """Each with its sender's and its receiver's rank. Times are the file's."""
+    """Each message in a pcap, with its sender's and its receiver's rank. Times are on the file's clock."""
     from scapy.layers.inet import IP, TCP
     from scapy.utils import RawPcapReader
 
@@ -128,7 +128,7 @@ def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
 
 
 def captured_flows(run: Run) -> list[CapturedFlow]:
-    """Those that ended during a measured iteration, in target units."""
+    """The captured messages that ended during a measured iteration, in the scenario's units."""
     scale, iterations, flows = run.manifest.scale, run.iterations, []
     starts_s = [record.start_s for record in iterations]
     for number, capture in enumerate(run.records(Capture)):

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class JobIteration(NamedTuple):
-    """One of a job's iterations. The first starts with its first rank, and each other when the last has ended."""
+    """One of a job's iterations. The first starts with the job's first rank, and each later one when the last ends."""
 
     job: str
     iteration: int

@@ -23,7 +23,7 @@ def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> dict
 
 
 def size_table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
-    """The titles, and a row for each size. GB is decimal."""
+    """A header, and a row for each size. GB is decimal."""
     measured = "verdict" in rows[0]
 
     def cell(value: float | None, factor: float) -> str:

@@ -54,7 +54,7 @@ def worst_verdict(verdicts: Iterable[str]) -> str:
 
 
 def completed_flows(run: "Run") -> list[Flow]:
-    """From whole iterations only: the flows of an unfinished one are its quickest."""
+    """The flows of finished iterations. An unfinished iteration would contribute only its fastest flows."""
     whole = {record.iteration for record in run.iterations}
     return [flow for flow in run.flows if flow.iteration in whole]
 
@@ -73,7 +73,7 @@ def compute_times_s(run: "Run") -> dict[int, float]:
 
 
 def over_switchings(run: "Run", measure: Callable[[Switching], float]) -> dict[int, float]:
-    """For each iteration, the sum over the switchings of one GPU's ports, for the GPU where that is most."""
+    """For each iteration, the largest sum of `measure` over the reconfigurations that involve one GPU."""
     totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(int))
     for switching in run.records(Switching):
         for gpu in {gpu for a, b, _ in switching.circuits for gpu in (a, b)}:
@@ -89,7 +89,7 @@ def _spans_by_iteration(run: "Run") -> dict[int, list[Span]]:
 
 
 def breakdowns(run: "Run") -> list[dict[str, float]]:
-    """For each measured iteration."""
+    """The breakdown of each measured iteration."""
     spans, stalls = _spans_by_iteration(run), defaultdict(list)
     for each in run.records(Switching):
         gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
@@ -162,7 +162,7 @@ def _background(run: "Run") -> list[dict[str, Any]]:
 
 
 def _jobs(run: "Run") -> dict[str, Any]:
-    """Each has the keys of a whole run's summary, as far as they apply."""
+    """Each job's summary, with the keys of a run's summary that apply to a job."""
     jobs, every_turn, fcts_s = {}, job_iterations(run), defaultdict(list)
     for flow in completed_flows(run) if run.manifest.jobs else ():
         fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)

@@ -93,7 +93,10 @@ def _iterations(run: Run) -> Rows:
 
 
 def loss_curve(run: Run) -> list[tuple[int, float, float | None]]:
-    """Each iteration with the time trained by its end, and its loss. Warm-up trains too, and its time is left out."""
+    """Each iteration, with the training time up to its end and its loss.
+
+    Warm-up trains too, but its time is left out.
+    """
     losses = {each.iteration: each.loss for each in run.records(Loss)}
     records = run.records(Iteration)
     elapsed_s = accumulate(record.time_s if record.iteration >= 0 else 0.0 for record in records)
@@ -120,7 +123,7 @@ def _timed_send(run: Run, index: int) -> bool:
 
 
 def collective_times(run: Run) -> Iterator[CollectiveTime]:
-    """From a group's first start to its last end."""
+    """Each collective's time on each group, from the group's first start to its last end."""
     spans: dict[tuple[int, int], dict[int, Span]] = defaultdict(dict)
     for span in run.spans:
         spans[span.iteration, span.task][span.rank] = span
@@ -177,7 +180,7 @@ TABLES: dict[str, Callable[[Run], Rows]] = {
 
 
 def _as_text(cell: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Quote a cell that a spreadsheet would otherwise evaluate as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 

@@ -1,4 +1,4 @@
-"""How full each level of a fabric is. The measurement and the models use the same definition."""
+"""The utilisation of each level of a fabric. The measurement and the models use the same definition."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Checks a running Grafana through its API, and says what is wrong and how to mend it. It changes nothing there."""
+"""Checks a running Grafana through its API, and says what is wrong and how to fix it. It changes nothing there."""
 
 from collections.abc import Callable
 from functools import partial
@@ -108,7 +108,7 @@ def check_health(grafana: Grafana) -> Check:
 
 
 def check_grafana(grafana: Grafana, try_default_password: bool = False) -> list[Check]:
-    """A check is left out if one that it rests on failed. The password is tried only on this machine's loopback."""
+    """Run each check whose prerequisites passed. The default password is tried only on this machine's loopback."""
     if not (health := check_health(grafana)).ok:
         return [health]
     source = _check("data source", partial(_data_source, grafana))

@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 class Grafana:
-    """Its methods raise `PrerequisiteError`, in words that never hold the token."""
+    """A client for Grafana's API. Its methods raise `PrerequisiteError`, with messages that never contain the token."""
 
     def __init__(self, url: str, anonymous: bool = False) -> None:
         try:
@@ -106,7 +106,10 @@ class Grafana:
                 face.dashboard.update_dashboard({"dashboard": board, "folderUid": UID, "overwrite": True})
 
     def annotate(self, watched: WatchedRun) -> None:
-        """A fault stands where the monitor learnt of it, since a run's own clock is not Grafana's."""
+        """Annotate a run's start, end and faults.
+
+        A fault is placed when the monitor saw it, since the clocks differ.
+        """
         started_s, state = watched.started_s, watched.state
         marks = [("run", f"{watched.name} started", started_s)]
         for event in watched.summary["events"]:

@@ -95,7 +95,7 @@ BOARDS = {
 
 
 def _colour(built: stat.Panel, panel: Panel) -> None:
-    """Left alone, Grafana makes every stat green, and red from 80 up."""
+    """Set a stat panel's colours. By default Grafana makes every stat green, and red from 80 up."""
     colours = ["text"]
     if _STATE in panel.queries.values():
         colours = list(_STATE_COLOURS.values())
@@ -147,6 +147,6 @@ def dashboards() -> list[dict[str, Any]]:
 
 
 def overview_url(grafana_url: str, run: str | None = None) -> str:
-    """Without a run, it opens on the newest."""
+    """The overview's address. Without a run, it opens on the newest."""
     choice = "" if run is None else "?" + urlencode({"var-run": run}, quote_via=quote)
     return f"{grafana_url}/d/{UID}-overview{choice}"

@@ -1,4 +1,4 @@
-"""Runs as Prometheus metrics, in target units. No label counts ranks or flows, so the series are few at any size."""
+"""Runs as Prometheus metrics, in the scenario's units. No label counts ranks or flows, so the series stay few."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -108,7 +108,7 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
 
 
 def _expand_sample(name: str, labels: dict[str, str], value: Any) -> Iterator[tuple[str, str, dict[str, str], float]]:
-    """Each with its family and its suffix."""
+    """The series for one sample, each with its family and its suffix. A list of values becomes a histogram."""
     if isinstance(value, list):
         counts = np.searchsorted(sorted(value), [*BUCKETS_S, np.inf], side="right").tolist()
         for bound_s, count in zip([*BUCKETS_S, np.inf], counts, strict=True):

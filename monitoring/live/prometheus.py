@@ -12,7 +12,7 @@ SCRAPE_S = 1
 
 
 def configure(home: Path, exporter: str, listen: str) -> list[str]:
-    """Write its configuration beside its storage, and return its arguments. Both addresses are HOST:PORT."""
+    """Write Prometheus's configuration beside its storage, and return its arguments. Both addresses are HOST:PORT."""
     job = {"job_name": "stepwire", "static_configs": [{"targets": [exporter]}]}
     # JSON is YAML.
     write_atomically(

@@ -1,4 +1,4 @@
-"""The newest runs under a folder, each read as far as it has got."""
+"""Follows the newest runs under a folder as their records are written."""
 
 import threading
 import time
@@ -19,7 +19,7 @@ _SILENT_S = 300  # after which a run without an end is taken to have been killed
 
 
 class WatchedRun:
-    """What is worked out from its records is kept until there is a new iteration or a verdict."""
+    """A run that is being followed. Figures derived from it are cached until it has a new iteration or a verdict."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self.name, self.run = name, Run(folder)
@@ -33,12 +33,12 @@ class WatchedRun:
 
     @property
     def started_s(self) -> float:
-        """On the wall clock."""
+        """When the run started, in Unix time."""
         return datetime.fromisoformat(self.run.manifest.created).timestamp()
 
     @property
     def changed_s(self) -> float:
-        """On the wall clock."""
+        """When the run last wrote anything, in Unix time."""
         paths = (self.run.folder / name for name in (RECORDS, MANIFEST))
         return max((path.stat().st_mtime for path in paths if path.exists()), default=0.0)
 
@@ -54,7 +54,7 @@ class WatchedRun:
 
 
 class RunWatcher:
-    """It looks in `root` and in its studies, or only at one run there."""
+    """Finds the runs in `root` and in its sweeps, or with `only` just one of them."""
 
     def __init__(self, root: Path, only: str | None = None) -> None:
         self._root, self._only, self._lock = root, only, threading.Lock()
@@ -70,7 +70,7 @@ class RunWatcher:
 
     @contextmanager
     def runs(self) -> Iterator[list[WatchedRun]]:
-        """Newest first. A folder that cannot be read just now is left out."""
+        """The runs, newest first. A folder that cannot be read at the moment is left out."""
         with self._lock:
             known, self._known = self._known, {}
             for written_ns, folder in sorted(self._manifests(), reverse=True)[:MAX_RUNS]:

@@ -46,7 +46,7 @@ def _view(watched: WatchedRun) -> dict[str, Any]:
 
 
 def state(watcher: RunWatcher, name: str | None) -> dict[str, Any]:
-    """Of the named run, or else the newest."""
+    """What the live page shows for the named run, or else for the newest."""
     with watcher.runs() as runs:
         listed = {"runs": [(each.name, each.state) for each in runs]}
         if (shown := next((each for each in runs if each.name == name), runs[0] if runs else None)) is None:
@@ -86,7 +86,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A request a second is no news."""
+        """Log nothing, since requests arrive every second."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A comparison's page: where a prediction and a run part."""
+"""The HTML page that compares another simulator's prediction with a run."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The look that all plots share, and their way to a page or a file."""
+"""The style that all plots share, and saving a plot to a page or a file."""
 
 import io
 import warnings
@@ -52,7 +52,7 @@ def cdf(axes: Axes, values: NDArray[np.float64], **style: Any) -> None:
 
 
 def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predicted") -> None:
-    """Each row is a measured time and a predicted one. Of very many, an even sample by their error keeps the worst."""
+    """Plot measured against predicted times. A large set is sampled evenly by error, which keeps the extremes."""
     pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
     shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MAX_POINTS).astype(int))]
     (unit, unit_s), spread = time_unit(pairs_s.max()), 0 < 20 * pairs_s.min() < pairs_s.max()
@@ -85,6 +85,6 @@ class Plot(NamedTuple):
             figure.savefig(target, format=kind, dpi=300, metadata=blank)
 
     def svg(self) -> str:
-        """matplotlib escapes whatever text it is given, so a page can include this as it is."""
+        """The plot as inline SVG. matplotlib escapes all text, so a page can include it directly."""
         self.save(text := io.StringIO(), "svg")
         return f'<svg data-plot="{self.name}"' + text.getvalue().partition("<svg")[2]

@@ -17,7 +17,7 @@ _NAMED_GPUS, _ARC = 24, np.linspace(0, 1, 17)
 
 
 def topology(axes: Axes, run: Run) -> None:
-    """Links within a row are arcs."""
+    """Draw the fabric, with links coloured by utilisation. Links within one row are arcs."""
     manifest, at = run.manifest, np.array(places(run.manifest))
     carried = np.sum([record.link_bytes for record in run.iterations], axis=0).tolist()
     shares, few = (

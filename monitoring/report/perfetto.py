@@ -37,7 +37,7 @@ def _slices(run: Run) -> Iterator[_Slice]:
 
 
 def perfetto_trace(runs: Sequence[Run]) -> dict[str, Any]:
-    """Slices on one track must not overlap, so each takes the first lane of its track that is free."""
+    """Build the trace. Slices on one track must not overlap, so each takes its track's first free lane."""
     events: list[dict[str, Any]] = []
     processes: dict[str, int] = {}
     lanes: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)  # each with its id, and when it is free

@@ -44,7 +44,7 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
 
 
 def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:
-    """Of several runs, each one's are numbered as on the page."""
+    """Save each plot as a file. With several runs, the files are numbered as the runs are on the page."""
     folder.mkdir(parents=True, exist_ok=True)
     for number, run in enumerate(runs, 1):
         prefix = f"{number}-" if len(runs) > 1 else ""

@@ -1,4 +1,4 @@
-"""The files in a run folder that are worked out from its records, and can always be made again."""
+"""The files in a run folder that are derived from its records, and can always be made again."""
 
 import json
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def write_results(run: Run) -> dict[str, Any]:
 
 
 def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
-    """For one collective at several sizes, each a run of its own."""
+    """Write the summary, table and report for a collective that was run at several sizes."""
     summaries, rows, reasons = list(map(summarise, runs)), [], []
     for run, each in zip(runs, summaries, strict=True):
         task = run.manifest.tasks[0]

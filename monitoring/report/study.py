@@ -18,7 +18,7 @@ Point = Mapping[str, Any]
 def _lines(
     axes: Axes, findings: Mapping[str, Any], scales: int, keys: tuple[str, str], unit: float, title: str
 ) -> None:
-    """`keys` are of the measured value and the predicted."""
+    """Plot one line for each combination of the other keys. `keys` name the measured and the predicted column."""
     (across, *others), points = findings["keys"], findings["points"]
     places = list(dict.fromkeys(point[across] for point in points))
     lines: dict[str, list[Point]] = defaultdict(list)

@@ -20,7 +20,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 
 
 def _prose(text: str) -> Markup:
-    """A message as the terminal has it, with its `keys` set as code."""
+    """A terminal message as HTML, with its `keys` set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 

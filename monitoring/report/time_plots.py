@@ -32,7 +32,7 @@ def iterations(axes: Axes, run: Run) -> None:
 
 
 def breakdown(axes: Axes, run: Run) -> None:
-    """The mean iteration, and the flow model's typical one."""
+    """Plot the mean measured iteration's breakdown, and the flow model's."""
     each = breakdowns(run)
     bars = {"measured": {part: sum(one[part] for one in each) / len(each) for part in PART_TITLES}}
     if predicted := run.manifest.predicted.get("flow", {}).get("breakdown_s"):

@@ -18,7 +18,7 @@ _DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
 
 
 def ranks(axes: Axes, run: Run) -> None:
-    """Each rank's compute, and under it its collectives. Of many ranks, some evenly spaced."""
+    """Plot each rank's compute, with its collectives underneath. Of many ranks, an evenly spaced sample is shown."""
     shown, tasks = run.iterations[0], run.manifest.tasks
     unit, unit_s = time_unit(shown.time_s)
     rows = np.unique(np.linspace(0, run.manifest.ranks - 1, _RANK_ROWS).astype(int)).tolist()
@@ -79,9 +79,9 @@ def circuits(axes: Axes, run: Run) -> None:
 
 
 def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
-    """For the lowest rank that has chunks, in the first measured iteration: each step that it sends.
+    """Each step that the lowest rank with chunks sends in the first measured iteration.
 
-    A step has its level from its send call, or from the arrival of the step before it there, until it arrives.
+    A step occupies its level from its send call, or from the previous step's arrival, until it arrives.
     """
     shown, bars, free_s = run.iterations[0], [], dict[str, float]()
     planned = [(flow, run.planned[flow.flow_id]) for flow in run.flows if flow.iteration == shown.iteration]

@@ -51,7 +51,7 @@ def archive_attempt(folder: Path, attempt: int) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """A reader sees the old file or the new, never part of one."""
+    """Write a file so that a reader sees the old content or the new, never part of either."""
     data = content.encode() if isinstance(content, str) else content
     if path.exists() and not path.is_file():  # such as /dev/stdout
         path.write_bytes(data)

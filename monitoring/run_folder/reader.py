@@ -103,7 +103,7 @@ class Run:
         return record
 
     def records(self, kind: type[_Kind]) -> list[_Kind]:
-        """All of one kind, warm-up included, in the order written."""
+        """All records of one kind, warm-up included, in the order written."""
         return self._records[kind]
 
     def last(self, kind: type[_Kind]) -> _Kind | None:
@@ -111,12 +111,12 @@ class Run:
 
     @property
     def iterations(self) -> list[Iteration]:
-        """Those that count: finished, and not warm-up."""
+        """The finished iterations after warm-up."""
         return [record for record in self.records(Iteration) if record.iteration >= 0]
 
     @property
     def flows(self) -> list[Flow]:
-        """Those after warm-up, from an unfinished iteration too."""
+        """The flows after warm-up, including those of an unfinished iteration."""
         return [record for record in self.records(Flow) if record.iteration >= 0]
 
     @property
@@ -129,7 +129,7 @@ class Run:
 
 
 def runs_in(folder: Path) -> list[Run]:
-    """The folder's own run, or for a list of sizes one for each."""
+    """The folder's own run, or for a collective with several sizes the run of each size."""
     sizes = [] if (folder / MANIFEST).is_file() else folder.glob(f"{POINTS}/size-*/{MANIFEST}")
     return [Run(each) for each in sorted((path.parent for path in sizes), key=lambda p: (len(p.name), p.name))] or [
         Run(folder)

@@ -1,6 +1,6 @@
 """The run folder's format. Later versions must read what this one writes: add fields with defaults, and rename none.
 
-Everything is in target units. Times count from the start of the first iteration, warm-up included.
+Everything is in the scenario's units. Times count from the start of the first iteration, warm-up included.
 Iterations are numbered from 0, and warm-ups below 0. Lists "by hop" hold link i's a-to-b at 2i and b-to-a at 2i + 1.
 """
 
@@ -56,7 +56,7 @@ class TaskInfo:
 
     @property
     def idle(self) -> bool:
-        """A wait that is no work."""
+        """Whether the task is a wait rather than work."""
         return self.phase == "idle"
 
     @property
@@ -83,7 +83,7 @@ class ScaleInfo:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """As a scenario gives them."""
+        """The scale as a scenario's `scale` key would give it."""
         return {"bytes": self.bytes, "time": self.time} | ({"split": self.split} if self.split > 1 else {})
 
 
@@ -137,7 +137,7 @@ class PlannedFlow:
 
 @dataclass(frozen=True)
 class Stage:
-    """What the job is doing. It is repeated as a sign of life."""
+    """What the run is doing. It is repeated to show that the run is alive."""
 
     name: str
 
@@ -183,7 +183,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Switching:
-    """Some circuits coming up. Those that had their ports went dark at its start."""
+    """A reconfiguration that brings some circuits up. The circuits that held their ports went dark at its start."""
 
     iteration: int  # that needs it; it may begin in the one before
     task: int | None  # that needs it; a rotor's serve no one task
@@ -222,7 +222,7 @@ class Background:
 
 @dataclass(frozen=True)
 class Loss:
-    """The mean of what the ranks reported at the end of an iteration."""
+    """The mean training loss that the ranks reported at the end of an iteration."""
 
     iteration: int
     loss: float | None  # None if it was not a finite number
@@ -290,7 +290,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Iteration:
-    """Written once the collectives' values have been checked."""
+    """One iteration. It is written once the collectives' values have been checked."""
 
     iteration: int
     start_s: float

@@ -1,4 +1,4 @@
-"""Measured beside predicted, as the terminal and the report show them."""
+"""Measured and predicted figures side by side, as the terminal and the report show them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = 
 
 
 def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
-    """From a run's summary, or from a prediction's, which has nothing measured."""
+    """The rows for a run's summary, or for a prediction's, which has nothing measured."""
     models = summary["predicted"]
     rows = _rows(summary, models)
     for job in summary.get("jobs") or {job: None for model in models.values() for job in model.get("jobs", ())}:
@@ -63,7 +63,7 @@ def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
 
 
 def side_by_side_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """The titles, and a row for each of several runs."""
+    """A header, and a row for each of several runs."""
     rows = [["", "iteration", "flow model", "error", "exposed comm.", "tokens/s", "verdict"]]
     for name, summary in summaries.items():
         whole, tokens = comparisons(summary)[0], (summary["training"] or {}).get("tokens_per_s")
@@ -76,7 +76,7 @@ def side_by_side_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[s
 
 
 def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """The titles, and each run's iteration in two parts. Only the second is evidence for or against a model."""
+    """A header, and each run's iteration split into computed wait and network time. Only the second tests a model."""
     rows = [["", "computed wait", "measured network", "share", "flow model", "error"]]
     for name, summary in summaries.items():
         wait_s, network_s, whole = summary["computed_wait_s"], summary["network_time_s"], comparisons(summary)[0]
@@ -92,7 +92,7 @@ def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
 
 
 def parts(breakdown_s: Mapping[str, float]) -> list[tuple[str, float]]:
-    """Those that amount to anything, by their titles."""
+    """The parts of a breakdown that are not negligible, with their titles."""
     least_s = 5e-4 * sum(breakdown_s.values())
     return [(title, breakdown_s[part]) for part, title in PART_TITLES.items() if breakdown_s[part] > least_s]
 
@@ -113,7 +113,7 @@ def _in_words(count: float) -> str:
 
 
 def marks(summary: Mapping[str, Any]) -> dict[str, str]:
-    """What stands beside each model's numbers: a sign if it leaves something out, which `footnotes` explains."""
+    """For each model, the footnote mark to print beside its numbers if it leaves something out."""
     models = summary["predicted"].items()
     return {name: sign if "leaves_out" in model else "" for sign, (name, model) in zip("*†", models, strict=False)}
 

@@ -14,7 +14,7 @@ def conclusion(findings: Mapping[str, Any]) -> str:
 
 
 def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
-    """The titles, and of each kind of figure at most so many: those that are furthest out."""
+    """A header, and for each kind of figure the `most` rows with the largest errors."""
     fct, whole = findings["fct"] or {}, findings["whole"]
     worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
     rows = [whole] if whole else []

@@ -25,7 +25,7 @@ def _sites(manifest: Manifest, neighbours: dict[int, list[int]]) -> list[int]:
 
 
 def places(manifest: Manifest) -> list[tuple[float, float]]:
-    """Across from 0 to 1, and up in rows."""
+    """Each node's position: x from 0 to 1, and y in rows above the GPUs."""
     neighbours: dict[int, list[int]] = defaultdict(list)
     for link in (link for link in manifest.links if link.tier != "long-haul"):
         neighbours[link.a].append(link.b)

@@ -21,7 +21,7 @@ class InputError(StepwireError):
 
 
 class TooLargeError(InputError):
-    """A sound scenario that cannot be emulated here, though it can be predicted."""
+    """A valid scenario that is too large to emulate here, though it can be predicted."""
 
 
 class PrerequisiteError(StepwireError):

@@ -1,4 +1,4 @@
-"""What every section of a scenario is made of: a strict, frozen base class and quantities with units."""
+"""The building blocks of scenario settings: a strict, frozen base class, and quantities with units."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
@@ -25,7 +25,7 @@ _Number = TypeVar("_Number", int, float)
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """The way out of a misspelt name: the nearest choice, or all of them."""
+    """Advice for a misspelt name: the nearest choice, or a list of all of them."""
     names = list(choices)
     near = get_close_matches(str(word).lower(), names, n=1)
     if near:
@@ -70,7 +70,7 @@ def _within(parse: Callable[[object], _Number], least: str, most: str) -> Before
 
 
 def _like(example: str) -> WithJsonSchema:
-    """For editors: a number with its unit, or a plain 0."""
+    """The JSON Schema of a quantity: a number with its unit, or a plain 0."""
     written = {"type": "string", "pattern": r"^\s*[-+−]?[0-9.][0-9._eE+-]*\s*[^0-9\s.]|^0$"}
     return WithJsonSchema({"anyOf": [written, {"const": 0}], "description": f"Like {example}", "examples": [example]})
 

@@ -25,7 +25,7 @@ def read_bytes(path: Path, max_bytes: int = _MAX_BYTES) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int = _MAX_BYTES) -> str:
-    """With plain line ends."""
+    """A file's text, with line ends normalised."""
     return decoded(read_bytes(path, max_bytes)).replace("\r\n", "\n").replace("\r", "\n")
 
 

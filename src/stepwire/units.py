@@ -45,7 +45,7 @@ def _split(value: object, unit_hint: str) -> tuple[Decimal, str]:
 
 
 def parse_size(value: object) -> int:
-    """Bytes. `GB` is decimal and `GiB` binary.
+    """Parse a size into bytes. `GB` is decimal and `GiB` binary.
 
     >>> parse_size("1.5 KiB")
     1536
@@ -63,7 +63,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_rate(value: object) -> float:
-    """Bits a second. `Gb/s` is bits and `GB/s` bytes.
+    """Parse a rate into bits a second. `Gb/s` is bits and `GB/s` bytes.
 
     >>> parse_rate("400Gbps") == parse_rate("50 GB/s")
     True
@@ -80,7 +80,7 @@ def parse_rate(value: object) -> float:
 
 
 def parse_time(value: object) -> float:
-    """Seconds.
+    """Parse a time into seconds.
 
     >>> parse_time("500 ns")
     5e-07
@@ -92,7 +92,7 @@ def parse_time(value: object) -> float:
 
 
 def parse_distance(value: object) -> float:
-    """Kilometres.
+    """Parse a distance into kilometres.
 
     >>> parse_distance("500 m")
     0.5
@@ -104,7 +104,7 @@ def parse_distance(value: object) -> float:
 
 
 def parse_decibels(value: object, unit: str = "dB") -> float:
-    """The one kind of quantity that can be negative.
+    """Parse a value in dB or dBm, the one kind of quantity that can be negative.
 
     >>> parse_decibels("-1.5 dBm", "dBm")
     -1.5
@@ -117,7 +117,7 @@ def parse_decibels(value: object, unit: str = "dB") -> float:
 
 
 def parse_percent(value: object) -> float:
-    """A share of one.
+    """Parse a percentage into a fraction.
 
     >>> parse_percent("0.1%")
     0.001
@@ -135,7 +135,7 @@ def _format(value: float, steps: tuple[tuple[str, int], ...], exact: bool) -> st
 
 
 def format_rate(rate_bps: float, *, exact: bool = False) -> str:
-    """Four digits, or with `exact` as many as `parse_rate` needs to give the value back."""
+    """Format a rate to four digits, or with `exact` to as many as `parse_rate` needs to give the value back."""
     return _format(rate_bps, _RATE_STEPS, exact)
 
 
@@ -151,5 +151,5 @@ def format_size(size_bytes: float, *, exact: bool = False) -> str:
 
 
 def format_percent(share: float) -> str:
-    """Exactly, as `parse_percent` reads it."""
+    """Format a fraction as a percentage that `parse_percent` reads back exactly."""
     return f"{Decimal(repr(share)).scaleb(2).normalize():f}%"

@@ -1,4 +1,4 @@
-"""Results for people, on standard output, and progress, on standard error. Users' text is never markup."""
+"""Prints results on standard output, and progress on standard error. Users' text is never treated as markup."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal. Elsewhere, a line for each new stage or tenth."""
+    """Show progress: a bar on a terminal, and elsewhere a line for each new stage or tenth of the work."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -58,7 +58,7 @@ def monitor(
 
 @contextmanager
 def watching(out: Path | None, port: int, grafana: str | None) -> Iterator[None]:
-    """For as long as one run takes. Whatever goes wrong here is a warning."""
+    """Run the monitor for the length of one run. Any failure of the monitor is only a warning."""
     from stepwire.monitoring.grafana.client import Grafana
     from stepwire.testbed.run.monitor import Addresses, Monitor
 

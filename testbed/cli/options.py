@@ -1,4 +1,4 @@
-"""What several commands take, and their exit codes."""
+"""The options that several commands share, and the exit codes."""
 
 import json
 from enum import StrEnum

@@ -28,7 +28,10 @@ _SETTLE_S = 60
 
 
 class CircuitControl:
-    """It is the controller's plant. Its clock leaves out the gaps between iterations, so no switching hides there."""
+    """Connects and disconnects the emulated circuits for the controller.
+
+    Its clock is paused between iterations, so that no reconfiguration can hide in the gap.
+    """
 
     def __init__(self, net: Network, wiring: Wiring, stack: ExitStack) -> None:
         assert net.fabric.switches
@@ -46,7 +49,7 @@ class CircuitControl:
         self._error: Exception | None = None
 
     def attach(self, pids: Mapping[int, int], tell: Callable[[int, Release], None]) -> None:
-        """Once the ranks have started."""
+        """Connect to the ranks, once they have started."""
         self._connections = self._net.host_stack.watch_acknowledgements(pids, self._stack)
         self._tell = tell
 
@@ -63,24 +66,24 @@ class CircuitControl:
         self.switches.set_up_path(False)
 
     def probe(self) -> list["Probe"]:
-        """Every port that will be used is probed in one of its circuits. Only fixed circuits are left up."""
+        """Probe every port that will be used, in one of its circuits. Only fixed circuits are left up."""
         from stepwire.emulator.network.probes import probe
 
         def along(routes: Routes, plane: int = 0) -> list["Probe"]:
             return probe(self._net, routes, replace(self._net.fabric, routing=RouteTable(routes)), plane)
 
-        crossbar, covered, probes = PortAssignment(), set[PortId](), []
+        ports_held, covered, probes = PortAssignment(), set[PortId](), []
         for index, stage in enumerate(self._wiring.timetable.stages):
             ports = {port for trunk in stage.trunks for port in trunk.ports}
             if not ports <= covered:
                 covered |= ports
-                old, new = crossbar.changes(stage.trunks)
-                crossbar.change(old, new)
+                old, new = ports_held.changes(stage.trunks)
+                ports_held.change(old, new)
                 self.switches.rewire(old, new)
                 probes += along(self._wiring.routes.get(index, {}))
         probes += along(self._wiring.routes.get(None, {})) + along(self._wiring.packet_routes, plane=1)
         if not self._fixed:
-            self.disconnect(list(dict.fromkeys(crossbar.holders.values())))
+            self.disconnect(list(dict.fromkeys(ports_held.holders.values())))
         return probes
 
     @contextmanager
@@ -96,7 +99,10 @@ class CircuitControl:
         self.check()
 
     def ended(self, end_s: float) -> list[tuple[Reconfiguration, float, float]]:
-        """Stop the clock at the last rank's end. Returns the switchings since, each with its real start and end."""
+        """Pause the clock at the last rank's end.
+
+        Returns the new reconfigurations, each with its real start and end.
+        """
 
         def real_s(time_s: float) -> float:
             return time_s + next(offset for since, offset in reversed(self._offsets_s) if since <= max(time_s, 0))

@@ -34,12 +34,12 @@ class Wiring:
 
     @property
     def first_routes(self) -> Routes:
-        """A route for every pair. The switchboard moves it to the right port whenever its circuit comes up."""
+        """An initial route for every pair. It is moved to the right port whenever the pair's circuit comes up."""
         return {pair: route for routes in self.routes.values() for pair, route in routes.items()}
 
 
 def wiring_for(paths: "CircuitPaths", plan: Plan) -> Wiring:
-    """`plan` is as the ranks will run it: scaled, and sliced."""
+    """The wiring for a plan that is already scaled and sliced, as the ranks will run it."""
     booking = paths.booking
     wiring = Wiring(booking.timetable)
     for (index, src, dst), rounds in booking.assignments.items():

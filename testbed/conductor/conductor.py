@@ -44,7 +44,7 @@ _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the
 
 def _import_pytorch() -> None:
     if "torch" not in sys.modules:
-        if os.environ.get("PYTHONMALLOC") == "malloc":  # as in the guest, where page faults are dear
+        if os.environ.get("PYTHONMALLOC") == "malloc":  # as in the guest, where page faults are slow
             reserve_heap(_PYTORCH_BYTES)
         gc.disable()  # which saves a quarter of the time
         import_module("stepwire.workloads.runtime.supervisor")
@@ -145,7 +145,7 @@ class Conductor:
             participant.hear(rank, news)
 
     def _initialise_rank(self, rank: int) -> None:
-        """The first thing that a new rank does."""
+        """Move a new rank into its GPU's namespace, and reserve its memory."""
         self._net.join(rank)
         owners = (self._spec.plan.tasks[index] for index in set(buffer_owners(self._spec.plan, rank).values()))
         buffers = (task.size_bytes for task in owners if isinstance(task, Collective))
@@ -210,7 +210,7 @@ class Conductor:
 
 
 def conduct(folder: Path) -> None:
-    """Run the job that was left in a run folder. A failure that can be explained becomes a record."""
+    """Execute the run spec in a run folder. A failure that can be explained is written as a record."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     raise_priority(-10)
@@ -221,7 +221,7 @@ def conduct(folder: Path) -> None:
 
 
 def _preload_and_wait(descriptor: int) -> str:
-    """Load what takes long, and then hear which folder to run."""
+    """Import the slow modules, and then wait to be told the run folder."""
     with suppress(Exception):  # it will be tried again, with a log to write to
         _import_pytorch()
         import_module("stepwire.emulator.network.probes")

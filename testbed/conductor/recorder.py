@@ -1,4 +1,4 @@
-"""Turns what ranks, links and the machine report into records, in target units."""
+"""Turns what ranks, links and the machine report into records, in the scenario's units."""
 
 from bisect import bisect_right
 from collections import defaultdict, deque

@@ -1,4 +1,4 @@
-"""The job that an engine runs: what it is told, and how it is handed over."""
+"""The conductor's input, and how it is passed into the engine."""
 
 import pickle
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _FILE = ".job"
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    """Everything is in emulated units. It holds no prediction of how long a transfer takes."""
+    """What to emulate, in emulated units. It holds no prediction of how long a transfer takes."""
 
     fabric: Fabric
     plan: Plan
@@ -40,7 +40,7 @@ class RunSpec:
     captures: tuple[tuple[int, int], ...] = ()  # the ends of links
 
     def hand_over(self, folder: Path) -> list[str]:
-        """Leave the job in its run folder, and return the command that runs it."""
+        """Write the spec into its run folder, and return the command that executes it."""
         (folder / _FILE).write_bytes(pickle.dumps(self))
         return [*CONDUCTOR, str(folder)]
 

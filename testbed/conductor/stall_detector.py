@@ -19,7 +19,7 @@ class StallDetector:
         self._counters = net.counters()
 
     def check(self, heard: int, statuses: Sequence[Status]) -> None:
-        """Raise `RunError` once no rank has got anywhere, and no link has carried data, for the time-out."""
+        """Raise `RunError` once no rank has made progress, and no GPU has received data, for the time-out."""
         if heard != self._heard or any(status.working for status in statuses):
             self._heard, self._since_s = heard, monotonic()
             return

@@ -1,4 +1,4 @@
-"""Fits each collective's algorithm to its groups on this fabric, and picks one where it is `auto`."""
+"""Makes each collective's algorithm for its groups on this fabric, and picks the fastest where it is `auto`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

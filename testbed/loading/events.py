@@ -45,7 +45,7 @@ def _check_room(effect: Effect, fabric: Fabric, lasting_bps: Counter[int]) -> No
 
 
 def with_exact_queues(fabric: Fabric, effects: tuple[Effect, ...]) -> Fabric:
-    """With a true queue on each link that changes, so that what waits there meets the change."""
+    """Give each link that an event changes an exact queue, so that the frames waiting there are affected too."""
     changing = {link for effect in effects for link in effect.links}
     if not changing:
         return fabric

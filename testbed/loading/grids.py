@@ -1,4 +1,4 @@
-"""Finds how a group of ranks lies on a fabric's levels."""
+"""Finds how a group of ranks maps onto a fabric's levels."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from stepwire.workloads.plan.grid import Grid, GridLevel
 
 
 def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
-    """A group that has only some of a ring or a mesh cannot use all of a rank's links there."""
+    """A level as a group uses it. A group that has only part of a ring or a mesh cannot use all of a rank's links."""
     shape, rate_bps = level.shape, level.rate_bps
     if size < whole and shape == "ring" and level.role is not LinkRole.CIRCUIT:
         shape, rate_bps = "line", rate_bps / 2

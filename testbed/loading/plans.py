@@ -34,7 +34,7 @@ def cluster_of(fabric: Fabric, seed: int) -> Cluster:
 
 
 def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, ranks: Sequence[int]) -> Plan:
-    """Its simpler plan, if it could be emulated and alpha-beta finds no difference that matters."""
+    """The workload's simpler plan, if the scenario can be emulated and alpha-beta finds under 1% of difference."""
     plan = workload.build(cluster.part(ranks))
     if fabric.gpus > MAX_RANKS or (simpler := workload.simpler(cluster.part(ranks))) is None:
         return plan
@@ -53,7 +53,7 @@ def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, rank
 
 
 def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None:
-    """For a workload that is a real program, which this runs."""
+    """Rehearse the workload, if it is a real program."""
     if not isinstance(settings.workload, RehearsedSettings):
         return None
     if settings.scale.bytes not in (None, 1):

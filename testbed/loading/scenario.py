@@ -46,12 +46,12 @@ class Scenario:
 
     @property
     def iterations(self) -> range:
-        """Warm-ups are below 0."""
+        """The iteration numbers. Warm-up iterations are negative."""
         return range(-self.settings.warmup, self.settings.iterations)
 
     @property
     def hardware(self) -> dict[str, Any] | None:
-        """Of a circuit-switched fabric, beside that of electrical rails."""
+        """For a circuit-switched fabric, its parts, cost and power, compared with electrical rails."""
         if (fabric := _circuits(self.settings)[0]) is None:
             return None
         hybrid = any(link.role is LinkRole.PACKET for link in self.fabric.links)
@@ -59,7 +59,7 @@ class Scenario:
 
     @property
     def plans(self) -> list[Plan]:
-        """`plan`, and any other that some iteration follows."""
+        """`plan`, and any other plan that some iteration of a script follows."""
         return [pattern.plan for pattern in self.recording.patterns] if self.recording else [self.plan]
 
     @property
@@ -81,7 +81,7 @@ class Scenario:
 
     @property
     def sizes(self) -> dict[int, "Scenario"]:
-        """For a collective with a list of sizes, the scenario at each. No one scale would suit them all."""
+        """For a collective with a list of sizes, the scenario at each size. No one scale would suit them all."""
         workload = self.settings.workload
         if not isinstance(workload, CollectiveSettings) or isinstance(workload.size, int):
             return {}
@@ -96,7 +96,7 @@ class Scenario:
         return self if split == self.fabric.split else replace(self, fabric=replace(self.fabric, split=split))
 
     def to_yaml(self, **scale: float) -> str:
-        """With every default and the model's shape written out, so that it needs no other file."""
+        """The scenario as self-contained YAML, with every default and the model's shape written out."""
         data = self.settings.model_dump(mode="json", exclude_none=True)
         data["scale"] |= scale
         return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=110)

@@ -2,7 +2,7 @@
 
 A round costs alpha, its longest path's delay, plus its bytes times beta, the time for a byte on a path's slowest
 link. Messages that leave a rank by one port add up. Links shared between *different* senders are not seen, except
-for those between sites: that is the flow model's job, and `crowded` says where it is needed.
+for those between sites: that is the flow model's job, and `has_contention` says where it is needed.
 """
 
 from collections import defaultdict
@@ -52,7 +52,7 @@ def rounds_time_s(rounds: Rounds, price: RoundPrice) -> float:
 
 
 def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
-    """For rounds that take turns. Each holds its port, and then its level, only for as long as its bytes take."""
+    """The time of pipelined rounds. Each occupies its port, and then its level, only while its bytes are being sent."""
     sent_s: dict[str, float] = defaultdict(float)
     free_s: dict[str | int, float] = defaultdict(float)
     ends_s: list[float] = []
@@ -72,13 +72,13 @@ def is_pipelined(priced: PricedRounds) -> bool:
 
 
 def _members(groups: Groups) -> tuple[Indices, Indices, Indices]:
-    """All the ranks in a row, where each group starts there, and each group's size."""
+    """All the groups' ranks in one array, where each group starts in it, and each group's size."""
     sizes = np.array([len(group) for group in groups.members])
     return np.array(list(groups.place)), np.cumsum(sizes) - sizes, sizes
 
 
 def _common(groups: Groups, earlier: Groups) -> tuple[Indices, Indices]:
-    """The ranks in both, and where each stands in the row of the earlier."""
+    """The ranks that are in both, and each one's index among the ranks of `earlier`."""
     both, _, among_earlier = np.intersect1d(list(groups.place), list(earlier.place), return_indices=True)
     return both, among_earlier
 
@@ -117,7 +117,10 @@ class AlphaBeta:
     def longest_paths(
         self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
     ) -> list[float]:
-        """To each rank's end. A collective starts when all of its group are ready, and ends for all of them at once."""
+        """The critical path to each rank's end.
+
+        A collective starts when its whole group is ready, and ends for all at once.
+        """
         awaited = {index for task in plan.tasks for index in task.after}
         task_ends: dict[int, Times] = {}
         stream_ends: dict[int, Times] = defaultdict(lambda: np.zeros(plan.ranks))
@@ -151,7 +154,7 @@ class AlphaBeta:
         return ready + sum(cost(rounds, price) for rounds, prices in priced for price in prices)
 
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
-        """For each group. Who talks to whom does not depend on the size, so tasks share their prices."""
+        """Each group's rounds with their prices. Prices do not depend on the size, so similar tasks share them."""
         by_group, key = rounds_by_group(task), pattern_of(task)
         if key not in self._prices:
             self._prices[key] = task, self._price_groups(task.groups.members, by_group)
@@ -161,7 +164,7 @@ class AlphaBeta:
         ]
 
     def tier_bytes(self, plan: Plan) -> dict[str, float]:
-        """What each tier's links carry in one iteration, all together."""
+        """The total bytes that each tier's links carry in one iteration."""
         carried: dict[str, float] = defaultdict(float)
         alike: dict[object, list[Collective]] = defaultdict(list)
         for task in plan.collectives:
@@ -174,7 +177,10 @@ class AlphaBeta:
         return carried
 
     def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[RoundPrice]]:
-        """Groups that do alike are taken to be in the same round at the same time."""
+        """Price each group's rounds.
+
+        Groups with the same rounds are assumed to be in the same round at the same time.
+        """
         alike: dict[int, tuple[list[Rounds], list[Group]]] = {}
         for group, each in zip(groups, by_group, strict=True):
             alike.setdefault(id(each), (each, []))[1].append(group)
@@ -190,7 +196,7 @@ class AlphaBeta:
         return [[prices[g[0], rounds.peers] for rounds in each] for g, each in zip(groups, by_group, strict=True)]
 
     def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[RoundPrice, set[int]]:
-        """With the shared hops that it crosses. It adds to every hop's `loads_s`."""
+        """Price one round, and add its bytes to `loads_s`. Also returns the shared hops that it crosses."""
         links, everyone = self._fabric.links, self._everyone
         repeats = rounds.rotates and not self._shared and len(group) == len(everyone) and group == everyone
         senders, shared = range(self._fabric.period if repeats else len(group)), set()

@@ -33,8 +33,8 @@ class CircuitAlphaBeta(AlphaBeta):
         self._parts: dict[tuple[int, Group], list[list[RoundPrice]]] = {}
 
     def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
-        """In the median iteration."""
-        self._crossbar = PortAssignment()
+        """When each rank ends the median iteration."""
+        self._ports_held = PortAssignment()
         self._idle_s: dict[PortId, float] = defaultdict(float)
         self._up_s: dict[Trunk, float] = {}
         self._origin_s, measured = 0.0, []
@@ -57,7 +57,7 @@ class CircuitAlphaBeta(AlphaBeta):
     def longest_paths(
         self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
     ) -> list[float]:
-        """Alike tasks may have different circuits, so none is taken for another."""
+        """Similar tasks may have different circuits, so their durations are not shared."""
         return super().longest_paths(plan, cost, compute_cost, finish or self._back_to_back)
 
     def _in_stages(self, ready_s: float, priced: PricedRounds, cost: RoundCost) -> float:
@@ -78,11 +78,11 @@ class CircuitAlphaBeta(AlphaBeta):
         return now_s - self._origin_s
 
     def _bring_up(self, trunks: Sequence[Trunk], asked_s: float) -> float:
-        old, new = self._crossbar.changes(trunks)
+        old, new = self._ports_held.changes(trunks)
         if new:
             start_s = max(self._idle_s[port] for trunk in new for port in trunk.ports)
             start_s = start_s if self._timetable.mode == "ahead" else max(start_s, asked_s)
-            self._crossbar.change(old, new)
+            self._ports_held.change(old, new)
             self._up_s |= dict.fromkeys(new, start_s + self._switches.dark_s)
         return max((self._up_s[trunk] for trunk in trunks), default=0.0)
 
@@ -96,7 +96,7 @@ class CircuitAlphaBeta(AlphaBeta):
         return now_s - self._origin_s
 
     def _carried_s(self, now_s: float, price: RoundPrice, busy_s: float) -> float:
-        """When traffic is through that needs its slot for `busy_s`."""
+        """When traffic that needs its rotor slot for `busy_s` has all arrived."""
         if price.stage is None:
             return now_s + busy_s
         period_s, window_s = self._switches.dark_s + self._switches.slot_s, sending_s(self._switches)
@@ -118,7 +118,7 @@ class CircuitAlphaBeta(AlphaBeta):
         return result
 
     def _split(self, task: int, group: Group, number: int, rounds: Rounds) -> list[RoundPrice]:
-        """A round's price in each stage that serves part of it."""
+        """A round's price in each circuit set that serves part of it."""
         loads: dict[int | None, dict[int, float]] = defaultdict(lambda: defaultdict(float))
         prices: dict[int | None, RoundPrice] = {}
         for src, dst, share in ((r, group[q], share) for p, r in enumerate(group) for q, share in rounds.messages(p)):

@@ -1,4 +1,4 @@
-"""The flow model on circuits: the emulation's own controller holds the fluids, and switches perfect ports."""
+"""The flow model on circuits. The emulation's own controller holds back the flows, and switches ideal ports."""
 
 from collections.abc import Sequence
 from math import inf
@@ -14,7 +14,7 @@ from stepwire.workloads.plan.tasks import Plan
 
 
 class CircuitSimulation(Simulation):
-    """It is also the controller's plant."""
+    """The simulation is also the controller's `SwitchDriver`."""
 
     def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: type[LinkModel]) -> None:
         super().__init__(paths.booking.sliced(plan), paths, effects, link_model)

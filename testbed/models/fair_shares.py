@@ -1,4 +1,4 @@
-"""Fluids that use their whole path at once, and share links max-min fairly.
+"""The max-min link model: each flow is a fluid that uses its whole path at once, and flows share links fairly.
 
 A sender's port takes messages in the order in which they are handed over, and a connection carries one at a time.
 A message arrives one path delay after its last byte has left. Background flows take their rate off the top.
@@ -89,7 +89,7 @@ class FairShares(LinkModel):
                 self._join(flow)
 
     def settle(self) -> None:
-        """Set new rates wherever a change can be felt."""
+        """Recompute the rates of all flows that share links, directly or indirectly, with a changed hop."""
         touched: dict[ModelledFlow, None] = {}
         seen, now_s = set(), self._clock.now_s
         while self._changed:

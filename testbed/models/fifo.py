@@ -1,7 +1,7 @@
-"""Fluids that travel hop by hop, through queues that serve first come, first served.
+"""The FIFO link model: flows are fluids that travel hop by hop, through first-in, first-out queues.
 
-Between sites, a message can have left its first link before it reaches its last, and meets other traffic at each.
-So its path cannot be taken as one pipe. Each queue is a row of slugs, in each of which streams are evenly mixed.
+Between sites, a message can leave its first link before it reaches its last, and meets other traffic at each. So its
+path cannot be treated as one pipe. Each queue is a row of parcels, in each of which streams are evenly mixed.
 """
 
 from collections import defaultdict, deque
@@ -69,16 +69,16 @@ class FifoQueues(LinkModel):
         flow.hops = self._routes.get((flow.src, flow.dst), flow.path.hops)
         stream = _Stream(flow.hops, flow, size)
         self._under_way[stream] = None
-        queue = self._touch(flow.hops[0])
+        queue = self._advance(flow.hops[0])
         queue.parcels.append(_Parcel({stream: 1.0}, size, [stream]))
         queue.growing = None
 
     def notice_s(self, port: int, size_bytes: int) -> float:
-        queued = sum(parcel.size for parcel in self._touch(port).parcels)
+        queued = sum(parcel.size for parcel in self._advance(port).parcels)
         return self._clock.now_s + (queued + size_bytes) / self._nominal_rates[port]
 
-    def _touch(self, hop: int) -> _Queue:
-        """Bring a queue up to now."""
+    def _advance(self, hop: int) -> _Queue:
+        """Advance a queue to the present time, and mark it for `settle`."""
         queue, now_s = self._queues[hop], self._clock.now_s
         if hop not in self._dirty:
             self._dirty[hop], passed_s, queue.updated_s = None, now_s - queue.updated_s, now_s
@@ -91,7 +91,7 @@ class FifoQueues(LinkModel):
         return queue
 
     def _feed(self, hop: int, changes: list[_Change]) -> None:
-        queue = self._touch(hop)
+        queue = self._advance(hop)
         queue.growing = None
         for stream, rate in changes:
             if rate:
@@ -105,7 +105,7 @@ class FifoQueues(LinkModel):
 
     def _emptied(self, hop: int, version: int) -> None:
         if version == self._queues[hop].version:
-            self._touch(hop).parcels[0].size = 0.0
+            self._advance(hop).parcels[0].size = 0.0
 
     def settle(self) -> None:
         dirty, self._dirty = self._dirty, {}
@@ -155,11 +155,11 @@ class FifoQueues(LinkModel):
             self._clock.at(at_s, self._feed, onward, some)
 
     def _refresh(self, hop: int) -> None:
-        queue = self._touch(hop)
+        queue = self._advance(hop)
         queue.rate, queue.delay_s = self._rate(hop), self._properties(hop).delay_s
 
     def impose(self, conditions: Conditions) -> None:
-        """What has not yet crossed a link that is now avoided is sent again, by the new route."""
+        """Apply new conditions. Data that has not yet crossed a link that is now avoided is resent by the new route."""
         super().impose(conditions)
         for stream in list(self._under_way) if conditions.avoided else ():
             flow, dead = stream.flow, [hop for hop in stream.route if hop >> 1 in conditions.avoided]

@@ -76,7 +76,7 @@ class Simulation:
         )
 
     def run(self, iterations: range, starts_s: Sequence[float] | None = None) -> list[Timeline]:
-        """The measured iterations, as far as they end. In each, a rank starts after its own delay."""
+        """Simulate these iterations, and return the measured ones that end. `starts_s` delays each rank's start."""
         timelines = []
         for number in iterations:
             self._start(number)

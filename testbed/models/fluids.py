@@ -1,4 +1,4 @@
-"""What the flow model's two ways of carrying fluids share: a clock, the flows, and the links' present state."""
+"""What the flow model's two link models share: a clock, the flows, and the links' present state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -61,7 +61,10 @@ class ModelledFlow:
 
 
 class LinkModel(ABC):
-    """Takes flows across a fabric, and calls `arrive` for each. A cut only pauses what crosses it."""
+    """Carries flows across a fabric, and calls `arrive` for each.
+
+    A cut pauses the flows that cross it, and loses nothing.
+    """
 
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         self._fabric, self._detours, self._clock, self._arrive = fabric, detours, clock, arrive
@@ -77,11 +80,11 @@ class LinkModel(ABC):
 
     @abstractmethod
     def settle(self) -> None:
-        """Once all that happens at this moment has happened."""
+        """Update rates, once every event at the present moment has been handled."""
 
     @abstractmethod
     def _refresh(self, hop: int) -> None:
-        """Its rate or its conditions have changed."""
+        """Take account of a change in a hop's rate or conditions."""
 
     def set_rate(self, hop: int, rate: float) -> None:
         self._nominal_rates[hop] = rate
@@ -97,7 +100,7 @@ class LinkModel(ABC):
         return self._conditions.properties(hop, self._fabric.properties(hop))
 
     def _rate(self, hop: int) -> float:
-        """In bytes a second."""
+        """A hop's present rate, in bytes a second."""
         properties = self._properties(hop)
         return (
             0.0
@@ -106,6 +109,6 @@ class LinkModel(ABC):
         )
 
     def _background(self) -> list[tuple[object, Route, float]]:
-        """Each flow that is on, with its route and its bytes a second."""
+        """Each active background flow, with its route and its rate in bytes a second."""
         flows = ((effect, effect.flow) for effect in self._conditions.effects if effect.flow)
         return [(each, self._routes.get(ends) or self._fabric.route(*ends), each.flow_bps / 8) for each, ends in flows]

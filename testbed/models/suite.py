@@ -1,4 +1,4 @@
-"""The models that suit a kind of fabric."""
+"""Chooses the variants of the two models that suit a fabric."""
 
 from collections.abc import Sequence
 from math import inf
@@ -44,7 +44,10 @@ class Models(NamedTuple):
         return cls(circuits, CircuitAlphaBeta(circuits), sharing)
 
     def sharing_for(self, plan: Plan) -> str:
-        """Fair shares are far out where a path is long, or where much waits in queues along the way."""
+        """The link model to use.
+
+        Max-min sharing is inaccurate on long-haul paths and with deep queues, so those use FIFO.
+        """
         queued = self.paths.fabric.has_long_haul or any(task.methods for task in plan.collectives)
         return self.sharing or ("fifo" if queued or self._forwards_all_to_all(plan) else "max-min")
 
@@ -72,13 +75,13 @@ class Models(NamedTuple):
         return median_timeline(simulation.run(iterations, starts_s))
 
     def simulate_with_events(self, plan: Plan, effects: Sequence[Effect], iterations: int) -> list[Timeline]:
-        """Every measured iteration, or as many as end."""
+        """Simulate every measured iteration, or as many of them as end."""
         simulation, usual = self._simulation(plan, effects)
         return simulation.run(range(usual.start, iterations))
 
 
 def time_in_isolation(fabric: Fabric, circuits: OcsSettings | None, plans: Sequence[Plan]) -> list[float]:
-    """By the flow model if that is quick for all of them, and else by alpha-beta with every link shared."""
+    """Time each plan alone: by the flow model if all are small, and otherwise by alpha-beta with every link shared."""
     quick, paths, times_s = sum(map(count_messages, plans)) <= _QUICK_MESSAGES, Paths(fabric), []
     for plan in plans:
         try:

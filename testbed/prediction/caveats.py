@@ -12,7 +12,7 @@ from stepwire.workloads.plan.tasks import Collective
 
 
 def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
-    """Once the model has predicted."""
+    """What a model does not cover in this scenario. Call it after the model has made its prediction."""
     sharing = models.sharing_for(scenario.plan)
     effects, simple = scenario.effects, model == "alpha_beta"
     jitter = any(link.properties.jitter_s for link in scenario.fabric.links) or any(
@@ -35,7 +35,7 @@ def left_out(scenario: Scenario, model: str, models: Models) -> list[str]:
 
 
 def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
-    """Whether repeated rounds each pay for a long delay that only some of their messages have."""
+    """Whether alpha-beta charges every round of a ring for a long-haul delay that only some messages have."""
     if not scenario.fabric.has_long_haul:
         return False
     return any(

@@ -1,4 +1,4 @@
-"""A scenario's parts in the terms of the run folder's schema."""
+"""Converts a scenario's links, levels and tasks into the records of the run folder's manifest."""
 
 from collections import defaultdict
 from collections.abc import Iterable

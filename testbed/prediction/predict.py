@@ -64,7 +64,10 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
 
 
 def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]) -> list[Timeline]:
-    """One typical iteration, or with events every one. If there are none, a note says why."""
+    """Simulate one typical iteration, or with events every iteration.
+
+    If that is not possible, add a note saying why.
+    """
     plan, iterations = scenario.plan, scenario.settings.iterations if scenario.effects else 1
     messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan) * iterations
     if messages > (_MAX_MESSAGES if asked else _UNASKED_MESSAGES):

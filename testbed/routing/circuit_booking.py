@@ -1,4 +1,4 @@
-"""Asks a policy for circuits to carry a plan, checks its answer, and books every message onto them."""
+"""Asks a policy for circuits to carry a plan, checks its answer, and assigns every message to circuits."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -75,7 +75,7 @@ class Booking:
         return replace(self, slice_bytes=self.slice_bytes and max(self.slice_bytes // byte_factor, 1))
 
     def sliced(self, plan: Plan) -> Plan:
-        """As it runs: a rotor's messages leave a slice at a time."""
+        """The plan as the ranks run it. On a rotor, messages leave one slice at a time."""
         return replace(plan, slice_bytes=self.slice_bytes)
 
 
@@ -143,7 +143,10 @@ def _ask(settings: OcsSettings, demand: Demand) -> Schedule:
 
 
 def _stages_used(traffic: _Traffic, stages: Sequence[Circuits]) -> list[dict[Pair, int]]:
-    """For each round, the stage that serves each pair. No round goes back, so none waits for a later stage."""
+    """For each round, the circuit set that serves each pair.
+
+    Rounds use sets in order, so none waits for a later set.
+    """
     result, first = [], 0
     for each in traffic.rounds:
         later = range(first, len(stages))
@@ -223,7 +226,7 @@ def _refusal(traffic: _Traffic, each: Round, timetable: Timetable, ports: int) -
 
 
 def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
-    """Raises `SettingError` if the ports cannot serve the plan."""
+    """Assign the plan's messages to circuits. Raises `SettingError` if the ports cannot serve the plan."""
     switches, routing, hybrid = fabric.switches, fabric.routing, settings.packet is not None
     assert switches and isinstance(routing, CircuitRouting)
     traffics = list(_traffic(plan, routing, (settings.packet and settings.packet.below) or 0))

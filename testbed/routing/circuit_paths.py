@@ -20,7 +20,10 @@ class CircuitPaths(Paths):
 
     @cached_property
     def iterations(self) -> range:
-        """Those that a model must follow. Circuits carry over, and a rotor is somewhere else each time."""
+        """The iterations that a model must simulate.
+
+        Circuits carry over between them, and a rotor's phase differs in each.
+        """
         if self.booking.timetable.mode == "fixed":
             return range(1)
         if self.booking.timetable.mode == "cycle":

@@ -15,7 +15,7 @@ class RoutePath(NamedTuple):
     frame_bytes: int
 
     def ideal_fct_s(self, size_bytes: float) -> float:
-        """Alone on the path."""
+        """The FCT of a message that is alone on the path."""
         return self.delay_s + size_bytes * self.byte_s
 
 
@@ -29,7 +29,7 @@ class Paths(dict[tuple[int, int], RoutePath]):
         self.fabric, self._frame_bytes = fabric, frame_bytes
 
     def of(self, task: int, src: int, dst: int, number: int) -> RoutePath:
-        """For one message. On a packet fabric that depends only on its ends."""
+        """The path of one message. On a packet fabric it depends only on the message's ends."""
         return self[src, dst]
 
     def __missing__(self, pair: tuple[int, int]) -> RoutePath:

@@ -8,7 +8,10 @@ from stepwire.settings import suggest
 
 
 def capture_ends(fabric: Fabric, asked: Iterable[str]) -> list[tuple[int, int]]:
-    """Each is a link's two ends, like `gpu0,rail0`, or one node for all of its links."""
+    """The links that `--capture` names.
+
+    Each entry is a link's two ends, like `gpu0,rail0`, or a node for all its links.
+    """
     pairs = dict.fromkeys((link.a, link.b) for link in fabric.links)
     chosen: dict[tuple[int, int], None] = {}
     for text in asked:

@@ -1,4 +1,4 @@
-"""Starts and minds what watches runs: the exporter, Prometheus and Grafana. Only the exporter has to work."""
+"""Starts and supervises the exporter, Prometheus and Grafana. Only the exporter has to work."""
 
 import os
 import shutil
@@ -63,7 +63,7 @@ class Monitor:
 
     @contextmanager
     def running(self, grafana: Grafana | None, local_grafana: bool) -> Iterator[None]:
-        """Raises `PrerequisiteError` only if the exporter cannot listen."""
+        """Run the servers during this block. Raises `PrerequisiteError` only if the exporter cannot listen."""
         self._grafana, stop = grafana, threading.Event()
         with self._watcher.runs() as runs:
             self._announced = {watched.name for watched in runs if watched.state != "running"}
@@ -147,13 +147,13 @@ class Monitor:
         self._local_deadline_s = time.monotonic() + _GRAFANA_START_S
 
     def await_grafana(self) -> None:
-        """So that a local Grafana's start, which takes seconds of CPU, does not fall in a timed run."""
+        """Wait for a local Grafana to start, so that its start-up does not take CPU from a timed run."""
         while "Grafana" in self._children and time.monotonic() < self._local_deadline_s:
             if self._grafana_checked.wait(0.2):
                 return
 
     def _supervise(self, stop: threading.Event) -> None:
-        """Each trouble is said once, and Grafana is tried again until it answers."""
+        """Report each problem once, and keep trying Grafana until it answers."""
         last = False
         while not last:
             last = stop.is_set()
@@ -181,7 +181,7 @@ class Monitor:
                 grafana.annotate(watched)
 
     def _prepare(self, grafana: Grafana) -> bool:
-        """Set it up and check it, once. False while a local one is still starting."""
+        """Set Grafana up and check it, once. Returns False while a local Grafana is still starting."""
         if self._grafana_checked.is_set():
             return True
         if grafana is self._grafana:
@@ -198,13 +198,13 @@ class Monitor:
         return True
 
     def await_scrape(self) -> None:
-        """Until Prometheus has what the runs are now, however short they were."""
+        """Wait until Prometheus has scraped the runs' final state, however short the runs were."""
         scraped = f"timestamp(up) > {time.time()} and up == 1"
         if "Prometheus" in self._children and not self._answers(scraped, _LAST_SCRAPE_S):
             self._say("warning: Prometheus did not record the run's end; `stepwire monitor` will serve it later")
 
     def _stop_children(self) -> None:
-        """Gently first, so that Prometheus closes its storage."""
+        """Send SIGTERM first, so that Prometheus closes its storage."""
         for child in self._children.values():
             child.terminate()
         for child in self._children.values():

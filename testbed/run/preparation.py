@@ -1,4 +1,4 @@
-"""Everything that is written into a run folder before its job starts, and the job itself."""
+"""Writes a run folder's manifest, plan and run spec before the engine starts."""
 
 import json
 import platform
@@ -101,7 +101,7 @@ def prepare(
     attempt: int = 1,
     captures: Sequence[tuple[int, int]] = (),
 ) -> list[str]:
-    """Fill a claimed folder, and return the command that runs its job."""
+    """Fill a new run folder, and return the command that executes the run."""
     fabric, settings = scenario.fabric, scenario.settings
     reported = fabric.reported_links
     dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}

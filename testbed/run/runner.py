@@ -1,4 +1,4 @@
-"""A run from outside its engine: choose the scale, start the job, follow its records, judge it, write the results."""
+"""Manages a run from outside its engine: choose the scale, start it, follow its records, judge it and write results."""
 
 import os
 import time
@@ -125,7 +125,7 @@ def emulate(
     captures: Sequence[tuple[int, int]] = (),
     started_s: float | None = None,
 ) -> Result:
-    """At this scale, or if that proves inconclusive a slower one."""
+    """Run at this scale. If the result is inconclusive, run again with a larger time factor."""
     started_s, runner = started_s or time.monotonic(), engine_named(engine)
     check_machine(scenario, engine)
     prediction = predict(scenario)
@@ -183,7 +183,7 @@ def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | 
 
 
 def _slower_scale(scenario: Scenario, scale: Scale, result: Result) -> Scale | None:
-    """The scale for another attempt, if the time factor was ours to choose and a larger one could help."""
+    """The scale for another attempt, if the time factor was automatic and a larger one could help."""
     too_coarse = scale.info.iteration_distortion > scale.distortion_limit
     if result.verdict != "inconclusive" or scenario.settings.scale.time or too_coarse:
         return None

@@ -18,7 +18,7 @@ _SATURATED, _BUSY = 0.9, 0.8
 
 
 def _probe_error_s(run: Run) -> float:
-    """One way, on the typical path."""
+    """The probes' one-way timing error on the median path."""
     errors_s = [max(abs(p.round_trip_s - p.set_round_trip_s) - p.jitter_s, 0) / 2 for p in run.records(Probe)]
     return median(errors_s) if errors_s else 0.0
 
@@ -77,7 +77,7 @@ def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
 
 
 def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: float) -> Verdict:
-    """For a run whose job has ended."""
+    """Judge a run whose conductor has ended."""
     if failure := run.last(Failure):
         return Verdict("failed", [failure.message], wall_time_s)
     records, scale = run.iterations, run.manifest.scale

@@ -1,4 +1,4 @@
-"""What an engine can afford on this machine: the costs from which the scale planner works."""
+"""What each engine costs on this machine. The scale planner works from these figures."""
 
 import os
 import socket
@@ -33,7 +33,7 @@ class EngineCosts:
 
 @cache
 def slowness() -> float:
-    """How slow this machine's kernel is at passing datagrams, against the reference. Takes about 10 ms."""
+    """How many times slower than the reference machine this kernel passes datagrams. Measuring takes about 10 ms."""
     near, far = socket.socketpair(type=socket.SOCK_DGRAM)
     with near, far:
         frame, best_s = bytes(1500), float("inf")

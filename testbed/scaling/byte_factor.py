@@ -19,7 +19,7 @@ _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40)
 
 
 def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
-    """Frames distort most on slow routes, and are most numerous on fast ones. So a large run may split the former."""
+    """Choose the byte factor. A large run may also use smaller frames on its slow routes, where frames distort most."""
     given, plain = scenario.settings.scale, _plain(scenario)
     if (given.split or 1) > 1 and not plain:
         problem = "it needs a lossless packet fabric with no events, jitter or real program"
@@ -45,7 +45,7 @@ def _plain(scenario: Scenario) -> bool:
 
 
 def rotor_guard_s(scenario: Scenario) -> float | None:
-    """The spare time at each end of a rotor's slot, into which all lateness and every coarse frame must fit."""
+    """The spare time at each end of a rotor's slot. All lateness, and the last scaled frame, must fit into it."""
     switches = scenario.fabric.switches
     return GUARD * switches.slot_s if switches and scenario.booking and scenario.booking.slice_bytes else None
 

@@ -1,4 +1,4 @@
-"""Whether a scenario can be emulated here, and if not, what could."""
+"""Checks that a scenario fits the emulation's size limits and this machine's memory."""
 
 from math import ceil, sqrt
 
@@ -32,7 +32,7 @@ def check_size_limits(scenario: Scenario) -> None:
 
 
 def memory_for(scenario: Scenario, scaled: Plan, byte_factor: int) -> int:
-    """Each rank has its buffers, a copy of each message at both ends, and the kernel's copies on the way."""
+    """The memory for each rank's buffers, a copy of each message at both ends, and the kernel's copies."""
     data_bytes = sum(
         task.size_bytes * len(task.groups.place) * (11 if task.op == "all_reduce" else 9) for task in scaled.collectives
     )

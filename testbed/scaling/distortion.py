@@ -45,7 +45,7 @@ class Distortion:
         self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
 
     def frames(self, byte_factor: int) -> float:
-        """In one iteration, counted at each hop."""
+        """The frames in one iteration, counted at each hop."""
         return self._frames / byte_factor
 
     def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
@@ -53,7 +53,10 @@ class Distortion:
         return np.array([max(ends_s[rank] for rank in job.ranks) - job.start_s for job in plan.jobs] or [max(ends_s)])
 
     def iteration(self, byte_factor: int) -> float:
-        """As a share of the worst job's iteration, taking every round on the critical path to pay in full."""
+        """A bound on the change in the worst job's iteration, as a share.
+
+        Every round on the critical path pays in full.
+        """
 
         def resized(rounds: Rounds, price: RoundPrice) -> float:
             return rounds_time_s(replace(rounds, size=rounds.size * byte_factor), price)
@@ -68,7 +71,7 @@ class Distortion:
         return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
 
     def of_pipelines(self, byte_factor: int) -> float:
-        """An estimate for chunks that take turns, where alpha-beta takes late frames to be hidden behind others.
+        """An estimate of the change for pipelined chunks, where alpha-beta assumes that other chunks hide late frames.
 
         The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
         """
@@ -80,7 +83,10 @@ class Distortion:
         return abs(self._simulated_s[byte_factor] / self._simulated_s[1] - 1)
 
     def hidden_handshakes(self, byte_factor: int) -> float:
-        """As a share of the iteration. gloo cuts a smaller buffer into fewer segments, and each costs a delay."""
+        """The share of the iteration that scaling removes.
+
+        gloo cuts a smaller buffer into fewer segments, each with a handshake.
+        """
 
         def handshakes(rounds: Rounds, price: RoundPrice) -> float:
             return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
@@ -96,7 +102,7 @@ class Distortion:
         return np.array((byte_factor - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
 
     def most_fcts(self, byte_factor: int) -> float:
-        """What all but one flow in twenty stay within, each as a share of its own time."""
+        """The 95th percentile, over all flows, of the relative change in FCT."""
         return percentile((self._extra_s(byte_factor) / self._ideal_s).tolist(), 0.95) if len(self._sizes) else 0.0
 
     def median_fct(self, byte_factor: int) -> float:

@@ -41,9 +41,10 @@ def growth_s(response: SkewResponse, skew_s: float) -> float:
 
 
 def added_s(response: SkewResponse, steps: int, message_s: float, once_s: float) -> float:
-    """What a delay in every message, and one hiccup, add to an iteration.
+    """What a delay in every message, and one stall, add to an iteration.
 
-    Where all wait for all, one hiccup is enough, however good the mean. Messages' delays also drift the ranks apart.
+    Where every rank waits for every other, one stall delays them all. Delays in messages also make the ranks drift
+    apart.
     """
     drift_s = sqrt(steps) * message_s
     return steps * message_s - drift_s + growth_s(response, once_s + drift_s)

@@ -1,4 +1,4 @@
-"""What a scale does to a run, in words, where its reader should know."""
+"""The notes that tell a reader what the chosen scale does to a run."""
 
 from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo

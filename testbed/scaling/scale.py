@@ -177,7 +177,7 @@ def _wall_time_s(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, ti
 
 
 def _with_events(scenario: Scenario, scaled: Models, plan: Plan, byte_factor: int) -> list[Timeline]:
-    """The iterations in which events begin, and the next, as they would be if nothing were ever cut."""
+    """Simulate each iteration in which an event begins, and the next one, as if no link were ever cut."""
     effects = [replace(effect, cut=False).scaled(byte_factor, 1) for effect in scenario.effects]
     order = {number: 2 * i for i, number in enumerate(sorted({effect.iteration for effect in effects}))}
     effects = [replace(effect, iteration=order[effect.iteration]) for effect in effects]

@@ -33,7 +33,7 @@ class Document:
     places: dict[Key, str] = field(default_factory=dict)
 
     def message(self, key: Key, problem: str) -> str:
-        """The problem, after the nearest known place to its key."""
+        """An error message: the nearest known file and line for the key, the key, and the problem."""
         known = (key[:length] for length in range(len(key), -1, -1))
         place = next((self.places[start] for start in known if start in self.places), self.origin)
         return ": ".join(filter(None, (place, dotted(key), problem)))
@@ -76,7 +76,7 @@ def read(path: Path) -> Document:
 
 
 def _check_limits(text: str, origin: str) -> None:
-    """As it is read, so that nothing too deep or too long is ever built."""
+    """Check depth and length while the text is parsed, so that an oversized document is never built."""
     depth = values = 0
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):

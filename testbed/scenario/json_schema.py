@@ -1,4 +1,4 @@
-"""The JSON Schema of scenarios as people write them. It knows keys and forms; only `check` knows what fits together."""
+"""The JSON Schema of scenarios as people write them. It checks keys and forms, but not whether they fit together."""
 
 from typing import Any
 

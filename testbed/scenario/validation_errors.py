@@ -1,4 +1,4 @@
-"""pydantic's complaints, said in the scenario's terms, each with its place and its fix."""
+"""Turns pydantic's errors into messages in the scenario's terms, each with its place and its fix."""
 
 import re
 from typing import Any
@@ -45,7 +45,7 @@ _BOUNDS = {"ge": "{} or more", "gt": "more than {}", "le": "{} or less"}
 
 
 def _key(data: Any, location: Key) -> Key:
-    """pydantic's location without the kinds that it puts in."""
+    """The scenario key for pydantic's error location, without the union tags that pydantic inserts."""
     key: list[str | int] = []
     just_entered = False
     for part in (part for part in location if part not in ("<one>", "<several>")):

@@ -56,7 +56,7 @@ def _loaded(source: str, overrides: Mapping[str, Any], repeat: int) -> Scenario:
 
 
 def study_of(name: str, settings: StudySettings) -> Study:
-    """Raises `InputError` only if no point is sound."""
+    """Load every point of a sweep. Raises `InputError` only if no point is a valid scenario."""
     scales = [{"scale.bytes": factor} for factor in settings.scales or ()] or [{}]
     if (count := prod(map(len, settings.vary.values())) * len(scales) * settings.repeat) > MAX_POINTS:
         raise InputError(f"{name}: this makes {count:,} runs, and the most is {MAX_POINTS:,}; vary less")
@@ -83,7 +83,7 @@ def _located(point: Point) -> str:
 
 
 def load_study(source: str) -> Study:
-    """In a file, every point must be sound before any runs."""
+    """Load a study file or a bundled study. Every point must be a valid scenario."""
     path = Path(source) if Path(source).is_file() else studies().get(source)
     if path is None:
         raise InputError(f"{source}: there is no such file or study; {suggest(source, studies())}")

@@ -20,7 +20,7 @@ _RETRIES = 3  # after a worker or a node has died
 
 
 def _packed(spec: PointSpec) -> tuple[str, bytes]:
-    """On the cluster."""
+    """Run one point on the cluster, and return any problem with the zipped run folder."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         (folder := Path(name, "run")).mkdir()
         problem = measure(spec, folder)
@@ -45,7 +45,7 @@ def _remotely(task: Any, spec: PointSpec, folder: Path) -> str:
 
 
 def _check_reachable(address: str) -> None:
-    """Ray itself would go on trying for many minutes."""
+    """Fail quickly if nothing listens at the address. Ray itself would keep trying for many minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     if port.isdecimal():
         socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
@@ -53,7 +53,7 @@ def _check_reachable(address: str) -> None:
 
 @contextmanager
 def cluster_slots(address: str, engine: str) -> Iterator[list[WorkerSlot]]:
-    """One for each core, or for live runs one for each machine."""
+    """One worker slot for each core of the cluster, or for live runs one for each machine."""
     try:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -1,4 +1,4 @@
-"""A sweep's table, with its spreads and slowdowns, and what to say about it."""
+"""A sweep's table, with its spreads and slowdowns, and its notes."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -85,7 +85,7 @@ def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
 
 
 def _spread(rows: Sequence[Row], column: str) -> float | None:
-    """The longest ÷ the shortest − 1, where all are valid or all are predicted. It is set in each row."""
+    """Set a column to the longest time ÷ the shortest − 1, if all these rows are valid or all are predicted."""
     verdicts = {row["verdict"] for row in rows}
     if (
         len(rows) < 2
@@ -118,7 +118,7 @@ def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
 
 
 def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
-    """The titles, and a row for each point."""
+    """A header, and a row for each point."""
     points, share = findings["points"], "{:.1%}".format
     formats = {
         "seed": ("seed", str),
@@ -151,7 +151,7 @@ def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
 def write_findings(
     study: Study, folder: Path, table: str, outcomes: Sequence[tuple[Outcome, Outcome | None]]
 ) -> dict[str, Any]:
-    """`outcomes` are each point's and its baseline's."""
+    """Write the sweep's table and report. `outcomes` holds each point's outcome and its baseline's."""
     from stepwire.monitoring.report.study import render_study
 
     rows = [_row(point, *both) for point, both in zip(study.points, outcomes, strict=True)]

@@ -1,4 +1,4 @@
-"""Runs a sweep's points. Each has a run folder, named for all that it depends on, and those that finished are kept."""
+"""Runs a sweep's points. Each point's folder is named by a hash of its inputs, so finished points are not run again."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def _stored(path: Path) -> dict[str, Any] | None:
 
 
 def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
-    """A finished run, or else a new folder. One that failed or was killed is left, and made again beside it."""
+    """A point's finished run, or else a new folder for it. A failed or killed run is kept, and repeated beside it."""
     for own in (points / f"{stem}-{number}" for number in count(1)):
         if not own.exists() or ((summary := _stored(own / SUMMARY)) and summary["verdict"] != "failed"):
             return own, summary if own.exists() else None
@@ -54,7 +54,7 @@ def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
 
 
 def _side_by_side(slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec]) -> Iterator[tuple[Path, str]]:
-    """Each as it ends, with any problem. Threads that are left when this process ends take their runs with them."""
+    """Run the points on these slots, and yield each as it ends, with any problem. Runs end if this process does."""
     waiting, ended = SimpleQueue[Path](), SimpleQueue[tuple[Path, str]]()
 
     def serve(slot: WorkerSlot) -> None:
@@ -96,7 +96,9 @@ def _measure(
     scales, specs = shared_scales(scenarios, own, engine), {}
     for folder, stem in stems.items():
         scenario, info = scenarios[stem], scales[stem].info
-        fixed = {key: value for key, value in info.settings.items() if key != "time"}  # which a retry may raise
+        fixed = {
+            key: value for key, value in info.settings.items() if key != "time"
+        }  # a retry may raise the time factor
         specs[folder] = PointSpec(scenario.name, scenario.to_yaml(**fixed), engine, info.time)
     if not ray:
         check_machine(scenarios[next(iter(stems.values()))], engine)
@@ -112,7 +114,7 @@ def _measure(
 def run_study(
     study: Study, folder: Path, table: str, engine: str | None, progress: Progress, ray: str | None = None
 ) -> dict[str, Any]:
-    """Without an engine, every point is predicted."""
+    """Run a sweep and write its results. Without an engine, every point is only predicted."""
     points = folder / POINTS
     if folder.is_file() or (folder / SUMMARY).exists() or ((folder / REPORT).exists() and not points.is_dir()):
         raise InputError(f"{folder} already holds something else; choose a new folder with --out")

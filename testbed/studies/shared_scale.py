@@ -1,4 +1,4 @@
-"""Gives a sweep's points one scale where that costs little, so that what differs between them is the scenario."""
+"""Gives a sweep's points one scale where that costs little, so that only the scenario differs between them."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +11,10 @@ _MAX_WALL_TIME_RATIO = 2  # times a point's own wall time
 
 
 def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], engine: str) -> dict[str, Scale]:
-    """A smaller byte factor and a larger time factor are each as accurate or more, so points only move that way."""
+    """Each point's scale.
+
+    A point only moves to a smaller byte factor or a larger time factor, which loses no accuracy.
+    """
 
     def joined(name: str, byte_factor: int, time_factor: float) -> Scale | None:
         if scenarios[name].settings.scale.bytes not in (None, byte_factor):

@@ -1,4 +1,4 @@
-"""One point in a process of its own, which ends when its caller does."""
+"""Runs one point of a sweep in its own process, which ends when its caller does."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from stepwire.errors import StepwireError
 
 
 class PointSpec(NamedTuple):
-    """All that another machine needs, apart from any Python files that the scenario names."""
+    """Everything that another machine needs to run a point, apart from Python files that the scenario names."""
 
     name: str
     scenario: str  # as YAML, with its byte factor
@@ -22,7 +22,7 @@ class PointSpec(NamedTuple):
 
 
 def measure(spec: PointSpec, folder: Path) -> str:
-    """What went wrong, if the run could not even be judged."""
+    """Run one point. Returns what went wrong if the run ended without a verdict, and otherwise ""."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         log, file = Path(name, "log"), Path(name, "order.json")
         file.write_text(json.dumps(spec))

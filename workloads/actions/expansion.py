@@ -50,9 +50,9 @@ def is_plain_send(task: Collective) -> bool:
 
 
 def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
-    """For each of a rank's collectives, the largest first, the one whose buffer it uses.
+    """For each of a rank's collectives, largest first, the collective whose buffer it uses.
 
-    A pair's sends all use that of their largest, so that more of them take no more memory.
+    All sends between one pair share the buffer of the largest, so that more sends need no more memory.
     """
     own = ((i, task) for i, task in enumerate(plan.tasks) if isinstance(task, Collective) and rank in task.groups.place)
     firsts: dict[object, int] = {}
@@ -63,12 +63,12 @@ def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
 
 
 def whole_id(task: int, rank: int) -> str:
-    """Stands for a rank's part in one of gloo's own collectives."""
+    """The flow id that stands for a rank's whole part in one of gloo's own collectives."""
     return f"t{task}_{rank}"
 
 
 def message_id(flow_id: str) -> str:
-    """Of the message that a slice belongs to. Its last slice has this id itself, and so has the message's FCT."""
+    """The id of the message that a slice belongs to. A message's last slice has the message's own id."""
     return flow_id.partition("#")[0]
 
 
@@ -122,7 +122,7 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
 
 
 def followers(actions: Sequence[Action]) -> list[list[int]]:
-    """For each action, those that wait for it."""
+    """For each action, the actions that wait for it."""
     result: list[list[int]] = [[] for _ in actions]
     for index, action in enumerate(actions):
         for earlier in action.after:
@@ -131,19 +131,19 @@ def followers(actions: Sequence[Action]) -> list[list[int]]:
 
 
 def sent_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[int, int, Message]]:
-    """Every message that a rank sends itself, after its task and its sender."""
+    """Every message outside gloo's own collectives, each with its task and its sender."""
     programs = ((rank, expand(plan, rank)) for rank in ranks or range(plan.ranks))
     return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
 
 
 def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
-    """A collective on one of its groups, without expanding it."""
+    """The rounds of a collective on one of its groups."""
     algorithm, call = call_of(task, group)
     return algorithm.rounds(call) if len(group) > 1 else []
 
 
 def rounds_by_group(task: Collective) -> list[list[Rounds]]:
-    """Groups that do alike share one list."""
+    """The rounds for each group of a collective. Groups that behave identically share one list."""
     made: dict[object, list[Rounds]] = {}
     keys = [(len(group), id(task.methods.get(group[0])) if task.methods else 0) for group in task.groups.members]
     for key, group in zip(keys, task.groups.members, strict=True):
@@ -153,12 +153,12 @@ def rounds_by_group(task: Collective) -> list[list[Rounds]]:
 
 
 def pattern_of(task: Collective) -> object:
-    """Equal for tasks in which the same ranks talk to each other in the same rounds, whatever their sizes."""
+    """A key that is equal for tasks with the same peers in the same rounds, whatever their sizes."""
     return task.groups, task.op, task.algorithm, task.skew, id(task.methods)
 
 
 def count_messages(plan: Plan) -> int:
-    """In one iteration, with gloo's own segments counted. Exact unless a buffer is smaller than its group."""
+    """The messages in one iteration, including gloo's own segments. Exact unless a buffer is smaller than its group."""
     counted: dict[object, int] = {}
     keys = [(pattern_of(task), task.size_bytes) for task in plan.collectives]
     for key, task in dict(zip(keys, plan.collectives, strict=True)).items():

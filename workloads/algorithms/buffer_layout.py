@@ -8,7 +8,7 @@ from stepwire.workloads.plan.schedule import Call, Span
 
 
 class Layout:
-    """Each part of the buffer holds an equal share of every position's piece, in an order of its own."""
+    """A buffer cut into parts. Each part holds an equal share of every position's piece, in that part's own order."""
 
     def __init__(self, call: Call, orders: Sequence[Sequence[int]]) -> None:
         self._ranks, parts = call.ranks, len(orders)

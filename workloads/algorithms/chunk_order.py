@@ -40,7 +40,7 @@ class Slot(NamedTuple):
 
 
 def within(level: GridLevel) -> Algorithm:
-    """The algorithm that fills a level's links without contention."""
+    """The algorithm that fills one level's links without contention."""
     if level.shape == "ring":
         return two_way(level.size)
     if level.shape == "full":
@@ -65,10 +65,10 @@ def passes(op: Op, levels: Sequence[GridLevel], order: Order, size: float) -> li
 
 
 def sequence(chunks: Sequence[Sequence[LevelPass]], levels: Sequence[GridLevel], smallest_first: bool) -> list[Slot]:
-    """Every step, in the order of sending.
+    """Every step of every chunk, in the order of sending.
 
-    While a step is on its way, its level can stand idle or send another chunk's. That hides latency, but it can hold
-    up the more urgent chunk. Both are tried, and the quicker is kept.
+    While a step is in flight, its level can stay idle or send another chunk's step. Sending hides latency, but can
+    delay the more urgent chunk. Both are simulated, and the faster is kept.
     """
     return min((_simulate(chunks, levels, smallest_first, fill) for fill in (False, True)), key=lambda r: r[0])[1]
 

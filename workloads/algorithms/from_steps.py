@@ -1,6 +1,6 @@
-"""Makes a whole algorithm from one function that gives each position's steps, once it has proved them right.
+"""Makes an algorithm from a function that gives each position's steps, after checking that they are correct.
 
-The function is asked once, at the scenario's own size. Its answer is kept as data, and shrunk for the emulation.
+The function is called once, at the scenario's own size. Its steps are kept as data, and scaled for the emulation.
 """
 
 from collections import defaultdict, deque
@@ -47,7 +47,7 @@ def _check_form(call: Call, me: int, steps: Sequence[Step]) -> None:
 
 
 def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int]) -> list[_Round]:
-    """Run the steps on one random number for each stretch between cuts. Returns the messages, round by round."""
+    """Execute the steps with one random number for each stretch between cuts. Returns the messages, round by round."""
     at = {cut: index for index, cut in enumerate(cuts)}
     inputs = np.random.default_rng(0).integers(2**63, size=(call.ranks, len(cuts) - 1), dtype=np.uint64)
     buffers, rounds = inputs.copy(), list[_Round]()
@@ -111,7 +111,7 @@ class _ExplicitSteps:
         given = Call(call.op, call.ranks, self.size)
 
         def shrunk(offset: int) -> int:
-            """Pieces keep their ends, and whatever lies between keeps its order."""
+            """Scale an offset, so that pieces keep their boundaries and offsets keep their order."""
             position = min(((offset + 1) * call.ranks - 1) // self.size, call.ranks - 1)
             (start, stop), (new_start, new_stop) = given.piece(position), call.piece(position)
             return new_start + (offset - start) * (new_stop - new_start) // (stop - start)

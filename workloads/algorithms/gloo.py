@@ -28,7 +28,7 @@ def _ring(call: Call) -> tuple[int, int, int, int]:
 
 
 def _child(distance: int, ranks: int, position: int) -> Iterable[int]:
-    """In the broadcast's binomial tree."""
+    """A position's child at this distance in the broadcast's binomial tree, if it has one."""
     return (position + distance,) if position < distance and position + distance < ranks else ()
 
 
@@ -37,7 +37,7 @@ def _distances(ranks: int) -> list[int]:
 
 
 def _rooted(call: Call, me: int) -> Step:
-    """Every other position's piece, to the root or from it. A reduce ends with that."""
+    """The step that moves every other position's piece to or from the root. A reduce ends with it."""
     transfers = tuple(
         Transfer(peer, (0, ceil(call.size / call.ranks))) for peer in ([0] if me else range(1, call.ranks))
     )

@@ -11,7 +11,7 @@ from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds
 
 
 class _Cube:
-    """The power of two of the positions that take part, numbered as corners of a hypercube."""
+    """The largest power of two of the positions, numbered as the corners of a hypercube."""
 
     def __init__(self, call: Call) -> None:
         self.call = call

@@ -1,7 +1,7 @@
 """Collectives that go level by level: reduce-scatter outwards, then all-gather back, in pipelined chunks.
 
-Each level out carries less, by the size of the one before. The order of everything on a port is fixed beforehand
-(see `pipeline`), since ranks that chose as they went could deadlock.
+Each level carries less than the one inside it, by that level's size. `chunk_order` fixes the order of sends on each
+port beforehand, since ranks that chose as they went could deadlock.
 """
 
 from collections.abc import Iterable, Sequence
@@ -49,7 +49,7 @@ class _Pipelined:
 
         @cache
         def inner(level: int, op: Op) -> list[Step]:
-            """With spans in half pieces."""
+            """The steps within one level, with spans counted in half pieces."""
             size = grid.levels[level].size
             return within(grid.levels[level]).steps(Call(op, size, 2 * size), grid.place(level, me))
 
@@ -79,7 +79,7 @@ class _Pipelined:
 
         @cache
         def inner(level: int, op: Op) -> list[Rounds]:
-            """For a buffer of one byte. Alike rounds share their `peers`, by which the models know them."""
+            """The rounds within one level, for a one-byte buffer. Identical rounds share their `peers`."""
             each = within(grid.levels[level]).rounds(Call(op, grid.levels[level].size, 1))
             return [one for r in each for one in [Rounds(partial(_peers, grid, level, r), r.size)] * r.count]
 
@@ -93,7 +93,7 @@ class _Pipelined:
 
 
 def pipelined(call: Call, orders: Sequence[Order], smallest_first: bool) -> Algorithm:
-    """With each chunk's reduce-scatter taking the levels in its order, and its all-gather in reverse."""
+    """Each chunk's reduce-scatter takes the levels in that chunk's order, and its all-gather in reverse."""
     chunks = [passes(call.op, call.levels, order, call.size / len(orders)) for order in orders]
     fixed = _Pipelined(orders, sequence(chunks, call.levels, smallest_first))
     return Algorithm(REDUCTIONS, fixed.steps, fixed.rounds, parts=2 * len(orders), layout=fixed.layout)

@@ -13,7 +13,7 @@ def _steps(rings: Rings, call: Call, me: int) -> list[Step]:
     n, places = call.ranks, [ring.index(me) for ring in rings]
 
     def share(channel: int, back: int) -> Span:
-        """Of the piece that belongs to the position this far behind."""
+        """One ring's share of the piece that belongs to the position this far behind."""
         start, stop = call.piece(rings[channel][(places[channel] - back) % n])
         return start + (stop - start) * channel // len(rings), start + (stop - start) * (channel + 1) // len(rings)
 
@@ -43,7 +43,7 @@ def two_way(ranks: int) -> Algorithm:
 
 
 def one_for_each_rail(grid: Grid) -> Algorithm:
-    """Each ring enters a server on the rail by which it left the last, and leaves by another."""
+    """One ring for each rail. Each enters a server on the rail by which it left the last, and leaves by another."""
     rails = grid.levels[0].size if len(grid.levels) > 1 else 1
     servers = len(grid.positions) // rails
     # An odd number of servers needs a third rail to close the ring. With only two, one crossing changes rails.

@@ -23,7 +23,7 @@ class TuningSettings(Settings):
     chunk_order: Literal["fifo", "smallest-first"] | None = None
 
     def tuning(self, used: Container[str], key: Key = ()) -> Tuning:
-        """Raises `SettingError` for a key that none of the algorithms in use would heed."""
+        """The tuning that was given. Raises `SettingError` for a key that none of the algorithms in use takes."""
         for name in Tuning._fields:
             takers = [spec.name for spec in ALGORITHMS.values() if name in spec.tuning_keys]
             if getattr(self, name) and not any(taker in used for taker in (*takers, "auto")):

@@ -25,7 +25,7 @@ class _Edge(NamedTuple):
 
 
 def _height(place: int) -> int:
-    """In-order numbering: even places are leaves."""
+    """A place's height in a tree with in-order numbering, where even places are leaves."""
     return ((place + 1) & ~place).bit_length() - 1
 
 
@@ -52,7 +52,7 @@ class _Trees:
 
     @cached_property
     def edges(self) -> list[list[_Edge]]:
-        """For each position, those that start or end there."""
+        """For each position, the edges that start or end there."""
         edges: list[list[_Edge]] = [[] for _ in range(self.ranks)]
         for edge in self._below(range(self.ranks)):
             edges[edge.src].append(edge)

@@ -11,7 +11,7 @@ from stepwire.workloads.plan.schedule import Call, Span, Step, Transfer
 
 
 def _holders(part: Sequence[int], span: Span, size: int) -> Iterator[tuple[int, Span]]:
-    """Who in a part holds which bytes of a span, after its reduce-scatter."""
+    """Which positions of a part hold which bytes of a span, after the part's reduce-scatter."""
     for place, position in enumerate(part):
         start, stop = Call("all_reduce", len(part), size).piece(place)
         if (start := max(start, span[0])) < (stop := min(stop, span[1])):

@@ -1,4 +1,4 @@
-"""What every workload is, and the simplest: one `collective`, at one size or several."""
+"""The `collective` workload: one collective over all ranks, at one size or several."""
 
 from typing import Annotated, Any, Literal
 

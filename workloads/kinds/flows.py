@@ -24,7 +24,7 @@ class FlowsSettings(WorkloadSettings):
     flows: tuple[FlowSettings, ...] = Field(min_length=1)
 
     def build(self, cluster: Cluster) -> Plan:
-        """Each sender has a stream of its own, on every rank, so that no send waits behind a receive."""
+        """Each sender has its own stream, so that no send waits behind a receive."""
         tasks, clocks_s, groups = list[Task](), dict[int, float](), dict[tuple[int, ...], Groups]()
 
         def among(*ranks: int) -> Groups:

@@ -67,7 +67,7 @@ class RehearsedSettings(ChargedSettings):
 
     @abstractmethod
     def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
-        """Each count is None unless the scenario gives it."""
+        """Rehearse the program. `warmup` and `iterations` are None unless the scenario gives them."""
 
     def _record(self, program: Program, warmup: int | None, iterations: int | None, flop_s: float | None) -> Recording:
         if len(program.server_of) > _MAX_RANKS:

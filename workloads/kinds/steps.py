@@ -1,4 +1,4 @@
-"""The `steps` workload: compute, collectives and messages, spelt out in order or as a dependency graph."""
+"""The `steps` workload: compute, collectives and messages, listed in order or as a dependency graph."""
 
 from functools import cache, lru_cache
 from typing import Annotated, Literal, Self
@@ -58,7 +58,7 @@ class StepSettings(TuningSettings):
         return self
 
     def members(self) -> list[list[tuple[Key, int]]] | None:
-        """The ranks that it names, group by group, each with its key."""
+        """The ranks that the step names, group by group, each with its key in the scenario."""
         if self.src is not None and self.dst is not None:
             return [[(("src",), self.src), (("dst",), self.dst)]]
         if self.ranks:

@@ -1,4 +1,4 @@
-"""How a group of ranks lies on a fabric's levels, such as server, rail and long haul."""
+"""How a group of ranks maps onto a fabric's levels, such as server, rail and long haul."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,7 @@ Shape = Literal["switch", "ring", "line", "full"]
 
 @dataclass(frozen=True)
 class GridLevel:
-    """One level, as far as the group uses it. Its figures are the scenario's, whatever the scale."""
+    """One level of the fabric, as far as the group uses it. Its rates and delay are never scaled."""
 
     name: str
     size: int
@@ -49,7 +49,7 @@ class Grid:
         return self.positions[self._slots[position] + (place - self.place(level, position)) * self._strides[level]]
 
     def nested(self, order: tuple[int, ...]) -> list[int]:
-        """All positions, with the first of these levels changing slowest."""
+        """All positions, ordered so that the first of these levels changes slowest."""
         slots = [0]
         for level in order:
             slots = [slot + place * self._strides[level] for slot in slots for place in range(self.levels[level].size)]

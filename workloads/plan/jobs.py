@@ -7,7 +7,7 @@ from stepwire.workloads.plan.tasks import IDLE, Compute, Groups, JobPlace, Plan,
 
 
 def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
-    """A rank begins its job's next iteration when it has ended the last, on every stream."""
+    """Join the jobs' plans. A rank begins its job's next iteration when it has ended the last on every stream."""
     tasks: list[Task] = []
     for number, (place, plan) in enumerate(jobs):
         moved = {

@@ -1,4 +1,4 @@
-"""The terms in which an algorithm says what it does, twice: step by step for one rank, and in rounds for all.
+"""The types in which collective algorithms are written: as steps for one rank, and as rounds for the whole group.
 
 Ranks are named by their position in the group. Each has one working buffer of bytes. A collective's input and
 output share its first `size` bytes, cut into one piece for each position; only all-to-all writes beyond them.
@@ -18,6 +18,8 @@ REDUCTIONS: tuple[Op, ...] = ("all_reduce", "reduce_scatter", "all_gather")
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One collective on one group, as an algorithm sees it."""
+
     op: Op
     ranks: int
     size: int
@@ -43,16 +45,16 @@ class Call:
         return first * self.size // self.ranks, stop * self.size // self.ranks
 
     def _slot(self, me: int, number: int) -> Span:
-        """In a row of spans, each as long as this position's own piece."""
+        """The nth span in a row of spans that are each as long as this position's own piece."""
         start, stop = self.piece(me)
         return number * (stop - start), (number + 1) * (stop - start)
 
     def outbox(self, me: int, receiver: int) -> Span:
-        """What `me` has for `receiver` in an all-to-all."""
+        """The span that `me` sends to `receiver` in an all-to-all."""
         return self._slot(me, receiver) if self.skew and self.skew.back else self.piece(receiver)
 
     def inbox(self, me: int, sender: int) -> Span:
-        """Where that leaves what `sender` had for `me`: after all the outboxes."""
+        """The span into which `me` receives from `sender` in an all-to-all. Inboxes follow all the outboxes."""
         start, stop = self.piece(sender) if self.skew and self.skew.back else self._slot(me, sender)
         first = self.outbox(me, self.ranks - 1)[1]
         return first + start, first + stop
@@ -80,7 +82,7 @@ class ChunkPass(NamedTuple):
 
 
 class Step(NamedTuple):
-    """Hands its sends over, and ends once its receives have arrived and been applied."""
+    """A step starts its sends, and ends once its receives have arrived and been applied."""
 
     sends: tuple[Transfer, ...] = ()
     receives: tuple[Transfer, ...] = ()
@@ -89,7 +91,7 @@ class Step(NamedTuple):
 
 
 class PipelineSlot(NamedTuple):
-    """A round's place in a pipeline. Each port takes its rounds in the order listed, without waiting for arrivals."""
+    """A round's place in a pipeline. Each port sends its rounds in the order listed, without waiting for arrivals."""
 
     after: int | None  # the round whose arrival it needs
     port: str
@@ -98,7 +100,7 @@ class PipelineSlot(NamedTuple):
 
 @dataclass(frozen=True)
 class Rounds:
-    """`count` alike rounds, in each of which position p sends `size` bytes to each of `peers(p)`."""
+    """`count` identical rounds, in each of which position p sends `size` bytes to each of `peers(p)`."""
 
     peers: Callable[[int], Iterable[int]]
     size: float
@@ -120,13 +122,13 @@ def shift(by: int, ranks: int) -> Callable[[int], Iterable[int]]:
 
 
 def others(ranks: int) -> Callable[[int], Iterable[int]]:
-    """Starting with the next one, so that the ranks do not all send to the same peer first."""
+    """Every other position, starting with the next, so that the ranks do not all send to the same peer first."""
     return lambda position: ((position + by) % ranks for by in range(1, ranks))
 
 
 @dataclass(frozen=True)
 class Algorithm:
-    """Both functions are pure, and are only asked about groups of two or more."""
+    """A collective algorithm. `steps` and `rounds` are pure, and are called only for groups of two or more."""
 
     ops: tuple[Op, ...]
     steps: Callable[[Call, int], list[Step]]
@@ -138,7 +140,7 @@ class Algorithm:
 
 
 class Method(NamedTuple):
-    """An algorithm made to fit one group."""
+    """An algorithm that was made for one group, with that group's grid."""
 
     algorithm: Algorithm
     grid: Grid

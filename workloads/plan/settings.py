@@ -13,5 +13,5 @@ class WorkloadSettings(Settings):
     def build(self, cluster: Cluster) -> Plan: ...
 
     def simpler(self, cluster: Cluster) -> Plan | None:
-        """A plan with fewer messages, which may stand in if it takes the same time."""
+        """A plan with fewer messages, which replaces the full plan if alpha-beta gives both the same time."""
         return None

@@ -1,4 +1,4 @@
-"""When compute ends on a rank that is slow for some of the time."""
+"""Computes when work ends on a rank that is slowed for part of the time."""
 
 from collections.abc import Sequence
 from math import inf, prod

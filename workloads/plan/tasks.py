@@ -30,7 +30,7 @@ Key = tuple[str | int, ...]  # of a setting
 
 
 class Cluster(NamedTuple):
-    """What a workload may know of the ranks that it gets."""
+    """What a workload may know about its ranks: the site and the server of each."""
 
     site_of: Sequence[int]
     server_of: Sequence[int]
@@ -82,14 +82,14 @@ class Compute(_Task):
 
 
 class Skew(NamedTuple):
-    """An uneven all-to-all. Each position's load is what it gets from every other, or on the way back gives."""
+    """An uneven all-to-all. A position's load scales what it receives from each peer, or with `back` what it sends."""
 
     loads: tuple[float, ...]  # their mean is 1
     back: bool
 
 
 class Tuning(NamedTuple):
-    """What a scenario asks of an algorithm, beyond its name."""
+    """The settings that a scenario gives an algorithm, beyond its name."""
 
     chunks: int | None = None
     chunk_order: str | None = None
@@ -101,7 +101,7 @@ class Tuning(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Collective(_Task):
-    """The root of a broadcast or a gather is a group's first rank. A send is a group of two: sender, then receiver."""
+    """A collective or a send. A group's first rank is the root, and a send's group is its sender and its receiver."""
 
     op: Op
     size_bytes: int  # one rank's whole buffer
@@ -146,7 +146,7 @@ class Plan:
         return [task for task in self.tasks if isinstance(task, Collective)]
 
     def compute_time_s(self) -> float:
-        """On the busiest rank."""
+        """The total compute time of the busiest rank."""
         by_groups: dict[Groups, float] = {}
         for task in self.tasks:
             if isinstance(task, Compute) and task.phase != IDLE:
@@ -170,5 +170,8 @@ class Plan:
 
 
 def scaled_size(task: Collective, byte_factor: int) -> int:
-    """Never under a byte for each part of each rank's piece, so that scaling removes no message."""
+    """A collective's size after byte scaling.
+
+    Each part of each rank's piece keeps one byte, so no message disappears.
+    """
     return max(round(task.size_bytes / byte_factor), min(task.size_bytes, task.groups.largest * task.parts))

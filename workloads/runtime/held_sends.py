@@ -1,4 +1,4 @@
-"""A rank's messages that wait for a circuit. Each connection's leave in the order in which they were sent."""
+"""A rank's messages that wait for a circuit. On each connection they leave in the order in which they were sent."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable

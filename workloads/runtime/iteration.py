@@ -109,7 +109,7 @@ class Iteration:
         return self._inboxes[message.flow_id]
 
     def post_receives(self) -> None:
-        """Return once this rank's "ready" notices are on their way and its peers' have all arrived."""
+        """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
         lines: dict[tuple[PeerConnection, int], list[tuple[int, Message, Any]]] = defaultdict(list)
         for index, action in enumerate(self._actions):
             stream = self._plan.tasks[action.task].stream
@@ -141,7 +141,7 @@ class Iteration:
             values.check(self._buffers[index], self._plan.tasks[index].name)
 
     def status(self) -> tuple[bool, list[int]]:
-        """Whether it is computing, and the ranks that it is waiting for."""
+        """Whether the rank is computing, and the ranks that it is waiting for."""
         computing, waiting_for = False, set()
         for index in self._running.copy():
             action = self._actions[index]
@@ -206,7 +206,7 @@ class Iteration:
             return self._advance(deque(self._end(index) if ended else ()), since_s)
 
     def _advance(self, ready: deque[int], since_s: float) -> float:
-        """Start all that can start, and return how long after its cause that was done."""
+        """Start every action that is ready. Returns the time since the event that made them ready."""
         while ready:
             index = ready.popleft()
             self._begin(index)

@@ -17,19 +17,19 @@ from stepwire.workloads.plan.schedule import Call
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.values import Bytes
 
-NEVER = timedelta(days=20)  # the crew decides when a run is stuck, and can say why
+NEVER = timedelta(days=20)  # the supervisor decides when a run is stuck, and can say why
 _Gloo: Any = ProcessGroupGloo
 
 
 class PeerConnection(NamedTuple):
-    """A connection."""
+    """A connection to one peer."""
 
     plane: int  # which interface it is on
     peer: int
 
 
 class _Store(Store):
-    """gloo's rendezvous, with no sockets, files or name look-ups of its own."""
+    """A rendezvous store for gloo that needs no sockets, files or name look-ups."""
 
     def __init__(self, put: Callable[[str, bytes], None], get: Callable[[str], bytes]) -> None:
         super().__init__()
@@ -42,7 +42,7 @@ class _Store(Store):
         return self._get(key)
 
     def wait(self, *_: Any) -> None:
-        """`get` waits."""
+        """Do nothing, since `get` already waits for its key."""
 
 
 class Peers:
@@ -65,7 +65,7 @@ class Peers:
         return PeerConnection(int(message.flow_id in self._by_packet), message.peer)
 
     def connect(self, plan: Plan, actions: Sequence[Action]) -> None:
-        """All ranks connect in one order, so none can wait for another in a circle."""
+        """Connect to all peers. Every rank connects in the same order, so none can deadlock."""
         me = self._rank
         lines = {self.line(message) for action in actions for message in action.sends + action.receives}
         for line in sorted(lines, key=lambda line: (line.plane, me ^ line.peer)):  # equal keys connect side by side

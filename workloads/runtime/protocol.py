@@ -1,4 +1,4 @@
-"""What ranks and their crew tell each other. It travels over Unix sockets, never over the fabric.
+"""The messages between ranks and their supervisor. They travel over Unix sockets, never over the fabric.
 
 Times are readings of the monotonic clock, which all ranks share.
 """
@@ -27,9 +27,9 @@ Event = Sent | Arrived | Ran
 
 
 class CircuitAccess(NamedTuple):
-    """How a fabric with circuits is to be used. By default, everything is sent at once."""
+    """Which flows wait for circuits or take the packet network. By default, everything is sent at once."""
 
-    held: frozenset[str] = frozenset()  # flows that wait for `Go`
+    held: frozenset[str] = frozenset()  # flows that wait for `Release`
     by_packet: frozenset[str] = frozenset()  # flows that take the second interface
     announced: frozenset[int] = frozenset()  # tasks for which ranks say `Reached`
 
@@ -85,7 +85,7 @@ class Status(NamedTuple):
 
 
 class Put(NamedTuple):
-    """gloo's rendezvous store is kept by the crew. The answer to `Get` is a `Put`."""
+    """An entry in gloo's rendezvous store, which the supervisor keeps. The answer to `Get` is a `Put`."""
 
     key: str
     value: bytes
@@ -108,4 +108,4 @@ class Timing(NamedTuple):
 
 
 class ScriptError(Exception):
-    """Its text is what the script's own traceback would have been."""
+    """A user's script failed. The message is the traceback that the script would have printed."""

@@ -1,4 +1,4 @@
-"""A rank's process: it takes orders from the crew, and answers pings whatever else it is doing."""
+"""A rank's process. It takes orders from the supervisor, and answers pings whatever else it is doing."""
 
 import gc
 import os
@@ -117,7 +117,7 @@ class Rank:
         self._iteration.run(at_s, slowdowns.get(self._rank, ()))
 
     def finish(self, number: int) -> Timing:
-        """Called once every rank is done, so that the work here delays nobody's messages."""
+        """Check the collectives' values. It is called once every rank is done, so that it delays no messages."""
         assert self._iteration
         timing = self._timing()
         self._iteration.verify()

@@ -156,12 +156,15 @@ class RankSupervisor:
                     self.tell(asker, Put(message.key, self._store[message.key]))
 
     def tell(self, rank: int, message: object) -> None:
-        """From any thread. A rank that has gone is noticed when its connection is next read."""
+        """Send a message to a rank, from any thread. A dead rank is noticed when its connection is next read."""
         with self._sending, suppress(OSError):
             self._lines[rank].send(message)
 
     def _explain(self, rank: int, trouble: str) -> NoReturn:
-        """A dead rank makes its neighbours fail too, so look first for one that a signal ended."""
+        """Raise an error for the rank that caused a failure.
+
+        A killed rank makes its peers fail too, so it comes first.
+        """
         sleep(0.3)
         for other, pid in list(self.pids.items()):
             ended, status = os.waitpid(pid, os.WNOHANG)

@@ -47,7 +47,7 @@ class Values:
         return np.concatenate([buffer[start:stop] for start, stop in self.layout]) if self.layout else buffer
 
     def result(self, buffer: Bytes) -> Bytes:
-        """As the caller would see it."""
+        """The buffer in the caller's layout."""
         if not self.layout:
             return buffer
         result, at = np.empty_like(buffer), 0
@@ -56,7 +56,7 @@ class Values:
         return result
 
     def _expected(self) -> list[tuple[Span, Bytes, Span]]:
-        """Each part of the result: where it is, and which pattern's bytes from where it must equal."""
+        """Each part of the result: its span, and the pattern and source span that it must equal."""
         call, me, everything = self.call, self.me, (0, self.call.size)
         positions = range(call.ranks)
         if call.op == "all_to_all":

@@ -1,6 +1,6 @@
-"""Catches every collective that a script makes, from Python or from C++, and hands it over before it starts.
+"""Intercepts every collective that a script makes, from Python or from C++, before it starts.
 
-The script gets a `Work` at once, as it would from gloo. Whoever takes the call decides when gloo really gets it.
+The script gets a `Work` at once, as it would from gloo. The receiver of the call decides when gloo really starts it.
 """
 
 from collections.abc import Callable, Iterator
@@ -63,7 +63,7 @@ class Pending:
         self._future: Any = torch.futures.Future()
 
     def issued(self) -> Issued:
-        """A receive from any source must be done first."""
+        """Describe the call. A receive from any source can be described only once it has completed."""
         (op, index, piece), ranks = _KERNELS[self._kernel], self._ranks
         size = sum(each.numel() * each.element_size() for each in tensors(self.arguments[index]))
         size = 1 if op == "barrier" else max(size * (len(ranks) if piece else 1), 1)
@@ -95,7 +95,7 @@ def intercept(
     on_wait: Callable[[Pending], None],
     aside: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> None:
-    """`on_wait` hears of the waits that are made from Python. Each call is caught inside an `aside` block."""
+    """Install the hooks. `on_wait` is called for waits made from Python. Each call is intercepted inside `aside()`."""
     library: Any = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
     latest: list[Any] = []  # a Work keeps its identity only while Python holds it, so hold it until the script does

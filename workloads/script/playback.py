@@ -1,4 +1,4 @@
-"""A recording as the emulation needs it."""
+"""A script's recording, scaled for the emulation."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class ScriptPlayback:
 
     @property
     def has_tail(self) -> bool:
-        """Whether the program is let run on from its last iteration to its end, as one more that is not recorded."""
+        """Whether the program runs on after its last iteration, as one more step that is not recorded."""
         return len(self.order) > len(self.iterations)
 
     def step(self, iteration: int) -> PlaybackStep:

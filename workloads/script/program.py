@@ -31,13 +31,13 @@ class Program:
     source: str  # of its main file, or a hint at what it uses
 
     def preload(self) -> None:
-        """Before the ranks are forked, so that they share what is slow to import."""
+        """Import slow modules before the ranks are forked, so that the ranks share them."""
         for word, module in _HEAVY.items():
             if word in self.source:
                 import_module(module)
 
     def enter(self, rank: int, interface: str, store_fd: int) -> None:
-        """`store_fd` is an empty file that all ranks share. They meet through it, and never over the fabric."""
+        """Set up this process as one rank. The ranks rendezvous through `store_fd`, an empty shared file."""
         import numpy as np
         import torch
 
@@ -64,7 +64,10 @@ class Program:
             seed((self.seed * len(self.server_of) + rank) % 2**32)
 
     def run(self, on_step: Callable[[bool, float | None], None]) -> None:
-        """`on_step` hears whether it is the marker's call or the first optimizer's step, and any loss."""
+        """Run the script.
+
+        `on_step` gets whether `stepwire.step` (rather than the optimizer) ended the step, and any loss.
+        """
         from torch.optim.optimizer import register_optimizer_step_post_hook
 
         first: list[object] = []
@@ -90,7 +93,7 @@ class Program:
 
 
 def _traceback(error: BaseException) -> str:
-    """From the script's own first frame."""
+    """The traceback, starting at the script's own first frame."""
     frame = error.__traceback__
     while frame and frame.tb_frame.f_globals.get("__name__") in (__name__, "runpy", "pkgutil"):
         frame = frame.tb_next

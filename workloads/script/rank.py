@@ -20,7 +20,10 @@ _MUST_REPEAT = "it must make the same calls each time that it runs, so it cannot
 
 
 class _Step(Iteration):
-    """A call starts once the plan has reached it and the program has made it. If that is later, compute was late."""
+    """A call starts once the plan has reached it and the program has made it.
+
+    A call that is made late counts as late compute.
+    """
 
     def expect(self, tasks: Sequence[int]) -> None:
         by_task = {action.task: index for index, action in enumerate(self._actions)}
@@ -29,7 +32,7 @@ class _Step(Iteration):
         self._due_s: dict[int, float] = {}
 
     def _fill(self, number: int) -> None:
-        """The program brings its own buffers."""
+        """Allocate nothing, since the program has its own buffers."""
 
     def submit(self, call: Pending) -> None:
         with self._lock:
@@ -56,7 +59,7 @@ class _Step(Iteration):
 
 
 class ScriptRank(Rank):
-    """The program has the main thread, as it expects. It is held at the end of each step until the next is ready."""
+    """Runs the program on the main thread, and pauses it at the end of each step until the next is ready."""
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class ScriptRank(Rank):
             self._fail()
 
     def connect(self) -> None:
-        """The program connects its own groups, on its way to its first call."""
+        """Let the program run up to its first call. It connects its own process groups on the way."""
         self._admitted.release()
         self._paused.wait()
 

@@ -1,4 +1,4 @@
-"""Watches one rank's rehearsal: its work, its calls, and where it needs each call's result.
+"""Records one rank's rehearsal: its work, its calls, and where it needs each call's result.
 
 Waits in C++, such as DDP's, cannot be seen. But a result is waited for before it is used, so the first operation
 that touches it stands for the wait.
@@ -30,7 +30,7 @@ _READS_NO_DATA = {
 
 
 def _flops(op: Any, arguments: Any, named: Any, result: Any) -> int:
-    """Of matrix products, convolutions and attention. Causal attention does half of the products."""
+    """The FLOPs of a matrix product, a convolution or attention. Causal attention does half of the products."""
     if op is _aten._scaled_dot_product_flash_attention_for_cpu:
         (query, key), products, causal = arguments[:2], 2, arguments[4:5]
     elif op is _aten._scaled_dot_product_flash_attention_for_cpu_backward:
@@ -48,7 +48,10 @@ def _extent(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 class RehearsalRecorder(TorchDispatchMode):
-    """It sees operations only inside its `with` block, which slows them. Calls and steps it is told of."""
+    """Sees tensor operations only inside its `with` block, which slows them.
+
+    The worker reports calls and steps to it.
+    """
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -60,7 +63,7 @@ class RehearsalRecorder(TorchDispatchMode):
 
     @contextmanager
     def aside(self) -> Iterator[float]:
-        """The time in this block is not the script's. It gives what the script took since the last such block."""
+        """Exclude this block from the script's CPU time. Yields the script's CPU time since the last such block."""
         lately_s = 0.0 if self._depth else time.thread_time() - self._since_s
         self._cpu_s += lately_s
         self._depth += 1
@@ -75,7 +78,7 @@ class RehearsalRecorder(TorchDispatchMode):
             self._cpu_s, self._slept_s, self._flops = ago_s, 0.0, 0
 
     def ended(self, by: str) -> None:
-        """Old calls that nothing has waited for are forgotten, and their tensors with them."""
+        """Record the end of a step. Old calls that were never awaited are dropped, which frees their tensors."""
         self._note(by)
         old = self._calls - _REMEMBERED
         self._unawaited = {call: each for call, each in self._unawaited.items() if each[0] >= old or not call.done}
@@ -93,7 +96,7 @@ class RehearsalRecorder(TorchDispatchMode):
             self._note(self._unawaited.pop(call)[0], ago_s)
 
     def _touched(self, used: Iterable[torch.Tensor], ago_s: float = 0.0) -> None:
-        """The wait came after the operation before this one, which ended `ago_s` ago."""
+        """Record a wait for each finished call whose output these tensors overlap. The wait was `ago_s` ago."""
         if done := [(call, spans) for call, (_, spans) in self._unawaited.items() if call.done and spans]:
             extents = list(map(_extent, used))
             for call, spans in done:

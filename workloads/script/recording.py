@@ -1,4 +1,4 @@
-"""Turns a trace into plans: one for each different thing that the script's iterations do."""
+"""Turns a trace into plans, one for each distinct pattern of calls among the script's iterations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -51,7 +51,10 @@ class _Node:
 def _nodes(
     steps: Sequence[Step], flop_s: float | None
 ) -> tuple[dict[object, _Node], list[list[object]], dict[object, set[object]]]:
-    """With each rank's calls in order, and for each call those that all its ranks had waited for by then."""
+    """Build the task graph.
+
+    Also returns each rank's calls in order, and for each send the calls that had ended before it.
+    """
     nodes: dict[object, _Node] = defaultdict(_Node)
     calls: list[list[object]] = [[] for _ in steps]
     behind: dict[object, set[object]] = {}
@@ -85,7 +88,7 @@ def charged_s(work: Work, flop_s: float | None) -> float:
 
 
 def _in_time_order(nodes: dict[object, _Node]) -> list[object]:
-    """As if calls took no time."""
+    """Sort the nodes by when they would start if calls took no time."""
     times_s: dict[object, float] = {}
     try:
         for key in TopologicalSorter({key: node.after for key, node in nodes.items()}).static_order():
@@ -140,7 +143,7 @@ def _pattern(steps: Sequence[Step], flop_s: float | None) -> Pattern:
 
 
 def _typical(instances: Sequence[Step]) -> Step:
-    """With the median of the work before each event."""
+    """One step whose work before each event is the median over these instances."""
 
     def middle(events: Sequence[Event]) -> Event:
         works = [event.work for event in events]
@@ -151,7 +154,10 @@ def _typical(instances: Sequence[Step]) -> Step:
 
 
 def record(program: Program | None, trace: Trace) -> Recording:
-    """Raises `ValueError` if the ranks' calls do not make a plan. What is never measured is given no compute time."""
+    """Turn a trace into plans.
+
+    Raises `ValueError` if the calls do not match up. Unmeasured steps get no compute time.
+    """
     shapes: dict[object, list[int]] = defaultdict(list)
     for number, steps in enumerate(zip(*trace.ranks, strict=True)):
         shapes[tuple(tuple((event.issued, event.awaited) for event in step) for step in steps)].append(number)

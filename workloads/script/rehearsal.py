@@ -20,7 +20,7 @@ from stepwire.workloads.script.trace import TRACE_VERSION, Event, Issued, Step, 
 
 
 class Report(NamedTuple):
-    """One rank's. Each event is work, and then a call, a wait for the call of that number, or the end of a step."""
+    """One rank's rehearsal. Each event is work followed by a call, a wait for a numbered call, or the end of a step."""
 
     events: list[tuple[Work, Issued | int | str]]
     memory_bytes: int
@@ -28,9 +28,9 @@ class Report(NamedTuple):
 
 @lru_cache(maxsize=4)
 def rehearse(program: Program, max_steps: int | None, timed: bool, _version: object) -> Trace:
-    """Raises `RunError` if the script fails, and `ValueError` if its ranks' steps do not line up.
+    """Run the script on loopback. Raises `RunError` if it fails, and `ValueError` if its ranks' steps do not match.
 
-    Watching operations slows them, by half or more for small ones. So to be `timed`, it runs once more, unwatched.
+    Tracing slows small operations by half or more. So if `timed`, the script runs once more without tracing.
     """
     started_s = time.monotonic()
     reports, wall_s = _run(program, max_steps, traced=True), time.monotonic() - started_s
@@ -40,13 +40,13 @@ def rehearse(program: Program, max_steps: int | None, timed: bool, _version: obj
 
 
 def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
-    """Each ends with a call or the end of a step, which are seen whether it is watched or not."""
+    """Split the events at each call and each end of a step. Those are seen with or without tracing."""
     ends = [place + 1 for place, (_, what) in enumerate(report.events) if not isinstance(what, int)]
     return [report.events[start:stop] for start, stop in pairwise([0, *ends])]
 
 
 def _retimed(traced: Report, bare: Report) -> Report:
-    """Each stretch takes its unwatched time, divided as it was when watched."""
+    """Give each stretch its untraced CPU time, divided among its events as in the traced run."""
     if len(stretches := _stretches(traced)) != len(bare_stretches := _stretches(bare)):
         raise ValueError("the script made other calls when it was run again; it must do the same each time")
     events = []
@@ -81,7 +81,10 @@ def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
 
 
 def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
-    """With what follows the last as one more, and whether a call outlasted its step."""
+    """Split a report into steps, with whatever follows the last as one more.
+
+    Also says whether a call outlasted its step.
+    """
     steps: list[Step] = [[]]
     first = calls = 0
     carried, overruns = Work(0, 0, 0), False

@@ -1,4 +1,4 @@
-"""A rehearsal's processes: one imports PyTorch, forks the ranks, and ends them all when its caller goes."""
+"""A rehearsal's processes. One imports PyTorch, forks the ranks, and ends them all when its caller exits."""
 
 import os
 import pickle
@@ -24,7 +24,7 @@ from stepwire.workloads.script.rehearsal import Report
 
 
 class RehearsalWorker:
-    """One rank. As on the fabric, a process group's collectives run one at a time."""
+    """One rank of a rehearsal. As on the fabric, a process group's collectives run one at a time."""
 
     def __init__(self, program: Program, max_steps: int | None, traced: bool, result: Path) -> None:
         self._traced = traced
@@ -86,14 +86,14 @@ class RehearsalWorker:
         draft.replace(self._result)
 
     def _stop(self, result: Report | str) -> NoReturn:
-        """It stays, so that its neighbours do not fail too."""
+        """Write the result and wait to be killed, so that the rank's peers do not fail too."""
         self._write(result)
         while True:
             signal.pause()
 
 
 def _describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
-    """How it ended, if it did so without a word."""
+    """How a rank ended, if it exited without writing a result."""
     ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     if not ended or (folder / str(rank)).exists():
         return None
@@ -103,7 +103,10 @@ def _describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
 
 
 def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
-    """A death comes before a failure, which it may have caused, although it takes a moment longer to show."""
+    """Collect every rank's report, or the first error.
+
+    A rank's death is reported before the failures that it caused.
+    """
     reports: dict[int, Report] = {}
     failure, polls_left = None, 25
     while len(reports) < len(pids):

@@ -1,4 +1,4 @@
-"""What a rehearsal saw. It is stored as trace.json, so later versions must read what this one writes."""
+"""The result of a rehearsal. It is stored as trace.json, so later versions must read what this one writes."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -57,7 +57,7 @@ class LinkBudget:
 
     @property
     def faults(self) -> list[str]:
-        """Why it does not close."""
+        """The reasons why the link does not close, if any."""
         limit, faults = self.mode.dispersion_limit_ps_per_nm, []
         if self.spare_db < 0:
             faults.append(f"its OSNR is {-self.spare_db:.2f} dB short")

@@ -12,7 +12,7 @@ PAIRS_PER_RACK = {"standard": 4, "multi-rail": 128}
 
 
 class Fibre(Settings):
-    """By default, standard single-mode fibre."""
+    """A fibre's properties. The defaults are those of standard single-mode fibre."""
 
     group_index: float = Field(default=1.468, ge=1, le=4)
     loss_db_per_km: float = Field(default=0.2, ge=0.01, le=10)
@@ -56,7 +56,7 @@ MODES = {
 
 
 def preset(presets: dict[str, Any], what: str, given: Any) -> Any:
-    """The part of that name, however it is spaced or capitalised. Anything but a name is left as it is."""
+    """The preset with this name, ignoring spacing and case. A value that is not a name is returned unchanged."""
     if not isinstance(given, str):
         return given
     for name, part in presets.items():

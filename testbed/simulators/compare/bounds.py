@@ -1,4 +1,4 @@
-"""Where a prediction beats what a link can carry. That needs no measurement, only the bytes and the rates."""
+"""Finds predictions that are faster than a link allows. That needs no measurement, only bytes and rates."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +38,7 @@ def _finding(
 
 
 def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict[str, Any]]:
-    """For each whole run that it predicts, and for its worst flow."""
+    """The violated bounds: one for each whole run that the simulator predicts, and one for its worst flow."""
     for each, pair in result.alone:
         manifest = each.manifest
         times_s = [8 * size / manifest.links[hop // 2].rate_bps for hop, size in enumerate(manifest.planned_bytes)]

@@ -1,4 +1,4 @@
-"""Tells from its content what a file of predictions is."""
+"""Detects the format of a file of predictions from its content."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -44,7 +44,7 @@ def _table(file: TextFile) -> Table:
 
 
 def _alike(table: Table, keys: Sequence[tuple[int, int, int]]) -> Iterator[range]:
-    """For each pair of nodes and size, its rows."""
+    """For each sender, receiver and size, the table's matching rows."""
     pairs = table[:, _SRC] << 32 | table[:, _DST]
     sizes = np.ascontiguousarray(table[:, _BYTES])
     for src, dst, size in keys:
@@ -53,7 +53,7 @@ def _alike(table: Table, keys: Sequence[tuple[int, int, int]]) -> Iterator[range
 
 
 def _rates_note(run: MeasuredRun, ideals_s: dict[str, float]) -> str:
-    """The largest flow's ideal time shows what payload rate each side gives a link."""
+    """A note on whether both sides give links the same payload rate, judged from the largest flow's ideal FCT."""
     plan = max(map(run.run.planned.__getitem__, ideals_s), key=lambda plan: plan.bytes)
     delay_s = plan.delay_s or 0.0
     if (ours_s := plan.ideal_fct_s - delay_s) < 20 * delay_s:
@@ -67,7 +67,7 @@ def _rates_note(run: MeasuredRun, ideals_s: dict[str, float]) -> str:
 
 
 def _spans(run: MeasuredRun, passes: Table) -> Pair:
-    """From the first flow's start to the last one's end. `passes` has a row of flows for each."""
+    """The time from the first flow's start to the last flow's end. `passes` has a row of flows for each iteration."""
     each = list(zip(*run.flows.values(), strict=False))
     ours_s = median(max(flow.end_s for flow in flows) - min(flow.start_s for flow in flows) for flows in each)
     delays_s = np.array([run.run.planned[flow_id].delay_s or 0.0 for flow_id in run.flows])

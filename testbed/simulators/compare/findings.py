@@ -24,7 +24,7 @@ Times = NDArray[np.float64]
 
 
 def distances(a: Times, b: Times) -> tuple[float, float]:
-    """Of two sorted samples: the area between their distributions (Wasserstein), and the widest gap (Kolmogorov).
+    """The Wasserstein and Kolmogorov-Smirnov distances between two sorted samples.
 
     >>> distances(np.array([1.0, 2.0]), np.array([2.0, 5.0]))
     (2.0, 0.5)
@@ -131,7 +131,7 @@ class Comparison:
         yield from (("only_predicted", name, None, None, None) for name in self._result.list_unmatched())
 
     def write(self, findings: dict[str, Any], page: Path) -> None:
-        """The page, and beside it every figure as CSV."""
+        """Write the page, and beside it every figure as CSV."""
         from stepwire.monitoring.report.compare import render_comparison
 
         flows_s = np.array([pair[1:] for pair in self._flows])

@@ -1,4 +1,4 @@
-"""A run in the terms in which predictions are compared with it."""
+"""A run's measurements, in the form in which predictions are compared with them."""
 
 import re
 from collections import Counter, defaultdict
@@ -53,7 +53,7 @@ class MeasuredRun:
 
     @cached_property
     def collectives(self) -> dict[str, MeasuredCollective]:
-        """The median of each, on its slowest group. Where a name comes again it gets " #2", and so on."""
+        """Each collective's median time on its slowest group. A repeated name gets " #2", and so on."""
         tasks, names, seen = self.manifest.tasks, dict[int, str](), Counter[str]()
         for index, task in enumerate(tasks):
             seen[task.name] += 1

@@ -51,7 +51,7 @@ def _rows(file: TextFile, notes: list[str]) -> Iterator[_Row]:
         halves = [word for word in words[3:] if not re.search(r"\d:\d|^\d{4}-\d\d-", word)]
         halves = halves[len(halves) % 2 :]
         if len(halves) not in (8, 16) or len(words) != (columns := columns or len(words)):
-            raise file.error(number, "this row is cut short, or has log text in it; mend or remove it")
+            raise file.error(number, "this row is cut short, or has log text in it; repair or remove it")
         if size and count:
             time_us = file.number(number, halves[0], "the time", positive=True)
             rates = (file.number(number, word, "a bandwidth") for word in halves[1:3])
@@ -69,7 +69,7 @@ def _rows(file: TextFile, notes: list[str]) -> Iterator[_Row]:
 
 
 def _misfit(row: _Row, ours: MeasuredCollective, listed: int) -> str | None:
-    """Why this row cannot be of that collective, if it cannot."""
+    """Why this row cannot belong to that collective, if it cannot."""
     split, ratio = ours.op in _SPLIT, bus_factor(ours.op or "", ours.ranks)
     if row.named not in (None, ours.op) or split != (row.pieces > 1.5):
         return f"this is {row.named or ('a collective that splits' if row.pieces > 1.5 else 'one on whole buffers')}"

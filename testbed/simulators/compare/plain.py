@@ -25,7 +25,7 @@ def _time_s(file: TextFile, line: int, row: Mapping[str, Any], stem: str) -> flo
 
 
 def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple[int, float]]]:
-    """A name may come once for each iteration or group."""
+    """The rows' times by name. A name may appear once for each iteration or group."""
     found, seen = defaultdict(list), dict[object, int]()
     for line, row in rows:
         if key not in row:
@@ -99,7 +99,7 @@ def read_csv(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
 
 
 def _entries(file: TextFile, given: Any, key: str, value: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    """A list of objects, or a mapping from names to seconds."""
+    """The entries of a JSON list of objects, or of a mapping from names to seconds."""
     entries = [{key: name, value: each} for name, each in given.items()] if isinstance(given, dict) else given
     line, at = 1, 0
     for entry in entries if isinstance(entries, list) else [None]:

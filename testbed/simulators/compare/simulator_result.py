@@ -1,4 +1,4 @@
-"""What a reader makes of a simulator's output: each of its figures beside the measured one."""
+"""A simulator's output as its reader returns it: each predicted figure, paired with the measured one."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field

@@ -45,7 +45,7 @@ def _network(scenario: Scenario, levels: list[Level]) -> str:
 
 
 def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -> tuple[list[str], int]:
-    """Its algorithm in each dimension, and its chunks."""
+    """ASTRA-sim's algorithm for a collective in each dimension, and its number of chunks."""
     names, chunks = [], 1
     if task.algorithm == "hierarchical":
         chunks = task.tuning.chunks or (DEFAULT_CHUNKS if len(levels) > 1 else 1)
@@ -125,7 +125,7 @@ def _trace(scenario: Scenario, rank: int, groups: dict[tuple[int, ...], str]) ->
 
 
 def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
-    """By how much the files' predicted iteration differs from the scenario's."""
+    """Import the exported files again, and return the relative difference in the predicted iteration."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         folder = Path(name)
         for file, data in files.items():

@@ -89,7 +89,7 @@ class System:
         return names
 
     def _algorithm(self, op: str, name: str, size: int) -> str:
-        """ "relay" is ASTRA-sim's ring all-to-all, which passes everything from neighbour to neighbour."""
+        """stepwire's name for an algorithm. "relay" is ASTRA-sim's neighbour-to-neighbour all-to-all."""
         if window := re.fullmatch(r"direct(\d{1,6})", name := name.removeprefix("one")):
             if op == "all_to_all" and window[1] == "1":
                 return "ring"
@@ -104,7 +104,7 @@ class System:
         return "relay" if (op, algorithm) == ("all_to_all", "ring") else algorithm
 
     def _phases(self, work: Work, size: float) -> Iterator[Work]:
-        """Of one chunk."""
+        """The phases of one chunk of a collective."""
         if work.members:
             self._notes.append("Assumed: a communicator of some of the ranks is one ring, as in ASTRA-sim.")
             yield from self._phase(work, work.op, size, Dimension(0, len(work.members[0]), 0), "ring")
@@ -152,7 +152,10 @@ class System:
         yield from [replace(phase, estimate_s=estimate_s, then_wait_s=local_s)] * times
 
     def cut(self, graph: Sequence[Work]) -> list[Work]:
-        """Each dimension has a stream for each chunk that may be active on it."""
+        """Cut each collective into chunks and phases.
+
+        Each dimension has a stream for each chunk that may be active on it.
+        """
         result, ends, seen = list[Work](), list[list[int]](), Counter[str]()
         first_stream = max([FIRST_NETWORK, *(work.stream + 1 for work in graph)])
         for number, work in enumerate(graph):

@@ -22,7 +22,7 @@ Communicators = dict[str, tuple[int, ...]]
 
 
 def trace_files(prefix: Path) -> list[Path]:
-    """PREFIX.0.et and on. Any one of the files stands for its prefix."""
+    """The files PREFIX.0.et, PREFIX.1.et and so on. The path of any one of them can stand for the prefix."""
     stem = re.sub(r"\.\d+\.et(\.gz)?$", "", prefix.name)
     files: list[Path] = []
     for rank in count():
@@ -58,7 +58,7 @@ class _Joined:
 
 
 def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
-    """Each after all that it depends on, and otherwise by id."""
+    """The nodes in dependency order, and otherwise by id."""
     by_id = {node.id: node for node in nodes}
     if len(by_id) < len(nodes):
         twice = Counter(node.id for node in nodes).most_common(1)[0][0]
@@ -110,7 +110,7 @@ class Traces:
             ends[node.id] = {key} | (after if receiving else set())
 
     def _read(self, rank: int, node: TraceNode, where: str) -> tuple[object, Work, int] | None:
-        """Its channel, on which it meets other ranks' nodes in turn; its work; and how many ranks that takes."""
+        """A node's channel (on which it is matched with other ranks' nodes), its work and its rank count."""
         given = node.attributes
 
         def need(name: str) -> int:
@@ -188,7 +188,7 @@ class Traces:
         return ordered
 
     def _merged(self) -> tuple[list[Work], list[set[int]]]:
-        """What different ranks do alike becomes one piece of work."""
+        """Merge work that several ranks do identically. Also returns the ranks of each piece of work."""
         try:
             keys = list(TopologicalSorter({key: each.after for key, each in self._joined.items()}).static_order())
         except CycleError as error:

@@ -1,4 +1,4 @@
-"""What none of the exported formats can say."""
+"""Rejects scenarios that export formats cannot represent."""
 
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scenario.document import Key

@@ -1,4 +1,4 @@
-"""The layer-by-layer text workloads of ASTRA-sim 1 and SimAI: what a file says."""
+"""Parses the layer-by-layer text workloads of ASTRA-sim 1 and SimAI."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -105,5 +105,5 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
 
 
 def collective_name(index: int, layer: str, part: str) -> str:
-    """By which `compare` finds it again. Layers' own names repeat."""
+    """The name by which `compare` finds a layer's collective again. Layers' own names are not unique."""
     return f"{index} {layer} {part}"

@@ -17,7 +17,7 @@ PAYLOAD_BYTES, SIMAI_PAYLOAD_BYTES = 1000, 9000  # in the configurations that th
 
 @dataclass(frozen=True)
 class Topology:
-    """Its nodes keep the file's numbers, and its rates are line rates."""
+    """An ns-3 topology. Its nodes keep the file's numbers, and its rates are line rates."""
 
     path: Path
     hosts: list[int]
@@ -39,13 +39,13 @@ def node_name(number: int) -> str:
 
 
 def node_numbers(names: Sequence[str]) -> list[int]:
-    """What ns-3 calls a fabric's nodes: the numbers that they were imported with, or else their places."""
+    """ns-3's numbers for a fabric's nodes: the numbers that they were imported with, or else their indices."""
     found = [re.fullmatch(r"node(0|[1-9][0-9]{0,5})", name) for name in names]
     return [int(each[1]) for each in found if each] if all(found) else list(range(len(names)))
 
 
 def _body(file: TextFile) -> list[tuple[int, list[str]]]:
-    """Without any title above it."""
+    """The file's rows, without any title above them."""
     rows = list(file.rows())
     first = next((index for index, (_, words) in enumerate(rows) if words[0].isdecimal()), None)
     if first is None:
@@ -56,7 +56,7 @@ def _body(file: TextFile) -> list[tuple[int, list[str]]]:
 def _counted(
     file: TextFile, rows: list[tuple[int, list[str]]], count: int, what: str, form: str, notes: list[str]
 ) -> list[tuple[int, list[str]]]:
-    """ns-3 stops at the count, and its samples go on."""
+    """The first `count` rows. ns-3 ignores any more, and its sample files have more."""
     if len(rows) < count:
         raise file.error(len(file.lines), f"the file ends after {len(rows)} of its {count} {what}; give all of it")
     for line, words in rows[:count]:

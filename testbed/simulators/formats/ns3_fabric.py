@@ -29,7 +29,7 @@ def pairs_in(workload: Mapping[str, Any], ranks: int) -> Iterable[Sequence[int]]
 
 
 def _used_links(topology: Topology, hosts: Sequence[int], groups: Iterable[Sequence[int]]) -> set[int]:
-    """Those on any shortest path within a group, and enough others to keep the fabric in one piece."""
+    """The links on any shortest path within a group, and enough others to keep the fabric connected."""
     import networkx
 
     order = [*topology.hosts, *topology.switches]
@@ -65,7 +65,7 @@ def _used_links(topology: Topology, hosts: Sequence[int], groups: Iterable[Seque
 def as_graph(
     topology: Topology, hosts: Sequence[int], groups: Iterable[Sequence[int]], payload: int | None, notes: list[str]
 ) -> dict[str, Any]:
-    """`hosts` become the ranks, by which `groups` name them."""
+    """The settings of a `graph` fabric. `hosts` become its ranks, and `groups` lists the ranks that communicate."""
     links = [topology.links[index] for index in sorted(_used_links(topology, hosts, groups))]
     nodes = {node for link in links for node in (link.a, link.b)}
     switches = sorted(nodes - set(hosts))

@@ -20,7 +20,7 @@ def checked(data: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_text(data: Mapping[str, Any], title: str, notes: Sequence[str]) -> str:
-    """With what was assumed as comments, and a line for each link, step or flow."""
+    """The scenario as YAML, with the import's assumptions as comments, and one line for each link, step or flow."""
     printable = ("".join(c if c.isprintable() else " " for c in line) for line in (title, *notes))
     lines = [
         each for line in printable for each in textwrap.wrap(line, 118, initial_indent="# ", subsequent_indent="#   ")

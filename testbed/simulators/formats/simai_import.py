@@ -61,12 +61,12 @@ def _simulated(file: TextFile, available: int, notes: list[str]) -> tuple[int, l
 
 
 def _plain(row: dict[str, str], key: str) -> str:
-    """Of a value like CommType.all_reduce."""
+    """The last part of an enum's name, such as all_reduce for CommType.all_reduce."""
     return row.get(key, "").rpartition(".")[2].lower()
 
 
 def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, list[Work]]:
-    """AICB's table for real clusters. Its first epoch is set-up."""
+    """Read AICB's table for real clusters. Its first epoch is set-up, and is skipped."""
     rows = file.table("comm_type", "comm_group", "comm_group_size", "msg_size")
     span = re.search(r"(?i)\[rank0 *~ *rank(\d{1,7})\]", file.text)
     _check_ranks(file, 1, ranks := int(span[1]) + 1 if span else available, available)

@@ -1,4 +1,4 @@
-"""Other tools' text files as people save and paste them. Every complaint names the file and the line."""
+"""Reads other tools' text files as people save and paste them. Every error names the file and the line."""
 
 import json
 import re
@@ -55,7 +55,7 @@ class TextFile:
         return self.text.rstrip().split("\n")
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """The words of each line that has any, after its number."""
+        """Each line that has any words, as its number and its words."""
         return ((number, words) for number, line in enumerate(self.lines, 1) if (words := words_of(line)))
 
     def table(self, *needed: str) -> list[tuple[int, dict[str, str]]]:

@@ -17,7 +17,7 @@ class _Loop:
         self._pending_s, self._pending = 0.0, ""
 
     def compute(self, index: int, part: str) -> None:
-        """Compute with nothing between becomes one step."""
+        """Add a layer's compute. Consecutive compute is merged into one step."""
         self._pending = self._pending or f"compute from {collective_name(index, self._layers[index].name, part)}"
         self._pending_s += self._layers[index].parts[part].compute_s
 
@@ -53,7 +53,7 @@ class _Loop:
 
 
 def _data(loop: _Loop, count: int, last_bottom: int | None) -> None:
-    """In DLRM, the first layer's all-to-all runs beside the bottom layers."""
+    """The data-parallel loop. In DLRM, the first layer's all-to-all overlaps the bottom layers."""
     embedding: list[int] = []
     for index in range(count):
         loop.compute(index, "fwd")

@@ -1,4 +1,4 @@
-"""What every imported workload becomes first: a graph of work, which is then put in order as `steps`."""
+"""The intermediate form of every imported workload: a graph of work, which is then ordered and written as `steps`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -94,7 +94,7 @@ def _what(work: Work, ranks: int) -> dict[str, Any]:
 
 
 def as_steps(graph: Sequence[Work], ranks: int) -> dict[str, Any]:
-    """For a graph whose collectives each span one dimension, or have their members."""
+    """The graph as a `steps` workload. Each collective must span one dimension, or list its members."""
     steps, numbers = list[dict[str, Any]](), dict[int, int]()
     for index in in_order(graph):
         work = graph[index]

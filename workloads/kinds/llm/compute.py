@@ -22,7 +22,10 @@ def _preset(given: Any) -> Any:
 
 
 class GpuSettings(Settings):
-    """The defaults were measured on single decoder layers on an H200."""
+    """A GPU's speed and memory.
+
+    The default utilisation and backward ratio were measured on decoder layers on an H200.
+    """
 
     peak_tflops: float = Field(ge=0.001)
     utilisation: Share = 0.58
@@ -38,7 +41,7 @@ Gpu = Annotated[GpuSettings, BeforeValidator(_preset)]
 
 
 class LayerRow(Settings):
-    """One layer's times on one tensor-parallel shard. Whatever it leaves out is taken to match."""
+    """One layer's measured times on one tensor-parallel shard. A column that is left out matches any value."""
 
     forward_ms: float = Field(gt=0)
     backward_ms: float = Field(gt=0)
@@ -70,7 +73,7 @@ LayerTable = Annotated[tuple[LayerRow, ...], BeforeValidator(_table), Field(min_
 
 
 class Times(NamedTuple):
-    """For one micro-batch on one shard."""
+    """Compute times for one micro-batch on one shard."""
 
     layer_forward_s: float
     head_forward_s: float
@@ -83,7 +86,7 @@ def by_flops(shape: Shape, gpu: GpuSettings, tp: int, sequence: int, micro_batch
 
 
 def by_table(shape: Shape, rows: Sequence[LayerRow], tp: int, sequence: int, micro_batch: int) -> Times:
-    """Nothing is interpolated. The head is taken to run at the layer's FLOP rate."""
+    """Take the times from the one matching row, without interpolating. The head runs at the layer's FLOP rate."""
     heads = shape.num_attention_heads
     wanted = {"hidden": shape.hidden_size, "ffn": shape.intermediate_size, "heads": heads}
     wanted |= {

@@ -1,4 +1,4 @@
-"""All that decides an `llm` iteration, once its settings have been checked."""
+"""Everything that determines an `llm` iteration, after its settings have been checked."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from stepwire.workloads.plan.tasks import Tuning
 
 
 class Part(NamedTuple):
-    """The embedding, a layer or the head, with the parameters that one rank has of it before any sharding."""
+    """The embedding, a layer or the head, with the parameters that one rank holds before any sharding."""
 
     name: str
     layer: int | None

@@ -50,7 +50,10 @@ class ParallelSettings(Settings):
 
 
 class Placement:
-    """The first kind in `order` changes fastest with the rank. Equal questions get the same `Groups`."""
+    """Maps ranks to their places.
+
+    The first kind in `order` changes fastest. Repeated calls return the same `Groups`.
+    """
 
     def __init__(self, degrees: Mapping[str, int], order: Sequence[str], site_of: Sequence[int]) -> None:
         order = [*order, *(kind for kind in KINDS if kind not in order)]
@@ -75,7 +78,7 @@ class Placement:
         return self._made[key]
 
     def across_sites(self, stage: int, *kinds: str) -> Groups:
-        """The ranks that hold the same share in each site's part of those groups."""
+        """Groups of the ranks that hold the same share of the model at each site."""
         members: list[tuple[int, ...]] = []
         for group in self.groups(stage, *kinds).members:
             parts: dict[int, list[int]] = defaultdict(list)
@@ -88,13 +91,13 @@ class Placement:
         return Groups(tuple(members))
 
     def onward(self, stage: int, by: int) -> Groups:
-        """Each rank of a stage, with its counterpart in the next or the one before."""
+        """Pairs of each rank of a stage and its counterpart `by` stages further on."""
         if (key := (stage, by)) not in self._made:
             self._made[key] = Groups(tuple((rank, rank + by * self._strides["pp"]) for rank in self._stages[stage]))
         return self._made[key]
 
     def with_expert(self, stage: int, place: int, having: bool) -> Groups:
-        """A stage's ranks that have this place among the experts, or all its others."""
+        """A stage's ranks that have this expert-parallel place, or with `having` false all its other ranks."""
         if (key := (stage, "ep", place, having)) not in self._made:
             ranks = (rank for rank in self._stages[stage] if (self.place(rank, "ep") == place) == having)
             self._made[key] = Groups((tuple(ranks),))

@@ -18,7 +18,7 @@ _GPT2_KEYS = {
 
 
 class Shape(BaseModel):
-    """Keys that do not change the parameter count are ignored, as config.json has many."""
+    """A model's shape. Keys of config.json that do not change the parameter count are ignored."""
 
     model_config = ConfigDict(frozen=True, extra="ignore", protected_namespaces=())
 
@@ -85,11 +85,11 @@ class Shape(BaseModel):
 
     @property
     def expert_parameters(self) -> int:
-        """Of one layer."""
+        """The parameters of all the experts of one layer."""
         return self.experts * self._feed_forward if self.model_type == "mixtral" else 0
 
     def _layer_weights(self, experts: int | None) -> int:
-        """A layer's matrices, with this many of its experts."""
+        """The parameters in a layer's matrices, counting this many of its experts."""
         attention, feed_forward = 2 * self.hidden_size * (self._query_width + self._key_width), self._feed_forward
         if self.model_type != "mixtral":
             return attention + feed_forward
@@ -122,11 +122,11 @@ class Shape(BaseModel):
         return self.embedding_parameters + self.num_hidden_layers * self.layer_parameters + self.head_parameters
 
     def layer_flops(self, sequence: int) -> int:
-        """Forward, for one sequence: two for each weight and token, plus causal attention (half of 4·s²·width)."""
+        """A layer's forward FLOPs for one sequence: two for each weight and token, plus causal attention."""
         return 2 * sequence * self._layer_weights(self.num_experts_per_tok) + self.score_flops(sequence)
 
     def score_flops(self, sequence: int) -> int:
-        """The part of a layer's that involves no weights."""
+        """The FLOPs of causal attention's scores, which involve no weights: half of 4·s²·width."""
         return 2 * sequence**2 * self._query_width
 
     def feed_forward_flops(self, sequence: int) -> int:

@@ -101,7 +101,7 @@ class PipelineStage:
         )
 
     def _experts(self, layer: int, duration_s: float) -> None:
-        """Tokens go to their experts and back. With skew, one rank of each group gets more, layer by layer."""
+        """Send tokens to their experts and back. With skew, one rank of each group gets more; it differs by layer."""
         config, streams = self._config, self._streams
         hot, cold = Random(f"{config.seed} {layer}").randrange(self._ep), (self._ep - config.skew) / (self._ep - 1)
         loads = tuple(config.skew if place == hot else cold for place in range(self._ep))

@@ -1,4 +1,4 @@
-"""Writes one pipeline stage's tasks: a main stream that computes and waits, and others beside it."""
+"""Writes one pipeline stage's tasks: a main stream that computes and waits, and side streams that communicate."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,7 @@ TimedTasks = list[tuple[float, Task]]  # each with when it would start if commun
 
 
 def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
-    """Circuits are handed out in the plan's order, so that should be the order in which they are needed."""
+    """Sort tasks by their nominal start. Circuits are assigned in the plan's order, which should match their use."""
     order = sorted(range(len(timed)), key=lambda index: timed[index][0])
     moved = {old: new for new, old in enumerate(order)}
     tasks = (timed[index][1] for index in order)
@@ -17,7 +17,7 @@ def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
 
 
 class Streams:
-    """Compute gathers into one task until something has to follow it."""
+    """Consecutive compute is merged into one task, until a collective or a wait must follow it."""
 
     def __init__(self, timed: TimedTasks, everyone: Groups) -> None:
         self._timed, self._everyone = timed, everyone
@@ -40,7 +40,10 @@ class Streams:
         self._clock_s, self._gathered_s, self._awaited = self._clock_s + max(durations_s.values()), 0.0, ()
 
     def collective(self, stream: int, **what: Any) -> int:
-        """It starts after all that the main stream has done or awaited so far. On stream 0, that waits for it."""
+        """Add a collective that starts after everything on the main stream so far.
+
+        On stream 0, later compute waits for it.
+        """
         self.flush()
         after = self._awaited + self._last if stream else self._awaited
         index = self._add(Collective(**what, phase=self.phase, stream=stream, after=after))

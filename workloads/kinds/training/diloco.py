@@ -13,7 +13,7 @@ _KEPT = 0.5  # of the local parameters, where they have moved on while their cha
 
 
 class Fragment:
-    """Some layers that sync together."""
+    """A set of layers that are synchronised together."""
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         self._parameters = [parameter for layer in layers for parameter in layer.parameters()]
@@ -28,7 +28,7 @@ class Fragment:
 
     @torch.no_grad()
     def receive(self, overlapped: bool) -> None:
-        """A Nesterov step on the mean change, if one has been sent."""
+        """Take a Nesterov step on the mean change, if a change has been sent."""
         if self._under_way is None:
             return
         (change, work), self._under_way = self._under_way, None

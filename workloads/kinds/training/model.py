@@ -23,7 +23,7 @@ class Block(nn.Module):
 
 
 def transformer(layers: int, width: int, seed: int) -> nn.Sequential:
-    """The same on every rank. Causal attention is its only sense of position."""
+    """Build the model, identically on every rank. It has no position embedding, only causal attention."""
     torch.manual_seed(seed)
     blocks = [Block(width) for _ in range(layers)]
     head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, VOCABULARY))
