@@ -13,16 +13,21 @@ import yaml
 
 import stepwire
 from benchmarks.cases import MIB, collective
+from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import TABLES
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.examples import examples
+from stepwire.testbed.loading.scenario import build
+from stepwire.testbed.scenario.parser import parse
 from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
 SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md", "training.md")
+PAGES_WITH_COMMANDS = ("algorithms", "commands", "faults", "method", "sweeps", "training")
 WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -64,7 +69,7 @@ def test_the_json_schema_takes_every_example_and_no_typo():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/sweeps.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_COMMANDS)])
 def test_commands_work(tmp_path, page):
     for line in commands_in(page):  # whole runs have tests of their own
         subprocess.run(
@@ -106,6 +111,30 @@ def test_the_algorithm_example_predicts(tmp_path):
         collective("all_reduce", 4, 10**9).scenario, {"workload.algorithm": f"{tmp_path}/mine.py:star"}
     )
     assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.12, rel=1e-3)
+
+
+@pytest.fixture
+def contributed():
+    """What the examples in CONTRIBUTING.md define."""
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL):
+        exec(block, names)
+    return names
+
+
+def test_the_contributed_fabric_and_algorithm_predict(contributed, monkeypatch):
+    monkeypatch.setitem(ALGORITHMS, "chain", contributed["CHAIN"])
+    settings = parse(collective("broadcast", 4, 10**9).scenario, {"workload.algorithm": "chain"}).settings
+    star = contributed["StarSettings"](kind="star", gpus=5, nic={"rate": "100 Gb/s", "delay": "1 ms"})
+    for model in stepwire.predict(build(settings.model_copy(update={"fabric": star}))).summary["predicted"].values():
+        assert model["iteration_time_s"] == pytest.approx(4 * (0.080 + 0.002))
+
+
+def test_the_contributed_policy_predicts(contributed, monkeypatch):
+    monkeypatch.setitem(POLICIES, "heaviest", contributed["heaviest_pairs"])
+    scenario = stepwire.load("circuits", {"fabric.ocs.policy": "heaviest"})
+    # Each GPU has two partners, so one 200 Gb/s port for each: twice 1 GB, and 25 ms of compute.
+    assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.105, rel=1e-3)
 
 
 def test_every_setting_is_documented():
