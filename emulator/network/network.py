@@ -35,6 +35,7 @@ BACKENDS: dict[str, type[LinkBackend]] = {"netem": netem.Netem, "delay-line": De
 FIRST_PORT = "eth0"  # like every port, it has its node's address
 _GET_FLAGS, _UP, _RUNNING = 0x8913, 0x1, 0x40
 _START_S = 60
+_EXPERIMENTAL_ETHERTYPE = 0x88B5
 _SYSCTLS = {
     "ipv4/ip_forward": "1",
     "ipv4/ip_default_ttl": "255",
@@ -85,6 +86,7 @@ class Network:
         self.mininet, self.links, self.pids, self.ports = mininet, links, pids, ports
         self._properties: dict[int, LinkProperties] = {}  # as they would be without faults
         self._conditions = Conditions()
+        self._header_bytes = _counted_header_bytes(*ports[:2]) if ports else HEADER_BYTES
         self._lock = threading.Lock()
         self._batches: dict[tuple[str, int], Batch] = {}
         self.programs = ExitStack()
@@ -162,7 +164,7 @@ class Network:
         for hop, near in enumerate(self.ports):
             far = self.ports[hop ^ 1]
             sent, received = devices[near.node][near.name], devices[far.node][far.name]
-            payload_bytes.append(received[0] - HEADER_BYTES * received[1] - losses[hop].counted_bytes)
+            payload_bytes.append(received[0] - self._header_bytes * received[1] - losses[hop].counted_bytes)
             drops[hop] += sent[11]  # the device's own queue overflowed
         transport = self.host_stack.counters(self.pids[: self.fabric.gpus])
         # A frame that no circuit redirects goes up to the switch's IP layer, which has no route for it.
@@ -193,6 +195,22 @@ def _await_running(ports: list[Port], fabric: Fabric) -> None:
             if monotonic() > deadline_s:
                 raise RunError(f"the link {fabric.hop_name(hop)} did not come up within {_START_S} s")
             sleep(0.01)
+
+
+def _counted_header_bytes(near: Port, far: Port) -> int:
+    """How much of a frame's headers a port's receive counter includes, found by sending a frame that is only headers.
+
+    A veth that keeps frames in order leaves out the Ethernet header. Other devices, and older kernels, count it.
+    """
+    with inside_network(near.pid), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sender:
+        sender.sendto(struct.pack("!12xH", _EXPERIMENTAL_ETHERTYPE).ljust(HEADER_BYTES, b"\0"), (near.name, 0))
+    deadline_s = monotonic() + _START_S
+    while monotonic() < deadline_s:
+        size_bytes, frames, *_ = _device_counters(far.pid)[far.name]
+        if frames:
+            return size_bytes // frames
+        sleep(0.001)
+    raise RunError(f"a new link carried no frame within {_START_S} s")
 
 
 def _device_counters(pid: int) -> dict[str, list[int]]:
