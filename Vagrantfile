@@ -44,7 +44,10 @@ Vagrant.configure("2") do |config|
   config.vm.synced_folder ".", "/vagrant", disabled: true
   config.vm.synced_folder ".", "/opt/stepwire", type: "rsync", rsync__args: ["--archive", "--delete"],
     rsync__exclude: ["/.git/", "/.venv/", "/runs/", "/build/", "*.egg-info/", "__pycache__/", ".*_cache/"]
+  indexes = ENV.slice("STEPWIRE_TORCH", "STEPWIRE_TORCH_INDEX", "PIP_INDEX_URL", "PIP_TRUSTED_HOST")
   # Forwarded ports arrive on the guest's own address, not on its loopback.
-  config.vm.provision "shell", inline: "/opt/stepwire/scripts/provision --user vagrant --listen 0.0.0.0",
-    env: ENV.slice("STEPWIRE_TORCH", "STEPWIRE_TORCH_INDEX", "PIP_INDEX_URL", "PIP_TRUSTED_HOST")
+  config.vm.provision "shell", inline: "/opt/stepwire/scripts/provision --user vagrant --listen 0.0.0.0", env: indexes
+  # Every boot copies the checkout in, and a newer checkout may need other packages.
+  config.vm.provision "shell", run: "always", env: indexes,
+    inline: "/opt/stepwire/scripts/setup --user vagrant && systemctl try-restart stepwire-monitor"
 end

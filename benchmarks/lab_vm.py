@@ -46,7 +46,7 @@ def lab_vm():
     if not booted:
         return
     first_boot, *_ = _inside("cat /proc/sys/kernel/random/boot_id")
-    _vagrant("reload")
+    _vagrant("reload", "--no-provision")
     second_boot, *_ = _inside("cat /proc/sys/kernel/random/boot_id")
     state, active, _ = _inside("systemctl is-active stepwire-monitor")
     table.row("the monitor's service after a reboot", state, met=active and first_boot != second_boot)
