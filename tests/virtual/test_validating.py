@@ -4,25 +4,36 @@ import json
 
 import pytest
 
+from benchmarks.harness import SAMPLES
 from benchmarks.validating import BOUNDS_NS
 from tests.support import table
-from tests.testbed.simulators.exchange import FLOWS, TOPOLOGY, command, files, imported
+from tests.testbed.simulators.exchange import FLOWS, TOPOLOGY, command, files, imported, system
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual
 CASES = ("allreduce-ring4", "allreduce-4x2-100km", "alltoall-switch8")
 MICRO = "simai-workload/microAllReduce.txt", "ns3-topology/simai_8g_no_nvswitch"
+ALL_TO_ALL = {  # each of 4 ranks sends 1 GiB to each other rank, through one port of 100 GiB/s: 30 ms
+    "network": "topology: [ Switch ]\nnpus_count: [ 4 ]\nbandwidth: [ 100 ]\nlatency: [ 0 ]\n",
+    "system": system(1, all_to_all_implementation=["direct"]),
+    "workload": f"MICRO\n1\nexchange -1 0 NONE 0 0 NONE 0 0 ALLTOALL {4 * 2**30} 0\n",
+}
+
+
+def sample_inputs():
+    for name in CASES:
+        case = SAMPLES / "astra-cases" / name
+        given = "--network", case / "network.yml", "--system", case / "system.json", "--workload", case / "workload"
+        yield name, ("astra-sim", *given)
+    yield "simai", ("simai", "--workload", SAMPLES / MICRO[0], "--topology", SAMPLES / MICRO[1])
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory, samples):
-    root, inputs = tmp_path_factory.mktemp("validating"), {}
-    for name in CASES:
-        case = samples / "astra-cases" / name
-        given = "--network", case / "network.yml", "--system", case / "system.json", "--workload", case / "workload"
-        inputs[name] = "astra-sim", *given
-    inputs["simai"] = "simai", "--workload", samples / MICRO[0], "--topology", samples / MICRO[1]
+def results(tmp_path_factory):
+    root = tmp_path_factory.mktemp("validating")
+    inputs = dict(sample_inputs()) if SAMPLES.is_dir() else {}
     inputs["flows"] = "ns3", *files(root, topology=TOPOLOGY, flows=FLOWS)
+    inputs["all-to-all"] = "astra-sim", *files(root, **ALL_TO_ALL)
     for name, arguments in inputs.items():
         imported(root / "in" / name, *arguments)
     return run_all({name: root / "in" / name / "imported.yaml" for name in inputs}, root, {"iterations": 1})
@@ -31,6 +42,17 @@ def results(tmp_path_factory, samples):
 def compared(result, against):
     code, printed = command("compare", result.folder, "--against", against, "--tolerance", "3%", "--json")
     return code, json.loads(printed)
+
+
+@pytest.mark.parametrize(("ms", "code"), [(30, 0), (10, 5)])
+def test_a_simulator_that_does_not_share_ports_is_caught(results, tmp_path, ms, code):
+    assert time_s(results["all-to-all"]) == within_two_per_cent_above(0.030)
+    cycles = f"{ms * 10**6} cycles"
+    lines = (f"sys[{rank}] finished, {cycles}, exposed communication {cycles}.\n" for rank in range(4))
+    (tmp_path / "stdout.txt").write_text("".join(lines))
+    exit_code, findings = compared(results["all-to-all"], tmp_path / "stdout.txt")
+    assert exit_code == code
+    assert ["3 times too fast" in each["text"] for each in findings["impossible"]] == ([True] if code else [])
 
 
 @pytest.mark.parametrize("name", CASES)

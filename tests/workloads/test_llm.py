@@ -44,6 +44,13 @@ def test_real_configs_give_the_same_plan_as_their_presets(samples, model):
     assert plan.compute_time_s() == llm(model).plan.compute_time_s()
 
 
+def test_a_config_with_a_published_shape_has_the_published_parameter_count(tmp_path):
+    shape = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "vocab_size": 128256}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": False}
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"} | shape | heads))
+    assert llm(str(tmp_path)).plan.parameters == PARAMETERS["llama-3.1-8b"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_is_found_beside_its_scenario_and_written_into_the_resolved_one(tmp_path, encoding):
     (tmp_path / "config.json").write_text(json.dumps(TINY), encoding=encoding)

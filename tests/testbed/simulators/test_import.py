@@ -214,6 +214,37 @@ def test_a_trace_is_replayed_as_a_dependency_graph(tmp_path):
     assert predicted_s(traced(tmp_path, *traces)) == pytest.approx(0.003 + 1 + 0.001)
 
 
+def test_each_dimension_of_a_network_has_its_own_shape_rate_and_latency(tmp_path):
+    layer = f"MICRO\n1\nx -1 0 NONE 0 0 NONE 0 0 ALLREDUCE {GIB} 0\n"
+    scenario = imported(tmp_path, "astra-sim", *files(tmp_path, network=NETWORK, system=system(2), workload=layer))
+    # Half the buffer crosses the ring twice, and a quarter the switch twice. A switch has two links in series.
+    assert predicted_s(scenario) == pytest.approx(2 * (0.5 / 100 + 500e-9) + 2 * (0.25 / 12.5 + 2e-6))
+
+
+def test_endpoint_delay_and_reduction_follow_each_phase(tmp_path):
+    rules = system(1, endpoint_delay=10**6, local_mem_bw=3)
+    # Two steps and the start pay 1 ms each. Reducing reads two halves of the buffer and writes one, at 3 GB/s.
+    right_s = 1 + 3 * 0.001 + 3 * (GIB / 2) / 3e9
+    assert predicted_s(traced(tmp_path, *[[reduce(0, GIB)]] * 2, rules=rules)) == pytest.approx(right_s)
+
+
+def test_a_send_meets_its_receive(tmp_path):
+    ends = {"comm_size": GIB, "comm_src": 0, "comm_dst": 1, "comm_tag": 7}
+    sender = [compute(0, 2000), TraceNode(1, "send", chakra.SEND, [0], 0, ends)]
+    receiver = [TraceNode(0, "receive", chakra.RECEIVE, [], 0, ends), compute(1, 3000, 0)]
+    assert predicted_s(traced(tmp_path, sender, receiver)) == pytest.approx(0.002 + 1 + 0.003)
+
+
+def test_simais_workload_runs_on_its_topology(tmp_path):
+    topology = "3 2 1 0 2 H100\n2\n0 2 800Gbps 0ms 0\n1 2 800Gbps 0ms 0\n"
+    workload = (
+        "HYBRID_TRANSFORMER_FWD_IN_BCKWD model_parallel_NPU_group: 2 ep: 1 pp: 1 vpp: 1 ga: 1 all_gpus: 2 "
+        "checkpoints: 0 checkpoint_initiates: 0\n1\nlayer -1 5000000 ALLREDUCE 900000000 0 NONE 0 0 NONE 0 0\n"
+    )
+    scenario = imported(tmp_path, "simai", *files(tmp_path, topology=topology, workload=workload))
+    assert predicted_s(scenario) == pytest.approx(0.005 + 0.009 * 9048 / 9000)  # 48 bytes of header to 9,000
+
+
 def test_groups_and_gzip_are_read(tmp_path):
     traces = [gzip.compress(encode_trace([reduce(0, GIB, pg_name=str(1 + rank % 2))])) for rank in range(4)]
     scenario = traced(tmp_path, *traces, network=PAIR.replace("2", "4"), groups='{"1": [0, 2], "2": [1, 3]}')
