@@ -30,8 +30,14 @@ Vagrant.configure("2") do |config|
   end
 
   config.vm.provider "libvirt" do |libvirt|
-    libvirt.driver = ENV.fetch("STEPWIRE_DRIVER") { File.exist?("/dev/kvm") ? "kvm" : "qemu" }
-    libvirt.cpu_mode = "maximum" # NumPy needs more instructions than QEMU's default processor has
+    libvirt.driver = driver = ENV.fetch("STEPWIRE_DRIVER") { File.exist?("/dev/kvm") ? "kvm" : "qemu" }
+    if driver == "kvm"
+      libvirt.cpu_mode = "host-passthrough"
+    else
+      # NumPy needs SSE4.2, which QEMU's default processor lacks, and crashes in QEMU 7.2's emulation of AVX2.
+      libvirt.cpu_mode = "custom"
+      libvirt.cpu_model = "Nehalem"
+    end
     libvirt.graphics_type = "none"
   end
 

@@ -54,12 +54,12 @@ def lab_vm():
         answered = bool(_answer(url, word))
         table.row(f"{title}, through its forwarded port", "answers" if answered else "silent", met=answered)
 
-    _inside(f"echo '{json.dumps(RING.scenario)}' > ring.yaml && stepwire run ring.yaml --out runs/{name}")
+    _, ran, _ = _inside(f"echo '{json.dumps(RING.scenario)}' > ring.yaml && stepwire run ring.yaml --out runs/{name}")
     summary = json.loads(_inside(f"tr -d '\\n' < runs/{name}/summary.json")[0])
     time_s = summary["iteration_time_s"]["median"]
     error, judged = time_s / RING.textbook_s - 1, (summary["verdict"], summary["link_backend"])
     found = f"{ms(time_s)}, {error:+.2%} from the closed form; {' on '.join(judged)}"
-    table.row(f"a {RING.name}, without root", found, met=judged == ("valid", "netem") and abs(error) < 0.05)
+    table.row(f"a {RING.name}, without root", found, met=ran and judged == ("valid", "netem") and abs(error) < 0.05)
 
     series = f'stepwire_measured_time_seconds{{run="{name}",quantity="iteration"}}'
     query = f'{series} and on(run) stepwire_run_state{{state="{summary["verdict"]}"}} == 1'

@@ -10,12 +10,14 @@ import psutil
 
 _MIN_SAMPLE_S = 0.095  # ten of the kernel's ticks; fewer say little about how busy a core was
 _STALL_S = 0.002  # a timer later than this means that the machine stood still, and is not mere wake-up time
+_KEPT_STALLS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pressure:
     timer_late_s: float  # mean
     stalled_s: float  # total
+    longest_stalls_s: list[float]  # longest first
     busiest_core: float  # share of the time that it was not idle
     waiting_share: float | None  # share of the time that some task waited for a core, where the kernel says
 
@@ -62,10 +64,11 @@ class PressureSampler:
         self._thread.join()
         start_s, cores_s, waited_s = self._before
         spans = [(idle - i, total - t) for (idle, total), (i, t) in zip(_core_times_s(), cores_s, strict=False)]
-        waiting_s = _waiting_s()
+        waiting_s, stalls_s = _waiting_s(), sorted((each for each in self._late_s if each > _STALL_S), reverse=True)
         self.reading = Pressure(
             timer_late_s=sum(self._late_s) / max(len(self._late_s), 1),
-            stalled_s=sum(late_s for late_s in self._late_s if late_s > _STALL_S),
+            stalled_s=sum(stalls_s),
+            longest_stalls_s=stalls_s[:_KEPT_STALLS],
             busiest_core=max((1 - idle / total for idle, total in spans if total >= _MIN_SAMPLE_S), default=0.0),
             waiting_share=None
             if waiting_s is None or waited_s is None

@@ -286,6 +286,7 @@ class Machine:
     stalled_s: float
     busiest_core: float
     cpu_pressure: float | None
+    longest_stalls_s: list[float] = field(default_factory=list)  # of those in `stalled_s`, longest first; on netem
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,7 @@ class Recorder:
             stalled_s=pressure.stalled_s / time_factor,
             busiest_core=pressure.busiest_core,
             cpu_pressure=pressure.waiting_share,
+            longest_stalls_s=[] if late_s else [each / time_factor for each in pressure.longest_stalls_s],
         )
         end_s = max(timing.end_s for timing in timings)
         self._join_flows()

@@ -4,8 +4,10 @@ The machine adds a little time to every message: its links' timers are late, and
 A run measures that. It matters as often as the plan has steps that follow one another.
 """
 
+from math import inf
 from statistics import median
 
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.jobs import busy_times_s
 from stepwire.monitoring.analysis.summary import completed_flows, over_switchings, percentile
 from stepwire.monitoring.run_folder.reader import Run
@@ -29,10 +31,22 @@ def _added_per_message_s(machine: Machine, probe_error_s: float) -> float:
     return max(link_s, probe_error_s) + machine.wake_s + max(machine.reaction_s, 2 * machine.timer_late_s)
 
 
+def _stalls_cost_s(run: Run, machine: Machine) -> float:
+    """What the machine's stalls may have cost on netem, which cannot report its own lateness.
+
+    netem catches up after a stall, but the next link stood idle meanwhile. So each step of the plan can lose its
+    longest stall. An exact queue's token bucket also loses any stall that outlasts a frame.
+    """
+    if machine.link_late_s is not None:  # the delay line reports what it could not make up
+        return 0.0
+    manifest, stalls_s = run.manifest, machine.longest_stalls_s
+    frame_s = 8 * PAYLOAD_BYTES * manifest.scale.bytes / max((link.rate_bps for link in manifest.links), default=inf)
+    costly_s = [each for place, each in enumerate(stalls_s) if place < manifest.scale.dependent_steps or each > frame_s]
+    return machine.stalled_s if len(costly_s) == len(stalls_s) else sum(costly_s)
+
+
 def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float, shortest_s: float) -> float:
-    # After a stall the delay line makes up the time, and reports what it could not. netem does neither.
-    stalled_s = record.machine.stalled_s if record.machine.link_late_s is None else 0.0
-    scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, stalled_s)
+    scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, _stalls_cost_s(run, record.machine))
     total_s = machine_delay.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
     total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
     return min(total_s / shortest_s, 1.0)

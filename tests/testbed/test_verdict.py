@@ -73,6 +73,8 @@ def verdict(tmp_path):
         {"time_s": 0.5},  # 15 times the models' answer
         {"drops": 3, "retransmits": 3, "closed": 1, "overrides": {"fabric.nic.loss": "1%"}},
         {"busiest_core": 1.0, "stalled_s": 0.01},  # the delay line measures what that cost, and it was nothing
+        # On netem, each of the six steps can lose one stall, and netem makes up the others.
+        {"link_late_s": None, "stalled_s": 2e-3, "longest_stalls_s": [20e-6] * 100},
     ],
 )
 def test_good_evidence_is_valid(verdict, evidence):
@@ -95,6 +97,7 @@ def test_good_evidence_is_valid(verdict, evidence):
         ({"retransmits": 2}, "sent 2 segments again"),
         ({"closed": 2}, "closed the window of 2 connections"),
         ({"link_late_s": None, "stalled_s": 1.6e-3}, "5.0% of an iteration"),
+        ({"link_late_s": None, "stalled_s": 3e-3, "longest_stalls_s": [160e-6] * 10 + [20e-6] * 70}, "5.0% of an"),
         ({"link_late_s": None, "busiest_core": 0.99}, "99% busy"),
         ({"overrides": {"scale.bytes": 20000}}, "lower scale.bytes"),
     ],
