@@ -7,8 +7,10 @@ import sys
 
 from benchmarks.cases import ALPHA_S, BETA_S, GIB, NIC, collective, on_circuits
 from benchmarks.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
-from benchmarks.harness import STEPWIRE, Table, ms, run, scratch
+from benchmarks.harness import STEPWIRE, Outcome, Table, ms, run, scratch
 from tests.emulator.link_contract.suite import overtaken
+from tests.support import table as read_table
+from tests.virtual.shared_boot import run_all
 
 RING = collective("all_reduce", 4, GIB, iterations=2)
 _FRAMES = 100_000
@@ -30,15 +32,22 @@ DCTCP = sending(_MARKING, (0, 2, "400 MB"), (1, 3, "400 MB"), transport="dctcp",
 DCTCP_LEAST_S = ALPHA_S + 100 * KM_S + DSP_S + 800e6 * BETA_S
 
 
-def _on_netem(scenario, *arguments):
-    outcome = run(scenario, "live", *arguments)
+def _on_netem(outcome):
     if (backend := outcome.summary["link_backend"]) != "netem":
         sys.exit(f"this run's links were the {backend}; run these where the kernel has netem, as in the lab VM")
     return outcome
 
 
+def _all_on_netem(scenarios, capture=()):
+    """Under software emulation, importing PyTorch takes longer than a run. So these runs share one import."""
+    with scratch() as folder:
+        results = run_all(scenarios, folder, {"iterations": 1}, capture=capture, engine="live")
+        links = {name: read_table(result.folder / "links.csv") for name, result in results.items()}
+    return {name: _on_netem(Outcome(result.summary, links[name], [], 0, 0)) for name, result in results.items()}
+
+
 def _cost(outcome):
-    return f"{outcome.summary['scale']['time']:g}", outcome.verdict, f"{outcome.wall_s:.0f} s"
+    return f"{outcome.summary['scale']['time']:g}", outcome.verdict
 
 
 def order():
@@ -52,12 +61,12 @@ def order():
 
 def ring():
     """At the automatic time factor, and then at ever smaller ones."""
-    columns = "measured", "from the closed form", "the verdict's estimate", "time x", "verdict", "wall time"
+    columns = "measured", "from the closed form", "the verdict's estimate", "time x", "verdict"
     table = Table(f"A {RING.name} (target: valid within 5% at first, and never valid beyond it)", "scale", *columns)
-    automatic = _on_netem(RING.scenario)
+    automatic = _on_netem(run(RING.scenario, "live"))
     for divisor in (1, 2, 4, 8, 16, 64):
         factor = f"scale.time={max(round(automatic.summary['scale']['time'] / divisor), 1)}"
-        outcome = automatic if divisor == 1 else _on_netem(RING.scenario, "--set", factor)
+        outcome = automatic if divisor == 1 else _on_netem(run(RING.scenario, "live", "--set", factor))
         worst_s = outcome.summary["iteration_time_s"]["max"]
         error, estimate = worst_s / RING.textbook_s - 1, outcome.summary["evidence"]["iteration_error"]
         shown = "automatic" if divisor == 1 else f"÷ {divisor}", ms(worst_s), f"{error:+.2%}", f"{estimate:.2%}"
@@ -65,10 +74,11 @@ def ring():
 
 
 def fabrics():
-    columns = "fabric", "flow model", "measured", "difference", "lost", "time x", "verdict", "wall time"
+    columns = "fabric", "flow model", "measured", "difference", "lost", "time x", "verdict"
     table = Table("A ring all-reduce of 1 GiB on each kind of fabric (target: valid within 5%)", *columns)
-    for name, fabric in FABRICS.items():
-        outcome = _on_netem(all_reduce(fabric, "1 GiB") | {"iterations": 1})
+    brief = {"warmup": 0, "scale": {"time": 500}}  # a third of the automatic factor under software emulation
+    scenarios = {name: all_reduce(fabric, "1 GiB") | brief for name, fabric in FABRICS.items()}
+    for name, outcome in _all_on_netem(scenarios).items():
         lost = str(outcome.summary["drops"] + outcome.summary["retransmits"])
         shown = ms(outcome.flow_s), ms(outcome.time_s), f"{outcome.error:+.2%}", lost
         table.row(name, *shown, *_cost(outcome), met=outcome.valid and abs(outcome.error) < 0.05)
@@ -84,14 +94,14 @@ def shell_round_trip_s():
 
 
 def features():
-    table = Table(
-        "Events, DCTCP, captures and the shell", "case", "right", "measured", "time x", "verdict", "wall time"
-    )
-    outcome = _on_netem(EVENT)
+    table = Table("Events, DCTCP, captures and the shell", "case", "right", "measured", "time x", "verdict")
+    scenarios = {"event": EVENT | {"warmup": 0}, "dctcp": DCTCP, "ring": RING.scenario | {"warmup": 0}}
+    outcomes = _all_on_netem(scenarios, capture=["gpu2"])
+    outcome = outcomes["event"]
     met = outcome.valid and abs(outcome.time_s / EVENT_S - 1) < 0.05
     table.row("1 GB through a degraded link", f"{ms(EVENT_S)}, within 5%", ms(outcome.time_s), *_cost(outcome), met=met)
 
-    outcome = _on_netem(DCTCP)
+    outcome = outcomes["dctcp"]
     queue_bytes = max(int(row["peak_queue_bytes"]) for row in outcome.links if row["tier"] == "long-haul")
     drops = outcome.summary["drops"]
     right = f"at least {ms(DCTCP_LEAST_S)}, a queue of 8 to 100 MB, no drops"
@@ -99,14 +109,14 @@ def features():
     met = outcome.valid and outcome.time_s > DCTCP_LEAST_S and 8e6 < queue_bytes < 100e6 and not drops
     table.row("DCTCP, two flows into one link", right, found, *_cost(outcome), met=met)
 
-    outcome = _on_netem(RING.scenario, "--capture", "gpu2", "--set", "iterations=1")
+    outcome = outcomes["ring"]
     (capture,) = outcome.summary["captures"]
     found = f"{capture['compared']} flows, {capture['largest_difference']:+.2%} at most"
     met = outcome.valid and capture["compared"] == 6 and abs(capture["largest_difference"]) < 0.02
     table.row("a capture's FCTs beside the ranks' own", "6 flows, within 2%", found, *_cost(outcome), met=met)
 
     trip_s = shell_round_trip_s()
-    table.row("ping in `stepwire shell`", "40 ms, within 5%", ms(trip_s), "10000", "", "", met=0.040 <= trip_s < 0.042)
+    table.row("ping in `stepwire shell`", "40 ms, within 5%", ms(trip_s), "10000", "", met=0.040 <= trip_s < 0.042)
 
 
 BENCHMARKS = order, ring, fabrics, features

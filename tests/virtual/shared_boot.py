@@ -14,23 +14,23 @@ from tests.emulator.link_contract.suite import run_inside
 from tests.support import table
 
 
-def run_all(scenarios, root, overrides, preload="", capture=()):
-    """Each scenario's result, by name, from one boot."""
+def run_all(scenarios, root, overrides, preload="", capture=(), engine="virtual"):
+    """Each scenario's result, by name, from one start of the engine and one import of PyTorch."""
     prepared = {}
     for number, (name, source) in enumerate(scenarios.items()):
         scenario = stepwire.load(source, overrides)
-        scale, folder = choose_scale(scenario, "virtual"), create_run_folder(root / str(number), name)
+        scale, folder = choose_scale(scenario, engine), create_run_folder(root / str(number), name)
         prepare(
             folder,
             scenario,
             stepwire.predict(scenario),
             scale,
-            "virtual",
+            engine,
             captures=capture_ends(scenario.fabric, capture),
         )
         prepared[name] = folder, scale
     batch = ["env", f"PRELOAD={preload}", sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
-    run_inside("virtual", batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
+    run_inside(engine, batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
     return {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
 
 
