@@ -47,11 +47,12 @@ class OutputPort:
         self._waiting_bytes = 0
         self._idle_s = 0.0  # when the transmitter finishes its current frame
         self._last_due_s = 0.0
+        self._now_s = 0.0  # the latest time to which it has been advanced
         self.set_properties(LinkProperties(rate_bps=1e18, delay_s=0.0), now_s=0.0)
 
     def set_properties(self, properties: LinkProperties, now_s: float) -> None:
         """Frames in an exact queue take the new rate and delay. On other links they keep the old, as under netem."""
-        self.advance(now_s if properties.has_queue else inf)
+        self._transmit_until(now_s if properties.has_queue else inf)
         self._properties, self._byte_s, self._exact = properties, 8 / properties.rate_bps, properties.has_queue
         self.loses_in_flight = properties.cut or (self._exact and bool(properties.loss))
 
@@ -74,12 +75,18 @@ class OutputPort:
         if self._waiting_bytes or self._idle_s > arrival_s:
             self._queue.append((frame, arrival_s))
             self._waiting_bytes += size
+            # A frame that is handed over late may queue behind one that has been delivered, and so will wake nothing.
+            self._transmit_until(self._now_s)
         else:
             self._transmit(frame, size, arrival_s)
         return True
 
     def advance(self, now_s: float) -> None:
         """Transmit every frame whose turn has come by this time."""
+        self._now_s = max(self._now_s, now_s)
+        self._transmit_until(now_s)
+
+    def _transmit_until(self, now_s: float) -> None:
         while self._waiting_bytes and self._idle_s <= now_s:
             frame, arrival_s = self._queue.popleft()
             size = charged_bytes(len(frame))

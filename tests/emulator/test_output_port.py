@@ -48,6 +48,13 @@ def test_frames_leave_in_order_of_arrival_and_only_when_the_port_is_idle():
     assert sent == [("a", 11), ("a", 12), ("a", 13), ("a", 14), ("b", 15)]
 
 
+def test_a_frame_that_is_handed_over_after_the_last_delivery_is_not_stranded():
+    port, sent, _ = port_with(LINK, [("a", 0)])
+    port.advance(11)  # "a" is delivered, and nothing else will advance the port
+    port.enqueue(b"b".ljust(1514, b"\0"), 0.5)
+    assert sent == [("a", 11), ("b", 12)]
+
+
 def test_another_discipline_lets_a_later_frame_go_first():
     port, sent, _ = port_with(LINK, BURST, RoundRobin())
     port.advance(inf)
