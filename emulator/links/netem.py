@@ -181,9 +181,18 @@ class Netem:
 
     def _qdiscs(self) -> list[tuple[Qdisc, Qdisc]]:
         """Each hop's netem and queue."""
-        found = {pid: defaultdict(Qdisc, root_qdiscs(netlink)) for pid, netlink in self._netlinks.items()}
+        found = {pid: root_qdiscs(netlink) for pid, netlink in self._netlinks.items()}
+
+        def qdisc(port: Port, index: int) -> Qdisc:
+            if index not in found[port.pid]:
+                raise RunError(f"the kernel lists no qdisc on {port.name}, so its drops and its queue are unknown")
+            return found[port.pid][index]
+
         return [
-            (found[port.pid][self._indices[hop]], found[port.pid][self._queues.get(hop, -1)])
+            (
+                qdisc(port, self._indices[hop]) if hop in self._properties else Qdisc(),
+                qdisc(port, self._queues[hop]) if hop in self._queues else Qdisc(),
+            )
             for hop, port in enumerate(self._ports)
         ]
 

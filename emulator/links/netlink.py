@@ -9,7 +9,10 @@ import socket
 import struct
 from typing import NamedTuple
 
-_GET_QDISC, _DUMP_REQUEST, _DONE, _STATS, _ROOT = 38, 0x301, 3, 3, 0xFFFFFFFF
+from stepwire.errors import RunError
+
+_GET_QDISC, _DUMP_REQUEST, _STATS, _ROOT = 38, 0x301, 3, 0xFFFFFFFF
+_ERROR, _DONE = 2, 3  # kinds of reply; both carry an error code
 _SET_LINK, _ACKED_REQUEST, _GRO_MAX_SIZE = 19, 0x5, 58
 
 
@@ -40,7 +43,9 @@ def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:
         data, start = netlink.recv(65536), 0
         while start < len(data):
             length, kind = struct.unpack_from("IH", data, start)
-            if kind <= _DONE:
+            if kind in (_ERROR, _DONE):
+                if code := -struct.unpack_from("i", data, start + 16)[0]:
+                    raise RunError(f"the kernel did not give the links' drops and queues: {os.strerror(code)}")
                 return found
             index, _handle, parent = struct.unpack_from("iII", data, start + 20)
             at = start + 36  # past nlmsghdr and tcmsg
