@@ -3,7 +3,20 @@
 import sys
 from functools import partial
 
-from benchmarks import accuracy, basics, lab_vm, netem, scheduling, sites, size, training, trust, validating, watching
+from benchmarks import (
+    accuracy,
+    basics,
+    generated,
+    lab_vm,
+    netem,
+    scheduling,
+    sites,
+    size,
+    training,
+    trust,
+    validating,
+    watching,
+)
 from benchmarks.harness import Table
 
 _PLAIN = (
@@ -12,6 +25,7 @@ _PLAIN = (
     *(training.layers, training.llama, training.switching, training.overlap, training.learning),
     *(watching.captures, watching.monitoring, validating.astra, validating.hpcc, accuracy.scales, accuracy.studies),
     *(size.startup, size.wide, size.large, size.predictions, size.growth, size.refusals, trust.contention, trust.kills),
+    *(generated.generated, generated.blind),
 )
 BENCHMARKS = {
     "live": partial(basics.accuracy, "live", 0.05),

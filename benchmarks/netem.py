@@ -76,7 +76,7 @@ def ring():
 def fabrics():
     columns = "fabric", "flow model", "measured", "difference", "lost", "time x", "verdict"
     table = Table("A ring all-reduce of 1 GiB on each kind of fabric (target: valid within 5%)", *columns)
-    brief = {"warmup": 0, "scale": {"time": 500}}  # a third of the automatic factor under software emulation
+    brief = {"scale": {"time": 500}}  # a third of the automatic factor under software emulation
     scenarios = {name: all_reduce(fabric, "1 GiB") | brief for name, fabric in FABRICS.items()}
     for name, outcome in _all_on_netem(scenarios).items():
         lost = str(outcome.summary["drops"] + outcome.summary["retransmits"])
@@ -85,8 +85,8 @@ def fabrics():
 
 
 def shell_round_trip_s():
-    """Through one switch, on links of 1 us that are stretched 10,000 times: 40 ms."""
-    argv = [STEPWIRE, "shell", "incast", "--set", "scale.time=10000"]
+    """Through one switch, on links of 10 us that are stretched 1,000 times: 40 ms."""
+    argv = [STEPWIRE, "shell", "incast", "--set", "fabric.nic.delay=10us", "--set", "scale.time=1000"]
     typed = "gpu1 tc qdisc show dev eth0\ngpu1 ping -c 5 -i 0.2 gpu2\n"
     printed = subprocess.run(argv, input=typed, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
     assert "qdisc netem" in printed, printed
@@ -116,7 +116,7 @@ def features():
     table.row("a capture's FCTs beside the ranks' own", "6 flows, within 2%", found, *_cost(outcome), met=met)
 
     trip_s = shell_round_trip_s()
-    table.row("ping in `stepwire shell`", "40 ms, within 5%", ms(trip_s), "10000", "", met=0.040 <= trip_s < 0.042)
+    table.row("ping in `stepwire shell`", "40 ms, within 5%", ms(trip_s), "1000", "", met=0.040 <= trip_s < 0.042)
 
 
 BENCHMARKS = order, ring, fabrics, features

@@ -25,7 +25,7 @@ from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
 SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md", "training.md")
-PAGES_WITH_COMMANDS = ("algorithms", "commands", "faults", "method", "sweeps", "training")
+PAGES_WITH_COMMANDS = ("algorithms", "commands", "faults", "method", "predictions", "sweeps", "training")
 WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -33,6 +33,7 @@ class Reconfiguration(NamedTuple):
     end_s: float
     stall_s: float  # for how much of it traffic was waiting
     late_s: float  # how much time the machine added
+    slot_wait_s: float = 0.0  # before its start, while traffic waited for this slot and no circuit carried any
 
 
 class SwitchDriver(Protocol):

@@ -28,7 +28,7 @@ class RotorController(Controller):
         super().__init__(timetable, switches, holds, driver)
         self._queues: dict[Trunk, deque[tuple[str, float]]] = defaultdict(deque)
         self._busy_until_s: dict[Trunk, float] = {}  # for each direction of the slot's trunks
-        self._deadline_s = 0.0
+        self._deadline_s = self._idle_since_s = 0.0
         self._iteration: int | None = None
 
     def begin(self, iteration: int, at_s: float) -> None:
@@ -47,6 +47,7 @@ class RotorController(Controller):
             ways = [trunk.turned(gpu) for trunk in stages[slot].trunks for gpu in trunk.pair]
             self._busy_until_s = dict.fromkeys(ways, now_s)
             wanted_s = min((self._queues[way][0][1] for way in ways if self._queues[way]), default=now_s)
+            slot_wait_s = max(start_s - max(wanted_s, self._idle_since_s), 0.0)
             for way in ways:
                 self._serve(way, now_s)
             if new:
@@ -64,6 +65,7 @@ class RotorController(Controller):
                         end_s=now_s,
                         stall_s=stall_s,
                         late_s=late_s,
+                        slot_wait_s=slot_wait_s,
                     )
                 )
             self._at(end_s, lambda: self._turn((slot + 1) % len(stages), end_s))
@@ -83,5 +85,5 @@ class RotorController(Controller):
             end_s = start_s + self._holds[queue[0][0]].size_bytes * byte_s
             if end_s > self._deadline_s:
                 return
-            self._busy_until_s[way] = end_s
+            self._busy_until_s[way], self._idle_since_s = end_s, max(self._idle_since_s, end_s)
             self._driver.release(queue.popleft()[0], due_s)

@@ -19,8 +19,9 @@ class Effect:
     start_s: float
     end_s: float = inf
     links: frozenset[int] = frozenset()
-    rate_factor: float = 1.0
-    lost_share: float = 0.0  # of a trunk's wavelengths; unlike factors, these add up
+    rate_factor: float | None = None  # the new rate ÷ the link's own; like `delay_s`, it replaces an earlier effect's
+    lost_share: float = 0.0  # of a trunk's wavelengths; these add up
+    remaining_share: float = 1.0  # of those wavelengths, if every loss that may overlap this one's start does
     delay_s: float | None = None
     loss: float = 0.0
     jitter_s: float = 0.0
@@ -48,7 +49,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class Conditions:
-    """The effects that hold at one moment."""
+    """The effects that hold at one moment, in the order in which they began."""
 
     effects: tuple[Effect, ...] = ()
 
@@ -68,17 +69,43 @@ class Conditions:
         if hop not in self.hops:
             return properties
         here = [effect for effect in self.effects if hop >> 1 in effect.links]
-        properties = replace(properties, rate_bps=properties.rate_bps * (1 - sum(effect.lost_share for effect in here)))
+        lit_bps = properties.rate_bps * (1 - sum(effect.lost_share for effect in here))
+        properties = replace(properties, rate_bps=lit_bps)
         for effect in here:
             properties = replace(
                 properties,
-                rate_bps=properties.rate_bps * effect.rate_factor,
+                rate_bps=properties.rate_bps if effect.rate_factor is None else lit_bps * effect.rate_factor,
                 delay_s=properties.delay_s if effect.delay_s is None else effect.delay_s,
                 loss=1 - (1 - properties.loss) * (1 - effect.loss) if effect.loss else properties.loss,
                 jitter_s=max(properties.jitter_s, effect.jitter_s),
                 cut=properties.cut or effect.cut,
             )
         return properties
+
+
+def lowest_rate_bps(fabric: Fabric, effects: Sequence[Effect]) -> float:
+    """A rate that no link falls below at any moment, cuts apart."""
+    factors, shares = [1.0] * len(fabric.links), [1.0] * len(fabric.links)
+    for effect in effects:
+        for link in effect.links:
+            factors[link] = min(factors[link], effect.rate_factor or 1.0)
+            shares[link] = min(shares[link], effect.remaining_share)
+    each = zip(fabric.links, factors, shares, strict=True)
+    return min(link.properties.rate_bps * factor * share for link, factor, share in each)
+
+
+def at_highest_rates(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
+    """The fabric with each link at the highest rate that it has at any moment."""
+    factors: dict[int, float] = {}
+    for effect in (effect for effect in effects if (effect.rate_factor or 1.0) > 1):
+        factors |= {link: max(factors.get(link, 1.0), effect.rate_factor or 1.0) for link in effect.links}
+    if not factors:
+        return fabric
+    links = list(fabric.links)
+    for index, factor in factors.items():
+        properties = links[index].properties
+        links[index] = replace(links[index], properties=replace(properties, rate_bps=properties.rate_bps * factor))
+    return replace(fabric, links=tuple(links))
 
 
 class EffectSchedule:
@@ -93,7 +120,8 @@ class EffectSchedule:
         self.windows += [(now_s + effect.start_s, now_s + effect.end_s, effect) for effect in due]
 
     def at(self, time_s: float) -> Conditions:
-        return Conditions(tuple(effect for start_s, end_s, effect in self.windows if start_s <= time_s < end_s))
+        active = (window for window in self.windows if window[0] <= time_s < window[1])
+        return Conditions(tuple(effect for *_, effect in sorted(active, key=lambda window: window[0])))
 
     def changes(self, after_s: float) -> list[float]:
         return sorted({time_s for *times_s, _ in self.windows for time_s in times_s if after_s < time_s < inf})

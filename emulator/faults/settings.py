@@ -1,7 +1,7 @@
 """The `events` and `background` of a scenario, each turned into effects on a built fabric."""
 
 from abc import abstractmethod
-from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
 from typing import Annotated, Any, Literal, Self
@@ -18,6 +18,8 @@ from stepwire.errors import SettingError
 from stepwire.settings import Count, Distance, Percent, Rank, Rate, Settings, Time, suggest
 from stepwire.units import format_percent, format_rate, format_time
 
+_SAME_MOMENT = 1 + 1e-12
+
 
 @dataclass(frozen=True)
 class EventTarget:
@@ -25,7 +27,9 @@ class EventTarget:
 
     settings: FabricSettings
     fabric: Fabric
-    lost_wavelengths: Counter[int] = field(default_factory=Counter)  # to earlier events, by a pair's first link
+    shortest_iteration_s: Callable[[], float]  # no iteration can take less
+    # By a pair's first link: each earlier loss of wavelengths, with the wavelengths that it took.
+    lost_wavelengths: dict[int, list[tuple["_Timed", list[int]]]] = field(default_factory=dict)
 
     def check_rank(self, rank: int, key: str) -> None:
         if rank >= self.fabric.gpus:
@@ -39,6 +43,14 @@ class _Timed(Settings):
 
     @abstractmethod
     def effects(self, target: EventTarget) -> list[Effect]: ...
+
+    def may_last_until(self, later: "_Timed", target: EventTarget) -> bool:
+        """Whether this can still hold when a later event begins. Between iterations that depends on their length."""
+        if self.duration is None:
+            return True
+        apart = later.iteration - self.iteration
+        earliest_s = later.at + (apart * target.shortest_iteration_s() if apart else 0.0)
+        return self.at + self.duration > earliest_s * _SAME_MOMENT
 
     def _during(self, title: str, after_s: float = 0.0, until_s: float = inf, **what: Any) -> list[Effect]:
         """An effect for part of the event's duration, or none if the event has ended by then."""
@@ -120,14 +132,18 @@ class LostWavelengthSettings(_OnLink):
 
     def effects(self, target: EventTarget) -> list[Effect]:
         name, links = self._find(target.fabric)
-        lanes, earlier = self._long_haul(target, links)[1].lanes, target.lost_wavelengths[min(links)]
-        target.lost_wavelengths[min(links)] += self.wavelengths
-        if earlier + self.wavelengths >= lanes:
-            raise SettingError("wavelengths", f"this leaves none of the link's {lanes}; lose fewer, or use kind: cut")
+        lanes, earlier = self._long_haul(target, links)[1].lanes, target.lost_wavelengths.setdefault(min(links), [])
+        dark = {lane for event, taken in earlier if event.may_last_until(self, target) for lane in taken}
+        if (left := lanes - len(dark) - self.wavelengths) < 1:
+            beside = f", while an earlier event may still have {len(dark)}" if dark else ""
+            problem = f"this leaves none of the link's {lanes}{beside}"
+            raise SettingError("wavelengths", f"{problem}; lose fewer, or use kind: cut")
+        taken = [lane for lane in range(lanes) if lane not in dark][: self.wavelengths]
+        earlier.append((self, taken))
         title = f"{name} loses {self.wavelengths} of {lanes} wavelengths"
         if len(links) == 1:  # an ideal trunk spreads its frames over the rest at once
-            return self._during(title, links=links, lost_share=self.wavelengths / lanes)
-        lost = frozenset(sorted(links)[earlier : earlier + self.wavelengths])
+            return self._during(title, links=links, lost_share=self.wavelengths / lanes, remaining_share=left / lanes)
+        lost = frozenset(sorted(links)[lane] for lane in taken)
         return self._during(title, links=lost, cut=True) + self._rerouted(target.fabric, "them", lost, self.switch_time)
 
 
@@ -156,7 +172,7 @@ class DegradeSettings(_OnLink):
         name, links = self._find(target.fabric)
         link = target.fabric.links[min(links)]
         whole_bps = link.properties.rate_bps * (1 if link.role is LinkRole.CIRCUIT else len(links))
-        factor = self.rate * target.settings.efficiency / whole_bps if self.rate else 1.0
+        factor = self.rate * target.settings.efficiency / whole_bps if self.rate else None
         changes = [format_rate(self.rate)] if self.rate else []
         changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]
         return self._during(f"{name} has {' and '.join(changes)}", links=links, rate_factor=factor, delay_s=self.delay)

@@ -22,6 +22,10 @@ def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> dict
     return {"size_bytes": size_bytes, "time_s": time_s, "algbw_bytes_per_s": algbw, "busbw_bytes_per_s": busbw}
 
 
+def size_doubts(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [f"At {row['size_bytes']:,} B: {doubt}" for row in rows for doubt in row.get("doubts", ())]
+
+
 def size_table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """A header, and a row for each size. GB is decimal."""
     measured = "verdict" in rows[0]

@@ -1,10 +1,11 @@
 """A run's statistics: summary.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
+from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
 from stepwire.monitoring.analysis.capture_check import capture_summaries
 from stepwire.monitoring.analysis.jobs import job_iterations
@@ -40,12 +41,6 @@ def percentile(values: Collection[float], share: float) -> float:
 def fct_statistics(fcts_s: Sequence[float]) -> dict[str, Any]:
     shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
     return {"count": len(fcts_s)} | {key: percentile(fcts_s, p) if fcts_s else None for key, p in shares.items()}
-
-
-def predicted_s(summary: Mapping[str, Any]) -> float:
-    """The flow model's iteration time, or alpha-beta's where that was left out."""
-    models = summary["predicted"]
-    return float(models.get("flow", models.get("alpha_beta"))["iteration_time_s"])
 
 
 def worst_verdict(verdicts: Iterable[str]) -> str:
@@ -93,7 +88,7 @@ def breakdowns(run: "Run") -> list[dict[str, float]]:
     spans, stalls = _spans_by_iteration(run), defaultdict(list)
     for each in run.records(Switching):
         gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
-        stalls[each.iteration].append((gpus, each.end_s - each.stall_s, each.end_s))
+        stalls[each.iteration].append((gpus, each.end_s - each.stall_s - each.slot_wait_s, each.end_s))
     return [
         breakdown(run.manifest.tasks, spans[record.iteration], stalls[record.iteration], record.start_s, record.end_s)
         for record in run.iterations
@@ -145,6 +140,37 @@ def event_rows(run: "Run") -> list[dict[str, Any]]:
     return list(rows.values())
 
 
+def event_figures(run: "Run") -> dict[str, Any]:
+    """The events, and how far into its iteration each began, if that iteration has ended."""
+    rows, starts_s = event_rows(run), {record.iteration: record.start_s for record in run.iterations}
+    offsets_s = [
+        max(row["start_s"] - starts_s[row["iteration"]], 0.0) if row["iteration"] in starts_s else None for row in rows
+    ]
+    return {"events": rows, "event_offsets_s": offsets_s}
+
+
+def predicted_flows(run: "Run") -> list[tuple[Flow, float]]:
+    """Each measured flow that has a prediction, with the flow model's FCT for that iteration."""
+    each = ((flow, run.planned[flow.flow_id].predicted_in(flow.iteration)) for flow in completed_flows(run))
+    return [(flow, predicted_s) for flow, predicted_s in each if predicted_s]
+
+
+def _worst_flow(run: "Run") -> dict[str, Any] | None:
+    if not (flows := predicted_flows(run)):
+        return None
+    flow, predicted_s = max(flows, key=lambda each: max(each[1] / each[0].fct_s, each[0].fct_s / each[1]))
+    plan = run.planned[flow.flow_id]
+    return {
+        "flow_id": flow.flow_id,
+        "iteration": flow.iteration,
+        "src": plan.src,
+        "dst": plan.dst,
+        "fct_s": flow.fct_s,
+        "predicted_fct_s": predicted_s,
+        "error": predicted_s / flow.fct_s - 1,
+    }
+
+
 def _background(run: "Run") -> list[dict[str, Any]]:
     by_flow: dict[tuple[int, int, int], list[Background]] = defaultdict(list)
     whole = {record.iteration for record in run.iterations}
@@ -192,6 +218,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "verdict": verdict.verdict,
         "reasons": verdict.reasons,
         "notes": manifest.notes + verdict.notes,
+        "choices": manifest.choices,
         "engine": manifest.engine,
         "link_backend": built.link_backend if built else None,
         "ranks": manifest.ranks,
@@ -212,20 +239,25 @@ def summarise(run: "Run") -> dict[str, Any]:
         "training": _training(run),
         "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,
         "fct_s": fct_statistics(completed_fcts_s(run)),
+        "worst_flow": _worst_flow(run),
         "drops": sum(sum(record.link_drops) + record.dark_drops for record in run.iterations),
         "retransmits": sum(record.retransmits for record in run.iterations),
         "reconfigurations_per_iteration": median(over_switchings(run, lambda _: 1).values() or [0]),
         "switching_stall_s": median(over_switchings(run, lambda each: each.stall_s).values() or [0.0]),
+        "dark_time_s": median(over_switchings(run, lambda each: each.duration_s).values() or [0.0]),
         "transport": manifest.transport or None,
         "peak_queue": _peak_queue(run),
         "utilisation": _utilisation(run),
-        "events": event_rows(run),
+        **event_figures(run),
         "background": _background(run),
         "jobs": _jobs(run),
         "captures": capture_summaries(run),
         "picked": manifest.picked,
         "optics": manifest.optics,
         "hardware": manifest.hardware,
+        "best": best_of(manifest.predicted),
+        "bound": manifest.bound,
         "predicted": manifest.predicted,
         "evidence": verdict.evidence,
+        "evidence_limits": verdict.limits,
     }

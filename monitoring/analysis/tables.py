@@ -75,7 +75,7 @@ def _flows(run: Run) -> Rows:
     for flow in sorted(run.flows, key=lambda flow: flow.start_s):
         plan = run.planned[flow.flow_id]
         what = flow.flow_id, flow.iteration, run.manifest.tasks[plan.task].name, plan.src, plan.dst, plan.bytes
-        beside = plan.ideal_fct_s, flow.fct_s / plan.ideal_fct_s, plan.predicted_fct_s, flow.late_s
+        beside = plan.ideal_fct_s, flow.fct_s / plan.ideal_fct_s, plan.predicted_in(flow.iteration), flow.late_s
         job = run.manifest.jobs[run.manifest.tasks[plan.task].job].name if run.manifest.jobs else None
         yield *what, flow.start_s, flow.end_s, flow.fct_s, *beside, job, *(plan.stage or (None, None))[:2]
 
@@ -180,7 +180,9 @@ TABLES: dict[str, Callable[[Run], Rows]] = {
 
 
 def _as_text(cell: object) -> object:
-    """Quote a cell that a spreadsheet would otherwise evaluate as a formula."""
+    """Quote a cell that a spreadsheet would otherwise evaluate as a formula. A list of sentences is one cell."""
+    if isinstance(cell, list):
+        cell = " ".join(cell)
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 

@@ -58,6 +58,8 @@ BOARDS = {
         _one("Progress", "percentunit", "stepwire_run_progress_ratio{RUN}", "done", over_time=False),
         _beside("Iteration time", "iteration", "stepwire_last_iteration_time_seconds{RUN}"),
         _one("Where the time goes", "s", "stepwire_iteration_part_seconds{RUN} > 0", "{{part}}"),
+        _one("Doubts about each model", "short", "stepwire_prediction_doubts{RUN}", "{{model}}"),
+        _one("The worst flow's error", "percentunit", "stepwire_worst_flow_error_ratio{RUN}", "flow model"),
         _one("Training loss", "none", "stepwire_training_loss{RUN}", "loss"),
         _one("The verdict's evidence", "percentunit", "stepwire_evidence_ratio{RUN}", "{{evidence}}"),
     ],

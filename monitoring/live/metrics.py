@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.schema import Loss
@@ -28,6 +29,11 @@ METRICS = {
     "measured_time_seconds": "The median iteration and percentiles of FCT, exactly as in the summary.",
     "predicted_time_seconds": "The same, as each model predicts them.",
     "model_error_ratio": "Predicted / measured - 1.",
+    "best_time_seconds": "The mean iteration by the model that results lead with.",
+    "bound_time_seconds": "The least iteration time that the busiest link allows.",
+    "prediction_doubts": "How many known reasons there are why a model may be over 3% out.",
+    "prediction_doubt_info": "Each reason why the best prediction may be over 3% out.",
+    "worst_flow_error_ratio": "The flow model's largest error for one flow.",
     "iteration_part_seconds": "Where the busiest rank's mean iteration goes.",
     "job_iteration_time_seconds": "Each job's median, where several share the fabric.",
     "tier_utilisation_ratio": "Of each tier's links in the latest iteration.",
@@ -79,7 +85,13 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     yield "iteration_time_seconds", {}, [record.time_s for record in run.iterations]
     yield "flow_completion_time_seconds", {}, completed_fcts_s(run)
     yield from (("measured_time_seconds", {"quantity": name}, time_s) for name, time_s in measured_s.items())
+    if best := summary["best"]:
+        yield "best_time_seconds", {"model": best["model"]}, best_mean_s(best)
+        yield from (("prediction_doubt_info", {"doubt": doubt}, 1) for doubt in best["doubts"])
+    yield "bound_time_seconds", {}, (summary["bound"] or {}).get("iteration_time_s")
+    yield "worst_flow_error_ratio", {}, (summary["worst_flow"] or {}).get("error")
     for model, figures in summary["predicted"].items():
+        yield "prediction_doubts", {"model": model}, len(figures.get("doubts", figures.get("leaves_out", ())))
         for name, time_s in _times(figures).items():
             labels, its_s = {"quantity": name, "model": model}, measured_s[name]
             yield "predicted_time_seconds", labels, time_s

@@ -32,6 +32,12 @@ class WatchedRun:
             self._seen, self.summary, self.derived = seen, summarise(self.run), {}
 
     @property
+    def title(self) -> str:
+        """Its folder, or for a sweep's point the sweep and the point's settings."""
+        label = self.run.manifest.label
+        return f"{self.name.partition(f'/{POINTS}/')[0]}: {label}" if label else self.name
+
+    @property
     def started_s(self) -> float:
         """When the run started, in Unix time."""
         return datetime.fromisoformat(self.run.manifest.created).timestamp()

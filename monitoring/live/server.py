@@ -14,10 +14,17 @@ import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 
 from stepwire.errors import PrerequisiteError
-from stepwire.monitoring.analysis.summary import completed_fcts_s
+from stepwire.monitoring.analysis.summary import (
+    completed_fcts_s,
+    event_figures,
+    fct_statistics,
+    predicted_flows,
+)
 from stepwire.monitoring.live.metrics import RunCollector
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
+from stepwire.monitoring.run_folder.files import REPORT
 from stepwire.monitoring.views.comparison import MODEL_TITLES, footnotes
+from stepwire.monitoring.views.sentences import best_phrase, timed_events, what_happened
 from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SHARES = np.linspace(0, 1, 201)
@@ -27,11 +34,22 @@ _MAX_ITERATIONS = 500
 def _view(watched: WatchedRun) -> dict[str, Any]:
     run, summary, manifest = watched.run, watched.summary, watched.run.manifest
     shares = [share for last in run.iterations[-1:] for share in loads(manifest, last.link_bytes, last.time_s)]
-    predicted_s = [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
-    fcts_s = {"measured": completed_fcts_s(run), "flow model": predicted_s}
+    predicted_s = [each_s for _, each_s in predicted_flows(run)]
+    predicted_s = predicted_s or [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
+    fcts_s, best = {"measured": completed_fcts_s(run), "flow model": predicted_s}, summary["best"]
+    statistics = {"measured": summary["fct_s"], "flow model": fct_statistics(predicted_s)}
     return {
         "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
         "median_s": summary["iteration_time_s"]["median"],
+        "mean_s": summary["iteration_time_s"]["mean"],
+        "best": f"The prediction is {best_phrase(summary)}." if best else "",
+        "doubts": best["doubts"] if best else [],
+        "fct_figures": {name: each for name, each in statistics.items() if each["count"]},
+        "predicted_each": {
+            MODEL_TITLES[name]: model["iteration_times_s"][:_MAX_ITERATIONS]
+            for name, model in manifest.predicted.items()
+            if "iteration_times_s" in model
+        },
         "planned": manifest.iterations,
         "iterations": [(record.iteration, record.time_s) for record in run.iterations[-_MAX_ITERATIONS:]],
         "predicted": {MODEL_TITLES[name]: model["iteration_time_s"] for name, model in manifest.predicted.items()},
@@ -48,14 +66,31 @@ def _view(watched: WatchedRun) -> dict[str, Any]:
 def state(watcher: RunWatcher, name: str | None) -> dict[str, Any]:
     """What the live page shows for the named run, or else for the newest."""
     with watcher.runs() as runs:
-        listed = {"runs": [(each.name, each.state) for each in runs]}
+        listed = {"runs": [(each.name, each.state, each.title) for each in runs]}
         if (shown := next((each for each in runs if each.name == name), runs[0] if runs else None)) is None:
             return listed
         if "view" not in shown.derived:
             shown.derived["view"] = _view(shown)
         reasons = [] if shown.state == "running" else shown.summary["reasons"]
-        now = {"name": shown.name, "state": shown.state, "stage": shown.stage, "reasons": reasons}
+        so_far = shown.summary | event_figures(shown.run)  # an event shows before its iteration has ended
+        now = {
+            "name": shown.name,
+            "title": shown.title,
+            "state": shown.state,
+            "stage": shown.stage,
+            "reasons": reasons,
+            "happened": what_happened(so_far, [record.time_s for record in shown.run.iterations]),
+            "event_iterations": sorted({event["iteration"] for event in timed_events(so_far)}),
+            "has_report": (shown.run.folder / REPORT).is_file(),
+        }
         return listed | {"run": now | shown.derived["view"]}
+
+
+def _report(watcher: RunWatcher, name: str) -> bytes | None:
+    """The report of one of the runs that are being followed. No other file can be asked for."""
+    with watcher.runs() as runs, suppress(OSError):
+        return next(((each.run.folder / REPORT).read_bytes() for each in runs if each.name == name), None)
+    return None
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -67,11 +102,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
+        name = parse_qs(url.query).get("run", [""])[0]
         if url.path == "/metrics":
             kind, body = "text/plain; version=0.0.4", generate_latest(self._registry)
         elif url.path == "/state":
-            name = parse_qs(url.query).get("run", [""])[0]
             kind, body = "application/json", json.dumps(state(self._watcher, name)).encode()
+        elif url.path == "/report" and (report := _report(self._watcher, name)):
+            kind, body = "text/html", report
         elif url.path == "/":
             kind, body = "text/html", files(__package__).joinpath("page.html").read_bytes()
         else:

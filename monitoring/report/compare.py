@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot, cdf, parity, time_unit
 from stepwire.monitoring.report.templates import fill
-from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion
+from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion, side_titles
 
 _PREDICTED = MODELS["flow"][0]
 Times = NDArray[np.float64]
@@ -19,10 +19,9 @@ Times = NDArray[np.float64]
 def _bars(axes: Axes, findings: Mapping[str, Any]) -> None:
     rows = [findings["whole"], *findings["parts"]]
     unit, unit_s = time_unit(max(rows[0]["measured_s"], rows[0]["predicted_s"]))
-    for offset, side, colour in ((-0.2, "measured", MEASURED), (0.2, "predicted", _PREDICTED)):
-        axes.barh(
-            np.arange(len(rows)) + offset, [row[f"{side}_s"] / unit_s for row in rows], 0.38, color=colour, label=side
-        )
+    sides = (-0.2, "measured_s", MEASURED), (0.2, "predicted_s", _PREDICTED)
+    for (offset, key, colour), title in zip(sides, side_titles(findings), strict=True):
+        axes.barh(np.arange(len(rows)) + offset, [row[key] / unit_s for row in rows], 0.38, color=colour, label=title)
     for violation in findings["impossible"][:1]:
         if violation["predicted_s"] == rows[0]["predicted_s"]:
             axes.axvline(violation["bound_s"] / unit_s, color="black", linestyle="--", label="the link's limit")
@@ -31,27 +30,35 @@ def _bars(axes: Axes, findings: Mapping[str, Any]) -> None:
     axes.grid(visible=False, axis="y")
 
 
-def _distributions(axes: Axes, samples: Sequence[Times]) -> None:
+def _distributions(axes: Axes, samples: Sequence[Times], titles: tuple[str, str]) -> None:
     unit, unit_s = time_unit(samples[0].max())
-    cdf(axes, samples[0] / unit_s, color=MEASURED, label="measured")
-    cdf(axes, samples[1] / unit_s, color=_PREDICTED, linestyle="--", label="predicted")
+    cdf(axes, samples[0] / unit_s, color=MEASURED, label=titles[0])
+    cdf(axes, samples[1] / unit_s, color=_PREDICTED, linestyle="--", label=titles[1])
     axes.set(xlabel=f"flow completion time ({unit})", xlim=(0, None))
 
 
 def render_comparison(findings: Mapping[str, Any], samples: Sequence[Times], flows_s: Times) -> str:
-    plots = [Plot("whole", partial(_bars, findings=findings), 9.8, 2.4)] if findings["whole"] else []
+    ours, theirs = titles = side_titles(findings)
+    beside, above, plots = partial(parity, by=theirs, of=ours), "A point above the line took longer in this run.", []
+    if findings["whole"]:
+        caption = "The whole, and its parts where both sides give them."
+        plots.append(Plot("whole", "The iteration", caption, partial(_bars, findings=findings), 9.8, 2.4))
     if len(findings["collectives"]) > (1 if findings["whole"] else 0):
         pairs_s = np.array([(row["measured_s"], row["predicted_s"]) for row in findings["collectives"]])
-        plots.append(Plot("collectives", partial(parity, pairs_s=pairs_s, what="collective")))
+        plots.append(Plot("collectives", "Each collective", above, partial(beside, pairs_s=pairs_s, what="collective")))
     if findings["fct"]:
-        plots.append(Plot("fct", partial(_distributions, samples=samples)))
-        plots.append(Plot("flows", partial(parity, pairs_s=flows_s, what="flow")))
+        caption = "The share of the matched flows that took at most this long."
+        plots.append(
+            Plot("fct", "Flow completion times", caption, partial(_distributions, samples=samples, titles=titles))
+        )
+        plots.append(Plot("flows", "Each flow", above, partial(beside, pairs_s=flows_s, what="flow")))
     return fill(
         "table.html.jinja",
         name=f"{findings['run']} against {findings['against']}",
         lead=[conclusion(findings), *(each["text"] for each in findings["impossible"])],
-        plots=[plot.svg() for plot in plots],
-        caption="The error is predicted ÷ measured − 1. The CSV file beside this page has every row.",
+        plots=[plot.figure() for plot in plots],
+        caption=f"The error is {theirs} ÷ {ours} − 1. Times are medians over the iterations, unless named otherwise. "
+        "The CSV file beside this page has every row.",
         rows=compared_rows(findings, 40),
         links=[],
         notes=comparison_notes(findings),

@@ -2,11 +2,13 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -23,11 +25,17 @@ PART_COLOURS = {
     "dp": "#e69f00",
     "pp": "#000000",
     "sync": "#56b4e9",
-    "other": "#e69f00",
+    "other": "#999933",
     "bubble": "#c4c9ce",
     "switching": "#d55e00",
 }
 _MAX_POINTS = 1500
+_LEAST_SCALE = 0.75  # in a narrower window a plot scrolls, so that its text stays readable
+_FIGURE = Markup(
+    '<figure style="width: {width}in"><figcaption><strong>{plot.title}</strong></figcaption><div class="scroll">'
+    '<svg data-plot="{plot.name}" role="img" aria-label="{plot.title}" style="min-width: {least_width:.2f}in"{svg}'
+    '</div><p class="quiet">{plot.caption}</p></figure>'
+)
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a name with dollar signs stays as it is
@@ -45,13 +53,18 @@ def time_unit(largest_s: float) -> tuple[str, float]:
     return next(((n, s) for n, s in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if largest_s >= s), ("ns", 1e-9))
 
 
+def line_styles() -> Iterator[dict[str, str]]:
+    """A colour and a marker for each of many lines. No pair comes twice in the first 96."""
+    return ({"color": colour, "marker": marker} for marker in cycle("os^vDP*X<>ph") for colour in SERIES)
+
+
 def cdf(axes: Axes, values: NDArray[np.float64], **style: Any) -> None:
     shares = np.linspace(0, 1, 501)  # enough for the eye, however many there are
     axes.step(np.quantile(values, shares, method="inverted_cdf"), shares, where="post", **style)
     axes.set(ylabel="share of flows", ylim=(0, 1.02))
 
 
-def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predicted") -> None:
+def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predicted", of: str = "measured") -> None:
     """Plot measured against predicted times. A large set is sampled evenly by error, which keeps the extremes."""
     pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
     shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MAX_POINTS).astype(int))]
@@ -61,16 +74,18 @@ def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predi
     some = f"{len(shown):,} of {len(pairs_s):,} {what}s" if len(shown) < len(pairs_s) else f"a {what}"
     axes.plot(*(shown / unit_s).T[::-1], "." if len(shown) > 50 else "o", color=MEASURED, alpha=0.6, mew=0, label=some)
     axes.set(xscale="log" if spread else "linear", yscale="log" if spread else "linear", xlim=limits, ylim=limits)
-    axes.set(xlabel=f"{by} ({unit})", ylabel=f"measured ({unit})")
+    axes.set(xlabel=f"{by} ({unit})", ylabel=f"{of} ({unit})")
 
 
 class Plot(NamedTuple):
     name: str
+    title: str
+    caption: str  # how to read it
     draw: Callable[[Axes], None]
     width: float = 4.8  # inches
     height: float = 3.4
 
-    def save(self, target: Path | io.StringIO, kind: str) -> None:
+    def save(self, target: Path | io.StringIO, kind: str, titled: bool = True) -> None:
         with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
             figure = Figure(figsize=(self.width, self.height), layout="constrained")
@@ -80,11 +95,14 @@ class Plot(NamedTuple):
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
             if axes.get_legend_handles_labels()[0]:
-                figure.legend(loc="outside upper center", ncols=int(self.width / 1.9))
+                figure.legend(loc="outside lower center", ncols=int(self.width / 1.9))
+            if titled:
+                figure.suptitle(self.title)
             blank = dict.fromkeys(("Creator", "Date", "Format", "Type") if kind == "svg" else ("Software",))
             figure.savefig(target, format=kind, dpi=300, metadata=blank)
 
-    def svg(self) -> str:
-        """The plot as inline SVG. matplotlib escapes all text, so a page can include it directly."""
-        self.save(text := io.StringIO(), "svg")
-        return f'<svg data-plot="{self.name}"' + text.getvalue().partition("<svg")[2]
+    def figure(self) -> Markup:
+        """The plot as inline SVG, under its title and above its caption. matplotlib escapes all of its text."""
+        self.save(text := io.StringIO(), "svg", titled=False)
+        svg = Markup(text.getvalue().partition("<svg")[2])
+        return _FIGURE.format(plot=self, svg=svg, width=self.width, least_width=_LEAST_SCALE * self.width)

@@ -1,5 +1,8 @@
 """Plots of the fabric and its links."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -42,9 +45,7 @@ def topology(axes: Axes, run: Run) -> None:
             axes.annotate(name[:16], (x, y), offset, textcoords="offset points", ha="center", fontsize=8, bbox=halo)
     axes.set(xlim=(0, 1), ylim=(at[:, 1].min() - 0.5, at[:, 1].max() + 0.7))
     axes.set_axis_off()
-    bar = axes.figure.colorbar(
-        lines, ax=axes, label="utilisation, the busier way", fraction=0.02, format=PercentFormatter(1)
-    )
+    bar = axes.figure.colorbar(lines, ax=axes, label="utilisation", fraction=0.02, format=PercentFormatter(1))
     bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
 
 
@@ -52,11 +53,15 @@ def _slowest(run: Run) -> list[Iteration]:
     return sorted(run.iterations, key=lambda record: -record.time_s)[:1]
 
 
+def mark_events(axes: Axes, run: Run, shown: Iteration, unit_s: float) -> None:
+    for number, at_s in enumerate({each.at_s for each in run.records(Incident) if each.iteration == shown.iteration}):
+        axes.axvline((at_s - shown.start_s) / unit_s, color="#555", linestyle=":", label=None if number else "event")
+
+
 def _over_an_iteration(axes: Axes, run: Run, shown: Iteration) -> float:
     """Sets up the time axis, marks the events, and returns its unit."""
     unit, unit_s = time_unit(shown.time_s)
-    for number, at_s in enumerate({each.at_s for each in run.records(Incident) if each.iteration == shown.iteration}):
-        axes.axvline((at_s - shown.start_s) / unit_s, color="#555", linestyle=":", label=None if number else "event")
+    mark_events(axes, run, shown, unit_s)
     axes.set(xlabel=f"time into iteration {shown.iteration}, the slowest ({unit})", xlim=(0, shown.time_s / unit_s))
     return unit_s
 
@@ -67,12 +72,32 @@ def slowest_traffic(run: Run) -> list[Traffic]:
     ]
 
 
+def whole_frame_periods(shares: Sequence[float], edges: Sequence[float]) -> tuple[list[float], list[float]]:
+    """Join each period that seems over 100% to its neighbours.
+
+    A frame is counted when it arrives, and one that straddles two samples was partly sent in the period before.
+
+    >>> whole_frame_periods([0.5, 0.5, 1.5, 0.25], [0, 1, 2, 3, 4])
+    ([0.5, 1.0, 0.25], [0, 1, 3, 4])
+    """
+    periods: list[tuple[float, float, float]] = []  # each a start, an end and the time for which the links were busy
+    for share, (start, end) in zip(shares, pairwise(edges), strict=True):
+        busy = share * (end - start)
+        while periods and (busy > end - start or periods[-1][2] > periods[-1][1] - periods[-1][0]):
+            start, _, earlier = periods.pop()
+            busy += earlier
+        periods.append((start, end, busy))
+    return [busy / (end - start) for start, end, busy in periods], [edges[0], *(end for _, end, _ in periods)]
+
+
 def utilisation(axes: Axes, run: Run) -> None:
     shown, traffic = _slowest(run)[0], slowest_traffic(run)[0]
     edges = (np.array(traffic.times_s) - shown.start_s) / _over_an_iteration(axes, run, shown)
     for (tier, shares), colour in zip(traffic.tiers.items(), SERIES, strict=False):
-        axes.stairs(shares, edges, baseline=None, color=colour, linewidth=1.3, label=tier)
-    axes.set(ylabel="utilisation of a tier's links", ylim=(0, None))
+        axes.stairs(
+            *whole_frame_periods(shares, edges.tolist()), baseline=None, color=colour, linewidth=1.3, label=tier
+        )
+    axes.set(ylabel="utilisation", ylim=(0, None))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 

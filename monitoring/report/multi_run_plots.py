@@ -1,6 +1,6 @@
 """Plots of several runs side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
 
 import numpy as np
@@ -13,10 +13,17 @@ from stepwire.monitoring.run_folder.schema import Verdict
 from stepwire.monitoring.views.comparison import PART_TITLES
 
 
-def _label(run: Run) -> str:
-    verdict = last.verdict if (last := run.last(Verdict)) else "unfinished"
-    name = f" {run.folder.resolve().name[-28:]}"
-    return name if verdict == "valid" else f"{name} ({verdict})"
+def run_titles(runs: Sequence[Run]) -> list[str]:
+    """Each run's folder, with the folder above it where names repeat."""
+    folders = [run.folder.resolve() for run in runs]
+    names = [folder.name for folder in folders]
+    return [f"{each.parent.name}/{each.name}" if names.count(each.name) > 1 else each.name for each in folders]
+
+
+def _labels(runs: Sequence[Run]) -> Iterator[str]:
+    for run, title in zip(runs, run_titles(runs), strict=True):
+        verdict = last.verdict if (last := run.last(Verdict)) else "unfinished"
+        yield f" {title[-28:]}" if verdict == "valid" else f" {title[-28:]} ({verdict})"
 
 
 def iterations(axes: Axes, runs: Sequence[Run]) -> None:
@@ -29,7 +36,7 @@ def iterations(axes: Axes, runs: Sequence[Run]) -> None:
             axes.barh(
                 rows, widths_s / unit_s, 0.65, (ends_s - widths_s) / unit_s, color=PART_COLOURS[part], label=title
             )
-    axes.set_yticks(rows, list(map(_label, runs)))
+    axes.set_yticks(rows, list(_labels(runs)))
     axes.set(xlabel=f"mean iteration of the busiest rank ({unit})", ylim=(len(runs) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
 
@@ -37,6 +44,7 @@ def iterations(axes: Axes, runs: Sequence[Run]) -> None:
 def fcts(axes: Axes, runs: Sequence[Run]) -> None:
     each_s = [np.array(completed_fcts_s(run)) for run in runs]
     unit, unit_s = time_unit(max(fcts_s.max() for fcts_s in each_s))
-    for run, fcts_s, colour in zip(runs, each_s, cycle(SERIES)):
-        cdf(axes, fcts_s / unit_s, color=colour, label=_label(run))
+    styles = ((dashes, colour) for dashes in cycle(("-", "--", ":", "-.")) for colour in SERIES)
+    for label, fcts_s, (dashes, colour) in zip(_labels(runs), each_s, styles, strict=False):
+        cdf(axes, fcts_s / unit_s, color=colour, linestyle=dashes, label=label)
     axes.set(xlabel=f"flow completion time ({unit})", xscale="log")

@@ -1,10 +1,13 @@
 """One self-contained HTML page, from one run or several side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import yaml
 
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import link_uses
+from stepwire.monitoring.report.multi_run_plots import run_titles
 from stepwire.monitoring.report.plots import multi_run_plots_of, plots
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.run_folder.files import SCENARIO
@@ -17,31 +20,68 @@ from stepwire.monitoring.views.comparison import (
     marks,
     parts,
     throughput,
+    time_split,
     utilisations,
 )
+from stepwire.monitoring.views.sentences import (
+    best_phrase,
+    bound_phrase,
+    split_phrase,
+    what_happened,
+    worst_flow_phrase,
+)
+from stepwire.monitoring.views.settings import differing
 
 _ROWS = 8  # of the links and of the probes
 
 
-def _view(run: Run) -> dict[str, Any]:
-    summary, scenario = summarise(run), run.folder / SCENARIO
+def _scenario_text(run: Run) -> str:
+    path = run.folder / SCENARIO
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
+def _settings(run: Run) -> Mapping[str, Any]:
+    try:
+        settings = yaml.load(_scenario_text(run), yaml.BaseLoader)
+    except yaml.YAMLError:
+        return {}
+    return settings if isinstance(settings, dict) else {}
+
+
+def _view(run: Run, title: str) -> dict[str, Any]:
+    summary = summarise(run)
+    measured, best, bound = summary["iterations"], summary["best"], summary["bound"]
     return {
-        "folder": run.folder.resolve().name,
+        "title": title,
         "manifest": run.manifest,
         "summary": summary,
+        "happened": what_happened(summary, [record.time_s for record in run.iterations]),
+        "split": time_split(summary["breakdown_s"]) if measured else {},
+        "split_phrase": split_phrase(summary["breakdown_s"]) if measured else "",
+        "best": best and best_phrase(summary),
+        "bound": bound and bound["link"] and bound_phrase(bound),
+        "worst_flow": summary["worst_flow"] and worst_flow_phrase(summary["worst_flow"]),
         "comparisons": comparisons(summary),
-        "parts": parts(summary["breakdown_s"]) if summary["breakdown_s"] else [],
+        "parts": parts(summary["breakdown_s"]) if measured else [],
         "throughput": throughput(summary["training"]) if summary["training"] else "",
         "marks": marks(summary),
         "footnotes": footnotes(summary),
         "utilisations": utilisations(summary),
-        "plots": [plot.svg() for plot in plots(run)],
-        "links": sorted(link_uses(run), key=lambda use: -use.utilisation)[:_ROWS],
+        "plots": [plot.figure() for plot in plots(run)],
+        "links": sorted(link_uses(run), key=lambda use: (-use.drops, -use.utilisation))[:_ROWS],
         "probes": sorted(run.records(Probe), key=lambda p: p.set_round_trip_s - p.round_trip_s)[:_ROWS],
-        "scenario": scenario.read_text(encoding="utf-8", errors="replace") if scenario.exists() else "",
+        "scenario": _scenario_text(run),
     }
 
 
 def render(runs: Sequence[Run]) -> str:
-    beside = [plot.svg() for plot in multi_run_plots_of(runs)]
-    return fill("page.html.jinja", runs=[_view(run) for run in runs], beside=beside, models=MODEL_TITLES)
+    views = [_view(run, title) for run, title in zip(runs, run_titles(runs), strict=True)]
+    valid = [view for view in views if view["summary"]["verdict"] == "valid"]
+    return fill(
+        "page.html.jinja",
+        runs=views,
+        ranked=sorted(valid, key=lambda view: view["summary"]["iteration_time_s"]["mean"]),
+        differing=differing([_settings(run) for run in runs]) if len(runs) > 1 else {},
+        beside=[plot.figure() for plot in multi_run_plots_of(runs)],
+        models=MODEL_TITLES,
+    )

@@ -32,7 +32,7 @@ def _slices(run: Run) -> Iterator[_Slice]:
         yield f"rank {span.rank}", track, task.name, min(start_s, span.end_s), span.end_s, details
     for flow in run.flows:
         plan = run.planned[flow.flow_id]
-        details = {"flow_id": flow.flow_id, "bytes": plan.bytes, "predicted_fct_s": plan.predicted_fct_s}
+        details = {"flow_id": flow.flow_id, "bytes": plan.bytes, "predicted_fct_s": plan.predicted_in(flow.iteration)}
         yield f"rank {plan.src}", "flows", f"to {plan.dst}", flow.start_s, flow.end_s, details
 
 
@@ -55,6 +55,8 @@ def perfetto_trace(runs: Sequence[Run]) -> dict[str, Any]:
                     {"ph": "M", "name": "thread_name", "pid": pid, "tid": own[lane][0], "args": {"name": track}}
                 )
             own[lane] = own[lane][0], end_s
-            times = {"ts": start_s * 1e6, "dur": (end_s - start_s) * 1e6}
+            # Perfetto rounds both to nanoseconds, separately, which could make slices that touch overlap.
+            start_ns, end_ns = round(start_s * 1e9), round(end_s * 1e9)
+            times = {"ts": start_ns / 1e3, "dur": (end_ns - start_ns) / 1e3}
             events.append({"ph": "X", "name": name, "pid": pid, "tid": own[lane][0], **times, "args": details})
     return {"traceEvents": events, "displayTimeUnit": "ns"}

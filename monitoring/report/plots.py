@@ -4,13 +4,36 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from stepwire.monitoring.analysis.summary import completed_fcts_s
+from stepwire.monitoring.analysis.summary import completed_fcts_s, predicted_flows
 from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report import link_plots, multi_run_plots, time_plots, timelines
 from stepwire.monitoring.report.drawing import Plot
 from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
+_TEXTS = {  # each plot's title and caption
+    "topology": (
+        "The fabric and its load",
+        "A link's colour is its busier direction's bytes ÷ what it could have carried.",
+    ),
+    "breakdown": ("Where the mean iteration goes", "Each moment of the rank that computes most is counted once."),
+    "iterations": ("Each iteration's time", "Warm-up is left out. The lines are predictions."),
+    "loss": ("Training loss", "The ranks' mean, against time in the scenario."),
+    "fct": ("Flow completion times", "The share of all iterations' flows that took at most this long."),
+    "slowdown": ("Flow slowdown", "How many times longer a flow took than it would alone on its path."),
+    "flows": ("Each flow, measured and predicted", "A flow above the line took longer than the flow model says."),
+    "utilisation": (
+        "Utilisation over time",
+        "A tier is all the links of one kind, such as the NICs'. This is their bytes ÷ what they could have carried, "
+        "in both directions.",
+    ),
+    "queues": ("The deepest queues", "Bytes that wait at a port. A NIC's queue holds all that its rank has sent."),
+    "circuits": ("Circuits over time", "A circuit is dark while it is switched."),
+    "timeline": ("What each rank does", "Compute is each row's upper bar, and communication its lower one."),
+    "chunks": ("Chunks on each level", "The steps that one rank sends. Neighbouring chunks differ in colour."),
+    "all-iterations": ("Each run's mean iteration", "Each moment of the rank that computes most is counted once."),
+    "all-fct": ("Each run's flow completion times", "The share of a run's flows that took at most this long."),
+}
 
 
 def plots(run: Run) -> list[Plot]:
@@ -24,14 +47,14 @@ def plots(run: Run) -> list[Plot]:
         ("loss", time_plots.losses, loss_curve(run), ()),
         ("fct", time_plots.fcts, timed, ()),
         ("slowdown", time_plots.slowdowns, timed, ()),
-        ("flows", time_plots.each_flow, time_plots.flow_pairs(run), ()),
+        ("flows", time_plots.each_flow, predicted_flows(run), ()),
         ("utilisation", link_plots.utilisation, link_plots.slowest_traffic(run), ()),
         ("queues", link_plots.queues, link_plots.slowest_queues(run), ()),
         ("circuits", timelines.circuits, timelines.circuit_bars(run), ()),
         ("timeline", timelines.ranks, True, (_WIDE, 1.2 + 0.26 * rows)),
         ("chunks", timelines.chunks, timelines.chunk_bars(run), (_WIDE, 2.6)),
     )
-    return [Plot(name, partial(draw, run=run), *size) for name, draw, data, size in listed if data]
+    return [Plot(name, *_TEXTS[name], partial(draw, run=run), *size) for name, draw, data, size in listed if data]
 
 
 def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
@@ -40,7 +63,11 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
         ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
         ("fct", multi_run_plots.fcts, timed, 3.4),
     )
-    return [Plot(name, partial(draw, runs=some), _WIDE, height) for name, draw, some, height in listed if len(some) > 1]
+    return [
+        Plot(name, *_TEXTS[f"all-{name}"], partial(draw, runs=some), _WIDE, height)
+        for name, draw, some, height in listed
+        if len(some) > 1
+    ]
 
 
 def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:

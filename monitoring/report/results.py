@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.monitoring.analysis.sizes import size_row
-from stepwire.monitoring.analysis.summary import predicted_s, summarise, worst_verdict
+from stepwire.monitoring.analysis.summary import summarise, worst_verdict
 from stepwire.monitoring.analysis.tables import TABLES, mappings_to_csv, to_csv
 from stepwire.monitoring.report.page import render
 from stepwire.monitoring.report.sizes import render_sizes
@@ -32,7 +32,8 @@ def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
         row = size_row(task.op, each["ranks"], task.size_bytes, each["iteration_time_s"]["median"])
         rows.append(
             row
-            | {"predicted_s": predicted_s(each), "verdict": each["verdict"], "folder": f"{POINTS}/{run.folder.name}"}
+            | {"predicted_s": each["best"]["iteration_time_s"], "verdict": each["verdict"]}
+            | {"folder": f"{POINTS}/{run.folder.name}", "doubts": each["best"]["doubts"]}
         )
         reasons += [f"at {task.size_bytes} B, {reason}" for reason in each["reasons"]]
     summary = {key: summaries[0][key] for key in ("format_version", "name", "engine", "link_backend", "ranks")} | {
@@ -45,3 +46,17 @@ def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
     write_atomically(folder / "sizes.csv", mappings_to_csv(rows))
     write_atomically(folder / REPORT, render_sizes(summary))
     return summary
+
+
+def write_report(folders: Sequence[Path], runs: Sequence[Run], output: Path | None) -> Path:
+    """Write the page for the runs in these folders. A lone folder whose run was killed also gets its other results."""
+    in_place = output is None and len(folders) == 1
+    path = folders[0] / REPORT if in_place else output or Path(REPORT)
+    if in_place and (runs[0].folder != folders[0] or not (folders[0] / SUMMARY).exists()):
+        for run in (run for run in runs if not (run.folder / SUMMARY).exists()):
+            write_results(run)
+        if runs[0].folder != folders[0]:
+            write_sizes(folders[0], runs)
+    else:
+        write_atomically(path, render(runs))
+    return path

@@ -6,9 +6,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.analysis.sizes import size_table
+from stepwire.monitoring.analysis.sizes import size_doubts, size_table
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot
 from stepwire.monitoring.report.templates import fill
+
+_CAPTION = "As nccl-tests defines it, from the median iteration. Only valid runs are plotted."
 
 
 def _bandwidth(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -26,9 +28,9 @@ def render_sizes(summary: Mapping[str, Any]) -> str:
         "table.html.jinja",
         name=summary["name"],
         lead=[],
-        plots=[Plot("busbw", partial(_bandwidth, rows=rows), 7.5, 4.2).svg()],
-        caption="Each size is a run at a scale of its own. Only valid runs are plotted.",
+        plots=[Plot("busbw", "Bus bandwidth by size", _CAPTION, partial(_bandwidth, rows=rows), 7.5, 4.2).figure()],
+        caption="Each size is a run at a scale of its own. Times are medians.",
         rows=size_table(rows),
         links=[row["folder"] for row in rows],
-        notes=summary["reasons"],
+        notes=summary["reasons"] + size_doubts(rows),
     )

@@ -9,10 +9,36 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.report.drawing import SERIES, Plot, parity, time_unit
+from stepwire.monitoring.report.drawing import SERIES, Plot, line_styles, parity, time_unit
 from stepwire.monitoring.report.templates import fill
+from stepwire.monitoring.views.settings import key_titles
+from stepwire.units import format_time
 
 Point = Mapping[str, Any]
+
+
+def _any_valid(points: Sequence[Point]) -> bool:
+    return any(point["verdict"] == "valid" for point in points)
+
+
+def _fastest(points: Sequence[Point]) -> Point | None:
+    """Among the valid runs, or where there are none among the predictions. The two are never ranked together."""
+    if _any_valid(points):
+        return min((each for each in points if each["verdict"] == "valid"), key=lambda each: each["iteration_time_s"])
+    return min((each for each in points if each["model_s"]), key=lambda each: each["model_s"], default=None)
+
+
+def _lead(keys: Sequence[str], points: Sequence[Point]) -> list[str]:
+    if not (best := _fastest(points)):
+        return []
+    where, measured = ", ".join(f"{key} = {best[key]}" for key in keys), _any_valid(points)
+    times_s = [each["iteration_time_s"] for each in points if each["verdict"] == "valid"]
+    times_s = times_s or [each["model_s"] for each in points if each["model_s"]]
+    doubted = " That prediction has doubts, which are listed below." if not measured and best["best"]["doubts"] else ""
+    return [
+        f"The fastest point is {where}, with a {'measured' if measured else 'predicted'} mean iteration of "
+        f"{format_time(min(times_s))}. The slowest takes {format_time(max(times_s))}.{doubted}"
+    ]
 
 
 def _lines(
@@ -21,9 +47,9 @@ def _lines(
     """Plot one line for each combination of the other keys. `keys` name the measured and the predicted column."""
     (across, *others), points = findings["keys"], findings["points"]
     places = list(dict.fromkeys(point[across] for point in points))
-    lines: dict[str, list[Point]] = defaultdict(list)
+    lines, titles = defaultdict[str, list[Point]](list), key_titles(findings["keys"])
     for point in points:
-        lines[", ".join(f"{key.rpartition('.')[2]} {point[key]}" for key in others)].append(point)
+        lines[", ".join(f"{titles[key]} {point[key]}" for key in others)].append(point)
 
     def plot(line: Sequence[Point], key: str, **style: Any) -> bool:
         values = defaultdict(list)
@@ -35,24 +61,21 @@ def _lines(
             axes.errorbar(list(values), mean, spread, capsize=3, **style)
         return bool(values)
 
-    for (label, line), colour in zip(lines.items(), cycle(SERIES)):
-        drawn = False
-        for scale, marker in zip(range(scales), cycle("os^v")):
+    styles = line_styles()
+    for label, line in lines.items():
+        drawn, style = False, next(styles)
+        for scale, fill_style in zip(range(scales), cycle(("full", "none", "left", "bottom"))):
             byte_factor = f"bytes / {line[scale]['byte_factor']}" if scales > 1 else ""
             name = ", ".join(filter(None, (label, byte_factor))) or "measured"
             valid = [point for point in line[scale::scales] if point["verdict"] == "valid"]
-            drawn |= plot(
-                valid, keys[0], color=colour, marker=marker, mfc="none" if scale else colour, label=f" {name}"
-            )
-        plot(
-            line[::scales],
-            keys[1],
-            color=colour,
-            linestyle=":",
-            marker="x",
-            label=f" {label}" if label and not drawn else None,
-        )
-    axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", marker="x", label="predicted")
+            drawn |= plot(valid, keys[0], **style, fillstyle=fill_style, label=f" {name}")
+        named = f" {label}" if label and not drawn else None
+        plot(line[::scales], keys[1], **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named)
+    axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", label="predicted")
+    best, key = _fastest(points), keys[0] if _any_valid(points) else keys[1]
+    if best and best[key]:
+        ring = {"markersize": 15, "mfc": "none", "color": "black", "linestyle": "none", "label": "fastest"}
+        axes.plot(places.index(best[across]), best[key] / unit, "o", **ring)  # type: ignore[arg-type]
     crowded = sum(map(len, places)) > 70
     axes.set_xticks(range(len(places)), places, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     axes.set(xlabel=across, ylabel=title, ylim=(0, None))
@@ -62,22 +85,24 @@ def render_study(findings: Mapping[str, Any], rows: Sequence[Sequence[str]], sca
     points = [point | {"model_s": point["predicted_s"] or point["alpha_beta_s"]} for point in findings["points"]]
     unit, unit_s = time_unit(max(point["iteration_time_s"] or point["model_s"] or 0 for point in points))
     lines = partial(_lines, findings={**findings, "points": points}, scales=scales)
-    times = partial(lines, keys=("iteration_time_s", "model_s"), unit=unit_s, title=f"iteration time ({unit})")
-    plots = [Plot("study", times, 7.5, 4.6)]
+    times = partial(lines, keys=("iteration_time_s", "model_s"), unit=unit_s, title=f"mean iteration ({unit})")
+    caption = "Dotted lines are the flow model's predictions, or alpha-beta's where that was left out."
+    caption = f"Solid lines are valid runs, and bars span the seeds. {caption}" if _any_valid(points) else caption
+    others = len({tuple(point[key] for key in findings["keys"][1:]) for point in points})
+    height = 4.6 + 0.22 * (others * scales // 3)  # for the legend
+    plots = [Plot("study", f"Iteration time against {findings['keys'][0]}", caption, times, 7.5, height)]
     if any(point["predicted_slowdown"] for point in points):
-        slowdowns = partial(
-            lines, keys=("slowdown", "predicted_slowdown"), unit=1, title="slowdown against the baseline"
-        )
-        plots.append(Plot("slowdown", slowdowns, 7.5, 4.6))
+        slowdowns = partial(lines, keys=("slowdown", "predicted_slowdown"), unit=1, title="slowdown")
+        plots.append(Plot("slowdown", "Slowdown against the baseline", caption, slowdowns, 7.5, height))
     if pairs_s := [(point["iteration_time_s"], point["model_s"]) for point in points if point["verdict"] == "valid"]:
-        plots.append(Plot("parity", partial(parity, pairs_s=np.array(pairs_s), what="point")))
+        draw, above = partial(parity, pairs_s=np.array(pairs_s), what="point"), "A point above the line took longer."
+        plots.append(Plot("parity", "Mean iterations, measured and predicted", above, draw))
     return fill(
         "table.html.jinja",
         name=findings["name"],
-        lead=[],
-        plots=[plot.svg() for plot in plots],
-        caption="A measured point is the mean iteration time of a valid run. Bars span the seeds. Predictions are the "
-        "flow model's, or alpha-beta's where that was left out.",
+        lead=_lead(findings["keys"], points),
+        plots=[plot.figure() for plot in plots],
+        caption="Every time is a mean iteration.",
         rows=rows,
         links=[point["folder"] for point in points],
         notes=findings["notes"],

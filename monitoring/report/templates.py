@@ -15,7 +15,7 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "error": "{:+.1%}".format,
     "decibels": "{:.2f} dB".format,
     "rate": units.format_rate,
-    "size": units.format_size,
+    "size": units.format_decimal_size,
 }
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from stepwire.monitoring.analysis.summary import breakdowns, completed_fcts_s, completed_flows
+from stepwire.monitoring.analysis.summary import breakdowns, completed_fcts_s, completed_flows, predicted_flows
 from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, parity, time_unit
 from stepwire.monitoring.run_folder.reader import Run
@@ -35,7 +35,8 @@ def breakdown(axes: Axes, run: Run) -> None:
     """Plot the mean measured iteration's breakdown, and the flow model's."""
     each = breakdowns(run)
     bars = {"measured": {part: sum(one[part] for one in each) / len(each) for part in PART_TITLES}}
-    if predicted := run.manifest.predicted.get("flow", {}).get("breakdown_s"):
+    model = run.manifest.predicted.get("flow", {})
+    if predicted := model.get("mean_breakdown_s" if "iteration_times_s" in model else "breakdown_s"):
         bars["flow model"] = predicted
     most_s = max(sum(parts_s.values()) for parts_s in bars.values())
     (unit, unit_s), lefts = time_unit(most_s), np.zeros(len(bars))
@@ -43,13 +44,13 @@ def breakdown(axes: Axes, run: Run) -> None:
         if (widths := np.array([parts_s[part] for parts_s in bars.values()]) / unit_s).max() > 5e-4 * most_s / unit_s:
             axes.barh(list(bars), widths, 0.65, lefts, color=PART_COLOURS[part], label=title)
         lefts += widths
-    axes.set(xlabel=f"the busiest rank's iteration ({unit})", ylim=(len(bars) - 0.5, -0.5))
+    axes.set(xlabel=f"the busiest rank's mean iteration ({unit})", ylim=(len(bars) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
 
 
 def fcts(axes: Axes, run: Run) -> None:
     measured_s = completed_fcts_s(run)
-    predicted_s = [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
+    predicted_s = [predicted_s for _, predicted_s in predicted_flows(run)]
     largest_s = max(measured_s + predicted_s)
     unit, unit_s = time_unit(largest_s)
     cdf(axes, np.array(measured_s) / unit_s, color=MEASURED, label="measured")
@@ -62,19 +63,19 @@ def fcts(axes: Axes, run: Run) -> None:
 def slowdowns(axes: Axes, run: Run) -> None:
     measured = np.array([flow.fct_s / run.planned[flow.flow_id].ideal_fct_s for flow in completed_flows(run)])
     cdf(axes, measured, color=MEASURED, label="measured")
-    if predicted := [flow.predicted_fct_s / flow.ideal_fct_s for flow in run.planned.values() if flow.predicted_fct_s]:
+    if predicted := [each_s / run.planned[flow.flow_id].ideal_fct_s for flow, each_s in predicted_flows(run)]:
         colour, dashes = MODELS["flow"]
         cdf(axes, np.array(predicted), color=colour, linestyle=dashes, label="flow model (predicted)")
     axes.set(xlabel="slowdown: FCT ÷ its time alone", xscale="log" if measured.max() > 20 else "linear")
 
 
-def flow_pairs(run: Run) -> list[tuple[float, float]]:
-    """Each flow's measured and predicted FCT."""
-    return [(flow.fct_s, p) for flow in completed_flows(run) if (p := run.planned[flow.flow_id].predicted_fct_s)]
-
-
 def each_flow(axes: Axes, run: Run) -> None:
-    parity(axes, np.array(flow_pairs(run)), "flow", by="FCT in the flow model")
+    parity(
+        axes,
+        np.array([(flow.fct_s, predicted_s) for flow, predicted_s in predicted_flows(run)]),
+        "flow",
+        by="FCT in the flow model",
+    )
 
 
 def losses(axes: Axes, run: Run) -> None:

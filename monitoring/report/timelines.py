@@ -1,14 +1,16 @@
-"""Plots of the first measured iteration over time: its ranks, its circuits and its chunks."""
+"""Plots of one measured iteration over time: its ranks, its circuits and its chunks."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from stepwire.monitoring.analysis.breakdown import began_s
 from stepwire.monitoring.report.drawing import MEASURED, PART_COLOURS, SERIES, time_unit
+from stepwire.monitoring.report.link_plots import mark_events
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.monitoring.run_folder.schema import Switching
+from stepwire.monitoring.run_folder.schema import Incident, Iteration, Switching, TaskInfo
 from stepwire.monitoring.views.comparison import PART_TITLES
 
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
@@ -17,21 +19,35 @@ _RANK_ROWS = 16
 _DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
 
 
+def _shown(run: Run) -> Iteration:
+    """The first measured iteration, or where there were events the slowest."""
+    return max(run.iterations, key=lambda record: record.time_s) if run.records(Incident) else run.iterations[0]
+
+
+def _periods(run: Run, iteration: int) -> Iterator[tuple[float, float, int, TaskInfo]]:
+    """When each rank works on each task. A send call returns at once, so a sender is busy until its flow arrives."""
+    tasks, spans = run.manifest.tasks, [span for span in run.spans if span.iteration == iteration]
+    starts_s = {(span.task, span.rank): span.start_s for span in spans}
+    for span in (span for span in spans if not tasks[span.task].idle):
+        yield began_s(tasks[span.task], span, starts_s), span.end_s, span.rank, tasks[span.task]
+    for flow in (flow for flow in run.flows if flow.iteration == iteration):
+        plan = run.planned[flow.flow_id]
+        yield flow.start_s, flow.end_s, plan.src, tasks[plan.task]
+
+
 def ranks(axes: Axes, run: Run) -> None:
     """Plot each rank's compute, with its collectives underneath. Of many ranks, an evenly spaced sample is shown."""
-    shown, tasks = run.iterations[0], run.manifest.tasks
+    shown = _shown(run)
     unit, unit_s = time_unit(shown.time_s)
     rows = np.unique(np.linspace(0, run.manifest.ranks - 1, _RANK_ROWS).astype(int)).tolist()
-    spans = [span for span in run.spans if span.iteration == shown.iteration and not tasks[span.task].idle]
-    starts_s = {(span.task, span.rank): span.start_s for span in spans}
     bars: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
-    for span in sorted((span for span in spans if span.rank in rows), key=lambda span: span.start_s):
-        task, start_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
-        own = bars["compute" if task.op == "compute" else task.parallelism or "other", span.rank]
+    periods = (each for each in _periods(run, shown.iteration) if each[2] in rows)
+    for start_s, end_s, rank, task in sorted(periods, key=lambda each: each[0]):
+        own = bars["compute" if task.op == "compute" else task.parallelism or "other", rank]
         if own and own[-1][0] <= start_s <= own[-1][1] + shown.time_s / 2000:  # too close to tell apart
-            own[-1][1] = max(own[-1][1], span.end_s)
-        elif start_s < span.end_s:
-            own.append([start_s, span.end_s])
+            own[-1][1] = max(own[-1][1], end_s)
+        elif start_s < end_s:
+            own.append([start_s, end_s])
     labelled = set()
     for (part, rank), own in sorted(bars.items(), key=lambda item: _DRAWING_ORDER.index(item[0][0])):
         extents = [((a - shown.start_s) / unit_s, max(b - a, shown.time_s / 1000) / unit_s) for a, b in own]
@@ -40,14 +56,17 @@ def ranks(axes: Axes, run: Run) -> None:
         axes.broken_barh(extents, lane, facecolors=PART_COLOURS[part], label=label)
         labelled.add(part)
     axes.set_yticks(range(len(rows)), list(map(str, rows)))
-    axes.set(xlabel=f"time into iteration 0 ({unit})", ylabel="rank", xlim=(0, shown.time_s / unit_s))
+    mark_events(axes, run, shown, unit_s)
+    axes.set(
+        xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel="rank", xlim=(0, shown.time_s / unit_s)
+    )
     axes.set(ylim=(len(rows) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
 
 
 def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
-    """Each circuit's states over the first measured iteration, with times from its start."""
-    shown, last = run.iterations[0], run.iterations[-1]
+    """Each circuit's states over the iteration that is shown, with times from its start."""
+    shown, last = _shown(run), run.iterations[-1]
     bars = [("up", (a, b), shown.start_s, shown.end_s) for a, b, _ in run.manifest.fixed_circuits]
     removed_s: dict[tuple[int, int], float] = {}
     for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
@@ -64,7 +83,7 @@ def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
 
 
 def circuits(axes: Axes, run: Run) -> None:
-    bars, time_s = circuit_bars(run), run.iterations[0].time_s
+    bars, time_s = circuit_bars(run), _shown(run).time_s
     unit, unit_s = time_unit(time_s)
     pairs = sorted({pair for _, pair, *_ in bars})
     rows = pairs[:_CIRCUIT_ROWS]
@@ -74,16 +93,16 @@ def circuits(axes: Axes, run: Run) -> None:
             axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colour, label=state)
     axes.set_yticks(range(len(rows)), [f"{a}–{b}" for a, b in rows])
     some = f" ({len(rows)} of {len(pairs)})" if rows != pairs else ""
-    axes.set(xlabel=f"time into iteration 0 ({unit})", ylabel=f"circuit between ranks{some}")
+    axes.set(xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel=f"circuit between ranks{some}")
     axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
 
 
 def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
-    """Each step that the lowest rank with chunks sends in the first measured iteration.
+    """Each step that the lowest rank with chunks sends in the iteration that is shown.
 
     A step occupies its level from its send call, or from the previous step's arrival, until it arrives.
     """
-    shown, bars, free_s = run.iterations[0], [], dict[str, float]()
+    shown, bars, free_s = _shown(run), [], dict[str, float]()
     planned = [(flow, run.planned[flow.flow_id]) for flow in run.flows if flow.iteration == shown.iteration]
     rank = min((plan.src for _, plan in planned if plan.stage), default=None)
     for flow, plan in sorted(planned, key=lambda each: each[0].end_s):
@@ -94,7 +113,7 @@ def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
 
 
 def chunks(axes: Axes, run: Run) -> None:
-    bars, time_s = chunk_bars(run), run.iterations[0].time_s
+    bars, time_s = chunk_bars(run), _shown(run).time_s
     unit, unit_s = time_unit(time_s)
     rows = [level.name for level in run.manifest.levels if any(stage[1] == level.name for stage, *_ in bars)]
     for op, alpha in (("reduce_scatter", 1.0), ("all_gather", 0.45)):
@@ -104,6 +123,6 @@ def chunks(axes: Axes, run: Run) -> None:
             axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colours, alpha=alpha, linewidth=0)
             axes.fill_between([], [], color="#333", alpha=alpha, linewidth=0, label=op.replace("_", "-"))
     axes.set_yticks(range(len(rows)), rows)
-    axes.set(xlabel=f"time into iteration 0 ({unit}), on one rank; neighbouring chunks differ in colour")
+    axes.set(xlabel=f"time into iteration {_shown(run).iteration} ({unit})")
     axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")

@@ -116,6 +116,9 @@ class Manifest:
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
     training: TrainingInfo | None = None
     computed_wait_s: float | None = None  # the plan's longest chain of compute, where that is the same every iteration
+    bound: dict[str, Any] | None = None  # the least iteration time that the busiest link allows
+    choices: list[str] = field(default_factory=list)  # the notes that say what was chosen for the user
+    label: str = ""  # for a sweep's point, the settings that tell it from the others
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +133,11 @@ class PlannedFlow:
     stage: tuple[int, str, str] | None = None  # its chunk, its level and the operation there
     delay_s: float | None = None  # of its path, one way
     slowest: tuple[int, int] | None = None  # the ends of its path's slowest link
+    predicted_fcts_s: list[float] | None = None  # by iteration, where the flow model's iterations differ
+
+    def predicted_in(self, iteration: int) -> float | None:
+        each_s = self.predicted_fcts_s or ()
+        return each_s[iteration] if 0 <= iteration < len(each_s) else self.predicted_fct_s
 
 
 # records.jsonl: appended as the job goes, each with its class's name under "type"
@@ -194,6 +202,7 @@ class Switching:
     duration_s: float  # without any gap between iterations, during which it makes no progress
     stall_s: float  # for how much of it traffic was waiting
     late_s: float  # what the machine added
+    slot_wait_s: float = 0.0  # on a rotor, before its start: traffic waited for it while no circuit carried any
 
 
 @dataclass(frozen=True)
@@ -324,6 +333,7 @@ class Verdict:
     wall_time_s: float
     evidence: dict[str, float | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    limits: dict[str, float] = field(default_factory=dict)  # on the evidence, by the same keys
 
 
 Record = (

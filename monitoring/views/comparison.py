@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from stepwire.monitoring.analysis.best import best_mean_s, best_of, mean_iteration_s
 from stepwire.units import format_time
 
 MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
@@ -16,7 +17,7 @@ PART_TITLES = {
     "sync": "sync between sites",
     "other": "communication",
     "bubble": "pipeline bubble",
-    "switching": "switching stall",
+    "switching": "switching",
 }
 
 
@@ -34,9 +35,15 @@ class Comparison:
 
 
 def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = "") -> list[Comparison]:
+    """Where iterations differ, a median can hide what happened, so the mean comes first."""
     times_s = measured.get("iteration_time_s", {})
     typical_s = {name: model["iteration_time_s"] for name, model in models.items()}
-    rows = [Comparison(f"{prefix}iteration time", times_s.get("median"), typical_s)]
+    if any("iteration_times_s" in model for model in models.values()) or measured.get("events"):
+        means_s = {name: mean_iteration_s(model) for name, model in models.items()}
+        rows = [Comparison("mean iteration", times_s.get("mean"), means_s)]
+        rows.append(Comparison("median iteration", times_s.get("median"), typical_s))
+    else:
+        rows = [Comparison(f"{prefix}{'median ' if times_s else ''}iteration time", times_s.get("median"), typical_s)]
     slowest_s = {name: max(each) for name, model in models.items() if (each := model.get("iteration_times_s"))}
     if slowest_s or (measured.get("events") and times_s["max"]):
         rows.append(Comparison("slowest iteration", times_s.get("max"), slowest_s))
@@ -62,30 +69,45 @@ def comparisons(summary: Mapping[str, Any]) -> list[Comparison]:
     return rows
 
 
+def time_split(breakdown_s: Mapping[str, float]) -> dict[str, float]:
+    """A breakdown with all kinds of communication added together."""
+    named = {part: breakdown_s[part] for part in ("compute", "switching", "bubble")}
+    communication_s = sum(time_s for part, time_s in breakdown_s.items() if part not in named)
+    return {"compute": named["compute"], "communication": communication_s} | named
+
+
 def side_by_side_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-    """A header, and a row for each of several runs."""
-    rows = [["", "iteration", "flow model", "error", "exposed comm.", "tokens/s", "verdict"]]
+    """A header, and a row of means for each of several runs. A prediction that has doubts is marked."""
+    rows = [["", "mean iteration", "predicted", "error", "communication", "switching", "bubble", "tokens/s", "verdict"]]
     for name, summary in summaries.items():
-        whole, tokens = comparisons(summary)[0], (summary["training"] or {}).get("tokens_per_s")
-        error = whole.error("flow") if "flow" in whole.predicted_s else None
-        times_s = whole.measured_s, whole.predicted_s.get("flow"), summary["exposed_comm_time_s"]
-        measured, predicted, exposed = ("-" if each is None else format_time(each) for each in times_s)
-        shown = "-" if error is None else f"{error:+.1%}", exposed, f"{tokens:,.0f}" if tokens else "-"
-        rows.append([name, measured, predicted, *shown, summary["verdict"]])
+        mean_s, best, tokens = summary["iteration_time_s"]["mean"], summary["best"], summary["training"] or {}
+        if not mean_s:
+            rows.append([name, *"-------", summary["verdict"]])
+            continue
+        _, *waits_s = time_split(summary["breakdown_s"]).values()
+        predicted = format_time(best_mean_s(best)) + ("*" if best["doubts"] else "")
+        row = [
+            name,
+            format_time(mean_s),
+            predicted,
+            f"{best_mean_s(best) / mean_s - 1:+.1%}",
+            *map(format_time, waits_s),
+        ]
+        rows.append([*row, f"{tokens['tokens_per_s']:,.0f}" if tokens else "-", summary["verdict"]])
     return rows
 
 
 def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A header, and each run's iteration split into computed wait and network time. Only the second tests a model."""
-    rows = [["", "computed wait", "measured network", "share", "flow model", "error"]]
+    rows = [["", "computed wait", "measured network (median)", "share", "flow model", "error"]]
     for name, summary in summaries.items():
-        wait_s, network_s, whole = summary["computed_wait_s"], summary["network_time_s"], comparisons(summary)[0]
-        if network_s is None or not whole.measured_s:
+        wait_s, network_s = summary["computed_wait_s"], summary["network_time_s"]
+        if network_s is None:
             rows.append([name, *"-----"])
             continue
-        row = [name, format_time(wait_s), format_time(network_s), f"{network_s / whole.measured_s:.0%}", "-", "-"]
-        if "flow" in whole.predicted_s and network_s > 0:
-            predicted_s = max(whole.predicted_s["flow"] - wait_s, 0)
+        row = [name, format_time(wait_s), format_time(network_s), f"{network_s / (wait_s + network_s):.0%}", "-", "-"]
+        if "flow" in summary["predicted"] and network_s > 0:
+            predicted_s = max(summary["predicted"]["flow"]["iteration_time_s"] - wait_s, 0)
             row[-2:] = format_time(predicted_s), f"{predicted_s / network_s - 1:+.1%}"
         rows.append(row)
     return rows
@@ -113,17 +135,26 @@ def _in_words(count: float) -> str:
 
 
 def marks(summary: Mapping[str, Any]) -> dict[str, str]:
-    """For each model, the footnote mark to print beside its numbers if it leaves something out."""
-    models = summary["predicted"].items()
-    return {name: sign if "leaves_out" in model else "" for sign, (name, model) in zip("*†", models, strict=False)}
+    """For each model, the footnote mark to print beside its numbers if it has doubts or leaves something out."""
+    each = zip("*†", summary["predicted"].items(), strict=False)
+    return {name: sign if model.get("leaves_out") or model.get("doubts") else "" for sign, (name, model) in each}
 
 
 def footnotes(summary: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{sign} {MODEL_TITLES[name]} leaves out {', '.join(summary['predicted'][name]['leaves_out'])}"
-        for name, sign in marks(summary).items()
-        if sign
-    ]
+    lines, best = [], best_of(summary["predicted"]) or {}
+    for name, sign in ((name, sign) for name, sign in marks(summary).items() if sign):
+        model, said = summary["predicted"][name], []
+        if gaps := model.get("leaves_out"):
+            said.append(f"leaves out {', '.join(gaps)}")
+        if raised_s := model.get("raised_from_s"):
+            said.append(f"was raised from {format_time(raised_s)} to the busiest link's bound")
+        other = (
+            "has the doubts given here"
+            if name == best.get("model")
+            else f"is in doubt. {' '.join(model.get('doubts', ()))}"
+        )
+        lines.append(f"{sign} {MODEL_TITLES[name]} {', and '.join(said) or other}")
+    return lines
 
 
 def utilisations(summary: Mapping[str, Any]) -> list[tuple[str, float | None, dict[str, float]]]:

@@ -6,10 +6,20 @@ from typing import Any
 from stepwire.units import format_percent, format_time
 
 
+def side_titles(findings: Mapping[str, Any]) -> tuple[str, str]:
+    """What to call the run's figures and the others. Another run and nccl-tests are measurements too."""
+    others = {"run": ("this run", "the other run"), "nccl-tests": ("this run", "nccl-tests")}
+    return others.get(findings["format"], ("measured", "predicted"))
+
+
 def conclusion(findings: Mapping[str, Any]) -> str:
-    error = f"{findings['name']}: the prediction is {findings['error']:+.1%} from the measurement"
+    ours, theirs = side_titles(findings)
+    ours, theirs = ("the measurement", "the prediction") if theirs == "predicted" else (ours, theirs)
+    error = f"{findings['name']}: {theirs} is {findings['error']:+.1%} from {ours}"
     if findings["verdict"] == "inconclusive":
         return f"{error}, but that is inconclusive"
+    if findings["impossible"] and abs(findings["error"]) <= findings["tolerance"]:
+        return f"{error}, but it fails, because part of it is impossible"
     return f"{error}, {findings['verdict']} the tolerance of {format_percent(findings['tolerance'])}"
 
 
@@ -34,7 +44,7 @@ def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
     shown = (
         [r["name"], format_time(r["measured_s"]), format_time(r["predicted_s"]), f"{r['error']:+.1%}"] for r in rows
     )
-    return [["", "measured", "predicted", "error"], *shown]
+    return [["", *side_titles(findings), "error"], *shown]
 
 
 def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
@@ -45,7 +55,8 @@ def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
             f"distributions are {format_time(fct['wasserstein_s'])} apart ({fct['wasserstein']:.1%} of the mean FCT), "
             f"and their Kolmogorov-Smirnov distance is {fct['kolmogorov_smirnov']:.2f}."
         )
-    for key, where in (("only_predicted", "the prediction"), ("only_measured", "the run")):
+    theirs = side_titles(findings)[1].replace("predicted", "the prediction")
+    for key, where in (("only_predicted", theirs), ("only_measured", "the run")):
         if count := findings[key]["count"]:
             first = findings[key]["first"][:5]
             more = f"; and {count - len(first):,} more, which the CSV file lists" if count > len(first) else ""

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from math import inf
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from charset_normalizer import from_bytes
 _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 _MAX_BYTES = 16 * 2**20
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
 def read_bytes(path: Path, max_bytes: int = _MAX_BYTES) -> bytes:
@@ -52,7 +53,15 @@ def column_name(cell: str) -> str:
     return "_".join(re.findall(r"[a-z0-9]+", cell.lower()))
 
 
-def with_decimal_point(cell: str) -> str:
+def with_decimal_point(cell: str, separator: str) -> str:
+    """Raises `ValueError` for a comma that may mark thousands. Where semicolons part the cells, it never does.
+
+    >>> with_decimal_point("1,25", ","), with_decimal_point("0,250", ","), with_decimal_point("1,250", ";")
+    ('1.25', '0.250', '1.250')
+    """
+    if separator != ";" and _THOUSANDS_OR_DECIMALS.fullmatch(cell):
+        either = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
+        raise ValueError(f'"{cell}" could be {either}; write numbers with a decimal point and no separators')
     return cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
 
 
@@ -65,6 +74,20 @@ def read_table(path: Path, needed: Collection[str]) -> list[tuple[int, dict[str,
     return parse_table(path, read_text(path), needed)
 
 
+def _records(path: Path, lines: Iterator[tuple[int, str]], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of its first line. A quoted cell may go on over further lines."""
+
+    def continued(number: int, line: str) -> Iterator[str]:
+        yield f"{line}\n"
+        yield from (f"{more}\n" for _, more in lines)
+        raise ValueError(f"{path}:{number}: a quotation mark is never closed; close it")
+
+    for number, line in lines:
+        if not line.lstrip().startswith("#"):
+            cells = next(csv.reader(continued(number, line), delimiter=separator, skipinitialspace=True))
+            yield number, [cell.strip() for cell in cells]
+
+
 def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[int, dict[str, str]]]:
     lines = list(enumerate(text.split("\n"), 1))
     try:
@@ -73,7 +96,7 @@ def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[in
         if found is None:
             raise ValueError(f"{path}: no line is a header with the columns {', '.join(needed)}; add one")
         first, separator, names = found
-        listed = [(n, cells_of(line, separator)) for n, line in lines[first:] if not line.lstrip().startswith("#")]
+        listed = list(_records(path, iter(lines[first:]), separator))
     except csv.Error as error:
         raise ValueError(f"{path} is not a table ({error}); save it as CSV") from None
     if twice := next((name for name in names if name and names.count(name) > 1), None):
@@ -83,10 +106,9 @@ def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[in
         if any(cells) and list(map(column_name, cells)) != names:
             if len(cells) < width or any(cells[len(names) :]):
                 raise ValueError(f"{path}:{number}: {len(cells)} values stand under {width} columns; correct the row")
-            rows.append(
-                (
-                    number,
-                    {name: with_decimal_point(cell) for name, cell in zip(names, cells, strict=False) if name and cell},
-                )
-            )
+            try:
+                row = {name: with_decimal_point(cell, separator) for name, cell in zip(names, cells, strict=False)}
+            except ValueError as error:
+                raise ValueError(f"{path}:{number}: {error}") from None
+            rows.append((number, {name: cell for name, cell in row.items() if name and cell}))
     return rows

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from decimal import Decimal
+from math import inf
 
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*(.*)", re.ASCII)
 _PREFIXES = {"": 1} | {p: 1000**n for n, p in enumerate("kmgtp", 1)}
@@ -28,6 +29,21 @@ _TIME_STEPS = (("s", 0), ("ms", -3), ("us", -6), ("ns", -9))
 _SIZE_STEPS = (("TB", 12), ("GB", 9), ("MB", 6), ("kB", 3), ("B", 0))
 
 
+def _with_a_unit(number: float, text: str, usual_unit: str) -> str:
+    """What a bare number most likely means. A huge rate or size, or a tiny time, is in b/s, bytes or seconds.
+
+    >>> _with_a_unit(400e9, "400e9", "Gb/s"), _with_a_unit(400, "400", "Gb/s"), _with_a_unit(1e-6, "1e-6", "us")
+    ('400 Gb/s', '400 Gb/s', '1 us')
+    """
+    if usual_unit == "Gb/s" and 1e6 <= number < inf:
+        return format_rate(number, exact=True)
+    if usual_unit == "MiB" and 1e5 <= number < inf:
+        return format_size(number, exact=True)
+    if usual_unit == "us" and 0 < number < 0.1:
+        return format_time(number, exact=True)
+    return f"{text} {usual_unit}"
+
+
 def _split(value: object, unit_hint: str) -> tuple[Decimal, str]:
     # NFKC turns no-break spaces into spaces, and the micro sign into Greek mu.
     text = unicodedata.normalize("NFKC", str(value)).replace("\N{GREEK SMALL LETTER MU}", "u").strip()
@@ -40,7 +56,7 @@ def _split(value: object, unit_hint: str) -> tuple[Decimal, str]:
     if number < 0:
         raise ValueError(f'"{value}" is negative; give zero or more')
     if not unit and number:
-        raise ValueError(f'"{value}" has no unit; write it like "{text} {unit_hint}"')
+        raise ValueError(f'"{value}" has no unit; write it like "{_with_a_unit(float(number), text, unit_hint)}"')
     return number, unit
 
 
@@ -148,6 +164,11 @@ def format_size(size_bytes: float, *, exact: bool = False) -> str:
         if size_bytes % 2**power == 0 and 0 < size_bytes < 2 ** (power + 10) and size_bytes % 1000:
             return f"{int(size_bytes) >> power} {unit}"
     return _format(size_bytes, _SIZE_STEPS, exact)
+
+
+def format_decimal_size(size_bytes: float) -> str:
+    """Format a size in kB, MB and so on, for a column in which sizes are compared."""
+    return _format(size_bytes, _SIZE_STEPS, exact=False)
 
 
 def format_percent(share: float) -> str:

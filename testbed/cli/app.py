@@ -2,9 +2,10 @@
 
 import io
 import json
+import os
 import signal
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Annotated, NoReturn
@@ -28,6 +29,7 @@ from stepwire.testbed.cli.options import (
     load_with,
     print_json,
 )
+from stepwire.testbed.cli.progress import progress
 from stepwire.testbed.conductor import CONDUCTOR
 
 app = typer.Typer(
@@ -73,7 +75,7 @@ def run(
         from stepwire.testbed.cli import display
 
         loaded = load_with(scenario, settings)
-        with watching(out, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
+        with watching(out, port, grafana) if monitor or grafana else nullcontext(), progress("planning") as show:
             result = stepwire.run(loaded, out=out, engine=engine.value, progress=show, capture=capture or ())
     if as_json:
         print_json(result.summary)
@@ -97,14 +99,16 @@ def predict(
     if flows and model == ModelName.alpha_beta:
         raise InputError("--flows: only the flow model predicts single flows; leave out --model")
     loaded = load_with(scenario, settings)
-    prediction = stepwire.predict(loaded, model=model.value if model else None)
+    with progress("predicting"):
+        prediction = stepwire.predict(loaded, model=model.value if model else None)
     if flows:
         from stepwire.monitoring.analysis.tables import to_csv
         from stepwire.monitoring.run_folder.files import write_atomically
         from stepwire.testbed.prediction.predict import PredictedFlow
 
         if "flow" not in prediction.summary["predicted"]:
-            raise InputError("--flows: the scenario is too large for the flow model unless asked; add --model flow")
+            why = next(note for note in prediction.summary["notes"] if "flow model" in note)
+            raise InputError(f"--flows: only the flow model predicts single flows. {why}")
         write_atomically(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
     if as_json:
         print_json(prediction.summary)
@@ -123,10 +127,13 @@ def check(
 ) -> None:
     """Validate a scenario; show its scale, distortion, wall time and memory."""
     from stepwire.testbed.cli import display
+    from stepwire.testbed.prediction.choices import choices_made
     from stepwire.testbed.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
-    scales = [choose_scale(each, engine.value) for each in loaded.sizes.values() or [loaded]]
+    with progress("checking"):
+        scales = [choose_scale(each, engine.value) for each in loaded.sizes.values() or [loaded]]
+        notes = [*loaded.plan.notes, *choices_made(loaded, loaded.models())]
     scale = max(scales, key=lambda each: each.info.iteration_distortion)
     several = [f"Each of the {len(scales)} sizes is a run at a scale of its own. This is the coarsest."]
     facts = {
@@ -137,7 +144,7 @@ def check(
         "distortion": {"iteration": scale.info.iteration_distortion, "fct_p50": scale.info.fct_distortion},
         "wall_time_s": sum(each.wall_time_s for each in scales),
         "memory_bytes": max(each.memory_bytes for each in scales),
-        "notes": [*loaded.plan.notes, *scale.notes, *(several if len(scales) > 1 else [])],
+        "notes": [*notes, *scale.notes, *(several if len(scales) > 1 else [])],
     }
     if as_json:
         print_json(facts)
@@ -206,7 +213,8 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.testbed.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
-    scale = choose_scale(loaded, "live")
+    with progress("planning"):
+        scale = choose_scale(loaded, "live")
     require(ENGINES["live"].examine(), "build a fabric")
     byte_factor, time_factor = scale.info.bytes, scale.info.time
     scaled = f"Delays here are {time_factor:g} times the scenario's, and rates 1/{byte_factor * time_factor:g} of them."
@@ -231,27 +239,19 @@ def report(
     trace: Annotated[Path | None, typer.Option(help="Also write the timeline here, for Perfetto.")] = None,
 ) -> None:
     """Make one self-contained HTML page, from one run or several side by side."""
-    from stepwire.monitoring.report.page import render
-    from stepwire.monitoring.report.perfetto import perfetto_trace
-    from stepwire.monitoring.report.plots import save_plots
-    from stepwire.monitoring.report.results import write_results, write_sizes
-    from stepwire.monitoring.run_folder.files import REPORT, SUMMARY, write_atomically
-    from stepwire.monitoring.run_folder.reader import runs_in
+    with progress("drawing the report"):
+        from stepwire.monitoring.report.perfetto import perfetto_trace
+        from stepwire.monitoring.report.plots import save_plots
+        from stepwire.monitoring.report.results import write_report
+        from stepwire.monitoring.run_folder.files import write_atomically
+        from stepwire.monitoring.run_folder.reader import runs_in
 
-    read = [run for folder in runs for run in runs_in(folder)]
-    in_place = output is None and len(runs) == 1
-    path = runs[0] / REPORT if in_place else output or Path(REPORT)
-    if in_place and (read[0].folder != runs[0] or not (runs[0] / SUMMARY).exists()):
-        for each in (each for each in read if not (each.folder / SUMMARY).exists()):  # it was killed before its results
-            write_results(each)
-        if read[0].folder != runs[0]:
-            write_sizes(runs[0], read)
-    else:
-        write_atomically(path, render(read))
-    if plots:
-        save_plots(read, plots, plot_format.value)
-    if trace:
-        write_atomically(trace, json.dumps(perfetto_trace(read)))
+        read = [run for folder in runs for run in runs_in(folder)]
+        path = write_report(runs, read, output)
+        if plots:
+            save_plots(read, plots, plot_format.value)
+        if trace:
+            write_atomically(trace, json.dumps(perfetto_trace(read)))
     print(path)
 
 
@@ -269,16 +269,25 @@ def build_kernel(
 ) -> None:
     """Build and cache the kernel, which takes a few minutes, and print its path."""
     from stepwire.emulator.engines.kernel_build import build
-    from stepwire.testbed.cli import display
 
-    with display.progress() as show:
+    with progress("building the kernel") as show:
         image = build(source, show)
     print(image)
 
 
 def _stop(number: int, _: FrameType | None) -> NoReturn:
-    """Ctrl-C, SIGTERM and a closed terminal all unwind the same way."""
-    raise SystemExit(128 + number)
+    """Ctrl-C, SIGTERM and a closed terminal all unwind the same way. An impatient second Ctrl-C is let pass."""
+
+    def be_patient(*_: object) -> None:
+        signal.signal(signal.SIGINT, _stop)
+        os.write(sys.stderr.fileno(), b"Saving the results so far. Another Ctrl-C gives them up.\n")
+
+    signal.signal(signal.SIGINT, be_patient)
+    raise _Interrupted(128 + number)
+
+
+class _Interrupted(SystemExit):
+    pass
 
 
 def main() -> None:
@@ -289,6 +298,10 @@ def main() -> None:
             signal.signal(number, _stop)
     try:
         app(prog_name="stepwire")
+    except _Interrupted as interruption:
+        with suppress(OSError):  # the terminal may be gone
+            print("Interrupted.", *getattr(interruption, "__notes__", ()), file=sys.stderr)
+        raise
     except (StepwireError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code if isinstance(error, StepwireError) else 1)

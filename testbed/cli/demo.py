@@ -16,6 +16,7 @@ from stepwire.testbed.cli.options import (
     load_with,
     print_json,
 )
+from stepwire.testbed.cli.progress import progress
 
 _FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
 _TWO_PARTS = (
@@ -45,15 +46,16 @@ def demo(
     scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
     check_machine(scenarios["rail"], engine.value)
     folder, summaries = create_run_folder(out, "demo"), {}
-    with watching(folder, port, grafana) if monitor or grafana else nullcontext(), display.progress() as show:
+    with watching(folder, port, grafana) if monitor or grafana else nullcontext(), progress("planning") as show:
         for done, (name, scenario) in enumerate(scenarios.items()):
             own, part = folder / POINTS / name, part_of(show, name, done, len(scenarios))
             summaries[name] = stepwire.run(
                 scenario, out=own, engine=engine.value, progress=part, capture=capture or ()
             ).summary
-    from stepwire.monitoring.report.page import render  # brings in matplotlib
+        from stepwire.monitoring.report.page import render  # brings in matplotlib
 
-    write_atomically(folder / REPORT, render([Run(folder / POINTS / name) for name in summaries]))
+        show("drawing the report", 1.0)
+        write_atomically(folder / REPORT, render([Run(folder / POINTS / name) for name in summaries]))
     verdict = worst_verdict(summary["verdict"] for summary in summaries.values())
     if as_json:
         print_json({"verdict": verdict, "runs": summaries, "report": str(folder / REPORT)})
@@ -64,5 +66,6 @@ def demo(
         display.out.print(_TWO_PARTS + "\n")
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]
-        display.fields([*reasons, ("report", str(folder / REPORT))])
+        doubts = [(f"* {name}", doubt) for name, summary in summaries.items() for doubt in summary["best"]["doubts"]]
+        display.fields([*doubts, *reasons, ("report", str(folder / REPORT))])
     raise typer.Exit(EXIT_CODES[verdict])

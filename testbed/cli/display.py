@@ -1,15 +1,13 @@
-"""Prints results on standard output, and progress on standard error. Users' text is never treated as markup."""
+"""Prints results on standard output. Users' text is never treated as markup."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from stepwire.monitoring.analysis.sizes import size_table
+from stepwire.monitoring.analysis.sizes import size_doubts, size_table
 from stepwire.units import format_rate, format_size, format_time
 
 _COLOURS = {"valid": "bold green", "inconclusive": "bold yellow", "failed": "bold red"}
@@ -17,36 +15,10 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-@contextmanager
-def progress() -> Iterator[Callable[[str, float], None]]:
-    """Show progress: a bar on a terminal, and elsewhere a line for each new stage or tenth of the work."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-    )
-    bar = Progress(*columns, console=err, transient=True, refresh_per_second=4, redirect_stdout=False)
-    task, last = bar.add_task("planning", total=1), None
-
-    def show(stage: str, share: float) -> None:
-        nonlocal last
-        bar.update(task, description=stage, completed=share)
-        if (stage, int(share * 10)) != last and not err.is_terminal:
-            err.print(f"[{share:4.0%}] {stage}")
-        last = stage, int(share * 10)
-
-    if err.is_terminal:
-        with bar:
-            yield show
-    else:
-        yield show
-
-
 def fields(rows: Iterable[Sequence[str | Text]]) -> None:
     """Labels and values. Lines are never folded, so that paths can be copied."""
     rows = list(rows)
-    width = max(len(row[0]) for row in rows)
+    width = max((len(row[0]) for row in rows), default=0)
     for label, *values in rows:
         out.print(Text.assemble(label, " " * (width - len(label) + 2), *values))
 
@@ -102,16 +74,36 @@ def _work_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
     from stepwire.monitoring.views.comparison import parts, throughput
 
     rows = []
-    if breakdown_s := figures.get("breakdown_s"):
-        rows.append(("breakdown", ", ".join(f"{title} {format_time(time_s)}" for title, time_s in parts(breakdown_s))))
+    if breakdown_s := figures.get("mean_breakdown_s") or figures.get("breakdown_s"):
+        rows.append(
+            (
+                "mean breakdown" if "verdict" in figures or "mean_breakdown_s" in figures else "breakdown",
+                ", ".join(f"{title} {format_time(time_s)}" for title, time_s in parts(breakdown_s)),
+            )
+        )
     return rows + [("training", throughput(training)) for training in [figures.get("training")] if training]
 
 
+def _best_rows(summary: Mapping[str, Any]) -> list[tuple[str | Text, ...]]:
+    from stepwire.monitoring.views.sentences import best_phrase, bound_phrase
+
+    rows: list[tuple[str | Text, ...]] = []
+    if best := summary["best"]:
+        rows.append(("predicted" if "verdict" in summary else "best", best_phrase(summary)))
+        rows += [(Text("doubt", "bold yellow"), doubt) for doubt in best["doubts"]]
+    if (bound := summary["bound"]) and bound["link"]:
+        rows.append(("at least", bound_phrase(bound)))
+    return rows
+
+
 def run_result(summary: Mapping[str, Any], report: str) -> None:
+    from stepwire.monitoring.views.sentences import event_phrase, timed_events, worst_flow_phrase
+
     if "sizes" in summary:
         out.print(f"{summary['name']}: {summary['ranks']} ranks, {summary['engine']} engine, a run for each size\n")
         rows_of(size_table(summary["sizes"]))
-        fields([*(("reason", reason) for reason in summary["reasons"]), ("report", report)])
+        doubts = (("doubt", doubt) for doubt in size_doubts(summary["sizes"]))
+        fields([*doubts, *(("reason", reason) for reason in summary["reasons"]), ("report", report)])
         return
     scale = summary["scale"]
     out.print(
@@ -119,7 +111,9 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
         f"{summary['link_backend'] or 'no'} links, bytes / {scale['bytes']}, time x {scale['time']:g}\n"
     )
     comparison(summary)
-    rows: list[tuple[str | Text, ...]] = []
+    rows = _best_rows(summary)
+    if summary["worst_flow"]:
+        rows.append(("worst flow", worst_flow_phrase(summary["worst_flow"])))
     if summary["iterations"]:
         times = summary["iteration_time_s"]
         spread = f"from {format_time(times['min'])} to {format_time(times['max'])}"
@@ -128,13 +122,12 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
     if loss := summary["loss"]:
         rows.append(("loss", " to ".join("not finite" if each is None else f"{each:.4f}" for each in loss.values())))
     if summary["hardware"] and summary["iterations"]:
-        stall = f"stalling traffic for {format_time(summary['switching_stall_s'])}"
+        dark, stall = (format_time(summary[key]) for key in ("dark_time_s", "switching_stall_s"))
+        stall = f"dark for {dark}, stalling traffic for {stall}"
         rows.append(("circuits", f"{summary['reconfigurations_per_iteration']:g} switchings an iteration, {stall}"))
     if summary["drops"] or summary["retransmits"]:
         rows.append(("losses", f"{summary['drops']} frames dropped, {summary['retransmits']} sent again"))
-    flows = {flow["name"] for flow in summary["background"]}
-    for event in (event for event in summary["events"] if event["event"] not in flows):
-        rows.append(("event", f"in iteration {event['iteration']}, {event['event']}"))
+    rows += [("event", event_phrase(event)) for event in timed_events(summary)]
     for flow in summary["background"]:
         sizes = (format_size(float(f"{flow[key]:.4g}")) for key in ("delivered_bytes", "sent_bytes"))
         rows.append(("background", f"{flow['name']}: {' of '.join(sizes)} delivered"))
@@ -154,7 +147,10 @@ def prediction(name: str, summary: Mapping[str, Any]) -> None:
     out.print(f"{name}: {summary['ranks']} ranks{parameters}, compute {compute}; predicted, not measured\n")
     if "sizes" in summary:
         rows_of(size_table(summary["sizes"]))
+        fields(("doubt", doubt) for doubt in size_doubts(summary["sizes"]))
     else:
+        fields(_best_rows(summary))
+        out.print()
         comparison(summary)
     for figures in list(summary["predicted"].values())[-1:] if "parameters" in summary else ():
         fields(_work_rows(figures))

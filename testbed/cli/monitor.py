@@ -71,5 +71,7 @@ def watching(out: Path | None, port: int, grafana: str | None) -> Iterator[None]
         except PrerequisiteError as error:
             _say(f"warning: {error}")
         watcher.await_grafana()
-        yield
-        watcher.await_scrape()
+        try:
+            yield
+        finally:
+            watcher.await_last_readers()

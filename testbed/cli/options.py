@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import stepwire
 from stepwire.errors import InputError
+from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
     from stepwire.testbed.loading.scenario import Scenario
@@ -51,7 +51,11 @@ def overrides_of(settings: list[str] | None) -> dict[str, str]:
 
 
 def load_with(source: str, settings: list[str] | None) -> "Scenario":
-    return stepwire.load(source, overrides_of(settings))
+    with progress("loading"):
+        from stepwire.testbed.loading.loader import load
+        from stepwire.testbed.scenario.document import CommandLineOverrides
+
+        return load(source, CommandLineOverrides(overrides_of(settings)))
 
 
 def print_json(data: object) -> None:

@@ -10,6 +10,7 @@ import typer
 
 from stepwire.errors import InputError
 from stepwire.testbed.cli.options import EXIT_CODES, JsonOption, ScenarioArgument, SetOption, load_with, print_json
+from stepwire.testbed.cli.progress import progress
 
 import_app = typer.Typer(help="Make a scenario from a simulator's inputs.", no_args_is_help=True, rich_markup_mode=None)
 export_app = typer.Typer(
@@ -48,7 +49,9 @@ def _imported(data: Mapping[str, Any], source: Path, notes: list[str], output: P
     from stepwire.testbed.simulators.formats.scenario_output import scenario_text
 
     notes = sorted(dict.fromkeys(notes), key=lambda note: note.partition(":")[0])
-    _deliver(scenario_text(data, f"Imported from {source.name}", notes), output, force, notes)
+    with progress("checking the scenario"):
+        text = scenario_text(data, f"Imported from {source.name}", notes)
+    _deliver(text, output, force, notes)
 
 
 def _exported(files: Mapping[str, bytes], notes: list[str], folder: Path, force: bool) -> None:
@@ -75,7 +78,9 @@ def import_astra_sim(
     from stepwire.testbed.simulators.formats.astra_import import import_astra
 
     notes: list[str] = []
-    _imported(import_astra(network, system, workload, groups, logical, notes), workload, notes, output, force)
+    with progress("importing"):
+        data = import_astra(network, system, workload, groups, logical, notes)
+    _imported(data, workload, notes, output, force)
 
 
 @import_app.command("hpcc", hidden=True)
@@ -91,7 +96,9 @@ def import_ns3(
     from stepwire.testbed.simulators.formats import ns3_import
 
     notes: list[str] = []
-    _imported(ns3_import.import_ns3(topology, flows, payload, notes), topology, notes, output, force)
+    with progress("importing"):
+        data = ns3_import.import_ns3(topology, flows, payload, notes)
+    _imported(data, topology, notes, output, force)
 
 
 @import_app.command("aicb", hidden=True)
@@ -108,7 +115,9 @@ def import_simai(
     from stepwire.testbed.simulators.formats import simai_import
 
     notes: list[str] = []
-    _imported(simai_import.import_simai(workload, topology, fabric, payload, notes), workload, notes, output, force)
+    with progress("importing"):
+        data = simai_import.import_simai(workload, topology, fabric, payload, notes)
+    _imported(data, workload, notes, output, force)
 
 
 @export_app.command("astra-sim", epilog="Example: stepwire export astra-sim ring-all-reduce -o astra")
@@ -119,7 +128,10 @@ def export_astra_sim(
     from stepwire.testbed.simulators.formats.astra_export import export_astra
 
     notes: list[str] = []
-    _exported(export_astra(load_with(scenario, settings), notes), notes, output, force)
+    loaded = load_with(scenario, settings)
+    with progress("exporting"):
+        files = export_astra(loaded, notes)
+    _exported(files, notes, output, force)
 
 
 @export_app.command("ns3", epilog="Example: stepwire export ns3 incast -o ns3")
@@ -135,9 +147,10 @@ def export_ns3(
     from stepwire.testbed.simulators.formats import ns3_export
 
     notes: list[str] = []
-    _exported(
-        ns3_export.export_ns3(load_with(scenario, settings), payload, not topology_only, notes), notes, output, force
-    )
+    loaded = load_with(scenario, settings)
+    with progress("exporting"):
+        files = ns3_export.export_ns3(loaded, payload, not topology_only, notes)
+    _exported(files, notes, output, force)
 
 
 @export_app.command("fct", epilog="Example: stepwire export fct runs/lab -o fct.txt")
@@ -149,7 +162,9 @@ def export_fct(
     from stepwire.testbed.simulators.formats.ns3_export import fct_text
 
     notes: list[str] = []
-    _deliver(fct_text(Run(run), notes), output, force, notes)
+    with progress("exporting"):
+        text = fct_text(Run(run), notes)
+    _deliver(text, output, force, notes)
 
 
 @export_app.command("plan", epilog="Example: stepwire export plan llama-dp -o plan.json")
@@ -159,7 +174,10 @@ def export_plan(
     """Links, routes, compute and messages as JSON, for a simulator of your own."""
     from stepwire.testbed.simulators.formats.plan_export import plan_json
 
-    _deliver(json.dumps(plan_json(load_with(scenario, settings))) + "\n", output, force, [])
+    loaded = load_with(scenario, settings)
+    with progress("exporting"):
+        text = json.dumps(plan_json(loaded)) + "\n"
+    _deliver(text, output, force, [])
 
 
 def compare(
@@ -188,9 +206,10 @@ def compare(
     page = output or run / f"compare-{against.resolve().stem}.html"
     if page.suffix == ".csv" or against.resolve() in (page.resolve(), page.with_suffix(".csv").resolve()):
         raise InputError(f"--output: {page} and its CSV would replace a file that is needed; choose another name")
-    comparison = Comparison(run, against)
-    findings = comparison.findings(on, allowed)
-    comparison.write(findings, page)
+    with progress("comparing"):
+        comparison = Comparison(run, against)
+        findings = comparison.findings(on, allowed)
+        comparison.write(findings, page)
     if as_json:
         print_json(findings | {"report": str(page)})
     else:

@@ -16,6 +16,7 @@ from stepwire.testbed.cli.options import (
     overrides_of,
     print_json,
 )
+from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
     from stepwire.testbed.studies.definition import Study
@@ -31,7 +32,7 @@ def _run(study: "Study", out: Path, table: str, engine: str | None, ray: str | N
 
     if ray and not engine:
         raise InputError("--ray: predictions are made on this machine; leave out one of --ray and --predict")
-    with display.progress() as show:
+    with progress("planning") as show:
         findings = run_study(study, out, table, engine, show, ray)
     if as_json:
         print_json(findings)
@@ -64,7 +65,8 @@ def sweep(
     from stepwire.testbed.studies.values import varied
 
     given = {"set": overrides_of(settings), "vary": varied(vary), "baseline": baseline, "repeat": repeat}
-    study = study_of(Path(scenario).stem, StudySettings.model_validate({"scenario": scenario} | given))
+    with progress("loading the points"):
+        study = study_of(Path(scenario).stem, StudySettings.model_validate({"scenario": scenario} | given))
     _run(
         study, out or Path("runs", f"{study.name}-sweep"), "sweep.csv", None if predict else engine.value, ray, as_json
     )
@@ -86,5 +88,6 @@ def study(
     if name is None:
         display.fields((each, description(path)) for each, path in studies().items())
         return
-    loaded = load_study(name)
+    with progress("loading the points"):
+        loaded = load_study(name)
     _run(loaded, out or Path("runs", loaded.name), "study.csv", None if predict else engine.value, ray, as_json)

@@ -72,6 +72,7 @@ class Recorder:
             duration_s=(done.end_s - done.start_s) / self._time_factor,
             stall_s=done.stall_s / self._time_factor,
             late_s=done.late_s / self._time_factor,
+            slot_wait_s=done.slot_wait_s / self._time_factor,
         )
         self.add(record)
 

@@ -1,7 +1,9 @@
 """A scenario's events and background flows as effects, checked against its fabric and its plan."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from math import inf
 
 from stepwire.emulator.faults.effects import Effect
@@ -13,10 +15,14 @@ from stepwire.units import format_rate
 from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
 
-def effects_of(settings: ScenarioSettings, fabric: Fabric, plan: Plan) -> tuple[Effect, ...]:
-    target, effects, lasting_bps = EventTarget(settings.fabric, fabric), list[Effect](), Counter[int]()
+def effects_of(
+    settings: ScenarioSettings, fabric: Fabric, plan: Plan, shortest_iteration_s: Callable[[], float]
+) -> tuple[Effect, ...]:
+    """Events are taken in the order of their times, however they are listed."""
+    target = EventTarget(settings.fabric, fabric, cache(shortest_iteration_s))
+    effects, lasting_bps = list[Effect](), Counter[int]()
     for section, listed in (("events", settings.events), ("background", settings.background)):
-        for index, each in enumerate(listed or ()):
+        for index, each in sorted(enumerate(listed or ()), key=lambda item: (item[1].iteration, item[1].at)):
             with under(section, index):
                 if each.iteration >= settings.iterations:
                     raise SettingError("iteration", f"the run never gets there; use 0 to {settings.iterations - 1}")

@@ -1,18 +1,24 @@
 """`load`: parse a scenario, and then build it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from stepwire.testbed.loading.scenario import Scenario, build
-from stepwire.testbed.scenario.parser import Source, parse
+from stepwire.testbed.scenario.document import Document, parse_yaml
+from stepwire.testbed.scenario.parser import Source, parse, parse_document
 
 
-def load(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """Read a scenario from a path, a bundled example's name or a mapping. Raises `InputError` if it is wrong.
+def load(source: Scenario | Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a scenario from a path, an example's name, a mapping or a `Scenario`. Raises `InputError` if it is wrong.
 
     `overrides` are the command line's `--set`: `{"fabric.nic.rate": "100 Gb/s"}`.
     """
-    name, settings, document = parse(source, overrides)
+    if isinstance(source, Scenario):
+        written = Document(source.name, parse_yaml(source.to_yaml(), source.name).data)
+        name, settings, document = parse_document(source.name, written, Path(), overrides)
+    else:
+        name, settings, document = parse(source, overrides)
     return build(settings, name, document)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import SettingError, under
+from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.limits import MAX_RANKS
 from stepwire.testbed.models.alpha_beta import AlphaBeta
@@ -59,6 +60,7 @@ def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None
     if settings.scale.bytes not in (None, 1):
         raise SettingError(("scale", "bytes"), "a real program's bytes are never shrunk; remove it")
     counts = (getattr(settings, key) if key in settings.model_fields_set else None for key in ("warmup", "iterations"))
+    report("rehearsing the program")
     with under("workload"):
         return settings.workload.record(cluster_of(fabric, settings.seed), *counts)
 

@@ -13,9 +13,11 @@ from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.emulator.transports.settings import choose_transport
 from stepwire.emulator.transports.transport import Transport
 from stepwire.errors import InputError, SettingError, TooLargeError, under
+from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.events import effects_of, with_exact_queues
 from stepwire.testbed.loading.plans import check_circuits, plan_of, recording_of, workload_key
+from stepwire.testbed.models.bound import link_bound
 from stepwire.testbed.models.suite import Models, time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking, book
 from stepwire.testbed.scenario.document import Document, Key
@@ -39,6 +41,7 @@ class Scenario:
     transport: Transport = field(repr=False)
     picked: dict[str, str] = field(repr=False)  # by collective: the algorithm that `auto` chose
     recording: Recording | None = field(repr=False)  # of a real program, whose commonest iteration is the plan
+    label: str = field(default="", repr=False)  # for a sweep's point, the settings that tell it from the others
 
     @property
     def ranks(self) -> int:
@@ -52,10 +55,15 @@ class Scenario:
     @property
     def hardware(self) -> dict[str, Any] | None:
         """For a circuit-switched fabric, its parts, cost and power, compared with electrical rails."""
-        if (fabric := _circuits(self.settings)[0]) is None:
+        if (fabric := circuit_settings(self.settings)[0]) is None:
             return None
         hybrid = any(link.role is LinkRole.PACKET for link in self.fabric.links)
         return fabric.ocs.prices.compare(self.ranks, fabric.ocs.ports_per_gpu, hybrid)
+
+    @property
+    def largest_jitter_s(self) -> float:
+        of_links = (link.properties.jitter_s for link in self.fabric.links)
+        return max([0.0, *of_links, *(effect.jitter_s for effect in self.effects)])
 
     @property
     def plans(self) -> list[Plan]:
@@ -70,7 +78,7 @@ class Scenario:
     def models(self, byte_factor: int = 1, frame_bytes: int = 0) -> Models:
         fabric = self.fabric if byte_factor == 1 else self.fabric.scaled(byte_factor, 1)
         booking = self.booking and self.booking.scaled(byte_factor)
-        return Models.of(fabric, booking, self.iterations, frame_bytes, self.settings.flow_model)
+        return Models.of(fabric, booking, self.iterations, frame_bytes, self.settings.flow_model or "fifo")
 
     def error(self, key: Key, problem: str) -> InputError:
         """An error that names the key's file and line."""
@@ -115,19 +123,24 @@ def build(settings: ScenarioSettings, name: str = "scenario", document: Document
 
 
 def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenario:
+    report("building the fabric and the plan")
     with under("fabric"):
         fabric = settings.fabric.build(settings.seed)
-    circuits, circuits_key = _circuits(settings)
+    circuits, circuits_key = circuit_settings(settings)
     chooser = AlgorithmChooser(fabric, partial(time_in_isolation, fabric, circuits), partial(workload_key, settings))
     if recording := recording_of(settings, fabric):
         counts = {"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
         settings, plan = settings.model_copy(update=counts), recording.patterns[0].plan
     else:
         plan = chooser.fit(plan_of(settings, fabric))
-    effects = effects_of(settings, fabric, plan)
-    fabric = with_exact_queues(fabric, effects)
     with under(*circuits_key):
         booking = book(circuits, fabric, plan) if circuits else None
+
+    def shortest_iteration_s() -> float:
+        return max(link_bound(plan, Models.of(fabric, booking, range(1)).paths).time_s, plan.compute_time_s())
+
+    effects = effects_of(settings, fabric, plan, shortest_iteration_s)
+    fabric = with_exact_queues(fabric, effects)
     if recording and booking:
         check_circuits(recording, booking)
     with under("transport"):
@@ -146,7 +159,8 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
     )
 
 
-def _circuits(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:
+def circuit_settings(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:
+    """The settings of the fabric or the sites that have circuit switches, if any do, and their key."""
     if isinstance(fabric := settings.fabric, SitesSettings):
         return fabric.circuits, ("fabric", "site") if fabric.site else ("fabric", "each_site", 0)
     return fabric if isinstance(fabric, OcsSettings) else None, ("fabric",)

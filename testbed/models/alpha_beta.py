@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stepwire.emulator.graph.fabric import LinkRole
+from stepwire.progress import report
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.actions.expansion import pattern_of, rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
@@ -48,7 +49,8 @@ def rounds_time_s(rounds: Rounds, price: RoundPrice) -> float:
     trip_s = price.alpha_s + send_s
     link_bound_s = price.alpha_s + rounds.count * send_s
     window_bound_s = ceil(rounds.count / rounds.window) * trip_s + (rounds.count - 1) % rounds.window * send_s
-    return max(link_bound_s, window_bound_s) + (rounds.depth - 1) * trip_s
+    fill_s = (rounds.depth - 1) * price.alpha_s + ((rounds.fill_rounds or rounds.depth) - 1) * send_s
+    return max(link_bound_s, window_bound_s) + fill_s
 
 
 def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
@@ -126,6 +128,7 @@ class AlphaBeta:
         stream_ends: dict[int, Times] = defaultdict(lambda: np.zeros(plan.ranks))
         durations: dict[object, list[float]] = {}
         for index, task in enumerate(plan.tasks):
+            report("running alpha-beta", index / len(plan.tasks))
             ends, (ranks, firsts, sizes) = stream_ends[task.stream], self._members(task.groups)
             for earlier in task.after:
                 both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)

@@ -84,6 +84,6 @@ class CircuitSimulation(Simulation):
         super()._hand_over(self._flows[flow_id])
 
     def record(self, switching: Reconfiguration) -> None:
-        if switching.stall_s:
+        if waited_s := switching.stall_s + switching.slot_wait_s:
             end_s, gpus = switching.end_s - self._origin_s, {gpu for trunk in switching.trunks for gpu in trunk.pair}
-            self._stalls.append((gpus, end_s - switching.stall_s, end_s))
+            self._stalls.append((gpus, end_s - waited_s, end_s))

@@ -28,10 +28,6 @@ class FairShares(LinkModel):
     def send(self, flow: ModelledFlow) -> None:
         self._clock.at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
 
-    def notice_s(self, port: int, size_bytes: int) -> float:
-        self._take_turn(port, size_bytes)
-        return self._port_free_s[port]
-
     def _take_turn(self, port: int, size_bytes: int) -> float:
         """Queue at a sender's port, and return when these bytes start to leave."""
         turn_s = max(self._clock.now_s, self._port_free_s[port])
@@ -99,6 +95,7 @@ class FairShares(LinkModel):
                     if flow not in touched:
                         touched[flow] = None
                         self._changed += flow.hops
+        self._clock.work += sum(len(flow.hops) for flow in touched)
         for flow, rate in zip(touched, max_min_rates([flow.hops for flow in touched], self._capacities), strict=True):
             if rate != flow.rate:
                 flow.left_bytes = max(flow.left_bytes - flow.rate * (now_s - flow.updated_s), 0)

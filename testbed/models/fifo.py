@@ -1,7 +1,7 @@
 """The FIFO link model: flows are fluids that travel hop by hop, through first-in, first-out queues.
 
-Between sites, a message can leave its first link before it reaches its last, and meets other traffic at each. So its
-path cannot be treated as one pipe. Each queue is a row of parcels, in each of which streams are evenly mixed.
+That is how the emulated ports serve frames. A message can leave its first link before it reaches its last, and meets
+other traffic at each. Each queue is a row of parcels, in each of which streams are evenly mixed.
 """
 
 from collections import defaultdict, deque
@@ -46,7 +46,7 @@ class _Queue:
     inflow: Rates = field(default_factory=dict)
     outflow: Rates = field(default_factory=dict)
     parcels: deque[_Parcel] = field(default_factory=deque)
-    growing: _Parcel | None = None  # the last slug, while the inflow feeds it
+    growing: _Parcel | None = None  # the last parcel, while the inflow feeds it
     in_rate: float = 0.0
     out_rate: float = 0.0
     updated_s: float = 0.0
@@ -72,10 +72,6 @@ class FifoQueues(LinkModel):
         queue = self._advance(flow.hops[0])
         queue.parcels.append(_Parcel({stream: 1.0}, size, [stream]))
         queue.growing = None
-
-    def notice_s(self, port: int, size_bytes: int) -> float:
-        queued = sum(parcel.size for parcel in self._advance(port).parcels)
-        return self._clock.now_s + (queued + size_bytes) / self._nominal_rates[port]
 
     def _advance(self, hop: int) -> _Queue:
         """Advance a queue to the present time, and mark it for `settle`."""
@@ -136,6 +132,7 @@ class FifoQueues(LinkModel):
             if draining > queue.rate * _CLOSE:
                 self._clock.at(now_s + parcels[0].size / draining, self._emptied, hop, queue.version)
         before, queue.outflow = queue.outflow, outflow
+        self._clock.work += len(before) + len(outflow) + len(queue.inflow)
         changes: list[_Change] = [(stream, 0.0) for stream in before if stream not in outflow]
         changes += [each for each in outflow.items() if not isclose(each[1], before.get(each[0], 0), rel_tol=1e-12)]
         self._pass_on(hop, queue, [*changes, *((stream, None) for stream in ended)])

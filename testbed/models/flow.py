@@ -1,25 +1,32 @@
 """The flow-level model: the ranks' own programs, with messages as fluids on the real routes.
 
-In gloo's own collectives a message first waits for the receiver's "ready" notice, which queues at the receiver's
-port behind that rank's own data.
+In gloo's own collectives a message first waits for the receiver's "ready" notice, which queues behind data like any
+other message.
 """
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 from math import inf
 
 from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
+from stepwire.progress import report
 from stepwire.testbed.models.fluids import NEVER_S, Clock, LinkModel, ModelledFlow
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.actions.expansion import expand, followers, is_native
-from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
+from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
 from stepwire.workloads.plan.slowdowns import finish_s
-from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
 
 _SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate changes
+_MESSAGE_WORK = 15  # to set a message up, in the units of `Clock.work`
+_REPORT_WORK = 100_000
+
+
+class WorkLimitError(Exception):
+    """The simulation would need more work than it was allowed."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,7 @@ class Timeline:
     flows: list[ModelledFlow]
     spans_s: dict[tuple[int, int], list[float]]  # by task and rank: its start and its end
     stalls: list[Stall]
+    work: int  # that the simulation had done by this iteration's end
 
 
 def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
@@ -46,8 +54,11 @@ def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 class Simulation:
     def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: type[LinkModel]) -> None:
-        self._plan, self._schedule = plan, EffectSchedule(effects)
-        self._programs = [expand(plan, rank, look_inside_gloo=True) for rank in range(plan.ranks)]
+        self._plan, self._paths, self._schedule = plan, paths, EffectSchedule(effects)
+        self._programs = []
+        for rank in range(plan.ranks):
+            report("listing the flow model's messages", rank / plan.ranks)
+            self._programs.append(expand(plan, rank, look_inside_gloo=True))
         self._followers = [followers(program) for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
         for src, program in enumerate(self._programs):
@@ -71,13 +82,18 @@ class Simulation:
                     self._flows[message.flow_id].receive_action = index
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
         self._clock = Clock()
+        self._clock.work = self._set_up_work = _MESSAGE_WORK * len(self._flows)
         self._links = link_model(
             paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, self._arrive
         )
 
-    def run(self, iterations: range, starts_s: Sequence[float] | None = None) -> list[Timeline]:
-        """Simulate these iterations, and return the measured ones that end. `starts_s` delays each rank's start."""
-        timelines = []
+    def run(self, iterations: range, starts_s: Sequence[float] | None = None, max_work: float = inf) -> list[Timeline]:
+        """Simulate these iterations, and return the measured ones that end. `starts_s` delays each rank's start.
+
+        Raises `WorkLimitError` as soon as it is clear that `max_work` will not be enough.
+        """
+        timelines, self._max_work, self._review_at = [], max_work, 0
+        self._ended, self._to_end = 0, len(iterations) * (sum(map(len, self._programs)) + len(self._flows))
         for number in iterations:
             self._start(number)
             timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
@@ -116,8 +132,18 @@ class Simulation:
             self._step()
             if self._next_s() > self._clock.now_s * _SAME_MOMENT:
                 self._links.settle()
+            if self._clock.work > self._review_at:
+                self._review_work()
         time_s = self._clock.now_s - self._origin_s
-        return Timeline(self._plan, time_s, list(self._flows.values()), self._spans_s, self._stalls)
+        return Timeline(self._plan, time_s, list(self._flows.values()), self._spans_s, self._stalls, self._clock.work)
+
+    def _review_work(self) -> None:
+        work, share = self._clock.work - self._set_up_work, self._ended / self._to_end
+        self._review_at = self._clock.work + _REPORT_WORK
+        report("running the flow model", share)
+        on_course_for_twice = work > self._max_work / 5 and work > 2 * self._max_work * share
+        if self._clock.work > self._max_work or on_course_for_twice:
+            raise WorkLimitError
 
     def _next_s(self) -> float:
         return self._clock.next_s
@@ -129,18 +155,28 @@ class Simulation:
         action = self._programs[rank][index]
         task = self._plan.tasks[action.task]
         self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
-        for flow in (self._flows[message.flow_id] for message in action.receives if is_native(task)):
-            left_s = self._links.notice_s(flow.path.hops[-1] ^ 1, NOTICE_BYTES)
-            self._clock.at(left_s + flow.path.delay_s, self._permit, flow)
-        for flow in (self._flows[message.flow_id] for message in action.sends):
+        sends = [self._flows[message.flow_id] for message in action.sends]
+        notices = [self._notice(self._flows[message.flow_id]) for message in action.receives if is_native(task)]
+        if notices and isinstance(task, Collective) and task.op in SENDS_BEFORE_RECEIVING:
+            calls = [flow for both in zip_longest(sends, notices) for flow in both if flow]
+        else:
+            calls = notices + sends
+        for flow in calls:
             flow.start_s = self._clock.now_s - self._origin_s
-            self._permit(flow)
+            if flow.permits:
+                self._links.send(flow)
+            else:
+                self._permit(flow)
         end_s = self._clock.now_s
         if isinstance(task, Compute) and task.from_start:
             end_s = max(end_s, self._origin_s + task.duration_s)
         elif isinstance(task, Compute):
             end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._schedule.slowdowns(rank))
         self._clock.at(end_s, self._one_less, rank, index)
+
+    def _notice(self, flow: ModelledFlow) -> ModelledFlow:
+        path = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
+        return replace(flow, flow_id="", src=flow.dst, dst=flow.src, size_bytes=NOTICE_BYTES, path=path, permits=flow)
 
     def _permit(self, flow: ModelledFlow) -> None:
         flow.missing -= 1
@@ -153,6 +189,10 @@ class Simulation:
         self._links.send(flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
+        if flow.permits:
+            self._permit(flow.permits)
+            return
+        self._ended += 1
         flow.end_s = self._clock.now_s - self._origin_s
         self._one_less(flow.dst, flow.receive_action)
 
@@ -160,6 +200,7 @@ class Simulation:
         self._awaited[rank][index] -= 1
         if not self._awaited[rank][index]:
             self._actions_left -= 1
+            self._ended += 1
             self._spans_s[self._programs[rank][index].task, rank][1] = self._clock.now_s - self._origin_s
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1

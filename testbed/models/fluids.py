@@ -13,11 +13,13 @@ from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
 from stepwire.testbed.routing.paths import RoutePath
 
 NEVER_S = 1e9  # what waits at a cut ends after this
+_EVENT_WORK = 5
 
 
 class Clock:
     def __init__(self) -> None:
         self.now_s = 0.0
+        self.work = 0  # events handled and rates recomputed, each of which takes about a microsecond or two
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = count()
 
@@ -30,6 +32,7 @@ class Clock:
 
     def step(self) -> None:
         self.now_s, _, handler, arguments = heappop(self._events)
+        self.work += _EVENT_WORK
         handler(*arguments)
 
 
@@ -45,6 +48,7 @@ class ModelledFlow:
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     send_action: int
     receive_action: int = -1
+    permits: "ModelledFlow | None" = None  # set if this is the "ready" notice for that flow
     start_s: float = 0.0
     handed_over_s: float = 0.0  # after any wait for a notice or a circuit
     end_s: float = 0.0
@@ -73,10 +77,6 @@ class LinkModel(ABC):
 
     @abstractmethod
     def send(self, flow: ModelledFlow) -> None: ...
-
-    @abstractmethod
-    def notice_s(self, port: int, size_bytes: int) -> float:
-        """When a few bytes that are handed to a port now will have left it."""
 
     @abstractmethod
     def settle(self) -> None:

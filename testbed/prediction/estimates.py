@@ -1,22 +1,25 @@
 """What each model estimates for a scenario."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
-from stepwire.emulator.graph.fabric import Fabric
-from stepwire.monitoring.analysis.breakdown import breakdown, local_end_s, training_figures
+from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
 from stepwire.monitoring.analysis.summary import fct_statistics
 from stepwire.monitoring.analysis.utilisation import utilisation
 from stepwire.monitoring.run_folder.schema import Span
 from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.models.flow import Timeline, job_iteration_times_s, median_timeline
+from stepwire.testbed.models.bound import LinkBound, link_bound
+from stepwire.testbed.models.flow import Timeline, job_iteration_times_s
 from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.manifest_parts import level_infos, task_infos, training_info
 from stepwire.workloads.actions.expansion import message_id
 from stepwire.workloads.plan.tasks import SYNC, Compute, Plan, Task
+
+_ROUNDING = 1.001
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,41 +29,63 @@ class Estimate:
     iteration_time_s: float
     fct_s: dict[str, Any] | None = None  # count, p50, p99 and max
     iteration_times_s: list[float] | None = None  # where iterations differ
+    without_events_s: float | None = None
     utilisation: dict[str, Any] | None = None
-    breakdown_s: dict[str, float] | None = None
+    breakdown_s: dict[str, float] | None = None  # of `iteration_time_s`
+    mean_breakdown_s: dict[str, float] | None = None  # where iterations differ
     training: dict[str, Any] | None = None
     jobs: "dict[str, Estimate] | None" = None
     sharing: str | None = None  # how the flow model shared the links
+    raised_from_s: float | None = None  # alpha-beta's own figure, where that is below the physical bound
     leaves_out: list[str] | None = None
+    doubts: list[str] | None = None
 
     def as_json(self) -> dict[str, Any]:
         """As it appears under `predicted` in results."""
         return asdict(self, dict_factory=lambda items: {key: value for key, value in items if value is not None})
 
 
-def alpha_beta_estimate(scenario: Scenario, models: Models) -> Estimate:
+def alpha_beta_estimate(scenario: Scenario, models: Models, bound: LinkBound) -> Estimate:
+    """Alpha-beta does not see every shared link, so its figure is raised to the bound where it falls below."""
     plan, model = scenario.plan, models.alpha_beta
     ends_s = model.ends_s(plan)
-    time_s, used, training = max(ends_s), None, None
+    time_s, used, training = max(*ends_s, bound.time_s), None, None
     if scenario.fabric.levels and not (scenario.booking or scenario.recording):
-        used = utilisation(level_infos(scenario.fabric), model.tier_bytes(plan), time_s)
+        used = utilisation(level_infos(scenario), model.tier_bytes(plan), time_s)
     if info := training_info(plan):
-        local_s = model.time_s(_without_sync(plan)) if info.sync_every > 1 else time_s
+        local_s = time_s
+        if info.sync_every > 1:
+            local = _without_sync(plan)
+            local_s = max(model.time_s(local), link_bound(local, models.paths, scenario.effects).time_s)
         training = training_figures(info, local_s, time_s)
-    jobs = {
-        job.name: Estimate(iteration_time_s=(max(ends_s[rank] for rank in job.ranks) - job.start_s) / job.repeat)
-        for job in plan.jobs
-    }
-    return Estimate(iteration_time_s=time_s, utilisation=used, training=training, jobs=jobs or None)
+    jobs = {}
+    for number, job in enumerate(plan.jobs):
+        alone = _with_instant(plan, [task.job != number for task in plan.tasks])
+        own_s = max(ends_s[rank] for rank in job.ranks) - job.start_s
+        least_s = link_bound(alone, models.paths, scenario.effects).time_s
+        jobs[job.name] = Estimate(iteration_time_s=max(own_s, least_s) / job.repeat)
+    return Estimate(
+        iteration_time_s=time_s,
+        utilisation=used,
+        training=training,
+        jobs=jobs or None,
+        raised_from_s=max(ends_s) if max(ends_s) * _ROUNDING < time_s else None,
+    )
 
 
 def _without_sync(plan: Plan) -> Plan:
     """The sync between sites comes last on each rank, so making it take no time leaves the local step."""
+    return _with_instant(plan, [task.phase == SYNC for task in plan.tasks])
+
+
+def _with_instant(plan: Plan, chosen: Sequence[bool]) -> Plan:
+    """The plan in which the chosen tasks take no time and send nothing."""
 
     def instant(task: Task) -> Compute:
         return Compute(name=task.name, groups=task.groups, stream=task.stream, after=task.after, duration_s=0)
 
-    return replace(plan, tasks=tuple(instant(task) if task.phase == SYNC else task for task in plan.tasks))
+    tasks = (instant(task) if is_chosen else task for task, is_chosen in zip(plan.tasks, chosen, strict=True))
+    return replace(plan, tasks=tuple(tasks))
 
 
 def is_measurable(flow: ModelledFlow) -> bool:
@@ -68,12 +93,27 @@ def is_measurable(flow: ModelledFlow) -> bool:
     return not flow.inside_gloo and flow.flow_id == message_id(flow.flow_id)
 
 
+def _spans(timeline: Timeline) -> list[Span]:
+    return [Span(0, task, rank, start_s, end_s) for (task, rank), (start_s, end_s) in timeline.spans_s.items()]
+
+
+def _mean_parts(breakdowns: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {part: fmean(each[part] for each in breakdowns) for part in PARTS}
+
+
 def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline]) -> Estimate:
     plan, times_s = scenario.plan, [timeline.time_s for timeline in timelines]
     flows = [flow for timeline in timelines for flow in timeline.flows]
-    measurable, typical = list(filter(is_measurable, flows)), median_timeline(timelines)
-    tasks, info = task_infos(typical.plan.tasks), training_info(plan)
-    spans = [Span(0, task, rank, start_s, end_s) for (task, rank), (start_s, end_s) in typical.spans_s.items()]
+    measurable, differ = list(filter(is_measurable, flows)), bool(scenario.effects) or len(timelines) > 1
+    tasks = {id(its): task_infos(its.tasks) for its in {id(line.plan): line.plan for line in timelines}.values()}
+    parts_s = [
+        breakdown(tasks[id(line.plan)], _spans(line), line.stalls, 0, line.time_s)
+        for line in sorted(timelines, key=lambda line: line.time_s)
+    ]
+    training = None
+    if info := training_info(plan):
+        local_s = fmean(local_end_s(tasks[id(line.plan)], _spans(line)) for line in timelines)
+        training = training_figures(info, local_s, fmean(times_s))
     jobs = {
         job.name: Estimate(
             iteration_time_s=median(each for line in timelines for each in job_iteration_times_s(plan, line)[number]),
@@ -84,18 +124,19 @@ def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline])
     return Estimate(
         iteration_time_s=median(times_s),
         fct_s=fct_statistics([flow.fct_s for flow in measurable]),
-        iteration_times_s=times_s if scenario.effects or len(timelines) > 1 else None,
-        utilisation=_flow_utilisation(scenario.fabric, flows, sum(times_s)) if scenario.fabric.levels else None,
-        breakdown_s=breakdown(tasks, spans, typical.stalls, 0, typical.time_s),
-        training=training_figures(info, local_end_s(tasks, spans), typical.time_s) if info else None,
+        iteration_times_s=times_s if differ else None,
+        utilisation=_flow_utilisation(scenario, flows, sum(times_s)) if scenario.fabric.levels else None,
+        breakdown_s=_mean_parts(parts_s[(len(parts_s) - 1) // 2 : len(parts_s) // 2 + 1]),
+        mean_breakdown_s=_mean_parts(parts_s) if differ else None,
+        training=training,
         jobs=jobs or None,
-        sharing=models.sharing_for(plan),
+        sharing=models.sharing,
     )
 
 
-def _flow_utilisation(fabric: Fabric, flows: list[ModelledFlow], time_s: float) -> dict[str, Any]:
-    tiers, carried = [link.tier for link in fabric.links], Counter[str]()
+def _flow_utilisation(scenario: Scenario, flows: list[ModelledFlow], time_s: float) -> dict[str, Any]:
+    tiers, carried = [link.tier for link in scenario.fabric.links], Counter[str]()
     for flow in flows:
         for hop in flow.hops:
             carried[tiers[hop >> 1]] += flow.size_bytes
-    return utilisation(level_infos(fabric), carried, time_s)
+    return utilisation(level_infos(scenario), carried, time_s)

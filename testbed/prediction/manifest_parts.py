@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from stepwire.emulator.graph.fabric import Fabric, Link
+from stepwire.emulator.faults.effects import at_highest_rates
+from stepwire.emulator.graph.fabric import Link
 from stepwire.monitoring.run_folder.schema import LevelInfo, LinkInfo, TaskInfo, TrainingInfo
+from stepwire.testbed.loading.scenario import Scenario
 from stepwire.workloads.plan.tasks import Collective, Plan, Task
 
 
@@ -23,8 +25,8 @@ def link_info(link: Link) -> LinkInfo:
     )
 
 
-def level_infos(fabric: Fabric) -> list[LevelInfo]:
-    capacities_bps: dict[str, float] = defaultdict(float)
+def level_infos(scenario: Scenario) -> list[LevelInfo]:
+    fabric, capacities_bps = at_highest_rates(scenario.fabric, scenario.effects), defaultdict[str, float](float)
     for link in (fabric.links[links[0]] for links in fabric.reported_links):
         capacities_bps[link.tier] += 2 * link.properties.rate_bps
     return [LevelInfo(each.name, each.tier, each.rate_bps, capacities_bps[each.tier]) for each in fabric.levels]

@@ -1,23 +1,32 @@
-"""Both models' predictions for a scenario."""
+"""A scenario's prediction: both models' figures, the best of them with its doubts, and the physical bound."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
+from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.sizes import size_row
-from stepwire.monitoring.analysis.summary import predicted_s
 from stepwire.testbed.loading.loader import as_scenario
 from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.models.bound import LinkBound, link_bound
 from stepwire.testbed.models.flow import Timeline, median_timeline
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.caveats import left_out, notes_for
+from stepwire.testbed.prediction.choices import choices_made
+from stepwire.testbed.prediction.doubts import alpha_beta_doubts, disagreements, flow_doubts
 from stepwire.testbed.prediction.estimates import Estimate, alpha_beta_estimate, flow_estimate, is_measurable
+from stepwire.testbed.prediction.simulations import (
+    NeverEndsError,
+    NoFlowModelError,
+    timelines_of,
+    variants_of,
+    without_events_s,
+)
 from stepwire.testbed.scenario.parser import Source
-from stepwire.workloads.actions.expansion import count_messages, message_id
+from stepwire.workloads.actions.expansion import message_id
 
 MODELS = ("alpha-beta", "flow")
-_UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000  # for the flow model, which takes some 40 us for each
 
 
 class PredictedFlow(NamedTuple):
@@ -37,56 +46,71 @@ class Prediction:
 
     summary: dict[str, Any]
     flows: list[PredictedFlow] = field(repr=False)
+    fcts_by_iteration_s: dict[str, list[float]] = field(default_factory=dict, repr=False)  # where iterations differ
 
 
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
     """Predict with one model, `"alpha-beta"` or `"flow"`, or by default with both. Needs no privileges."""
-    if model not in (None, *MODELS):
+    if (model := "alpha-beta" if model == "alpha_beta" else model) not in (None, *MODELS):
         raise InputError(f'model: "{model}" is not a model; use one of: {", ".join(MODELS)}')
     scenario = as_scenario(scenario)
     plan, models = scenario.plan, scenario.models()
-    notes, estimates, flows = notes_for(scenario, models.alpha_beta), dict[str, Estimate](), list[PredictedFlow]()
+    bound, choices = _bound(scenario, models), choices_made(scenario, models)
+    notes = notes_for(scenario, models.alpha_beta) + choices
+    estimates, timelines, variants, never_ends = dict[str, Estimate](), list[Timeline](), None, ""
+    if model != "alpha-beta":
+        try:
+            timelines = timelines_of(scenario, models, asked=model is not None)
+        except NoFlowModelError as error:
+            notes.append(str(error))
+            never_ends = str(error) if isinstance(error, NeverEndsError) else ""
+    if timelines:
+        variants = variants_of(scenario, models, timelines)
+        flow = flow_estimate(scenario, models, timelines)
+        flow = replace(flow, leaves_out=left_out(scenario, "flow", flow, models) or None)
+        doubts = flow_doubts(scenario, models, flow, variants)
+        estimates["flow"] = replace(flow, doubts=doubts, without_events_s=without_events_s(scenario, models))
     if model != "flow":
-        estimates["alpha_beta"] = alpha_beta_estimate(scenario, models)
-    if model != "alpha-beta" and (timelines := _timelines(scenario, models, model is not None, notes)):
-        estimates["flow"], flows = flow_estimate(scenario, models, timelines), _flows(median_timeline(timelines))
-    predicted = {
-        name: replace(estimate, leaves_out=left_out(scenario, name, models) or None).as_json()
-        for name, estimate in estimates.items()
+        simple = alpha_beta_estimate(scenario, models, bound)
+        simple = replace(simple, leaves_out=left_out(scenario, "alpha_beta", simple, models) or None)
+        doubts = alpha_beta_doubts(scenario, models, simple, estimates.get("flow"), never_ends)
+        estimates = {"alpha_beta": replace(simple, doubts=doubts)} | estimates
+    predicted = {name: estimate.as_json() for name, estimate in estimates.items()}
+    summary: dict[str, Any] = {
+        "ranks": plan.ranks,
+        "compute_time_s": plan.compute_time_s(),
+        "best": best_of(predicted),
+        "bound": bound.as_json(),
+        "predicted": predicted,
+        "choices": choices,
+        "notes": [*notes, *disagreements(estimates, variants)],
     }
-    summary = {"ranks": plan.ranks, "compute_time_s": plan.compute_time_s(), "predicted": predicted, "notes": notes}
-    extras: dict[str, Any] = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
-    op = plan.collectives[0].op if (sizes := scenario.sizes) else ""
-    extras["sizes"] = [
-        size_row(op, plan.ranks, size, predicted_s(predict(each, model=model).summary)) for size, each in sizes.items()
-    ]
-    return Prediction(summary | {key: value for key, value in extras.items() if value}, flows)
+    extras = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
+    summary |= {key: value for key, value in (extras | {"sizes": _size_rows(scenario, model)}).items() if value}
+    return Prediction(summary, _flows(median_timeline(timelines)) if timelines else [], _by_iteration(timelines))
 
 
-def _timelines(scenario: Scenario, models: Models, asked: bool, notes: list[str]) -> list[Timeline]:
-    """Simulate one typical iteration, or with events every iteration.
+def _bound(scenario: Scenario, models: Models) -> LinkBound:
+    """Where a program's iterations differ, the bound of the lightest."""
+    plans = scenario.plans[:1] if scenario.booking else scenario.plans
+    return min((link_bound(plan, models.paths, scenario.effects) for plan in plans), key=lambda bound: bound.time_s)
 
-    If that is not possible, add a note saying why.
-    """
-    plan, iterations = scenario.plan, scenario.settings.iterations if scenario.effects else 1
-    messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan) * iterations
-    if messages > (_MAX_MESSAGES if asked else _UNASKED_MESSAGES):
-        if asked:
-            problem = f"{messages:,} messages are too many for the flow model, which takes {_MAX_MESSAGES:,}"
-            raise scenario.error(("workload",), f"{problem}; use --model alpha-beta")
-        offer = " Ask for it with `predict --model flow`." if messages <= _MAX_MESSAGES else ""
-        whole = "the run" if iterations > 1 else "an iteration"
-        notes.append(f"The flow model was left out: {whole} has {messages:,} messages.{offer}")
-        return []
-    if not scenario.effects:
-        order = scenario.recording.measured if scenario.recording and any(scenario.recording.measured) else [0]
-        simulated = {index: models.simulate(scenario.plans[index]) for index in set(order)}
-        return [simulated[index] for index in order]
-    timelines = models.simulate_with_events(plan, scenario.effects, iterations)
-    if len(timelines) < iterations:
-        notes.append(f"In the flow model, iteration {len(timelines)} never ends: it needs a link that stays cut.")
-        return []
-    return timelines
+
+def _size_rows(scenario: Scenario, model: str | None) -> list[dict[str, Any]]:
+    rows = []
+    for size, each in scenario.sizes.items():
+        best = predict(each, model=model).summary["best"] or {"iteration_time_s": None, "doubts": []}
+        row = size_row(each.plan.collectives[0].op, each.ranks, size, best["iteration_time_s"])
+        rows.append(row | {"doubts": best["doubts"]})
+    return rows
+
+
+def _by_iteration(timelines: list[Timeline]) -> dict[str, list[float]]:
+    fcts_s: dict[str, list[float]] = defaultdict(list)
+    for timeline in timelines if len(timelines) > 1 else ():
+        for flow in filter(is_measurable, timeline.flows):
+            fcts_s[flow.flow_id].append(flow.fct_s)
+    return {flow_id: each_s for flow_id, each_s in fcts_s.items() if len(each_s) == len(timelines)}
 
 
 def _flows(timeline: Timeline) -> list[PredictedFlow]:

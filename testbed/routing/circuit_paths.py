@@ -33,6 +33,9 @@ class CircuitPaths(Paths):
     def of(self, task: int, src: int, dst: int, number: int) -> RoutePath:
         return self.assigned(src, dst, self.booking.assignment(task, src, dst, number))
 
+    def back(self, task: int, src: int, dst: int, number: int) -> RoutePath:
+        return self.assigned(dst, src, self.booking.assignment(task, src, dst, number).back)
+
     def assigned(self, src: int, dst: int, assignment: CircuitAssignment) -> RoutePath:
         if (src, dst, assignment) not in self._assigned:
             rates_bps = {self.fabric.trunk_hops(t, dst)[0]: self.switches.rate_bps(t.width) for t in assignment.trunks}

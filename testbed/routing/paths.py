@@ -32,6 +32,10 @@ class Paths(dict[tuple[int, int], RoutePath]):
         """The path of one message. On a packet fabric it depends only on the message's ends."""
         return self[src, dst]
 
+    def back(self, task: int, src: int, dst: int, number: int) -> RoutePath:
+        """The path by which a message's receiver answers its sender."""
+        return self[dst, src]
+
     def __missing__(self, pair: tuple[int, int]) -> RoutePath:
         self[pair] = self._along(self.fabric.route(*pair), {})
         return self[pair]

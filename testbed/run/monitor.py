@@ -24,6 +24,7 @@ from stepwire.monitoring.live.server import serving
 
 HOME = ".monitor"
 _START_S, _GRAFANA_START_S, _LAST_SCRAPE_S, _ROUND_S = 30, 90, 15, 2
+_PAGE_POLL_S = 1.5
 
 
 @dataclass(frozen=True)
@@ -197,11 +198,13 @@ class Monitor:
         self._grafana_checked.set()
         return True
 
-    def await_scrape(self) -> None:
-        """Wait until Prometheus has scraped the runs' final state, however short the runs were."""
+    def await_last_readers(self) -> None:
+        """Wait until Prometheus and any open live page have the runs' final state, however short the runs were."""
+        pages_have_polled_s = time.monotonic() + _PAGE_POLL_S
         scraped = f"timestamp(up) > {time.time()} and up == 1"
         if "Prometheus" in self._children and not self._answers(scraped, _LAST_SCRAPE_S):
             self._say("warning: Prometheus did not record the run's end; `stepwire monitor` will serve it later")
+        time.sleep(max(pages_have_polled_s - time.monotonic(), 0))
 
     def _stop_children(self) -> None:
         """Send SIGTERM first, so that Prometheus closes its storage."""

@@ -43,6 +43,7 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
             stage=sent.stage,
             delay_s=path.delay_s,
             slowest=slowest,
+            predicted_fcts_s=prediction.fcts_by_iteration_s.get(sent.flow_id),
         )
         flows.append(flow)
     return flows
@@ -124,7 +125,7 @@ def prepare(
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
         fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
-        levels=level_infos(fabric),
+        levels=level_infos(scenario),
         optics=scenario.optics,
         transport=scale.host_stack.describe(scale.info.time),
         effects=[effect.title for effect in scenario.effects],
@@ -133,6 +134,9 @@ def prepare(
         picked=scenario.picked,
         training=training_info(scenario.plan),
         computed_wait_s=_computed_wait_s(scenario),
+        bound=prediction.summary["bound"],
+        choices=prediction.summary["choices"],
+        label=scenario.label,
         versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
         | {"python": platform.python_version(), "host kernel": platform.release()},
     )

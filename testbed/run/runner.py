@@ -22,7 +22,7 @@ from stepwire.monitoring.run_folder.files import (
     write_atomically,
 )
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.monitoring.run_folder.schema import Flow, Span, Stage, Verdict
+from stepwire.monitoring.run_folder.schema import Flow, Iteration, Span, Stage, Verdict
 from stepwire.testbed.loading.loader import as_scenario
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
@@ -35,6 +35,7 @@ from stepwire.testbed.scenario.parser import Source
 from stepwire.workloads.kinds.script import ScriptSettings
 
 MAX_ATTEMPTS = 3
+_INTERRUPTED = "the run was interrupted"
 Progress = Callable[[str, float], None]
 
 
@@ -140,11 +141,14 @@ def emulate(
         try:
             _follow(runner, launch, recorded, progress)
         except BaseException as error:
-            reason = str(error) if isinstance(error, Exception) else "the run was interrupted"
+            reason = str(error) if isinstance(error, Exception) else _INTERRUPTED
             result = _conclude(recorded, Verdict("failed", [reason], time.monotonic() - started_s))
             if isinstance(error, RunError):
                 return result
+            error.add_note(f"The results so far are in {result.report}")
             raise
+        if progress:
+            progress("writing the results", 1.0)
         result = conclude(recorded, scale, time.monotonic() - started_s)
         slower = _slower_scale(scenario, scale, result) if attempt < MAX_ATTEMPTS else None
         if slower is None:
@@ -160,12 +164,23 @@ def conclude(recorded: Run, scale: Scale, wall_time_s: float) -> Result:
     return _conclude(recorded, judge(recorded, scale.budget, scale.distortion_limit, wall_time_s))
 
 
-def _conclude(recorded: Run, verdict: Verdict) -> Result:
+def conclude_interrupted(folder: Path) -> Result:
+    """Write the results of a run whose process was ended from outside."""
+    recorded = Run(folder)
+    return _conclude(recorded, None if recorded.last(Verdict) else Verdict("failed", [_INTERRUPTED], 0.0))
+
+
+def _conclude(recorded: Run, verdict: Verdict | None) -> Result:
     from stepwire.monitoring.report.results import write_results  # brings in matplotlib
 
-    append(recorded.folder, verdict)
+    if verdict:
+        append(recorded.folder, verdict)
     recorded.refresh()
-    return Result(recorded.folder, write_results(recorded))
+    try:
+        return Result(recorded.folder, write_results(recorded))
+    except (KeyboardInterrupt, SystemExit):
+        write_results(recorded)
+        raise
 
 
 def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | None) -> None:
@@ -177,14 +192,16 @@ def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | 
             time.sleep(0.1)
             recorded.refresh()
             if progress:
-                stage, done = recorded.last(Stage), len(recorded.records(Flow)) + len(recorded.records(Span))
-                share = done / (each * (manifest.warmup + manifest.iterations))
+                stage, ended = recorded.last(Stage), len(recorded.records(Iteration))
+                # A script's iterations have fewer records than its plans, so whole iterations are counted too.
+                done = max((len(recorded.records(Flow)) + len(recorded.records(Span))) / each, ended)
+                share = done / (manifest.warmup + manifest.iterations)
                 progress(retry + (stage.name if stage else "starting the engine"), share)
 
 
 def _slower_scale(scenario: Scenario, scale: Scale, result: Result) -> Scale | None:
     """The scale for another attempt, if the time factor was automatic and a larger one could help."""
-    too_coarse = scale.info.iteration_distortion > scale.distortion_limit
+    too_coarse = scale.info.bytes > 1 and scale.info.iteration_distortion > scale.distortion_limit
     if result.verdict != "inconclusive" or scenario.settings.scale.time or too_coarse:
         return None
     evidence = result.summary["evidence"]

@@ -4,6 +4,7 @@ The machine adds a little time to every message: its links' timers are late, and
 A run measures that. It matters as often as the plan has steps that follow one another.
 """
 
+import re
 from math import inf
 from statistics import median
 
@@ -80,6 +81,17 @@ def _unmet_effects(run: Run) -> list[str]:
     return [f'The run ended before this was due: "{title}". Make it earlier, or add iterations.' for title in unmet]
 
 
+def _cold_windows(run: Run) -> list[str]:
+    manifest = run.manifest
+    release = tuple(map(int, re.findall(r"\d+", manifest.versions["host kernel"])[:2]))
+    if manifest.engine != "live" or manifest.warmup or release >= (6, 11):
+        return []
+    return [
+        "Warning: before Linux 6.11, a receiver's window opens only as data arrives. With no warm-up, the first "
+        "iteration can be several per cent too long, above all between sites. Set warmup to 1."
+    ]
+
+
 def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
     last = run.iterations[-1]
     return [
@@ -132,20 +144,20 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
         reasons.append(f"compute missed its deadlines by {compute_late:.1%} of an iteration; {advice}")
     if costs.real_time and records[0].machine.link_late_s is None and busiest_core > _SATURATED:
         reasons.append(f"a core was {busiest_core:.0%} busy, so netem may have fallen behind unseen; {advice}")
-    if scale.iteration_distortion > distortion_limit:
+    if scale.bytes > 1 and scale.iteration_distortion > distortion_limit:
         reasons.append(
             f"at a byte factor of {scale.bytes}, coarse frames may change the iteration by "
             f"{scale.iteration_distortion:.1%} (the limit is {distortion_limit:.0%}); "
             "lower scale.bytes, or leave it out"
         )
 
-    notes = _unmet_effects(run) + _idle_jobs(run, busy_s)
+    notes = _cold_windows(run) + _unmet_effects(run) + _idle_jobs(run, busy_s)
     blurred = sorted(fct for fct, own in zip(fcts_s, own_s, strict=True) if fct - own > FCT_LIMIT * fct)
     if not reasons and len(blurred) > len(flows) / 100:
         notes.append(
             f"In {len(blurred) / len(flows):.0%} of flows, typically those of about {format_time(median(blurred))}, "
-            f"the machine's own delay is over {FCT_LIMIT:.0%} of the FCT. A larger scale.time or the virtual engine "
-            "resolves them."
+            f"the machine's own delay is over {FCT_LIMIT:.0%} of the FCT. A larger scale.time "
+            f"{'or the virtual engine ' if costs.real_time else ''}resolves them."
         )
     evidence = {
         "added_per_message_s": added_s,
@@ -157,4 +169,6 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
         "busiest_core": busiest_core if costs.real_time else None,
         "cpu_pressure": max(pressures, default=None),
     }
-    return Verdict("inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes)
+    limits = {"iteration_error": costs.machine_error, "fct_error": FCT_LIMIT, "compute_late": costs.machine_error}
+    limits |= {"iteration_distortion": distortion_limit} if scale.bytes > 1 else {}
+    return Verdict("inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes, limits)

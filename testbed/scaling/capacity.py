@@ -1,10 +1,12 @@
 """Checks that a scenario fits the emulation's size limits and this machine's memory."""
 
+from collections.abc import Callable
 from math import ceil, sqrt
 
 from stepwire.testbed.loading.limits import MAX_MESSAGES, MAX_NODES, MAX_RANKS
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.budget import available_memory_bytes
+from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_size
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
@@ -28,18 +30,39 @@ def check_size_limits(scenario: Scenario) -> None:
             f"use at most {scenario.ranks * sqrt(MAX_MESSAGES / messages) // 1:,.0f} GPUs, or fewer steps or buckets"
         )
         raise scenario.too_large(("workload",), f"{problem}, so {fewer}. {_INSTEAD}")
-    _within_memory(scenario, messages, 0, 1)  # before the planner spends time on each message
+    _within_memory(scenario, messages)  # before the planner spends time on each message
 
 
-def memory_for(scenario: Scenario, scaled: Plan, byte_factor: int) -> int:
+def memory_for(distortion: Distortion, scaled: Plan, byte_factor: int) -> int:
     """The memory for each rank's buffers, a copy of each message at both ends, and the kernel's copies."""
+    scenario, messages = distortion.scenario, count_messages(scaled)
     data_bytes = sum(
         task.size_bytes * len(task.groups.place) * (11 if task.op == "all_reduce" else 9) for task in scaled.collectives
     )
-    return _within_memory(scenario, count_messages(scaled), data_bytes, byte_factor)
+
+    def coarser(left_bytes: float) -> str:
+        factor = ceil(byte_factor * data_bytes / left_bytes)
+        cost = (
+            f"{distortion.iteration(factor):.1%} to the iteration and {distortion.most_fcts(factor):.0%} to short flows"
+        )
+        advice = f"give a larger byte factor, of {factor:,} or more, which may add {cost}"
+        return advice + _what_limits(scenario, byte_factor)
+
+    return _within_memory(scenario, messages, data_bytes, None if scenario.recording else coarser)
 
 
-def _within_memory(scenario: Scenario, messages: int, data_bytes: int, byte_factor: int) -> int:
+def _what_limits(scenario: Scenario, byte_factor: int) -> str:
+    by_size = sorted(scenario.plan.collectives, key=lambda task: task.size_bytes)
+    if scenario.settings.scale.bytes or by_size[0].size_bytes == by_size[-1].size_bytes:
+        return ""
+    small, large = (f'"{task.name}" ({format_size(task.size_bytes)})' for task in (by_size[0], by_size[-1]))
+    return f". Small messages such as {small} hold the factor to {byte_factor:,}, and {large} needs the most memory"
+
+
+def _within_memory(
+    scenario: Scenario, messages: int, data_bytes: int = 0, coarser: Callable[[float], str] | None = None
+) -> int:
+    """`coarser` gives the advice for a byte factor, from the memory that is left for data."""
     ranks_bytes = _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
     ranks_bytes += _MESSAGE_BYTES * messages
     if scenario.recording:
@@ -49,8 +72,8 @@ def _within_memory(scenario: Scenario, messages: int, data_bytes: int, byte_fact
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
         gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)
         fitting = [f"use about {gpus:,} GPUs"] if gpus > 1 else []
-        if (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0 and not scenario.recording:
-            fitting.append(f"give a larger byte factor, of {ceil(byte_factor * data_bytes / left):,} or more")
+        if coarser and (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0:
+            fitting.append(coarser(left))
         key = ("scale", "bytes") if scenario.settings.scale.bytes else ("fabric",)
         raise scenario.too_large(key, f"{problem}; {', or '.join(fitting) or 'free some'}. {_INSTEAD}")
     return needed

@@ -1,7 +1,7 @@
-"""Bounds on what dividing bytes by the byte factor does to results.
+"""Bounds on what frames and the byte factor do to results.
 
-One frame then stands for many packets. So each link beyond the slowest stores and forwards that many times more
-data, and gloo's header weighs that many times more. gloo's own segments do not shrink, which can hide its window.
+Each link beyond the slowest stores and forwards a frame, and each message has gloo's header. One frame stands for many
+packets, so both weigh that many times more. gloo's own segments do not shrink, which can hide its window.
 """
 
 from dataclasses import replace
@@ -14,13 +14,12 @@ from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_time_s
+from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
 from stepwire.workloads.actions.expansion import count_messages, sent_messages
-from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
 
 _MAX_SAMPLED_MESSAGES, _MIN_SAMPLED_RANKS = 30_000, 32
-GLOO_HEADER_BYTES = 2 * NOTICE_BYTES  # on the sender's side of each message: a "send ready" notice and a preamble
 
 
 class Distortion:
@@ -62,9 +61,7 @@ class Distortion:
             return rounds_time_s(replace(rounds, size=rounds.size * byte_factor), price)
 
         def framed(rounds: Rounds, price: RoundPrice) -> float:
-            frame_bytes = min(rounds.size * self.scenario.fabric.split, PAYLOAD_BYTES)
-            extra_s = frame_bytes * price.store_byte_s + GLOO_HEADER_BYTES * price.beta_s
-            return resized(rounds, price) + (rounds.count + rounds.depth - 1) * (byte_factor - 1) * extra_s
+            return resized(rounds, price) + byte_factor * framing_s(rounds, price, self.scenario.fabric.split)
 
         scaled = self._plan.scaled(byte_factor, 1)
         resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
@@ -99,7 +96,7 @@ class Distortion:
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
         frame_bytes = np.minimum(self._sizes / byte_factor * self.scenario.fabric.split, PAYLOAD_BYTES)
-        return np.array((byte_factor - 1) * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
+        return np.array(byte_factor * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))
 
     def most_fcts(self, byte_factor: int) -> float:
         """The 95th percentile, over all flows, of the relative change in FCT."""

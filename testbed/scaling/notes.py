@@ -9,6 +9,16 @@ from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 
 
+def cap_notes(factor: float, set_by: str, wanted: float) -> list[str]:
+    """The planner aims well inside the verdict's limits, so a cap matters only once it halves the factor."""
+    if wanted < 2 * factor:
+        return []
+    return [
+        f"Warning: the time factor is held to {factor:g} by {set_by}, and this machine needs about {wanted:g}. "
+        "The run may be inconclusive."
+    ]
+
+
 def scale_notes(
     scenario: Scenario, info: ScaleInfo, costs: EngineCosts, distortion: Distortion, host_stack: HostStack
 ) -> list[str]:
@@ -16,9 +26,12 @@ def scale_notes(
     if info.split > 1:
         notes.append(f"Frames are {info.split} times smaller on the slow routes (`scale.split`).")
     if info.iteration_distortion > costs.distortion or info.fct_distortion > FCT_LIMIT:
+        cause = f"At a byte factor of {info.bytes}, frames are coarse"
+        if info.bytes == 1:
+            cause = "Messages are so small that gloo's headers and the storing of frames count"
         notes.append(
-            f"At a byte factor of {info.bytes}, frames are coarse: they may add up to {info.iteration_distortion:.1%} "
-            f"to the iteration and {info.fct_distortion:.1%} to the median FCT."
+            f"{cause}: they may add up to {info.iteration_distortion:.1%} to the iteration and "
+            f"{info.fct_distortion:.1%} to the median FCT."
         )
     skew_s, growth_s = max(info.skew_response, key=lambda point: point[1] / point[0])
     if growth_s > 3 * skew_s:

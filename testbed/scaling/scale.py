@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from math import floor
 from statistics import fmean
 
-from stepwire.emulator.faults.effects import Conditions
+from stepwire.emulator.faults.effects import lowest_rate_bps
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo
+from stepwire.progress import report
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, job_iteration_times_s
 from stepwire.testbed.models.suite import Models
@@ -23,9 +24,10 @@ from stepwire.testbed.scaling.byte_factor import choose_bytes, rotor_guard_s
 from stepwire.testbed.scaling.capacity import check_size_limits, memory_for
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.testbed.scaling.machine_delay import skew_response
-from stepwire.testbed.scaling.notes import scale_notes
+from stepwire.testbed.scaling.notes import cap_notes, scale_notes
 from stepwire.testbed.scaling.time_factor import (
     Bound,
+    TimeFactor,
     choose_time_factor,
     fct_bound,
     frame_rate_bound,
@@ -38,6 +40,7 @@ from stepwire.testbed.scaling.time_factor import (
     transport_bound,
     two_digits,
 )
+from stepwire.testbed.scenario.schema import MIN_TIME_FACTOR
 from stepwire.units import format_rate, format_time
 from stepwire.workloads.plan.tasks import Plan
 
@@ -83,7 +86,8 @@ class _Forecast:
         # An ACK can wait behind data for as long as the data itself did.
         flows = (flow for timeline in timelines for flow in timeline.flows)
         self.round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for flow in flows), default=0.0)
-        self.slowest_bps = _slowest_bps(scenario) / byte_factor / (fabric.switches.ports if fabric.switches else 1)
+        ports = fabric.switches.ports if fabric.switches else 1
+        self.slowest_bps = lowest_rate_bps(fabric, scenario.effects) / byte_factor / ports
         background_bps = sum(e.flow_bps * (len(fabric.route(*e.flow)) + 1) for e in scenario.effects if e.flow)
         self.background_frames_per_s = background_bps / (8 * byte_factor * PAYLOAD_BYTES)
 
@@ -98,11 +102,12 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
     """Raises `InputError` if the scenario cannot be emulated here."""
     check_size_limits(scenario)
     given, costs = scenario.settings.scale, budget(engine, scenario.ranks)
+    report("choosing the byte factor")
     byte_factor, distortion = choose_bytes(scenario, given.distortion or costs.distortion)
     scenario, plan = distortion.scenario, scenario.plan.scaled(byte_factor, 1)
-    memory_bytes = memory_for(scenario, plan, byte_factor)
+    memory_bytes = memory_for(distortion, plan, byte_factor)
     forecast = _Forecast(distortion, plan, byte_factor)
-    time_factor, time_bound = _time_factor(scenario, forecast, costs, min_time_factor)
+    time_factor, time_bound, wanted_factor = _time_factor(scenario, forecast, costs, min_time_factor)
     info = ScaleInfo(
         bytes=byte_factor,
         time=time_factor,
@@ -124,23 +129,30 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
         planned_bytes=[carried * byte_factor for carried in scenario.fabric.reported(forecast.hop_bytes)],
         wall_time_s=_wall_time_s(scenario, forecast, costs, time_factor),
         memory_bytes=memory_bytes,
-        notes=scale_notes(scenario, info, costs, distortion, host_stack),
+        notes=cap_notes(time_factor, time_bound, wanted_factor)
+        + scale_notes(scenario, info, costs, distortion, host_stack),
     )
 
 
-def _time_factor(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, minimum: float) -> tuple[float, str]:
+def _time_factor(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, minimum: float) -> TimeFactor:
     limits = [transport_bound(scenario.transport, forecast.round_trip_s), link_rate_bound(forecast.slowest_bps)]
     largest = min(bound.maximum for bound in limits)
     if (given := scenario.settings.scale.time) is None:
         floor_name = "the speed of real time" if minimum == 1 else "an earlier attempt, or a sweep's other points"
-        return choose_time_factor(
+        chosen = choose_time_factor(
             [*limits, *_accuracy_bounds(scenario, forecast, costs, largest), Bound(floor_name, minimum)]
         )
+        if chosen.factor < MIN_TIME_FACTOR:
+            problem = (
+                f"{chosen.set_by} would need a time factor of {chosen.factor:g}, and the least is {MIN_TIME_FACTOR:g}"
+            )
+            raise scenario.error(("scale",), f"{problem}; give a smaller scale.bytes, or raise the slowest link's rate")
+        return chosen
     if given > largest:
         round_trip, rate = format_time(forecast.round_trip_s * given), format_rate(forecast.slowest_bps / given)
         problem = f"this makes a round trip of {round_trip} and a link of {rate}, beyond TCP's timers or netem's rates"
         raise scenario.error(("scale", "time"), f"{problem}; give {two_digits(largest, floor):g} or less")
-    return given, "scale.time"
+    return TimeFactor(given, "scale.time", given)
 
 
 def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, largest: float) -> Iterator[Bound]:
@@ -158,8 +170,7 @@ def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts
         yield script_bound(scenario.recording, timeline.time_s, costs)
     if guard_s := rotor_guard_s(scenario):
         yield rotor_bound(guard_s, costs)
-    jitters_s = [effect.jitter_s for effect in scenario.effects]
-    if jitter_s := max(jitters_s + [link.properties.jitter_s for link in scenario.fabric.links], default=0):
+    if jitter_s := scenario.largest_jitter_s:
         yield jitter_bound(jitter_s)
 
 
@@ -182,11 +193,3 @@ def _with_events(scenario: Scenario, scaled: Models, plan: Plan, byte_factor: in
     order = {number: 2 * i for i, number in enumerate(sorted({effect.iteration for effect in effects}))}
     effects = [replace(effect, iteration=order[effect.iteration]) for effect in effects]
     return scaled.simulate_with_events(plan, effects, 2 * len(order)) if effects else []
-
-
-def _slowest_bps(scenario: Scenario) -> float:
-    fabric, worst = scenario.fabric, Conditions(scenario.effects)
-    return min(
-        min(fabric.properties(hop).rate_bps, worst.properties(hop, fabric.properties(hop)).rate_bps)
-        for hop in fabric.hops[::2]
-    )

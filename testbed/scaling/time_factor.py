@@ -26,6 +26,12 @@ class Bound(NamedTuple):
     maximum: float = inf
 
 
+class TimeFactor(NamedTuple):
+    factor: float
+    set_by: str
+    wanted: float  # larger than `factor`, where a maximum overruled it
+
+
 def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
     """
     >>> two_digits(1234), two_digits(1299, floor)
@@ -35,17 +41,17 @@ def two_digits(value: float, rounding: Callable[[float], int] = ceil) -> float:
     return float(f"{rounding(value / 10**power)}e{power}")
 
 
-def choose_time_factor(bounds: Sequence[Bound]) -> tuple[float, str]:
+def choose_time_factor(bounds: Sequence[Bound]) -> TimeFactor:
     """The smallest two-digit factor that meets every minimum, and the bound that set it. A maximum has priority.
 
     >>> choose_time_factor([Bound("a", minimum=12.3), Bound("b", minimum=2, maximum=50)])
-    (13.0, 'a')
+    TimeFactor(factor=13.0, set_by='a', wanted=13.0)
     >>> choose_time_factor([Bound("a", minimum=123), Bound("b", minimum=2, maximum=50.5)])
-    (50.0, 'b')
+    TimeFactor(factor=50.0, set_by='b', wanted=130.0)
     """
     lower, upper = max(bounds, key=lambda bound: bound.minimum), min(bounds, key=lambda bound: bound.maximum)
     wanted, allowed = two_digits(lower.minimum), two_digits(upper.maximum, floor)
-    return (wanted, lower.name) if wanted <= allowed else (allowed, upper.name)
+    return TimeFactor(wanted, lower.name, wanted) if wanted <= allowed else TimeFactor(allowed, upper.name, wanted)
 
 
 def iteration_bound(

@@ -26,6 +26,10 @@ def dotted(key: Key) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 
 
+class CommandLineOverrides(dict[str, Any]):
+    """Overrides whose errors speak of `--set`."""
+
+
 @dataclass
 class Document:
     origin: str
@@ -41,9 +45,9 @@ class Document:
     def error(self, key: Key, problem: str) -> InputError:
         return InputError(self.message(key, problem))
 
-    def override(self, path: str, value: object) -> None:
+    def override(self, path: str, value: object, given_by: str) -> None:
         """Set `a.b`, or `a.2.b` in a list. Text is read as YAML."""
-        origin = f"--set {path}"
+        origin = f"{given_by} {path}"
         key: Key = ()
         parts = path.replace("[", ".").replace("]", "").split(".")
         parent = self.data
@@ -59,9 +63,9 @@ class Document:
             if depth == len(parts):
                 parent[step] = parse_yaml(value, origin).data if isinstance(value, str) else value
             elif isinstance(parent, dict) and parent.get(step) is None:
-                parent[step], self.places[key] = {}, "--set"
+                parent[step], self.places[key] = {}, given_by
             parent = parent[step]
-        self.places = {old: place for old, place in self.places.items() if old[: len(key)] != key} | {key: "--set"}
+        self.places = {old: place for old, place in self.places.items() if old[: len(key)] != key} | {key: given_by}
 
 
 def read(path: Path) -> Document:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from stepwire.errors import InputError
 from stepwire.settings import suggest
 from stepwire.testbed.examples import examples
-from stepwire.testbed.scenario.document import Document, read
+from stepwire.testbed.scenario.document import CommandLineOverrides, Document, read
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.testbed.scenario.validation_errors import input_error
 
@@ -44,7 +44,7 @@ def parse_document(
     if not isinstance(document.data, dict):
         raise document.error((), "a scenario needs a fabric and a workload; `stepwire examples` shows some")
     for path, value in (overrides or {}).items():
-        document.override(path, value)
+        document.override(path, value, "--set" if isinstance(overrides, CommandLineOverrides) else "overrides")
     try:
         settings = ScenarioSettings.model_validate(document.data, context={"folder": folder})
     except ValidationError as failure:

@@ -22,6 +22,7 @@ from stepwire.workloads.kinds.script import ReplaySettings, ScriptSettings, Trai
 from stepwire.workloads.kinds.steps import StepsSettings
 
 VERSION = 1
+MIN_TIME_FACTOR = 1e-3
 
 
 def _known_version(version: int) -> int:
@@ -36,7 +37,7 @@ def _auto_is_unset(value: Any) -> Any:
 
 class ScaleSettings(Settings):
     bytes: Annotated[Annotated[int, Field(ge=1, le=10**12)] | None, BeforeValidator(_auto_is_unset)] = None
-    time: Annotated[Annotated[float, Field(ge=1e-3, le=1e9)] | None, BeforeValidator(_auto_is_unset)] = None
+    time: Annotated[Annotated[float, Field(ge=MIN_TIME_FACTOR, le=1e9)] | None, BeforeValidator(_auto_is_unset)] = None
     split: Annotated[int, Field(ge=1, le=8)] | None = None
     distortion: Annotated[Percent, Field(gt=0)] | None = None
 

@@ -69,7 +69,7 @@ def _explain(error: ErrorDetails, key: Key) -> tuple[Key, str]:
         example = _EXAMPLES.get(str(key[-1]))
         return key, "missing; add it" + (f", like {key[-1]}: {example}" if example else "")
     section = next((part for part in reversed(key) if isinstance(part, str)), "")
-    if kind == "union_tag_not_found":
+    if kind == "union_tag_not_found" or (kind == "union_tag_invalid" and given.get("kind") is None):
         return (*key, "kind"), f"missing; write it like {section}: {_EXAMPLES[section]}"
     if kind == "union_tag_invalid":
         kinds = re.findall(r"'(.*?)'", context["expected_tags"])

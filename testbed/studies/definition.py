@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -15,9 +15,9 @@ from stepwire.settings import Settings, suggest
 from stepwire.testbed.examples import studies
 from stepwire.testbed.loading.loader import load
 from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.scenario.document import read
+from stepwire.testbed.scenario.document import CommandLineOverrides, read
 from stepwire.testbed.scenario.validation_errors import input_error
-from stepwire.testbed.studies.values import MAX_POINTS
+from stepwire.testbed.studies.values import MAX_POINTS, value_text
 
 _SHARED_WITH_BASELINE = ("workload", "jobs", "seed", "iterations", "warmup")
 
@@ -49,10 +49,10 @@ class Study:
 
 
 def _loaded(source: str, overrides: Mapping[str, Any], repeat: int) -> Scenario:
-    scenario = load(source, deepcopy(overrides))
+    scenario = load(source, CommandLineOverrides(deepcopy(overrides)))
     if scenario.sizes:
         raise scenario.error(("workload", "size"), "a point is one run; give one size, and vary workload.size")
-    return load(source, deepcopy({**overrides, "seed": scenario.settings.seed + repeat})) if repeat else scenario
+    return _loaded(source, {**overrides, "seed": scenario.settings.seed + repeat}, 0) if repeat else scenario
 
 
 def study_of(name: str, settings: StudySettings) -> Study:
@@ -67,6 +67,8 @@ def study_of(name: str, settings: StudySettings) -> Study:
         values = dict(zip(settings.vary, chosen, strict=True))
         try:
             scenario = _loaded(settings.scenario, settings.set | values | scale, repeat)
+            shown = values | scale | ({"seed": scenario.settings.seed} if settings.repeat > 1 else {})
+            scenario = replace(scenario, label=", ".join(f"{key} = {value_text(each)}" for key, each in shown.items()))
             shared = {k: v for k, v in (settings.set | values).items() if k.split(".")[0] in _SHARED_WITH_BASELINE}
             if settings.baseline and (key := repr((shared, repeat))) not in baselines:
                 baselines[key] = _loaded(settings.baseline, shared, repeat)

@@ -1,17 +1,21 @@
 """A sweep's table, with its spreads and slowdowns, and its notes."""
 
-import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD, best_mean_s, best_of, mean_iteration_s
 from stepwire.monitoring.analysis.summary import worst_verdict
 from stepwire.monitoring.analysis.tables import mappings_to_csv
 from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_atomically
+from stepwire.monitoring.views.settings import key_titles
 from stepwire.testbed.studies.definition import Point, Study
+from stepwire.testbed.studies.values import value_text
 from stepwire.units import format_size, format_time
 
 AGREEMENT = 0.10
+_MAX_NOTES, _NAMED_POINTS = 8, 3
 Row = dict[str, Any]
 
 
@@ -35,13 +39,13 @@ class Outcome(NamedTuple):
     def time_s(self) -> Any:
         return self.get("iteration_time_s", "mean")
 
+    def model_s(self, name: str) -> float | None:
+        """A model's mean iteration, which is the statistic that is measured."""
+        return mean_iteration_s(model) if (model := self.get("predicted", name)) else None
 
-def _text(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_text(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_text, value))}]"
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+    @property
+    def best(self) -> dict[str, Any] | None:
+        return best_of(self.get("predicted") or {})
 
 
 def _ratio(a: float | None, b: float | None) -> float | None:
@@ -49,8 +53,9 @@ def _ratio(a: float | None, b: float | None) -> float | None:
 
 
 def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
-    flow_s, alpha_beta_s = (own.get("predicted", model, "iteration_time_s") for model in ("flow", "alpha_beta"))
-    row = {key: _text(value) for key, value in point.values.items()} | {
+    flow_s, alpha_beta_s, best = own.model_s("flow"), own.model_s("alpha_beta"), own.best
+    levels = own.get("utilisation", "levels") or (best and own.get("predicted", best["model"], "utilisation", "levels"))
+    row = {key: value_text(value) for key, value in point.values.items()} | {
         "byte_factor": own.get("scale", "bytes"),
         "time_factor": own.get("scale", "time"),
         "verdict": own.verdict,
@@ -71,6 +76,9 @@ def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
         "slowdown": None,
         "predicted_slowdown": None,
         "reason": own.reason or None,
+        "utilisation": max(levels.values()) if levels else None,
+        "best": best,
+        "bound": own.get("bound"),
     }
     if base and base.verdict == "valid":
         row |= {
@@ -78,9 +86,7 @@ def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
             "slowdown": _ratio(own.time_s, base.time_s) if own.verdict == "valid" else None,
         }
     model = "flow" if flow_s and base and base.get("predicted", "flow") else "alpha_beta"
-    row["predicted_slowdown"] = _ratio(
-        *(each and each.get("predicted", model, "iteration_time_s") for each in (own, base))
-    )
+    row["predicted_slowdown"] = _ratio(own.model_s(model), base and base.model_s(model))
     return row
 
 
@@ -117,8 +123,36 @@ def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
     return notes
 
 
+def _flat(row: Row) -> Row:
+    """A row for the CSV file, which cannot nest."""
+    best, bound = row["best"] or {}, row["bound"] or {}
+    return {key: value for key, value in row.items() if key not in ("best", "bound")} | {
+        "best_model": best.get("model"),
+        "best_s": best_mean_s(best) if best else None,
+        "doubts": best.get("doubts"),
+        "bound_s": bound.get("iteration_time_s"),
+        "bound_link": " -> ".join(bound.get("link") or ()),
+    }
+
+
+def _point_notes(study: Study, rows: Sequence[Row], said: Sequence[Sequence[str]], lead: str = "") -> list[str]:
+    """Each sentence once, with the points that it is about. Of many points, the first few stand for the rest."""
+    places: dict[str, list[str]] = defaultdict(list)
+    for row, sentences in zip(rows, said, strict=True):
+        for sentence in sentences:
+            places[sentence].append(", ".join(f"{key} = {row[key]}" for key in study.keys))
+    notes = []
+    for sentence, where in list(places.items())[:_MAX_NOTES]:
+        at = "every point" if len(where) == len(rows) > 1 else "; ".join(list(dict.fromkeys(where))[:_NAMED_POINTS])
+        more = f" and {extra} more" if at != "every point" and (extra := len(set(where)) - _NAMED_POINTS) > 0 else ""
+        notes.append(f"{lead}At {at}{more}: {sentence}")
+    if len(places) > _MAX_NOTES:
+        notes.append(f"{lead}{len(places) - _MAX_NOTES} more like these are in each point's own results.")
+    return notes
+
+
 def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
-    """A header, and a row for each point."""
+    """A header, and a row for each point. Times are mean iterations, and a prediction that has doubts is marked."""
     points, share = findings["points"], "{:.1%}".format
     formats = {
         "seed": ("seed", str),
@@ -142,10 +176,21 @@ def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
         "predicted_slowdown": any(point["predicted_slowdown"] and not point["slowdown"] for point in points),
         "peak_queue_bytes": any(point["drops"] for point in points),
     }
-    columns: dict[str, Any] = {key: (key.rpartition(".")[2], str) for key in findings["keys"]}
+    useful["alpha_beta_s"] |= any(point["alpha_beta_s"] and not point["predicted_s"] for point in points)
+    columns: dict[str, Any] = {key: (title, str) for key, title in key_titles(findings["keys"]).items()}
     columns |= {key: how for key, how in formats.items() if useful.get(key, any(point[key] for point in points))}
-    rows = (["-" if point[key] is None else show(point[key]) for key, (_, show) in columns.items()] for point in points)
-    return [[title for title, _ in columns.values()], *rows]
+
+    def cell(point: Row, key: str) -> str:
+        best, alpha_beta_s = point["best"], point["alpha_beta_s"]
+        if point[key] is None:
+            return "-"
+        if best and key == ("predicted_s" if best["model"] == "flow" else "alpha_beta_s"):
+            mark = "*" if best["doubts"] else ""
+        else:
+            mark = "†" if key == "alpha_beta_s" and abs(alpha_beta_s / best_mean_s(best) - 1) > DOUBT_THRESHOLD else ""
+        return f"{columns[key][1](point[key])}{mark}"
+
+    return [[title for title, _ in columns.values()], *([cell(point, key) for key in columns] for point in points)]
 
 
 def write_findings(
@@ -155,10 +200,13 @@ def write_findings(
     from stepwire.monitoring.report.study import render_study
 
     rows = [_row(point, *both) for point, both in zip(study.points, outcomes, strict=True)]
-    gaps = {gap: None for own, _ in outcomes for gap in own.get("predicted", "flow", "leaves_out") or ()}
     notes = _spread_notes(rows, study.scales, study.repeat)
-    if gaps:
-        notes.append(f"The flow model leaves out {', '.join(gaps)}.")
+    notes += _point_notes(study, rows, [row["best"]["doubts"] if row["best"] else () for row in rows], "* ")
+    if any(
+        "†" in cell for row in shown_rows({"keys": study.keys, "points": rows})[1:] for cell in row[len(study.keys) :]
+    ):
+        notes.append(f"† Alpha-beta is over {DOUBT_THRESHOLD:.0%} from the flow model, which follows every message.")
+    notes += _point_notes(study, rows, [own.get("choices") or () for own, _ in outcomes])
     used = {(row["byte_factor"], row["time_factor"]) for row in rows if row["byte_factor"]}
     if len(used) > 1 == study.scales:
         notes.append(f"The points needed {len(used)} different scales; {table} has each one's.")
@@ -176,6 +224,6 @@ def write_findings(
         "table": str(folder / table),
         "report": str(folder / REPORT),
     }
-    write_atomically(folder / table, mappings_to_csv(rows))
+    write_atomically(folder / table, mappings_to_csv(list(map(_flat, rows))))
     write_atomically(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
     return findings

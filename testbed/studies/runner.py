@@ -3,8 +3,9 @@
 import json
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 from hashlib import blake2b
 from itertools import count
 from pathlib import Path
@@ -13,10 +14,10 @@ from typing import Any
 
 import stepwire
 from stepwire.errors import InputError, TooLargeError
-from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_atomically
+from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
-from stepwire.testbed.run.runner import Progress, check_machine
+from stepwire.testbed.run.runner import Progress, check_machine, conclude_interrupted
 from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.testbed.scaling.scale import Scale, choose_scale
 from stepwire.testbed.studies.definition import Study
@@ -24,6 +25,8 @@ from stepwire.testbed.studies.ray_cluster import WorkerSlot, cluster_slots
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
 from stepwire.testbed.studies.worker import PointSpec, measure
+
+_STOP_S = 15
 
 
 def _stem(*parts: str) -> str:
@@ -48,18 +51,20 @@ def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
 
 def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
     path = points / f"{_stem(stepwire.__version__, scenario.to_yaml())}.json"
-    if (summary := _stored(path)) is None:
+    if (summary := _stored(path)) is None or "best" not in summary:  # which earlier releases did not give
         write_atomically(path, json.dumps(summary := predict(scenario).summary))
     return Outcome("predicted", why, summary)
 
 
-def _side_by_side(slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec]) -> Iterator[tuple[Path, str]]:
-    """Run the points on these slots, and yield each as it ends, with any problem. Runs end if this process does."""
+def _side_by_side(
+    slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec], stop: threading.Event, wait_for_slots: bool
+) -> Generator[tuple[Path, str], None, None]:
+    """Run the points on these slots, and yield each as it ends, with any problem. Closing this stops the others."""
     waiting, ended = SimpleQueue[Path](), SimpleQueue[tuple[Path, str]]()
 
     def serve(slot: WorkerSlot) -> None:
         with suppress(Empty):
-            while folder := waiting.get_nowait():
+            while not stop.is_set() and (folder := waiting.get_nowait()):
                 try:
                     ended.put((folder, slot(specs[folder], folder)))
                 except Exception as error:
@@ -67,19 +72,32 @@ def _side_by_side(slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec]) 
 
     for folder in specs:
         waiting.put(folder)
-    for slot in slots:
-        threading.Thread(target=serve, args=(slot,), daemon=True).start()
-    return (ended.get() for _ in specs)
+    threads = [threading.Thread(target=serve, args=(slot,), daemon=True) for slot in slots]
+    try:
+        for thread in threads:
+            thread.start()
+        yield from (ended.get() for _ in specs)
+    finally:
+        stop.set()
+        for thread in threads if wait_for_slots else ():
+            thread.join(_STOP_S)
 
 
-def _local_slots(engine: str, scales: Mapping[str, Scale]) -> list[WorkerSlot]:
+def _local_slots(engine: str, scales: Mapping[str, Scale], stop: threading.Event) -> list[WorkerSlot]:
     room = available_memory_bytes() // max(scale.memory_bytes for scale in scales.values())
-    return [measure] * (1 if engine == "live" else max(min(len(os.sched_getaffinity(0)), room), 1))
+    return [partial(measure, stop=stop)] * (1 if engine == "live" else max(min(len(os.sched_getaffinity(0)), room), 1))
+
+
+def _unfinished(folder: Path) -> Outcome:
+    if (folder / MANIFEST).exists():
+        return Outcome.of_run(folder, _stored(folder / SUMMARY) or conclude_interrupted(folder).summary)
+    return Outcome("failed", "the sweep was interrupted before it ran")
 
 
 def _measure(
     scenarios: Mapping[str, Scenario], points: Path, engine: str, ray: str | None, progress: Progress
-) -> dict[str, Outcome]:
+) -> tuple[dict[str, Outcome], BaseException | None]:
+    """Each point's outcome. After an interruption, those so far and the exception, for the caller to raise."""
     outcomes, own, places = dict[str, Outcome](), dict[str, Scale](), {stem: _place(points, stem) for stem in scenarios}
     for stem, (folder, summary) in places.items():
         outcomes |= {stem: Outcome.of_run(folder, summary)} if summary else {}
@@ -92,23 +110,30 @@ def _measure(
         except InputError as error:
             outcomes.setdefault(stem, Outcome("failed", str(error)))
     if not (stems := {places[stem][0]: stem for stem in own if stem not in outcomes}):
-        return outcomes
+        return outcomes, None
     scales, specs = shared_scales(scenarios, own, engine), {}
     for folder, stem in stems.items():
         scenario, info = scenarios[stem], scales[stem].info
-        fixed = {
-            key: value for key, value in info.settings.items() if key != "time"
-        }  # a retry may raise the time factor
-        specs[folder] = PointSpec(scenario.name, scenario.to_yaml(**fixed), engine, info.time)
+        # A retry may raise the time factor.
+        fixed = {key: value for key, value in info.settings.items() if key != "time"}
+        specs[folder] = PointSpec(scenario.name, scenario.to_yaml(**fixed), engine, info.time, scenario.label)
     if not ray:
         check_machine(scenarios[next(iter(stems.values()))], engine)
-    with cluster_slots(ray, engine) if ray else nullcontext(_local_slots(engine, scales)) as slots:
-        progress(f"0 of {len(specs)} runs done, {min(len(slots), len(specs))} at a time", 0)
-        for done, (folder, problem) in enumerate(_side_by_side(slots, specs), 1):
-            summary = _stored(folder / SUMMARY)
-            outcomes[stems[folder]] = Outcome.of_run(folder, summary) if summary else Outcome("failed", problem)
-            progress(f"{done} of {len(specs)} runs done", done / len(specs))
-    return outcomes
+    stop = threading.Event()
+    try:
+        with (
+            cluster_slots(ray, engine) if ray else nullcontext(_local_slots(engine, scales, stop)) as slots,
+            closing(_side_by_side(slots, specs, stop, wait_for_slots=not ray)) as ending,
+        ):
+            progress(f"0 of {len(specs)} runs done, {min(len(slots), len(specs))} at a time", 0)
+            for done, (folder, problem) in enumerate(ending, 1):
+                summary = _stored(folder / SUMMARY)
+                outcomes[stems[folder]] = Outcome.of_run(folder, summary) if summary else Outcome("failed", problem)
+                progress(f"{done} of {len(specs)} runs done", done / len(specs))
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        left = {stem: _unfinished(folder) for folder, stem in stems.items() if stem not in outcomes}
+        return outcomes | left, interruption
+    return outcomes, None
 
 
 def run_study(
@@ -124,13 +149,17 @@ def run_study(
     def stem_of(scenario: Scenario | None) -> str | None:
         if scenario is None:
             return None
-        scenarios[stem := _stem(engine or "", scenario.to_yaml())] = scenario
+        stem = _stem(engine or "", scenario.to_yaml())
+        if scenario.label or stem not in scenarios:  # a baseline may be one of the points
+            scenarios[stem] = scenario
         return stem
 
     pairs = [(stem_of(point.scenario), stem_of(point.baseline)) for point in study.points]
     outcomes: dict[str | None, Outcome] = {}
+    interruption = None
     if engine:
-        outcomes.update(_measure(scenarios, points, engine, ray, progress).items())
+        measured, interruption = _measure(scenarios, points, engine, ray, progress)
+        outcomes.update(measured.items())
     for done, (stem, scenario) in enumerate(() if engine else scenarios.items()):
         progress("predicting", done / len(scenarios))
         outcomes[stem] = _predicted(scenario, points, "")
@@ -138,4 +167,9 @@ def run_study(
         (outcomes.get(own) or Outcome("failed", point.problem), outcomes.get(base))
         for point, (own, base) in zip(study.points, pairs, strict=True)
     ]
-    return write_findings(study, folder, table, rows)
+    progress("writing the results", 1.0)
+    findings = write_findings(study, folder, table, rows)
+    if interruption:
+        interruption.add_note(f"The points so far are in {findings['report']}. The same command resumes the sweep.")
+        raise interruption
+    return findings

@@ -1,5 +1,6 @@
 """The values of one `--vary KEY=VALUES`: a list, whose items may be ranges."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -68,3 +69,11 @@ def varied(options: Sequence[str]) -> dict[str, list[Any]]:
                     f'--vary {key}: "{item}": {error}; write it like 1..8, 0ms..50ms:10ms or 1MB..1GB:x2'
                 ) from None
     return vary
+
+
+def value_text(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {value_text(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(value_text, value))}]"
+    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -3,7 +3,9 @@
 import json
 import sys
 import tempfile
+import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,10 +21,11 @@ class PointSpec(NamedTuple):
     scenario: str  # as YAML, with its byte factor
     engine: str
     min_time_factor: float
+    label: str = ""
 
 
-def measure(spec: PointSpec, folder: Path) -> str:
-    """Run one point. Returns what went wrong if the run ended without a verdict, and otherwise ""."""
+def measure(spec: PointSpec, folder: Path, stop: threading.Event | None = None) -> str:
+    """Run one point, or until `stop` is set. Returns what went wrong if the run has no verdict, and otherwise ""."""
     with tempfile.TemporaryDirectory(prefix="stepwire-") as name:
         log, file = Path(name, "log"), Path(name, "order.json")
         file.write_text(json.dumps(spec))
@@ -31,6 +34,10 @@ def measure(spec: PointSpec, folder: Path) -> str:
             reserve_machine() if spec.engine == "live" else nullcontext(),
             child_process_group(argv, log, environment()) as process,
         ):
+            while stop and process.poll() is None and not stop.wait(0.1):
+                pass
+            if stop and stop.is_set():
+                return "the sweep was interrupted"
             status = process.wait()
         return (last_lines(log, 4) or f"its process {describe_exit(status)}") if status else ""
 
@@ -44,7 +51,7 @@ def _main(spec: PointSpec, folder: Path) -> None:
 
     try:
         name, settings, document = parse_document(spec.name, parse_yaml(spec.scenario, spec.name), Path())
-        scenario = build(settings, name, document)
+        scenario = replace(build(settings, name, document), label=spec.label)
         emulate(scenario, choose_scale(scenario, spec.engine, spec.min_time_factor), folder, spec.engine)
     except (StepwireError, OSError) as error:
         sys.exit(str(error))

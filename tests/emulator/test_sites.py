@@ -151,7 +151,7 @@ def test_a_slow_rank_holds_up_the_rest():
 def test_a_cut_with_no_other_path_has_no_prediction(fabric):
     summary = stepwire.predict(sending(fabric, (0, 2, "1 GB"), events=[{"kind": "cut", "iteration": 1}])).summary
     assert list(summary["predicted"]) == ["alpha_beta"]
-    assert "iteration 1 never ends" in summary["notes"][0]
+    assert "iteration 1 never ends" in summary["best"]["doubts"][0]
 
 
 def test_jobs_have_their_own_predictions():

@@ -1,13 +1,15 @@
 """Watching real runs with a real Prometheus."""
 
 import json
+import signal
 
 import pytest
 
 from benchmarks.cases import MIB, collective
 from benchmarks.harness import free_ports, saved
+from benchmarks.processes import wait_until
 from tests.monitoring.stand_in_grafana import grafana
-from tests.monitoring.watching import monitor, taken
+from tests.monitoring.watching import Monitor, monitor, taken
 from tests.support import running, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
@@ -49,3 +51,16 @@ def test_a_prometheus_that_cannot_start_and_a_grafana_that_refuses_cost_a_run_no
     assert (done.returncode in (0, 4), json.loads(done.stdout)["iterations"]) == (True, 1)
     assert "warning: Prometheus cannot listen" in done.stderr
     assert "wants a token in GRAFANA_TOKEN" in done.stderr
+
+
+def test_after_ctrl_c_twice_the_live_page_the_terminal_and_the_report_say_so(tmp_path):
+    port = free_ports(3)
+    with running(tmp_path, scenario(1000), "--monitor", "--port", str(port)) as run:
+        run.process.send_signal(signal.SIGINT)
+        page = Monitor(run.process, port, None)
+        shown = wait_until(lambda: (now := json.loads(page.get("/state"))["run"])["reasons"] and now, "the page knows")
+        run.process.send_signal(signal.SIGINT)
+        code, errors = run.finish()
+    assert (shown["state"], shown["reasons"]) == ("failed", ["the run was interrupted"])
+    assert (code, f"Interrupted. The results so far are in {run.folder}/report.html" in errors) == (130, True)
+    assert "the run was interrupted" in (run.folder / "report.html").read_text()

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import tempfile
@@ -5,9 +6,11 @@ import tempfile
 import pytest
 
 from benchmarks.cases import MIB, collective
-from benchmarks.harness import saved
+from benchmarks.harness import STEPWIRE, saved
+from benchmarks.processes import wait_until
 from stepwire.emulator.engines.engine import environment
 from stepwire.emulator.engines.live import isolated
+from stepwire.monitoring.run_folder.reader import Run
 from tests.support import ROOT, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.live
@@ -42,3 +45,17 @@ def test_a_list_of_sizes_prints_the_table_of_nccl_tests(tmp_path):
     assert "busbw (GB/s)" in done.stdout and stepwire_cli("report", tmp_path / "run").returncode == 0
     small, large = summary_of(tmp_path / "run")["sizes"]
     assert small["time_s"] > 2e-6 and large["busbw_bytes_per_s"] == large["algbw_bytes_per_s"] / 2 < 50e9
+
+
+def test_ctrl_c_gives_the_point_in_progress_a_verdict_and_the_sweep_its_table(tmp_path):
+    path = saved(tmp_path, collective("all_reduce", 2, 256 * MIB, scale={"time": 100}).scenario)
+    argv = [STEPWIRE, "sweep", path, "--vary", "iterations=1,1000,2", "--out", tmp_path / "sweep"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: len(list(tmp_path.glob("sweep/points/*/records.jsonl"))) == 2, "the second point runs", 200)
+        process.send_signal(signal.SIGINT)
+        assert "The same command resumes the sweep" in process.communicate(timeout=100)[1]
+    first, second, third = table(tmp_path / "sweep/sweep.csv")
+    assert first["iteration_time_s"] and (tmp_path / "sweep/report.html").exists()
+    assert (second["reason"], third["reason"]) == ("the run was interrupted", "the sweep was interrupted before it ran")
+    assert Run(tmp_path / "sweep" / second["folder"]).manifest.label == "iterations = 1000"
+    assert summary_of(tmp_path / "sweep" / second["folder"])["verdict"] == "failed"

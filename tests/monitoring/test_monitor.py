@@ -20,7 +20,8 @@ from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.scaling.scale import choose_scale
-from tests.monitoring.watching import ODD, browse, monitor, program, taken
+from stepwire.units import format_time
+from tests.monitoring.watching import ODD, browse, check_narrow_window, monitor, program, taken
 from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
 
 pytestmark = pytest.mark.slow
@@ -57,7 +58,8 @@ def test_256_ranks_make_no_more_series_than_16(tmp_path):
         prepare(folder, scenario, stepwire.predict(scenario), scale, "virtual")
         flows = (Flow(0, flow_id, 0, 0.001, None) for flow_id in Run(folder).planned)
         append(folder, *flows, replace(stored, link_bytes=scale.planned_bytes, link_drops=scale.planned_bytes))
-        return sum(len(family.samples) for family in RunCollector(RunWatcher(folder)).collect())
+        families = RunCollector(RunWatcher(folder)).collect()
+        return sum(len(family.samples) for family in families if family.name != "stepwire_prediction_doubt_info")
 
     assert series(32) == series(2) < 200
 
@@ -112,3 +114,16 @@ def test_the_live_page_draws_the_newest_run_and_keeps_names_as_text(runs, tmp_pa
     assert ("&lt;b&gt;&amp;" in page, "<b>" in page, '<span id="name">&lt;img src=x' in page) == (True, False, True)
     assert "An iteration takes" in page
     assert "This is the last" not in page.partition("<script>")[0]
+
+
+def test_the_live_page_gives_fcts_events_and_the_report_of_the_run_in_its_address(runs, tmp_path):
+    assert stepwire_cli("report", runs / "format-1-sites").returncode == 0
+    (runs / "format-1/run.json").touch()
+    with monitor(runs) as watching:
+        page = browse(f"{watching.url}/#run=format-1-sites", tmp_path).partition("<script>")[0]
+        assert watching.get("/report?run=format-1-sites") == (runs / "format-1-sites/report.html").read_text()
+    check_narrow_window(page, tmp_path)
+    fcts = (format_time(summary_of(runs / "format-1-sites")["fct_s"][key]) for key in ("p50", "p99", "max"))
+    assert "<td>measured</td>" + "".join(f"<td>{fct}</td>" for fct in fcts) in page.replace("µs", "us")
+    assert "into iteration 1, site0 - site1 is cut." in page and page.count('class="event"') == 1
+    assert '<a id="report" href="report?run=format-1-sites">' in page

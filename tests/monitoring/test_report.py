@@ -4,14 +4,16 @@ import json
 import re
 import shutil
 from collections import defaultdict
-from itertools import pairwise
+from itertools import islice, pairwise
 from xml.etree import ElementTree
 
 import pytest
 
+from stepwire.monitoring.report.drawing import line_styles
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.views.topology import places
-from tests.monitoring.watching import browse
+from stepwire.units import format_time
+from tests.monitoring.watching import browse, check_narrow_window
 from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.slow
@@ -42,6 +44,41 @@ def test_the_page_leads_with_the_answer_has_every_plot_and_keeps_names_as_text(m
     assert set(re.findall(r'(?:src|href)="(.)', page)) == {"#"}
 
 
+def test_every_plot_has_a_title_a_caption_and_an_accessible_name(made):
+    figures = re.findall("<figure.*?</figure>", (made / "report.html").read_text(), re.DOTALL)
+    assert len(figures) == (made / "report.html").read_text().count("<svg") > 15
+    for figure in figures:
+        title = re.search("<figcaption><strong>(.+?)</strong>", figure)[1]
+        assert f'role="img" aria-label="{title}"' in figure and re.search('<p class="quiet">.{20,}</p>', figure)
+
+
+def test_the_page_says_what_happened_and_what_it_cost_and_ranks_runs_by_the_mean(made):
+    page, run = (made / "report.html").read_text(), STORED_RUNS / "format-1-sites"
+    times_s = [float(row["iteration_time_s"]) for row in table(run / "iterations.csv")]
+    happened = re.search('id="happened-1">(.*?)</p>', page)[1]
+    assert re.match(r"\d+ ms into iteration 1, site0 - site1 is cut\.", happened)
+    assert f"a cost of {format_time(max(times_s) - times_s[0])}." in happened
+    assert page.index('id="happened-1"') < page.index("<table", page.index('id="run-1"'))
+    side_by_side = page.partition("<section")[0]
+    assert f"<strong>{format_time(sum(times_s) / len(times_s))}</strong>" in side_by_side
+    assert "<th>communication</th><th>switching</th><th>pipeline bubble</th>" in side_by_side
+    assert "<td>fabric.kind</td><td>sites</td><td>ocs</td>" in side_by_side
+    assert re.findall(r"<td>(\d+)</td></tr>", page.partition("that dropped frames")[2])[:3] == ["487", "487", "0"]
+    assert "exposed comm" not in page
+
+
+def test_the_report_fits_a_narrow_window(made):
+    check_narrow_window((made / "report.html").read_text(), made)
+
+
+def test_a_sweeps_page_tells_like_keys_and_many_lines_apart_and_fits_a_narrow_window(tmp_path):
+    rates = "fabric.nic.rate=100Gb/s,400Gb/s", "fabric.scale_up.rate=400Gb/s..4000Gb/s:400Gb/s"
+    stepwire_cli("sweep", "ring-all-reduce", "--vary", rates[0], "--vary", rates[1], "--predict", "--out", tmp_path)
+    assert "<th>nic.rate</th><th>scale_up.rate</th>" in (tmp_path / "report.html").read_text()
+    assert len({tuple(style.values()) for style in islice(line_styles(), 96)}) == 96
+    check_narrow_window((tmp_path / "report.html").read_text(), tmp_path)
+
+
 def test_a_note_has_its_keys_set_as_code_and_stays_text(tmp_path):
     shutil.copytree(STORED_RUNS / "format-1-llm", tmp_path / "run")
     manifest = json.loads((path := tmp_path / "run/run.json").read_text())
@@ -61,7 +98,7 @@ def test_the_trace_has_every_flow_at_its_time_and_no_slices_overlap(made):
     slices = [event for event in json.loads((made / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
     rows = [row for name in ("sites", "circuits") for row in table(STORED_RUNS / f"format-1-{name}/flows.csv")]
     flows = sorted(each["dur"] / 1e6 for each in slices if "flow_id" in each["args"])
-    assert flows == pytest.approx(sorted(float(row["fct_s"]) for row in rows))
+    assert flows == pytest.approx(sorted(float(row["fct_s"]) for row in rows), abs=1e-9)  # whole nanoseconds
     lanes = defaultdict(list)
     for each in slices:
         lanes[each["pid"], each["tid"]].append(each)

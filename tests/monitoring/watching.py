@@ -1,5 +1,7 @@
 """A monitor in the background, and a browser."""
 
+import html
+import json
 import os
 import shutil
 import socket
@@ -76,3 +78,25 @@ def taken(port):
     with socket.socket() as held:
         held.bind(("127.0.0.1", port))
         yield
+
+
+_NARROW = """<iframe width="420" height="800" style="border: 0" srcdoc="{page}"></iframe><pre></pre><script>
+onload = () => {{
+  const page = document.querySelector("iframe").contentDocument, root = page.documentElement;
+  const boxes = selector => [...page.querySelectorAll(selector)].map(each => each.getBoundingClientRect());
+  document.querySelector("pre").textContent = JSON.stringify({{
+    sideways: root.scrollWidth - root.clientWidth,
+    smallest_text: Math.min(...boxes("svg text").filter(box => box.width > box.height).map(box => box.height)),
+    squeezed_cells: boxes("td:first-child").filter(box => box.height > 2 * box.width).length,
+  }});
+}};
+</script>"""
+
+
+def check_narrow_window(page, folder):
+    """At 420 px the page does not scroll sideways, its plots' text can be read and no cell is a column of letters."""
+    (folder / "narrow.html").write_text("<meta charset=utf-8>" + _NARROW.format(page=html.escape(page)))
+    sizes = json.loads(
+        browse((folder / "narrow.html").as_uri(), folder).partition("</iframe><pre>")[2].partition("<")[0]
+    )
+    assert (sizes["sideways"], sizes["smallest_text"] >= 8, sizes["squeezed_cells"]) == (0, True, 0), sizes

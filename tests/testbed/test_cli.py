@@ -8,13 +8,12 @@ from benchmarks.cases import GIB, collective
 from benchmarks.harness import saved
 from stepwire.testbed.examples import examples
 from tests.support import stepwire_cli, table
+from tests.testbed.simulators.exchange import command
 
 
-@pytest.mark.parametrize(
-    "command", ["run", "predict", "check", "doctor", "examples", "shell", "report", "kernel build"]
-)
-def test_each_command_has_an_example_in_its_help(command):
-    assert f"Example: stepwire {command}" in stepwire_cli(*command.split(), "--help").stdout
+@pytest.mark.parametrize("name", ["run", "predict", "check", "doctor", "examples", "shell", "report", "kernel build"])
+def test_each_command_has_an_example_in_its_help(name):
+    assert f"Example: stepwire {name}" in command(*name.split(), "--help")[1]
 
 
 def test_predict_prints_one_json_object_and_each_flow(tmp_path):
@@ -43,11 +42,11 @@ def test_quick_commands_load_nothing_heavy(arguments):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", examples())
 def test_each_example_is_listed_printed_and_passes_its_check(tmp_path, name):
-    assert name in stepwire_cli("examples").stdout
-    (tmp_path / "lab.yaml").write_text(stepwire_cli("examples", name).stdout)
-    done = stepwire_cli("check", tmp_path / "lab.yaml")
-    assert done.returncode == 0
-    assert all(word in done.stdout for word in ("scale", "distortion", "wall time", "memory"))
+    assert name in command("examples")[1]
+    (tmp_path / "lab.yaml").write_text(command("examples", name)[1])
+    code, printed = command("check", tmp_path / "lab.yaml")
+    assert code == 0
+    assert all(word in printed for word in ("scale", "distortion", "wall time", "memory"))
 
 
 @pytest.mark.parametrize(

@@ -69,10 +69,10 @@ def test_a_late_flow_gets_a_fair_share_or_waits_in_the_queue(sharing, end_s):
     assert late.end_s == pytest.approx(end_s, rel=1e-3)
 
 
-def test_only_the_flow_model_sees_a_shared_uplink():
+def test_the_flow_model_sees_a_shared_uplink_and_alpha_beta_is_raised_to_its_bound():
     fabric = {"kind": "leaf-spine", "leaves": 2, "gpus_per_leaf": 2, "spines": 1, "oversubscription": 2, "nic": NIC}
     scenario = {"fabric": fabric, "workload": sends((0, 2, "1 GB"), (1, 3, "1 GB"))}
-    assert times(scenario) == pytest.approx({"alpha_beta": 0.020004, "flow": 0.040004})
+    assert times(scenario) == pytest.approx({"alpha_beta": 0.040, "flow": 0.040004})
 
 
 @pytest.mark.parametrize(("oversubscription", "gaps"), [(1, None), (2, ["links that several senders share"])])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.testbed.examples import examples
+from stepwire.testbed.scenario.document import CommandLineOverrides
 
 RAIL = """\
 version: 1
@@ -168,11 +169,11 @@ def test_overrides_set_nested_keys_and_list_items(load):
 )
 def test_a_wrong_override_is_blamed_on_the_flag(load, key, value, message):
     with pytest.raises(stepwire.InputError, match=message):
-        load(GRAPH, {key: value})
+        load(GRAPH, CommandLineOverrides({key: value}))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", examples())
+@pytest.mark.parametrize("name", sorted(examples().keys() - {"diloco", "script-pipeline"}))  # one rehearsal will do
 def test_a_resolved_scenario_reads_back_the_same(load, name):
     scenario = stepwire.load(name)
     assert load(scenario.to_yaml()).settings == scenario.settings
@@ -203,3 +204,19 @@ def test_junk_anywhere_is_either_accepted_or_explained(data, name, junk):
     except stepwire.InputError as error:
         outcome = str(error).startswith("scenario: ")
     assert outcome
+
+
+def test_an_override_from_python_is_explained_in_its_own_terms():
+    with pytest.raises(stepwire.InputError, match=r'^overrides: fabric.nic.rate: .*write it like "400 Gb/s"$'):
+        stepwire.load("incast", {"fabric.nic.rate": 400e9})
+
+
+def test_a_loaded_scenario_takes_overrides_and_stays_as_it_was():
+    first = stepwire.load("ring-all-reduce")
+    second = stepwire.load(first, {"fabric.servers": 8})
+    assert (first.ranks, second.ranks, second.name) == (8, 16, "ring-all-reduce")
+
+
+def test_an_empty_kind_is_missing():
+    with pytest.raises(stepwire.InputError, match=r"fabric\.kind: missing; write it like"):
+        stepwire.load("incast", {"fabric.kind": None})

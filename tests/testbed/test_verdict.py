@@ -109,3 +109,11 @@ def test_bad_evidence_is_inconclusive_with_its_reason(verdict, evidence, reason)
 
 def test_a_missing_iteration_is_a_failure(verdict):
     assert verdict(iterations=2).verdict == "failed"
+
+
+@pytest.mark.parametrize(
+    ("release", "warmup", "warned"), [("6.1.0-59", 0, True), ("6.1.0-59", 1, False), ("6.12.3", 0, False)]
+)
+def test_no_warm_up_on_an_older_kernel_is_a_warning(verdict, monkeypatch, release, warmup, warned):
+    monkeypatch.setattr("platform.release", lambda: release)
+    assert any("Set warmup to 1" in note for note in verdict({"warmup": warmup}).notes) == warned

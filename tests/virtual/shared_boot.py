@@ -1,17 +1,29 @@
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 import stepwire
+from stepwire.monitoring.report.results import write_results
 from stepwire.monitoring.run_folder.files import create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
-from stepwire.testbed.run.runner import conclude
+from stepwire.testbed.run.runner import Result, conclude
 from stepwire.testbed.scaling.scale import choose_scale
 from tests.emulator.link_contract.suite import run_inside
 from tests.support import table
+
+
+class _ReportedOnDemand(Result):
+    """Drawing a report takes as long as a small run, and few tests read one."""
+
+    @property
+    def report(self):
+        if not super().report.read_text():
+            write_results(Run(self.folder))
+        return super().report
 
 
 def run_all(scenarios, root, overrides, preload="", capture=(), engine="virtual"):
@@ -31,7 +43,9 @@ def run_all(scenarios, root, overrides, preload="", capture=(), engine="virtual"
         prepared[name] = folder, scale
     batch = ["env", f"PRELOAD={preload}", sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
     run_inside(engine, batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
-    return {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
+    with patch("stepwire.monitoring.report.results.render", return_value=""):
+        results = {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
+    return {name: _ReportedOnDemand(result.folder, result.summary) for name, result in results.items()}
 
 
 def time_s(result):

@@ -44,7 +44,7 @@ def test_the_worked_example_takes_its_units_and_fills_its_dimensions(runs, name,
 def test_chunks_are_recorded_and_drawn(runs):
     flows = table(runs["themis"].folder / "flows.csv")
     assert {(flow["chunk"], flow["level"]) for flow in flows} == {(c, d) for c in "0123" for d in ("dim1", "dim2")}
-    assert "neighbouring chunks differ in colour" in runs["themis"].report.read_text()
+    assert "Neighbouring chunks differ in colour" in runs["themis"].report.read_text()
 
 
 def test_every_algorithm_gives_right_values_on_awkward_sizes(runs):

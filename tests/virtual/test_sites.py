@@ -223,4 +223,4 @@ def test_each_job_has_results_of_its_own(runs):
         (2, 2, 0),
         (1, 1, 0),
     ]
-    assert "=&lt;b&gt;: iteration time" in runs["jobs"].report.read_text()
+    assert "=&lt;b&gt;: median iteration time" in runs["jobs"].report.read_text()

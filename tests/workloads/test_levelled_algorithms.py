@@ -241,7 +241,7 @@ def test_auto_picks_the_quickest_and_says_so(fabric, size, best):
 
 
 GRAPH = {"kind": "graph", "gpus": ["a", "b"], "links": [{"a": "a", "b": "b", **NIC}]}
-ALWAYS = "ring, direct, halving-doubling, gloo, two-way-ring, tree"
+ALWAYS = "ring, direct, halving-doubling, gloo, two-way-ring, channel-ring, tree"
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ ALWAYS = "ring, direct, halving-doubling, gloo, two-way-ring, tree"
         ((rail(2, 2), "themis", "all_reduce"), {"group": [0, 1, 2]}, f"use one of: {ALWAYS}, hierarchical$"),
         ((rail(2, 2), "hierarchical", "all_gather"), {"group": [0, 1, 2]}, f"same GPUs.*use one of: {ALWAYS}$"),
         ((rail(4), "tree", "all_to_all"), {}, "tree cannot do all_to_all; use one of: ring, direct, gloo$"),
-        ((rail(4), "ring", "all_reduce"), {"chunk_order": "fifo"}, "only hierarchical, themis and auto take it"),
+        ((rail(4), "ring", "all_reduce"), {"chunk_order": "fifo"}, "only for hierarchical, themis, auto"),
     ],
 )
 def test_an_algorithm_that_does_not_fit_is_refused_with_those_that_do(arguments, how, message):

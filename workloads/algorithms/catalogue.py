@@ -3,6 +3,7 @@
 import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import gcd
 
 from stepwire.settings import MAX_GPUS
 from stepwire.workloads.algorithms import hierarchical, parallel_rings, uneven_hierarchical
@@ -61,6 +62,11 @@ def _chunks(call: Call, wanted: int) -> int:
     return max(min(wanted, call.size // (2 * call.ranks)), 1)
 
 
+def _channels(call: Call, tuning: Tuning) -> int:
+    """By default, the group's ranks in the innermost level. A number that does not divide the group is cut to fit."""
+    return gcd(tuning.channels or (call.levels[0].size if call.grid.regular else 1), call.ranks)
+
+
 def _level_by_level(
     call: Call, tuning: Tuning, orders: Callable[[Call, int], list[Order]], default_chunk_order: str
 ) -> Algorithm:
@@ -86,6 +92,12 @@ _SPECS = (
         name="multi-ring",
         make=lambda call, _: parallel_rings.one_for_each_rail(call.grid),
         misfit=_needs_full_grid("multi-ring"),
+    ),
+    AlgorithmSpec(
+        name="channel-ring",
+        make=lambda call, tuning: parallel_rings.rotated(call.ranks, _channels(call, tuning)),
+        tuning_keys=("channels",),
+        auto_max_ranks=0,  # multi-ring keeps to the rails, and is never slower
     ),
     AlgorithmSpec(
         name="tree",

@@ -15,6 +15,8 @@ from stepwire.workloads.plan.tasks import Op
 SEGMENT_BYTES = 2**20
 NOTICE_BYTES = 48  # a "ready" notice, from either end, and the preamble of the data
 WINDOW = 2  # segments in flight
+# In these, a rank that is late sends its data at once, and its own notices then wait behind that data.
+SENDS_BEFORE_RECEIVING = ("all_gather", "all_to_all")
 
 
 def _ring(call: Call) -> tuple[int, int, int, int]:

@@ -43,6 +43,12 @@ class _Cube:
     def partner(self, width: int, position: int) -> Iterable[int]:
         return () if self.folded(position) else (self.position(self.corner(position) ^ width),)
 
+    def share(self, reduce: bool, width: int, position: int) -> Iterable[float]:
+        """What a position sends in a round, as a share of an even block. A corner with a surplus has two pieces."""
+        corner = self.corner(position) ^ width if reduce else self.corner(position)
+        first = corner - corner % width
+        return ((self.position(first + width) - self.position(first)) / self.call.ranks * self.corners / width,)
+
     def handed_in(self, odd: int) -> Span:
         return self.call.piece(odd) if self.call.op == "all_gather" else (0, self.call.size)
 
@@ -71,7 +77,10 @@ def steps(call: Call, me: int) -> list[Step]:
 
 def rounds(call: Call) -> list[Rounds]:
     cube = _Cube(call)
-    result = [Rounds(partial(cube.partner, w), call.size * w / cube.corners) for _, w in cube.exchanges()]
+    uneven, result = cube.surplus and call.op != "all_reduce", []
+    for reduce, width in cube.exchanges():
+        shares = partial(cube.share, reduce, width) if uneven else None
+        result.append(Rounds(partial(cube.partner, width), call.size * width / cube.corners, shares=shares))
     if cube.surplus:
         piece = call.size / call.ranks
         in_size = piece if call.op == "all_gather" else call.size

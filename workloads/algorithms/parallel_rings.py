@@ -42,6 +42,14 @@ def two_way(ranks: int) -> Algorithm:
     return _side_by_side([range(ranks), range(ranks)[::-1]] if ranks > 2 else [range(ranks)])
 
 
+def rotated(ranks: int, channels: int) -> Algorithm:
+    """SimAI's channels. Each `channels` ranks in a row are a server, and ring c enters every server at its GPU c."""
+    servers = range(0, ranks, channels)
+    return _side_by_side(
+        [[first + (c + n) % channels for first in servers for n in range(channels)] for c in range(channels)]
+    )
+
+
 def one_for_each_rail(grid: Grid) -> Algorithm:
     """One ring for each rail. Each enters a server on the rail by which it left the last, and leaves by another."""
     rails = grid.levels[0].size if len(grid.levels) > 1 else 1

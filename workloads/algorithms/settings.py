@@ -21,11 +21,13 @@ AlgorithmName = Annotated[str, AfterValidator(_known)]
 class TuningSettings(Settings):
     chunks: Annotated[int, Field(ge=1, le=4096)] | None = None
     chunk_order: Literal["fifo", "smallest-first"] | None = None
+    channels: Annotated[int, Field(ge=1, le=1024)] | None = None
 
     def tuning(self, used: Container[str], key: Key = ()) -> Tuning:
         """The tuning that was given. Raises `SettingError` for a key that none of the algorithms in use takes."""
         for name in Tuning._fields:
             takers = [spec.name for spec in ALGORITHMS.values() if name in spec.tuning_keys]
-            if getattr(self, name) and not any(taker in used for taker in (*takers, "auto")):
-                raise SettingError((*key, name), f"only {', '.join(takers)} and auto take it; remove it, or use one")
-        return Tuning(self.chunks, self.chunk_order)
+            takers += ["auto"] if any(ALGORITHMS[taker].auto_max_ranks for taker in takers) else []
+            if getattr(self, name) and not any(taker in used for taker in takers):
+                raise SettingError((*key, name), f"it is only for {', '.join(takers)}; remove it, or use one")
+        return Tuning(self.chunks, self.chunk_order, self.channels)

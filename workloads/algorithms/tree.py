@@ -4,6 +4,7 @@ Chunks go up to the root and down again. A reduce-scatter sends only each subtre
 all-gather only those up. Every rank sends in the order of a common beat, so that no stream crowds out another.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from stepwire.workloads.algorithms.buffer_layout import Layout
 from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
+from stepwire.workloads.plan.tasks import Op
 
 
 class _Edge(NamedTuple):
@@ -68,9 +70,23 @@ class _Trees:
                 yield _Edge(2 * self.height - _height(root), tree, False, order[root], order[child], side)
             yield from self._below(side)
 
-    def _carried(self, call: Call, edge: _Edge) -> range:
-        partial = call.op == ("all_gather" if edge.up else "reduce_scatter")
+    def _carried(self, op: Op, edge: _Edge) -> range:
+        partial = op == ("all_gather" if edge.up else "reduce_scatter")
         return edge.places if partial else range(self.ranks)
+
+    @cached_property
+    def fill_rounds(self) -> dict[Op, float]:
+        return {op: self._fill_rounds(op) for op in REDUCTIONS}
+
+    def _fill_rounds(self, op: Op) -> float:
+        """At each level, a chunk waits only for that level's messages. A round has those of all levels."""
+        at_level, in_round = defaultdict[int, Counter[tuple[int, bool]]](Counter), Counter[int]()
+        for position, edges in enumerate(self.edges):
+            for edge in edges:
+                at_level[edge.beat][position, edge.src == position] += len(self._carried(op, edge))
+                if edge.src == position:
+                    in_round[position] += len(self._carried(op, edge))
+        return max(sum(max(ports.values()) for ports in at_level.values()) / max(in_round.values()), 1.0)
 
     def layout(self, call: Call) -> list[Span]:
         return Layout(call, self.orders * self.chunks).spans()
@@ -81,7 +97,7 @@ class _Trees:
         last_send: tuple[int, ...] = ()
         timed = sorted((edge.beat * self.lag + c, edge, c) for edge in self.edges[me] for c in range(self.chunks))
         for _, edge, chunk in timed:
-            part, places = 2 * chunk + edge.tree, self._carried(call, edge)
+            part, places = 2 * chunk + edge.tree, self._carried(call.op, edge)
             span = layout.offset(part, places.start), layout.offset(part, places.stop)
             if edge.src == me:
                 steps.append(Step((Transfer(edge.dst, span),), after=(*last_send, *arrivals.get(part, ()))))
@@ -100,7 +116,8 @@ class _Trees:
                 count=self.chunks,
                 window=self.lag,
                 depth=2 * self.height,
-                shares=lambda p: [len(self._carried(call, e)) / self.ranks for e in self.edges[p] if e.src == p],
+                fill_rounds=self.fill_rounds[call.op],
+                shares=lambda p: [len(self._carried(call.op, e)) / self.ranks for e in self.edges[p] if e.src == p],
             )
         ]
 

@@ -46,7 +46,7 @@ class StepSettings(TuningSettings):
         elif self.op == "send":
             what, needed, optional = "send", ["op", "size", "src", "dst"], []
         elif self.op is not None:
-            what, needed, optional = self.op, ["op", "size"], ["algorithm", "chunks", "chunk_order"]
+            what, needed, optional = self.op, ["op", "size"], ["algorithm", *Tuning._fields]
             optional += ["group_size", "group_stride"] if self.group_size else ["groups"]
         else:
             raise ValueError("a step needs compute or op; write it like {compute: 30 ms}")
@@ -122,6 +122,6 @@ class StepsSettings(TuningSettings, WorkloadSettings):
             op=step.op,
             size_bytes=step.size,
             algorithm=algorithm,
-            tuning=own.with_defaults(Tuning(self.chunks, self.chunk_order)),
+            tuning=own.with_defaults(Tuning(self.chunks, self.chunk_order, self.channels)),
             origin=("steps", index, "algorithm"),
         )

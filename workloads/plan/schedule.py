@@ -107,6 +107,8 @@ class Rounds:
     count: int = 1
     window: int = 1  # rounds under way at once
     depth: int = 1  # ranks that pass each message on, one after another
+    # How many rounds' sending time the first message spends on the links of all those ranks. By default, one at each.
+    fill_rounds: float | None = None
     handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
     rotates: bool = False  # every position does the same, shifted
     shares: Callable[[int], Iterable[float]] | None = None  # of `size`, for each peer, where they differ

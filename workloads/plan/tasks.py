@@ -93,6 +93,7 @@ class Tuning(NamedTuple):
 
     chunks: int | None = None
     chunk_order: str | None = None
+    channels: int | None = None
 
     def with_defaults(self, defaults: "Tuning") -> "Tuning":
         """Fill in whatever this one leaves unset."""

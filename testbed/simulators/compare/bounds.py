@@ -1,6 +1,6 @@
 """Finds predictions that are faster than a link allows. That needs no measurement, only bytes and rates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stepwire.testbed.simulators.compare.measured import MeasuredRun
@@ -60,3 +60,12 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict
         what = f"flow {flow_id} (the worst of {len(fast):,})" if len(fast) > 1 else f"flow {flow_id}"
         ends, size = tuple(run.manifest.nodes[node] for node in nodes), run.run.planned[flow_id].bytes
         yield _finding(result, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)
+
+
+def beats_the_run(violation: Mapping[str, Any]) -> str:
+    """What it means when a real cluster's measurement is faster than this run's busiest link allows."""
+    return (
+        f"The cluster did {violation['what']} {violation['factor']:.1f} times faster than "
+        f"{' -> '.join(violation['link'])} allows with this run's algorithm. NCCL uses every NIC of a server, so run "
+        "with `algorithm: multi-ring`. If the run already does, check its links' rates."
+    )

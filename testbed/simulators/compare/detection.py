@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 from stepwire.errors import InputError
 from stepwire.monitoring.run_folder.files import MANIFEST, SUMMARY
 from stepwire.testbed.simulators.compare import astra, fct, nccl, plain, simai
 from stepwire.testbed.simulators.compare.measured import MeasuredRun, measured_in
-from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult
+from stepwire.testbed.simulators.compare.simulator_result import MEAN_ITERATION, MEDIAN_ITERATION, Pair, SimulatorResult
 from stepwire.testbed.simulators.formats.text import TextFile
 
 _READERS = {
@@ -37,8 +38,11 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         result.on = "collectives"
     else:
         (run,), (other,) = runs, others
-        result.whole, result.iterations_s = Pair("iteration time", run.typical_s, other.typical_s), other.iterations_s
-        result.compute(run, other.summary["compute_time_s"])
+        result.whole, result.iterations_s = Pair(MEDIAN_ITERATION, run.typical_s, other.typical_s), other.iterations_s
+        if run.manifest.effects or other.manifest.effects:  # a median would hide what an event cost
+            result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s.values()) for each in (run, other)))
+        else:
+            result.compute(run, other.summary["compute_time_s"])
         for flow_id, flows in other.flows.items():
             a, b = (each.run.planned.get(flow_id) for each in (run, other))
             if a and b and a.bytes == b.bytes and flow_id in run.flows:

@@ -14,10 +14,11 @@ from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.monitoring.analysis.tables import to_csv
 from stepwire.monitoring.run_folder.files import write_atomically
-from stepwire.testbed.simulators.compare.bounds import bound_violations
+from stepwire.testbed.simulators.compare.bounds import beats_the_run, bound_violations
 from stepwire.testbed.simulators.compare.detection import read_result
 from stepwire.testbed.simulators.compare.measured import measured_in
-from stepwire.testbed.simulators.compare.simulator_result import Pair
+from stepwire.testbed.simulators.compare.simulator_result import MEAN_ITERATION, MEDIAN_ITERATION, Pair
+from stepwire.units import format_time
 
 _LISTED = 20
 Times = NDArray[np.float64]
@@ -34,6 +35,10 @@ def distances(a: Times, b: Times) -> tuple[float, float]:
     return float(gaps[:-1] @ np.diff(points)), float(gaps.max())
 
 
+def _share(percentile_name: str) -> float:
+    return 1.0 if percentile_name == "max" else float(percentile_name[1:]) / 100
+
+
 class Comparison:
     def __init__(self, folder: Path, against: Path) -> None:
         self._folder, self._against, self._runs = folder, against, measured_in(folder)
@@ -46,12 +51,11 @@ class Comparison:
         self._iterations = [
             Pair(f"iteration {number}", time_s, result.iterations_s.get(number, result.whole.predicted_s))
             for number, time_s in run.iterations_s.items()
-            if result.whole and result.whole.measured_s == run.typical_s
+            if result.whole and result.whole.name in (MEDIAN_ITERATION, MEAN_ITERATION)
         ]
 
     def _percentile(self, name: str) -> Pair:
-        share = 1.0 if name == "max" else float(name[1:]) / 100
-        return Pair(f"FCT {name}", *(float(percentile(each, share)) for each in self._samples))
+        return Pair(f"FCT {name}", *(float(percentile(each, _share(name))) for each in self._samples))
 
     def _deciding(self, on: str) -> Pair:
         result = self._result
@@ -81,6 +85,26 @@ class Comparison:
             "kolmogorov_smirnov": gap,
         }
 
+    def _too_little(self, on: str, deciding: Pair, tolerance: float) -> list[str]:
+        """A note, if the figure that decides covers too little of the run to pass it."""
+        if on == "iteration":
+            return []
+        what, matched, whole = "flows", len(self._flows), len(self._run.flows)
+        if on == "collectives":
+            ours = [each for run in self._runs for each in run.collectives.values()]
+            if self._result.format == "nccl-tests":  # which times one operation
+                timed = {pair.name.partition(" ")[0] for pair in self._result.collectives}
+                ours = [each for each in ours if each.op in timed]
+            what, matched, whole = "collectives", len(self._result.collectives), len(ours)
+        only = f"Only {matched:,} of the run's {whole:,} {what} are matched"
+        if 2 * matched <= whole:
+            return [f"{only}, which is too few to pass. Give them all."]
+        if on != "collectives":
+            every_s = percentile([flow.fct_s for flows in self._run.flows.values() for flow in flows], _share(on))
+            if abs(deciding.measured_s / every_s - 1) > tolerance:
+                return [f"{only}, and their {on} is not that of all the flows, {format_time(every_s)}. Give them all."]
+        return []
+
     def findings(self, on: str | None, tolerance: float) -> dict[str, Any]:
         result = self._result
         deciding = self._deciding(on := (on or result.on or "iteration").lower())
@@ -95,12 +119,17 @@ class Comparison:
             )
         if (result.unmatched and self._flows) or self._unpredicted:
             notes.append("FCTs are compared over the flows that both have.")
-        verdict = "within" if abs(deciding.error) <= tolerance else "outside"
+        impossible, unjudged = list(bound_violations(result, self._run)), self._too_little(on, deciding, tolerance)
+        if result.format == "nccl-tests":  # what was measured is possible
+            notes, impossible = [*map(beats_the_run, impossible[-1:]), *notes], []
+        verdict = "within" if abs(deciding.error) <= tolerance and not impossible else "outside"
+        if unsound or not result.valid or (unjudged and verdict == "within"):
+            verdict = "inconclusive"
         return {
             "run": str(self._folder),
             "against": str(self._against),
             "format": result.format,
-            "verdict": "inconclusive" if unsound or not result.valid else verdict,
+            "verdict": verdict,
             "on": on,
             "tolerance": tolerance,
             **deciding.as_json(),
@@ -109,8 +138,8 @@ class Comparison:
             "fct": self._fct(),
             "only_predicted": {"count": result.unmatched, "first": list(islice(result.list_unmatched(), _LISTED))},
             "only_measured": {"count": len(self._unpredicted), "first": self._unpredicted[:_LISTED]},
-            "impossible": list(bound_violations(result, self._run)),
-            "notes": notes,
+            "impossible": impossible,
+            "notes": [*unjudged, *notes],
         }
 
     def _tables(self) -> dict[str, list[Pair]]:

@@ -3,17 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from stepwire.tabular import column_name
+from stepwire.testbed.simulators.compare import nccl
 from stepwire.testbed.simulators.compare.measured import MeasuredRun
-from stepwire.testbed.simulators.compare.simulator_result import Pair, SimulatorResult, only
+from stepwire.testbed.simulators.compare.simulator_result import MEAN_ITERATION, Pair, SimulatorResult, only
 from stepwire.testbed.simulators.formats.text import TextFile, without_prefix
 
 JSON_SIGNATURE = re.compile(r"\A\s*(\{|\[\s*[\[{\]])")
 SIGNATURE = re.compile(r"\b(?:flow[ _]?id|iteration[ _]?time|collective\b)", re.IGNORECASE)
 _UNITS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_FORMULA_GUARD = re.compile(r"^'(?=[=+@\t\r-])")  # which a run's own tables put before such a name
 Rows = Sequence[tuple[int, Mapping[str, Any]]]
 
 
@@ -30,7 +32,7 @@ def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple
     for line, row in rows:
         if key not in row:
             raise file.error(line, f"this has no {key}; add one")
-        name = str(row[key]).lower()
+        name = _FORMULA_GUARD.sub("", str(row[key])).lower()
         if (once := (name, str(row.get("iteration")), str(row.get("group")))) in seen:
             raise file.error(line, f'"{row[key]}" is on line {seen[once]} too; keep one, or add the column iteration')
         seen[once] = line
@@ -50,9 +52,12 @@ def _result(
             if (number := file.whole(line, row.get("iteration", place), "iteration")) in result.iterations_s:
                 raise file.error(line, f"iteration {number} is given twice; keep one")
             result.iterations_s[number] = _time_s(file, line, row, "iteration_time")
-        result.about(run, median(result.iterations_s.values()))
+        if run.manifest.effects and len(iterations) > 1:  # a median would hide what an event cost
+            result.whole = Pair(MEAN_ITERATION, fmean(run.iterations_s.values()), fmean(result.iterations_s.values()))
+        else:
+            result.about(run, median(result.iterations_s.values()))
         result.iterations_s = result.iterations_s if len(iterations) > 1 else {}
-    known = {name.lower(): each for name, each in run.collectives.items()} if collectives else {}
+    known = {name.strip().lower(): each for name, each in run.collectives.items()} if collectives else {}
     for name, each in _by(file, collectives, "collective", "time").items():
         if ours := known.get(name):
             result.collectives.append(Pair(ours.name, ours.time_s, median(time_s for _, time_s in each)))
@@ -112,12 +117,14 @@ def _entries(file: TextFile, given: Any, key: str, value: str) -> Iterator[tuple
 
 
 def read_json(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
-    data = {"flows": data} if isinstance(data := file.json(), list) else {k.lower(): v for k, v in data.items()}
-    if "results" in data and "nccl_version" in data:
-        raise file.error(1, "this is nccl-tests' JSON; give the table that it prints")
+    given = file.json()
+    data: dict[str, Any] = {"flows": given} if isinstance(given, list) else {k.lower(): v for k, v in given.items()}
+    if "results" in data and data.keys() & {"nccl_version", "args", "config"}:
+        return nccl.read_json(file, data, runs)
     models = data.get("predicted") if "iteration_time_s" not in data else None
     if isinstance(models, dict) and isinstance(model := models.get("flow", models.get("alpha_beta")), dict):
-        data = model  # of `predict --json`
+        each_s = model.get("iteration_times_s")  # of `predict --json`
+        data = {"iteration_time_s": each_s or model.get("iteration_time_s")}
     line, iterations = file.line_of("iteration_time"), list[tuple[int, Mapping[str, Any]]]()
     for key in (key for key in data if key.startswith("iteration_time") and key != "iteration_times_s"):
         if iterations:

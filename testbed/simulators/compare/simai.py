@@ -15,13 +15,22 @@ SIGNATURE = re.compile(r"fwd exposed comm|expose dp comm", re.IGNORECASE)
 def _rows(file: TextFile) -> list[tuple[int, list[str]]]:
     header = next(line for line in file.lines if SIGNATURE.search(line))
     separator = max(",;\t", key=header.count)
-    rows = (
-        (number, cells_of(without_prefix(line)[:10_000].replace("\0", ""), separator))
-        for number, line in enumerate(file.lines, 1)
-    )
-    return [
-        (number, cells[: max(i for i, cell in enumerate(cells) if cell) + 1]) for number, cells in rows if any(cells)
-    ]
+    rows = []
+    for number, line in enumerate(file.lines, 1):
+        cells = cells_of(without_prefix(line)[:10_000].replace("\0", ""), separator)
+        if any(cells):
+            last = max(index for index, cell in enumerate(cells) if cell)
+            try:
+                rows.append((number, [_first_number(cell, separator) for cell in cells[: last + 1]]))
+            except ValueError as error:
+                raise file.error(number, str(error)) from None
+    return rows
+
+
+def _first_number(cell: str, separator: str) -> str:
+    """A summary's cell is a time and then its share, such as "8900 (100.00%)"."""
+    first, space, rest = cell.partition(" ")
+    return with_decimal_point(first, separator) + space + rest
 
 
 def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
@@ -46,8 +55,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         exact = {name: (line, cell) for name, cell in zip(names[-1][::2], cells[1::2], strict=False)}
         if "total_time" in totals:
             rough, fine = (
-                file.number(at, with_decimal_point(cell), "total time")
-                for at, cell in (totals["total_time"], exact["total_time"])
+                file.number(at, cell, "total time") for at, cell in (totals["total_time"], exact["total_time"])
             )
             if abs(rough - fine) > 1 + 1e-5 * rough:
                 raise file.error(line, f"the total time is {fine:g} here and {rough:g} above; give all of the file")
@@ -57,7 +65,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         if name not in totals:
             raise file.error(rows[0][0], f"the summary has no {name.replace('_', ' ')}; give all of the file")
         line, cell = totals[name]
-        return file.number(line, with_decimal_point(cell.partition(" ")[0]), name, positive=name == "total_time") / 1e6
+        return file.number(line, cell.partition(" ")[0], name, positive=name == "total_time") / 1e6
 
     result.about(run, total_s("total_time"))
     result.compute(run, total_s("total_comp"))
@@ -70,9 +78,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         row = dict(zip(names[layers], cells, strict=False))
         for part in ("fwd", "ig", "wg"):
             name, cell = collective_name(index, cells[0], part), row.get(f"{part}_total_comm", "")
-            if cell.lower() not in ("nan", "-nan", "none") and (
-                time_us := file.number(line, with_decimal_point(cell), "a time")
-            ):
+            if cell.lower() not in ("nan", "-nan", "none") and (time_us := file.number(line, cell, "a time")):
                 if ours := known.get(name.lower()):
                     result.collectives.append(Pair(ours.name, ours.time_s, time_us / 1e6))
                 else:

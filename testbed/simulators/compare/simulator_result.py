@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from stepwire.errors import InputError
 from stepwire.testbed.simulators.compare.measured import MeasuredRun
 
+MEDIAN_ITERATION, MEAN_ITERATION = "iteration time", "mean iteration"
+
 
 class Pair(NamedTuple):
     name: str
@@ -39,7 +41,7 @@ class SimulatorResult:
     notes: list[str] = field(default_factory=list)
 
     def about(self, run: MeasuredRun, predicted_s: float) -> None:
-        self.whole = Pair("iteration time", run.typical_s, predicted_s)
+        self.whole = Pair(MEDIAN_ITERATION, run.typical_s, predicted_s)
         self.alone.append((run, self.whole))
 
     def compute(self, run: MeasuredRun, compute_s: float) -> None:
@@ -48,7 +50,9 @@ class SimulatorResult:
         if ours_s:
             self.parts.append(Pair("compute", ours_s, compute_s))
         if exposed_s > 0:
-            self.parts.append(Pair("exposed communication", exposed_s, self.whole.predicted_s - compute_s))
+            others_s = run.summary["breakdown_s"]["bubble"] + run.summary["breakdown_s"]["switching"]
+            name = "communication, switching and bubble" if others_s else "exposed communication"
+            self.parts.append(Pair(name, exposed_s, self.whole.predicted_s - compute_s))
         if abs(compute_s - ours_s) > 0.02 * run.typical_s:
             self.notes.append("Compute is an input to both, and it differs. Check that they ran the same workload.")
 

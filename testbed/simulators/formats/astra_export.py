@@ -15,11 +15,12 @@ from stepwire.testbed.simulators.formats.astra_system import CHUNKED_OPS, implem
 from stepwire.testbed.simulators.formats.chakra import TraceNode
 from stepwire.testbed.simulators.formats.export_limits import check_exportable, work_key
 from stepwire.testbed.simulators.formats.scenario_output import checked
+from stepwire.workloads.actions.expansion import connections
 from stepwire.workloads.algorithms.catalogue import DEFAULT_CHUNKS
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute
 
 _NAMES = {"ring": "Ring", "direct": "Direct", "halving-doubling": "HalvingDoubling"}
-_SAME = 0.005
+_SAME, _SAME_BUT_FOR_CHUNK_ORDER = 0.005, 0.05
 
 
 def _levels(scenario: Scenario) -> list[Level]:
@@ -30,6 +31,19 @@ def _levels(scenario: Scenario) -> list[Level]:
     if any(link.properties.loss for link in scenario.fabric.links):
         raise scenario.error(("fabric",), "ASTRA-sim's network has no loss; remove it")
     return [level for level in scenario.fabric.levels if max(level.places)]
+
+
+def _check_one_dimension_each(scenario: Scenario, levels: list[Level]) -> None:
+    """ASTRA-sim's analytical back end charges a message only for the first dimension in which its ends differ."""
+    for a, b in sorted(connections(scenario.plan)) if len(levels) > 1 else ():
+        if len(crossed := [level.name for level in levels if level.places[a] != level.places[b]]) > 1:
+            problem = (
+                f"ranks {a} and {b} exchange messages across {' and '.join(crossed)}, and ASTRA-sim would charge those "
+                f"only for {crossed[0]}"
+            )
+            raise scenario.error(
+                work_key(scenario), f"{problem}; use algorithm: hierarchical, or a fabric of one level"
+            )
 
 
 def _network(scenario: Scenario, levels: list[Level]) -> str:
@@ -148,18 +162,23 @@ def export_astra(scenario: Scenario, notes: list[str]) -> dict[str, bytes]:
         "system.json": json.dumps(_system(scenario, levels), indent=2) + "\n",
         "remote_memory.json": '{"memory-type": "NO_MEMORY_EXPANSION"}\n',
     }
+    _check_one_dimension_each(scenario, levels)
     files = {f"workload.{rank}.et": _trace(scenario, rank, groups) for rank in range(scenario.ranks)}
     if groups:
         texts["groups.json"] = json.dumps({name: group for group, name in groups.items()}) + "\n"
     files = {name: text.encode() for name, text in texts.items()} | files
-    if abs(change := _read_back(scenario, files)) > _SAME:
-        raise scenario.error(
-            work_key(scenario),
+    chunked = any(task.algorithm == "hierarchical" and task.tuning.chunks != 1 for task in scenario.plan.collectives)
+    if abs(change := _read_back(scenario, files)) > (_SAME_BUT_FOR_CHUNK_ORDER if chunked else _SAME):
+        problem = (
             f"by ASTRA-sim's rules this would take {change:+.1%}: it runs one collective at a time, orders chunks and "
-            "groups its own way, and has whole microseconds of compute; simplify the workload, or export plan",
+            "groups its own way, and has whole microseconds of compute"
         )
+        fix = "give chunks: 1" if chunked else "simplify the workload"
+        raise scenario.error(work_key(scenario), f"{problem}; {fix}, or export plan")
     notes.append(
         "Converted: bandwidth is in GiB/s, an all-gather's size is each rank's input, and compute is in whole us."
     )
-    notes.append(f"Checked: read back, the files predict an iteration that differs by {change:+.3%}.")
+    if abs(change) > _SAME:
+        notes.append(f"Assumed: ASTRA-sim orders chunks its own way, which should change the time by {change:+.1%}.")
+    notes.append("Not checked: ASTRA-sim itself was not run on these files. `stepwire compare` reads its output.")
     return files

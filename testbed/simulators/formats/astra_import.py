@@ -11,11 +11,15 @@ from stepwire.testbed.simulators.formats.astra_system import CHUNKED_OPS, System
 from stepwire.testbed.simulators.formats.chakra import read_trace
 from stepwire.testbed.simulators.formats.chakra_replay import Traces, read_communicators, trace_files
 from stepwire.testbed.simulators.formats.layers import Layer, read_layers
-from stepwire.testbed.simulators.formats.ns3 import Topology, read_topology
+from stepwire.testbed.simulators.formats.ns3 import Topology, read_config, read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph, pairs_in
 from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.training_loop import one_pass
 from stepwire.testbed.simulators.formats.work_graph import Dimension, Work, as_steps
+
+_NS3_LINK = re.compile(
+    r"(?im)^[^#]*?\d+[\s;,]+\d+[\s;,]+(?:[\d.,]+ ?[kmgt]b(?:ps|/s)|\d{7,}[\d.]*[\s;,]+[\d.,]+[mun]s)"
+)
 
 
 def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Network:
@@ -85,17 +89,19 @@ def _traced(prefix: Path, network: Network, system: System, groups: Path | None,
     traces = Traces(network, system, read_communicators(groups, network.ranks) if groups else {}, notes)
     for rank, path in enumerate(files):
         traces.add(rank, path)
-    notes.append("Assumed: as in ASTRA-sim, only data dependencies count, and a rank runs one collective at a time.")
+    notes.append(
+        "Assumed: as in ASTRA-sim, data and control dependencies both count, and a rank runs one collective at a time."
+    )
     return traces.graph()
 
 
 def import_astra(
     network: Path, system: Path, workload: Path, groups: Path | None, logical: Path | None, notes: list[str]
 ) -> dict[str, Any]:
-    analytical = logical is None and not re.search(
-        r"(?im)^[^#]*\d+[\s;,]+\d+[\s;,]+[\d.,]+ ?[kmgt]b(ps|/s)", TextFile(network).text
-    )
-    topology = None if analytical else read_topology(TextFile(network), notes)
+    config = read_config(network, notes)
+    file = TextFile(config.topology)
+    analytical = logical is None and not _NS3_LINK.search(file.text)
+    topology = None if analytical else read_topology(file, notes)
     net = _logical(topology, logical, notes) if topology else read_network(network, notes)
     rules = System(system, net, notes)
     if workload.is_file() and not workload.name.endswith((".et", ".gz")):
@@ -108,4 +114,7 @@ def import_astra(
     if topology is None:
         return {"fabric": net.fabric, "workload": steps}
     hosts = topology.hosts[: net.ranks]
-    return {"fabric": as_graph(topology, hosts, pairs_in(steps, net.ranks), None, notes), "workload": steps}
+    return {
+        "fabric": as_graph(topology, hosts, pairs_in(steps, net.ranks), config.payload_bytes, notes),
+        "workload": steps,
+    }

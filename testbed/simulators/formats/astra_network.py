@@ -37,6 +37,14 @@ def read_network(path: Path, notes: list[str]) -> Network:
     if not isinstance(document.data, dict):
         raise file.error(1, f"this is not ASTRA-sim's network file; give one with {', '.join(_KEYS)}")
     data = {key.lower(): value for key, value in document.data.items()}
+    if "topologies-per-dim" in data or "units-count" in data:
+        raise file.error(
+            1,
+            "this is ASTRA-sim 1's network; write it as ASTRA-sim 2's YAML, with topology from topologies-per-dim, "
+            "npus_count from units-count and latency from link-latency. For bandwidth, take link-bandwidth x "
+            "links-count, and divide it among a rank's neighbours: 2 on a Ring, 1 on a Switch, and all the others "
+            "where it is FullyConnected",
+        )
     lines = {str(key[0]).lower(): int(at.rpartition(":")[2]) for key, at in document.places.items() if len(key) == 1}
     for key in _KEYS:
         if not (isinstance(data.get(key), list) and data[key]):

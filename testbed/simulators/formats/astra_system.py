@@ -114,6 +114,11 @@ class System:
             if (ranks := prod(each.size for each in dimensions)) < self._network.ranks:
                 problem = "it spans all ranks, and a collective only some dimensions; list an algorithm for each"
                 raise self._error(implementation_key(work.op), problem)
+            if len(dimensions) > 1 and self._network.fabric:
+                self._notes.append(
+                    "Assumed: a message crosses every dimension in which its ends differ. ASTRA-sim's analytical back "
+                    "end charges only the first of them, so its time can be much shorter."
+                )
             dimensions = (Dimension(0, ranks, 1),)
         shrinking = [(each, size / prod(d.size for d in dimensions[:i])) for i, each in enumerate(dimensions)]
         if work.op == "all_reduce" and self._nested:

@@ -37,9 +37,10 @@ class TraceNode:
     id: int = 0
     name: str = ""
     kind: int = 0
-    after: list[int] = field(default_factory=list)  # data dependencies: ASTRA-sim follows no others
+    after: list[int] = field(default_factory=list)  # data dependencies
     duration_us: int = 0
     attributes: dict[str, Any] = field(default_factory=dict)
+    controlled_by: list[int] = field(default_factory=list)  # control dependencies
 
 
 def _attribute_value(name: str, attribute: Any) -> Any:
@@ -64,6 +65,7 @@ def _trace_node(node: Any) -> TraceNode:
         name=node.name.decode(errors="replace"),
         kind=node.type,
         after=list(node.data_deps),
+        controlled_by=list(node.ctrl_deps),
         duration_us=node.duration_micros,
         attributes={name: _attribute_value(name, each) for name, each in attributes.items() if name in _VALUE_FIELDS},
     )
@@ -116,6 +118,7 @@ def encode_trace(nodes: Iterable[TraceNode]) -> bytes:
             id=node.id or None,
             name=node.name.encode() or None,
             type=node.kind or None,
+            ctrl_deps=node.controlled_by,
             data_deps=node.after,
             duration_micros=node.duration_us or None,
             attr=[_attribute(name, value) for name, value in node.attributes.items()],

@@ -68,6 +68,9 @@ def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
             raise InputError(
                 f"{path}: node {node.id}: it depends on node {missing}, which is absent; is the file whole?"
             )
+    # PyTorch's traces name parents that they leave out, and a root as its own parent.
+    for node in nodes:
+        node.after += [each for each in node.controlled_by if each in by_id and each != node.id]
     sorter = TopologicalSorter({node.id: node.after for node in nodes})
     try:
         sorter.prepare()
@@ -86,6 +89,7 @@ class Traces:
         self._network, self._system, self._groups, self._notes = network, system, groups, notes
         self._joined: dict[object, _Joined] = {}
         self._counts = Counter[object]()
+        self._untimed = 0  # nodes that have operations to do and no time
 
     def add(self, rank: int, path: Path) -> None:
         ends: dict[int, set[object]] = {}  # by node: what must have ended once it has
@@ -126,6 +130,8 @@ class Traces:
         if node.kind == chakra.COMPUTE or on_cpu:
             roofline_s = self._system.roofline_s(need("num_ops"), need("tensor_size")) if "num_ops" in given else None
             duration_s = duration_s if on_cpu or roofline_s is None else roofline_s
+            if not duration_s and roofline_s is None and given.get("num_ops"):
+                self._untimed += 1
             if node.kind != chakra.COMPUTE:
                 self._notes.append(
                     "Assumed: communication that is marked is_cpu_op takes its recorded time on the CPU."
@@ -175,6 +181,11 @@ class Traces:
             if len(joined.ranks) != joined.needed:
                 found = f"only {len(joined.ranks)} of its {joined.needed} ranks have it"
                 raise InputError(f"{joined.where}: {found}; give whole traces of one run")
+        if self._untimed:
+            self._notes.append(
+                f"Ignored: {self._untimed:,} compute nodes that have num_ops and no duration. ASTRA-sim gives them no "
+                "time either, unless the system file sets roofline-enabled and peak-perf."
+            )
         graph, ranks_of = self._merged()
         # A rank runs one collective at a time.
         last, ordered, numbers = dict[int, int](), list[Work](), dict[int, int]()

@@ -26,6 +26,7 @@ _MESSAGES: dict[str, list[tuple[str, int, str | list[str]]]] = {
         ("id", 1, "uint64"),
         ("name", 2, "bytes"),
         ("type", 3, "uint32"),
+        ("ctrl_deps", 4, ["uint64"]),
         ("data_deps", 5, ["uint64"]),
         ("duration_micros", 7, "uint64"),
         ("attr", 10, ["AttributeProto"]),

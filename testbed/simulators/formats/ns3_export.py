@@ -1,6 +1,7 @@
 """A scenario as ns-3's topology and flow files, and a run's flows as its fct.txt."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 from stepwire.errors import InputError
@@ -13,10 +14,23 @@ from stepwire.workloads.actions.expansion import connections, expand
 from stepwire.workloads.plan.tasks import IDLE, Compute
 
 _FIRST_PORT, _PORT, _PRIORITY = 10_000, 100, 3
+_MAX_FLOW_BYTES = 2**32 - 1
 
 
 def _plain(number: float) -> str:
     return f"{Decimal(f'{number:.13g}'):f}"
+
+
+def _thresholds_note(rates_gbps: Sequence[str]) -> str:
+    """ns-3 looks each link's exact rate up in three maps. HPCC's thresholds, in kB, are proportional to the rate."""
+    rates = sorted(set(map(float, rates_gbps)))
+
+    def line(name: str, value: Callable[[float], float]) -> str:
+        return f"  {name} {len(rates)} " + " ".join(f"{int(rate * 1e9)} {value(rate)}" for rate in rates)
+
+    lead = "Needed: ns-3 stops at a rate that has no ECN thresholds. Put these in its configuration:"
+    least, most = line("KMIN_MAP", lambda rate: round(4 * rate)), line("KMAX_MAP", lambda rate: round(16 * rate))
+    return "\n".join((lead, least, most, line("PMAX_MAP", lambda _: 0.2)))
 
 
 def _topology(scenario: Scenario, payload: int, notes: list[str]) -> str:
@@ -38,6 +52,10 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> str:
         lines.append(
             f"{numbers[link.a]} {numbers[link.b]} {_plain(rate)}Gbps {_plain(delay)}ms {_plain(link.properties.loss)}"
         )
+    notes.append(_thresholds_note([line.split()[2].removesuffix("Gbps") for line in lines[2:]]))
+    notes.append(
+        "Not for SimAI: its topology starts with other counts. These files are for HPCC's and ASTRA-sim's ns-3."
+    )
     return "\n".join(lines) + "\n"
 
 
@@ -68,6 +86,9 @@ def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes:
     files = {"topology.txt": _topology(scenario, payload or PAYLOAD_BYTES, notes)}
     if with_flows:
         flows, numbers = _timed_flows(scenario), node_numbers(scenario.fabric.names)
+        for flow in (flow for flow in flows if flow.size_bytes > _MAX_FLOW_BYTES):
+            problem = f"the flow from rank {flow.src} to {flow.dst} has {flow.size_bytes:,} bytes"
+            raise scenario.error(work_key(scenario), f"{problem}, and ns-3 reads at most {_MAX_FLOW_BYTES:,}; split it")
         lines = (f"{numbers[a]} {numbers[b]} {_PRIORITY} {_PORT} {size} {_plain(at_s)}\n" for a, b, size, at_s in flows)
         files["flow.txt"] = f"{len(flows)}\n{''.join(lines)}"
     return {name: text.encode() for name, text in files.items()}

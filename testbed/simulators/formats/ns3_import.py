@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import InputError
-from stepwire.testbed.simulators.formats.ns3 import read_flows, read_topology
+from stepwire.testbed.simulators.formats.ns3 import read_config, read_flows, read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph
 from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import time_text
@@ -12,6 +12,8 @@ from stepwire.units import format_size
 
 
 def import_ns3(topology: Path, flows: Path | None, payload: int | None, notes: list[str]) -> dict[str, Any]:
+    config = read_config(topology, notes)
+    topology, flows, payload = config.topology, flows or config.flows, payload or config.payload_bytes
     read = read_topology(TextFile(topology), notes)
     if flows is None:
         ends = {node for link in read.links for node in (link.a, link.b)}

@@ -2,17 +2,21 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
+from math import gcd
 from pathlib import Path
 from typing import Any
 
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import InputError
 from stepwire.testbed.loading.loader import load
 from stepwire.testbed.simulators.formats.layers import Layer, read_layers
-from stepwire.testbed.simulators.formats.ns3 import read_topology
+from stepwire.testbed.simulators.formats.ns3 import read_config, read_topology
 from stepwire.testbed.simulators.formats.ns3_fabric import as_graph, pairs_in
 from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.training_loop import one_pass
 from stepwire.testbed.simulators.formats.work_graph import FIRST_NETWORK, Dimension, Work, as_steps
+from stepwire.workloads.plan.schedule import REDUCTIONS
 
 _OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")
 _AICB_GROUPS = {"tp_group": "tp", "dp_group": "dp", "ep_group": "ep", "ep_dp_group": "dp_ep", "all": "all"}
@@ -32,6 +36,20 @@ def _collective(op: str, size_bytes: int, group: Dimension) -> Work | None:
         return None
     algorithm = "direct" if op == "all_to_all" else "ring"
     return Work("", op, size_bytes, stream=FIRST_NETWORK + group.number, dimensions=(group,), algorithm=algorithm)
+
+
+def _with_channels(work: Work, gpus_per_server: int) -> Work:
+    if work.op not in REDUCTIONS:
+        return work
+    (group,) = work.dimensions
+    channels = gcd(max(gpus_per_server // group.stride, 1), group.size)
+    return replace(work, algorithm="channel-ring", channels=channels) if channels > 1 else work
+
+
+def _gpus_per_server(fabric: Fabric) -> int | None:
+    if not fabric.levels:
+        return None
+    return next((max(level.places) + 1 for level in fabric.levels if level.role is LinkRole.SCALE_UP), 1)
 
 
 def _check_ranks(file: TextFile, line: int, wanted: int, available: int) -> None:
@@ -106,14 +124,26 @@ def import_simai(
 ) -> dict[str, Any]:
     if (topology is None) == (fabric is None):
         raise InputError("give either --topology, one of ns-3's files, or --fabric, a scenario whose fabric to use")
-    file, read = TextFile(workload), read_topology(TextFile(topology), notes) if topology else None
+    file, config = TextFile(workload), read_config(topology, notes) if topology else None
+    read = read_topology(TextFile(config.topology), notes) if config else None
+    payload = payload or (config.payload_bytes if config else None)
     borrowed = load(fabric) if fabric else None
     available = len(read.hosts) if read else borrowed.ranks if borrowed else 0
     ranks, graph = (_physical if "comm_type" in file.text[:2000].lower() else _simulated)(file, available, notes)
     if not graph:
         raise file.error(1, "nothing in it takes time or crosses the network; give another workload")
-    notes.append("Assumed: each collective is one ring, and an all-to-all is direct. SimAI follows NCCL's channels.")
-    steps = as_steps(graph, ranks)
+    per_server = read.gpus_per_server if read else _gpus_per_server(borrowed.fabric) if borrowed else None
+    if per_server is None:
+        notes.append(
+            "Assumed: the topology does not say how many GPUs a server has, so each collective is one ring and uses "
+            "one NIC of each server. SimAI's own topologies do say, and it then uses a ring for each GPU."
+        )
+    else:
+        notes.append(
+            f"Assumed: as in SimAI, a collective has a ring for each of its group's GPUs in a server of {per_server}, "
+            "and an all-to-all is direct. SimAI's trees and NVLS are not used."
+        )
+    steps = as_steps([_with_channels(work, per_server or 1) for work in graph], ranks)
     if read:
         return {"fabric": as_graph(read, read.hosts[:ranks], pairs_in(steps, ranks), payload, notes), "workload": steps}
     assert borrowed

@@ -30,6 +30,7 @@ class Work:
     members: Members | None = None  # by default, every rank
     dimensions: tuple[Dimension, ...] = ()  # which a collective without members spans
     algorithm: str | None = None
+    channels: int = 1
     estimate_s: float = 0.0  # of a transfer. It settles the order, and nothing else
     then_wait_s: float = 0.0
     urgency: int = 0  # the lowest goes first, of those that are ready
@@ -87,6 +88,8 @@ def _what(work: Work, ranks: int) -> dict[str, Any]:
     step["algorithm"] = work.algorithm
     if work.algorithm == "tree":
         step["chunks"] = 1
+    if work.channels > 1:
+        step["channels"] = work.channels
     if work.members:
         return step | {"groups": [list(group) for group in work.members]}
     (_, size, stride), *_ = work.dimensions

@@ -222,3 +222,99 @@ def test_a_damaged_output_is_read_or_refused_and_never_crashes(tmp_path, kind, d
     whole = OUTPUTS.get(kind, '{"iteration_time_s": [1, 2], "flows": [{"flow_id": "t0_1_0_0", "fct_s": 0.1}]}')
     with suppress(stepwire.InputError):
         assert json.dumps(found(tmp_path, data.draw(damaged(whole.encode())), run_for(kind)), allow_nan=False)
+
+
+def test_a_prediction_that_matches_too_little_of_the_run_does_not_pass(tmp_path):
+    (tmp_path / "one.csv").write_text(f"flow_id,fct_s\nt0_1_0_0,{measured_s('t0_1_0_0')}\n")
+    code, printed = command("compare", FLOWS, "--against", tmp_path / "one.csv", "-o", tmp_path / "page.html")
+    assert (code, "Only 1 of the run's 3 flows are matched" in printed) == (4, True)
+    two = f"flow_id,fct_s\nt0_1_0_0,{measured_s('t0_1_0_0')}\nt1_2_0_0,{measured_s('t1_2_0_0')}\n"
+    assert [found(tmp_path, two, on=on)["verdict"] for on in ("p99", "p10")] == ["within", "inconclusive"]
+
+
+def test_impossible_flows_fail_a_prediction_whose_iteration_is_right(tmp_path):
+    flows = {row["flow_id"]: float(row["fct_s"]) / 100 for row in table(FLOWS / "flows.csv")}
+    given = {"iteration_time_s": summary_of(FLOWS)["iteration_time_s"]["median"], "flows": flows}
+    (tmp_path / "mine.json").write_text(json.dumps(given))
+    code, printed = command("compare", FLOWS, "--against", tmp_path / "mine.json", "-o", tmp_path / "page.html")
+    assert (code, "it fails, because part of it is impossible" in printed) == (5, True)
+
+
+def test_a_runs_own_collectives_match_whatever_their_names(tmp_path):
+    run = shutil.copytree(FLOWS, tmp_path / "run", ignore=shutil.ignore_patterns("summary.json"))
+    manifest = json.loads((run / "run.json").read_text())
+    for task, name in zip(manifest["tasks"], ("=1+1", 'two\n"lines"', "wait", "-x"), strict=True):
+        task["name"] = name
+    (run / "run.json").write_text(json.dumps(manifest))
+    command("report", run)
+    findings = Comparison(run, run / "collectives.csv").findings(None, 1e-9)
+    assert (findings["verdict"], len(findings["collectives"]), findings["only_predicted"]["count"]) == ("within", 3, 0)
+
+
+def test_each_predicted_iteration_is_set_beside_its_own_and_means_decide_where_there_are_events(tmp_path):
+    run = STORED_RUNS / "format-1-sites"
+    times_s = [float(row["iteration_time_s"]) for row in table(run / "iterations.csv")]
+    model = {"iteration_time_s": 1e-9, "iteration_times_s": [2 * time_s for time_s in times_s]}
+    findings = found(tmp_path, json.dumps({"predicted": {"flow": model}}), run)
+    assert [row["error"] for row in findings["iterations"]] == pytest.approx([1] * len(times_s))
+    assert (findings["name"], findings["measured_s"]) == ("mean iteration", pytest.approx(sum(times_s) / len(times_s)))
+
+
+def test_another_run_is_not_called_a_prediction(tmp_path):
+    _, printed = command("compare", FLOWS, "--against", FLOWS, "-o", tmp_path / "page.html")
+    assert "the other run is +0.0% from this run" in printed
+    assert "predict" not in printed + (tmp_path / "page.html").read_text()
+
+
+SMALL, LARGE = NCCL.splitlines()[2:4]
+LOGGED = "node1:11:11 [0] NCCL INFO AllGather: opCount 1 count 16384\n"
+NCCL_JSON = {
+    "args": ["./build/all_gather_perf", "-J", "out.json"],
+    "config": {"devices": [{"rank": rank, "group": 0} for rank in range(16)]},
+    "results": [
+        {"size": size, "count": size // 64, "type": "float", "redop": "none", "in_place": None}
+        | {"out_of_place": {"time": time_us, "alg_bw": 1, "bus_bw": 1}}
+        for size, time_us in ((1024, 31), (2**20, 50))
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        NCCL.replace(LARGE, LARGE[:54] + LOGGED * 2 + LARGE[54:86] + LOGGED + LARGE[86:]),
+        NCCL.replace(LARGE, "\n".join(LARGE.replace("50.00", time, 1) for time in ("49.00", "90.00", "50.00"))),
+        json.dumps(NCCL_JSON),
+    ],
+    ids=["NCCL_DEBUG inside a row", "repeated sizes", "json"],
+)
+def test_nccl_tests_other_outputs_read_like_the_plain_one(tmp_path, text):
+    assert found(tmp_path, text, SIZES)["collectives"] == found(tmp_path, NCCL, SIZES)["collectives"]
+
+
+def test_a_real_cluster_that_beats_one_ring_is_not_impossible(tmp_path):
+    findings = found(tmp_path, NCCL.replace("50.00", " 5.00"), SIZES)
+    assert (findings["verdict"], findings["impossible"]) == ("outside", [])
+    assert "run with `algorithm: multi-ring`" in findings["notes"][0]
+
+
+def like_the_stored_sizes(folder, op, size_bytes, groups):
+    """A stored run, relabelled as another collective."""
+    run = shutil.copytree(SIZES / "points/size-1048576", folder / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["tasks"][0] |= {"op": op, "size_bytes": size_bytes, "groups": groups}
+    (run / "run.json").write_text(json.dumps(manifest))
+    return run
+
+
+def test_nccl_tests_split_into_groups_are_for_a_groups_ranks(tmp_path):
+    run = like_the_stored_sizes(tmp_path, "all_reduce", 2**20, [[rank, rank + 8] for rank in range(8)])
+    ranks = "".join(f"#  Rank {rank} Group {rank % 8} Pid 1 on a device 0\n" for rank in range(16))
+    row = "1048576 262144 float sum -1 50.00 20.97 20.97 0 50.00 20.97 20.97 0\n"
+    assert found(tmp_path, ranks + row, run)["predicted_s"] == 50e-6
+
+
+def test_nccl_tests_round_each_ranks_piece_down_to_16_bytes(tmp_path):
+    run = like_the_stored_sizes(tmp_path, "all_gather", 2**20, [list(range(6))])
+    row = "1048512 43688 float none -1 50.00 20.97 17.47 0 50.00 20.97 17.47 0\n"
+    assert found(tmp_path, row, run)["predicted_s"] == 50e-6

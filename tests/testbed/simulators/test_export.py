@@ -18,7 +18,7 @@ STEPS = [
     {"op": "all_reduce", "size": "16 MiB"},
 ]
 SAYABLE = {
-    "ring on rails": "ring-all-reduce",
+    "ring on a switch": collective("all_reduce", 8, 64 * MIB).scenario,
     "pairwise all-to-all": collective("all_to_all", 5, 40 * MIB).scenario,
     "direct all-to-all": collective("all_to_all", 8, 64 * MIB, "direct").scenario,
     "halving-doubling": collective("reduce_scatter", 8, 64 * MIB, "halving-doubling").scenario,

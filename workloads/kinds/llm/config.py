@@ -32,6 +32,7 @@ class TrainingConfig:
     reshard: bool
     overlap: bool
     merged: bool  # a pass's tensor-parallel all-reduces are sent as one
+    scatter_gather: bool  # each tensor-parallel rank sends a slice down the pipeline, and the receivers gather them
     skew: float
     seed: int
     value_bytes: int  # of a parameter or an activation

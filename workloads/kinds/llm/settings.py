@@ -79,6 +79,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
     skew: float = Field(default=1.0, ge=1)
     overlap: bool = True
     merge: bool | None = None
+    scatter_gather: bool | None = None
     buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
     bucket_size: Size | None = None
     dtype: Dtype = "bf16"
@@ -126,6 +127,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             reshard=parallel.sharded and (parallel.pp == 1 if self.reshard is None else self.reshard),
             overlap=self.overlap,
             merged=merged,
+            scatter_gather=bool(self.scatter_gather) and parallel.tp > 1,
             skew=self.skew,
             seed=cluster.seed,
             value_bytes=_DTYPE_BYTES[self.dtype],
@@ -151,6 +153,11 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             )
         if self.sync_every > 1:
             notes.append(f"The iteration is a step that syncs between sites, as one in {self.sync_every} does.")
+        if self.scatter_gather is None and config.stages > 1 and (tp := config.placement.degrees["tp"]) > 1:
+            notes.append(
+                f"Each tensor-parallel rank sends the whole activation down the pipeline. Megatron sends 1/{tp} from "
+                "each, as `scatter_gather: true` does. That matters where the pipeline crosses a slow link."
+            )
         if config.merged and config.placement.degrees["tp"] > 1:
             notes.append(
                 "Each pass's tensor-parallel all-reduces are sent as one, so their flows are fewer and longer than a "

@@ -6,7 +6,7 @@ from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import DataParallel
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass
 from stepwire.workloads.kinds.llm.streams import Streams, TimedTasks
-from stepwire.workloads.plan.tasks import Skew
+from stepwire.workloads.plan.tasks import Op, Skew
 
 _TENSOR, _FIRST_PIPE = 2, 4  # streams
 
@@ -33,6 +33,8 @@ class PipelineStage:
         self._name_pass(this, last)
         if arrival is not None:
             streams.wait(arrival)
+            if config.scatter_gather:
+                self._tensor(0, " of its input", 1, "all_gather")
         merged, all_reduces = self._tp > 1 and config.merged, 2 * config.layers_per_chunk
         overlapped = [self._tensor(_TENSOR, "", all_reduces)] if merged and backward and config.overlap else []
         units = self._units[this.model_chunk]
@@ -88,13 +90,13 @@ class PipelineStage:
             elif layer_by_layer:
                 self._tensor(0, name, 1)
 
-    def _tensor(self, stream: int, name: str, activations: int) -> int:
+    def _tensor(self, stream: int, name: str, activations: int, op: Op = "all_reduce") -> int:
         return self._streams.collective(
             stream,
-            name=f"{self._streams.name}: all-reduce{name}",
+            name=f"{self._streams.name}: {op.replace('_', '-')}{name}",
             parallelism="tp",
             groups=self._placement.groups(self._number, "tp"),
-            op="all_reduce",
+            op=op,
             size_bytes=activations * self._config.activation_bytes,
             algorithm=self._config.algorithm,
             tuning=self._config.tuning,
@@ -132,6 +134,6 @@ class PipelineStage:
             parallelism="pp",
             groups=self._placement.onward(self._number, following[0] - self._number),
             op="send",
-            size_bytes=self._config.activation_bytes,
+            size_bytes=self._config.activation_bytes // (self._tp if self._config.scatter_gather else 1),
             algorithm="direct",
         )

@@ -1,0 +1,101 @@
+"""Generated scenarios: the invariants on thousands, and a blind trial of the best prediction against virtual runs."""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count, islice
+from random import Random
+from statistics import median
+
+from benchmarks.harness import Table, ms, scratch
+from benchmarks.invariants import changes_that_matter, checked, impossibilities
+from benchmarks.scenario_generator import ordinary_scenario
+from stepwire.monitoring.analysis.best import best_mean_s
+from tests.virtual.shared_boot import run_all
+
+# A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.
+FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "1000000"))
+_SCENARIOS, _TRIALS, _RUNS_PER_BOOT, _HANG_S = 3000, 100, 10, 120
+
+
+def _hung(*_):
+    raise TimeoutError(f"still going after {_HANG_S} s of processor time")
+
+
+def _examined(seed):
+    """Whether the scenario was accepted, its faults, and the processor time that it took."""
+    source, start_s = ordinary_scenario(Random(seed), most_gpus=16 if seed % 10 == 0 else 8), time.process_time()
+    signal.signal(signal.SIGPROF, _hung)
+    signal.setitimer(signal.ITIMER_PROF, _HANG_S)
+    try:
+        accepted = checked(source)
+        faults = impossibilities(*accepted) if accepted else []
+        faults += changes_that_matter(source) if accepted and seed % 5 == 1 else []
+    except Exception:
+        accepted, faults = True, [traceback.format_exc(limit=-3)]
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    for fault in faults:
+        print(f"seed {seed}: {fault}\n{json.dumps(source)}", file=sys.stderr)
+    return bool(accepted), len(faults), time.process_time() - start_s
+
+
+def generated(scenarios=_SCENARIOS):
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        accepted, faults, times_s = zip(*pool.map(_examined, range(scenarios), chunksize=10), strict=True)
+    table = Table(f"{scenarios:,} generated scenarios (target: no fault)", "accepted", "refused", "faults", "slowest")
+    counts = sum(accepted), scenarios - sum(accepted), sum(faults)
+    table.row(*map("{:,}".format, counts), f"{max(times_s):.1f} s", met=not any(faults))
+
+
+def _warmed_if_needed(source):
+    """Only circuits and congestion windows carry anything over from a warm-up, which would double the trial's time."""
+    return source if re.search('"(ocs|buffer)"', json.dumps(source)) else source | {"warmup": 0}
+
+
+def trial_scenarios(first_seed, how_many):
+    """The first scenarios from this seed on that `check` accepts, by seed."""
+    drawn = ((seed, _warmed_if_needed(ordinary_scenario(Random(seed)))) for seed in count(first_seed))
+    return dict(islice(((seed, source) for seed, source in drawn if checked(source)), how_many))
+
+
+def _summaries(scenarios):
+    with scratch() as folder:
+        results = run_all({str(seed): source for seed, source in scenarios}, folder, {})
+        return [(int(seed), result.summary) for seed, result in results.items()]
+
+
+def error_of(summary):
+    """The best prediction ÷ the measurement − 1, both as means. Infinite if no iteration ended."""
+    mean_s = summary["iteration_time_s"]["mean"]
+    return best_mean_s(summary["best"]) / mean_s - 1 if mean_s else float("inf")
+
+
+def blind(trials=_TRIALS):
+    listed = list(trial_scenarios(FIRST_TRIAL_SEED, trials).items())
+    boots = [listed[first : first + _RUNS_PER_BOOT] for first in range(0, len(listed), _RUNS_PER_BOOT)]
+    title = f"A blind trial from seed {FIRST_TRIAL_SEED} (target: within 3%, or a doubt)"
+    table, summaries = Table(title, "seed", "measured", "error", "verdict", "doubts"), []
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for seed, summary in (each for boot in pool.map(_summaries, boots) for each in boot):
+            error, doubts, mean_s = error_of(summary), summary["best"]["doubts"], summary["iteration_time_s"]["mean"]
+            verdict = " ".join((summary["verdict"], *summary["reasons"][:1]))
+            shown = str(seed), ms(mean_s) if mean_s else "-", f"{error:+.2%}", verdict, " ".join(doubts)
+            table.row(*shown, met=bool(mean_s) and (abs(error) <= 0.03 or bool(doubts)))
+            summaries.append(summary)
+    doubted, errors = (
+        sum(bool(each["best"]["doubts"]) for each in summaries),
+        [abs(error_of(each)) for each in summaries],
+    )
+    worst = max(abs(error_of(each)) for each in summaries if not each["best"]["doubts"])
+    table = Table("The whole trial", "figure", "found", "target")
+    table.row(
+        "valid runs", str(valid := sum(each["verdict"] == "valid" for each in summaries)), "", met=valid == trials
+    )
+    table.row("with doubts", str(doubted), f"at most {trials // 5}", met=doubted <= trials // 5)
+    table.row("median error", f"{median(errors):.2%}", "under 0.5%", met=median(errors) < 0.005)
+    table.row("worst error without a doubt", f"{worst:.2%}", "3%", met=worst <= 0.03)

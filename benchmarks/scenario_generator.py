@@ -1,0 +1,204 @@
+"""Ordinary scenarios, drawn at random across every fabric, algorithm, event and kind of planned workload.
+
+`ordinary_scenario` takes any `random.Random`. The tests give it hypothesis's, which shrinks a failure, and the
+benchmarks a seeded one. A few of its scenarios are refused, as a user's would be.
+"""
+
+REDUCTIONS = ("all_reduce", "reduce_scatter", "all_gather")
+_ANY_OP = ("ring", "direct", "auto", "gloo")
+_REDUCTIONS_ONLY = ("two-way-ring", "halving-doubling", "tree", "channel-ring")
+_BY_LEVEL = ("multi-ring", "hierarchical", "themis")
+_SMALL_MODEL = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 32,
+    "vocab_size": 32000,
+}
+_EXPERTS = {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2}
+
+
+def _link(random, rates=(100, 200, 400, 800)):
+    return {"rate": f"{random.choice(rates)} Gb/s", "delay": f"{random.choice((0.5, 1, 2, 5))} us"}
+
+
+def _size(random):
+    return f"{random.choice((12, 24, 60, 96, 240, 600, 960))} MB"
+
+
+def _two_factors(random, gpus):
+    first = random.choice([n for n in range(2, gpus + 1) if gpus % n == 0])
+    return first, gpus // first
+
+
+def _servers(random, gpus):
+    servers, each = _two_factors(random, gpus) if gpus > 1 else (1, 1)
+    scale_up = {"scale_up": _link(random, (900, 1800, 3600))} if each > 1 else {}
+    return {"servers": servers, "gpus_per_server": each, "nic": _link(random), **scale_up}
+
+
+def _spines(random):
+    return {"spines": random.randint(1, 3), "oversubscription": random.choice((1, 1, 2, 4))}
+
+
+def _rail(random, gpus):
+    return {"kind": "rail", **_servers(random, gpus), **(_spines(random) if random.random() < 0.4 else {})}
+
+
+def _leaf_spine(random, gpus):
+    leaves, each = _two_factors(random, gpus)
+    return {"kind": "leaf-spine", "leaves": leaves, "gpus_per_leaf": each, "nic": _link(random), **_spines(random)}
+
+
+def _dims(random, gpus):
+    sizes = [size for size in _two_factors(random, gpus) if size > 1]
+    shapes = "switch", "ring", "full"
+    return {"kind": "dims", "dims": [{"shape": random.choice(shapes), "size": n, **_link(random)} for n in sizes]}
+
+
+def _graph(random, gpus):
+    """A tree of switches with the GPUs as its leaves, and sometimes one more link between switches."""
+    names, switches = [f"g{n}" for n in range(gpus)], [f"s{n}" for n in range(random.randint(1, 3))]
+    pairs = [(name, random.choice(switches)) for name in names]
+    pairs += [(switches[n], random.choice(switches[:n])) for n in range(1, len(switches))]
+    if len(switches) == 3 and random.random() < 0.5:
+        pairs.append(tuple(random.sample(switches, 2)))
+    links = [{"a": a, "b": b, **_link(random)} for a, b in pairs]
+    return {"kind": "graph", "gpus": names, "switches": switches, "links": links}
+
+
+def _ocs(random, gpus):
+    policy = random.choice(("on-demand", "on-demand", "provisioned", "static", "rotor"))
+    switch_time = "100 us" if policy == "rotor" else random.choice(("100 us", "1 ms", "10 ms"))
+    ocs = {"ports_per_gpu": random.choice((2, 2, 4)), "switch_time": switch_time, "policy": policy}
+    packet = {"packet": _link(random, (100, 200))} if random.random() < 0.25 else {}
+    return {"kind": "ocs", **_servers(random, gpus), "ocs": ocs, **packet}
+
+
+def _sites(random, gpus):
+    sites, each = _two_factors(random, gpus)
+    if sites > 4:
+        sites, each = (2, gpus // 2) if gpus % 2 == 0 else (sites, each)
+    site = random.choice((_rail, _rail, _leaf_spine, _ocs) if each > 1 else (_rail,))(random, each)
+    capacity = {"wavelengths": random.randint(2, 4)} if random.random() < 0.5 else {"rate": _link(random)["rate"]}
+    long_haul = {"distance": f"{random.choice((10, 40, 100, 400))} km", **capacity}
+    topology = random.choice(("line", "ring", "mesh"))
+    return {"kind": "sites", "sites": sites, "site": site, "topology": topology, "long_haul": long_haul}
+
+
+def _collective(random, by_level):
+    op = random.choice((*REDUCTIONS, "all_reduce", "all_to_all", "broadcast"))
+    algorithms = ("ring", *_ANY_OP, *(_REDUCTIONS_ONLY + (_BY_LEVEL if by_level else ()) if op in REDUCTIONS else ()))
+    chosen = {"op": op, "size": _size(random), "algorithm": random.choice(algorithms)}
+    if chosen["algorithm"] in ("tree", "hierarchical", "themis", "auto"):
+        chosen["chunks"] = random.choice((1, 2, 4))
+    return chosen
+
+
+def _step(random, ranks, by_level):
+    kind = random.choice(("compute", "collective", "collective", "groups", "send"))
+    if kind == "compute":
+        some = {"ranks": random.sample(range(ranks), random.randint(1, ranks))} if random.random() < 0.5 else {}
+        return {"compute": f"{random.choice((1, 5, 20))} ms", **some}
+    if kind == "send":
+        src, dst = random.sample(range(ranks), 2)
+        return {"op": "send", "src": src, "dst": dst, "size": _size(random)}
+    if kind == "collective":
+        return _collective(random, by_level)
+    shuffled, size = random.sample(range(ranks), ranks), random.randint(2, ranks)
+    groups = [sorted(shuffled[first : first + size]) for first in range(0, ranks - size + 1, size)]
+    return _collective(random, by_level=False) | {"groups": groups}
+
+
+def _steps(random, ranks, by_level):
+    steps = [_step(random, ranks, by_level) for _ in range(random.randint(2, 4))]
+    streams = random.choice((1, 1, 2))
+    return {"kind": "steps", "steps": [step | {"stream": random.randrange(streams)} for step in steps]}
+
+
+def _flows(random, ranks):
+    ends = (random.sample(range(ranks), 2) for _ in range(random.randint(2, 8)))
+    start = lambda: f"{random.choice((0, 0, 1, 3))} ms"  # noqa: E731
+    return {"kind": "flows", "flows": [{"src": a, "dst": b, "size": _size(random), "start": start()} for a, b in ends]}
+
+
+def _llm(random, ranks):
+    parallel, left = {}, ranks
+    for kind in random.sample(("tp", "pp", "ep"), 2):
+        parallel[kind] = random.choice([n for n in (1, 2, 4) if left % n == 0])
+        left //= parallel[kind]
+    parallel |= {"dp": left, "sharded": left > 1 and random.random() < 0.3}
+    return {
+        "kind": "llm",
+        "model": _SMALL_MODEL | (_EXPERTS if parallel.get("ep", 1) > 1 else {}),
+        "parallel": parallel,
+        "micro_batches": random.randint(1, 2),
+        "buckets": random.randint(1, 2),
+        "overlap": random.random() < 0.7,
+        "scatter_gather": random.random() < 0.5,
+    }
+
+
+def _work(random, gpus, by_level):
+    kind = random.choice(("collective", "collective", "collective", "steps", "steps", "flows", "llm", "jobs"))
+    if kind == "jobs" and gpus >= 4:
+        shuffled, first = random.sample(range(gpus), gpus), random.randint(2, gpus - 2)
+        jobs = [
+            {"ranks": sorted(ranks), "workload": {"kind": "collective", **_collective(random, by_level=False)}}
+            | {"name": f"job{number}", "repeat": random.randint(1, 2), "start": f"{random.choice((0, 0, 2))} ms"}
+            for number, ranks in enumerate((shuffled[:first], shuffled[first:]))
+        ]
+        return {"jobs": jobs}
+    if kind == "steps":
+        return {"workload": _steps(random, gpus, by_level)}
+    if kind in ("flows", "llm"):
+        return {"workload": (_flows if kind == "flows" else _llm)(random, gpus)}
+    return {"workload": {"kind": "collective", **_collective(random, by_level)}}
+
+
+def _some_link(random, fabric):
+    """The two ends of one of the fabric's links, or nothing for the only link between two sites."""
+    if fabric["kind"] == "graph":
+        link = random.choice(fabric["links"])
+        return [link["a"], link["b"]]
+    if fabric["kind"] == "dims":
+        return ["gpu0", "dim1_switch0" if fabric["dims"][0]["shape"] == "switch" else "gpu1"]
+    far_ends = {"rail": ["gpu0", "rail0"], "leaf-spine": ["leaf0", "spine0"], "ocs": ["gpu0", "ocs0"]}
+    return far_ends.get(fabric["kind"], ["site0", "site1"])
+
+
+def _event(random, scenario):
+    fabric, workload = scenario["fabric"], scenario.get("workload", {})
+    link = {"link": _some_link(random, fabric)}
+    kinds = [
+        {"kind": "degrade", **link, "rate": f"{random.choice((25, 50, 100))} Gb/s"},
+        {"kind": "degrade", **link, "rate": f"{random.choice((25, 50, 100))} Gb/s"},
+        {"kind": "degrade", **link, "delay": f"{random.choice((20, 200))} us"},
+        {"kind": "jitter", **link, "jitter": "0.2 us"},
+        random.choice(({"kind": "loss", **link, "loss": "0.5%"}, {"kind": "down", **link, "duration": "2 ms"})),
+    ]
+    if workload.get("kind") == "llm":
+        kinds += [{"kind": "slow-rank", "rank": 1, "factor": random.choice((1.2, 2))}] * 3
+    if fabric["kind"] == "sites":
+        kinds.append({"kind": "cut", **link, "switch_time": "5 ms", "detour": fabric["long_haul"]["distance"]})
+        kinds += [{"kind": "lost-wavelength", **link}] * 2 if "wavelengths" in fabric["long_haul"] else []
+    when = {"iteration": random.randint(0, 1), "at": f"{random.choice((0, 0.5, 2))} ms"}
+    return (
+        when | ({"duration": f"{random.choice((1, 5, 20))} ms"} if random.random() < 0.5 else {}) | random.choice(kinds)
+    )
+
+
+def ordinary_scenario(random, most_gpus=8):
+    gpus = random.choice([n for n in (2, 3, 4, 4, 6, 6, 8, 8, 12, 16) if n <= most_gpus])
+    fabric = random.choice((_rail, _leaf_spine, _dims, _graph, _ocs, _sites))(random, gpus)
+    scenario = {"fabric": fabric, **_work(random, gpus, fabric["kind"] != "graph"), "iterations": 1}
+    on_circuits = "ocs" in fabric.get("site", fabric)
+    if random.random() < 0.2:
+        scenario |= {"events": [_event(random, scenario) for _ in range(random.randint(1, 2))], "iterations": 2}
+    if random.random() < 0.08 and not on_circuits:
+        src, dst = random.sample(range(gpus), 2)
+        scenario["background"] = [{"src": src, "dst": dst, "rate": f"{random.choice((5, 10, 20))} Gb/s"}]
+    if random.random() < 0.1 and fabric["kind"] == "sites":
+        fabric["long_haul"] |= {"buffer": "200 MB"} | ({"ecn": "40 MB"} if random.random() < 0.5 else {})
+    return scenario | {"seed": random.randrange(100)}

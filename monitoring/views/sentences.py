@@ -1,0 +1,102 @@
+"""A run's or a prediction's main results as sentences, for the terminal and the pages."""
+
+from collections.abc import Mapping, Sequence
+from statistics import median
+from typing import Any
+
+from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.monitoring.views.comparison import time_split
+from stepwire.units import format_size, format_time
+
+_BY_MODEL = {"alpha_beta": "by alpha-beta", "flow": "by the flow model"}
+_PARTS = {
+    "compute": "compute",
+    "communication": "communication",
+    "switching": "waiting for circuits",
+    "bubble": "pipeline bubble",
+}
+_LISTED_EVENTS = 6
+
+
+def listed(items: Sequence[str]) -> str:
+    """
+    >>> listed(["a"]), listed(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
+
+
+def best_phrase(summary: Mapping[str, Any]) -> str:
+    best = summary["best"]
+    which = "a mean iteration" if "mean_iteration_time_s" in best else "an iteration"
+    phrase = f"{format_time(best_mean_s(best))} for {which}, {_BY_MODEL[best['model']]}"
+    calm_s = summary["predicted"][best["model"]].get("without_events_s")
+    return phrase + (f"; {format_time(calm_s)} without its events and background flows" if calm_s else "")
+
+
+def bound_phrase(bound: Mapping[str, Any]) -> str:
+    size = format_size(float(f"{bound['bytes']:.4g}"))
+    return f"{format_time(bound['iteration_time_s'])}, for {' -> '.join(bound['link'])} to carry its {size}"
+
+
+def worst_flow_phrase(flow: Mapping[str, Any]) -> str:
+    return (
+        f"{flow['error']:+.1%} for {flow['flow_id']}, from rank {flow['src']} to {flow['dst']} in iteration "
+        f"{flow['iteration']}: {format_time(flow['fct_s'])} measured, {format_time(flow['predicted_fct_s'])} predicted"
+    )
+
+
+def timed_events(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The events that began, without the background flows."""
+    flows = {flow["name"] for flow in summary["background"]}
+    events = zip(summary["events"], summary["event_offsets_s"], strict=True)
+    return [event | {"at_s": at_s} for event, at_s in events if event["event"] not in flows]
+
+
+def event_phrase(event: Mapping[str, Any]) -> str:
+    if (at_s := event["at_s"]) is None:
+        when = "in"
+    else:
+        when = f"{format_time(float(f'{at_s:.3g}'))} into" if at_s > 1e-6 else "at the start of"
+    return f"{when} iteration {event['iteration']}, {event['event']}"
+
+
+def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
+    first = min(event["iteration"] for event in timed_events(summary))
+    if first >= len(times_s):
+        return ""
+    slowest_s, number = max((time_s, number) for number, time_s in enumerate(times_s) if number >= first)
+    took = f"The slowest iteration from then on, number {number}, took {format_time(slowest_s)}"
+    if first:
+        usual_s, usual = median(times_s[:first]), "measured before any event"
+    elif usual_s := summary["predicted"].get("flow", {}).get("without_events_s"):
+        usual = "that the flow model predicts without events"
+    else:
+        return f"{took}."
+    return f"{took}, against the {format_time(usual_s)} {usual}: a cost of {format_time(max(slowest_s - usual_s, 0))}."
+
+
+def what_happened(summary: Mapping[str, Any], times_s: Sequence[float]) -> list[str]:
+    """The events, what they cost, and any losses. `times_s` holds each measured iteration's time."""
+    events = timed_events(summary)
+    sentences = [f"{text[0].upper()}{text[1:]}." for text in map(event_phrase, events[:_LISTED_EVENTS])]
+    if len(events) > _LISTED_EVENTS:
+        sentences.append(f"{len(events) - _LISTED_EVENTS} more events followed.")
+    if events:
+        sentences.append(_cost(summary, times_s))
+    if summary["drops"] or summary["retransmits"]:
+        sentences.append(f"{summary['drops']:,} frames were dropped, and {summary['retransmits']:,} were sent again.")
+    if summary["dark_time_s"]:
+        times, dark = summary["reconfigurations_per_iteration"], format_time(summary["dark_time_s"])
+        sentences.append(
+            f"The most affected GPU's ports are switched {times:g} times an iteration, and are dark for {dark}."
+        )
+    return list(filter(None, sentences))
+
+
+def split_phrase(breakdown_s: Mapping[str, float]) -> str:
+    least_s = 5e-4 * sum(breakdown_s.values())
+    split_s = time_split(breakdown_s)
+    return listed(
+        [f"{format_time(split_s[part])} of {title}" for part, title in _PARTS.items() if split_s[part] > least_s]
+    )

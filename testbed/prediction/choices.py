@@ -1,0 +1,140 @@
+"""Notes on what stepwire chose where the scenario was silent, if the choice changes the answer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stepwire.emulator.fabrics.sites import SitesSettings
+from stepwire.errors import SettingError
+from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
+from stepwire.testbed.loading.scenario import Scenario, circuit_settings
+from stepwire.testbed.models.bound import link_bound
+from stepwire.testbed.models.suite import Models
+from stepwire.testbed.routing.circuit_booking import book
+from stepwire.testbed.routing.paths import Paths
+from stepwire.units import format_rate, format_time
+from stepwire.workloads.actions.expansion import connections, count_messages
+from stepwire.workloads.plan.schedule import REDUCTIONS
+from stepwire.workloads.plan.tasks import Collective, Plan, Task
+
+_MAX_MESSAGES = 50_000  # of a plan that is timed again with another choice
+_SEEDS = 4
+
+
+def _algorithms(scenario: Scenario) -> Iterator[str]:
+    picked: dict[str, list[str]] = defaultdict(list)
+    for task, algorithm in scenario.picked.items():
+        picked[algorithm].append(task)
+    for algorithm, tasks in picked.items():
+        more = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
+        yield f'auto picked {algorithm} for "{tasks[0]}"{more}.'
+
+
+def _transceivers(scenario: Scenario) -> Iterator[str]:
+    fabric = scenario.settings.fabric
+    if not isinstance(fabric, SitesSettings) or fabric.long_haul.transceiver:
+        return
+    for link in {link["distance_km"]: link for link in scenario.optics if link["budget"]}.values():
+        used = link["budget"]
+        note = (
+            f"At {link['distance_km']:g} km the transceiver was chosen as {used['transceiver']}, at "
+            f"{format_rate(used['wavelength_bps'])} a wavelength, so the link has {format_rate(link['rate_bps'])}."
+        )
+        if faster := [m for m in link["modes"] if m["closes"] and m["wavelength_bps"] > used["wavelength_bps"]]:
+            mode = max(faster, key=_band_bps)
+            rate = format_rate(link["rate_bps"] / used["wavelength_bps"] / link["wavelengths"] * _band_bps(mode))
+            note += f" {mode['transceiver']} is faster, but only {mode['most_wavelengths']} fit the band ({rate})."
+        yield note
+
+
+def _band_bps(mode: dict[str, float]) -> float:
+    return mode["wavelength_bps"] * mode["most_wavelengths"]
+
+
+def _two_way(task: Task) -> Task:
+    if isinstance(task, Collective) and task.algorithm == "ring" and task.op in REDUCTIONS and task.groups.largest > 2:
+        return replace(task, algorithm="two-way-ring")
+    return task
+
+
+def _one_way_rings(scenario: Scenario, models: Models) -> Iterator[str]:
+    plan, circuits = scenario.plan, circuit_settings(scenario.settings)[0]
+    if not circuits or all(_two_way(task) is task for task in plan.tasks):
+        return
+    why = "`ring` sends one way, so each circuit's other direction is idle, unlike a packet fabric's."
+    if count_messages(plan) > _MAX_MESSAGES:
+        yield f"{why} `algorithm: two-way-ring` uses both."
+        return
+    tasks = tuple(map(_two_way, plan.tasks))
+    try:
+        two_way = AlgorithmChooser(scenario.fabric, lambda _: (), lambda _: ()).fit(replace(plan, tasks=tasks))
+        other = Models.of(scenario.fabric, book(circuits, scenario.fabric, two_way), scenario.iterations)
+    except SettingError:
+        return
+    if (saved := 1 - other.alpha_beta.time_s(two_way) / models.alpha_beta.time_s(plan)) > DOUBT_THRESHOLD:
+        yield f"{why} By alpha-beta, `algorithm: two-way-ring` would take {saved:.0%} less time."
+
+
+def _competing_phases(plan: Plan) -> bool:
+    """Whether the user listed several messages, or collectives that one rank runs side by side."""
+    listed, streams = [task for task in plan.collectives if not task.parallelism], defaultdict[int, set[int]](set)
+    for task in listed:
+        for rank in task.groups.place:
+            streams[rank].add(task.stream)
+    return sum(1 for task in listed if task.op == "send") > 1 or any(len(each) > 1 for each in streams.values())
+
+
+def _circuit_order(scenario: Scenario) -> Iterator[str]:
+    booking = scenario.booking
+    if booking and booking.timetable.mode in ("asked", "ahead") and _competing_phases(scenario.plan):
+        yield (
+            "Each flow or collective gets its circuits in the order in which it is listed, even where several start "
+            "together. Another order can change the time, and `policy: static` does not depend on it."
+        )
+
+
+def _parallel_links(scenario: Scenario) -> Iterator[str]:
+    fabric, rates_bps = scenario.fabric, defaultdict[tuple[int, int], set[float]](set)
+    for link in fabric.links:
+        rates_bps[min(link.a, link.b), max(link.a, link.b)].add(link.properties.rate_bps)
+    for (a, b), rates in [each for each in rates_bps.items() if len(each[1]) > 1][:3]:
+        yield (
+            f"{fabric.names[a]} and {fabric.names[b]} are joined by parallel links of unequal rates "
+            f"({', '.join(map(format_rate, sorted(rates)))}). Each link has its rate in both directions, and `seed` "
+            "decides which one a connection takes."
+        )
+
+
+def _ecmp(scenario: Scenario) -> Iterator[str]:
+    fabric, plan = scenario.fabric, scenario.plan
+    if scenario.booking or count_messages(plan) > _MAX_MESSAGES:
+        return
+    seeded = [replace(fabric, seed=fabric.seed + more) for more in range(_SEEDS)]
+    if all(len({each.route(*pair) for each in seeded}) == 1 for a, b in connections(plan) for pair in ((a, b), (b, a))):
+        return
+    bound_s, *_ = bounds_s = [link_bound(plan, Paths(each)).time_s for each in seeded]
+    if max(bounds_s) - min(bounds_s) > DOUBT_THRESHOLD * max(bound_s, plan.compute_time_s()):
+        yield (
+            f"ECMP chose the routes from `seed: {scenario.settings.seed}`, and the busiest link then needs "
+            f"{format_time(bound_s)}. Over {_SEEDS} seeds it needs {format_time(min(bounds_s))} to "
+            f"{format_time(max(bounds_s))}; `stepwire sweep --repeat` tries several."
+        )
+
+
+def _transport(scenario: Scenario) -> Iterator[str]:
+    given = scenario.settings.transport
+    if (name := scenario.transport.kernel_congestion_control) and not (given and given.congestion_control):
+        yield f"A link has `buffer`, `loss` or `ecn`, so `transport` was chosen as {name}."
+
+
+def choices_made(scenario: Scenario, models: Models) -> list[str]:
+    return [
+        *_algorithms(scenario),
+        *_transceivers(scenario),
+        *_transport(scenario),
+        *_one_way_rings(scenario, models),
+        *_circuit_order(scenario),
+        *_parallel_links(scenario),
+        *_ecmp(scenario),
+    ]

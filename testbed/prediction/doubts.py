@@ -1,0 +1,133 @@
+"""Each known reason why a model's iteration time may be more than 3% from a measurement, in words."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.models.framing import framing_s
+from stepwire.testbed.models.suite import Models
+from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS
+from stepwire.testbed.prediction.estimates import Estimate
+from stepwire.units import format_time
+from stepwire.workloads.actions.expansion import is_native
+
+_WITH_DISTORTION = DOUBT_THRESHOLD - 0.01  # for what adds to the 1% that a virtual run's scale may add
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variants:
+    """The flow model's mean iteration as predicted, and with small changes. Each is left out if it costs too much."""
+
+    mean_s: float
+    other_sharing_s: float | None
+    nudged_s: tuple[float, ...]  # with ranks and messages a little early or late
+
+
+def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
+    if CONGESTION_CONTROL in gaps:
+        yield (
+            f"The model leaves out congestion control ({scenario.transport.kernel_congestion_control}), so it sends at "
+            "the links' full rate. Expect a longer time."
+        )
+    if LOSS_RECOVERY in gaps:
+        yield (
+            "Frames can be lost here, to a cut, a lossy link or a full buffer. The model leaves out loss recovery, so "
+            "expect a longer time."
+        )
+
+
+def _of_packets(scenario: Scenario, models: Models, time_s: float) -> Iterator[str]:
+    plan, model = scenario.plan, models.alpha_beta
+    if not plan.collectives:
+        return
+    jitter_s = scenario.largest_jitter_s
+    if jitter_s and (added_s := 2 * jitter_s * model.dependent_steps(plan)) > _WITH_DISTORTION * time_s:
+        yield f"The model leaves out jitter, which may add up to {format_time(added_s)}."
+    framed_s = max(model.longest_paths(plan, framing_s, lambda _: 0.0))
+    if framed_s > _WITH_DISTORTION * time_s:
+        yield (
+            "The messages are small. The model leaves out gloo's 96-byte headers and the time to store and forward a "
+            f"frame, which may add up to {framed_s / time_s:.0%}."
+        )
+
+
+def _of_gloo(scenario: Scenario) -> Iterator[str]:
+    largest: dict[str, int] = {}
+    for task in filter(is_native, scenario.plan.collectives):
+        largest[task.op] = max(largest.get(task.op, 0), task.groups.largest)
+    if largest.get("all_to_all", 0) > 2:
+        yield (
+            "gloo's all-to-all sends in whatever order its peers' notices arrive, so several ranks can pick the same "
+            "receiver. The model gives one order, and a run may take another."
+        )
+    if largest.get("broadcast", 0) > 3:
+        yield (
+            "The root of gloo's broadcast serves its children in whatever order their notices arrive. The model "
+            "gives one order, and a run may take another."
+        )
+
+
+def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]:
+    transport = _of_the_transport(scenario, estimate.leaves_out or [])
+    return [*transport, *_of_packets(scenario, models, estimate.iteration_time_s), *_of_gloo(scenario)]
+
+
+def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants: Variants) -> list[str]:
+    doubts, mean_s, fifo_s = _shared(scenario, models, estimate), variants.mean_s, variants.other_sharing_s
+    if models.sharing == "max-min" and (fifo_s is None or abs(mean_s / fifo_s - 1) > _WITH_DISTORTION):
+        found = "" if fifo_s is None else f", which gives {format_time(fifo_s)}"
+        doubts.append(f"`flow_model: max-min` shares links fairly. Real ports serve first come, first served{found}.")
+    if any(abs(time_s / mean_s - 1) > DOUBT_THRESHOLD for time_s in variants.nudged_s):
+        least_s, most_s = min(mean_s, *variants.nudged_s), max(mean_s, *variants.nudged_s)
+        doubts.append(
+            "The time depends on the exact order in which messages reach a port or a circuit. With ranks and messages "
+            f"slightly early or late, the model gives {format_time(least_s)} to {format_time(most_s)}."
+        )
+    return doubts
+
+
+def _may_overlap(scenario: Scenario) -> bool:
+    """Whether two collectives can be under way at once: on two streams, or on different ranks."""
+    tasks = {(task.stream, task.groups) for task in scenario.plan.collectives}
+    return len({(stream, frozenset(groups.place)) for stream, groups in tasks}) > 1
+
+
+def alpha_beta_doubts(
+    scenario: Scenario, models: Models, estimate: Estimate, flow: Estimate | None, why_no_flow: str = ""
+) -> list[str]:
+    doubts, time_s, gaps = _shared(scenario, models, estimate), estimate.iteration_time_s, estimate.leaves_out or []
+    if estimate.raised_from_s:
+        doubts.append(
+            f"Alpha-beta's own figure of {format_time(estimate.raised_from_s)} is faster than the busiest link allows, "
+            "so this is that link's bound. The true time is at least as long."
+        )
+        gaps = [gap for gap in gaps if gap != SHARED_LINKS]
+    doubts += [
+        f"Alpha-beta leaves out {gap}." for gap in gaps if gap not in (CONGESTION_CONTROL, LOSS_RECOVERY, JITTER)
+    ]
+    if flow and abs(apart := time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:
+        doubts.append(f"Alpha-beta is {apart:+.1%} from the flow model, which follows every message.")
+    elif not flow and not doubts and _may_overlap(scenario):
+        doubts.append(
+            "Alpha-beta prices each collective alone. Collectives overlap here, and any links that they share make "
+            "them slower."
+        )
+    elif not flow and not doubts and any(task.methods for task in scenario.plan.collectives):
+        doubts.append("Alpha-beta only estimates how the chunks or rings of a collective queue behind each other.")
+    return [why_no_flow, *doubts] if why_no_flow else doubts
+
+
+def disagreements(estimates: Mapping[str, Estimate], variants: Variants | None) -> Iterator[str]:
+    """Notes on models and sharings that are over 3% from the best prediction, and are no reason to doubt it."""
+    flow, alpha_beta = estimates.get("flow"), estimates.get("alpha_beta")
+    if not (flow and variants):
+        return
+    if alpha_beta and abs(apart := alpha_beta.iteration_time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:
+        yield f"The models disagree: alpha-beta is {apart:+.1%} from the flow model, which follows every message."
+    fair_s = variants.other_sharing_s
+    if flow.sharing == "fifo" and fair_s and abs(apart := fair_s / variants.mean_s - 1) > DOUBT_THRESHOLD:
+        yield (
+            f"The way that links are shared matters. Ports here serve first come, first served; max-min fair sharing "
+            f"would give {format_time(fair_s)} ({apart:+.1%})."
+        )

@@ -1,0 +1,87 @@
+"""The flow model's runs for one prediction: the scenario as given, and variants that test how firm the answer is."""
+
+from contextlib import suppress
+from random import Random
+from statistics import fmean, median
+
+from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.models.flow import Timeline, WorkLimitError
+from stepwire.testbed.models.suite import Models
+from stepwire.testbed.prediction.doubts import Variants
+from stepwire.workloads.actions.expansion import count_messages
+
+# For each of these, the first applies unless the flow model was asked for by name.
+_UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000
+_UNASKED_WORK, _MAX_WORK = 30_000_000, 1_000_000_000
+_VARIANT_WORK = 300_000
+_START_SKEW, _FRAME_SHARE = 0.004, 0.005  # shares of an iteration and of a message
+
+
+class NoFlowModelError(Exception):
+    """The flow model has no answer. The message says why."""
+
+
+class NeverEndsError(NoFlowModelError):
+    pass
+
+
+def _simulate(scenario: Scenario, models: Models, starts_s: list[float] | None = None) -> list[Timeline]:
+    if scenario.effects:
+        return models.simulate_with_events(scenario.plan, scenario.effects, scenario.settings.iterations, starts_s)
+    if scenario.recording and any(order := scenario.recording.measured):
+        simulated = {index: models.simulate(scenario.plans[index], starts_s) for index in set(order)}
+        return [simulated[index] for index in order]
+    return models.simulate_each(scenario.plan, starts_s)
+
+
+def timelines_of(scenario: Scenario, models: Models, asked: bool) -> list[Timeline]:
+    """One typical iteration, or every iteration where they differ. Raises `NoFlowModelError`."""
+    plan, iterations = scenario.plan, scenario.settings.iterations if scenario.effects else 1
+    messages = count_messages(scenario.booking.sliced(plan) if scenario.booking else plan) * iterations
+    offer = " Ask for it with `predict --model flow`." if messages <= _MAX_MESSAGES else ""
+    if messages > (_MAX_MESSAGES if asked else _UNASKED_MESSAGES):
+        if asked:
+            problem = f"{messages:,} messages are too many for the flow model, which takes {_MAX_MESSAGES:,}"
+            raise scenario.error(("workload",), f"{problem}; use --model alpha-beta")
+        whole = "the run" if iterations > 1 else "an iteration"
+        raise NoFlowModelError(f"The flow model was left out: {whole} has {messages:,} messages.{offer}")
+    try:
+        timelines = _simulate(scenario, models._replace(max_work=_MAX_WORK if asked else _UNASKED_WORK))
+    except WorkLimitError:
+        problem = f"its {messages:,} messages change each other's rates too often"
+        if asked:
+            raise scenario.error(("workload",), f"{problem} for the flow model; use --model alpha-beta") from None
+        raise NoFlowModelError(f"The flow model was left out: {problem} for a quick answer.{offer}") from None
+    if len(timelines) < iterations:
+        raise NeverEndsError(
+            f"In the flow model, iteration {len(timelines)} never ends: it needs a link that stays cut."
+        )
+    return timelines
+
+
+def _mean_s(scenario: Scenario, models: Models, starts_s: list[float] | None = None) -> float | None:
+    with suppress(WorkLimitError):
+        if timelines := _simulate(scenario, models._replace(max_work=_VARIANT_WORK), starts_s):
+            return fmean(timeline.time_s for timeline in timelines)
+    return None
+
+
+def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -> Variants:
+    mean_s, sizes = fmean(timeline.time_s for timeline in timelines), [flow.size_bytes for flow in timelines[0].flows]
+    if not sizes:
+        return Variants(mean_s=mean_s, other_sharing_s=mean_s, nudged_s=())
+    if timelines[-1].work > _VARIANT_WORK:
+        return Variants(mean_s=mean_s, other_sharing_s=None, nudged_s=())
+    other = models._replace(sharing="max-min" if models.sharing == "fifo" else "fifo")
+    random, shortest_s = Random(0), min(timeline.time_s for timeline in timelines)
+    framed = scenario.models(frame_bytes=max(round(_FRAME_SHARE * median(sizes)), 1))
+    nudged_s = [
+        _mean_s(scenario, each, [_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)])
+        for each in (models, framed)
+    ]
+    return Variants(mean_s=mean_s, other_sharing_s=_mean_s(scenario, other), nudged_s=tuple(filter(None, nudged_s)))
+
+
+def without_events_s(scenario: Scenario, models: Models) -> float | None:
+    """The mean iteration if nothing happened, where some event or background flow does."""
+    return fmean(line.time_s for line in models.simulate_each(scenario.plan)) if scenario.effects else None

@@ -1,0 +1,63 @@
+"""Invariants on generated scenarios. `python -m benchmarks generated` checks thousands more."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+
+from benchmarks.invariants import changes_that_matter, checked, impossibilities
+from benchmarks.scenario_generator import ordinary_scenario
+from stepwire.testbed.models import bound
+from stepwire.workloads.algorithms.catalogue import ALGORITHMS
+
+pytestmark = pytest.mark.slow
+SCENARIOS = st.randoms(use_true_random=False).map(ordinary_scenario)
+
+
+def examples(count):
+    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
+
+
+@examples(60)
+@given(SCENARIOS)
+def test_what_check_accepts_can_be_predicted_and_prepared_and_is_possible(source):
+    assume(accepted := checked(source))
+    assert impossibilities(*accepted) == []
+
+
+@examples(25)
+@given(SCENARIOS)
+def test_doubling_sizes_and_rates_renaming_and_reordering_keys_change_nothing(source):
+    assume(checked(source))
+    assert changes_that_matter(source) == []
+
+
+@examples(40)
+@given(SCENARIOS)
+def test_the_bound_is_the_same_from_rounds_as_from_single_messages(source):
+    assume(accepted := checked(source))
+    plan, paths = accepted[0].plan, accepted[0].models().paths
+    from_messages = bound.link_bound(plan, paths)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bound, "_LISTED_MESSAGES", 0)
+        assert bound.link_bound(plan, paths).time_s == pytest.approx(from_messages.time_s, rel=1e-4)
+
+
+def test_the_generator_covers_every_fabric_workload_algorithm_and_event():
+    def words(value):
+        if isinstance(value, dict):
+            yield from (each for key, each in value.items() if key in ("kind", "algorithm", "policy"))
+            yield from (key for key in value if key in ("jobs", "background", "buffer"))
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from words(each)
+
+    seen = Counter(word for seed in range(1000) for word in words(ordinary_scenario(Random(seed))))
+    fabrics, workloads = (
+        {"rail", "leaf-spine", "dims", "graph", "ocs", "sites"},
+        {"collective", "steps", "flows", "llm"},
+    )
+    events = {"degrade", "jitter", "loss", "down", "cut", "lost-wavelength", "slow-rank"}
+    others = {"static", "on-demand", "provisioned", "rotor", "jobs", "background", "buffer", "auto"}
+    assert seen.keys() == fabrics | workloads | events | others | ALGORITHMS.keys()
