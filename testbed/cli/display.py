@@ -13,6 +13,7 @@ from stepwire.units import format_rate, format_size, format_time
 _COLOURS = {"valid": "bold green", "inconclusive": "bold yellow", "failed": "bold red"}
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_UNFOLDED = Console(width=10_000)  # for tables, whose numbers must not be broken over lines
 
 
 def fields(rows: Iterable[Sequence[str | Text]]) -> None:
@@ -31,10 +32,10 @@ def notes(lines: Iterable[str]) -> None:
 def table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     shown = Table(box=None, pad_edge=False)
     for index, title in enumerate(titles):
-        shown.add_column(Text(title), justify="right" if index else "left", overflow="fold")
+        shown.add_column(Text(title), justify="right" if index else "left")
     for row in rows:
         shown.add_row(*map(Text, row))
-    out.print(shown, soft_wrap=False, width=None if out.is_terminal else 10_000, crop=False)
+    _UNFOLDED.print(shown)
 
 
 def rows_of(titled: Sequence[Sequence[str]]) -> None:
