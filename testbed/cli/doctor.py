@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stepwire.emulator.engines.engine import Prerequisite
 from stepwire.errors import PrerequisiteError
 from stepwire.testbed.cli.options import JsonOption, print_json
 
 if TYPE_CHECKING:
-    pass
+    from stepwire.emulator.engines.engine import Prerequisite
 
 
 def doctor(

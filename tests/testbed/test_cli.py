@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -14,6 +15,13 @@ from tests.testbed.simulators.exchange import command
 @pytest.mark.parametrize("name", ["run", "predict", "check", "doctor", "examples", "shell", "report", "kernel build"])
 def test_each_command_has_an_example_in_its_help(name):
     assert f"Example: stepwire {name}" in command(*name.split(), "--help")[1]
+
+
+def test_help_loads_no_engine_and_no_numerical_library():
+    printed = stepwire_cli("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & {"stepwire.emulator", "stepwire.models", "numpy", "torch"}
 
 
 def test_predict_prints_one_json_object_and_each_flow(tmp_path):
