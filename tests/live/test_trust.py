@@ -56,6 +56,8 @@ def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
     assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, 0.01)] * 3
     assert all(run["network_time_s"] > 0.02 for run in runs.values())
     times_s = {name: run["iteration_time_s"]["min"] - 0.01 for name, run in runs.items()}
-    assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 + 0.025 and times_s["two-sites"] > 0.02 + 0.0019
+    assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 and times_s["two-sites"] > 0.02 + 0.0019
+    # Only the first iteration waits for the circuit, which then stays up.
+    assert runs["circuits"]["iteration_time_s"]["max"] > 0.01 + 0.02 + 0.025
     page = (tmp_path / "demo/report.html").read_text()
     assert "3 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)

@@ -39,7 +39,7 @@ def test_an_ordinary_user_gets_the_same_result_beside_cpu_hogs(tmp_path, open_fo
     arguments = ["run", saved(open_folder, CASE.scenario), "--engine", "virtual", "--out"]
     assert stepwire_cli(*arguments, tmp_path).returncode == 0
     with hogs(os.cpu_count()):
-        env = os.environ | {"HOME": str(open_folder)}
+        env = os.environ | {"HOME": str(open_folder)} if as_user else None  # a user's own kernel is under their home
         subprocess.run([*as_user, STEPWIRE, *arguments, "run"], cwd=open_folder, env=env, check=True, timeout=600)
     quiet, hogged = (summary_of(folder)["iteration_time_s"]["median"] for folder in (tmp_path, open_folder / "run"))
     assert hogged == pytest.approx(quiet, rel=0.005)
