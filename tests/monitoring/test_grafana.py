@@ -145,8 +145,8 @@ def test_the_first_choice_of_run_is_the_newest_and_its_address_is_printed(runs):
         wait_until(lambda: "Grafana: " in watching.log.read_text(), "Grafana is set up")
         begin_again(runs, "format-1", name)
         (printed,) = wait_until(lambda: re.findall(r"Grafana: (.*\?.*)", watching.log.read_text()), "it has an address")
-        watching.value('stepwire_run_state{state="running"}')
-        series = watching.query(expression)
+        watching.value("stepwire_run_start_time_seconds > 4e9")  # the run of 2099 has been scraped
+        series = wait_until(lambda: watching.query(expression), "Prometheus answers")
     # Grafana writes each series like this, and takes the choices from those lines in their order.
     lines = ['{run="' + each["metric"]["run"] + '"} ' + each["value"][1] + " 1700000000000" for each in series]
     choices = [re.search(variable["regex"].strip("/"), line)[1] for line in lines]
