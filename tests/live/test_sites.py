@@ -45,7 +45,8 @@ def test_a_congestion_control_that_the_kernel_lacks_is_a_missing_prerequisite(tm
 
 def test_a_study_shows_that_capacity_cures_a_shallow_buffer_and_is_not_run_twice(tmp_path):
     fabric = sites(100, transceiver="400ZR", buffer="15 MB")
-    saved(tmp_path, sending(fabric, (0, 2, "200 MB"), (1, 3, "200 MB"), transport="cubic", iterations=1))
+    # Reno's slow start always overshoots. CUBIC's HyStart can take a busy machine's delay for a queue, and stop short.
+    saved(tmp_path, sending(fabric, (0, 2, "200 MB"), (1, 3, "200 MB"), transport="reno", iterations=1))
     (tmp_path / "mine.yaml").write_text(
         "scenario: lab.yaml\nset: {scale.time: 40}\nvary: {fabric.long_haul.wavelengths: [1, 3]}\nscales: [200]"
     )
