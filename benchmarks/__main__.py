@@ -9,6 +9,8 @@ from benchmarks import (
     generated,
     lab_vm,
     netem,
+    preset_fit,
+    real_clusters,
     scheduling,
     sites,
     size,
@@ -25,13 +27,14 @@ _PLAIN = (
     *(training.layers, training.llama, training.switching, training.overlap, training.learning),
     *(watching.captures, watching.monitoring, validating.astra, validating.hpcc, accuracy.scales, accuracy.studies),
     *(size.startup, size.wide, size.large, size.predictions, size.growth, size.refusals, trust.contention, trust.kills),
-    *(generated.generated, generated.blind),
+    *(generated.generated, generated.blind, real_clusters.real, real_clusters.calibration, real_clusters.real_emulated),
+    *(preset_fit.fit_collectives, preset_fit.fit_training),
 )
 BENCHMARKS = {
     "live": partial(basics.accuracy, "live", 0.05),
     "virtual": partial(basics.accuracy, "virtual", 0.02),
     **{f"matrix-{engine}": partial(accuracy.matrix, engine) for engine in ("virtual", "live")},
-    **{each.__name__: each for each in _PLAIN},
+    **{each.__name__.replace("_", "-"): each for each in _PLAIN},
 }
 # These run only when named: one boots a VM, and the others need a kernel with netem, such as that VM's.
 ON_REQUEST = {"lab-vm": lab_vm.lab_vm, **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS}}

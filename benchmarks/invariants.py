@@ -51,7 +51,7 @@ def _changed_text(value, change):
 
 def doubled(source):
     """With twice the sizes and rates. None where a size or a rate does not come from the scenario's text."""
-    if re.search(r'"(gloo|llm|wavelengths)"', json.dumps(source)):
+    if re.search(r'"(gloo|llm|wavelengths|gpu|nccl)"', json.dumps(source)):
         return None
     return _changed_text(source, lambda text: re.sub(r"^\d+(?= (MB|Gb/s)$)", lambda n: str(2 * int(n[0])), text))
 

@@ -90,8 +90,9 @@ def _sites(random, gpus):
 def _collective(random, by_level):
     op = random.choice((*REDUCTIONS, "all_reduce", "all_to_all", "broadcast"))
     algorithms = ("ring", *_ANY_OP, *(_REDUCTIONS_ONLY + (_BY_LEVEL if by_level else ()) if op in REDUCTIONS else ()))
+    algorithms += ("nccl", "in-network") if op == "all_reduce" else ("nccl",)
     chosen = {"op": op, "size": _size(random), "algorithm": random.choice(algorithms)}
-    if chosen["algorithm"] in ("tree", "hierarchical", "themis", "auto"):
+    if chosen["algorithm"] in ("tree", "hierarchical", "themis", "auto", "in-network"):
         chosen["chunks"] = random.choice((1, 2, 4))
     return chosen
 
@@ -189,6 +190,37 @@ def _event(random, scenario):
     )
 
 
+def _as_really_run(random, workload):
+    parallel = workload["parallel"]
+    if parallel["dp"] % 2 == 0 and random.random() < 0.3:
+        parallel |= {"dp": parallel["dp"] // 2, "cp": 2}
+    if not parallel["sharded"]:
+        workload["zero"] = random.randint(0, 2)
+    if parallel.get("pp") == 2:
+        workload["virtual_stages"] = random.randint(1, 2)
+    workload["stack"] = random.choice(("megatron", "megatron-2022", "pytorch", "pytorch-compile"))
+    workload["recompute"] = random.choice(("none", "selective", "full"))
+    workload["overlap"] = random.sample(("dp", "tp"), random.randint(0, 2))
+
+
+def _with_real_gpus(random, scenario):
+    """Name the GPU, and leave most choices to its defaults."""
+    servers = scenario["fabric"].get("site", scenario["fabric"])
+    servers["gpu"] = random.choice(("a100", "h100", "h100", "b200"))
+    servers.pop("scale_up", None)
+    if servers["kind"] != "ocs" and random.random() < 0.3:
+        servers["in_network"] = random.choice(("none", "all"))
+    if servers["kind"] == "rail" and "events" not in scenario and random.random() < 0.3:
+        servers["nics_per_server"] = random.choice((1, 2 * servers["gpus_per_server"]))
+    for workload in [each["workload"] for each in scenario.get("jobs", [scenario])]:
+        for part in workload.get("steps", [workload]):
+            if "algorithm" in part and random.random() < 0.8:
+                del part["algorithm"]
+                part.pop("chunks", None)
+        if workload["kind"] == "llm":
+            _as_really_run(random, workload)
+
+
 def ordinary_scenario(random, most_gpus=8):
     gpus = random.choice([n for n in (2, 3, 4, 4, 6, 6, 8, 8, 12, 16) if n <= most_gpus])
     fabric = random.choice((_rail, _leaf_spine, _dims, _graph, _ocs, _sites))(random, gpus)
@@ -201,4 +233,7 @@ def ordinary_scenario(random, most_gpus=8):
         scenario["background"] = [{"src": src, "dst": dst, "rate": f"{random.choice((5, 10, 20))} Gb/s"}]
     if random.random() < 0.1 and fabric["kind"] == "sites":
         fabric["long_haul"] |= {"buffer": "200 MB"} | ({"ecn": "40 MB"} if random.random() < 0.5 else {})
-    return scenario | {"seed": random.randrange(100)}
+    scenario["seed"] = random.randrange(100)
+    if fabric["kind"] not in ("dims", "graph") and random.random() < 0.3:
+        _with_real_gpus(random, scenario)
+    return scenario

@@ -24,7 +24,15 @@ from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support import ROOT, STORED_RUNS, stepwire_cli
 
-SETTINGS_PAGES = ("scenario.md", "algorithms.md", "circuits.md", "sites.md", "faults.md", "training.md")
+SETTINGS_PAGES = (
+    "scenario.md",
+    "algorithms.md",
+    "circuits.md",
+    "sites.md",
+    "faults.md",
+    "training.md",
+    "real-clusters.md",
+)
 PAGES_WITH_COMMANDS = ("algorithms", "commands", "faults", "method", "predictions", "sweeps", "training")
 WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

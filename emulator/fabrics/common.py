@@ -1,14 +1,16 @@
-"""Settings that several kinds of fabric share: links, and a tier of spines."""
+"""Settings that several kinds of fabric share: links, servers, and a tier of spines."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties, LinkRole
 from stepwire.errors import SettingError
-from stepwire.settings import MAX_GPUS, Percent, Rate, Settings, Share, Size, Time
+from stepwire.gpus import GpuProfile, InNetwork, RealGpu
+from stepwire.settings import MAX_GPUS, Count, Percent, Rate, Settings, Share, Size, Time
+from stepwire.units import format_rate, format_time
 
 MAX_LINKS = 2_000_000
 
@@ -66,6 +68,59 @@ class FabricSettings(Settings):
     @abstractmethod
     def build(self, seed: int) -> Fabric: ...
 
+    @property
+    def real_gpu(self) -> GpuProfile | None:
+        """The GPU's profile, if this is a cluster of real GPUs."""
+        return None
+
+
+class ServerSettings(FabricSettings):
+    """A fabric of servers with NICs. Naming their GPU makes it a real cluster, whose rates are line rates."""
+
+    gpu: RealGpu | None = None
+    nic: LinkSettings
+    nics_per_server: Count | None = None
+    in_network: InNetwork | None = None
+
+    @field_validator("scale_up", mode="before", check_fields=False)
+    @classmethod
+    def _rest_from_the_gpu(cls, given: Any, info: ValidationInfo) -> Any:
+        return _own_scale_up(gpu) | given if isinstance(given, dict) and (gpu := info.data.get("gpu")) else given
+
+    @model_validator(mode="after")
+    def _can_reduce(self) -> Self:
+        if self.in_network == "scale-up" and self.gpu and not self.gpu.nvls_efficiency:
+            raise SettingError(
+                "in_network", f"the scale-up switch of an {self.gpu.preset} cannot reduce; use none or all"
+            )
+        return self
+
+    @property
+    def real_gpu(self) -> GpuProfile | None:
+        return self.gpu
+
+    @property
+    def reducing_switches(self) -> InNetwork:
+        return self.in_network or ("scale-up" if self.gpu and self.gpu.nvls_efficiency else "none")
+
+    @property
+    def payload_share(self) -> float:
+        """The share of a NIC's or an uplink's rate that carries payload."""
+        return self.efficiency * (self.gpu.nic_efficiency if self.gpu else 1)
+
+    def nics_per_gpu(self, gpus_per_server: int) -> float:
+        return (self.nics_per_server or gpus_per_server) / gpus_per_server
+
+    def scale_up_link(self, given: LinkSettings | None) -> LinkProperties | None:
+        if self.gpu is None:
+            return given.properties(self.efficiency) if given else None
+        link = given or LinkSettings.model_validate(_own_scale_up(self.gpu))
+        return link.properties(self.efficiency * self.gpu.scale_up_efficiency)
+
+
+def _own_scale_up(gpu: GpuProfile) -> dict[str, Any]:
+    return {"rate": format_rate(gpu.scale_up_rate, exact=True), "delay": format_time(gpu.scale_up_delay, exact=True)}
+
 
 class Border(NamedTuple):
     """Where a gateway to other sites joins a fabric."""
@@ -82,10 +137,9 @@ def _ratio(value: object) -> object:
 Ratio = Annotated[float, BeforeValidator(_ratio), Field(gt=0)]
 
 
-class SpineSettings(FabricSettings):
-    """A fabric whose GPUs each have a NIC on a leaf switch, with every leaf joined to every spine."""
+class SpineSettings(ServerSettings):
+    """A fabric whose NICs are on leaf switches, with every leaf joined to every spine."""
 
-    nic: LinkSettings
     spines: int = Field(ge=0, le=4096)
     oversubscription: Ratio | None = None
     uplink: UplinkSettings | None = None
@@ -103,16 +157,17 @@ class SpineSettings(FabricSettings):
         """A gateway joins the spines, or the leaves where there are no spines."""
         role = LinkRole.UPLINK if self.spines else LinkRole.NIC
         top = sorted({link.b for link in fabric.links if link.role is role})
-        return Border(top, fabric.gpus * self.nic.rate * self.efficiency, self.nic.delay)
+        nics = [link.properties for link in fabric.links if link.role is LinkRole.NIC]
+        return Border(top, len(nics) * nics[0].rate_bps, self.nic.delay)
 
-    def uplinks(self, leaves: Sequence[int], gpus_per_leaf: int, first_spine: int) -> list[Link]:
+    def uplinks(self, leaves: Sequence[int], nics_per_leaf: float, first_spine: int) -> list[Link]:
         if not self.spines:
             return []
         if len(leaves) * self.spines > MAX_LINKS:
             raise SettingError("spines", f"this makes more than {MAX_LINKS:,} links; use fewer spines")
         given = self.uplink or UplinkSettings()
-        rate_bps = given.rate or self.nic.rate * gpus_per_leaf / (self.spines * (self.oversubscription or 1))
+        rate_bps = given.rate or self.nic.rate * nics_per_leaf / (self.spines * (self.oversubscription or 1))
         delay_s = self.nic.delay if given.delay is None else given.delay
         check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
-        properties = given.impaired(rate_bps * self.efficiency, delay_s)
+        properties = given.impaired(rate_bps * self.payload_share, delay_s)
         return [Link(leaf, first_spine + i, properties, LinkRole.UPLINK) for leaf in leaves for i in range(self.spines)]

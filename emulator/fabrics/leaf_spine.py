@@ -47,9 +47,9 @@ class LeafSpineSettings(SpineSettings):
             *(f"leaf{leaf}" for leaf in range(self.leaves)),
             *(f"spine{spine}" for spine in range(self.spines)),
         )
-        nic = self.nic.properties(self.efficiency)
+        nic = self.nic.properties(self.payload_share * self.nics_per_gpu(1))
         links = [Link(rank, gpus + rank // self.gpus_per_leaf, nic, LinkRole.NIC) for rank in range(gpus)]
-        links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf, first_spine)
+        links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf * self.nics_per_gpu(1), first_spine)
         routing = LeafSpineRouting(self.gpus_per_leaf, first_spine, self.spines)
         levels = self._levels(gpus, nic, links[-1].properties)
         return Fabric(
@@ -60,6 +60,8 @@ class LeafSpineSettings(SpineSettings):
             seed=seed,
             period=self.gpus_per_leaf,
             levels=levels,
+            gpu=self.gpu,
+            in_network=self.reducing_switches,
         )
 
     def _levels(self, gpus: int, nic: LinkProperties, uplink: LinkProperties) -> tuple[Level, ...]:

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.emulator.circuits.policy import Policy
-from stepwire.emulator.fabrics.common import Border, FabricSettings, LinkSettings, check_gpus
+from stepwire.emulator.fabrics.common import Border, LinkSettings, ServerSettings, check_gpus
 from stepwire.emulator.fabrics.prices import PriceSettings
 from stepwire.emulator.fabrics.rail import rail_levels, scale_up_domains
-from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, LinkRole, Route, Routing
+from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, LinkProperties, LinkRole, Route, Routing
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings, Size, Time, function_or
@@ -115,23 +115,36 @@ class SwitchSettings(Settings):
         return policy
 
 
-class OcsSettings(FabricSettings):
+class OcsSettings(ServerSettings):
     kind: Literal["ocs"]
     servers: Count
     gpus_per_server: Count
-    nic: LinkSettings
     scale_up: LinkSettings | None = None
     ocs: SwitchSettings
     packet: PacketSettings | None = None
 
+    @model_validator(mode="after")
+    def _fits_circuits(self) -> Self:
+        if self.in_network == "all":
+            raise SettingError("in_network", "a circuit switch cannot reduce; use scale-up or none")
+        if self.nics_per_gpu(self.gpus_per_server) < 1:
+            raise SettingError("nics_per_server", "on circuits each GPU has its own ports; give one NIC a GPU or more")
+        return self
+
     def build(self, seed: int) -> Fabric:
         return self.side_by_side(1, seed)
 
+    def _nic_link(self) -> LinkProperties:
+        return self.nic.properties(self.payload_share * self.nics_per_gpu(self.gpus_per_server))
+
+    def _packet_link(self) -> LinkProperties:
+        return self.packet.properties(self.payload_share) if self.packet else self._nic_link()
+
     def border(self, fabric: Fabric) -> Border:
         """A gateway joins each site's packet switch, since no circuit leaves a site."""
-        link = self.packet or self.nic
+        link = self._packet_link()
         switches = sorted({link.b for link in fabric.links if link.role is LinkRole.PACKET})
-        return Border(switches, self.servers * self.gpus_per_server * link.rate * self.efficiency, link.delay)
+        return Border(switches, self.servers * self.gpus_per_server * link.rate_bps, link.delay_s)
 
     def side_by_side(self, sites: int, seed: int) -> Fabric:
         """Build several sites, not yet joined.
@@ -151,15 +164,17 @@ class OcsSettings(FabricSettings):
             )
 
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"{at}ocs{n}" for at in prefixes for n in range(rails)]
-        nic = self.nic.properties(self.efficiency)
+        nic = self._nic_link()
         ports = (gpu for gpu in range(gpus) for _ in range(ocs.ports_per_gpu))
         links = [Link(gpu, gpus + gpu // each * rails + gpu % rails, nic, LinkRole.CIRCUIT) for gpu in ports]
         first_server = len(names)
-        servers, scale_up = scale_up_domains(sites * self.servers, rails, self.scale_up, self.efficiency, first_server)
+        servers, scale_up = scale_up_domains(
+            sites * self.servers, rails, self.scale_up_link(self.scale_up), first_server
+        )
         names, links = names + servers, links + scale_up
         first_packet_switch = len(names) if self.packet or sites > 1 else None
         if first_packet_switch:
-            properties = (self.packet or self.nic).properties(self.efficiency)
+            properties = self._packet_link()
             links += [Link(gpu, first_packet_switch + gpu // each, properties, LinkRole.PACKET) for gpu in range(gpus)]
             names += [f"{at}packet" for at in prefixes]
 
@@ -186,4 +201,6 @@ class OcsSettings(FabricSettings):
             period=gpus,
             switches=switches,
             levels=levels,
+            gpu=self.gpu,
+            in_network=self.reducing_switches,
         )

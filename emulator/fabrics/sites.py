@@ -19,6 +19,7 @@ from stepwire.emulator.fabrics.rail import RailSettings
 from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, LinkRole, Route, Routing
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
+from stepwire.gpus import GpuProfile
 from stepwire.settings import Time
 
 MAX_SITES, MAX_HASHED = 64, 512
@@ -123,6 +124,8 @@ def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int)
         seed=seed,
         period=gpus,
         levels=levels,
+        gpu=sites[0].gpu,
+        in_network=sites[0].in_network,
     )
     return _Unjoined(fabric, moved, [number for number, site in enumerate(sites) for _ in range(site.gpus)], placed)
 
@@ -151,6 +154,8 @@ class SitesSettings(FabricSettings):
             raise SettingError("each_site", f"it lists {len(self.each_site)} of {self.sites} sites; list each once")
         if len(set(self._each)) > 1 and any(isinstance(site, OcsSettings) for site in self._each):
             raise SettingError("each_site", "sites with circuit switches must all be alike; use site instead")
+        if len({(site.real_gpu, getattr(site, "in_network", None)) for site in self._each}) > 1:
+            raise SettingError("each_site", "the sites' gpu or in_network differ; give every site the same")
         if len(self.long_haul.distance) not in (1, len(self.pairs)):
             order = ", ".join(f"{a}-{b}" for a, b in self.pairs[:12]) + (", ..." if len(self.pairs) > 12 else "")
             problem = f"a {self.topology} of {self.sites} has {len(self.pairs)} links"
@@ -161,6 +166,10 @@ class SitesSettings(FabricSettings):
     def _each(self) -> list[Site]:
         given = self.each_site or [self.site] * self.sites
         return [site.model_copy(update={"efficiency": site.efficiency * self.efficiency}) for site in given if site]
+
+    @property
+    def real_gpu(self) -> GpuProfile | None:
+        return self._each[0].real_gpu
 
     @property
     def circuits(self) -> OcsSettings | None:

@@ -10,10 +10,13 @@ from enum import StrEnum
 from functools import cached_property
 from hashlib import blake2b
 from itertools import pairwise
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.graph.trunk import Trunk
+
+if TYPE_CHECKING:
+    from stepwire.gpus import GpuProfile, InNetwork
 
 Route = tuple[int, ...]
 
@@ -56,6 +59,7 @@ class LinkRole(StrEnum):
     """What a link does in its fabric. Code branches on the role. Results group links by `Link.tier`."""
 
     NIC = "nic"
+    PCIE = "pcie"  # from a GPU to a NIC that it shares
     SCALE_UP = "scale-up"
     UPLINK = "uplink"  # from a leaf or rail switch to a spine
     CIRCUIT = "circuit"  # from a GPU to an optical circuit switch
@@ -160,12 +164,42 @@ class Fabric:
     switches: CircuitSwitches | None = None
     levels: tuple[Level, ...] = ()  # from the innermost out
     split: int = 1  # frames are this many times smaller on routes that are at least this many times slower
+    gpu: "GpuProfile | None" = None  # set for a cluster of real GPUs
+    in_network: "InNetwork" = "none"  # the switches that NCCL may ask to reduce
 
     def route(self, src: int, dst: int) -> Route:
-        return self.routing.route(self, src, dst)
+        """The hops between two GPUs, or to or from a switch that reduces."""
+        if max(src, dst) < self.gpus or isinstance(self.routing, RouteTable):
+            return self.routing.route(self, src, dst)
+        nodes, toward = [min(src, dst)], self.next_toward(max(src, dst))
+        while nodes[-1] != max(src, dst):
+            nodes.append(toward[nodes[-1]])
+        return self.through(*(nodes if src < dst else reversed(nodes)))
 
     def routes(self, src: int, dst: int) -> list[Route]:
-        return self.routing.routes(self, src, dst)
+        return self.routing.routes(self, src, dst) if max(src, dst) < self.gpus else [self.route(src, dst)]
+
+    def next_toward(self, end: int) -> dict[int, int]:
+        """Each node's next on a shortest path to `end` that passes through packet switches alone."""
+        if end not in self._toward:
+            toward, found = {end: end}, [end]
+            for node in found:
+                if node == end or (node >= self.gpus and not self.is_circuit_switch(node)):
+                    found += (new := [other for other in self.neighbours[node] if other not in toward])
+                    toward |= dict.fromkeys(new, node)
+            self._toward[end] = toward
+        return self._toward[end]
+
+    @cached_property
+    def _toward(self) -> dict[int, dict[int, int]]:
+        return {}
+
+    @cached_property
+    def neighbours(self) -> list[list[int]]:
+        neighbours: list[list[int]] = [[] for _ in self.names]
+        for here, there in self._hop_between:
+            neighbours[here].append(there)
+        return neighbours
 
     @property
     def hops(self) -> range:

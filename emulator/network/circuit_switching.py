@@ -33,6 +33,9 @@ class EmulatedSwitches:
             gpu, hub = net.ports[hop], net.ports[hop ^ 1]
             self._net.tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
             self._net.tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
+        # A scale-up switch that reduces is always reached over its own link.
+        for link in (link for link in net.fabric.links if link.role is LinkRole.SCALE_UP):
+            self._net.tell("ip", [(link.a, f"route add throw {address(link.b)} table {_SET_UP_TABLE}")])
 
     def set_up_path(self, present: bool) -> None:
         """Route all traffic between GPUs over the set-up switch, or stop doing so."""

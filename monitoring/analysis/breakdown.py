@@ -7,7 +7,7 @@ from typing import Any
 from stepwire.monitoring.run_folder.schema import Span, TaskInfo, TrainingInfo
 
 # Each moment counts towards the first of these that is going on. Idle time is a pipeline's bubble, or else "other".
-PARTS = ("compute", "switching", "tp", "ep", "dp", "sync", "other", "pp", "bubble")
+PARTS = ("compute", "switching", "tp", "cp", "ep", "dp", "sync", "other", "pp", "bubble")
 Stall = tuple[set[int], float, float]  # the GPUs whose traffic waited for a switching, from when and until when
 _AS_BUSY = 0.995
 

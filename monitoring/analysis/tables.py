@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from stepwire.monitoring.analysis.breakdown import PARTS
 from stepwire.monitoring.analysis.capture_check import Captured, captured_rows
 from stepwire.monitoring.analysis.jobs import JobIteration, job_iterations
 from stepwire.monitoring.analysis.summary import breakdowns, compute_times_s
@@ -80,16 +79,19 @@ def _flows(run: Run) -> Rows:
         yield *what, flow.start_s, flow.end_s, flow.fct_s, *beside, job, *(plan.stage or (None, None))[:2]
 
 
+_PART_COLUMNS = ("switching", "tp", "ep", "dp", "sync", "other", "pp", "bubble", "cp")  # new ones go last
+
+
 def _iterations(run: Run) -> Rows:
     yield (
         *("iteration", "start_s", "end_s", "iteration_time_s", "compute_time_s", "exposed_comm_time_s"),
-        *(f"{part}_s" for part in PARTS[1:]),
+        *(f"{part}_s" for part in _PART_COLUMNS),
     )
     computed_s = compute_times_s(run)
     for record, parts_s in zip(run.iterations, breakdowns(run), strict=True):
         compute_s = computed_s[record.iteration]
         times_s = record.start_s, record.end_s, record.time_s, compute_s, record.time_s - compute_s
-        yield record.iteration, *times_s, *(parts_s[part] for part in PARTS[1:])
+        yield record.iteration, *times_s, *(parts_s[part] for part in _PART_COLUMNS)
 
 
 def loss_curve(run: Run) -> list[tuple[int, float, float | None]]:

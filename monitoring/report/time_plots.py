@@ -41,7 +41,9 @@ def breakdown(axes: Axes, run: Run) -> None:
     most_s = max(sum(parts_s.values()) for parts_s in bars.values())
     (unit, unit_s), lefts = time_unit(most_s), np.zeros(len(bars))
     for part, title in PART_TITLES.items():
-        if (widths := np.array([parts_s[part] for parts_s in bars.values()]) / unit_s).max() > 5e-4 * most_s / unit_s:
+        if (
+            widths := np.array([parts_s.get(part, 0) for parts_s in bars.values()]) / unit_s
+        ).max() > 5e-4 * most_s / unit_s:
             axes.barh(list(bars), widths, 0.65, lefts, color=PART_COLOURS[part], label=title)
         lefts += widths
     axes.set(xlabel=f"the busiest rank's mean iteration ({unit})", ylim=(len(bars) - 0.5, -0.5))

@@ -16,7 +16,7 @@ from stepwire.monitoring.views.comparison import PART_TITLES
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
 _CIRCUIT_ROWS = 16
 _RANK_ROWS = 16
-_DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "tp", "pp")
+_DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "cp", "tp", "pp")
 
 
 def _shown(run: Run) -> Iteration:

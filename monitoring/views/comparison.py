@@ -11,6 +11,7 @@ MODEL_TITLES = {"alpha_beta": "alpha-beta", "flow": "flow model"}
 PART_TITLES = {
     "compute": "compute",
     "tp": "tensor parallel",
+    "cp": "context parallel",
     "ep": "expert parallel",
     "dp": "data parallel",
     "pp": "pipeline transfers",
@@ -116,7 +117,7 @@ def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
 def parts(breakdown_s: Mapping[str, float]) -> list[tuple[str, float]]:
     """The parts of a breakdown that are not negligible, with their titles."""
     least_s = 5e-4 * sum(breakdown_s.values())
-    return [(title, breakdown_s[part]) for part, title in PART_TITLES.items() if breakdown_s[part] > least_s]
+    return [(title, breakdown_s[part]) for part, title in PART_TITLES.items() if breakdown_s.get(part, 0) > least_s]
 
 
 def throughput(training: Mapping[str, Any]) -> str:

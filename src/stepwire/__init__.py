@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
+    from stepwire.testbed.calibration.calibrate import Calibration, calibrate
     from stepwire.testbed.loading.loader import load
     from stepwire.testbed.loading.scenario import Scenario
     from stepwire.testbed.prediction.predict import Prediction, predict
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from stepwire.workloads.script.marker import step
 
 __all__ = [
+    "Calibration",
     "Call",
     "Cycle",
     "Demand",
@@ -31,6 +33,7 @@ __all__ = [
     "Step",
     "StepwireError",
     "Transfer",
+    "calibrate",
     "load",
     "predict",
     "run",
@@ -40,6 +43,7 @@ __all__ = [
 _MODULES = {
     "emulator.circuits.policy": ("Cycle", "Demand", "Fixed", "Phased"),
     "errors": ("InputError", "PrerequisiteError", "RunError", "StepwireError"),
+    "testbed.calibration.calibrate": ("Calibration", "calibrate"),
     "testbed.prediction.predict": ("Prediction", "predict"),
     "testbed.run.runner": ("Result", "run"),
     "testbed.loading.loader": ("load",),

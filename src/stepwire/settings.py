@@ -12,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    ValidationError,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
@@ -31,6 +32,14 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if near:
         return f'did you mean "{near[0]}"?'
     return "use one of: " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+
+
+def first_problem(error: ValidationError, what: str) -> str:
+    """The key and the fault, for a file that a scenario names."""
+    first = error.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    key = ".".join(map(str, getattr(cause, "key", first["loc"]))) or "the file"
+    return f"{key}: {cause or first['msg'] + f'; correct the {what}'}"
 
 
 def function_or(choices: Collection[str], what: str, name: str, info: ValidationInfo) -> str:

@@ -44,7 +44,7 @@ def wiring_for(paths: "CircuitPaths", plan: Plan) -> Wiring:
     wiring = Wiring(booking.timetable)
     for (index, src, dst), rounds in booking.assignments.items():
         task = plan.tasks[index]
-        group = task.groups.place[src][0]
+        group = task.groups.place[min(src, dst)][0]
         wholes = [whole_id(index, rank) for rank in group] if is_native(task) else []
         for *_, assignment in rounds:
             for a, b, way in ((src, dst, assignment), (dst, src, assignment.back)):

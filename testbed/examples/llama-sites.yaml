@@ -5,16 +5,16 @@ fabric:
   sites: 2
   site:
     kind: rail
+    gpu: h100
     servers: 2
     gpus_per_server: 2
-    scale_up: {rate: 3600 Gb/s, delay: 500 ns}
     nic: {rate: 400 Gb/s, delay: 1 us}
   long_haul: {distance: 400 km, transceiver: 400ZR+, wavelengths: 2}
 workload:
   kind: llm
   model: llama-3.1-8b
-  gpu: h200
   parallel: {dp: 2, tp: 2, pp: 2, sharded: true}
   micro_batches: 4
+  buckets: 4
   train_tokens: 10B
 iterations: 2

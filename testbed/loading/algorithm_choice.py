@@ -1,5 +1,6 @@
 """Makes each collective's algorithm for its groups on this fabric, and picks the fastest where it is `auto`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -7,19 +8,30 @@ from functools import cache
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError
 from stepwire.testbed.loading.grids import Grids
+from stepwire.testbed.loading.servers import ServerFinder
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS, FIXED, AlgorithmSpec, algorithm_named
-from stepwire.workloads.plan.schedule import Call, Method
-from stepwire.workloads.plan.tasks import Collective, Compute, Key, Plan, Task
+from stepwire.workloads.plan.grid import Grid
+from stepwire.workloads.plan.schedule import Call, LibraryCall, Method
+from stepwire.workloads.plan.tasks import Collective, Compute, Key, Plan, Task, changed
 
 PlanTimer = Callable[[Sequence[Plan]], Sequence[float]]  # each plan's time by one model, or infinity if it cannot run
+_FITTED_FIELDS = ("algorithm", "tuning", "methods", "parts", "wait_s", "switches")
+
+
+def _likeness(task: Collective) -> object:
+    return task.groups, task.op, task.size_bytes, task.algorithm, task.tuning, task.calls
 
 
 class AlgorithmChooser:
     def __init__(self, fabric: Fabric, time_plans: PlanTimer, key_of_job: Callable[[int], Key]) -> None:
         self._time_plans, self._key_of_job, self._ranks = time_plans, key_of_job, fabric.gpus
         self._grid = cache(Grids(fabric).of)
-        self._fitted: dict[object, Collective] = {}
-        self.picked: dict[str, str] = {}  # by task: what `auto` chose
+        self._servers = cache(ServerFinder(fabric).of)
+        self._fitted: dict[object, tuple[dict[str, object], str]] = {}  # a task's new fields, and what was picked
+        self._methods: dict[object, dict[int, Method]] = {}  # tasks that differ only in size share one
+        self._library_picks: dict[object, str] = {}
+        self._by_task: dict[str, str] = {}
+        self._by_kind: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def fit(self, plan: Plan) -> Plan:
         """Raises `SettingError` for an algorithm that does not fit."""
@@ -28,24 +40,40 @@ class AlgorithmChooser:
     def _task(self, task: Task) -> Task:
         if isinstance(task, Compute) or (task.algorithm in FIXED and task.op in FIXED[task.algorithm].ops):
             return task
-        if (key := (task.groups, task.op, task.size_bytes, task.algorithm, task.tuning)) not in self._fitted:
-            self._fitted[key] = self._fastest(task) if task.algorithm == "auto" else self._checked(task)
-        like = self._fitted[key]
-        if task.algorithm == "auto":
-            chunked = "chunks" in ALGORITHMS[like.algorithm].tuning_keys
-            self.picked[task.name] = (
-                f"{like.algorithm} with chunks: {like.tuning.chunks}" if chunked else like.algorithm
-            )
-        return replace(task, algorithm=like.algorithm, tuning=like.tuning, methods=like.methods, parts=like.parts)
+        if (fitted := self._fitted.get(key := _likeness(task))) is None:
+            like = self._fastest(task) if task.algorithm == "auto" else self._checked(task)
+            fields = {name: getattr(like, name) for name in _FITTED_FIELDS}
+            fitted = self._fitted[key] = fields, self._pick(task, like)
+        if fitted[1] and task.algorithm == "nccl" and task.parallelism:
+            self._by_kind[task.parallelism, task.op].add(fitted[1])
+        elif fitted[1]:
+            self._by_task[task.name] = fitted[1]
+        return changed(task, **fitted[0])
 
-    def _calls(self, task: Collective) -> Iterator[tuple[int, Call]]:
-        groups = (group for group in task.groups.members if len(group) > 1)
-        return ((group[0], Call(task.op, len(group), task.size_bytes, self._grid(group))) for group in groups)
+    def _pick(self, task: Collective, like: Collective) -> str:
+        if task.algorithm != "auto":
+            return self._library_picks.get(_likeness(task), "")
+        chunked = "chunks" in ALGORITHMS[like.algorithm].tuning_keys
+        return f"{like.algorithm} with chunks: {like.tuning.chunks}" if chunked else like.algorithm
+
+    @property
+    def picked(self) -> dict[str, str]:
+        """What `auto` or NCCL's tuner chose, by task. A training job's many NCCL calls are listed by their kind."""
+        return self._by_task | {" ".join(kind): " or ".join(sorted(picks)) for kind, picks in self._by_kind.items()}
+
+    def _calls(self, spec: AlgorithmSpec, task: Collective) -> Iterator[tuple[int, Call, tuple[int, ...]]]:
+        """Each group's first rank, its call, and the nodes of the switches that its grid names."""
+        for group in (group for group in task.groups.members if len(group) > 1):
+            if spec.switches:
+                servers, nodes = self._servers(group, spec.switches if task.op == "all_reduce" else None)
+                yield group[0], Call(task.op, len(group), task.size_bytes, Grid(servers=servers)), nodes
+            else:
+                yield group[0], Call(task.op, len(group), task.size_bytes, self._grid(group)), ()
 
     def _misfit(self, spec: AlgorithmSpec, task: Collective) -> str | None:
         if task.op not in spec.operations:
             return f"{spec.name} cannot do {task.op}"
-        return next(filter(None, (spec.misfit(call) for _, call in self._calls(task))), None)
+        return next(filter(None, (spec.misfit(call) for _, call, _ in self._calls(spec, task))), None)
 
     def _fitting(self, task: Collective) -> list[AlgorithmSpec]:
         return [spec for spec in ALGORITHMS.values() if not self._misfit(spec, task)]
@@ -65,16 +93,34 @@ class AlgorithmChooser:
     def _made(self, spec: AlgorithmSpec, task: Collective) -> Collective:
         if spec.fixed:
             return task
-        method = cache(lambda call: Method(spec.make(call, task.tuning), call.grid))
-        methods = {first: method(call) for first, call in self._calls(task)}
-        return replace(task, methods=methods, parts=max((each.algorithm.parts for each in methods.values()), default=1))
+
+        @cache
+        def make(call: Call) -> tuple[Method, LibraryCall]:
+            made = spec.library(call, task.calls) if spec.library else LibraryCall(spec.make(call, task.tuning))
+            return Method(made.algorithm, call.grid), made
+
+        methods, switches, distinct = {}, {}, dict[int, LibraryCall]()
+        for first, call, nodes in self._calls(spec, task):
+            methods[first], made = make(call)
+            distinct[id(made)] = made
+            if made.algorithm.switches:
+                switches[first] = nodes[: made.algorithm.switches]
+        self._library_picks[_likeness(task)] = " or ".join(sorted({made.picked for made in distinct.values()}))
+        shared = (task.groups, *(id(method.algorithm) for method in methods.values()))
+        return replace(
+            task,
+            methods=self._methods.setdefault(shared, methods),
+            parts=max((made.algorithm.parts for made in distinct.values()), default=1),
+            wait_s=max((made.wait_s for made in distinct.values()), default=0.0),
+            switches=switches or None,
+        )
 
     def _fastest(self, task: Collective) -> Collective:
         """Time each candidate alone on the fabric. Among equals, the first listed wins."""
         candidates = [
             self._made(spec, replace(task, algorithm=spec.name, tuning=tuning, after=()))
-            for spec in self._fitting(task)
-            if task.groups.largest <= spec.auto_max_ranks
+            for spec in ALGORITHMS.values()
+            if task.groups.largest <= spec.auto_max_ranks and not self._misfit(spec, task)
             for tuning in dict.fromkeys(map(task.tuning.with_defaults, spec.auto_tunings))
         ]
         if task.groups.largest == 1:

@@ -9,6 +9,7 @@ from stepwire.errors import SettingError, under
 from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.limits import MAX_RANKS
+from stepwire.testbed.loading.servers import first_rank_of_server
 from stepwire.testbed.models.alpha_beta import AlphaBeta
 from stepwire.testbed.models.suite import time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking
@@ -29,9 +30,8 @@ def workload_key(settings: ScenarioSettings, job: int) -> Key:
 
 
 def cluster_of(fabric: Fabric, seed: int) -> Cluster:
-    places, flat = {level.role: level.places for level in fabric.levels}, [0] * fabric.gpus
-    first_rank_of_server = [rank - place for rank, place in enumerate(places.get(LinkRole.SCALE_UP, flat))]
-    return Cluster(site_of=places.get(LinkRole.LONG_HAUL, flat), server_of=first_rank_of_server, seed=seed)
+    site_of = next((level.places for level in fabric.levels if level.role is LinkRole.LONG_HAUL), [0] * fabric.gpus)
+    return Cluster(site_of, first_rank_of_server(fabric), seed, fabric.gpu, circuits=fabric.switches is not None)
 
 
 def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, ranks: Sequence[int]) -> Plan:

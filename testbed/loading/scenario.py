@@ -16,6 +16,7 @@ from stepwire.errors import InputError, SettingError, TooLargeError, under
 from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.events import effects_of, with_exact_queues
+from stepwire.testbed.loading.garbage import without_cycle_collection
 from stepwire.testbed.loading.plans import check_circuits, plan_of, recording_of, workload_key
 from stepwire.testbed.models.bound import link_bound
 from stepwire.testbed.models.suite import Models, time_in_isolation
@@ -39,7 +40,7 @@ class Scenario:
     document: Document = field(repr=False)
     effects: tuple[Effect, ...] = field(repr=False)
     transport: Transport = field(repr=False)
-    picked: dict[str, str] = field(repr=False)  # by collective: the algorithm that `auto` chose
+    picked: dict[str, str] = field(repr=False)  # by collective: what `auto` or NCCL's tuner chose
     recording: Recording | None = field(repr=False)  # of a real program, whose commonest iteration is the plan
     label: str = field(default="", repr=False)  # for a sweep's point, the settings that tell it from the others
 
@@ -122,6 +123,7 @@ def build(settings: ScenarioSettings, name: str = "scenario", document: Document
         raise document.error(error.key, str(error)) from None
 
 
+@without_cycle_collection()
 def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenario:
     report("building the fabric and the plan")
     with under("fabric"):

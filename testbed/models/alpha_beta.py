@@ -17,14 +17,16 @@ from numpy.typing import NDArray
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.progress import report
 from stepwire.testbed.routing.paths import Paths
-from stepwire.workloads.actions.expansion import pattern_of, rounds_by_group
+from stepwire.workloads.actions.expansion import rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
-from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task
 
 Group = tuple[int, ...]
 Times = NDArray[np.float64]
 Indices = NDArray[np.intp]
 _CONTENTION_RATIO = 1.05
+_REPORT_EVERY = 1024  # tasks
+_PRICED_IN_FULL = 128  # ranks; in a larger all-to-all on real servers, one server's messages stand for all
 
 
 class RoundPrice(NamedTuple):
@@ -49,7 +51,8 @@ def rounds_time_s(rounds: Rounds, price: RoundPrice) -> float:
     trip_s = price.alpha_s + send_s
     link_bound_s = price.alpha_s + rounds.count * send_s
     window_bound_s = ceil(rounds.count / rounds.window) * trip_s + (rounds.count - 1) % rounds.window * send_s
-    fill_s = (rounds.depth - 1) * price.alpha_s + ((rounds.fill_rounds or rounds.depth) - 1) * send_s
+    fill_s = ((rounds.fill_delays or rounds.depth) - 1) * price.alpha_s
+    fill_s += ((rounds.fill_rounds or rounds.depth) - 1) * send_s
     return max(link_bound_s, window_bound_s) + fill_s
 
 
@@ -69,20 +72,35 @@ def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
     return max(ends_s)
 
 
+def computed_s(task: Task) -> float:
+    return task.duration_s if isinstance(task, Compute) else 0.0
+
+
+def declared_s(task: Task) -> float:
+    """The time that a rank spends on a task apart from its messages."""
+    return task.duration_s if isinstance(task, Compute) else task.wait_s
+
+
 def is_pipelined(priced: PricedRounds) -> bool:
     return bool(priced) and priced[0][0].turn is not None
 
 
-def _members(groups: Groups) -> tuple[Indices, Indices, Indices]:
-    """All the groups' ranks in one array, where each group starts in it, and each group's size."""
+def _selector(indices: Indices) -> Indices | slice:
+    """A slice where the indices are consecutive, since that is several times faster."""
+    consecutive = len(indices) and bool((np.diff(indices) == 1).all())
+    return slice(int(indices[0]), int(indices[-1]) + 1) if consecutive else indices
+
+
+def _members(groups: Groups) -> tuple[Indices | slice, Indices, Indices]:
+    """All the groups' ranks in one row, where each group starts in it, and the group at each place."""
     sizes = np.array([len(group) for group in groups.members])
-    return np.array(list(groups.place)), np.cumsum(sizes) - sizes, sizes
+    return _selector(np.array(list(groups.place))), np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
 
 
-def _common(groups: Groups, earlier: Groups) -> tuple[Indices, Indices]:
+def _common(groups: Groups, earlier: Groups) -> tuple[Indices | slice, Indices | slice]:
     """The ranks that are in both, and each one's index among the ranks of `earlier`."""
     both, _, among_earlier = np.intersect1d(list(groups.place), list(earlier.place), return_indices=True)
-    return both, among_earlier
+    return _selector(both), _selector(among_earlier)
 
 
 class AlphaBeta:
@@ -93,6 +111,7 @@ class AlphaBeta:
         for hop in self._fabric.hops:
             self._ports.setdefault((self._fabric.ends(hop)[0], self._fabric.links[hop >> 1].tier), hop)
         self._members, self._common = cache(_members), cache(_common)
+        share_all = share_all or self._fabric.gpu is not None  # real servers share NICs, and relay for each other
         self._shared = {link.tier for link in self._fabric.links if share_all or link.role is LinkRole.LONG_HAUL}
         self.has_contention = False  # whether a round priced so far needs longer on some link than its price allows
         self._prices: dict[object, tuple[Collective, list[list[RoundPrice]]]] = {}  # the task keeps its key unique
@@ -102,11 +121,11 @@ class AlphaBeta:
 
     def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
         """When each rank ends its iteration."""
-        return self.longest_paths(plan, cost, lambda task: task.duration_s)
+        return self.longest_paths(plan, cost, declared_s)
 
     def compute_chain_s(self, plan: Plan) -> float:
         """The iteration if every message took no time: compute alone, with the pipeline bubble that it makes."""
-        return max(self.longest_paths(plan, lambda *_: 0.0, lambda task: task.duration_s))
+        return max(self.longest_paths(plan, lambda *_: 0.0, computed_s))
 
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""
@@ -114,10 +133,12 @@ class AlphaBeta:
         def steps(rounds: Rounds, _: RoundPrice) -> float:
             return (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
 
-        return round(max(self.longest_paths(plan, steps, lambda _: 1)))
+        return round(
+            max(self.longest_paths(plan, steps, lambda task: 1 if isinstance(task, Compute) or task.wait_s else 0))
+        )
 
     def longest_paths(
-        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
+        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Task], float], finish: Finish | None = None
     ) -> list[float]:
         """The critical path to each rank's end.
 
@@ -126,28 +147,33 @@ class AlphaBeta:
         awaited = {index for task in plan.tasks for index in task.after}
         task_ends: dict[int, Times] = {}
         stream_ends: dict[int, Times] = defaultdict(lambda: np.zeros(plan.ranks))
-        durations: dict[object, list[float]] = {}
+        durations: dict[object, Times] = {}
         for index, task in enumerate(plan.tasks):
-            report("running alpha-beta", index / len(plan.tasks))
-            ends, (ranks, firsts, sizes) = stream_ends[task.stream], self._members(task.groups)
+            if finish or not index % _REPORT_EVERY:
+                report("running alpha-beta", index / len(plan.tasks))
+            ends, (ranks, firsts, group_of) = stream_ends[task.stream], self._members(task.groups)
             for earlier in task.after:
                 both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)
                 ends[both] = np.maximum(ends[both], task_ends[earlier][among_earlier])
-            if isinstance(task, Compute) and task.from_start:
-                ends[ranks] = np.maximum(ends[ranks], compute_cost(task))
-            elif isinstance(task, Compute):
-                ends[ranks] += compute_cost(task)
+            if isinstance(task, Compute):
+                own = (
+                    np.maximum(ends[ranks], compute_cost(task)) if task.from_start else ends[ranks] + compute_cost(task)
+                )
+            elif finish:
+                ready = np.maximum.reduceat(ends[ranks], firsts) + compute_cost(task)
+                each = zip(ready.tolist(), self.priced_rounds(index, task), strict=True)
+                own = np.array([finish(*group, cost) for group in each])[group_of]
             else:
-                ready = np.maximum.reduceat(ends[ranks], firsts)
-                if finish:
-                    each = zip(ready.tolist(), self.priced_rounds(index, task), strict=True)
-                    ends[ranks] = np.repeat([finish(*group, cost) for group in each], sizes)
-                else:
-                    if (key := (pattern_of(task), task.size_bytes)) not in durations:
-                        durations[key] = [self._back_to_back(0, each, cost) for each in self.priced_rounds(index, task)]
-                    ends[ranks] = np.repeat(ready + durations[key], sizes)
+                if (time_s := durations.get(key := (task.pattern, task.size_bytes, task.wait_s))) is None:
+                    report("running alpha-beta", index / len(plan.tasks))
+                    priced = self.priced_rounds(index, task)
+                    time_s = durations[key] = np.array(
+                        [self._back_to_back(compute_cost(task), p, cost) for p in priced]
+                    )
+                own = (np.maximum.reduceat(ends[ranks], firsts) + time_s)[group_of]
+            ends[ranks] = own
             if index in awaited:
-                task_ends[index] = ends[ranks]
+                task_ends[index] = own
         return list(np.max(list(stream_ends.values()), axis=0).tolist())
 
     @staticmethod
@@ -158,9 +184,9 @@ class AlphaBeta:
 
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
         """Each group's rounds with their prices. Prices do not depend on the size, so similar tasks share them."""
-        by_group, key = rounds_by_group(task), pattern_of(task)
+        by_group, key = rounds_by_group(task), task.pattern
         if key not in self._prices:
-            self._prices[key] = task, self._price_groups(task.groups.members, by_group)
+            self._prices[key] = task, self._price_groups(list(map(task.nodes, task.groups.members)), by_group)
         return [
             [(rounds, [price]) for rounds, price in zip(each, prices, strict=True)]
             for each, prices in zip(by_group, self._prices[key][1], strict=True)
@@ -169,14 +195,11 @@ class AlphaBeta:
     def tier_bytes(self, plan: Plan) -> dict[str, float]:
         """The total bytes that each tier's links carry in one iteration."""
         carried: dict[str, float] = defaultdict(float)
-        alike: dict[object, list[Collective]] = defaultdict(list)
-        for task in plan.collectives:
-            alike[pattern_of(task), task.size_bytes].append(task)
-        for tasks in alike.values():
-            for priced in self.priced_rounds(0, tasks[0]):
+        for task, count in plan.distinct_collectives:
+            for priced in self.priced_rounds(0, task):
                 for rounds, prices in priced:
                     for tier, crossings in (each for price in prices for each in price.crossings):
-                        carried[tier] += len(tasks) * crossings * rounds.size * rounds.count
+                        carried[tier] += count * crossings * rounds.size * rounds.count
         return carried
 
     def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[RoundPrice]]:
@@ -201,7 +224,8 @@ class AlphaBeta:
     def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[RoundPrice, set[int]]:
         """Price one round, and add its bytes to `loads_s`. Also returns the shared hops that it crosses."""
         links, everyone = self._fabric.links, self._everyone
-        repeats = rounds.rotates and not self._shared and len(group) == len(everyone) and group == everyone
+        symmetric = not self._shared or (self._fabric.gpu is not None and len(group) > _PRICED_IN_FULL)
+        repeats = rounds.rotates and symmetric and len(group) == len(everyone) and group == everyone
         senders, shared = range(self._fabric.period if repeats else len(group)), set()
         alpha_s = beta_s = store_byte_s = port_beta_s = 0.0
         crossings: dict[str, float] = defaultdict(float)

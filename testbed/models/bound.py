@@ -12,7 +12,7 @@ from stepwire.emulator.graph.fabric import Fabric
 from stepwire.progress import report
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.testbed.routing.paths import Paths, RoutePath
-from stepwire.workloads.actions.expansion import count_messages, expand, is_native, pattern_of, rounds_by_group
+from stepwire.workloads.actions.expansion import count_messages, expand, is_native, rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective, Plan
 
@@ -36,7 +36,7 @@ class _Load(NamedTuple):
 
 
 def _messages(plan: Plan, paths: Paths) -> Iterator[_Load]:
-    for src in range(plan.ranks):
+    for src in plan.nodes:
         for action in expand(plan, src, look_inside_gloo=True):
             for sent in action.sends:
                 yield _Load(paths.of(action.task, src, sent.peer, sent.number), sent.size_bytes)
@@ -47,7 +47,7 @@ def _rounds_on_circuits(plan: Plan, paths: CircuitPaths) -> Iterator[_Load]:
         if not isinstance(task, Collective):
             continue
         report("finding the busiest link", index / len(plan.tasks))
-        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
+        for group, each in zip(map(task.nodes, task.groups.members), rounds_by_group(task), strict=True):
             for number, rounds in enumerate(each):
                 for position, src in enumerate(group):
                     for peer, share in rounds.messages(position):
@@ -57,24 +57,24 @@ def _rounds_on_circuits(plan: Plan, paths: CircuitPaths) -> Iterator[_Load]:
 
 
 def _rounds_on_packets(plan: Plan, paths: Paths) -> Iterator[_Load]:
-    alike: dict[object, dict[int, list[Collective]]] = defaultdict(lambda: defaultdict(list))
-    for task in plan.collectives:
-        alike[pattern_of(task)][task.size_bytes].append(task)
+    alike: dict[object, list[tuple[Collective, int]]] = defaultdict(list)
+    for task, count in plan.distinct_collectives:
+        alike[task.pattern].append((task, count))
     for done, by_size in enumerate(alike.values()):
         report("finding the busiest link", done / len(alike))
-        yield from _similar_collectives(list(by_size.values()), paths)
+        yield from _similar_collectives(by_size, paths)
 
 
-def _similar_collectives(by_size: Sequence[Sequence[Collective]], paths: Paths) -> Iterator[_Load]:
+def _similar_collectives(by_size: Sequence[tuple[Collective, int]], paths: Paths) -> Iterator[_Load]:
     """The loads of collectives that have the same peers in the same rounds."""
-    listed = [rounds_by_group(tasks[0]) for tasks in by_size]
+    listed = [rounds_by_group(task) for task, _ in by_size]
     totals: dict[int, list[tuple[Rounds, float]]] = {}  # groups that behave identically share one list of rounds
-    for number, group in enumerate(by_size[0][0].groups.members):
+    for number, group in enumerate(map(by_size[0][0].nodes, by_size[0][0].groups.members)):
         if id(first := listed[0][number]) not in totals:
             sizes: dict[object, float] = defaultdict(float)
-            for tasks, by_group in zip(by_size, listed, strict=True):
+            for (_, count), by_group in zip(by_size, listed, strict=True):
                 for like, rounds in zip(first, by_group[number], strict=True):
-                    sizes[like.peers, like.shares] += len(tasks) * rounds.size * rounds.count
+                    sizes[like.peers, like.shares] += count * rounds.size * rounds.count
             unique = {(rounds.peers, rounds.shares): rounds for rounds in first}
             totals[id(first)] = [(rounds, sizes[key]) for key, rounds in unique.items()]
         each = totals[id(first)]

@@ -14,6 +14,7 @@ from stepwire.testbed.models.alpha_beta import (
     PricedRounds,
     RoundCost,
     RoundPrice,
+    declared_s,
     is_pipelined,
     pipelined_s,
     rounds_time_s,
@@ -21,7 +22,7 @@ from stepwire.testbed.models.alpha_beta import (
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.workloads.actions.expansion import is_native, rounds_of
 from stepwire.workloads.plan.schedule import Rounds
-from stepwire.workloads.plan.tasks import Collective, Compute, Plan
+from stepwire.workloads.plan.tasks import Collective, Plan, Task
 
 _STEPS_A_SWITCHING = 4  # asking, going dark, connecting and being told
 
@@ -40,7 +41,7 @@ class CircuitAlphaBeta(AlphaBeta):
         self._origin_s, measured = 0.0, []
         finish = {"fixed": self._back_to_back, "cycle": self._in_slots}.get(self._timetable.mode, self._in_stages)
         for number in self._circuits.iterations:
-            ends_s = self.longest_paths(plan, cost, lambda task: task.duration_s, finish)
+            ends_s = self.longest_paths(plan, cost, declared_s, finish)
             self._origin_s += max(ends_s)
             if number >= 0:
                 measured.append(ends_s)
@@ -55,7 +56,7 @@ class CircuitAlphaBeta(AlphaBeta):
         return super().dependent_steps(plan) + _STEPS_A_SWITCHING * max(stages.values(), default=0)
 
     def longest_paths(
-        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Compute], float], finish: Finish | None = None
+        self, plan: Plan, cost: RoundCost, compute_cost: Callable[[Task], float], finish: Finish | None = None
     ) -> list[float]:
         """Similar tasks may have different circuits, so their durations are not shared."""
         return super().longest_paths(plan, cost, compute_cost, finish or self._back_to_back)
@@ -112,7 +113,7 @@ class CircuitAlphaBeta(AlphaBeta):
             if (index, group) not in self._parts:
                 numbers = [0] * len(each) if is_native(task) else range(len(each))
                 self._parts[index, group] = [
-                    self._split(index, group, *both) for both in zip(numbers, each, strict=True)
+                    self._split(index, task.nodes(group), *both) for both in zip(numbers, each, strict=True)
                 ]
             result.append(list(zip(each, self._parts[index, group], strict=True)))
         return result

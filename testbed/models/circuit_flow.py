@@ -46,7 +46,7 @@ class CircuitSimulation(Simulation):
             super()._step()
 
     def _begin(self, rank: int, index: int) -> None:
-        if (reached := (self._programs[rank][index].task, rank)) not in self._reached:
+        if rank < self._plan.ranks and (reached := (self._programs[rank][index].task, rank)) not in self._reached:
             self._reached.add(reached)
             self._controller.reached(*reached, self._clock.now_s)
         super()._begin(rank, index)

@@ -15,7 +15,7 @@ from stepwire.monitoring.analysis.breakdown import Stall
 from stepwire.progress import report
 from stepwire.testbed.models.fluids import NEVER_S, Clock, LinkModel, ModelledFlow
 from stepwire.testbed.routing.paths import Paths
-from stepwire.workloads.actions.expansion import expand, followers, is_native
+from stepwire.workloads.actions.expansion import Action, expand, followers, is_native
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
 from stepwire.workloads.plan.slowdowns import finish_s
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
@@ -55,10 +55,10 @@ def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 class Simulation:
     def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: type[LinkModel]) -> None:
         self._plan, self._paths, self._schedule = plan, paths, EffectSchedule(effects)
-        self._programs = []
-        for rank in range(plan.ranks):
-            report("listing the flow model's messages", rank / plan.ranks)
-            self._programs.append(expand(plan, rank, look_inside_gloo=True))
+        self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
+        for node in plan.nodes:
+            report("listing the flow model's messages", min(node / plan.ranks, 1))
+            self._programs[node] = expand(plan, node, look_inside_gloo=True)
         self._followers = [followers(program) for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
         for src, program in enumerate(self._programs):
@@ -126,7 +126,9 @@ class Simulation:
         self._actions_left = sum(map(len, self._programs))
         for rank, unmet in enumerate(self._unmet):
             for index in (i for i, waits in enumerate(unmet) if not waits):
-                self._clock.at(self._clock.now_s + starts_s[rank], self._begin, rank, index)
+                self._clock.at(
+                    self._clock.now_s + (starts_s[rank] if rank < len(starts_s) else 0), self._begin, rank, index
+                )
         while self._actions_left and self._clock.now_s <= NEVER_S:
             assert self._next_s() < inf, "the plan deadlocks"
             self._step()
@@ -154,7 +156,8 @@ class Simulation:
     def _begin(self, rank: int, index: int) -> None:
         action = self._programs[rank][index]
         task = self._plan.tasks[action.task]
-        self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
+        if rank < self._plan.ranks:
+            self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
         sends = [self._flows[message.flow_id] for message in action.sends]
         notices = [self._notice(self._flows[message.flow_id]) for message in action.receives if is_native(task)]
         if notices and isinstance(task, Collective) and task.op in SENDS_BEFORE_RECEIVING:
@@ -167,7 +170,7 @@ class Simulation:
                 self._links.send(flow)
             else:
                 self._permit(flow)
-        end_s = self._clock.now_s
+        end_s = self._clock.now_s + action.wait_s
         if isinstance(task, Compute) and task.from_start:
             end_s = max(end_s, self._origin_s + task.duration_s)
         elif isinstance(task, Compute):
@@ -201,7 +204,8 @@ class Simulation:
         if not self._awaited[rank][index]:
             self._actions_left -= 1
             self._ended += 1
-            self._spans_s[self._programs[rank][index].task, rank][1] = self._clock.now_s - self._origin_s
+            if rank < self._plan.ranks:
+                self._spans_s[self._programs[rank][index].task, rank][1] = self._clock.now_s - self._origin_s
             for follower in self._followers[rank][index]:
                 self._unmet[rank][follower] -= 1
                 if not self._unmet[rank][follower]:

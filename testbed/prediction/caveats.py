@@ -1,15 +1,19 @@
 """What each model leaves out of a scenario, and what else to know when reading its numbers."""
 
+from collections.abc import Iterator
+
 from stepwire.emulator.graph.fabric import LinkRole
+from stepwire.gpus import GpuProfile
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.estimates import Estimate
 from stepwire.units import format_time
-from stepwire.workloads.actions.expansion import is_native, pattern_of
+from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Collective
 
 SHARED_LINKS, JITTER = "links that several senders share", "jitter"
+_CHECKED_PRESETS = ("a100", "a100-40gb", "h100", "h100-500w")
 LOSS_RECOVERY, CONGESTION_CONTROL = "loss recovery", "congestion control"
 
 
@@ -37,7 +41,7 @@ def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
     if not scenario.fabric.has_long_haul:
         return False
     tasks = {
-        (pattern_of(task), task.size_bytes): (index, task)
+        (task.pattern, task.size_bytes): (index, task)
         for index, task in enumerate(scenario.plan.tasks)
         if isinstance(task, Collective)
     }
@@ -59,6 +63,26 @@ def notes_for(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:
     if recording and recording.trace.overruns:
         notes.append("Some calls outlast their iteration in the program. Here each iteration waits for its own.")
     return notes
+
+
+def realism_notes(scenario: Scenario) -> Iterator[str]:
+    """How the scenario relates to a real cluster. Doubts only concern how the models relate to the emulation."""
+    gpu, algorithms = scenario.fabric.gpu, {task.algorithm for task, _ in scenario.plan.distinct_collectives}
+    if gpu is None:
+        if algorithms - {"nccl"}:
+            yield "This is a textbook cluster, with ideal links and no NCCL. For a real one, set `fabric.gpu`."
+        return
+    if gpu == GpuProfile.named(gpu.preset):
+        yield (
+            f"The {gpu.preset} preset is typically within 5% of a published training step or large collective, "
+            "but some are 25% out, and small collectives severalfold. `stepwire calibrate` fits it to your cluster."
+            if gpu.preset in _CHECKED_PRESETS
+            else f"The {gpu.preset} preset was checked against no real cluster. `stepwire calibrate` fits it."
+        )
+    if others := sorted(algorithms - {"nccl"}):
+        yield f"Only `algorithm: nccl` has software latency. It is left out of: {', '.join(others)}."
+    if scenario.fabric.has_long_haul and "nccl" in algorithms:
+        yield "NCCL is taken to have buffers enough to fill the long haul. With its default 4 MiB it would be slower."
 
 
 def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:

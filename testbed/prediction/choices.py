@@ -15,6 +15,7 @@ from stepwire.testbed.routing.circuit_booking import book
 from stepwire.testbed.routing.paths import Paths
 from stepwire.units import format_rate, format_time
 from stepwire.workloads.actions.expansion import connections, count_messages
+from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from stepwire.workloads.plan.schedule import REDUCTIONS
 from stepwire.workloads.plan.tasks import Collective, Plan, Task
 
@@ -28,7 +29,8 @@ def _algorithms(scenario: Scenario) -> Iterator[str]:
         picked[algorithm].append(task)
     for algorithm, tasks in picked.items():
         more = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
-        yield f'auto picked {algorithm} for "{tasks[0]}"{more}.'
+        chooser = "auto" if algorithm.split()[0] in ALGORITHMS else "NCCL"
+        yield f'{chooser} picked {algorithm} for "{tasks[0]}"{more}.'
 
 
 def _transceivers(scenario: Scenario) -> Iterator[str]:

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.testbed.loading.limits import MAX_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.framing import framing_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS
 from stepwire.testbed.prediction.estimates import Estimate
 from stepwire.units import format_time
-from stepwire.workloads.actions.expansion import is_native
+from stepwire.workloads.actions.expansion import count_messages, is_native
 
 _WITH_DISTORTION = DOUBT_THRESHOLD - 0.01  # for what adds to the 1% that a virtual run's scale may add
 
@@ -22,6 +23,7 @@ class Variants:
     mean_s: float
     other_sharing_s: float | None
     nudged_s: tuple[float, ...]  # with ranks and messages a little early or late
+    scaled_change: float = 0.0  # in the time, when a byte factor leaves gloo's rings fewer segments
 
 
 def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
@@ -44,6 +46,8 @@ def _of_packets(scenario: Scenario, models: Models, time_s: float) -> Iterator[s
     jitter_s = scenario.largest_jitter_s
     if jitter_s and (added_s := 2 * jitter_s * model.dependent_steps(plan)) > _WITH_DISTORTION * time_s:
         yield f"The model leaves out jitter, which may add up to {format_time(added_s)}."
+    if scenario.fabric.gpu and count_messages(plan) > MAX_MESSAGES:
+        return  # only an emulation has gloo's headers
     framed_s = max(model.longest_paths(plan, framing_s, lambda _: 0.0))
     if framed_s > _WITH_DISTORTION * time_s:
         yield (
@@ -54,7 +58,7 @@ def _of_packets(scenario: Scenario, models: Models, time_s: float) -> Iterator[s
 
 def _of_gloo(scenario: Scenario) -> Iterator[str]:
     largest: dict[str, int] = {}
-    for task in filter(is_native, scenario.plan.collectives):
+    for task in (task for task, _ in scenario.plan.distinct_collectives if is_native(task)):
         largest[task.op] = max(largest.get(task.op, 0), task.groups.largest)
     if largest.get("all_to_all", 0) > 2:
         yield (
@@ -78,6 +82,11 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
     if models.sharing == "max-min" and (fifo_s is None or abs(mean_s / fifo_s - 1) > _WITH_DISTORTION):
         found = "" if fifo_s is None else f", which gives {format_time(fifo_s)}"
         doubts.append(f"`flow_model: max-min` shares links fairly. Real ports serve first come, first served{found}.")
+    if abs(variants.scaled_change) > _WITH_DISTORTION:
+        doubts.append(
+            "gloo's ring waits for a handshake before each 1 MiB segment. A byte factor leaves fewer segments, so "
+            f"expect a scaled run to differ by about {variants.scaled_change:+.0%}. `scale.bytes: 1` keeps them all."
+        )
     if any(abs(time_s / mean_s - 1) > DOUBT_THRESHOLD for time_s in variants.nudged_s):
         least_s, most_s = min(mean_s, *variants.nudged_s), max(mean_s, *variants.nudged_s)
         doubts.append(

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.sizes import size_row
+from stepwire.testbed.loading.garbage import without_cycle_collection
 from stepwire.testbed.loading.loader import as_scenario
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.bound import LinkBound, link_bound
 from stepwire.testbed.models.flow import Timeline, median_timeline
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.prediction.caveats import left_out, notes_for
+from stepwire.testbed.prediction.caveats import left_out, notes_for, realism_notes
 from stepwire.testbed.prediction.choices import choices_made
 from stepwire.testbed.prediction.doubts import alpha_beta_doubts, disagreements, flow_doubts
 from stepwire.testbed.prediction.estimates import Estimate, alpha_beta_estimate, flow_estimate, is_measurable
@@ -49,6 +50,7 @@ class Prediction:
     fcts_by_iteration_s: dict[str, list[float]] = field(default_factory=dict, repr=False)  # where iterations differ
 
 
+@without_cycle_collection()
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
     """Predict with one model, `"alpha-beta"` or `"flow"`, or by default with both. Needs no privileges."""
     if (model := "alpha-beta" if model == "alpha_beta" else model) not in (None, *MODELS):
@@ -83,9 +85,10 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         "bound": bound.as_json(),
         "predicted": predicted,
         "choices": choices,
-        "notes": [*notes, *disagreements(estimates, variants)],
+        "notes": [*notes, *disagreements(estimates, variants), *realism_notes(scenario)],
     }
     extras = {"parameters": plan.parameters, "hardware": scenario.hardware, "picked": scenario.picked}
+    extras["gpu_memory_bytes"] = plan.memory_bytes
     summary |= {key: value for key, value in (extras | {"sizes": _size_rows(scenario, model)}).items() if value}
     return Prediction(summary, _flows(median_timeline(timelines)) if timelines else [], _by_iteration(timelines))
 

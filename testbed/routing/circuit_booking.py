@@ -93,12 +93,13 @@ def _traffic(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[
         for group in task.groups.members if isinstance(task, Collective) else ():
             assert isinstance(task, Collective)
             traffic, native, loads = _Traffic(index, task, group), is_native(task), Counter[tuple[int, int]]()
+            nodes = task.nodes(group)
             for rounds in rounds_of(task, group):
                 if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
                     traffic.legs.append([])
                     loads = Counter()
-                for src, dst in ((rank, group[q]) for p, rank in enumerate(group) for q in rounds.peers(p)):
-                    ends = routing.crossing(src, dst)
+                for src, dst in ((node, nodes[q]) for p, node in enumerate(nodes) for q in rounds.peers(p)):
+                    ends = routing.crossing(src, dst) if max(src, dst) < plan.ranks else None
                     traffic.legs[-1].append(_PairTraffic(src, dst, inf if native else rounds.count, ends))
                     if ends and rounds.size >= below_bytes and not (native and _leaves_its_site(traffic, routing)):
                         loads[ends] += round(rounds.size * rounds.count) or 1
@@ -244,7 +245,9 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan) -> Booking:
             if unserved and not hybrid and not (whole and _leaves_its_site(traffic, routing)):
                 raise _refusal(traffic, each, timetable, switches.ports)
             for src, dst, messages, ends in legs:
-                if whole or routing.remote(src, dst) or (ends and _pair(*ends) in unserved):
+                if max(src, dst) >= fabric.gpus:
+                    assignment = CircuitAssignment()
+                elif whole or routing.remote(src, dst) or (ends and _pair(*ends) in unserved):
                     assignment = CircuitAssignment(packet=True)
                 elif ends and ends[0] > ends[1]:
                     assignment = offered[ends[1], ends[0]].back

@@ -43,6 +43,8 @@ class CircuitPaths(Paths):
         return self._assigned[src, dst, assignment]
 
     def route(self, src: int, dst: int, assignment: CircuitAssignment) -> Route:
+        if max(src, dst) >= self.fabric.gpus:
+            return self.fabric.route(src, dst)
         if assignment.packet:
             return self._routing.by_packet(self.fabric, src, dst)
         return self._routing.over(self.fabric, src, dst, assignment.trunks)

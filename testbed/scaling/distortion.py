@@ -5,11 +5,13 @@ packets, so both weigh that many times more. gloo's own segments do not shrink, 
 """
 
 from dataclasses import replace
+from functools import cached_property
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stepwire.emulator.faults.effects import lowest_rate_bps
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.loading.scenario import Scenario
@@ -32,7 +34,7 @@ class Distortion:
         senders = min(
             max(plan.ranks * _MAX_SAMPLED_MESSAGES // max(count_messages(plan), 1), _MIN_SAMPLED_RANKS), plan.ranks
         )
-        messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders))
+        messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders) + plan.reducers[:senders])
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._frames = (plan.ranks / senders) * sum(
             each.size_bytes / path.frame_bytes * len(path.hops)
@@ -65,7 +67,24 @@ class Distortion:
 
         scaled = self._plan.scaled(byte_factor, 1)
         resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
-        return float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
+        usual = float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
+        return max(usual, self._during_events(scaled, byte_factor))
+
+    def _during_events(self, scaled: Plan, byte_factor: int) -> float:
+        """An event can expose messages that compute hides, and a frame takes longer on a link that it has slowed."""
+        fabric, effects = self.scenario.fabric, [each for each in self.scenario.effects if each.links or each.flow]
+        if not effects or not self._plan.collectives:
+            return 0.0
+        slowdown = max(1 / ((each.rate_factor or 1) * (each.remaining_share or 1)) for each in effects)
+        slowdown, true_s = max(slowdown, 1), float(min(self._true_s))
+        framing = byte_factor * max(self.model.longest_paths(scaled, framing_s, lambda _: 0.0))
+        lasting = slowdown * framing / max(true_s, slowdown * self._communication_s)
+        slow_frame_s = 8 * byte_factor * PAYLOAD_BYTES / lowest_rate_bps(fabric, effects) if slowdown > 1 else 0.0
+        return max(lasting, slow_frame_s / true_s if byte_factor > 1 else 0.0)
+
+    @cached_property
+    def _communication_s(self) -> float:
+        return max(self.model.longest_paths(self._plan, rounds_time_s, lambda _: 0.0))
 
     def of_pipelines(self, byte_factor: int) -> float:
         """An estimate of the change for pipelined chunks, where alpha-beta assumes that other chunks hide late frames.

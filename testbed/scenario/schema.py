@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from stepwire.emulator.fabrics.dims import DimsSettings
 from stepwire.emulator.fabrics.graph import GraphSettings
@@ -20,6 +20,7 @@ from stepwire.workloads.kinds.flows import FlowsSettings
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 from stepwire.workloads.kinds.script import ReplaySettings, ScriptSettings, TrainSettings
 from stepwire.workloads.kinds.steps import StepsSettings
+from stepwire.workloads.plan.settings import WorkloadSettings
 
 VERSION = 1
 MIN_TIME_FACTOR = 1e-3
@@ -85,6 +86,23 @@ class ScenarioSettings(Settings):
     seed: int = Field(default=0, ge=0)
     scale: Annotated[ScaleSettings, BeforeValidator(lambda given: _auto_is_unset(given) or {})] = ScaleSettings()
     timeout: Annotated[Time, Field(gt=0)] | None = None
+
+    @field_validator("workload", "jobs")
+    @classmethod
+    def _defaults_of_real_gpus(cls, given: Any, info: ValidationInfo) -> Any:
+        """With `fabric.gpu`, a workload's keys have other defaults."""
+
+        def real(workload: Any) -> Any:
+            if not isinstance(workload, WorkloadSettings):
+                return workload
+            unset = workload.real_defaults.keys() - workload.model_fields_set
+            return workload.model_copy(update={key: workload.real_defaults[key] for key in unset})
+
+        if "fabric" not in info.data or info.data["fabric"].real_gpu is None:
+            return given
+        if isinstance(given, tuple):
+            return tuple(job.model_copy(update={"workload": real(job.workload)}) for job in given)
+        return real(given)
 
     @model_validator(mode="after")
     def _one_kind_of_work(self) -> Self:

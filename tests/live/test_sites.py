@@ -45,8 +45,9 @@ def test_a_congestion_control_that_the_kernel_lacks_is_a_missing_prerequisite(tm
 
 def test_a_study_shows_that_capacity_cures_a_shallow_buffer_and_is_not_run_twice(tmp_path):
     fabric = sites(100, transceiver="400ZR", buffer="15 MB")
-    # Reno's slow start always overshoots. CUBIC's HyStart can take a busy machine's delay for a queue, and stop short.
-    saved(tmp_path, sending(fabric, (0, 2, "200 MB"), (1, 3, "200 MB"), transport="reno", iterations=1))
+    # Slow start always overshoots. After a warm-up, whether the buffer overflows depends on the window that it left.
+    flows = (0, 2, "200 MB"), (1, 3, "200 MB")
+    saved(tmp_path, sending(fabric, *flows, transport="reno", iterations=1, warmup=0))
     (tmp_path / "mine.yaml").write_text(
         "scenario: lab.yaml\nset: {scale.time: 40}\nvary: {fabric.long_haul.wavelengths: [1, 3]}\nscales: [200]"
     )

@@ -61,7 +61,8 @@ def test_separate_dips_do_not_shrink_the_time_factor(engine):
 
 def test_a_cap_on_the_time_factor_is_a_warning_or_a_refusal():
     def scale(rate):
-        return choose_scale(stepwire.load(degraded({"rate": rate, "at": "1 ms", "duration": "1 ms"})), "live")
+        slowed = degraded({"rate": rate, "at": "1 ms", "duration": "1 ms"})
+        return choose_scale(stepwire.load(slowed, {"scale.bytes": 4096}), "live")
 
     assert any("held to" in note and "netem's lowest rate" in note for note in scale("10 Mb/s").notes)
     with pytest.raises(stepwire.InputError, match="netem's lowest rate would need a time factor of"):

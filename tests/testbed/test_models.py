@@ -120,7 +120,7 @@ def test_gloos_window_is_blamed_at_distance():
     assert summary["predicted"]["flow"]["iteration_time_s"] >= 0.440
     assert "window limits all_reduce" in summary["notes"][0]
     near = stepwire.load("gloo-at-distance", {"fabric.links.4.delay": "1 us"})
-    assert stepwire.predict(near).summary["notes"] == []
+    assert not any("window" in note for note in stepwire.predict(near).summary["notes"])
 
 
 def test_alpha_beta_takes_any_size_and_the_flow_model_says_when_it_cannot():

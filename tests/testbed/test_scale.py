@@ -103,3 +103,36 @@ def test_a_large_run_on_rails_splits_its_slow_frames_and_says_so():
     assert "8 times smaller" in split.notes[0]
     with pytest.raises(stepwire.InputError, match=r"scale\.split: it needs a lossless packet fabric"):
         choose_scale(stepwire.load("circuits", {"scale.split": 2}), "live")
+
+
+def test_a_link_that_an_event_slows_limits_the_byte_factor_though_compute_hides_it():
+    steps = [{"op": "send", "src": 0, "dst": 1, "size": "120 MB"}, {"compute": "5 ms", "stream": 1}]
+    fabric = {"kind": "rail", "servers": 2, "gpus_per_server": 1, "nic": {"rate": "400 Gb/s", "delay": "1 us"}}
+    slowed = {"kind": "degrade", "link": ["gpu0", "rail0"], "rate": "100 Gb/s", "at": "0.5 ms", "duration": "5 ms"}
+    scenario = stepwire.load({"fabric": fabric, "workload": {"kind": "steps", "steps": steps}, "events": [slowed]})
+    frame_s = choose_scale(scenario, "virtual").info.bytes * 1448 * 8 / 100e9
+    assert frame_s <= 0.01 * 5e-3
+
+
+def test_a_prediction_that_a_byte_factor_would_change_has_a_doubt():
+    fabric = {"kind": "rail", "servers": 6, "gpus_per_server": 1, "nic": {"rate": "200 Gb/s", "delay": "5 us"}}
+    workload = {"kind": "collective", "op": "reduce_scatter", "size": "240 MB", "algorithm": "gloo"}
+    scaled, whole = (
+        stepwire.predict({"fabric": fabric, "workload": workload, "scale": scale}).summary["best"]["doubts"]
+        for scale in ({}, {"bytes": 1})
+    )
+    assert any("fewer segments" in doubt for doubt in scaled)
+    assert not any("fewer segments" in doubt for doubt in whole)
+
+
+def test_the_doubt_is_for_the_fewest_segments_that_a_run_can_have():
+    links = [("g0", "s1", 400), ("g1", "s0", 100), ("g2", "s0", 800), ("g3", "s0", 400), ("g4", "s1", 100)]
+    links += [("g5", "s1", 400), ("g6", "s1", 200), ("g7", "s0", 400), ("s1", "s0", 200)]
+    fabric = {"kind": "graph", "gpus": [f"g{n}" for n in range(8)], "switches": ["s0", "s1"]}
+    fabric["links"] = [{"a": a, "b": b, "rate": f"{rate} Gb/s", "delay": "2 us"} for a, b, rate in links]
+    steps = [
+        {"op": "all_reduce", "size": "600 MB", "algorithm": "gloo"},
+        {"op": "send", "src": 7, "dst": 6, "size": "60 MB"},
+    ]
+    best = stepwire.predict({"fabric": fabric, "workload": {"kind": "steps", "steps": steps}}).summary["best"]
+    assert any("fewer segments" in doubt for doubt in best["doubts"])  # a run is 5% longer

@@ -6,21 +6,22 @@ from stepwire.workloads.actions.expansion import expand
 
 
 def execute(plan, buffers):
-    programs = [expand(plan, rank) for rank in range(plan.ranks)]
-    expected = defaultdict(deque)  # as gloo matches them: in order on each connection
-    for rank, program in enumerate(programs):
+    programs = {node: expand(plan, node) for node in plan.nodes}
+    expected = defaultdict(deque)  # as gloo matches them: in order on each connection and channel
+    for rank, program in programs.items():
         for message in (message for action in program for message in action.receives):
-            expected[message.peer, rank].append(message.flow_id)
+            expected[message.peer, rank, message.channel].append(message.flow_id)
     in_flight, begun, ended, moved = {}, set(), set(), True
-    left = [list(enumerate(program))[::-1] for program in programs]  # latest first, to bring out a missing order
+    # Latest first, to bring out a missing order.
+    left = {node: list(enumerate(program))[::-1] for node, program in programs.items()}
     while moved:
         moved = False
-        for rank in range(plan.ranks):
+        for rank in programs:
             for index, action in left[rank]:
                 if (rank, index) not in begun and all((rank, earlier) in ended for earlier in action.after):
                     begun.add((rank, index))
                     for sent in action.sends:
-                        assert expected[rank, sent.peer].popleft() == sent.flow_id
+                        assert expected[rank, sent.peer, sent.channel].popleft() == sent.flow_id
                         in_flight[sent.flow_id] = buffers[rank][slice(*sent.span)]
                     moved = True
                 if (rank, index) in begun and all(m.flow_id in in_flight for m in action.receives):
@@ -30,5 +31,5 @@ def execute(plan, buffers):
                     ended.add((rank, index))
                     moved = True
             left[rank] = [each for each in left[rank] if (rank, each[0]) not in ended]
-    assert not any(left), "deadlock"
+    assert not any(left.values()), "deadlock"
     assert not in_flight

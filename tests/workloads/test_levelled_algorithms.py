@@ -247,10 +247,10 @@ ALWAYS = "ring, direct, halving-doubling, gloo, two-way-ring, channel-ring, tree
 @pytest.mark.parametrize(
     ("arguments", "how", "message"),
     [
-        ((GRAPH, "themis", "all_reduce"), {}, f"this fabric has none; use one of: {ALWAYS}$"),
-        ((rail(2, 2), "themis", "all_reduce"), {"group": [0, 1, 2]}, f"use one of: {ALWAYS}, hierarchical$"),
-        ((rail(2, 2), "hierarchical", "all_gather"), {"group": [0, 1, 2]}, f"same GPUs.*use one of: {ALWAYS}$"),
-        ((rail(4), "tree", "all_to_all"), {}, "tree cannot do all_to_all; use one of: ring, direct, gloo$"),
+        ((GRAPH, "themis", "all_reduce"), {}, f"this fabric has none; use one of: {ALWAYS}, nccl$"),
+        ((rail(2, 2), "themis", "all_reduce"), {"group": [0, 1, 2]}, f"use one of: {ALWAYS}, hierarchical, nccl$"),
+        ((rail(2, 2), "hierarchical", "all_gather"), {"group": [0, 1, 2]}, f"same GPUs.*use one of: {ALWAYS}, nccl$"),
+        ((rail(4), "tree", "all_to_all"), {}, "tree cannot do all_to_all; use one of: ring, direct, gloo, nccl$"),
         ((rail(4), "ring", "all_reduce"), {"chunk_order": "fifo"}, "only for hierarchical, themis, auto"),
     ],
 )

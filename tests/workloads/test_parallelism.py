@@ -205,21 +205,22 @@ def test_a_model_too_big_for_its_gpu_is_a_warning():
         workload = {"kind": "llm", "model": "llama-3.1-70b", "parallel": {"dp": 32, **parallel}}
         return stepwire.predict({"fabric": rail(32), "workload": workload}, model="alpha-beta").summary["notes"]
 
-    assert "needs about 1,136 GiB of memory on a GPU, which has 140" in notes()[0]  # 16 bytes each, and 85 GiB
-    assert notes(sharded=True) == []
+    # 16 bytes a parameter; 145,408 values for each token and layer, which is 89 GiB; and 2 GiB of logits.
+    assert "needs about 1,142 GiB of memory on a GPU, which has 140" in notes()[0]
+    assert not any("memory" in note for note in notes(sharded=True))
 
 
 @pytest.mark.parametrize(
     ("parallel", "more", "message"),
     [
         ({"tp": 3}, {}, r"parallel.tp: 3 does not divide the model's 4 heads; use one of: 1, 2, 4$"),
-        ({"pp": 3}, {}, "8 layers; use one of: 1, 2, 4$"),
+        ({"pp": 12}, {}, "cannot fill 12 stages; use 10 or fewer$"),
         ({"ep": 2}, {}, "1 expert; use one of: 1$"),
         ({"tp": 2, "pp": 2}, {}, "multiply to 4, but the fabric has 12 GPUs; set dp: 3"),
         ({"tp": 4, "pp": 2}, {}, "these would work: {dp: 3, tp: 4, pp: 1, ep: 1}"),
         ({"dp": 12}, {"skew": 2}, "keep it below parallel.ep"),
         ({"dp": 12}, {"sync_every": 8}, "each site needs the same number of whole copies"),
-        ({"dp": 12}, {"reshard": True}, "nothing is sharded"),
+        ({"dp": 12}, {"reshard": True}, "are not sharded"),
     ],
 )
 def test_what_cannot_work_is_refused_with_what_would(parallel, more, message):

@@ -6,7 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from stepwire.workloads.algorithms.catalogue import FIXED
-from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Transfer
+from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Step, Transfer
 from stepwire.workloads.plan.tasks import Collective, Compute, Plan
 
 
@@ -19,6 +19,7 @@ class Message(NamedTuple):
     reduce: bool
     number: int  # among its task's messages from this sender to this receiver
     stage: ChunkPass | None
+    channel: int = 0
 
     @property
     def size_bytes(self) -> int:
@@ -26,12 +27,13 @@ class Message(NamedTuple):
 
 
 class Action(NamedTuple):
-    """A compute task, one of gloo's own collectives, or one step of any other collective."""
+    """A compute task, one of gloo's own collectives, or one step of any other collective or its library's wait."""
 
     task: int
     after: tuple[int, ...]  # this rank's earlier actions
     sends: tuple[Message, ...] = ()
     receives: tuple[Message, ...] = ()
+    wait_s: float = 0.0
 
 
 def is_native(task: Compute | Collective) -> bool:
@@ -42,11 +44,11 @@ def call_of(task: Collective, group: Sequence[int]) -> tuple[Algorithm, Call]:
     if task.methods is None or len(group) == 1:
         return FIXED.get(task.algorithm, FIXED["ring"]), Call(task.op, len(group), task.size_bytes, skew=task.skew)
     algorithm, grid = task.methods[group[0]]
-    return algorithm, Call(task.op, len(group), task.size_bytes, grid)
+    return algorithm, Call(task.op, len(group), round(task.size_bytes * algorithm.wire_ratio), grid, task.skew)
 
 
 def is_plain_send(task: Collective) -> bool:
-    return task.op == "send" and task.algorithm == "direct"
+    return task.op == "send" and not is_native(task)
 
 
 def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
@@ -74,6 +76,8 @@ def message_id(flow_id: str) -> str:
 
 def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Action]:
     """One rank's actions. The flow model looks inside gloo's own collectives; the runtime does not."""
+    if rank >= plan.ranks:
+        return _reducer_actions(plan, rank)
     actions: list[Action] = []
     last_of_task: dict[int, tuple[int, ...]] = {}
     last_of_stream: dict[int, tuple[int, ...]] = {}
@@ -87,28 +91,54 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
         if isinstance(task, Compute) or alone or (is_native(task) and not look_inside_gloo):
             actions.append(Action(index, after))
         else:
-            actions += _steps(plan, index, rank, first, after)
+            if task.wait_s:
+                actions.append(Action(index, after, wait_s=task.wait_s))
+                after = (first,)
+            actions += _steps(plan, index, *task.groups.place[rank], len(actions), after, Counter())
         awaited = {i for action in actions[first:] for i in action.after}
         last = tuple(i for i in range(first, len(actions)) if i not in awaited)
         last_of_task[index] = last_of_stream[task.stream] = last
     return actions
 
 
-def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]) -> Iterator[Action]:
+def _reducer_actions(plan: Plan, node: int) -> list[Action]:
+    """A switch acts on whatever arrives. In each task, its groups' buffers lie one after another."""
+    actions: list[Action] = []
+    for index, task in enumerate(plan.tasks):
+        if isinstance(task, Collective) and task.switches:
+            numbers, offset = Counter[tuple[int, int]](), 0
+            for group in (group for group in task.groups.members if node in task.switches.get(group[0], ())):
+                actions += _steps(plan, index, group, task.nodes(group).index(node), len(actions), (), numbers, offset)
+                offset += call_of(task, group)[1].size
+    return actions
+
+
+def _steps(
+    plan: Plan,
+    index: int,
+    group: tuple[int, ...],
+    me: int,
+    first: int,
+    after: tuple[int, ...],
+    numbers: Counter[tuple[int, int]],
+    offset: int = 0,
+) -> Iterator[Action]:
     task = plan.tasks[index]
     assert isinstance(task, Collective)
-    group, me = task.groups.place[rank]
-    numbers: Counter[tuple[int, int]] = Counter()
+    nodes = task.nodes(group)
 
-    def messages(transfers: Sequence[Transfer], stage: ChunkPass | None, outgoing: bool) -> Iterator[Message]:
+    def messages(transfers: Sequence[Transfer], step: Step, outgoing: bool) -> Iterator[Message]:
         for position, (start, stop), reduce in transfers:
-            peer = group[position]
-            src, dst = (rank, peer) if outgoing else (peer, rank)
+            peer = nodes[position]
+            src, dst = (nodes[me], peer) if outgoing else (peer, nodes[me])
             number, most = numbers[src, dst], plan.slice_bytes or max(stop - start, 1)
             numbers[src, dst] += 1
+            # Two switches may serve several groups, which take their turns in no fixed order.
+            channel = group[0] if min(src, dst) >= plan.ranks else step.channel
             for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
                 flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
-                yield Message(flow_id, peer, (at, min(at + most, stop)), reduce, number, stage)
+                span = offset + at, offset + min(at + most, stop)
+                yield Message(flow_id, peer, span, reduce, number, step.stage, channel)
 
     algorithm, call = call_of(task, group)
     for i, step in enumerate(algorithm.steps(call, me)):
@@ -116,8 +146,8 @@ def _steps(plan: Plan, index: int, rank: int, first: int, after: tuple[int, ...]
         yield Action(
             index,
             tuple(first + earlier for earlier in inner) or after,
-            tuple(messages(step.sends, step.stage, outgoing=True)),
-            tuple(messages(step.receives, step.stage, outgoing=False)),
+            tuple(messages(step.sends, step, outgoing=True)),
+            tuple(messages(step.receives, step, outgoing=False)),
         )
 
 
@@ -132,7 +162,7 @@ def followers(actions: Sequence[Action]) -> list[list[int]]:
 
 def sent_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[int, int, Message]]:
     """Every message outside gloo's own collectives, each with its task and its sender."""
-    programs = ((rank, expand(plan, rank)) for rank in ranks or range(plan.ranks))
+    programs = ((rank, expand(plan, rank)) for rank in ranks or plan.nodes)
     return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
 
 
@@ -152,22 +182,16 @@ def rounds_by_group(task: Collective) -> list[list[Rounds]]:
     return [made[key] for key in keys]
 
 
-def pattern_of(task: Collective) -> object:
-    """A key that is equal for tasks with the same peers in the same rounds, whatever their sizes."""
-    return task.groups, task.op, task.algorithm, task.skew, id(task.methods)
-
-
 def count_messages(plan: Plan) -> int:
     """The messages in one iteration, including gloo's own segments. Exact unless a buffer is smaller than its group."""
-    counted: dict[object, int] = {}
-    keys = [(pattern_of(task), task.size_bytes) for task in plan.collectives]
-    for key, task in dict(zip(keys, plan.collectives, strict=True)).items():
-        counted[key], by_list = 0, dict[int, int]()
+    total = 0
+    for task, count in plan.distinct_collectives:
+        by_list = dict[int, int]()
         for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
             if id(each) not in by_list:
-                by_list[id(each)] = _count(each, len(group), plan.slice_bytes)
-            counted[key] += by_list[id(each)]
-    return sum(map(counted.__getitem__, keys))
+                by_list[id(each)] = _count(each, len(task.nodes(group)), plan.slice_bytes)
+            total += count * by_list[id(each)]
+    return total
 
 
 def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
@@ -183,11 +207,12 @@ def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
 def connections(plan: Plan) -> set[tuple[int, int]]:
     """The pairs of ranks, lower first, that need a connection. gloo's own collectives connect a whole group."""
     pairs: set[tuple[int, int]] = set()
-    for task in {pattern_of(task): task for task in plan.collectives}.values():
+    for task in {task.pattern: task for task, _ in plan.distinct_collectives}.values():
         for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
             if is_native(task):
                 pairs |= {(a, b) for a in group for b in group if a < b}
+            nodes = task.nodes(group)
             for peers in {rounds.peers for rounds in each}:
-                ends = ((rank, group[peer]) for p, rank in enumerate(group) for peer in peers(p))
+                ends = ((node, nodes[peer]) for p, node in enumerate(nodes) for peer in peers(p))
                 pairs |= {(min(both), max(both)) for both in ends}
     return pairs

@@ -4,18 +4,20 @@ import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
+from typing import Literal
 
 from stepwire.settings import MAX_GPUS
-from stepwire.workloads.algorithms import hierarchical, parallel_rings, uneven_hierarchical
+from stepwire.workloads.algorithms import hierarchical, in_network, parallel_rings, uneven_hierarchical
 from stepwire.workloads.algorithms.chunk_order import Order
 from stepwire.workloads.algorithms.direct import DIRECT
 from stepwire.workloads.algorithms.from_steps import from_steps
 from stepwire.workloads.algorithms.gloo import GLOO
 from stepwire.workloads.algorithms.halving_doubling import HALVING_DOUBLING
+from stepwire.workloads.algorithms.nccl.library import OPERATIONS, nccl_call
 from stepwire.workloads.algorithms.ring import RING
 from stepwire.workloads.algorithms.themis import themis_orders
 from stepwire.workloads.algorithms.tree import tree
-from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, LibraryCall
 from stepwire.workloads.plan.tasks import Op, Tuning
 
 DEFAULT_CHUNKS = 64
@@ -32,6 +34,9 @@ class AlgorithmSpec:
     tuning_keys: tuple[str, ...] = ()  # the fields of `Tuning` that it uses
     auto_tunings: tuple[Tuning, ...] = (Tuning(),)  # what `algorithm: auto` tries
     auto_max_ranks: int = MAX_GPUS  # `auto` does not try it on larger groups
+    # Set where it needs `Grid.servers`: with the switches that `fabric.in_network` allows, or with one tree over all.
+    switches: Literal["allowed", "one tree"] | None = None
+    library: Callable[[Call, int], LibraryCall] | None = None  # adds a real library's own time, for so many calls
 
 
 def _fixed(name: str, algorithm: Algorithm, auto_max_ranks: int = MAX_GPUS) -> AlgorithmSpec:
@@ -118,6 +123,23 @@ _SPECS = (
         misfit=_needs_full_grid("themis"),
         tuning_keys=("chunks", "chunk_order"),
         auto_tunings=_CHUNKINGS,
+    ),
+    AlgorithmSpec(
+        name="nccl",
+        operations=OPERATIONS,
+        make=lambda call, _: nccl_call(call).algorithm,
+        auto_max_ranks=0,  # the others pay no software latency
+        switches="allowed",
+        library=nccl_call,
+    ),
+    AlgorithmSpec(
+        name="in-network",
+        operations=("all_reduce",),
+        make=lambda call, tuning: in_network.in_network(call, _chunks(call, tuning.chunks or DEFAULT_CHUNKS)),
+        misfit=in_network.misfit,
+        tuning_keys=("chunks",),
+        auto_max_ranks=0,  # ordinary switches cannot reduce
+        switches="one tree",
     ),
 )
 ALGORITHMS = {spec.name: spec for spec in _SPECS}

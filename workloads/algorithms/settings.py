@@ -18,6 +18,11 @@ def _known(name: str, info: ValidationInfo) -> str:
 AlgorithmName = Annotated[str, AfterValidator(_known)]
 
 
+def point_to_point(algorithm: str) -> str:
+    """The algorithm for the sends and all-to-alls that a workload issues beside collectives of this algorithm."""
+    return "nccl" if algorithm == "nccl" else "direct"
+
+
 class TuningSettings(Settings):
     chunks: Annotated[int, Field(ge=1, le=4096)] | None = None
     chunk_order: Literal["fifo", "smallest-first"] | None = None

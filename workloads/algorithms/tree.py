@@ -31,9 +31,15 @@ def _height(place: int) -> int:
     return ((place + 1) & ~place).bit_length() - 1
 
 
-def _children(places: range) -> tuple[int, list[range]]:
+def root_and_subtrees(places: range) -> tuple[int, list[range]]:
     root = places.start + (1 << (len(places).bit_length() - 1)) - 1
     return root, [side for side in (range(places.start, root), range(root + 1, places.stop)) if side]
+
+
+def tree_orders(ranks: int) -> list[list[int]]:
+    """The position at each place. The second tree is the first mirrored, or for an odd group shifted by one."""
+    first = list(range(ranks))
+    return [first, [*first[1:], 0] if ranks % 2 else first[::-1]]
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,7 @@ class _Trees:
 
     @cached_property
     def orders(self) -> list[list[int]]:
-        """The second tree is the first mirrored, or for an odd group shifted by one."""
-        first = list(range(self.ranks))
-        return [first, [*first[1:], 0] if self.ranks % 2 else first[::-1]]
+        return tree_orders(self.ranks)
 
     @property
     def height(self) -> int:
@@ -62,9 +66,9 @@ class _Trees:
         return edges
 
     def _below(self, places: range) -> Iterator[_Edge]:
-        root, sides = _children(places)
+        root, sides = root_and_subtrees(places)
         for side in sides:
-            child = _children(side)[0]
+            child = root_and_subtrees(side)[0]
             for tree, order in enumerate(self.orders):
                 yield _Edge(_height(child), tree, True, order[child], order[root], side)
                 yield _Edge(2 * self.height - _height(root), tree, False, order[root], order[child], side)

@@ -1,6 +1,6 @@
 """The `collective` workload: one collective over all ranks, at one size or several."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Discriminator, Field, Tag
 
@@ -27,6 +27,7 @@ class CollectiveSettings(TuningSettings, WorkloadSettings):
     op: Literal["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast"]
     size: Sizes
     algorithm: AlgorithmName = "ring"
+    real_defaults: ClassVar[dict[str, object]] = {"algorithm": "nccl"}
 
     def build(self, cluster: Cluster) -> Plan:
         if cluster.ranks < 2:

@@ -48,11 +48,12 @@ class ChargedSettings(Settings):
     compute: Literal["measured", "flops"] | None = None
     gpu: Gpu | None = None
 
-    def flop_s(self, usual: float | None) -> float | None:
+    def flop_s(self, cluster: Cluster, usual: float | None) -> float | None:
         if self.compute == "measured" and self.gpu:
             raise SettingError("gpu", "measured compute is charged to no GPU; remove it, or use compute: flops")
         if self.compute == "flops" or self.gpu:
-            return (self.gpu or _H200).flop_s
+            fabrics = GpuSettings(peak_tflops=cluster.gpu.peak_tflops) if cluster.gpu else _H200
+            return (self.gpu or fabrics).flop_s
         return None if self.compute else usual
 
 
@@ -103,7 +104,7 @@ class ScriptSettings(RehearsedSettings):
             raise SettingError("folder", f"there is no folder {self.folder}; give one that the script can run in")
         source = "optim" if self.command[0] == "-m" else Path(self.command[0]).read_text(errors="replace")
         program = Program(self.command, self.folder, tuple(cluster.server_of), cluster.seed, source)
-        return self._record(program, warmup, iterations, self.flop_s(None))
+        return self._record(program, warmup, iterations, self.flop_s(cluster, None))
 
 
 class TrainSettings(RehearsedSettings):
@@ -135,7 +136,7 @@ class TrainSettings(RehearsedSettings):
         order |= {"warmup": warmup, "steps": warmup + iterations, "islands": islands, "seed": cluster.seed}
         argv, uses = ("-m", "stepwire.workloads.kinds.training.trainer", json.dumps(order)), "optim fsdp stepwire.step"
         program = Program(argv, "/", tuple(cluster.server_of), cluster.seed, uses)
-        return self._record(program, warmup, iterations, self.flop_s(_TOY.flop_s))
+        return self._record(program, warmup, iterations, self.flop_s(cluster, _TOY.flop_s))
 
 
 def _trace_path(given: str, info: ValidationInfo) -> str:
@@ -168,7 +169,7 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
         if len(trace.ranks) != cluster.ranks:
             problem = f"it was recorded on {len(trace.ranks)} ranks, and here there are {cluster.ranks}"
             raise SettingError("trace", f"{problem}; use a fabric of that size")
-        flop_s, tuning = self.flop_s(trace.flop_s), self.tuning([self.algorithm])
+        flop_s, tuning = self.flop_s(cluster, trace.flop_s), self.tuning([self.algorithm])
         if flop_s is None and not trace.timed:
             raise SettingError("compute", "the script's compute was charged by FLOPs, and not measured; remove this")
         try:

@@ -1,13 +1,13 @@
 """The `steps` workload: compute, collectives and messages, listed in order or as a dependency graph."""
 
 from functools import cache, lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Rank, Size, Time
-from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
+from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings, point_to_point
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import IDLE, Cluster, Collective, Compute, Groups, Key, Plan, Task, Tuning
 
@@ -72,6 +72,7 @@ class StepsSettings(TuningSettings, WorkloadSettings):
     kind: Literal["steps"]
     steps: tuple[StepSettings, ...] = Field(min_length=1)
     algorithm: AlgorithmName = "ring"
+    real_defaults: ClassVar[dict[str, object]] = {"algorithm": "nccl"}
 
     def build(self, cluster: Cluster) -> Plan:
         ranks = cluster.ranks
@@ -112,7 +113,7 @@ class StepsSettings(TuningSettings, WorkloadSettings):
             phase, duration_s = "" if step.wait is None else IDLE, step.compute or step.wait or 0.0
             return Compute(name=name, groups=groups, stream=stream, after=after, phase=phase, duration_s=duration_s)
         assert step.size is not None
-        algorithm = "direct" if step.op == "send" else step.algorithm or self.algorithm
+        algorithm = point_to_point(self.algorithm) if step.op == "send" else step.algorithm or self.algorithm
         own = step.tuning([algorithm], ("steps", index))
         return Collective(
             name=name,

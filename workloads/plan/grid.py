@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from stepwire.gpus import GpuProfile
 
 Shape = Literal["switch", "ring", "line", "full"]
 
@@ -21,6 +24,42 @@ class GridLevel:
     port_bps: float
 
 
+# Each edge is a child's position and its parent's, and a child's own children come before it.
+ReductionTree = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Servers:
+    """A group as a collective library sees it. Positions beyond the group's own are switches that can reduce."""
+
+    members: tuple[tuple[int, ...], ...]  # positions, server by server
+    gpu: "GpuProfile"
+    scale_up_bps: float
+    scale_up_delay_s: float  # from one GPU to another
+    nic_bps: float  # one GPU's share
+    nic_delay_s: float
+    farthest_s: float  # the longest delay between two servers, with any long haul
+    circuits: bool
+    scale_up_switches: tuple[int, ...] = ()  # for each server, if they may reduce
+    rail_trees: tuple[ReductionTree, ...] = ()  # over the nth GPU of every server, if the network may reduce
+    whole_tree: ReductionTree = ()  # over all the GPUs
+
+    @cached_property
+    def ranks(self) -> int:
+        return sum(map(len, self.members))
+
+    @cached_property
+    def rails(self) -> int:
+        """The GPUs that every server has in the group, and so the NICs that the group can use."""
+        return min(map(len, self.members))
+
+    @cached_property
+    def server_of(self) -> dict[int, int]:
+        """The server of each GPU and scale-up switch."""
+        places = {position: server for server, members in enumerate(self.members) for position in members}
+        return places | {switch: server for server, switch in enumerate(self.scale_up_switches)}
+
+
 @dataclass(frozen=True)
 class Grid:
     """Levels from the innermost out. A *slot* counts through them, the first fastest.
@@ -32,6 +71,7 @@ class Grid:
     positions: tuple[int, ...] = ()  # in the group, by slot
     regular: bool = False
     parts: tuple[tuple[int, ...], ...] = ()  # otherwise, its positions by their place in the outermost level
+    servers: Servers | None = None  # only for the algorithms that ask
 
     @cached_property
     def _slots(self) -> dict[int, int]:

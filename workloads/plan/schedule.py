@@ -88,6 +88,7 @@ class Step(NamedTuple):
     receives: tuple[Transfer, ...] = ()
     after: tuple[int, ...] | None = None  # earlier steps that must end first; by default, the one before
     stage: ChunkPass | None = None
+    channel: int = 0  # messages meet their receives in order within each channel
 
 
 class PipelineSlot(NamedTuple):
@@ -109,6 +110,7 @@ class Rounds:
     depth: int = 1  # ranks that pass each message on, one after another
     # How many rounds' sending time the first message spends on the links of all those ranks. By default, one at each.
     fill_rounds: float | None = None
+    fill_delays: float | None = None  # the same, for the longest path's delay
     handshake: bool = False  # data leaves only once the receiver's "ready" has arrived
     rotates: bool = False  # every position does the same, shifted
     shares: Callable[[int], Iterable[float]] | None = None  # of `size`, for each peer, where they differ
@@ -139,6 +141,8 @@ class Algorithm:
     parts: int = 1  # into which it cuts each piece
     # The spans of the caller's buffer, in the order in which the steps expect them. By default it is as it was.
     layout: Callable[[Call], list[Span]] | None = None
+    wire_ratio: float = 1.0  # bytes sent for each byte of the caller's, where a protocol adds flags
+    switches: int = 0  # how many of the positions beyond the group's it uses
 
 
 class Method(NamedTuple):
@@ -146,3 +150,11 @@ class Method(NamedTuple):
 
     algorithm: Algorithm
     grid: Grid
+
+
+class LibraryCall(NamedTuple):
+    """What a library makes of one call."""
+
+    algorithm: Algorithm
+    wait_s: float = 0.0  # its own time, beyond the time that its messages take
+    picked: str = ""

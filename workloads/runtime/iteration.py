@@ -1,6 +1,6 @@
 """One rank's execution of one iteration.
 
-Receives are posted beforehand. gloo can only be waited on, so each connection and stream has a thread that waits
+Receives are posted beforehand. gloo can only be waited on, so each connection and tag has a thread that waits
 for its messages in order and reads the clock as each arrives. Whichever thread completes an action starts those
 that follow it: handing over to another thread would add to every step's time.
 """
@@ -26,7 +26,7 @@ from stepwire.workloads.actions.expansion import (
     whole_id,
 )
 from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
-from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan, Task
 from stepwire.workloads.runtime.held_sends import HeldSends
 from stepwire.workloads.runtime.peers import PeerConnection, Peers
 from stepwire.workloads.runtime.protocol import (
@@ -43,7 +43,13 @@ from stepwire.workloads.runtime.protocol import (
 )
 from stepwire.workloads.runtime.values import Bytes, Values
 
-_FENCE_TAG = 2**30  # other tags are streams
+_FENCE_TAG = 2**31 - 1
+_STREAMS = 2**20 + 1
+
+
+def _tag(task: Task, message: Message) -> int:
+    """gloo matches sends to receives in order, within a connection and a tag."""
+    return message.channel * _STREAMS + task.stream
 
 
 def _values(plan: Plan, index: int, task: Collective, rank: int, number: int) -> Values:
@@ -82,7 +88,10 @@ class Iteration:
         self._values: dict[int, Values] = {}
         self._buffers: dict[int, Bytes] = {}
         self._plain: set[int] = set()  # sends, whose buffers are sent from and received into as they are
-        self._fill(number)
+        if rank < plan.ranks:
+            self._fill(number)
+        else:
+            self._clear_sums()
         self._inboxes: dict[str, Bytes] = {}
         self._sending: list[Any] = []
         self._lock = threading.Lock()
@@ -101,6 +110,13 @@ class Iteration:
                 self._values[index] = _values(self._plan, index, task, self._rank, number)
             self._buffers[index] = self._values[index].fresh_buffer() if owner == index else self._buffers[owner]
 
+    def _clear_sums(self) -> None:
+        """A reducing switch has no values of its own. The ranks check what it sends them."""
+        sizes: dict[int, int] = defaultdict(int)
+        for action in self._actions:
+            sizes[action.task] = max([sizes[action.task], *(message.span[1] for message in action.receives)])
+        self._buffers = {task: np.full(size, 0, np.uint8) for task, size in sizes.items()}
+
     def _inbox(self, task: int, message: Message) -> Bytes:
         if task in self._plain:
             return self._buffers[task][slice(*message.span)]
@@ -112,10 +128,10 @@ class Iteration:
         """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
         lines: dict[tuple[PeerConnection, int], list[tuple[int, Message, Any]]] = defaultdict(list)
         for index, action in enumerate(self._actions):
-            stream = self._plan.tasks[action.task].stream
             for message in action.receives:
                 line, inbox = self._peers.line(message), self._inbox(action.task, message)
-                lines[line, stream].append((index, message, self._peers.receive(line, inbox, stream)))
+                tag = _tag(self._plan.tasks[action.task], message)
+                lines[line, tag].append((index, message, self._peers.receive(line, inbox, tag)))
         for expected in lines.values():
             self._spawn(partial(self._await_line, expected))
 
@@ -146,7 +162,7 @@ class Iteration:
         for index in self._running.copy():
             action = self._actions[index]
             task = self._plan.tasks[action.task]
-            computing |= isinstance(task, Compute)
+            computing |= isinstance(task, Compute) or action.wait_s > 0
             waiting_for |= {message.peer for message in action.receives}
             if is_native(task):
                 waiting_for |= set(task.groups.place[self._rank][0]) - {self._rank}
@@ -188,8 +204,8 @@ class Iteration:
         else:
             send()
 
-    def _send(self, line: PeerConnection, data: Bytes, stream: int) -> None:
-        self._sending.append(self._peers.send(line, data, stream))
+    def _send(self, line: PeerConnection, data: Bytes, tag: int) -> None:
+        self._sending.append(self._peers.send(line, data, tag))
 
     def _start_native(self, index: int) -> None:
         task = self._actions[index].task
@@ -224,7 +240,7 @@ class Iteration:
         self._running.add(index)
         if action.task not in self._task_start_s:
             self._task_start_s[action.task] = monotonic()
-            if action.task in self._access.announced:
+            if action.task in self._access.announced and self._rank < self._plan.ranks:
                 self._tell(Reached(action.task, self._task_start_s[action.task]))
         if isinstance(task, Compute):
             self._awaited[index] = 1
@@ -232,6 +248,9 @@ class Iteration:
             since_s = self._origin_s if task.from_start else self._task_start_s[action.task]
             deadline_s = finish_s(since_s, task.duration_s, slowdowns)
             self._spawn(partial(self._await_deadline, index, deadline_s))
+        elif action.wait_s:
+            self._awaited[index] = 1
+            self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + action.wait_s))
         elif is_native(task):
             self._awaited[index] = 1
             self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))
@@ -240,8 +259,8 @@ class Iteration:
             if action.task not in self._plain:  # a later step may write here before gloo has passed it all on
                 data = data.copy()
             self._emit(Sent(message.flow_id, monotonic()))
-            line = self._peers.line(message)
-            self._when_allowed(message.flow_id, (line, task.stream), partial(self._send, line, data, task.stream))
+            line, tag = self._peers.line(message), _tag(task, message)
+            self._when_allowed(message.flow_id, (line, tag), partial(self._send, line, data, tag))
 
     def _end(self, index: int) -> list[int]:
         """Apply what the action received, and return the actions that can now begin."""
@@ -257,7 +276,8 @@ class Iteration:
         if not self._left_in_task[action.task]:
             del self._left_in_task[action.task]
             self.end_s = monotonic()
-            self._emit(Ran(action.task, self._task_start_s[action.task], self.end_s))
+            if self._rank < self._plan.ranks:
+                self._emit(Ran(action.task, self._task_start_s[action.task], self.end_s))
         for follower in self._followers[index]:
             self._unmet[follower] -= 1
         return [follower for follower in self._followers[index] if not self._unmet[follower]]

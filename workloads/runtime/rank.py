@@ -1,4 +1,4 @@
-"""A rank's process. It takes orders from the supervisor, and answers pings whatever else it is doing."""
+"""The process of a rank or a reducing switch. It takes the supervisor's orders, and always answers its pings."""
 
 import gc
 import os

@@ -37,6 +37,8 @@ _MISSED_PINGS = 6
 class RankSupervisor:
     """Ranks are forked from this process, so PyTorch is imported once and its memory is shared.
 
+    Each switch that reduces gets a process too, under its node's number.
+
     `enter` runs first in each new rank. `on_events` gets what ranks report, and `on_news` what concerns circuits.
     `on_tick` is called every `tick_s` while an order is outstanding.
     """
@@ -59,20 +61,20 @@ class RankSupervisor:
         self._enter, self._on_events, self._on_tick = enter, on_events, on_tick
         self._access, self._on_news, self._sending = access, on_news, threading.Lock()
         self.pids: dict[int, int] = {}
-        self._lines: list[Connection] = []
+        self._lines: dict[int, Connection] = {}
         self._selector = selectors.DefaultSelector()
         self._store: dict[str, bytes] = {}
         self._wanted: dict[str, list[int]] = defaultdict(list)
-        self._unanswered = [0] * plan.ranks
-        self.statuses = [Status([], False, [])] * plan.ranks
+        self._unanswered = dict.fromkeys(plan.nodes, 0)
+        self.statuses = dict.fromkeys(plan.nodes, Status([], False, []))
         self.heard = 0  # rises whenever a rank gets anywhere
 
     def __enter__(self) -> Self:
         gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
         try:
-            for rank in range(self._plan.ranks):
+            for rank in self._plan.nodes:
                 ours, theirs = Pipe()
-                self._lines.append(ours)
+                self._lines[rank] = ours
                 self.pids[rank] = os.fork() or self._run_rank(rank, theirs)
                 theirs.close()
                 self._selector.register(ours, selectors.EVENT_READ, rank)
@@ -86,13 +88,13 @@ class RankSupervisor:
             os.kill(pid, signal.SIGKILL)
         for pid in self.pids.values():
             os.waitpid(pid, 0)
-        for line in self._lines:
+        for line in self._lines.values():
             line.close()
         self._selector.close()
 
     def _run_rank(self, rank: int, line: Connection) -> NoReturn:
         try:
-            for other in self._lines:
+            for other in self._lines.values():
                 other.close()
             log = os.open(self._log(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
             for stream in (1, 2):
@@ -109,20 +111,20 @@ class RankSupervisor:
 
     def order(self, method: str, *arguments: object) -> list[Any]:
         """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier."""
-        for rank in range(self._plan.ranks):
+        for rank in self._lines:
             self.tell(rank, Order(method, arguments))
         results: dict[int, object] = {}
         tick_at_s = monotonic() + self._tick_s
-        while len(results) < self._plan.ranks:
+        while len(results) < len(self._lines):
             for key, _ in self._selector.select(max(tick_at_s - monotonic(), 0)):
                 self._hear(key.data, results)
             if monotonic() >= tick_at_s:
                 self._tick()
                 tick_at_s = monotonic() + self._tick_s
-        return [results[rank] for rank in range(self._plan.ranks)]
+        return [results[rank] for rank in self._lines]
 
     def _tick(self) -> None:
-        for rank, missed in enumerate(self._unanswered):
+        for rank, missed in self._unanswered.items():
             if missed >= _MISSED_PINGS:
                 self._raise_for_rank(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
             self._unanswered[rank] += 1

@@ -22,6 +22,9 @@ from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recorder import RehearsalRecorder
 from stepwire.workloads.script.rehearsal import Report
 
+# A finished rank's peers may still be connecting to it. It does leave, so that one that waits for it fails.
+_LINGER_S = 3
+
 
 class RehearsalWorker:
     """One rank of a rehearsal. As on the fabric, a process group's collectives run one at a time."""
@@ -49,6 +52,7 @@ class RehearsalWorker:
             self._stop(str(error))
         self._recorder.ended("exit")
         self._write(self._report())
+        real_sleep(_LINGER_S)
         os._exit(0)
 
     def _called(self, call: Pending) -> None:

@@ -21,6 +21,7 @@ def check_exportable(scenario: Scenario, what: str, workload: bool = True, queue
         (workload and settings.events, ("events",), "events"),
         (workload and settings.background, ("background",), "background flows"),
         (workload and any(map(is_native, scenario.plan.tasks)), work_key(scenario), "gloo's own collectives"),
+        (workload and scenario.plan.reducers, work_key(scenario), "switches that reduce"),
         (workload and len(scenario.plans) > 1, ("workload",), "iterations that differ"),
     ]
     for present, key, thing in found:

@@ -75,7 +75,7 @@ def _timed_flows(scenario: Scenario) -> list[Flow]:
                 problem = f'a flow file has only start times, and messages of "{task.name}" wait for others'
                 raise scenario.error(work_key(scenario), f"{problem}; {instead}")
             flows += [Flow(rank, each.peer, each.size_bytes, start_s or 0.0) for each in action.sends]
-            ends_s.append(None if action.receives else start_s)
+            ends_s.append(None if action.receives or start_s is None else start_s + action.wait_s)
     return sorted(flows, key=lambda flow: flow.start_s)
 
 

@@ -18,14 +18,19 @@ def _items(plan: Plan, rank: int) -> Iterator[dict[str, Any]]:
     actions = expand(plan, rank)
     later, matters = followers(actions), [False] * len(actions)
     for index in reversed(range(len(actions))):
-        own = actions[index].sends or isinstance(plan.tasks[actions[index].task], Compute)
+        own = actions[index].sends or actions[index].wait_s or isinstance(plan.tasks[actions[index].task], Compute)
         matters[index] = bool(own) or any(matters[each] for each in later[index])
     ended: dict[int, set[tuple[str, str]]] = {}  # what has happened once an action has ended
     for index, action in ((index, action) for index, action in enumerate(actions) if matters[index]):
         task, before = plan.tasks[action.task], {each for earlier in action.after for each in ended[earlier]}
-        if isinstance(task, Compute):
-            what = {"id": f"c{action.task}_{rank}", "name": task.name, "rank": rank, "duration_s": task.duration_s}
-            yield what | {"idle": task.phase == IDLE, "from_start": task.from_start} | _waits(before)
+        if isinstance(task, Compute) or action.wait_s:
+            wait = (
+                task
+                if isinstance(task, Compute)
+                else Compute(name=task.name, groups=task.groups, phase=IDLE, duration_s=action.wait_s)
+            )
+            what = {"id": f"c{action.task}_{rank}", "name": task.name, "rank": rank, "duration_s": wait.duration_s}
+            yield what | {"idle": wait.phase == IDLE, "from_start": wait.from_start} | _waits(before)
             before = {("after", f"c{action.task}_{rank}")}
         for message in action.sends:
             what = {"flow_id": message.flow_id, "collective": task.name, "src": rank, "dst": message.peer}

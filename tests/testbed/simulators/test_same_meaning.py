@@ -120,9 +120,16 @@ def test_compute_that_has_only_operations_is_timed_or_named(tmp_path, roofline, 
     assert ("2 compute nodes that have num_ops and no duration" in notes_in(tmp_path)) == (not roofline)
 
 
-@pytest.mark.parametrize("example", ["ring-all-reduce", "llama-dp"])
-def test_a_message_that_astra_sim_would_charge_for_one_dimension_is_refused(tmp_path, example):
-    with pytest.raises(stepwire.InputError, match=r"across server and rail, .* only for server; use algorithm: hier"):
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        ("ring-all-reduce", r"across server and rail, .* only for server; use algorithm: hier"),
+        ("llama-dp", "ASTRA-sim has no nccl"),
+        ("nccl-all-reduce", "cannot hold switches that reduce"),
+    ],
+)
+def test_an_example_that_astra_sim_would_time_differently_is_refused(tmp_path, example, message):
+    with pytest.raises(stepwire.InputError, match=message):
         exported(tmp_path, "astra-sim", example)
 
 

@@ -1,24 +1,27 @@
-"""How long a layer takes: from its FLOPs and a GPU's rate, or from the user's own measurements."""
+"""Compute times at one rate for all FLOPs: a share of a GPU's peak, or that of the user's own layer times."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from statistics import fmean
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo
 
 from stepwire.errors import SettingError
+from stepwire.gpus import PRESETS, GpuProfile
 from stepwire.settings import Count, Settings, Share, Size, suggest
 from stepwire.tabular import read_table
-from stepwire.workloads.kinds.llm import presets
+from stepwire.workloads.kinds.llm.layer import Layer, weights
 from stepwire.workloads.kinds.llm.shape import Shape, Width
+from stepwire.workloads.kinds.llm.times import Batch, BlockTimes, ComputeTimes, LayerTimes, PassTimes
 
 
 def _preset(given: Any) -> Any:
     if not isinstance(given, str):
         return given
-    if given.lower() not in presets.GPUS:
-        raise ValueError(f'"{given}" is not a GPU preset; give {{peak_tflops: N}}, or {suggest(given, presets.GPUS)}')
-    return presets.GPUS[given.lower()]
+    if given.lower() not in PRESETS:
+        raise ValueError(f'"{given}" is not a GPU preset; give {{peak_tflops: N}}, or {suggest(given, PRESETS)}')
+    return {key: PRESETS[given.lower()][key] for key in ("peak_tflops", "memory")}
 
 
 class GpuSettings(Settings):
@@ -35,6 +38,11 @@ class GpuSettings(Settings):
     @property
     def flop_s(self) -> float:
         return 1 / (self.peak_tflops * 1e12 * self.utilisation)
+
+    @property
+    def profile(self) -> GpuProfile | None:
+        """The profile of the preset that this is, unless the user gave figures of their own."""
+        return next((GpuProfile.named(name) for name in PRESETS if GpuSettings(**_preset(name)) == self), None)
 
 
 Gpu = Annotated[GpuSettings, BeforeValidator(_preset)]
@@ -72,21 +80,33 @@ def _table(given: Any, info: ValidationInfo) -> Any:
 LayerTable = Annotated[tuple[LayerRow, ...], BeforeValidator(_table), Field(min_length=1)]
 
 
-class Times(NamedTuple):
-    """Compute times for one micro-batch on one shard."""
+def _at_one_rate(shape: Shape, sequence: int, flop_s: float, backward_ratio: float) -> ComputeTimes:
+    """`flop_s` is one GPU's time for a micro-batch, for each forward FLOP of one whole sequence."""
 
-    layer_forward_s: float
-    head_forward_s: float
-    backward_ratio: float
+    def both_ways(flops: float) -> PassTimes:
+        return PassTimes(flops * flop_s, flops * flop_s * backward_ratio)
+
+    def block(matmul_flops: float, other_flops: float, core_flops: float, redone_flops: float) -> BlockTimes:
+        # The weights' gradients are half of the backward work on matrices.
+        whole, weights_s = both_ways(matmul_flops + other_flops), both_ways(matmul_flops).backward_s / 2
+        return BlockTimes(whole, both_ways(core_flops), weights_s, redone_flops * flop_s)
+
+    def times(layer: Layer) -> LayerTimes:
+        scores, routed = layer.attention.score_flops(sequence), 2 * sequence * layer.top_k * weights(layer.expert)
+        attention = block(2 * sequence * weights(layer.attention.matrices + layer.router), scores, scores, scores)
+        return LayerTimes(attention, block(2 * sequence * weights(layer.dense) + routed, 0, routed, 0))
+
+    head = both_ways(2 * sequence * shape.vocab_size * shape.hidden_size)
+    return ComputeTimes({layer: times(layer) for layer in set(shape.layers)}, PassTimes(0, 0), head)
 
 
-def by_flops(shape: Shape, gpu: GpuSettings, tp: int, sequence: int, micro_batch: int) -> Times:
-    flop_s = micro_batch * gpu.flop_s / tp
-    return Times(shape.layer_flops(sequence) * flop_s, shape.head_flops(sequence) * flop_s, gpu.backward_ratio)
+def by_flops(shape: Shape, gpu: GpuSettings, batch: Batch) -> ComputeTimes:
+    return _at_one_rate(shape, batch.sequence, batch.sequences * gpu.flop_s / (batch.tp * batch.cp), gpu.backward_ratio)
 
 
-def by_table(shape: Shape, rows: Sequence[LayerRow], tp: int, sequence: int, micro_batch: int) -> Times:
-    """Take the times from the one matching row, without interpolating. The head runs at the layer's FLOP rate."""
+def by_table(shape: Shape, rows: Sequence[LayerRow], batch: Batch) -> ComputeTimes:
+    """Take the times from the one matching row, without interpolating. The row stands for the model's mean layer."""
+    tp, sequence, micro_batch = batch.tp, batch.sequence, batch.sequences
     heads = shape.num_attention_heads
     wanted = {"hidden": shape.hidden_size, "ffn": shape.intermediate_size, "heads": heads}
     wanted |= {
@@ -107,5 +127,5 @@ def by_table(shape: Shape, rows: Sequence[LayerRow], tp: int, sequence: int, mic
         raise SettingError("layer_times", f"{len(matching)} rows fit {sought}; {fix}")
     row = matching.pop()
     forward_s = row.forward_ms / 1e3 * (1 if row.micro_batch else micro_batch)
-    head_s = forward_s * shape.head_flops(sequence) / shape.layer_flops(sequence)
-    return Times(forward_s, head_s, row.backward_ms / row.forward_ms)
+    flops = fmean(layer.flops(sequence) for layer in shape.layers)
+    return _at_one_rate(shape, sequence, forward_s / (flops * batch.cp), row.backward_ms / row.forward_ms)

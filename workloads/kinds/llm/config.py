@@ -1,13 +1,31 @@
 """Everything that determines an `llm` iteration, after its settings have been checked."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple
 
-from stepwire.workloads.kinds.llm.compute import Times
 from stepwire.workloads.kinds.llm.placement import Placement
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass, PipelineSchedule
 from stepwire.workloads.kinds.llm.shape import Shape
+from stepwire.workloads.kinds.llm.stacks import Stack
+from stepwire.workloads.kinds.llm.times import Batch, ComputeTimes
 from stepwire.workloads.plan.tasks import Tuning
+
+Recompute = Literal["none", "selective", "full"]
+# What hides behind matmuls: no tensor-parallel collective, those beside the weights' gradients, or all of them.
+TensorOverlap = Literal["none", "weights", "all"]
+
+
+def layers_by_chunk(layers: int, chunks: int) -> list[int]:
+    """Extra layers go to the middle chunks first, since the ends also have the embedding and the head.
+
+    >>> layers_by_chunk(14, 4), layers_by_chunk(11, 3), layers_by_chunk(2, 4)
+    ([3, 4, 4, 3], [4, 4, 3], [0, 1, 1, 0])
+    """
+    each, extra = divmod(layers, chunks)
+    longer = [*range(1, chunks - 1), 0][:extra]
+    return [each + 1 if chunk in longer else each for chunk in range(chunks)]
 
 
 class Part(NamedTuple):
@@ -15,7 +33,6 @@ class Part(NamedTuple):
 
     name: str
     layer: int | None
-    forward_s: float
     dense: float
     expert: float = 0.0
 
@@ -23,15 +40,20 @@ class Part(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class TrainingConfig:
     shape: Shape
-    times: Times
+    times: ComputeTimes
+    stack: Stack | None  # without one, the job is the textbook's
     placement: Placement
-    sequence: int
-    micro_batch: int
+    batch: Batch
     micro_batches: int
     schedule: PipelineSchedule
+    recompute: Recompute
+    flash_attention: bool
+    zero: int
+    shard_group: int | None
     reshard: bool
-    overlap: bool
-    merged: bool  # a pass's tensor-parallel all-reduces are sent as one
+    overlap: bool  # of data-parallel traffic
+    tensor_overlap: TensorOverlap
+    merged: bool  # a pass's like collectives are sent as one
     scatter_gather: bool  # each tensor-parallel rank sends a slice down the pipeline, and the receivers gather them
     skew: float
     seed: int
@@ -45,15 +67,16 @@ class TrainingConfig:
 
     @property
     def activation_bytes(self) -> int:
-        return self.micro_batch * self.sequence * self.shape.hidden_size * self.value_bytes
+        return self.batch.tokens * self.shape.hidden_size * self.value_bytes
 
     @property
     def stages(self) -> int:
         return self.placement.degrees["pp"]
 
-    @property
-    def layers_per_chunk(self) -> int:
-        return self.shape.num_hidden_layers // (self.stages * self.schedule.model_chunks)
+    @cached_property
+    def _chunk_layers(self) -> list[range]:
+        counts = layers_by_chunk(self.shape.num_hidden_layers, self.stages * self.schedule.model_chunks)
+        return [range(*ends) for ends in pairwise([0, *accumulate(counts)])]
 
     def passes(self, stage: int) -> list[Pass]:
         return self.schedule.passes(stage, self.stages, self.micro_batches)
@@ -72,16 +95,17 @@ class TrainingConfig:
 
     def chunk_parts(self, stage: int, model_chunk: int) -> list[Part]:
         shape, tp, ep = self.shape, self.placement.degrees["tp"], self.placement.degrees["ep"]
-        expert = shape.expert_parameters if ep > 1 else 0
-        dense_share, expert_share = (shape.layer_parameters - expert) / tp, expert / (tp * ep)
-        first = (model_chunk * self.stages + stage) * self.layers_per_chunk
-        layers = range(first, first + self.layers_per_chunk)
-        parts = [Part(f"layer {n}", n, self.times.layer_forward_s, dense_share, expert_share) for n in layers]
-        if layers.start == 0:
-            parts.insert(0, Part("embedding", None, 0.0, shape.embedding_parameters / tp))
-        if layers.stop == shape.num_hidden_layers:
+        chunk, parts = model_chunk * self.stages + stage, []
+        for number in self._chunk_layers[chunk]:
+            expert = shape.layers[number].expert_parameters if ep > 1 else 0
+            parts.append(
+                Part(f"layer {number}", number, (shape.layers[number].parameters - expert) / tp, expert / (tp * ep))
+            )
+        if chunk == 0:
+            parts.insert(0, Part("embedding", None, shape.embedding_parameters / tp))
+        if chunk == len(self._chunk_layers) - 1:
             head = shape.head_parameters
             if shape.tie_word_embeddings and self.stages > 1:  # the last stage needs its own copy of the embedding
                 head += shape.vocab_size * shape.hidden_size
-            parts.append(Part("head", None, self.times.head_forward_s, head / tp))
+            parts.append(Part("head", None, head / tp))
         return parts

@@ -1,54 +1,61 @@
-"""Data-parallel strategies. Each states its groups, the collectives that it issues and the memory that it needs."""
+"""Data-parallel strategies. Each states its groups, and the collectives that it issues."""
 
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
-from math import ceil
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import ceil, gcd
 
 from stepwire.errors import SettingError
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass
 from stepwire.workloads.kinds.llm.streams import Streams
-from stepwire.workloads.plan.tasks import SYNC, Groups, Op
+from stepwire.workloads.plan.tasks import SYNC, Collective, Groups, Op
 
 MAX_BUCKETS = 100_000
 _DEFAULT_BUCKETS = 8
-_STATE_BYTES = 16  # for each parameter: itself, its gradient, and Adam's three values in fp32
 _MAIN_STREAM, _GRADIENT_STREAM, _PARAMETER_STREAM = 0, 1, 3
-# The kinds of parallelism over which each kind of parameter is reduced. Each rank of an expert-parallel group has
-# its own batch, so gradients of non-expert parameters are reduced across dp × ep ranks.
-_REDUCED_OVER = {"dense": ("dp", "ep"), "expert": ("dp",)}
+# The kinds of parallelism over which each kind of parameter is reduced. Each rank of an expert- or context-parallel
+# group has its own tokens, so gradients of non-expert parameters are reduced across dp × ep × cp ranks.
+_REDUCED_OVER = {"dense": ("dp", "ep", "cp"), "expert": ("dp", "cp")}
 _NAME_SUFFIX = {"dense": "", "expert": " experts"}
 
-Unit = Sequence[Part]  # the parts whose parameters are fetched, or whose gradients are finished, together
+Unit = tuple[Part, ...]  # the parts whose parameters are fetched, or whose gradients are finished, together
 
 
-def _parameters(parts: Sequence[Part], kind: str) -> float:
+def parameters_of(parts: Sequence[Part], kind: str) -> float:
     return sum(part.dense if kind == "dense" else part.expert for part in parts)
+
+
+def replica_groups(config: TrainingConfig, stage: int, kind: str) -> Groups:
+    """The ranks that reduce the same gradients in every step."""
+    return config.placement.groups(stage, *_REDUCED_OVER[kind], by_site=config.sync_every > 1)
+
+
+def shards(config: TrainingConfig, stage: int, kind: str) -> int:
+    """Into how many shards ZeRO cuts one copy."""
+    replicas = replica_groups(config, stage, kind).largest
+    return gcd(config.shard_group or replicas, replicas) if config.zero else 1
 
 
 class DataParallel(ABC):
     """One pipeline stage's data parallelism. The stage calls it as each pass goes through the stage's units."""
 
-    communicates_in_every_pass = False
-
     def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
         self._config, self._stage, self._streams, self._prefix = config, stage, streams, prefix
-        parts, by_site = config.parts(stage), config.sync_every > 1
-        self._totals = {kind: total for kind in _REDUCED_OVER if (total := _parameters(parts, kind))}
-        self._groups = {
-            kind: config.placement.groups(stage, *_REDUCED_OVER[kind], by_site=by_site) for kind in self._totals
-        }
+        self._totals = {kind: total for kind in _REDUCED_OVER if (total := parameters_of(config.parts(stage), kind))}
+        self._groups = {kind: replica_groups(config, stage, kind) for kind in self._totals}
         self._shared_kinds = [kind for kind, groups in self._groups.items() if groups.largest > 1]
         self._reductions: list[int] = []
 
-    @staticmethod
     @abstractmethod
-    def state_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
-        """One GPU's memory for the parameters, gradients and optimizer state of these parts."""
+    def communicates_in(self, this: Pass) -> bool:
+        """Whether this pass must go unit by unit, through `when_available` and `after_backward`."""
 
     @abstractmethod
-    def units(self, parts: Sequence[Part]) -> list[Unit]: ...
+    def units(self, parts: Unit) -> list[Unit]: ...
 
     @abstractmethod
     def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
@@ -66,6 +73,16 @@ class DataParallel(ABC):
     def _spread_synced(self, name: str, kind: str) -> None:
         """Each rank holds its own share of the synced parameters. Give it all that it needs for the next step."""
 
+    def step_optimizer(self) -> None:
+        """Each rank updates the parameters that it owns, once their gradients have been reduced."""
+        config, streams = self._config, self._streams
+        owned = sum(total / shards(config, self._stage, kind) for kind, total in self._totals.items())
+        if config.times.optimizer_s:
+            streams.wait(*self._reductions[-1:])
+            streams.name, streams.phase = f"{self._prefix}optimizer", "optimizer"
+            streams.compute(owned * config.times.optimizer_s)
+            streams.flush()
+
     def sync_between_sites(self) -> None:
         """Each rank averages its share of the stage with the ranks that hold that share at the other sites."""
         config, streams = self._config, self._streams
@@ -79,9 +96,23 @@ class DataParallel(ABC):
             self._issue(_MAIN_STREAM, name, "all_reduce", across, share_bytes, SYNC)
             self._spread_synced(name, kind)
 
+    def _reduce_scatter(self, unit: Unit, groups: Mapping[str, Groups]) -> None:
+        tasks = self._for_unit(_GRADIENT_STREAM, "reduce_scatter", unit, groups, self._config.gradient_bytes)
+        self._reductions += tasks
+        if not self._config.overlap:
+            self._streams.wait(*tasks)
+
+    def _for_unit(self, stream: int, op: Op, unit: Unit, groups: Mapping[str, Groups], value_bytes: float) -> list[int]:
+        covered = f"{unit[0].name} to {unit[-1].name}" if len(unit) > 1 else unit[0].name
+        name = f"{self._streams.name}: {op.replace('_', '-')} {covered}"
+        return [
+            self._issue(stream, name + _NAME_SUFFIX[kind], op, each, parameters_of(unit, kind) * value_bytes)
+            for kind, each in groups.items()
+            if each.largest > 1 and parameters_of(unit, kind)
+        ]
+
     def _issue(self, stream: int, name: str, op: Op, groups: Groups, size: float, parallelism: str = "dp") -> int:
-        return self._streams.collective(
-            stream,
+        like = Collective(
             name=name,
             op=op,
             groups=groups,
@@ -90,22 +121,39 @@ class DataParallel(ABC):
             tuning=self._config.tuning,
             parallelism=parallelism,
         )
+        return self._streams.collective(stream, name, like)
 
 
 class Replicated(DataParallel):
     """As in PyTorch's DDP: every rank has all parameters, and gradients are all-reduced in buckets."""
+
+    _reduction: Op = "all_reduce"
 
     def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
         super().__init__(config, stage, streams, prefix)
         self._buckets = {kind: deque(self._bucket_ends(ceil(self._totals[kind]))) for kind in self._shared_kinds}
         self._finished, self._sent = dict.fromkeys(self._shared_kinds, 0.0), dict.fromkeys(self._shared_kinds, 0)
 
-    @staticmethod
-    def state_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
-        return _STATE_BYTES * (_parameters(parts, "dense") + _parameters(parts, "expert"))
+    def communicates_in(self, this: Pass) -> bool:
+        last = this.micro_batch == self._config.micro_batches - 1
+        return last and this.direction is Direction.BACKWARD and bool(self._shared_kinds)
 
-    def units(self, parts: Sequence[Part]) -> list[Unit]:
-        return [[part] for part in parts]
+    def units(self, parts: Unit) -> list[Unit]:
+        """Where a stack's collectives are merged, a unit runs from one bucket's edge to the next."""
+        config = self._config
+        if not config.overlap:
+            return [parts]
+        every_part = not (config.stack and config.merged) or config.zero == 2
+        cuts = [at for at, part in enumerate(parts) if at and (every_part or part in self._at_bucket_edges)]
+        return [parts[start:stop] for start, stop in pairwise([0, *cuts, len(parts)])]
+
+    @cached_property
+    def _at_bucket_edges(self) -> set[Part]:
+        parts, found = self._config.parts(self._stage)[::-1], set[Part]()
+        for kind, ends in self._buckets.items():
+            finished = list(accumulate(parameters_of([part], kind) for part in parts))
+            found |= {parts[bisect_left(finished, end - 1)] for end in ends}
+        return found
 
     def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
         return iter(units)
@@ -113,7 +161,7 @@ class Replicated(DataParallel):
     def after_backward(self, unit: Unit, last_micro_batch: bool) -> None:
         if last_micro_batch:
             for kind in self._shared_kinds:
-                self._finished[kind] += _parameters(unit, kind)
+                self._finished[kind] += parameters_of(unit, kind)
             if self._config.overlap:
                 self._send_full_buckets()
 
@@ -141,26 +189,78 @@ class Replicated(DataParallel):
                 self._streams.flush(f"{self._streams.name} to {bucket}" if self._config.overlap else "")
                 self._sent[kind], size_bytes = ends.popleft(), size * self._config.gradient_bytes
                 task = self._issue(
-                    _GRADIENT_STREAM, self._prefix + bucket, "all_reduce", self._groups[kind], size_bytes
+                    _GRADIENT_STREAM, self._prefix + bucket, self._reduction, self._groups[kind], size_bytes
                 )
                 self._reductions.append(task)
 
 
+class ShardedOptimizer(Replicated):
+    """ZeRO 1 and 2 (Rajbhandari et al., 2020), and Megatron's distributed optimizer.
+
+    Gradients are reduce-scattered, with ZeRO 2 in every micro-batch. The updated parameters are all-gathered in
+    buckets before the next step uses them, so an iteration begins with that.
+    """
+
+    _reduction = "reduce_scatter"
+
+    def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
+        super().__init__(config, stage, streams, prefix)
+        self._used = dict.fromkeys(self._shared_kinds, 0.0)
+        self._gathers = {kind: deque[tuple[int, int]]() for kind in self._shared_kinds}  # first parameter, and task
+        spans = ((*ends, kind) for kind in self._shared_kinds for ends in pairwise(self._forward_edges(kind)))
+        streams.phase = str(Direction.FORWARD)
+        for number, (start, stop, kind) in enumerate(sorted(spans, key=lambda span: span[0] / self._totals[span[2]])):
+            name, size_bytes = f"{prefix}all-gather bucket {number}", (stop - start) * config.value_bytes
+            task = self._issue(_PARAMETER_STREAM, name, "all_gather", self._groups[kind], size_bytes)
+            self._gathers[kind].append((start if config.overlap else -1, task))
+
+    def _forward_edges(self, kind: str) -> list[int]:
+        """The buckets' edges, with parameters counted in the order of the forward pass."""
+        ends = self._buckets[kind]
+        return [ends[-1] - end for end in (*reversed(ends), 0)]
+
+    def communicates_in(self, this: Pass) -> bool:
+        if this.direction is Direction.FORWARD:
+            return this.micro_batch == 0 and bool(self._shared_kinds)
+        return super().communicates_in(this) or (self._config.zero == 2 and bool(self._shared_kinds))
+
+    def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
+        for unit in units:
+            for kind, gathers in self._gathers.items() if this.direction is Direction.FORWARD else ():
+                self._used[kind] += parameters_of(unit, kind)
+                while gathers and gathers[0][0] < self._used[kind] - 1:
+                    self._streams.wait(gathers.popleft()[1])
+            yield unit
+
+    def after_backward(self, unit: Unit, last_micro_batch: bool) -> None:
+        super().after_backward(unit, last_micro_batch)
+        if not last_micro_batch:
+            self._reduce_scatter(unit, self._groups)
+
+    def _spread_synced(self, name: str, kind: str) -> None:
+        """The next step's all-gathers do it."""
+
+
 class Sharded(DataParallel):
-    """As in PyTorch's FSDP: parameters are all-gathered before use, and gradients are reduce-scattered."""
+    """ZeRO 3, as in PyTorch's FSDP: parameters are all-gathered before use, and gradients are reduce-scattered.
 
-    communicates_in_every_pass = True
+    With hybrid sharding that happens inside each shard group, and the groups all-reduce each shard once a step.
+    """
 
-    @staticmethod
-    def state_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
-        degrees, dense, expert = config.placement.degrees, _parameters(parts, "dense"), _parameters(parts, "expert")
-        shards = degrees["dp"] / (len(set(config.placement.site_of)) if config.sync_every > 1 else 1)
-        needed = _STATE_BYTES * (dense / degrees["ep"] + expert) / shards
-        if not config.reshard:
-            needed += (config.value_bytes + config.gradient_bytes) * (dense + expert)
-        return min(needed, Replicated.state_bytes(config, parts))
+    def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
+        super().__init__(config, stage, streams, prefix)
+        both = {
+            kind: config.placement.shard_groups(each, shards(config, stage, kind))
+            for kind, each in self._groups.items()
+        }
+        self._sharing = {kind: groups for kind, (groups, _) in both.items()}
+        self._copies = {kind: groups for kind, (_, groups) in both.items()}
 
-    def units(self, parts: Sequence[Part]) -> list[Unit]:
+    def communicates_in(self, this: Pass) -> bool:
+        edge = 0 if this.direction is Direction.FORWARD else self._config.micro_batches - 1
+        return self._config.reshard or this.micro_batch == edge
+
+    def units(self, parts: Unit) -> list[Unit]:
         count = min(self._config.buckets or len(parts), len(parts))
         return [parts[len(parts) * i // count : len(parts) * (i + 1) // count] for i in range(count)]
 
@@ -173,16 +273,17 @@ class Sharded(DataParallel):
         fetches, prefetched = list[list[int]](), 1 if self._config.overlap else 0
         for index, unit in enumerate(units):
             for ahead in units[len(fetches) : index + 1 + prefetched]:
-                fetches.append(self._for_unit(_PARAMETER_STREAM, "all_gather", ahead, self._config.value_bytes))
+                fetches.append(
+                    self._for_unit(_PARAMETER_STREAM, "all_gather", ahead, self._sharing, self._config.value_bytes)
+                )
             self._streams.wait(*fetches[index])
             yield unit
 
     def after_backward(self, unit: Unit, last_micro_batch: bool) -> None:
-        if last_micro_batch or self._config.reshard:
-            tasks = self._for_unit(_GRADIENT_STREAM, "reduce_scatter", unit, self._config.gradient_bytes)
-            self._reductions += tasks
-            if not self._config.overlap:
-                self._streams.wait(*tasks)
+        self._reduce_scatter(unit, self._sharing)
+        for kind, groups in self._copies.items() if last_micro_batch else ():
+            shard_bytes = self._config.gradient_bytes / self._sharing[kind].largest
+            self._reductions += self._for_unit(_GRADIENT_STREAM, "all_reduce", unit, {kind: groups}, shard_bytes)
 
     def end_of_step(self) -> None:
         """Every unit's gradients have been sent already."""
@@ -190,12 +291,5 @@ class Sharded(DataParallel):
     def _spread_synced(self, name: str, kind: str) -> None:
         """The next step's all-gathers do it."""
 
-    def _for_unit(self, stream: int, op: Op, unit: Unit, element_bytes: int) -> list[int]:
-        covered = f"{unit[0].name} to {unit[-1].name}" if len(unit) > 1 else unit[0].name
-        name = f"{self._streams.name}: {op.replace('_', '-')} {covered}"
-        sizes = {kind: _parameters(unit, kind) * element_bytes for kind in self._shared_kinds}
-        return [
-            self._issue(stream, name + _NAME_SUFFIX[kind], op, self._groups[kind], size)
-            for kind, size in sizes.items()
-            if size
-        ]
+
+BY_ZERO_STAGE: dict[int, type[DataParallel]] = {0: Replicated, 1: ShardedOptimizer, 2: ShardedOptimizer, 3: Sharded}

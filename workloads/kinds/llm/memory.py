@@ -1,16 +1,58 @@
-"""A rough estimate of the memory that training needs on a GPU."""
+"""An estimate of the memory that training needs on a GPU. It leaves out buffers, workspaces and fragmentation."""
 
-from stepwire.workloads.kinds.llm.config import TrainingConfig
-from stepwire.workloads.kinds.llm.data_parallel import DataParallel
+from collections.abc import Sequence
+
+from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
+from stepwire.workloads.kinds.llm.data_parallel import parameters_of, shards
+from stepwire.workloads.kinds.llm.layer import Layer
 from stepwire.workloads.kinds.llm.schedules import peak_in_flight
 
-_ACTIVATION_VALUES = 17  # for each token, layer and unit of width (Korthikanti et al., 2022, without attention scores)
+_PARAMETER_BYTES, _OPTIMIZER_BYTES = 2, 12  # the latter for the fp32 parameter and Adam's two moments
+# What a layer keeps for its backward pass, from Korthikanti et al. (2022), section 4.
+_OUTER_VALUES = 5  # for each token and unit of width: two norms' inputs and outputs, and two dropout masks
+_SCORE_BYTES = 5  # for each attention score, unless attention is flash or is recomputed
+_LOGIT_BYTES = 4
 
 
-def gpu_memory_bytes(config: TrainingConfig, strategy: type[DataParallel]) -> float:
-    """On the fullest GPU, with no activations recomputed. That GPU is in the first stage or the last."""
-    pass_bytes = config.layers_per_chunk * _ACTIVATION_VALUES * config.activation_bytes / config.placement.degrees["tp"]
-    return max(
-        strategy.state_bytes(config, config.parts(stage)) + peak_in_flight(config.passes(stage)) * pass_bytes
-        for stage in {0, config.stages - 1}
+def _state_bytes(config: TrainingConfig, stage: int, kind: str) -> float:
+    """ZeRO 1 shards the optimizer's state, ZeRO 2 also the gradients, and ZeRO 3 also the parameters."""
+    sizes = [_OPTIMIZER_BYTES, config.gradient_bytes, _PARAMETER_BYTES]
+    sharded = config.zero if config.zero < 3 or config.reshard else 1
+    each_bytes = sum(sizes[:sharded]) / shards(config, stage, kind) + sum(sizes[sharded:])
+    return each_bytes * parameters_of(config.parts(stage), kind)
+
+
+def _layer_bytes(config: TrainingConfig, layer: Layer, with_scores: bool) -> float:
+    batch, attention = config.batch, layer.attention
+    inner = attention.query_width + attention.key_value_width + attention.value_width
+    for matrices, count in ((layer.dense, 1), (layer.expert, layer.top_k)):
+        inner += count * (matrices[0].outputs + matrices[1].inputs) if matrices else 0
+    values = (
+        batch.own_tokens * (_OUTER_VALUES + layer.top_k) * config.shape.hidden_size + batch.tokens * inner / batch.tp
     )
+    scores = batch.tokens * batch.sequence * attention.heads / batch.tp if with_scores else 0
+    return values * config.value_bytes + scores * _SCORE_BYTES
+
+
+def _kept_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
+    layers = [config.shape.layers[part.layer] for part in parts if part.layer is not None]
+    if config.recompute == "full":
+        return len(layers) * config.batch.own_tokens * config.shape.hidden_size * config.value_bytes
+    with_scores = config.recompute == "none" and not config.flash_attention
+    return sum(_layer_bytes(config, layer, with_scores) for layer in layers)
+
+
+def _stage_bytes(config: TrainingConfig, stage: int) -> float:
+    chunks = [_kept_bytes(config, config.chunk_parts(stage, chunk)) for chunk in range(config.schedule.model_chunks)]
+    passing = [0.0]  # needed only while one part computes
+    if config.recompute == "full":
+        passing += [_layer_bytes(config, layer, not config.flash_attention) for layer in config.times.layers]
+    if stage == config.stages - 1:
+        passing.append(_LOGIT_BYTES * config.batch.tokens * config.shape.vocab_size / config.batch.tp)
+    state_bytes = _state_bytes(config, stage, "dense") + _state_bytes(config, stage, "expert")
+    return state_bytes + peak_in_flight(config.passes(stage), chunks) + max(passing)
+
+
+def gpu_memory_bytes(config: TrainingConfig) -> float:
+    """On the fullest GPU. The first stage has most activations, the second may have more layers, the last the head."""
+    return max(_stage_bytes(config, stage) for stage in {0, 1 % config.stages, config.stages - 1})

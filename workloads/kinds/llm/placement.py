@@ -9,7 +9,7 @@ from stepwire.settings import Count, Settings
 from stepwire.workloads.kinds.llm.shape import Shape
 from stepwire.workloads.plan.tasks import Groups
 
-KINDS = ("tp", "ep", "dp", "pp")
+KINDS = ("tp", "cp", "ep", "dp", "pp")
 
 
 def _divisors(*numbers: int) -> list[int]:
@@ -20,6 +20,7 @@ class ParallelSettings(Settings):
     dp: Count = 1
     tp: Count = 1
     pp: Count = 1
+    cp: Count = 1
     ep: Count = 1
     sharded: bool = False
 
@@ -29,7 +30,6 @@ class ParallelSettings(Settings):
         all_heads = f"{heads} heads" if kv_heads == heads else f"{heads} heads and {kv_heads} key-value heads"
         limits = {
             "tp": (all_heads, (heads, kv_heads)),
-            "pp": (f"{layers} layers", (layers,)),
             "ep": (f"{shape.experts} experts" if shape.experts > 1 else "1 expert", (shape.experts,)),
         }
         for kind, (what, numbers) in limits.items():
@@ -37,10 +37,14 @@ class ParallelSettings(Settings):
                 working = ", ".join(map(str, _divisors(*numbers, ranks)))
                 problem = f"{getattr(self, kind)} does not divide the model's {what}; use one of: {working}"
                 raise SettingError(("parallel", kind), problem)
-        if self.dp * (others := self.tp * self.pp * self.ep) != ranks:
+        if self.pp > layers + 2:
+            problem = f"{layers} layers, the embedding and the head cannot fill {self.pp} stages"
+            raise SettingError(("parallel", "pp"), f"{problem}; use {layers + 2} or fewer")
+        if self.dp * (others := self.tp * self.pp * self.cp * self.ep) != ranks:
             fix = f"set dp: {ranks // others}"
             if ranks % others:
-                tps, pps, eps = (_divisors(*limits[kind][1], ranks) for kind in ("tp", "pp", "ep"))
+                tps, eps = (_divisors(*limits[kind][1], ranks) for kind in ("tp", "ep"))
+                pps = _divisors(layers, ranks)
                 options = [(tp, pp, ep) for tp in tps for pp in pps for ep in eps if ranks % (tp * pp * ep) == 0]
                 options.sort(key=lambda o: sum(abs(a - b) for a, b in zip(o, (self.tp, self.pp, self.ep), strict=True)))
                 shown = ("{{dp: {}, tp: {}, pp: {}, ep: {}}}".format(ranks // prod(o), *o) for o in options[:3])
@@ -52,11 +56,14 @@ class ParallelSettings(Settings):
 class Placement:
     """Maps ranks to their places.
 
-    The first kind in `order` changes fastest. Repeated calls return the same `Groups`.
+    The first kind in `order` changes fastest. Unless it is listed, `cp` comes just after `tp`.
+    Repeated calls return the same `Groups`.
     """
 
     def __init__(self, degrees: Mapping[str, int], order: Sequence[str], site_of: Sequence[int]) -> None:
-        order = [*order, *(kind for kind in KINDS if kind not in order)]
+        order = [*order, *(kind for kind in KINDS if kind not in (*order, "cp"))]
+        if "cp" not in order:
+            order.insert(order.index("tp") + 1, "cp")
         self.degrees, self.ranks, self.site_of = degrees, prod(degrees.values()), site_of
         self._strides = {kind: prod(degrees[each] for each in order[:index]) for index, kind in enumerate(order)}
         self._stages: dict[int, list[int]] = defaultdict(list)
@@ -76,6 +83,13 @@ class Placement:
                 members[*same, by_site and self.site_of[rank]].append(rank)
             self._made[key] = Groups(tuple(map(tuple, members.values())))
         return self._made[key]
+
+    def shard_groups(self, groups: Groups, size: int) -> tuple[Groups, Groups]:
+        """Cut each group into runs of `size` ranks. Also returns the groups that have one place in the runs."""
+        if size >= groups.largest:
+            return groups, Groups(tuple((rank,) for rank in groups.place))
+        runs = (group[first : first + size] for group in groups.members for first in range(0, len(group), size))
+        return Groups(tuple(runs)), Groups(tuple(group[at::size] for group in groups.members for at in range(size)))
 
     def across_sites(self, stage: int, *kinds: str) -> Groups:
         """Groups of the ranks that hold the same share of the model at each site."""

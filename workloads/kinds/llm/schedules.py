@@ -1,8 +1,9 @@
 """Pipeline schedules as data: the order in which each stage runs its passes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 
@@ -42,13 +43,36 @@ def _one_forward_one_backward(stage: int, stages: int, micro_batches: int) -> li
     return order
 
 
+def _interleaved(chunks: int, stage: int, stages: int, micro_batches: int) -> list[Pass]:
+    """Micro-batches go through each model chunk in groups of one for each stage (Narayanan et al., 2021).
+
+    Any that are left over join the last group.
+
+    >>> " ".join(f"{p.direction[0]}{p.micro_batch}.{p.model_chunk}" for p in _interleaved(2, 1, 2, 2))
+    'f0.0 f1.0 f0.1 b0.1 f1.1 b1.1 b0.0 b1.0'
+    """
+    starts = range(0, max(micro_batches - stages, 0) + 1, stages)
+    groups = [range(*ends) for ends in pairwise([*starts, micro_batches])]
+    order = [(batch, chunk) for group in groups for chunk in range(chunks) for batch in group]
+    forwards = [Pass(Direction.FORWARD, batch, chunk) for batch, chunk in order]
+    backwards = [Pass(Direction.BACKWARD, batch, chunks - 1 - chunk) for batch, chunk in order]
+    ahead = 2 * (stages - stage - 1) + (chunks - 1) * len(groups[-1])
+    steady = [each for both in zip(forwards[ahead:], backwards, strict=False) for each in both]
+    return forwards[:ahead] + steady + backwards[len(steady) // 2 :]
+
+
+def interleaved(chunks: int) -> PipelineSchedule:
+    return PipelineSchedule(partial(_interleaved, chunks), chunks)
+
+
 SCHEDULES = {"gpipe": PipelineSchedule(_gpipe), "1f1b": PipelineSchedule(_one_forward_one_backward)}
 
 
-def peak_in_flight(passes: Iterable[Pass]) -> int:
-    """The most forward passes whose activations a stage holds at once.
+def peak_in_flight(passes: Iterable[Pass], chunk_sizes: Sequence[float] = (1,)) -> float:
+    """The most activations that a stage holds at once, given the size of one pass's for each model chunk.
 
     >>> peak_in_flight(_gpipe(0, 2, 8)), peak_in_flight(_one_forward_one_backward(0, 2, 8))
     (8, 2)
     """
-    return max(accumulate(1 if each.direction is Direction.FORWARD else -1 for each in passes))
+    signs = {Direction.FORWARD: 1, Direction.BACKWARD: -1}
+    return max(accumulate(signs[each.direction] * chunk_sizes[each.model_chunk] for each in passes))

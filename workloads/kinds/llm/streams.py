@@ -1,19 +1,17 @@
 """Writes one pipeline stage's tasks: a main stream that computes and waits, and side streams that communicate."""
 
-from dataclasses import replace
-from typing import Any
+import numpy as np
 
-from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task, changed
 
 TimedTasks = list[tuple[float, Task]]  # each with when it would start if communication took no time
 
 
 def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
     """Sort tasks by their nominal start. Circuits are assigned in the plan's order, which should match their use."""
-    order = sorted(range(len(timed)), key=lambda index: timed[index][0])
-    moved = {old: new for new, old in enumerate(order)}
-    tasks = (timed[index][1] for index in order)
-    return tuple(replace(task, after=tuple(moved[i] for i in task.after)) if task.after else task for task in tasks)
+    order = np.argsort([start_s for start_s, _ in timed], kind="stable")
+    moved, tasks = np.argsort(order).tolist(), (timed[index][1] for index in order.tolist())
+    return tuple(changed(task, after=tuple([moved[i] for i in task.after])) if task.after else task for task in tasks)
 
 
 class Streams:
@@ -21,6 +19,7 @@ class Streams:
 
     def __init__(self, timed: TimedTasks, everyone: Groups) -> None:
         self._timed, self._everyone = timed, everyone
+        self._compute = Compute(name="", groups=everyone, duration_s=0.0)
         self.name = self.phase = ""  # of the compute that is gathering
         self._clock_s = self._gathered_s = 0.0
         self._last: tuple[int, ...] = ()  # on the main stream
@@ -31,22 +30,22 @@ class Streams:
 
     def flush(self, name: str = "") -> None:
         if self._gathered_s:
-            self.uneven({self._everyone: self._gathered_s}, name)
+            self._last = (self._add_compute(name, self._everyone, self._gathered_s),)
+            self._clock_s, self._gathered_s, self._awaited = self._clock_s + self._gathered_s, 0.0, ()
 
-    def uneven(self, durations_s: dict[Groups, float], name: str = "") -> None:
+    def uneven(self, durations_s: dict[Groups, float]) -> None:
         """Compute that differs between ranks. Call `flush` first."""
-        what: dict[str, Any] = {"name": name or self.name, "phase": self.phase, "after": self._awaited}
-        self._last = tuple(self._add(Compute(groups=g, duration_s=each, **what)) for g, each in durations_s.items())
+        self._last = tuple(self._add_compute("", *each) for each in durations_s.items())
         self._clock_s, self._gathered_s, self._awaited = self._clock_s + max(durations_s.values()), 0.0, ()
 
-    def collective(self, stream: int, **what: Any) -> int:
+    def collective(self, stream: int, name: str, like: Collective) -> int:
         """Add a collective that starts after everything on the main stream so far.
 
         On stream 0, later compute waits for it.
         """
         self.flush()
         after = self._awaited + self._last if stream else self._awaited
-        index = self._add(Collective(**what, phase=self.phase, stream=stream, after=after))
+        index = self._add(changed(like, name=name, phase=self.phase, stream=stream, after=after))
         if not stream:
             self._last, self._awaited = (index,), ()
         return index
@@ -56,6 +55,12 @@ class Streams:
             self.flush()
             self._awaited += tasks
             self._clock_s = max(self._clock_s, *(self._timed[index][0] for index in tasks))
+
+    def _add_compute(self, name: str, groups: Groups, duration_s: float) -> int:
+        like, name = self._compute, name or self.name
+        return self._add(
+            changed(like, name=name, groups=groups, phase=self.phase, after=self._awaited, duration_s=duration_s)
+        )
 
     def _add(self, task: Task) -> int:
         self._timed.append((self._clock_s, task))

@@ -1,0 +1,129 @@
+"""GPU profiles: what a real GPU, its links and NCCL achieve. docs/real-clusters.md gives each figure's source."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
+
+from stepwire.errors import SettingError
+from stepwire.settings import Rate, Settings, Share, Size, Time, first_problem, suggest
+
+InNetwork = Literal["none", "scale-up", "all"]
+Factor = Annotated[float, Field(ge=0, le=1000)]
+_MAX_PROFILE_BYTES = 2**20
+
+_A100 = {
+    "peak_tflops": 312,
+    "fp8_tflops": 312,
+    "memory": "80 GiB",
+    "memory_bandwidth": "1.6 TB/s",
+    "matmul_efficiency": 0.88,
+    "attention_efficiency": 0.6,
+    "flash_2_efficiency": 0.6,
+    "scale_up_rate": "300 GB/s",
+    "scale_up_efficiency": 0.789,
+    "nccl_startup": "26 us",
+    "nccl_ll_bandwidth": "87.7 GB/s",
+}
+_H100 = {
+    "peak_tflops": 989,
+    "fp8_tflops": 1979,
+    "memory": "80 GiB",
+    "memory_bandwidth": "2.9 TB/s",
+    "matmul_efficiency": 0.707,
+    "attention_efficiency": 0.58,
+    "flash_2_efficiency": 0.3,
+    "scale_up_rate": "450 GB/s",
+    "scale_up_efficiency": 0.813,
+    "nvls_efficiency": 0.845,
+    "nccl_startup": "3 us",
+    "nccl_ll_bandwidth": "141 GB/s",
+}
+_B200 = {
+    "peak_tflops": 2250,
+    "fp8_tflops": 4500,
+    "memory": "180 GB",
+    "memory_bandwidth": "6.6 TB/s",
+    "matmul_efficiency": 0.65,
+    "attention_efficiency": 0.45,
+    "flash_2_efficiency": 0.16,
+    "scale_up_rate": "900 GB/s",
+    "scale_up_efficiency": 0.78,
+    "nvls_efficiency": 0.76,
+    "nccl_ll_bandwidth": "282 GB/s",
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "a100": _A100,
+    "a100-40gb": _A100 | {"memory": "40 GiB", "memory_bandwidth": "1.35 TB/s"},
+    "h100": _H100,
+    "h100-500w": _H100 | {"memory": "95 GiB", "memory_bandwidth": "2.1 TB/s", "compute_slowdown": 1.2},
+    "h200": _H100 | {"memory": "140 GiB", "memory_bandwidth": "4 TB/s"},
+    "b200": _H100 | _B200,
+}
+
+
+class GpuProfile(Settings):
+    """One kind of GPU in its server. A key that is left out comes from the preset."""
+
+    preset: str
+    peak_tflops: float = Field(ge=0.001)  # dense, in 16 bits
+    fp8_tflops: float = Field(ge=0.001)
+    memory: Size
+    memory_bandwidth: Rate  # that a memory-bound kernel reaches
+    matmul_efficiency: Share  # of the peak, for a large matmul at the power limit
+    attention_efficiency: Share  # of the peak, for the vendor's fused attention
+    flash_2_efficiency: Share  # the same for FlashAttention-2
+    kernel_launch: Time = 5e-6
+    compute_slowdown: Annotated[float, Field(ge=0.01, le=100)] = 1.0  # on every kernel, as from a lower power limit
+    scale_up_rate: Rate  # the line rate in each direction
+    scale_up_delay: Time = 250e-9
+    scale_up_efficiency: Share  # payload, as a share of the line rate
+    nic_efficiency: Share = 0.97
+    nvls_efficiency: Share | None = None  # of the payload rate, where the scale-up switch can reduce
+    sharp_efficiency: Share = 0.58  # of a server's NICs, when its GPUs feed them to reducing switches
+    nccl_startup: Time  # beyond the base latency in NCCL's tuner
+    nccl_scale_up_latency: Factor = 1.26  # times the tuner's latency for a hop
+    nccl_network_latency: Factor = 1.76
+    nccl_ramp: Factor = 0.76  # how slowly the rate rises with the size
+    nccl_send_efficiency: Share = 0.95  # of the payload rate, for sends and all-to-all
+    nccl_ll_bandwidth: Rate  # the most that the LL protocol moves inside a server
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if (name := str(given.get("preset", "")).lower()) not in PRESETS:
+            problem = f'"{name}" is not a GPU preset' if name else "missing; a profile starts from a preset"
+            raise SettingError("preset", f"{problem}; {suggest(name, PRESETS)}")
+        return PRESETS[name] | given | {"preset": name}
+
+    @classmethod
+    def named(cls, preset: str) -> "GpuProfile":
+        return cls.model_validate({"preset": preset})
+
+
+def _read_profile(path: Path) -> GpuProfile:
+    if path.stat().st_size > _MAX_PROFILE_BYTES:
+        raise ValueError(f"{path} is too large to be a GPU profile; name the file that `stepwire calibrate` wrote")
+    try:
+        return GpuProfile.model_validate(yaml.safe_load(path.read_bytes()))
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{path} cannot be read as YAML ({' '.join(str(error).split())}); correct it") from None
+    except ValidationError as error:
+        raise ValueError(f"{path}: {first_problem(error, 'profile')}") from None
+
+
+def _preset_or_file(given: Any, info: ValidationInfo) -> Any:
+    if not isinstance(given, str):
+        return given
+    if given.lower() in PRESETS:
+        return {"preset": given}
+    path = (info.context or {}).get("folder", Path()) / Path(given).expanduser()
+    if not path.is_file():
+        raise ValueError(f'"{given}" is not a GPU preset, and there is no file {path}; {suggest(given, PRESETS)}')
+    return _read_profile(path)
+
+
+RealGpu = Annotated[GpuProfile, BeforeValidator(_preset_or_file)]

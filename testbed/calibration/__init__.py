@@ -1,0 +1,1 @@
+"""Fits a GPU profile to measurements from the user's own cluster."""

@@ -1,0 +1,106 @@
+"""Finds a group's servers, and the switches that can reduce for it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
+from stepwire.gpus import GpuProfile
+from stepwire.workloads.plan.grid import ReductionTree, Servers
+
+_MIN_NVLS_GPUS = 3  # NCCL does not use NVLS on fewer
+
+
+def first_rank_of_server(fabric: Fabric) -> list[int]:
+    """For each rank. Where the fabric has no scale-up links, each GPU is a server."""
+    places = next((level.places for level in fabric.levels if level.role is LinkRole.SCALE_UP), [0] * fabric.gpus)
+    return [rank - place for rank, place in enumerate(places)]
+
+
+class ServerFinder:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric, self._server_of = fabric, first_rank_of_server(fabric)
+        self._shared: dict[Servers, Servers] = {}  # equal groups share one object, and its caches
+
+    @cached_property
+    def _links(self) -> Servers:
+        """The figures that all groups share. `algorithm: nccl` on a textbook fabric has an H100's software."""
+        fabric = self._fabric
+        inside = next((level for level in fabric.levels if level.role is LinkRole.SCALE_UP), None)
+        between = next((level for level in fabric.levels if level is not inside), None)
+        port = next(link.properties for link in fabric.links if min(link.a, link.b) < fabric.gpus)
+        return Servers(
+            members=(),
+            gpu=fabric.gpu or GpuProfile.named("h100"),
+            scale_up_bps=inside.rate_bps if inside else inf,
+            scale_up_delay_s=inside.delay_s if inside else 0.0,
+            nic_bps=between.rate_bps if between else port.rate_bps,
+            nic_delay_s=between.delay_s if between else 2 * port.delay_s,
+            farthest_s=0.0,
+            circuits=fabric.switches is not None,
+        )
+
+    @cached_property
+    def _nics(self) -> set[int]:
+        return {link.b for link in self._fabric.links if link.role is LinkRole.PCIE}
+
+    def of(self, group: Sequence[int], switches: str | None) -> tuple[Servers, tuple[int, ...]]:
+        """The group's servers, and the node of each switch that they name. `switches` is `AlgorithmSpec`'s."""
+        fabric, by_server = self._fabric, defaultdict[int, list[int]](list)
+        for rank in sorted(group):
+            by_server[self._server_of[rank]].append(rank)
+        servers, positions = list(by_server.values()), {rank: position for position, rank in enumerate(group)}
+
+        def position(node: int) -> int:
+            return positions.setdefault(node, len(positions))
+
+        def placed(edges: Sequence[tuple[int, int]]) -> ReductionTree:
+            return tuple((position(child), position(parent)) for child, parent in edges)
+
+        found = replace(
+            self._links,
+            members=tuple(tuple(map(position, ranks)) for ranks in servers),
+            farthest_s=sum(fabric.properties(hop).delay_s for hop in fabric.route(servers[0][0], servers[-1][-1])),
+        )
+        if switches == "one tree":
+            found = replace(found, whole_tree=placed(self._tree(group)))
+        elif switches and fabric.in_network != "none":
+            if found.gpu.nvls_efficiency and found.rails >= _MIN_NVLS_GPUS:
+                found = replace(found, scale_up_switches=tuple(position(self._root(ranks)[0]) for ranks in servers))
+            if fabric.in_network == "all" and len(servers) > 1:
+                trees = [self._tree(rail) for rail in zip(*servers, strict=False)]
+                found = replace(found, rail_trees=tuple(map(placed, trees)) if all(trees) else ())
+        return self._shared.setdefault(found, found), tuple(positions)[len(group) :]
+
+    def _root(self, gpus: Sequence[int]) -> list[int]:
+        """The switch that all these GPUs are on, or else the one half-way between the outermost two, if any."""
+        fabric, first, last = self._fabric, min(gpus), max(gpus)
+        if fabric.switches and self._server_of[first] != self._server_of[last]:
+            return []
+        common = set.intersection(*(set(fabric.neighbours[gpu]) for gpu in gpus)) - self._nics
+        if nearest := [node for node in sorted(common) if node >= fabric.gpus and not fabric.is_circuit_switch(node)]:
+            return nearest[:1]
+        toward, path = fabric.next_toward(last), [first]
+        while path[-1] != last and path[-1] in toward:
+            path.append(toward[path[-1]])
+        return [path[len(path) // 2]] if len(path) > 2 else []
+
+    def _tree(self, gpus: Sequence[int]) -> list[tuple[int, int]]:
+        """Edges from the GPUs to a root switch. Every switch where branches meet reduces."""
+        if not (root := self._root(gpus)) or not all(gpu in self._fabric.next_toward(root[0]) for gpu in gpus):
+            return []
+        toward, used = self._fabric.next_toward(root[0]), set(root)
+        for node in gpus:
+            while node not in used:
+                used.add(node)
+                node = toward[node]
+        branches = Counter(toward[node] for node in used - set(root))
+        reducing = {node for node, count in branches.items() if count > 1 and node not in self._nics} | set(root)
+
+        def parent(node: int) -> int:
+            return toward[node] if toward[node] in reducing else parent(toward[node])
+
+        switches = [node for node in reversed(toward) if node in reducing and node not in root]
+        return [(node, parent(node)) for node in (*gpus, *switches)]
