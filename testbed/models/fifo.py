@@ -151,6 +151,12 @@ class FifoQueues(LinkModel):
         for onward, some in by_hop.items():
             self._clock.at(at_s, self._feed, onward, some)
 
+    def drain(self) -> None:
+        for hop in [hop for hop, queue in enumerate(self._queues) if queue.parcels]:
+            queue = self._advance(hop)
+            queue.parcels.clear()
+            queue.growing = None
+
     def _refresh(self, hop: int) -> None:
         queue = self._advance(hop)
         queue.rate, queue.delay_s = self._rate(hop), self._properties(hop).delay_s

@@ -104,6 +104,7 @@ class Simulation:
         return timelines
 
     def _start(self, iteration: int) -> None:
+        self._links.drain()
         known = len(self._schedule.windows)
         self._schedule.begin(iteration, self._clock.now_s)
         for time_s in {time_s for *times_s, _ in self._schedule.windows[known:] for time_s in times_s} - {inf}:

@@ -90,6 +90,9 @@ class LinkModel(ABC):
         self._nominal_rates[hop] = rate
         self._refresh(hop)
 
+    def drain(self) -> None:  # noqa: B027
+        """Forget any background traffic that is still queued. In a run it drains between iterations."""
+
     def impose(self, conditions: Conditions) -> None:
         changed = self._conditions.hops | conditions.hops
         self._conditions, self._routes = conditions, self._detours(conditions.avoided)

@@ -9,7 +9,7 @@ from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_size
 from stepwire.workloads.actions.expansion import count_messages
-from stepwire.workloads.plan.tasks import Plan
+from stepwire.workloads.plan.tasks import Collective, Plan
 
 _BASE_BYTES, _RANK_BYTES, _NODE_BYTES, _MESSAGE_BYTES = 400 * 2**20, 16 * 2**20, 3 * 2**20, 8192
 _INSTEAD = "`stepwire predict` takes any size"
@@ -33,12 +33,15 @@ def check_size_limits(scenario: Scenario) -> None:
     _within_memory(scenario, messages)  # before the planner spends time on each message
 
 
+def _copies(task: Collective) -> int:
+    """A switch that reduces also keeps what each rank sends it, and what it sends back."""
+    return (11 if task.op == "all_reduce" else 9) + (3 if task.switches else 0)
+
+
 def memory_for(distortion: Distortion, scaled: Plan, byte_factor: int) -> int:
     """The memory for each rank's buffers, a copy of each message at both ends, and the kernel's copies."""
     scenario, messages = distortion.scenario, count_messages(scaled)
-    data_bytes = sum(
-        task.size_bytes * len(task.groups.place) * (11 if task.op == "all_reduce" else 9) for task in scaled.collectives
-    )
+    data_bytes = sum(task.size_bytes * len(task.groups.place) * _copies(task) for task in scaled.collectives)
 
     def coarser(left_bytes: float) -> str:
         factor = ceil(byte_factor * data_bytes / left_bytes)
@@ -63,7 +66,7 @@ def _within_memory(
     scenario: Scenario, messages: int, data_bytes: int = 0, coarser: Callable[[float], str] | None = None
 ) -> int:
     """`coarser` gives the advice for a byte factor, from the memory that is left for data."""
-    ranks_bytes = _RANK_BYTES * scenario.ranks + _NODE_BYTES * len(scenario.fabric.names)
+    ranks_bytes = _RANK_BYTES * len(scenario.plan.nodes) + _NODE_BYTES * len(scenario.fabric.names)
     ranks_bytes += _MESSAGE_BYTES * messages
     if scenario.recording:
         ranks_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes

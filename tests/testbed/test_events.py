@@ -95,3 +95,11 @@ def test_a_degraded_rate_applies_to_the_wavelengths_that_are_left():
     scenario = losing({}, wavelengths=2, transceiver="400ZR", dsp_delay="0 s", distance="1 km") | {"iterations": 1}
     scenario["events"].append({"kind": "degrade", "rate": "400 Gb/s"})
     assert times_ms(scenario) == pytest.approx([40], rel=1e-3)
+
+
+def test_background_traffic_that_an_iteration_leaves_queued_does_not_delay_the_next():
+    fabric = {"kind": "rail", "servers": 2, "gpus_per_server": 1, "nic": {"rate": "80 Gb/s", "delay": "0 s"}}
+    workload = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "100 MB"}]}
+    background = [{"src": 0, "dst": 1, "rate": "40 Gb/s"}]
+    summary = stepwire.predict({"fabric": fabric, "workload": workload, "background": background}).summary
+    assert summary["predicted"]["flow"]["iteration_times_s"] == pytest.approx([0.01] * 3)

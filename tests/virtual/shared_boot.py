@@ -42,7 +42,8 @@ def run_all(scenarios, root, overrides, preload="", capture=(), engine="virtual"
         )
         prepared[name] = folder, scale
     batch = ["env", f"PRELOAD={preload}", sys.executable, "-P", str(Path(__file__).with_name("batch.py"))]
-    run_inside(engine, batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=3 * 2**30)
+    memory_bytes = max(3 * 2**30, *(scale.memory_bytes for _, scale in prepared.values()))
+    run_inside(engine, batch + [str(folder) for folder, _ in prepared.values()], root, memory_bytes=memory_bytes)
     with patch("stepwire.monitoring.report.results.render", return_value=""):
         results = {name: conclude(Run(folder), scale, 1.0) for name, (folder, scale) in prepared.items()}
     return {name: _ReportedOnDemand(result.folder, result.summary) for name, result in results.items()}

@@ -20,6 +20,7 @@ _CHANNEL_BYTES = 4096  # a channel is used once it has this much of each piece: 
 # NCCL has many small chunks. Few and large ones make a run shorter, so more are used only where filling a deep pipeline
 # would otherwise take longer than NCCL does.
 _USUAL_CHUNKS, _MAX_CHUNKS, _MIN_CHUNK_BYTES = 32, 1024, 2**15
+_FILL_SHARE = 0.04  # of the sending time, which filling may always take
 
 
 def _remote_peers_first(servers: Servers, call: Call, me: int) -> list[Step]:
@@ -62,7 +63,8 @@ def _pipelined(pipeline: ChunkPipeline, op: Op, wire_ratio: float) -> Algorithm:
 def _pipeline(graph: EdgeGraph, wire_bytes: float, channels: int, allowed_s: float) -> ChunkPipeline:
     servers, most = graph.servers, min(max(int(wire_bytes / channels / _MIN_CHUNK_BYTES), 1), _MAX_CHUNKS)
     chunks = min(_USUAL_CHUNKS, most)
-    while wire_bytes * graph.byte_s(chunks) > allowed_s and 2 * chunks <= most:
+    enough_s = max(allowed_s / wire_bytes, (1 + _FILL_SHARE) * graph.round_s)
+    while graph.byte_s(chunks) > enough_s and 2 * chunks <= most:
         chunks *= 2
     beat_s = wire_bytes / chunks * graph.round_s
     return ChunkPipeline(graph, chunks, lag=min(1 + round(servers.farthest_s / beat_s), chunks))
