@@ -115,7 +115,7 @@ class Manifest:
     jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
     training: TrainingInfo | None = None
-    computed_wait_s: float | None = None  # the plan's longest chain of compute, where that is the same every iteration
+    computed_wait_s: float | None = None  # the plan's longest chain of waits, where that is the same every iteration
     bound: dict[str, Any] | None = None  # the least iteration time that the busiest link allows
     choices: list[str] = field(default_factory=list)  # the notes that say what was chosen for the user
     label: str = ""  # for a sweep's point, the settings that tell it from the others

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stepwire.gpus import GpuProfile
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.loading.servers import ServerFinder
+from stepwire.testbed.models.alpha_beta import computed_s
 from stepwire.workloads.algorithms.nccl.tuner import pick
 
 QuickModel = Callable[[GpuProfile], float]
@@ -57,7 +58,7 @@ def quick_collective(scenario: Scenario) -> QuickModel:
 
 def quick_step(scenario: Scenario, predicted_s: float) -> QuickModel:
     """A training step whose compute changes with the profile, and whose exposed communication stays as predicted."""
-    compute_s, first = scenario.models().alpha_beta.compute_chain_s(scenario.plan), scenario.fabric.gpu
+    compute_s, first = scenario.models().alpha_beta.compute_chain_s(scenario.plan, computed_s), scenario.fabric.gpu
     assert first
     return lambda gpu: predicted_s + compute_s * (gpu.compute_slowdown / first.compute_slowdown - 1)
 

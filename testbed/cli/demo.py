@@ -20,8 +20,8 @@ from stepwire.testbed.cli.progress import progress
 
 _FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
 _TWO_PARTS = (
-    "Compute is a wait of a computed length. The network time is what packets, circuits and\n"
-    "this machine's own delays added to that wait:"
+    "Compute and NCCL's own time are waits of a computed length. The network time is what\n"
+    "packets, circuits and this machine's own delays added to those waits:"
 )
 
 

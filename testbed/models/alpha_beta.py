@@ -123,9 +123,9 @@ class AlphaBeta:
         """When each rank ends its iteration."""
         return self.longest_paths(plan, cost, declared_s)
 
-    def compute_chain_s(self, plan: Plan) -> float:
-        """The iteration if every message took no time: compute alone, with the pipeline bubble that it makes."""
-        return max(self.longest_paths(plan, lambda *_: 0.0, computed_s))
+    def compute_chain_s(self, plan: Plan, own_s: Callable[[Task], float] = declared_s) -> float:
+        """The iteration if every message took no time: compute and NCCL's waits, with the bubble that they make."""
+        return max(self.longest_paths(plan, lambda *_: 0.0, own_s))
 
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""

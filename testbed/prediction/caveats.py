@@ -75,7 +75,7 @@ def realism_notes(scenario: Scenario) -> Iterator[str]:
     if gpu == GpuProfile.named(gpu.preset):
         yield (
             f"The {gpu.preset} preset is typically within 5% of a published training step or large collective, "
-            "but some are 25% out, and small collectives severalfold. `stepwire calibrate` fits it to your cluster."
+            "but some are much further out, above all small collectives. `stepwire calibrate` fits it to your cluster."
             if gpu.preset in _CHECKED_PRESETS
             else f"The {gpu.preset} preset was checked against no real cluster. `stepwire calibrate` fits it."
         )

@@ -30,6 +30,7 @@ def runs(tmp_path_factory):
 def test_channels_use_both_nics_after_the_declared_wait(runs):
     latency_s = 5e-3 + (8.4 + 2 * 3.4 + 14) * 1e-6
     assert time_s(runs["channels"]) == within_two_per_cent_above(latency_s + 1.5e9 / 100e9)
+    assert runs["channels"].summary["network_time_s"] == pytest.approx(1.5e9 / 100e9, rel=0.03)
     assert carried(runs["channels"])["gpu1", "rail1"] == pytest.approx(0.75e9, rel=0.01)
 
 
