@@ -12,7 +12,7 @@ from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Collective
 
-SHARED_LINKS, JITTER = "links that several senders share", "jitter"
+SHARED_LINKS, JITTER, SLOT_OVERRUNS = "links that several senders share", "jitter", "slots that overrun"
 _CHECKED_PRESETS = ("a100", "a100-40gb", "h100", "h100-500w")
 LOSS_RECOVERY, CONGESTION_CONTROL = "loss recovery", "congestion control"
 
@@ -32,8 +32,21 @@ def left_out(scenario: Scenario, model: str, estimate: Estimate, models: Models)
         LOSS_RECOVERY: scenario.transport.may_drop,
         CONGESTION_CONTROL: scenario.transport.has_congestion_control,
         JITTER: scenario.largest_jitter_s > 0,
+        SLOT_OVERRUNS: _slows_a_rotor(scenario),
     }
     return [gap for gap, applies in gaps.items() if applies]
+
+
+def _slows_a_rotor(scenario: Scenario) -> bool:
+    """Whether an event makes a circuit slower or longer than the rotor's slots allow for."""
+    if not scenario.booking or scenario.booking.timetable.mode != "cycle":
+        return False
+    affected = ((effect, scenario.fabric.links[link]) for effect in scenario.effects for link in effect.links)
+    return any(
+        (effect.rate_factor or 1.0) < 1 or (effect.delay_s or 0.0) > link.properties.delay_s
+        for effect, link in affected
+        if link.role == LinkRole.CIRCUIT
+    )
 
 
 def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:

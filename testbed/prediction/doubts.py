@@ -8,7 +8,7 @@ from stepwire.testbed.loading.limits import MAX_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.framing import framing_s
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS
+from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS, SLOT_OVERRUNS
 from stepwire.testbed.prediction.estimates import Estimate
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import count_messages, is_native
@@ -21,9 +21,10 @@ class Variants:
     """The flow model's mean iteration as predicted, and with small changes. Each is left out if it costs too much."""
 
     mean_s: float
-    other_sharing_s: float | None
-    nudged_s: tuple[float, ...]  # with ranks and messages a little early or late
+    other_sharing_s: float | None = None
+    nudged_s: tuple[float, ...] = ()  # with ranks and messages a little early or late
     scaled_change: float = 0.0  # in the time, when a byte factor leaves gloo's rings fewer segments
+    notices_wait_s: float = 0.0  # the most that those rings lose when their notices queue behind segments
 
 
 def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
@@ -72,9 +73,22 @@ def _of_gloo(scenario: Scenario) -> Iterator[str]:
         )
 
 
+def _of_a_rotor(gaps: list[str]) -> Iterator[str]:
+    if SLOT_OVERRUNS in gaps:
+        yield (
+            "An event slows a rotor's circuit, but the rotor still fills each slot for the full rate. In a run the "
+            "slot then overruns and the switch waits, which the model leaves out. Expect an inconclusive run."
+        )
+
+
 def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]:
-    transport = _of_the_transport(scenario, estimate.leaves_out or [])
-    return [*transport, *_of_packets(scenario, models, estimate.iteration_time_s), *_of_gloo(scenario)]
+    gaps = estimate.leaves_out or []
+    return [
+        *_of_the_transport(scenario, gaps),
+        *_of_packets(scenario, models, estimate.iteration_time_s),
+        *_of_gloo(scenario),
+        *_of_a_rotor(gaps),
+    ]
 
 
 def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants: Variants) -> list[str]:
@@ -86,6 +100,12 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
         doubts.append(
             "gloo's ring waits for a handshake before each 1 MiB segment. A byte factor leaves fewer segments, so "
             f"expect a scaled run to differ by about {variants.scaled_change:+.0%}. `scale.bytes: 1` keeps them all."
+        )
+    if variants.notices_wait_s > _WITH_DISTORTION * mean_s:
+        doubts.append(
+            "gloo's ring has links of unequal rates, and its handshakes queue behind its segments at the slower ones. "
+            f"Their order is a race, which may add {variants.notices_wait_s / mean_s:.0%} to a run. A byte factor "
+            "makes an all-reduce's segments larger; `scale.bytes: 1` does not."
         )
     if any(abs(time_s / mean_s - 1) > DOUBT_THRESHOLD for time_s in variants.nudged_s):
         least_s, most_s = min(mean_s, *variants.nudged_s), max(mean_s, *variants.nudged_s)
@@ -112,9 +132,8 @@ def alpha_beta_doubts(
             "so this is that link's bound. The true time is at least as long."
         )
         gaps = [gap for gap in gaps if gap != SHARED_LINKS]
-    doubts += [
-        f"Alpha-beta leaves out {gap}." for gap in gaps if gap not in (CONGESTION_CONTROL, LOSS_RECOVERY, JITTER)
-    ]
+    explained = CONGESTION_CONTROL, LOSS_RECOVERY, JITTER, SLOT_OVERRUNS
+    doubts += [f"Alpha-beta leaves out {gap}." for gap in gaps if gap not in explained]
     if flow and abs(apart := time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:
         doubts.append(f"Alpha-beta is {apart:+.1%} from the flow model, which follows every message.")
     elif not flow and not doubts and _may_overlap(scenario):

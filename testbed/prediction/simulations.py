@@ -1,16 +1,16 @@
 """The flow model's runs for one prediction: the scenario as given, and variants that test how firm the answer is."""
 
 from contextlib import suppress
-from math import ceil, inf
+from dataclasses import replace
 from random import Random
 from statistics import fmean, median
 
 from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.models.flow import Timeline, WorkLimitError, median_timeline
+from stepwire.testbed.models.flow import Timeline, WorkLimitError
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.doubts import Variants
-from stepwire.workloads.actions.expansion import count_messages, is_native
-from stepwire.workloads.algorithms.gloo import SEGMENT_BYTES, WINDOW
+from stepwire.testbed.prediction.gloo_segments import change_with_fewer_segments, notices_wait_s
+from stepwire.workloads.actions.expansion import count_messages
 
 # For each of these, the first applies unless the flow model was asked for by name.
 _UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000
@@ -70,27 +70,17 @@ def _mean_s(scenario: Scenario, models: Models, starts_s: list[float] | None = N
     return None
 
 
-def _change_with_fewer_segments(scenario: Scenario, models: Models, timelines: list[Timeline]) -> float:
-    """gloo's segments are not scaled. Try the byte factor at which the largest buffer has the fewest that it can."""
-    factors = [
-        ceil(task.size_bytes / (WINDOW * SEGMENT_BYTES * task.groups.largest))
-        for task, _ in scenario.plan.distinct_collectives
-        if is_native(task) and task.op in ("all_reduce", "reduce_scatter", "reduce")
-    ]
-    factor = min(max(factors, default=1), scenario.settings.scale.bytes or inf)
-    if factor <= 1 or scenario.recording:
-        return 0.0
-    unscaled = models.simulate(scenario.plan) if scenario.effects else median_timeline(timelines)
-    return scenario.models(int(factor)).simulate(scenario.plan.scaled(int(factor), 1)).time_s / unscaled.time_s - 1
-
-
 def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -> Variants:
     mean_s, sizes = fmean(timeline.time_s for timeline in timelines), [flow.size_bytes for flow in timelines[0].flows]
     if not sizes:
-        return Variants(mean_s=mean_s, other_sharing_s=mean_s, nudged_s=())
-    scaled_change = _change_with_fewer_segments(scenario, models, timelines)
+        return Variants(mean_s=mean_s, other_sharing_s=mean_s)
+    variants = Variants(
+        mean_s=mean_s,
+        scaled_change=change_with_fewer_segments(scenario, models, timelines),
+        notices_wait_s=notices_wait_s(scenario, models, timelines[0]),
+    )
     if timelines[-1].work > _VARIANT_WORK:
-        return Variants(mean_s=mean_s, other_sharing_s=None, nudged_s=(), scaled_change=scaled_change)
+        return variants
     other = models._replace(sharing="max-min" if models.sharing == "fifo" else "fifo")
     random, shortest_s = Random(0), min(timeline.time_s for timeline in timelines)
     framed = scenario.models(frame_bytes=max(round(_FRAME_SHARE * median(sizes)), 1))
@@ -98,12 +88,7 @@ def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -
         _mean_s(scenario, each, [_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)])
         for each in (models, framed)
     ]
-    return Variants(
-        mean_s=mean_s,
-        other_sharing_s=_mean_s(scenario, other),
-        nudged_s=tuple(filter(None, nudged_s)),
-        scaled_change=scaled_change,
-    )
+    return replace(variants, other_sharing_s=_mean_s(scenario, other), nudged_s=tuple(filter(None, nudged_s)))
 
 
 def without_events_s(scenario: Scenario, models: Models) -> float | None:

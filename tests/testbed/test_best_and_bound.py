@@ -124,6 +124,39 @@ def test_the_order_in_which_gloo_serves_its_peers_is_a_doubt(op, ranks, doubted)
     assert said(best["doubts"], "in whatever order") == doubted
 
 
+@pytest.mark.parametrize(
+    ("fast", "scale", "doubted"), [("200 Gb/s", {}, True), ("100 Gb/s", {}, False), ("200 Gb/s", {"bytes": 1}, False)]
+)
+def test_gloos_notices_racing_large_segments_to_a_slow_port_are_a_doubt(fast, scale, doubted):
+    gpus, rates = ["a", "b", "c", "d"], ["100 Gb/s", fast] * 2
+    links = [{"a": gpu, "b": "s", "rate": rate, "delay": "1 us"} for gpu, rate in zip(gpus, rates, strict=True)]
+    scenario = {
+        "fabric": {"kind": "graph", "gpus": gpus, "switches": ["s"], "links": links},
+        "workload": {"kind": "collective", "op": "all_reduce", "size": "600 MB", "algorithm": "gloo"},
+        "scale": scale,
+    }
+    # Each pass may lose one of its six segments: 12 ms in all, on the 72 ms that 900 MB take at 100 Gb/s.
+    assert said(stepwire.predict(scenario).summary["best"]["doubts"], "a race, which may add 1") == doubted
+
+
+@pytest.mark.parametrize(
+    ("policy", "change", "doubted"),
+    [
+        ("rotor", {"rate": "100 Gb/s"}, True),
+        ("rotor", {"delay": "50 us"}, True),
+        ("rotor", {"rate": "800 Gb/s"}, False),
+        ("on-demand", {"rate": "100 Gb/s"}, False),
+    ],
+)
+def test_a_slowed_circuit_that_overruns_a_rotors_slots_is_a_doubt(policy, change, doubted):
+    scenario = {
+        "fabric": PAIR | {"kind": "ocs", "servers": 4, "ocs": {"switch_time": "100 us", "policy": policy}},
+        "workload": ALL_TO_ALL,
+        "events": [{"at": "1 ms", "kind": "degrade", "link": ["gpu0", "ocs0"], **change}],
+    }
+    assert said(stepwire.predict(scenario).summary["best"]["doubts"], "overruns") == doubted
+
+
 @pytest.mark.parametrize(("chunks", "right_s"), [(1, 0.010), (4, 0.0025 + 3 * 0.001)])
 def test_each_level_of_a_tree_costs_only_its_own_messages(chunks, right_s):
     # Half of 100 MB takes 1 ms. On the way up and down, the levels have 2, 2, 1, 1, 2 and 2 such messages at a port.
