@@ -156,6 +156,7 @@ class FifoQueues(LinkModel):
             queue = self._advance(hop)
             queue.parcels.clear()
             queue.growing = None
+        self.settle()
 
     def _refresh(self, hop: int) -> None:
         queue = self._advance(hop)

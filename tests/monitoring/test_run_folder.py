@@ -37,6 +37,11 @@ class Page(HTMLParser):
         self.text += data
 
 
+def only_keys_of(old, new):
+    """A later release may add keys, at any depth."""
+    return {key: only_keys_of(old[key], new[key]) for key in old} if isinstance(old, dict) else new
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
 def test_a_stored_run_gives_everything_that_it_gave_when_it_was_made(tmp_path, stored):
@@ -45,7 +50,7 @@ def test_a_stored_run_gives_everything_that_it_gave_when_it_was_made(tmp_path, s
         (folder / name).unlink()
     assert stepwire_cli("report", folder).returncode == 0
 
-    assert summary_of(stored).items() <= summary_of(folder).items()
+    assert only_keys_of(summary_of(stored), summary_of(folder)) == summary_of(stored)
     for name in TABLES:
         assert all(
             old.items() <= new.items() for old, new in zip(table(stored / name), table(folder / name), strict=True)

@@ -103,3 +103,17 @@ def test_background_traffic_that_an_iteration_leaves_queued_does_not_delay_the_n
     background = [{"src": 0, "dst": 1, "rate": "40 Gb/s"}]
     summary = stepwire.predict({"fabric": fabric, "workload": workload, "background": background}).summary
     assert summary["predicted"]["flow"]["iteration_times_s"] == pytest.approx([0.01] * 3)
+
+
+def test_a_queue_that_was_drained_between_iterations_is_not_served_again():
+    site = {"kind": "rail", "servers": 2, "gpus_per_server": 1, "nic": {"rate": "100 Gb/s", "delay": "0.5 us"}}
+    long_haul = {"distance": "10 km", "wavelengths": 2}
+    scenario = {
+        "fabric": {"kind": "sites", "sites": 2, "site": site | {"gpu": "a100"}, "long_haul": long_haul},
+        "workload": {"kind": "collective", "op": "all_reduce", "size": "12 MB"},
+        "iterations": 2,
+        "events": [{"at": "0 ms", "duration": "1 ms", "kind": "degrade", "rate": "25 Gb/s"}],
+        "background": [{"src": 0, "dst": 1, "rate": "5 Gb/s"}],
+    }
+    degraded_ms, usual_ms = times_ms(scenario)
+    assert degraded_ms > usual_ms > 0.96  # 12 MB at 100 Gb/s
