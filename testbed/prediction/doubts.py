@@ -24,7 +24,7 @@ class Variants:
     other_sharing_s: float | None = None
     nudged_s: tuple[float, ...] = ()  # with ranks and messages a little early or late
     scaled_change: float = 0.0  # in the time, when a byte factor leaves gloo's rings fewer segments
-    notices_wait_s: float = 0.0  # the most that those rings lose when their notices queue behind segments
+    notices_wait_s: float = 0.0  # what those rings may lose when their notices queue behind segments
 
 
 def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
@@ -77,7 +77,7 @@ def _of_a_rotor(gaps: list[str]) -> Iterator[str]:
     if SLOT_OVERRUNS in gaps:
         yield (
             "An event slows a rotor's circuit, but the rotor still fills each slot for the full rate. In a run the "
-            "slot then overruns and the switch waits, which the model leaves out. Expect an inconclusive run."
+            "slot then overruns and the switch waits, which the model leaves out. The run may be inconclusive."
         )
 
 

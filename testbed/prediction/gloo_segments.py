@@ -9,10 +9,8 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, median_timeline
 from stepwire.testbed.models.suite import Models
 from stepwire.workloads.actions.expansion import is_native
-from stepwire.workloads.algorithms.gloo import SEGMENT_BYTES, WINDOW
+from stepwire.workloads.algorithms.gloo import RING_PASSES, SEGMENT_BYTES, WINDOW
 from stepwire.workloads.plan.tasks import Collective
-
-_RING_PASSES = {"all_reduce": 2, "reduce_scatter": 2, "reduce": 1, "all_gather": 1}
 
 
 def change_with_fewer_segments(scenario: Scenario, models: Models, timelines: list[Timeline]) -> float:
@@ -44,10 +42,10 @@ def notices_wait_s(scenario: Scenario, models: Models, timeline: Timeline) -> fl
     total_s = 0.0
     for index, hops in queues.items():
         task, shared = timeline.plan.tasks[index], hops & notice_hops[index]
-        if shared and isinstance(task, Collective) and task.op in _RING_PASSES:
+        if shared and isinstance(task, Collective) and task.op in RING_PASSES:
             segment_bytes = task.size_bytes / (WINDOW * task.groups.largest)
             if task.op != "all_gather":
                 segment_bytes = min(segment_bytes, SEGMENT_BYTES * (scenario.settings.scale.bytes or inf))
             rate_bps = min(scenario.fabric.links[hop >> 1].properties.rate_bps for hop in shared)
-            total_s += _RING_PASSES[task.op] * 8 * segment_bytes / rate_bps
+            total_s += RING_PASSES[task.op] * 8 * segment_bytes / rate_bps
     return total_s

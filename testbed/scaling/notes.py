@@ -45,6 +45,7 @@ def scale_notes(
             notes.append(
                 "gloo's 1 MiB segments are not scaled, so a byte factor above 1 hides its window limit and some of "
                 f"its handshakes. Beyond the stated distortion, that may shorten the iteration by "
-                f"{distortion.hidden_handshakes(info.bytes):.1%}. `scale: {{bytes: 1}}` hides nothing."
+                f"{distortion.hidden_handshakes(info.bytes):.1%}. On links of unequal rates it may lengthen it. "
+                "`scale: {bytes: 1}` hides nothing."
             )
     return notes + host_stack.notes(info.bytes, info.time, scenario.fabric.has_long_haul)

@@ -57,9 +57,9 @@ def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
     waits_s = pytest.approx(0.01 + 0.0206 * (1 / 0.95 - 1), abs=1e-4)
     assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, waits_s)] * 3
     assert all(run["network_time_s"] > 0.02 for run in runs.values())
-    times_s = {name: run["iteration_time_s"]["min"] - 0.01 for name, run in runs.items()}
+    times_s = {name: run["iteration_time_s"]["min"] - run["computed_wait_s"] for name, run in runs.items()}
     assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 and times_s["two-sites"] > 0.02 + 0.0019
-    # Only the first iteration waits for the circuit, which then stays up.
+    # Only the first iteration waits for the circuit, which then stays up. NCCL's wait passes while it switches.
     assert runs["circuits"]["iteration_time_s"]["max"] > 0.01 + 0.02 + 0.025
     page = (tmp_path / "demo/report.html").read_text()
     assert "3 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)

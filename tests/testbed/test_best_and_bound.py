@@ -135,8 +135,10 @@ def test_gloos_notices_racing_large_segments_to_a_slow_port_are_a_doubt(fast, sc
         "workload": {"kind": "collective", "op": "all_reduce", "size": "600 MB", "algorithm": "gloo"},
         "scale": scale,
     }
-    # Each pass may lose one of its six segments: 12 ms in all, on the 72 ms that 900 MB take at 100 Gb/s.
-    assert said(stepwire.predict(scenario).summary["best"]["doubts"], "a race, which may add 1") == doubted
+    best = stepwire.predict(scenario).summary["best"]
+    assert said(best["doubts"], "a race") == doubted
+    # Each of two passes may lose a segment of 75 MB, which takes 6 ms at 100 Gb/s.
+    assert said(best["doubts"], f"may add {0.012 / best['iteration_time_s']:.0%} to a run") == doubted
 
 
 @pytest.mark.parametrize(

@@ -15,18 +15,19 @@ from stepwire.workloads.plan.tasks import Op
 SEGMENT_BYTES = 2**20
 NOTICE_BYTES = 48  # a "ready" notice, from either end, and the preamble of the data
 WINDOW = 2  # segments in flight
+# reduce_scatter is a whole all-reduce, of which each rank then keeps a slice.
+RING_PASSES = {"all_reduce": 2, "reduce_scatter": 2, "reduce": 1, "all_gather": 1}
 # In these, a rank that is late sends its data at once, and its own notices then wait behind that data.
 SENDS_BEFORE_RECEIVING = ("all_gather", "all_to_all")
 
 
 def _ring(call: Call) -> tuple[int, int, int, int]:
     """The direction, the number of passes, the segments sent in each pass, and a segment's size."""
-    n = call.ranks
+    n, passes = call.ranks, RING_PASSES[call.op]
     if call.op == "all_gather":
-        return 1, 1, 2 * (n - 1), ceil(call.size / (2 * n))
-    # reduce_scatter is a whole all-reduce, of which each rank then keeps a slice.
+        return 1, passes, 2 * (n - 1), ceil(call.size / (2 * n))
     per_rank = max(2, ceil(call.size / SEGMENT_BYTES / n))
-    return -1, 1 if call.op == "reduce" else 2, per_rank * (n - 1), ceil(call.size / (per_rank * n))
+    return -1, passes, per_rank * (n - 1), ceil(call.size / (per_rank * n))
 
 
 def _child(distance: int, ranks: int, position: int) -> Iterable[int]:
