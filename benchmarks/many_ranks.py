@@ -34,16 +34,8 @@ def ranks_1024():
 
 
 def themis_1024():
-    columns = (
-        "time",
-        "from the flow model",
-        "utilisation",
-        "predicted",
-        "the paper's mean",
-        "verdict",
-        "wall time",
-        "memory",
-    )
+    """The paper's 64 chunks would be 1.3 million messages. On this topology the models give 8 the same utilisation."""
+    columns = "time", "utilisation", "predicted", "the paper's mean", "from the flow model", *_COLUMNS[1:]
     table = Table("Themis on the paper's 16 × 64 switches: 1 GB in 8 chunks (target: 4 points)", *columns)
     how, published = THEMIS_SCHEDULES["Themis, smallest first"]
     scenario = all_reduce(dims(*THEMIS_TOPOLOGIES[0]), "1 GB", chunks=8, **how)
@@ -53,8 +45,7 @@ def themis_1024():
     )
     shares = (f"{each:.1%}" for each in (measured, predicted, published))
     met = outcome.valid and abs(measured - published) < 0.04
-    error, *costs = _cells(outcome, outcome.flow_s)
-    table.row(ms(outcome.time_s), error, *shares, *costs, met=met)
+    table.row(ms(outcome.time_s), *shares, *_cells(outcome, outcome.flow_s), met=met)
 
 
 def ring_speed_up():

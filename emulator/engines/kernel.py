@@ -9,10 +9,10 @@ from stepwire.emulator.host.system import libc
 
 CONFIG = Path(__file__).with_name("kernel.config")
 # The virtual time that the guest charges, so that a polling loop ends. Linux's own figures are 256 and 1,000.
-CLOCK_READ_NS, FAILED_CALL_NS = 16, 64
+CLOCK_READ_NS, FAILED_CALL_NS = 1, 4
 _AMX_REGISTER_BYTES = 11008  # CPUID leaf 0xD on Sapphire Rapids
 _AT_MINSIGSTKSZ = 51
-_ALSO_SUITABLE = {"61da333bfcfa": ["fdf605d98f7f"]}  # by digest: earlier kernels that have all it needs
+_ALSO_SUITABLE = {"19b47bfd15a7": ["61da333bfcfa", "fdf605d98f7f"]}  # by digest: earlier kernels that have all it needs
 
 
 def cache_folder() -> Path:

@@ -47,11 +47,11 @@ def test_an_ordinary_user_gets_the_same_result_beside_cpu_hogs(tmp_path, open_fo
 
 
 @pytest.mark.parametrize(("call", "stock_ns"), [("time.monotonic_ns()", 256), ("os.access('/none', os.R_OK)", 1000)])
-def test_a_call_costs_some_virtual_time_but_far_less_than_in_stock_linux(tmp_path, call, stock_ns):
+def test_a_call_costs_some_virtual_time_but_under_a_hundredth_of_stock_linuxs(tmp_path, call, stock_ns):
     program = f"import os, time\nstart = time.monotonic_ns()\nfor _ in range(1000): {call}\n"
     program += "open('cost', 'w').write(str((time.monotonic_ns() - start) / 1000))"
     run_inside("virtual", [sys.executable, "-c", program], tmp_path)
-    assert 0 < float((tmp_path / "cost").read_text()) < stock_ns / 2
+    assert 0 < float((tmp_path / "cost").read_text()) < stock_ns / 100
 
 
 def test_the_guest_writes_only_to_its_folder(tmp_path):
