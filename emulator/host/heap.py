@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 from stepwire.emulator.host.system import libc
 
@@ -22,6 +23,16 @@ def reserve_heap(size_bytes: int) -> None:
     block = _malloc(size_bytes)
     libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), ctypes.c_size_t(size_bytes), _MADV_POPULATE_WRITE)
     libc.free(ctypes.c_void_p(block))
+
+
+def reserve_python_heap(size_bytes: int) -> None:
+    """Reserve room for Python's objects where they come from the C heap, as in User-mode Linux.
+
+    There the host keeps a mapping for each run of adjacent pages, in each process. Pages taken together are adjacent,
+    but those taken one by one, between other programs' exits, are scattered and cost every forked rank megabytes.
+    """
+    if os.environ.get("PYTHONMALLOC") == "malloc":
+        reserve_heap(size_bytes)
 
 
 def fill_heap_holes() -> None:

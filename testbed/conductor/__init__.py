@@ -3,4 +3,4 @@
 import sys
 
 # An engine runs this command, followed by the run folder.
-CONDUCTOR = (sys.executable, "-P", "-m", "stepwire.testbed.conductor.conductor")
+CONDUCTOR = (sys.executable, "-P", "-m", "stepwire.testbed.conductor")

@@ -4,13 +4,11 @@ It is the same on every engine. It measures; it predicts and judges nothing.
 """
 
 import gc
-import json
-import os
 import resource
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +16,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from stepwire.emulator.graph.addressing import address
-from stepwire.emulator.host.heap import fill_heap_holes, reserve_heap
+from stepwire.emulator.host.heap import fill_heap_holes, reserve_heap, reserve_python_heap
 from stepwire.emulator.host.pressure import PressureSampler
 from stepwire.emulator.host.system import raise_priority
 from stepwire.emulator.network.building import network
@@ -32,24 +30,29 @@ from stepwire.testbed.conductor.participants import participants_for
 from stepwire.testbed.conductor.recorder import Recorder
 from stepwire.testbed.conductor.run_spec import RunSpec
 from stepwire.testbed.conductor.stall_detector import StallDetector
+from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.slowdowns import Slowdowns
 from stepwire.workloads.runtime.protocol import CircuitAccess, CircuitNews
 
 if TYPE_CHECKING:
     from stepwire.workloads.runtime.rank import Rank
 
-_PYTORCH_BYTES = 140 * 2**20
+_PYTORCH_BYTES, _MESSAGE_BYTES = 128 * 2**20, 1400
 _NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
 
 
-def _import_pytorch() -> None:
+def import_pytorch() -> None:
     if "torch" not in sys.modules:
-        if os.environ.get("PYTHONMALLOC") == "malloc":  # as in the guest, where page faults are slow
-            reserve_heap(_PYTORCH_BYTES)
         gc.disable()  # which saves a quarter of the time
         import_module("stepwire.workloads.runtime.supervisor")
         gc.freeze()
         gc.enable()
+
+
+def _shared_bytes(spec: RunSpec) -> int:
+    """The memory that this process will take before it forks the ranks."""
+    pytorch_bytes = 0 if "torch" in sys.modules else _PYTORCH_BYTES
+    return pytorch_bytes + _MESSAGE_BYTES * count_messages(spec.plan)
 
 
 class Conductor:
@@ -61,6 +64,7 @@ class Conductor:
 
     def run(self) -> None:
         spec = self._spec
+        reserve_python_heap(_shared_bytes(spec))
         with ExitStack() as stack:
             stack.callback(self._recorder.flush)
             self._enter("building the fabric")
@@ -69,7 +73,7 @@ class Conductor:
             self._recorder.add(Built(self._net.links.name))
 
             self._enter("importing PyTorch")
-            _import_pytorch()
+            import_pytorch()
             self._start_ranks(stack)
             self._participants = participants_for(spec, self._net, self._folder, self._recorder, stack)
             for participant in self._participants:
@@ -218,22 +222,3 @@ def conduct(folder: Path) -> None:
         Conductor(RunSpec.take(folder), folder).run()
     except RunError as error:
         append(folder, Failure(str(error)))
-
-
-def _preload_and_wait(descriptor: int) -> str:
-    """Import the slow modules, and then wait to be told the run folder."""
-    with suppress(Exception):  # it will be tried again, with a log to write to
-        _import_pytorch()
-        import_module("stepwire.emulator.network.probes")
-    with os.fdopen(descriptor) as pipe:
-        folder, log = json.load(pipe)
-    with Path(log).open("ab") as output:
-        for stream in (1, 2):
-            os.dup2(output.fileno(), stream)
-    return str(folder)
-
-
-if __name__ == "__main__":
-    option, _, descriptor = sys.argv[1].partition("=")
-    conduct(Path(_preload_and_wait(int(descriptor)) if option == "--wait" else sys.argv[1]))
-    os._exit(0)  # PyTorch takes a while to unload, and everything is written
