@@ -39,7 +39,7 @@ def themis_1024():
     table = Table("Themis on the paper's 16 × 64 switches: 1 GB in 8 chunks (target: 4 points)", *columns)
     how, published = THEMIS_SCHEDULES["Themis, smallest first"]
     scenario = all_reduce(dims(*THEMIS_TOPOLOGIES[0]), "1 GB", chunks=8, **how)
-    outcome = run(scenario | {"iterations": 1, "scale": {"bytes": 2560, "split": 8}}, "virtual")
+    outcome = run(scenario | {"iterations": 1, "scale": {"bytes": 1280, "split": 5}}, "virtual")
     measured, predicted = (
         each["utilisation"]["mean"] for each in (outcome.summary, outcome.summary["predicted"]["flow"])
     )

@@ -81,7 +81,7 @@ def budget(engine: str, ranks: int) -> EngineCosts:
             wall_frame_s=30e-6 * (1 + ranks / 1024) * slow,
             wall_packet_s=packet_s,
             work_slowness=0.02,
-            host_rank_bytes=5 * 2**20,
+            host_rank_bytes=3 * 2**20,
             real_time=False,
         )
     crowding = max(ranks / len(os.sched_getaffinity(0)), 1)
