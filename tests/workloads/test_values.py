@@ -1,12 +1,14 @@
 """The ranks' check of a collective's values can fail."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import stepwire
 from benchmarks.cases import star
+from benchmarks.fabrics import all_reduce, rail
 from stepwire.workloads.plan.schedule import Call
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.program import rank_programs
@@ -51,3 +53,18 @@ def test_a_pairs_flows_share_one_buffer_and_it_is_checked(rank):
     if rank:
         with pytest.raises(WrongValues):  # nothing has arrived
             iteration.verify(exact=True)
+
+
+def test_rearranging_a_buffer_takes_one_more_buffer_however_many_ranks_there_are():
+    size = 2**16  # in 2,048 spans, for 256 ranks and 8 chunks
+    plan = stepwire.load(all_reduce(rail(32, 8), f"{size} B", algorithm="hierarchical", chunks=8)).plan
+    [values] = rank_programs(plan)[5].values.values()
+    tracemalloc.start()
+    try:
+        buffer = values.fresh_buffer()
+        assert tracemalloc.get_traced_memory()[1] < 2.5 * size
+    finally:
+        tracemalloc.stop()
+    plain = replace(values, layout=()).fresh_buffer()
+    assert not np.array_equal(buffer, plain)
+    assert np.array_equal(values.result(buffer), plain)

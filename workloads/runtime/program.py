@@ -3,12 +3,13 @@
 It is worked out before the ranks are forked. A rank that did this itself would copy every page that it touched.
 """
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from stepwire.workloads.actions.expansion import Action, buffer_owners, call_of, expand, is_native
-from stepwire.workloads.plan.schedule import Span
 from stepwire.workloads.plan.tasks import Collective, Plan
 from stepwire.workloads.runtime.values import Values
 
@@ -24,7 +25,7 @@ class RankProgram(NamedTuple):
 
 
 def rank_programs(plan: Plan) -> dict[int, RankProgram]:
-    layouts: dict[tuple[int, int], Sequence[Span]] = {}
+    layouts: dict[tuple[int, int], Sequence[int]] = {}
 
     def values(index: int, rank: int) -> Values:
         task = plan.tasks[index]
@@ -34,7 +35,8 @@ def rank_programs(plan: Plan) -> dict[int, RankProgram]:
         if is_native(task) and task.op not in ("all_reduce", "broadcast", "send", "reduce"):
             call = replace(call, size=call.size + -call.size % len(group))  # gloo needs equal pieces
         if (index, group[0]) not in layouts:
-            layouts[index, group[0]] = algorithm.layout(call) if algorithm.layout else ()
+            # An array, since there is a span for each rank and chunk, and every rank reads them all.
+            layouts[index, group[0]] = array("q", chain(*algorithm.layout(call)) if algorithm.layout else ())
         copies = algorithm.copies(call, me) if algorithm.copies else None
         return Values(call, me, index * plan.ranks + group[0], layouts[index, group[0]], copies)
 

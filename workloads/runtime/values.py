@@ -4,7 +4,7 @@ Every rank can work out every other's input, so the check needs no communication
 them exact and lets a buffer have any size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from random import Random
@@ -35,7 +35,7 @@ class Values:
     call: Call
     me: int
     salt: int  # differs between tasks and iterations, so that stale data does not pass
-    layout: Sequence[Span] = ()  # where the algorithm wants the buffer rearranged
+    layout: Sequence[int] = ()  # where the algorithm wants the buffer rearranged: each span's start and stop
     copies: Sequence[Copy] | None = None  # the result of a folded collective
 
     def _pattern(self, position: int) -> Bytes:
@@ -50,15 +50,26 @@ class Values:
         buffer = _repeat(self._pattern(self.me), (0, size := call.outbox(self.me, call.ranks - 1)[1]))
         if call.op == "all_to_all":
             return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks - 1)[1] - size, np.uint8)])
-        return np.concatenate([buffer[start:stop] for start, stop in self.layout]) if self.layout else buffer
+        if not self.layout:
+            return buffer
+        rearranged = np.empty_like(buffer)
+        for callers, algorithms in self._places():
+            rearranged[algorithms] = buffer[callers]
+        return rearranged
+
+    def _places(self) -> Iterator[tuple[slice, slice]]:
+        """Where each span lies in the caller's layout, and in the algorithm's."""
+        ends, at = iter(self.layout), 0
+        for start, stop in zip(ends, ends, strict=True):
+            yield slice(start, stop), slice(at, at := at + stop - start)
 
     def result(self, buffer: Bytes) -> Bytes:
         """The buffer in the caller's layout."""
         if not self.layout:
             return buffer
-        result, at = np.empty_like(buffer), 0
-        for start, stop in self.layout:
-            result[start:stop] = buffer[at : (at := at + stop - start)]
+        result = np.empty_like(buffer)
+        for callers, algorithms in self._places():
+            result[callers] = buffer[algorithms]
         return result
 
     def _expected(self) -> list[tuple[Span, Bytes, Span]]:
