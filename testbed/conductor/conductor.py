@@ -152,7 +152,7 @@ class Conductor:
     def _initialise_rank(self, rank: int) -> None:
         """Move a new rank into its GPU's namespace, and reserve its memory."""
         self._net.join(rank)
-        reserve_heap(2**18 + 2 * self._supervisor.programs[rank].buffer_bytes)  # with room for what it receives
+        reserve_heap(2**18 + self._supervisor.programs[rank].data_bytes)
 
     def _probe(self) -> None:
         time_factor = self._spec.time_factor

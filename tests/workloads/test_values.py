@@ -68,3 +68,27 @@ def test_rearranging_a_buffer_takes_one_more_buffer_however_many_ranks_there_are
     plain = replace(values, layout=()).fresh_buffer()
     assert not np.array_equal(buffer, plain)
     assert np.array_equal(values.result(buffer), plain)
+
+
+@pytest.mark.parametrize(("ranks", "size"), [(2, 9), (3, 20_000), (7, 4099 * 7 + 6), (64, 2**20 + 1)])
+def test_each_piece_of_the_input_is_found_without_the_buffer(ranks, size):
+    values = Values(call := Call("all_reduce", ranks, size), ME, salt=7)
+    pieces = [values.input(call.piece(position)) for position in range(ranks)]
+    assert np.array_equal(np.concatenate(pieces), values.fresh_buffer())
+
+
+@pytest.mark.parametrize(("algorithm", "buffers"), [("ring", 1 + 1 / 16), ("halving-doubling", 2 - 1 / 16)])
+def test_a_ring_needs_room_for_only_one_piece_beside_its_buffer(algorithm, buffers):
+    size = 2**22
+    plan = stepwire.load(all_reduce(rail(16, 1), f"{size} B", algorithm=algorithm)).plan
+    program = rank_programs(plan)[5]
+    tracemalloc.start()
+    try:
+        iteration = Iteration(plan, 5, program, 0, *[None] * 5)
+        inboxes = [iteration._inbox(action.task, each) for action in program.actions for each in action.receives]
+        taken = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert sum(map(len, inboxes)) == 2 * size * 15 / 16
+    assert taken == pytest.approx(buffers * size, rel=0.02)
+    assert taken < 1.02 * program.data_bytes

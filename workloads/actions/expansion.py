@@ -61,6 +61,14 @@ def receives_in_place(task: Collective) -> bool:
     return task.op in ("all_reduce", "all_gather") and task.algorithm in simple
 
 
+def sums_in_place(task: Collective) -> bool:
+    """Whether a partial sum may go straight into the buffer, to have the rank's own input added to it there.
+
+    In a ring, a rank receives one partial sum of each piece, and does not touch the piece before then.
+    """
+    return task.op in ("all_reduce", "reduce_scatter") and task.algorithm == "ring" and task.methods is None
+
+
 def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
     """For each of a rank's collectives, largest first, the collective whose buffer it uses.
 

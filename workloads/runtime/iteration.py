@@ -21,6 +21,7 @@ from stepwire.workloads.actions.expansion import (
     is_native,
     is_plain_send,
     receives_in_place,
+    sums_in_place,
     whole_id,
 )
 from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
@@ -81,6 +82,7 @@ class Iteration:
         self._buffers: dict[int, Bytes] = {}
         self._plain: set[int] = set()  # sends, whose buffers are sent from and received into as they are
         self._in_place: set[int] = set()
+        self._summed_in_place: set[int] = set()
         if rank < plan.ranks:
             self._fill(program, number)
         else:
@@ -104,6 +106,8 @@ class Iteration:
                 self._values[index] = replace(program.values[index], salt=salt + program.values[index].salt)
                 if receives_in_place(task) and self._values[index].copies is None:
                     self._in_place.add(index)
+                if sums_in_place(task):
+                    self._summed_in_place.add(index)
             self._buffers[index] = self._values[index].fresh_buffer() if owner == index else self._buffers[owner]
 
     def _clear_sums(self) -> None:
@@ -115,6 +119,9 @@ class Iteration:
 
     def _inbox(self, task: int, message: Message) -> Bytes:
         if task in self._plain or (task in self._in_place and not message.reduce):
+            return self._buffers[task][slice(*message.span)]
+        if task in self._summed_in_place and message.reduce:  # the message and the rank's input swap places
+            self._inboxes[message.flow_id] = self._values[task].input(message.span)
             return self._buffers[task][slice(*message.span)]
         # Filled, so that no page faults while data arrives.
         self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)

@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
-from stepwire.workloads.actions.expansion import Action, buffer_owners, call_of, expand, is_native
+from stepwire.workloads.actions.expansion import Action, buffer_owners, call_of, expand, is_native, sums_in_place
+from stepwire.workloads.plan.schedule import Call
 from stepwire.workloads.plan.tasks import Collective, Plan
 from stepwire.workloads.runtime.values import Values
 
@@ -18,10 +19,7 @@ class RankProgram(NamedTuple):
     actions: Sequence[Action]
     owners: dict[int, int]  # for each collective, the one whose buffer it uses
     values: dict[int, Values]  # for each of those, in iteration 0
-
-    @property
-    def buffer_bytes(self) -> int:
-        return sum(each.call.size for each in self.values.values())
+    data_bytes: int  # its buffers, and room for what it receives
 
 
 def rank_programs(plan: Plan) -> dict[int, RankProgram]:
@@ -40,8 +38,14 @@ def rank_programs(plan: Plan) -> dict[int, RankProgram]:
         copies = algorithm.copies(call, me) if algorithm.copies else None
         return Values(call, me, index * plan.ranks + group[0], layouts[index, group[0]], copies)
 
+    def data_bytes(index: int, call: Call) -> int:
+        task = plan.tasks[index]
+        assert isinstance(task, Collective)
+        return call.size + (call.size // call.ranks if sums_in_place(task) else call.size)
+
     def program(rank: int) -> RankProgram:
         owners = buffer_owners(plan, rank)
-        return RankProgram(expand(plan, rank), owners, {index: values(index, rank) for index in set(owners.values())})
+        own = {index: values(index, rank) for index in set(owners.values())}
+        return RankProgram(expand(plan, rank), owners, own, sum(data_bytes(i, each.call) for i, each in own.items()))
 
     return {rank: program(rank) for rank in plan.nodes}

@@ -6,7 +6,7 @@ them exact and lets a buffer have any size.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from random import Random
 
 import numpy as np
@@ -56,6 +56,15 @@ class Values:
         for callers, algorithms in self._places():
             rearranged[algorithms] = buffer[callers]
         return rearranged
+
+    @cached_property
+    def _one_piece_of_input(self) -> Bytes:
+        return _repeat(self._pattern(self.me), (0, self.call.size // self.call.ranks + _PERIOD))
+
+    def input(self, span: Span) -> Bytes:
+        """This rank's input in a span of at most one piece. The input repeats, so all spans share their memory."""
+        start, stop = span
+        return self._one_piece_of_input[start % _PERIOD :][: stop - start]
 
     def _places(self) -> Iterator[tuple[slice, slice]]:
         """Where each span lies in the caller's layout, and in the algorithm's."""

@@ -104,7 +104,7 @@ class ScriptRank(Rank):
             if isinstance(event, Ran) and number < self._playback.iterations.stop:
                 self._events.append(event._replace(task=first_task + event.task))
 
-        program = RankProgram(expand(pattern.plan, self._rank), {}, {})
+        program = RankProgram(expand(pattern.plan, self._rank), {}, {}, data_bytes=0)
         access = self._access if typical else CircuitAccess()
         peers: Any = None
         self._step = _Step(pattern.plan, self._rank, program, number, peers, self._spawn, emit, access, self._tell)
