@@ -52,6 +52,7 @@ CHAIN = {
     "gpus": ["a; b", "no", "<c>"],
     "links": [{"a": "a; b", "b": "no", **NIC}, {"a": "no", "b": "<c>", "rate": "100 Gb/s", "delay": "1 ms"}],
 }
+UNSTRETCHED = collective("all_reduce", 4, MIB, scale={"time": 1})  # its steps are 7 us long
 UNSCALED = {"scale": {"bytes": 1}}
 SCENARIOS = {case.name: case.scenario for case in TEXTBOOK} | {
     "values": star(5, steps(*EVERY_ALGORITHM)),
@@ -68,7 +69,7 @@ SCENARIOS = {case.name: case.scenario for case in TEXTBOOK} | {
     "gloo reduce-scatter": star(4, whole("reduce_scatter", "8 MiB", "gloo"), **UNSCALED),
     "gloo at distance": "gloo-at-distance",
     "lossy": {"fabric": CLOS | {"nic": NIC | {"loss": "2%"}}, "workload": steps(send(0, 2)), "scale": {"bytes": 1000}},
-    "unstretched": collective("all_reduce", 4, 16 * MIB, scale={"time": 1}).scenario,
+    "unstretched": UNSTRETCHED.scenario,
 }
 
 
@@ -164,5 +165,6 @@ def test_loss_that_was_asked_for_is_recorded_and_marked_qualitative(runs):
 
 
 def test_unstretched_time_is_inconclusive_here_too(runs):
+    assert runs["unstretched"].summary["iteration_time_s"]["median"] > 1.03 * UNSTRETCHED.textbook_s
     assert runs["unstretched"].verdict == "inconclusive"
     assert "could not keep up at a time factor of 1" in runs["unstretched"].summary["reasons"][0]
