@@ -96,7 +96,7 @@ def test_flops_are_charged_and_a_wait_in_c_is_found_where_its_result_is_first_us
             ["rank 1 failed", 'mine.py", line 5, in f', "too big"],
         ),
         ("import os\nif rank: os._exit(3)\nimport time; time.sleep(600)", 1, ["rank 1 quit with status 3"]),
-        ("for _ in range(1 + rank): stepwire.step()", 2, ["rank 0 made 1 steps and rank 1 made 2"]),
+        ("dist.barrier()\nfor _ in range(1 + rank): stepwire.step()", 2, ["rank 0 made 1 steps and rank 1 made 2"]),
     ],
 )
 def test_a_scripts_trouble_is_shown_with_its_rank(tmp_path, source, code, words):
@@ -106,7 +106,7 @@ def test_a_scripts_trouble_is_shown_with_its_rank(tmp_path, source, code, words)
 
 
 def test_a_rehearsal_dies_with_its_caller(tmp_path):
-    path = scenario_of(tmp_path, "open(f'{rank}.up', 'w').close()\nimport time; time.sleep(600)")
+    path = scenario_of(tmp_path, f"open(f'{tmp_path}/{{rank}}.up', 'w').close()\nimport time; time.sleep(600)")
     with subprocess.Popen([STEPWIRE, "predict", path], env=os.environ | {"TMPDIR": str(tmp_path)}) as caller:
         wait_until(lambda: len(list(tmp_path.glob("*.up"))) == 2, "both ranks are up")
         family = descendants(caller.pid)

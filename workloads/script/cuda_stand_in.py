@@ -3,8 +3,12 @@
 `torch.cuda.is_available()` stays false, so a script that asks takes its own path for the CPU, and nothing changes.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import wraps
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -14,6 +18,8 @@ from torch.overrides import TorchFunctionMode
 
 _NO_EFFECT = ("synchronize", "empty_cache", "reset_peak_memory_stats")
 _NO_MEMORY = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+_PROPERTIES = SimpleNamespace(name="stand-in GPU", major=9, minor=0, total_memory=80 * 2**30, multi_processor_count=132)
+_LIBRARIES = str(Path(torch.__file__).parents[1])
 Function = Callable[..., Any]
 
 
@@ -66,6 +72,65 @@ class CudaStandIn:
         anything.Tensor.cuda = anything.Tensor.pin_memory = self._unmoved
         mesh = _changing(device_mesh.init_device_mesh, 0, "device_type", self._device_type)
         device_mesh.init_device_mesh = anything.distributed.init_device_mesh = mesh
+        anything.cuda._exchange_device = anything.cuda._maybe_exchange_device = lambda _: -1  # for `cuda.device`
+        anything.load = self._loading_to_the_cpu(torch.load)
+        anything.autocast.__init__ = self._casting_on_the_cpu(torch.autocast.__init__)
+        self._answer_the_script(torch.accelerator, self._accelerator_answers())
+        self._answer_the_script(torch.cuda, self._cuda_answers())
+
+    def _accelerator_answers(self) -> dict[str, object]:
+        return {
+            **dict.fromkeys((*_NO_EFFECT, "set_device_index", "set_device_idx")),
+            **dict.fromkeys(_NO_MEMORY, 0),
+            **dict.fromkeys(("current_device_index", "current_device_idx"), self._local_rank),
+            "is_available": True,
+            "device_count": self._local_ranks,
+            "current_accelerator": torch.device("cuda"),
+            "device_index": nullcontext(),
+        }
+
+    def _cuda_answers(self) -> dict[str, object]:
+        return {
+            "get_device_name": _PROPERTIES.name,
+            "get_device_properties": _PROPERTIES,
+            "get_device_capability": (_PROPERTIES.major, _PROPERTIES.minor),
+            "is_bf16_supported": True,
+            "mem_get_info": (_PROPERTIES.total_memory,) * 2,
+        }
+
+    def _answer_the_script(self, module: object, answers: dict[str, object]) -> None:
+        """Installed libraries, PyTorch among them, still get the truth, or they would go on to call CUDA itself."""
+
+        def answering(function: Function, answer: object) -> Function:
+            @wraps(function, updated=())
+            def call(*given: Any, **named: Any) -> Any:
+                if sys._getframe(1).f_code.co_filename.startswith(_LIBRARIES):
+                    return function(*given, **named)
+                self.begin()
+                return answer
+
+            return call
+
+        for name, answer in answers.items():
+            setattr(module, name, answering(getattr(module, name), answer))
+
+    def _loading_to_the_cpu(self, load: Function) -> Function:
+        @wraps(load)
+        def call(f: object, map_location: object = None, *more: Any, **named: Any) -> Any:
+            return load(f, "meta" if str(map_location) == "meta" else "cpu", *more, **named)
+
+        return call
+
+    def _casting_on_the_cpu(self, initialise: Function) -> Function:
+        """Without CUDA, PyTorch would turn its autocast off, and activations would travel at twice their size."""
+
+        @wraps(initialise)
+        def call(autocast: object, device_type: str, dtype: object = None, *more: Any, **named: Any) -> None:
+            if device_type == "cuda":
+                device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+            initialise(autocast, device_type, dtype, *more, **named)
+
+        return call
 
     @property
     def _unmoved(self) -> Function:

@@ -57,6 +57,7 @@ class Program:
             "TORCHELASTIC_RUN_ID": "stepwire",
             "TORCHELASTIC_RESTART_COUNT": 0,
             "TORCHELASTIC_MAX_RESTARTS": 0,
+            "ACCELERATE_USE_CPU": "true",  # without it and a GPU, Hugging Face's Trainer forms no process group
             "STEPWIRE_REHEARSAL": int(interface == "lo"),
         }
         os.environ.update({key: str(value) for key, value in values.items()})

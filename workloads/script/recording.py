@@ -170,6 +170,10 @@ def record(program: Program | None, trace: Trace) -> Recording:
         for number in numbers:
             order[number] = len(patterns)
         patterns.append(_pattern(typical, trace.flop_s if timed else 0.0))
+    calls = (task for number in measured for task in patterns[order[number]].plan.collectives)
+    if len(trace.ranks) > 1 and not any(task.groups.largest > 1 for task in calls):
+        fix = "check that it has steps left to do, and that they use torch.distributed"
+        raise ValueError(f"its ranks do not communicate in any measured iteration; {fix}")
     if not (patterns[0].plan.collectives or patterns[0].plan.compute_time_s()):
         raise ValueError("its iterations make no collective and take no time; check that it uses torch.distributed")
     return Recording(program, trace, patterns, order)

@@ -10,12 +10,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from stepwire.errors import RunError
+from stepwire.pinned_torch import require_pinned_torch
 from stepwire.temporary import temporary_folder
 from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.scratch_folder import inside, mirror
 from stepwire.workloads.script.trace import TRACE_VERSION, Event, Issued, Step, Trace, Work
+
+SCRATCH_ROOT = "root"
 
 
 class Report(NamedTuple):
@@ -24,6 +29,7 @@ class Report(NamedTuple):
     events: list[tuple[Work, Issued | int | str]]
     memory_bytes: int
     for_gpus: bool = False
+    last_output: str = ""
 
 
 @lru_cache(maxsize=4)
@@ -32,11 +38,35 @@ def rehearse(program: Program, max_steps: int | None, timed: bool, _version: obj
 
     Tracing slows small operations by half or more. So if `timed`, the script runs once more without tracing.
     """
+    require_pinned_torch()
     started_s = time.monotonic()
     reports, wall_s = _run(program, max_steps, traced=True), time.monotonic() - started_s
+    _check_they_met(reports)
     if timed:
         reports = [_retimed(*both) for both in zip(reports, _run(program, max_steps, traced=False), strict=True)]
     return _trace(reports, max_steps, timed, wall_s)
+
+
+def _check_they_met(reports: list[Report]) -> None:
+    calls = (what for report in reports for _, what in report.events if isinstance(what, Issued))
+    if len(reports) > 1 and not any(len(call.members) > 1 for call in calls):
+        output = reports[0].last_output
+        raise ValueError(
+            f"its {len(reports)} ranks never communicate, so the fabric plays no part; check that it forms a process "
+            "group of them all, even where `torch.cuda.is_available()` is false"
+            + (f". Rank 0 last printed:{output}" if output else "")
+        )
+
+
+def _in_scratch(program: Program, root: Path) -> Program:
+    """The program, moved into a mirror of its folder."""
+    if program.folder == "/":
+        return program
+    mirror(Path(program.folder), root)
+    first = program.argv[0]
+    if Path(first).is_relative_to(program.folder):
+        first = str(inside(root, first))
+    return replace(program, argv=(first, *program.argv[1:]), folder=str(inside(root, program.folder)))
 
 
 def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
@@ -59,10 +89,13 @@ def _retimed(traced: Report, bare: Report) -> Report:
 def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     with temporary_folder() as folder:
-        (folder / "order").write_bytes(pickle.dumps((program, max_steps, traced)))
+        root, scratch = folder.resolve() / SCRATCH_ROOT, folder / "tmp"
+        scratch.mkdir()
+        (folder / "order").write_bytes(pickle.dumps((_in_scratch(program, root), max_steps, traced)))
+        environment = os.environ | single | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)}
         argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.rehearsal_workers", str(folder)]
         with (folder / "log").open("w") as log:
-            options = {"stdout": log, "stderr": log, "env": os.environ | single | {"PYTHONUNBUFFERED": "1"}}
+            options = {"stdout": log, "stderr": log, "env": environment}
             with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True, **options) as process:  # type: ignore[call-overload]
                 try:
                     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
@@ -75,7 +108,7 @@ def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
             )
         outcome: list[Report] | str = pickle.loads((folder / "outcome").read_bytes())
     if isinstance(outcome, str):
-        raise RunError(f"in the script's rehearsal, {outcome}")
+        raise RunError(f"in the script's rehearsal, {outcome.replace(str(root), '')}")
     return outcome
 
 

@@ -21,7 +21,8 @@ from stepwire.workloads.script.cuda_stand_in import STAND_IN
 from stepwire.workloads.script.hook import Pending, intercept
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recorder import RehearsalRecorder
-from stepwire.workloads.script.rehearsal import Report
+from stepwire.workloads.script.rehearsal import SCRATCH_ROOT, Report
+from stepwire.workloads.script.scratch_folder import copy_on_write
 
 # A finished rank's peers may still be connecting to it. It does leave, so that one that waits for it fails.
 _LINGER_S = 3
@@ -98,14 +99,19 @@ class RehearsalWorker:
             signal.pause()
 
 
+def _last_output(folder: Path, rank: int) -> str:
+    log = (folder / f"{rank}.log").read_text(errors="replace")
+    return "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
+
+
 def _describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
     """How a rank ended, if it exited without writing a result."""
     ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     if not ended or (folder / str(rank)).exists():
         return None
-    code, log = ended.si_status, (folder / f"{rank}.log").read_text(errors="replace")
+    code = ended.si_status
     how = f"quit with status {code}" if ended.si_code == os.CLD_EXITED else f"was killed by {signal.Signals(code).name}"
-    return f"rank {rank} {how}" + "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
+    return f"rank {rank} {how}{_last_output(folder, rank)}"
 
 
 def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
@@ -128,7 +134,7 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
                     reports[rank] = result
         if failure and not (polls_left := polls_left - 1):
             return failure
-    return [reports[rank] for rank in range(len(pids))]
+    return [reports[rank]._replace(last_output=_last_output(folder, rank)) for rank in range(len(pids))]
 
 
 def main(folder: Path) -> None:
@@ -143,6 +149,7 @@ def main(folder: Path) -> None:
                 for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
                     os.dup2(source, stream)
                 program.enter(rank, "lo", store.fileno())
+                copy_on_write(folder.resolve() / SCRATCH_ROOT)
                 RehearsalWorker(program, max_steps, traced, folder / str(rank)).run()
         (folder / "outcome").write_bytes(pickle.dumps(_outcome(folder, pids)))
     os.killpg(0, signal.SIGKILL)
