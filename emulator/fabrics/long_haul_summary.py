@@ -15,7 +15,7 @@ def _mode(line: LineSystem, each: LinkBudget) -> dict[str, Any]:
         "launch_dbm": each.launch_dbm,
         "osnr_db": each.osnr_db,
         "gsnr_db": each.gsnr_db,
-        "required_osnr_db": each.mode.osnr,
+        "required_osnr_db": each.needed_osnr_db,
         "spare_db": each.spare_db,
         "dispersion_ps_per_nm": each.dispersion_ps_per_nm,
         "closes": not each.faults,

@@ -2,6 +2,6 @@
 scenario: llama-sites
 set: {fabric.long_haul.transceiver: auto, iterations: 1}
 vary:
-  fabric.long_haul.distance: [10 km, 400 km, 1000 km, 2000 km]
+  fabric.long_haul.distance: [10 km, 400 km, 1000 km, 1400 km]
   workload.placement: [[tp, dp, pp], [tp, pp, dp]]
 baseline: llama-3d

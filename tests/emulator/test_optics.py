@@ -65,7 +65,7 @@ def test_efficiency_multiplies_the_transceivers_and_the_sites_once():
 
 @pytest.mark.parametrize(
     ("km", "long_haul", "name"),
-    [(80, {}, "800ZR"), (400, {}, "800ZR+"), (400, {"wavelengths": 40}, "400ZR+"), (2000, {}, "OpenROADM-200G")],
+    [(80, {}, "800ZR"), (400, {}, "800ZR+"), (400, {"wavelengths": 40}, "400ZR+"), (1400, {}, "OpenROADM-200G")],
 )
 def test_auto_picks_the_fastest_mode_that_closes_and_fits(km, long_haul, name):
     assert link(km, transceiver="auto", **long_haul)["budget"]["transceiver"] == name
@@ -102,3 +102,23 @@ def test_the_command_prints_the_budget_or_exits_2(tmp_path):
     failed = stepwire_cli("optics", saved(tmp_path, all_reduce(sites(500, transceiver="400ZR"), "1 GB")))
     assert (failed.returncode, "modes that close at 500 km" in failed.stderr) == (2, True)
     assert stepwire_cli("optics", saved(tmp_path, all_reduce(rail(2), "1 GB"))).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "osnr_db", "reach_km"),
+    [("OpenROADM-400G", 24, 718), ("OpenROADM-300G", 21, 1077), ("OpenROADM-200G", 17, 1437), ("400ZR+", 24, 1197)],
+)
+def test_a_mode_needs_half_a_decibel_more_at_its_dispersion_limit_and_fails_beyond(name, osnr_db, reach_km):
+    """The limits are those of GNPy's equipment files, over standard fibre's 16.7 ps/nm a kilometre."""
+
+    def at(km):
+        return next(each for each in link(km, rate="1 Gb/s")["modes"] if each["transceiver"] == name)
+
+    assert at(reach_km)["required_osnr_db"] == pytest.approx(osnr_db + 0.5, abs=0.002)
+    assert "dispersion" not in " ".join(at(reach_km)["faults"])
+    assert "dispersion" in " ".join(at(reach_km + 1)["faults"])
+
+
+def test_no_transceiver_closes_over_2000_km_of_standard_fibre():
+    with pytest.raises(stepwire.InputError, match=r"33,400 ps/nm of dispersion is over its limit of 24,000"):
+        link(2000, transceiver="auto")

@@ -56,6 +56,10 @@ class LinkBudget:
     dispersion_ps_per_nm: float
 
     @property
+    def needed_osnr_db(self) -> float:
+        return self.mode.needed_osnr_db(self.dispersion_ps_per_nm)
+
+    @property
     def faults(self) -> list[str]:
         """The reasons why the link does not close, if any."""
         limit, faults = self.mode.dispersion_limit_ps_per_nm, []
@@ -97,6 +101,6 @@ def budget(line: LineSystem, mode: Mode) -> LinkBudget:
         launch_dbm=launch_dbm,
         osnr_db=osnr_db,
         gsnr_db=gsnr_db,
-        spare_db=gsnr_db - mode.osnr - line.margin_db,
+        spare_db=gsnr_db - mode.needed_osnr_db(dispersion) - line.margin_db,
         dispersion_ps_per_nm=dispersion,
     )

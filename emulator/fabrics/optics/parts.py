@@ -29,11 +29,19 @@ class Mode(Settings):
     grid_ghz: float = Field(ge=1, le=4800)
     osnr: Decibels  # needed, in 0.1 nm
     dispersion_limit_ps_per_nm: Annotated[float, Field(gt=0)] | None = None
+    dispersion_penalty: Decibels = 0.0  # more OSNR that it needs at that limit
+    penalty_from_ps_per_nm: float = Field(default=0, ge=0)  # the penalty rises in a straight line from here
+
+    def needed_osnr_db(self, dispersion_ps_per_nm: float) -> float:
+        limit, start = self.dispersion_limit_ps_per_nm, self.penalty_from_ps_per_nm
+        if limit is None or limit <= start or dispersion_ps_per_nm <= start:
+            return self.osnr
+        return self.osnr + self.dispersion_penalty * min((dispersion_ps_per_nm - start) / (limit - start), 1)
 
 
-def _mode(name: str, gbps: int, gigabaud: float, grid_ghz: float, osnr_db: float, limit: float | None) -> Mode:
-    values = name, f"{gbps} Gb/s", gigabaud, grid_ghz, f"{osnr_db} dB", limit
-    return Mode.model_validate(dict(zip(Mode.model_fields, values, strict=True)))
+def _mode(name: str, gbps: int, gigabaud: float, grid_ghz: float, osnr_db: float, *dispersion: float | str) -> Mode:
+    values = name, f"{gbps} Gb/s", gigabaud, grid_ghz, f"{osnr_db} dB", *dispersion
+    return Mode.model_validate(dict(zip(Mode.model_fields, values, strict=False)))
 
 
 FIBRES = {
@@ -45,12 +53,12 @@ MODES = {
     mode.name: mode
     for mode in (
         _mode("800ZR", 800, 118.2, 150, 27, 2400),
-        _mode("800ZR+", 800, 135, 150, 24.5, None),
+        _mode("800ZR+", 800, 135, 150, 24.5),
         _mode("400ZR", 400, 59.84, 75, 26, 2400),
-        _mode("400ZR+", 400, 60.14, 75, 24, None),
-        _mode("OpenROADM-400G", 400, 63.1, 87.5, 24, None),
-        _mode("OpenROADM-300G", 300, 63.1, 87.5, 21, None),
-        _mode("OpenROADM-200G", 200, 63.1, 87.5, 17, None),
+        _mode("400ZR+", 400, 60.14, 75, 24, 20_000, "0.5 dB"),
+        _mode("OpenROADM-400G", 400, 63.1, 87.5, 24, 12_000, "0.5 dB", 4000),
+        _mode("OpenROADM-300G", 300, 63.1, 87.5, 21, 18_000, "0.5 dB", 4000),
+        _mode("OpenROADM-200G", 200, 63.1, 87.5, 17, 24_000, "0.5 dB", 4000),
     )
 }
 
