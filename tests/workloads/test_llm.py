@@ -63,7 +63,7 @@ def test_a_config_is_found_beside_its_scenario_and_written_into_the_resolved_one
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (json.dumps(TINY | {"model_type": "t5"}), 'model_type: "t5" is not a known architecture; use gpt2'),
+        (json.dumps(TINY | {"model_type": "t5"}), 'model_type: "t5" is not a known architecture; stepwire has gpt2'),
         (json.dumps(TINY | {"vocab_size": None}), "vocab_size: Field required"),
         (json.dumps(TINY | {"num_attention_heads": 3}), "must divide hidden_size"),
         (json.dumps(TINY)[:-9], "config.json:1: not JSON"),

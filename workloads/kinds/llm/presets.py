@@ -19,17 +19,6 @@ def _model(*values: str | int, **more: int) -> dict[str, Any]:
 
 _LLAMA_4 = {"num_experts_per_tok": 1, "intermediate_size_mlp": 16384, "attention_chunk_size": 8192}
 _QWEN_3_MOE = {"head_dim": 128, "num_local_experts": 128, "num_experts_per_tok": 8}
-_DEEPSEEK_V3 = {
-    "num_local_experts": 256,
-    "num_experts_per_tok": 8,
-    "moe_intermediate_size": 2048,
-    "first_k_dense_replace": 3,
-    "q_lora_rank": 1536,
-    "kv_lora_rank": 512,
-    "qk_nope_head_dim": 128,
-    "qk_rope_head_dim": 64,
-    "v_head_dim": 128,
-}
 MODELS = {
     "gpt2": _model("gpt2", 12, 768, 3072, 12, 12, 50257),
     "llama-3.1-8b": _model("llama", 32, 4096, 14336, 32, 8, 128256),
@@ -45,7 +34,7 @@ MODELS = {
     "qwen3-30b-a3b": _model("qwen3_moe", 48, 2048, 6144, 32, 4, 151936, **_QWEN_3_MOE, moe_intermediate_size=768),
     "qwen3-235b-a22b": _model("qwen3_moe", 94, 4096, 12288, 64, 4, 151936, **_QWEN_3_MOE, moe_intermediate_size=1536),
     "mixtral-8x7b": _model("mixtral", 32, 4096, 14336, 32, 8, 32000, num_local_experts=8, num_experts_per_tok=2),
-    "deepseek-v3": _model("deepseek_v3", 61, 7168, 18432, 128, 128, 129280, **_DEEPSEEK_V3),
+    "deepseek-v3": _model("deepseek_v3", 61, 7168, 18432, 128, 128, 129280),  # its family's defaults do the rest
     "gpt-oss-20b": _model("gpt_oss", 24, 2880, 2880, 64, 8, 201088, num_local_experts=32, num_experts_per_tok=4),
     "gpt-oss-120b": _model("gpt_oss", 36, 2880, 2880, 64, 8, 201088, num_local_experts=128, num_experts_per_tok=4),
 }

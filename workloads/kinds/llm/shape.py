@@ -1,49 +1,17 @@
 """A decoder's shape, from the keys of a Hugging Face config.json."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from stepwire.errors import SettingError
+from stepwire.workloads.kinds.llm.families import DEFAULTS, NULLABLE, Family, shape_keys
 from stepwire.workloads.kinds.llm.layer import Attention, Layer, Matrix
 
 Width = Annotated[int, Field(ge=1, le=2**24)]
 Index = Annotated[int, Field(ge=0, le=4096)]
-Family = Literal[
-    "gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "deepseek_v3", "llama4_text", "gpt_oss"
-]
-FAMILIES: tuple[str, ...] = get_args(Family)
-_OTHER_NAMES = {
-    "n_embd": "hidden_size",
-    "n_inner": "intermediate_size",
-    "n_layer": "num_hidden_layers",
-    "n_head": "num_attention_heads",
-    "n_positions": "max_position_embeddings",
-    "num_experts": "num_local_experts",
-    "n_routed_experts": "num_local_experts",
-    "experts_per_token": "num_experts_per_tok",
-}
-_EXPERTS = ("num_local_experts", "num_experts_per_tok")
-_LATENT = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim")
-_NEEDED = {
-    "mixtral": _EXPERTS,
-    "qwen3_moe": (*_EXPERTS, "moe_intermediate_size"),
-    "deepseek_v3": (*_EXPERTS, *_LATENT, "moe_intermediate_size", "first_k_dense_replace"),
-    "llama4_text": (*_EXPERTS, "intermediate_size_mlp"),
-    "gpt_oss": _EXPERTS,
-}
-# Keys that only one family reads, with the default of that family's own code.
-_OPTIONAL: dict[str, dict[str, Any]] = {
-    "qwen3": {"head_dim": 128},
-    "qwen3_moe": {"decoder_sparse_step": 1, "mlp_only_layers": None},
-    "deepseek_v3": {"q_lora_rank": None, "n_shared_experts": 1},
-    "llama4_text": {"head_dim": 128, "interleave_moe_layer_step": 1, "moe_layers": None, "attention_chunk_size": None},
-    "gpt_oss": {"head_dim": 64, "attention_bias": True, "sliding_window": 128},
-}
-_OF_ANY_FAMILY = {*_EXPERTS, "head_dim", "attention_bias"}
-_OF_SOME_FAMILIES = {key for keys in (*_NEEDED.values(), *_OPTIONAL.values()) for key in keys} - _OF_ANY_FAMILY
-_LLAMA4_GLOBAL_EVERY = 4  # layers; the others attend within a chunk
+LayerType = Literal["full_attention", "sliding_attention", "chunked_attention"]
 
 
 class Shape(BaseModel):
@@ -79,40 +47,37 @@ class Shape(BaseModel):
     interleave_moe_layer_step: Width | None = None
     moe_layers: tuple[Index, ...] | None = None
     attention_chunk_size: Width | None = None
+    no_rope_layers: tuple[Index, ...] | None = None
+    no_rope_layer_interval: Width | None = None
     sliding_window: Width | None = None
+    use_sliding_window: bool | None = None
+    max_window_layers: Index | None = None
+    layer_types: tuple[LayerType, ...] | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _family_conventions(cls, config: Any) -> Any:
-        if not isinstance(config, dict):
-            return config
-        if config.get("model_type") == "llama4" and isinstance(config.get("text_config"), dict):
-            config = config["text_config"] | {"model_type": "llama4_text"}  # without the vision tower
-        family = config.get("model_type")
-        if family not in FAMILIES:
-            raise SettingError("model_type", f'"{family}" is not a known architecture; use {", ".join(FAMILIES)}')
-        defaults = _OPTIONAL.get(family, {})
-        foreign = _OF_SOME_FAMILIES - {*_NEEDED.get(family, ()), *defaults}
-        config = {
-            _OTHER_NAMES.get(key, key): value
-            for key, value in config.items()
-            if value is not None and key not in foreign
-        }
-        if family == "gpt2" and str(config.get("hidden_size")).isdecimal():
-            inner = 4 * int(config["hidden_size"])
-            defaults = {"tie_word_embeddings": True, "intermediate_size": inner, "max_position_embeddings": 1024}
-        return defaults | config
+        return shape_keys(config) if isinstance(config, dict) else config
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
-        for key in _NEEDED.get(self.model_type, ()):
-            if getattr(self, key) is None:
-                raise SettingError(key, f"a {self.model_type} model needs it; add it")
-        if self.model_type in _NEEDED and (self.num_experts_per_tok or 0) > (self.num_local_experts or 0):
+    def _consistent(self) -> Self:
+        if (self.num_experts_per_tok or 0) > (self.num_local_experts or 0):
             raise SettingError("num_experts_per_tok", "it is more than the number of experts; correct one of them")
         if self.head_dim is None and self.kv_lora_rank is None and self.hidden_size % self.num_attention_heads:
             raise SettingError("num_attention_heads", "it must divide hidden_size; correct it, or give head_dim")
+        if self.kv_lora_rank is None and self.num_attention_heads % (self.num_key_value_heads or 1):
+            problem = f"{self.num_key_value_heads} does not divide the {self.num_attention_heads} attention heads"
+            raise SettingError("num_key_value_heads", f"{problem}; give a number that does")
+        for key in ("layer_types", "no_rope_layers"):
+            if 0 < len(getattr(self, key) or ()) < self.num_hidden_layers:
+                raise SettingError(key, f"it must list all {self.num_hidden_layers} layers; complete it, or remove it")
         return self
+
+    @model_serializer(mode="wrap")
+    def _with_nulls_that_matter(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Left out, these would be read back as the family's defaults."""
+        defaults = DEFAULTS[self.model_type]
+        return {**handler(self), **{key: getattr(self, key) for key in NULLABLE if defaults.get(key)}}
 
     @property
     def _norm(self) -> int:
@@ -139,6 +104,23 @@ class Shape(BaseModel):
         )
         return attention, (rank or 0) + self.kv_lora_rank + (down.outputs + hidden if self.attention_bias else 0)
 
+    def _is_local(self, layer: int) -> bool:
+        """Whether a layer attends only within the model's window or chunk, if it has one."""
+        if self.layer_types:
+            return self.layer_types[layer] != "full_attention"
+        if self.no_rope_layers:
+            return bool(self.no_rope_layers[layer])
+        if self.no_rope_layer_interval:
+            return (layer + 1) % self.no_rope_layer_interval != 0
+        if self.model_type in ("qwen2", "qwen3"):
+            return layer >= (self.max_window_layers or 0)
+        return self.model_type != "gpt_oss" or layer % 2 == 0
+
+    def _window(self, layer: int) -> int | None:
+        if self.use_sliding_window is False or not self._is_local(layer):
+            return None
+        return self.sliding_window or self.attention_chunk_size
+
     def _attention(self, layer: int) -> tuple[Attention, int]:
         """A layer's attention, and the parameters of its biases and inner norms."""
         if self.model_type == "deepseek_v3":
@@ -146,17 +128,13 @@ class Shape(BaseModel):
         hidden, heads, family = self.hidden_size, self.num_attention_heads, self.model_type
         head = self.head_dim or hidden // heads
         queries, keys = heads * head, (self.num_key_value_heads or heads) * head
-        windows = {
-            "gpt_oss": None if layer % 2 else self.sliding_window,
-            "llama4_text": self.attention_chunk_size if (layer + 1) % _LLAMA4_GLOBAL_EVERY else None,
-        }
         attention = Attention(
             matrices=(Matrix(hidden, queries + 2 * keys, "outputs"), Matrix(queries, hidden, "inputs")),
             heads=heads,
             query_width=queries,
             value_width=queries,
             key_value_width=2 * keys,
-            window=windows.get(family),
+            window=self._window(layer),
             chunked=family == "llama4_text",
         )
         biases = queries + 2 * keys + hidden
@@ -165,7 +143,7 @@ class Shape(BaseModel):
         return attention, fixed_biases.get(family, biases if self.attention_bias else 0) + norms_or_sinks.get(family, 0)
 
     def _is_sparse(self, layer: int) -> bool:
-        if self.model_type not in _NEEDED or layer in (self.mlp_only_layers or ()):
+        if not self.num_local_experts or layer in (self.mlp_only_layers or ()):
             return False
         if self.moe_layers is not None:
             return layer in self.moe_layers

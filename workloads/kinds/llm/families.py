@@ -1,0 +1,149 @@
+"""Reads a config.json as Hugging Face transformers does: which keys each family takes, and their defaults."""
+
+import re
+from difflib import get_close_matches
+from typing import Any, Literal, get_args
+
+from stepwire.errors import SettingError
+
+Family = Literal[
+    "gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "deepseek_v3", "llama4_text", "gpt_oss"
+]
+FAMILIES: tuple[str, ...] = get_args(Family)
+
+_QWEN_WINDOW = {"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28}
+_QWEN = {"num_key_value_heads": 32, "layer_types": None, **_QWEN_WINDOW}
+# Each family's own keys, with the defaults of its configuration class in transformers 5.27.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "gpt2": {"tie_word_embeddings": True, "max_position_embeddings": 1024},
+    "llama": {"attention_bias": False, "mlp_bias": False},
+    "mistral": {"num_key_value_heads": 8, "sliding_window": 4096, "layer_types": None},
+    "mixtral": {"num_key_value_heads": 8, "sliding_window": None, "num_local_experts": 8, "num_experts_per_tok": 2},
+    "qwen2": _QWEN,
+    "qwen3": {**_QWEN, "head_dim": 128, "attention_bias": False},
+    "qwen3_moe": {
+        **_QWEN_WINDOW,
+        "num_key_value_heads": 4,
+        "attention_bias": False,
+        "num_local_experts": 128,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 768,
+        "decoder_sparse_step": 1,
+        "mlp_only_layers": None,
+    },
+    "deepseek_v3": {
+        "attention_bias": False,
+        "num_local_experts": 256,
+        "num_experts_per_tok": 8,
+        "moe_intermediate_size": 2048,
+        "n_shared_experts": 1,
+        "first_k_dense_replace": 3,
+        "q_lora_rank": 1536,
+        "kv_lora_rank": 512,
+        "qk_nope_head_dim": 128,
+        "qk_rope_head_dim": 64,
+        "v_head_dim": 128,
+    },
+    "llama4_text": {
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "attention_bias": False,
+        "num_local_experts": 16,
+        "num_experts_per_tok": 1,
+        "intermediate_size_mlp": 16384,
+        "interleave_moe_layer_step": 1,
+        "moe_layers": None,
+        "attention_chunk_size": 8192,
+        "no_rope_layers": None,
+        "no_rope_layer_interval": 4,
+        "layer_types": None,
+    },
+    "gpt_oss": {
+        "num_key_value_heads": 8,
+        "head_dim": 64,
+        "attention_bias": True,
+        "num_local_experts": 128,
+        "num_experts_per_tok": 4,
+        "sliding_window": 128,
+        "layer_types": None,
+    },
+}
+# For these, null is not the default. It means that the model has no such thing, or that it follows from other keys.
+NULLABLE = ("num_key_value_heads", "sliding_window", "q_lora_rank", "attention_chunk_size")
+
+_OF_EVERY_FAMILY = {
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "num_attention_heads",
+    "vocab_size",
+    "num_key_value_heads",
+    "head_dim",
+    "max_position_embeddings",
+    "tie_word_embeddings",
+}
+_OTHER_NAMES = {
+    "n_embd": "hidden_size",
+    "n_inner": "intermediate_size",
+    "n_layer": "num_hidden_layers",
+    "n_head": "num_attention_heads",
+    "n_positions": "max_position_embeddings",
+    "num_experts": "num_local_experts",
+    "n_routed_experts": "num_local_experts",
+    "experts_per_token": "num_experts_per_tok",
+}
+_SHAPE_KEYS = sorted(_OF_EVERY_FAMILY.union(*DEFAULTS.values()))
+_LIKE_A_SHAPE_KEY = re.compile(r"experts?(_|$)|lora_rank|kv_heads?|query_groups|multi_query|window_size")
+_BY_ARCHITECTURE = {family.replace("_", "").removesuffix("text") + "forcausallm": family for family in FAMILIES}
+_UNSET = ("none", "null", "false", "0", "", "[]")  # a scenario's values are still text
+_SAME_AS = {"kimi_k2": "deepseek_v3"}
+
+
+def _family(config: dict[str, Any]) -> str:
+    """A model with a type of its own may name a known class under `architectures`."""
+    given, classes = str(config.get("model_type")), config.get("architectures")
+    named = [_BY_ARCHITECTURE.get(str(name).lower()) for name in classes] if isinstance(classes, list) else []
+    family = next((each for each in (given, _SAME_AS.get(given), *named) if each in FAMILIES), None)
+    if family is None:
+        fix = f"stepwire has {', '.join(FAMILIES)}. Relabel a model only if its layers are the same"
+        raise SettingError("model_type", f'"{given}" is not a known architecture; {fix}')
+    return family
+
+
+def _refuse_if_it_shapes_the_model(family: str, key: str, name: str, value: Any) -> None:
+    """A config.json has many keys that change neither parameters nor FLOPs. Those are passed over."""
+    only_full_attention = (
+        name == "layer_types" and isinstance(value, list) and set(map(str, value)) == {"full_attention"}
+    )
+    always_so = name == "attention_bias" and family in ("gpt2", "qwen2")
+    if str(value).lower() in _UNSET or only_full_attention or always_so:
+        return
+    if readers := [other for other, keys in DEFAULTS.items() if name in keys]:
+        fix = f"remove it, or use a model_type that does: {', '.join(readers)}"
+        raise SettingError(key, f"a {family} model does not read it; {fix}")
+    if near := get_close_matches(name, _SHAPE_KEYS, n=1, cutoff=0.9):
+        raise SettingError(key, f"a {family} model does not read it; did you mean {near[0]}?")
+    if _LIKE_A_SHAPE_KEY.search(name) and str(value).isdecimal():
+        raise SettingError(
+            key, f"a {family} model does not read it; remove it, or use the key that its config.json has"
+        )
+
+
+def shape_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """The keys that shape the model, under one name each, with every default filled in."""
+    if config.get("model_type") == "llama4" and isinstance(config.get("text_config"), dict):
+        config = config["text_config"] | {"model_type": "llama4_text"}  # without the vision tower
+    family = _family(config)
+    keys = {**DEFAULTS[family], "model_type": family}
+    for key, value in config.items():
+        name = _OTHER_NAMES.get(key, str(key))
+        if name not in _OF_EVERY_FAMILY and name not in DEFAULTS[family]:
+            _refuse_if_it_shapes_the_model(family, key, name, value)
+        elif value is not None or name in NULLABLE:
+            keys[name] = value
+    heads, usual = str(keys.get("num_attention_heads")), DEFAULTS[family].get("num_key_value_heads", 1)
+    if "num_key_value_heads" not in config and heads.isdecimal() and int(heads) % usual:
+        keys["num_key_value_heads"] = None  # the default cannot serve these heads, so each has its own
+    if family == "gpt2" and str(keys.get("hidden_size")).isdecimal():
+        keys.setdefault("intermediate_size", 4 * int(keys["hidden_size"]))
+    return keys
