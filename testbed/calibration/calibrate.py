@@ -12,6 +12,7 @@ import yaml
 from stepwire.errors import InputError
 from stepwire.gpus import GpuProfile
 from stepwire.monitoring.run_folder.files import write_atomically
+from stepwire.monitoring.run_folder.outputs import check_named
 from stepwire.progress import report
 from stepwire.rows import Rows
 from stepwire.testbed.calibration.fitting import COMPUTE, NETWORK, QuickModel, fit, quick_collective, quick_step
@@ -85,6 +86,14 @@ def _fitted(first: GpuProfile, points: Sequence[_Point], collectives: dict[_Poin
     return fit(network, COMPUTE, steps)
 
 
+def _check_possible(gpu: GpuProfile, points: Sequence[_Point]) -> None:
+    share = gpu.matmul_efficiency / gpu.compute_slowdown
+    steps = [point.measured for point in points if point.measured.is_step]
+    if steps and share > 1:
+        problem = f"to be so fast, the GPU's matmuls would run at {share:.0%} of its peak"
+        raise InputError(f"{steps[0].place}: {problem}; check that the scenario has this job's batch, model and GPU")
+
+
 def _folds(points: Sequence[_Point]) -> Iterable[list[_Point]]:
     """Every nth point of one kind. A kind with a single point cannot be left out."""
     for is_step in (False, True):
@@ -125,6 +134,8 @@ def calibrate(
     paths = [Path(against)] if isinstance(against, str | os.PathLike) else list(map(Path, against))
     if out and Path(out).resolve() in {path.resolve() for path in paths}:
         raise InputError(f"{out}: the profile would replace a measurement; name another file")
+    if out:
+        check_named(Path(out), "--out")
     points = [_Point(scenario, each) for path in paths for each in read_measurements(path, scenario, notes)]
     if not 0 < len(points) <= _MAX_POINTS:
         raise InputError(f"against: there are {len(points):,} measurements; give 1 to {_MAX_POINTS}")
@@ -144,6 +155,7 @@ def calibrate(
         without = _fitted(first, [point for point in points if point not in fold], collectives)
         left_out |= {point: point.error(without) for point in fold}
     gpu = _fitted(first, points, collectives)
+    _check_possible(gpu, points)
     rows: list[dict[str, Any]] = [
         {"place": point.measured.place, "name": point.measured.name, "measured_s": point.measured.time_s}
         | {"error_before": before[point], "fitted_error": point.error(gpu), "left_out_error": left_out.get(point)}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
 from stepwire.tabular import column_name
+from stepwire.testbed.calibration import megatron_log
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.loading.servers import first_rank_of_server
 from stepwire.testbed.simulators.formats import nccl_tests
@@ -19,14 +20,20 @@ from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
-_MEGATRON_STEP = re.compile(r"elapsed time per iteration \(ms\): *([^\s|]+)")
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)
 _STEP_COLUMNS = {"step_seconds": 1.0, "step_s": 1.0, "step_ms": 1e-3}
 _SETTING_COLUMNS = (
     {key: f"workload.{key}" for key in LlmSettings.model_fields}
     | {kind: f"workload.parallel.{kind}" for kind in KINDS}
-    | {"servers": "fabric.servers"}
+    | dict.fromkeys(("servers", "nodes", "num_nodes"), "fabric.servers")
+    | dict.fromkeys(("global_batch_size", "gbs"), "workload.global_batch")
+    | dict.fromkeys(("micro_batch_size", "mbs"), "workload.micro_batch")
+    | dict.fromkeys(("seq_length", "seq_len", "sequence_length"), "workload.sequence")
+    | dict.fromkeys(("tensor_model_parallel_size", "tensor_parallel_size"), "workload.parallel.tp")
+    | dict.fromkeys(("pipeline_model_parallel_size", "pipeline_parallel_size"), "workload.parallel.pp")
+    | {"context_parallel_size": "workload.parallel.cp", "expert_model_parallel_size": "workload.parallel.ep"}
 )
+_LIKE_A_SETTING = re.compile(r"batch|seq|parallel|gpus|world|layers|hidden|precision|accum|^(vp|vpp|bs)$")
 
 
 class Measurement(NamedTuple):
@@ -81,32 +88,55 @@ def _collectives(file: TextFile, log: NcclLog, scenario: Scenario) -> Iterator[M
             yield Measurement(f"{file.path}:{row.line}", name, row.time_s, {"workload": workload}, is_step=False)
 
 
+def _check_is_a_repeat(file: TextFile, line: int, cells: Mapping[str, str], first: Mapping[str, str]) -> None:
+    for key, value in cells.items():
+        if _LIKE_A_SETTING.search(key) and value != first.get(key):
+            problem = f"this row differs from an earlier one in {key}, which names no setting, so it is no repeat"
+            fix = "name the column for a key of the workload, like global_batch or sequence, or remove it"
+            raise file.error(line, f"{problem}; {fix}")
+
+
 def _table_of_steps(file: TextFile, column: str, notes: list[str]) -> Iterator[Measurement]:
     """Rows with the same settings are repeats, and their median counts."""
     rows = file.table(column)
     repeats: dict[tuple[tuple[str, str], ...], list[tuple[int, float]]] = defaultdict(list)
+    firsts: dict[object, Mapping[str, str]] = {}
     for line, cells in rows:
         if summary := next((cell for cell in cells.values() if _SUMMARY.fullmatch(cell)), None):
             notes.append(f'{file.path}:{line}: the row "{summary}" is no measurement, and was skipped.')
             continue
         time_s = file.number(line, cells.get(column, ""), column, positive=True) * _STEP_COLUMNS[column]
-        repeats[tuple(cell for cell in cells.items() if cell[0] in _SETTING_COLUMNS)].append((line, time_s))
+        given = tuple(cell for cell in cells.items() if cell[0] in _SETTING_COLUMNS)
+        _check_is_a_repeat(file, line, cells, firsts.setdefault(given, cells))
+        repeats[given].append((line, time_s))
     if ignored := sorted({key for _, cells in rows for key in cells} - {column, *_SETTING_COLUMNS}):
         notes.append(f"{file.path}: these columns name no setting, and were ignored: {', '.join(ignored)}.")
     for given, each in repeats.items():
         name = "a step" + (" with " if given else "") + ", ".join(f"{key} {value}" for key, value in given)
-        settings = {_SETTING_COLUMNS[key]: value for key, value in given}
+        settings: dict[str, str | None] = {_SETTING_COLUMNS[key]: value for key, value in given}
+        if "workload.global_batch" in settings:  # in place of the scenario's own way to give its batch
+            settings.setdefault("workload.micro_batches", None)
+        elif "workload.micro_batches" in settings:
+            settings["workload.global_batch"] = None
         yield Measurement(f"{file.path}:{each[0][0]}", name, median(s for _, s in each), settings, is_step=True)
 
 
-def _steps(file: TextFile, notes: list[str]) -> list[Measurement]:
-    logged = [(number, match[1]) for number, line in enumerate(file.lines, 1) if (match := _MEGATRON_STEP.search(line))]
-    if logged:
-        time_ms = median(file.number(line, word, "the step's time", positive=True) for line, word in logged)
-        return [Measurement(f"{file.path}:{logged[0][0]}", "a step", time_ms / 1e3, {}, is_step=True)]
+def _step_column(file: TextFile) -> str | None:
     names = {column_name(cell) for line in file.lines[:100] for cell in re.split(r"[,;\t|]", line)}
-    column = next((column for column in _STEP_COLUMNS if column in names), None)
-    return list(_table_of_steps(file, column, notes)) if column else []
+    return next((column for column in _STEP_COLUMNS if column in names), None)
+
+
+def _steps(file: TextFile, scenario: Scenario, notes: list[str]) -> list[Measurement]:
+    workload, is_log = scenario.settings.workload, megatron_log.has_steps(file)
+    column = None if is_log else _step_column(file)
+    if not (is_log or column):
+        return []
+    if not isinstance(workload, LlmSettings):
+        raise InputError(f"{file.path}: step times need the job that was timed; give the scenario an llm workload")
+    if column:
+        return list(_table_of_steps(file, column, notes))
+    step = megatron_log.logged_step(file, workload, scenario.whole_plan.ranks, notes)
+    return [Measurement(f"{file.path}:{step.line}", "a step", step.time_s, step.settings, is_step=True)]
 
 
 def read_measurements(path: Path, scenario: Scenario, notes: list[str]) -> list[Measurement]:
@@ -118,9 +148,7 @@ def read_measurements(path: Path, scenario: Scenario, notes: list[str]) -> list[
     if log:
         notes += (f"{path}: {note}" for note in log.notes)
         return list(_collectives(file, log, scenario))
-    if not (steps := _steps(file, notes)):
+    if not (steps := _steps(file, scenario, notes)):
         kinds = "the output of nccl-tests, a Megatron log, or a table with a step_seconds column and a row"
         raise InputError(f"{path}: no measured time was found; give {kinds}")
-    if not isinstance(scenario.settings.workload, LlmSettings):
-        raise InputError(f"{path}: step times need the job that was timed; give the scenario an llm workload")
     return steps

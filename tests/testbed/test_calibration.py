@@ -62,7 +62,7 @@ def test_a_megatron_log_is_one_point_which_nothing_can_test(tmp_path):
     )
     (tmp_path / "train.log").write_text("\n".join(lines))
     summary = stepwire.calibrate(JOB, tmp_path / "train.log").summary
-    assert ([point["measured_s"] for point in summary["points"]], summary["left_out_error"]) == ([0.031], None)
+    assert ([point["measured_s"] for point in summary["points"]], summary["left_out_error"]) == ([0.0305], None)
     assert any("nothing tests that fit" in note for note in summary["notes"])
 
 

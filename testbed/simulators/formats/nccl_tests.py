@@ -38,6 +38,7 @@ class Row(NamedTuple):
     time_s: float
     algbw: float
     busbw: float
+    variant: tuple[str, str, str]  # its operator, type and root
 
 
 def _without_debugging(file: TextFile) -> Iterator[tuple[int, str]]:
@@ -69,12 +70,12 @@ def _rows(file: TextFile, notes: list[str]) -> Iterator[Row]:
         redop = words.pop(3) if words[3:] and words[3].isalpha() else None
         # Older versions may lack the root, and the halves are alike.
         halves = [word for word in words[3:] if not re.search(r"\d:\d|^\d{4}-\d\d-", word)]
-        halves = halves[len(halves) % 2 :]
+        root = halves.pop(0) if len(halves) % 2 else ""
         if len(halves) not in (8, 16) or len(words) != (columns := columns or len(words)):
             raise file.error(number, "this row is cut short, or has log text in it; repair or remove it")
         if size and count:
             time_us = file.number(number, halves[0], "the time", positive=True)
-            rates = (file.number(number, word, "a bandwidth") for word in halves[1:3])
+            algbw, busbw = (file.number(number, word, "a bandwidth") for word in halves[1:3])
             yield Row(
                 number,
                 test,
@@ -83,7 +84,9 @@ def _rows(file: TextFile, notes: list[str]) -> Iterator[Row]:
                 size / count / _WIDTHS[words[2]],
                 None if redop is None else redop != "none",
                 time_us / 1e6,
-                *rates,
+                algbw,
+                busbw,
+                (redop or "", words[2], root),
             )
     if re.search(r"Out of bounds values *: *\d+ FAILED", file.text, re.IGNORECASE):
         notes.append("nccl-tests says that its values were wrong (FAILED), so its times may be too.")
@@ -121,9 +124,10 @@ def read_json_log(file: TextFile, data: Mapping[str, Any]) -> NcclLog:
             if size and count:
                 timed = each["out_of_place"] or each["in_place"]
                 time_us = file.number(line, timed["time"], "the time", positive=True)
-                rates = (file.number(line, timed[key], "a bandwidth") for key in ("alg_bw", "bus_bw"))
+                variant = str(each["redop"]), str(each["type"]), str(each.get("root", ""))
+                algbw, busbw = (file.number(line, timed[key], "a bandwidth") for key in ("alg_bw", "bus_bw"))
                 pieces, reduces = size / count / _WIDTHS[each["type"]], each["redop"] != "none"
-                rows.append(Row(line, 0, named, size, pieces, reduces, time_us / 1e6, *rates))
+                rows.append(Row(line, 0, named, size, pieces, reduces, time_us / 1e6, algbw, busbw, variant))
     except (AttributeError, LookupError, TypeError) as error:
         problem = f"this is not as nccl-tests writes its JSON ({type(error).__name__}: {error})"
         raise file.error(line, f"{problem}; give all of it, or the table that it prints") from None
@@ -131,16 +135,32 @@ def read_json_log(file: TextFile, data: Mapping[str, Any]) -> NcclLog:
     return NcclLog(list(_one_for_each_size(file, rows, notes)), ranks, [str(host) for host in hosts if host], notes)
 
 
+def _one_variant(rows: Sequence[Row], notes: list[str]) -> list[Row]:
+    """Rows that differ in operator, type or root are no repeats. Training sums floating-point numbers."""
+
+    def unusual(variant: tuple[str, str, str]) -> tuple[bool, bool]:
+        return variant[0] != "sum", variant[1] not in ("float", "bfloat16", "half")
+
+    chosen = {}
+    for named in dict.fromkeys(row.named for row in rows):
+        variants = list(dict.fromkeys(row.variant for row in rows if row.named == named))
+        chosen[named] = min(variants, key=unusual)
+        if len(variants) > 1:
+            differing = (own for own, *others in zip(chosen[named], *variants, strict=True) if len(set(others)) > 1)
+            notes.append(f"Rows differ in operator, type or root. Only those with {' and '.join(differing)} are used.")
+    return [row for row in rows if row.variant == chosen[row.named]]
+
+
 def _one_for_each_size(file: TextFile, rows: Sequence[Row], notes: list[str]) -> Iterator[Row]:
     """The option -N repeats each size within one test. The median stands for the repeats."""
     repeats: dict[tuple[str | None, int], list[Row]] = defaultdict(list)
+    firsts: dict[tuple[str | None, int], Row] = {}
     for row in rows:
-        same = repeats[row.named, row.size_bytes]
-        if same and same[0].test != row.test:
-            raise file.error(
-                row.line, f"this size is on line {same[0].line} too, so this holds several tests; keep one"
-            )
-        same.append(row)
+        if (first := firsts.setdefault((row.named, row.size_bytes), row)).test != row.test:
+            raise file.error(row.line, f"this size is on line {first.line} too, so this holds several tests; keep one")
+    rows = _one_variant(rows, notes)
+    for row in rows:
+        repeats[row.named, row.size_bytes].append(row)
     if len(repeats) < len(rows):
         notes.append("Sizes are repeated, and the median of each one's times is used.")
     return (same[0]._replace(time_s=median(row.time_s for row in same)) for same in repeats.values())

@@ -1,7 +1,7 @@
 """HPCC's configuration file as a scenario's `transport`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from stepwire import units
@@ -11,6 +11,7 @@ from stepwire.testbed.simulators.formats.work_graph import time_text
 from stepwire.units import format_rate, format_size
 
 REFERENCE_BPS, _NACK_INTERVAL = 100e9, "500 us"
+_DCQCN = 1
 _OTHER_MODES = {3: "HPCC", 7: "TIMELY", 8: "DCTCP", 10: "HPCC-PINT"}
 PERIODS = {
     "ALPHA_RESUME_INTERVAL": "alpha_period",
@@ -18,6 +19,7 @@ PERIODS = {
     "RP_TIMER": "increase_period",
 }
 STEPS = {"RATE_AI": "additive", "RATE_HAI": "hyper"}
+_NEVER_MARKS = {"min": "1 TB", "max": "2 TB", "probability": 1}
 MAPS = ("KMIN_MAP", "KMAX_MAP", "PMAX_MAP")
 _FOR_OTHER_MODES = (
     "DCTCP_RATE_AI FAST_REACT U_TARGET MI_THRESH INT_MULTI MULTI_RATE SAMPLE_FEEDBACK PINT_LOG_BASE PINT_PROB"
@@ -67,9 +69,13 @@ class _Reader:
         return self._file.error(self._entries[key][0] if self.has(key) else 1, problem)
 
 
-def _ecn(reader: _Reader, rates_bps: Sequence[float]) -> list[dict[str, Any]]:
+def _ecn(reader: _Reader, rates_bps: Sequence[float], marking_bps: Container[float]) -> list[dict[str, Any]]:
+    """SimAI's NVSwitches mark nothing, so their rate needs no entry."""
     maps, entries = [reader.by_rate(key) for key in MAPS], []
     for rate_bps in rates_bps:
+        if rate_bps not in marking_bps:
+            entries.append({"rate": format_rate(rate_bps, exact=True), **_NEVER_MARKS})
+            continue
         for key in (key for key, values in zip(MAPS, maps, strict=True) if rate_bps not in values):
             raise reader.refuse(key, f"{key} has no entry for the links of {format_rate(rate_bps)}; add one")
         least_kb, most_kb, probability = (values[rate_bps] for values in maps)
@@ -128,16 +134,16 @@ def _truncation_note(rates_bps: Sequence[float], payload: int) -> str | None:
 def read_transport(file: TextFile, topology: Topology, payload: int, notes: list[str]) -> tuple[dict[str, Any], float]:
     """The `transport` that the file describes, and the loss on each link that has none of its own."""
     reader = _Reader(file, notes)
-    if (mode := int(reader.number("CC_MODE", 1))) != 1:
-        what = _OTHER_MODES.get(mode, "unknown")
+    mode = int(reader.number("CC_MODE", _DCQCN))
+    if what := _OTHER_MODES.get(mode):
         raise reader.refuse("CC_MODE", f"CC_MODE {mode} is {what}, and stepwire has only DCQCN; set CC_MODE 1")
+    if mode != _DCQCN:
+        notes.append(f"Converted: no sender reacts to marks under CC_MODE {mode}, so there is no congestion control.")
     rates_bps = sorted({link.properties.rate_bps for link in topology.links})
     hosts = set(topology.hosts)
-    nics_bps = [
-        x.properties.rate_bps for x in topology.links if {x.a, x.b} & hosts and not {x.a, x.b} & {*topology.nvswitches}
-    ]
-    nics_bps = nics_bps or rates_bps
-    marks = bool(reader.number("ENABLE_QCN", 1)) and bool(reader.number("RATE_BOUND", 1))
+    ethernet = [link for link in topology.links if not {link.a, link.b} & {*topology.nvswitches}]
+    nics_bps = [link.properties.rate_bps for link in ethernet if {link.a, link.b} & hosts] or rates_bps
+    marks = all([reader.number("ENABLE_QCN", 1), reader.number("RATE_BOUND", 1), ethernet, mode == _DCQCN])
     transport: dict[str, Any] = {
         "kind": "roce",
         "congestion_control": "dcqcn" if marks else "none",
@@ -154,7 +160,8 @@ def read_transport(file: TextFile, topology: Topology, payload: int, notes: list
         transport["window"] = f"{_largest_bdp_bytes(topology, payload)} B" if shared else "bdp"
         transport["window_follows_rate"] = bool(reader.number("VAR_WIN", 0))
     if marks:
-        transport |= {"ecn": _ecn(reader, rates_bps), "dcqcn": _dcqcn(reader, nics_bps[0], notes)}
+        marking_bps = {link.properties.rate_bps for link in ethernet}
+        transport |= {"ecn": _ecn(reader, rates_bps, marking_bps), "dcqcn": _dcqcn(reader, nics_bps[0], notes)}
         if len(set(nics_bps)) > 1:
             notes.append(
                 f"Converted: DCQCN's steps are exact for NICs of {format_rate(nics_bps[0])}, and scale for others."

@@ -1,5 +1,7 @@
 """HPCC's configuration file, in and out."""
 
+import re
+
 import pytest
 import yaml
 
@@ -104,3 +106,18 @@ def test_an_export_imports_as_the_same_fabric(tmp_path):
 def test_what_ns3_lacks_is_not_exported():
     with pytest.raises(stepwire.InputError, match=r"transport.routing: HPCC's ns-3 has no such setting"):
         export_ns3(stepwire.load("roce-victim", {"transport.routing": "spray"}), None, True, [])
+
+
+def test_under_a_mode_that_ns3_does_not_know_no_sender_reacts_to_marks(tmp_path):
+    scenario, _ = imported(tmp_path, re.sub(r"CC_MODE \d+", "", CONFIG) + "\nCC_MODE 12\n")
+    assert scenario.settings.transport.congestion_control == "none"
+
+
+def test_an_nvswitchs_rate_needs_no_marking_thresholds(tmp_path):
+    links = [f"{gpu} {4 + gpu // 2} 2880Gbps 25ns 0\n{gpu} 6 100Gbps 500ns 0\n" for gpu in range(4)]
+    (tmp_path / "topology.txt").write_text("7 2 2 1 8 H100\n4 5 6\n" + "".join(links))
+    maps = "KMIN_MAP 1 100000000000 400\nKMAX_MAP 1 100000000000 1600\nPMAX_MAP 1 100000000000 0.2\n"
+    (tmp_path / "config.txt").write_text("CC_MODE 1\n" + maps)
+    scenario = stepwire.load(import_ns3(tmp_path / "topology.txt", None, None, [], tmp_path / "config.txt"))
+    least_bytes = {each.rate_bps: each.min_bytes for each in scenario.roce.config.ecn}
+    assert least_bytes[100e9] == 400_000 and least_bytes[2880e9] > scenario.roce.config.switch_buffer_bytes
