@@ -11,6 +11,9 @@ from benchmarks.harness import SAMPLES
 
 CLUSTERS = SAMPLES.with_name("clusters")
 LARGE_BYTES = 16 * 2**20
+# LLM Foundry's benchmarks have `mixed_precision: PURE`. NVIDIA's have `grad_sync_dtype: bf16`, or the performance mode
+# of NeMo 2.2's recipes, which turns `grad_reduce_in_fp32` off.
+_REDUCED_IN_BF16 = ("mpt-", "dgxc-")
 
 
 class Published(NamedTuple):
@@ -34,9 +37,30 @@ def _converters():
     return runpy.run_path(str(CLUSTERS / "scenarios.py"))
 
 
+def _even_layers(layers, stages):
+    """Megatron's split. Where the layers do not divide, the embedding and the head each take a layer's place."""
+    each = -(-layers // stages)
+    ends = each - (each * stages - layers) // 2
+    return [ends, *[each] * (stages - 2), ends]
+
+
+def _as_it_was_run(scenario, row):
+    """The table has no columns for these. Every other row keeps its stack's defaults."""
+    own = {}
+    if row["id"].startswith(_REDUCED_IN_BF16):
+        own["gradient_dtype"] = "bf16"
+    if row["id"].startswith("dgxc-nemotron"):  # unlike GPT-3, whose family stands in for it
+        own["model"] = scenario["workload"]["model"] | {"tie_word_embeddings": False}
+    if row["pp"] > 1:
+        own["layers"] = _even_layers(row["layers"], row["pp"])
+    return scenario | {"workload": scenario["workload"] | own}
+
+
 def steps():
     tools = _converters()
-    return [Published(r["id"], tools["training"](r), float(r["step_seconds"]), r) for r in tools["rows"]("training")]
+    rows = tools["rows"]("training")
+    scenarios = [_as_it_was_run(tools["training"](row), row) for row in rows]
+    return [Published(r["id"], each, float(r["step_seconds"]), r) for r, each in zip(rows, scenarios, strict=True)]
 
 
 def collectives():

@@ -44,6 +44,9 @@ class SwitchDriver(Protocol):
     def idle(self, trunks: Sequence[Trunk]) -> bool:
         """Whether everything sent over these trunks has been acknowledged."""
 
+    def worst_until(self, trunk: Trunk, until_s: float) -> tuple[float, float]:
+        """The least share of its rate that events leave a trunk from now until then, and the most delay they add."""
+
     def disconnect(self, trunks: Sequence[Trunk]) -> None: ...
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:

@@ -109,10 +109,14 @@ class PhasedController(Controller):
                 )
             self._up |= {trunk.ports[0]: trunk for trunk in new}
             self._record(turn)
-            self._opening.append(turn)
-            for waiting in [each for each in self._opening if self._is_up(each)]:
-                self._opening.remove(waiting)
-                self._open(waiting, end_s if new else due_s)
+            candidates = [turn]
+            if new:  # only then can an earlier set have come up
+                candidates, self._opening = [*self._opening, turn], []
+            for candidate in candidates:
+                if self._is_up(candidate):
+                    self._open(candidate, end_s if new else due_s)
+                else:
+                    self._opening.append(candidate)
 
         turn.claimed = True
         for trunk in self._ports_held.changes(turn.stage.trunks)[1]:

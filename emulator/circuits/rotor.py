@@ -9,6 +9,7 @@ from stepwire.emulator.graph.fabric import CircuitSwitches
 from stepwire.emulator.graph.trunk import Trunk
 
 SLICES = 16  # in a slot, on one port
+_FEWEST_SLICES = 4
 GUARD = 0.015  # of a slot, at each end: for a late start, and for the last frame to leave the switch
 
 
@@ -17,8 +18,10 @@ def sending_s(switches: CircuitSwitches) -> float:
     return switches.slot_s * (1 - 2 * GUARD) - 2 * switches.ack_s
 
 
-def slice_bytes(switches: CircuitSwitches) -> int:
-    return int(sending_s(switches) * switches.port_bps / 8 / SLICES)
+def slice_bytes(switches: CircuitSwitches, rate_share: float = 1.0, added_delay_s: float = 0.0) -> int:
+    """A few slices must fit into a slot even on the circuit that events slow and lengthen most."""
+    worst_s = (sending_s(switches) - 2 * added_delay_s) * rate_share
+    return int(min(sending_s(switches) / SLICES, worst_s / _FEWEST_SLICES) * switches.port_bps / 8)
 
 
 class RotorController(Controller):
@@ -79,11 +82,13 @@ class RotorController(Controller):
             self._serve(way, at_s)
 
     def _serve(self, way: Trunk, due_s: float) -> None:
-        queue, byte_s = self._queues[way], 8 / self._switches.rate_bps(way.width)
+        queue = self._queues[way]
+        rate_share, added_delay_s = self._driver.worst_until(way, self._deadline_s) if queue else (1, 0)
+        byte_s = 8 / (rate_share * self._switches.rate_bps(way.width))
         while queue:
             start_s = max(self._driver.now_s(), self._busy_until_s[way])
             end_s = start_s + self._holds[queue[0][0]].size_bytes * byte_s
-            if end_s > self._deadline_s:
+            if end_s + 2 * added_delay_s > self._deadline_s:
                 return
             self._busy_until_s[way], self._idle_since_s = end_s, max(self._idle_since_s, end_s)
             self._driver.release(queue.popleft()[0], due_s)

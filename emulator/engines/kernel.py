@@ -12,7 +12,6 @@ CONFIG = Path(__file__).with_name("kernel.config")
 CLOCK_READ_NS, FAILED_CALL_NS = 1, 4
 _AMX_REGISTER_BYTES = 11008  # CPUID leaf 0xD on Sapphire Rapids
 _AT_MINSIGSTKSZ = 51
-_ALSO_SUITABLE = {"19b47bfd15a7": ["61da333bfcfa", "fdf605d98f7f"]}  # by digest: earlier kernels that have all it needs
 
 
 def cache_folder() -> Path:
@@ -56,14 +55,10 @@ def version_order(path: Path) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", path.name)[:3]]
 
 
-def cached(version: str = "*", *, or_earlier: bool = True) -> Path | None:
-    """The newest kernel that suits, even if an earlier release built it. Only finished builds have such names."""
-    earlier = _ALSO_SUITABLE.get(_digest(), ()) if or_earlier else ()
-    for digest in (_digest(), *earlier):
-        name = f"linux-{version}-{digest}"
-        if found := [path for folder in (cache_folder(), shared_folder()) for path in _listed(folder, name)]:
-            return max(found, key=version_order)
-    return None
+def cached(version: str = "*") -> Path | None:
+    """The newest kernel that was built with today's options and clock. Only finished builds have such names."""
+    found = [path for folder in (cache_folder(), shared_folder()) for path in _listed(folder, file_name(version))]
+    return max(found, key=version_order, default=None)
 
 
 def _listed(folder: Path, pattern: str) -> list[Path]:

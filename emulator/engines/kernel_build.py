@@ -120,13 +120,13 @@ def build(source: Path | None, progress: Progress) -> Path:
     source = (source or _distribution_source()).resolve()
     progress("reading the source's version", 0)
     version = source_version(source)
-    if found := kernel.cached(version, or_earlier=False):
+    if found := kernel.cached(version):
         return found
     require(programs(_TOOLS), "build the kernel")
     cache = kernel.shared_folder() if os.geteuid() == 0 else kernel.cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
     with _build_folder(cache, progress) as tree:
-        if found := kernel.cached(version, or_earlier=False):  # the build that we waited for made it
+        if found := kernel.cached(version):  # the build that we waited for made it
             return found
         log = cache / "build.log"
         log.write_text(f"building Linux {version} from {source}, at {time.ctime()}\n")

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 from stepwire.emulator.engines.engine import Prerequisite
 from stepwire.emulator.host.system import tool_path
+from stepwire.pinned_torch import pinned_release, torch_problem
 
 _PROGRAMS = {"ip": "iproute2", "tc": "iproute2", "mnexec": "mininet", "ifconfig": "net-tools", "bash": "bash"}
 
@@ -22,8 +23,10 @@ def programs(packages: Mapping[str, str]) -> list[Prerequisite]:
 
 def common_prerequisites() -> list[Prerequisite]:
     findings = programs(_PROGRAMS)
-    for module in ("mininet", "scapy", "torch"):
+    for module in ("mininet", "scapy"):
         found = find_spec(module) is not None
         detail = "installed" if found else "not installed"
         findings.append(Prerequisite(f"{module} (Python)", found, detail, "run scripts/setup, or reinstall stepwire"))
+    problem, fix = torch_problem(), f"run scripts/setup, or: pip install torch=={pinned_release()}"
+    findings.append(Prerequisite("torch (Python)", problem is None, problem or "installed", fix))
     return findings

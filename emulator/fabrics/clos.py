@@ -1,10 +1,11 @@
 """Folded Clos fabrics of two or three tiers, sized from the switches' radix."""
 
-from math import ceil, floor
+from math import ceil, floor, gcd
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from stepwire.emulator.fabrics.bundles import bundle_width, switch_names
 from stepwire.emulator.fabrics.clos_wiring import ClosWiring
 from stepwire.emulator.fabrics.common import (
     Border,
@@ -29,12 +30,22 @@ class _Tier(NamedTuple):
 
     uplinks: int  # of each lower switch
     switches: int
+    links_in_one: int = 1  # where uplinks are bundled
+    switches_in_one: int = 1
 
     @classmethod
     def above(cls, lower: int, down_ports: int, oversubscription: float, room: int) -> "_Tier":
         """The fewest switches, each with `room` ports to give, that are all joined alike to each lower switch."""
         uplinks = ceil(down_ports / oversubscription - _ROUNDING)
         return cls(uplinks, next(n for n in range(1, uplinks + 1) if not uplinks % n and lower * uplinks // n <= room))
+
+    def bundled(self, wanted: float, below: int = 1) -> "_Tier":
+        """Parallel links to one switch are bundled first. Each lower switch already stands for `below`."""
+        if not self.uplinks:
+            return self
+        links = bundle_width(self.uplinks, wanted / below)
+        switches = links // gcd(links, self.uplinks // self.switches)
+        return _Tier(self.uplinks // links, self.switches // switches, below * links, below * switches)
 
 
 def _evenly(count: int, most: int) -> int:
@@ -72,6 +83,10 @@ class ClosSettings(ServerSettings):
             raise SettingError(("uplink", "rate"), "every port of a Clos has the NICs' rate; use oversubscription")
         return self
 
+    @property
+    def server_gpus(self) -> int:
+        return self.gpus_per_server
+
     def _down_ports(self, oversubscription: float) -> int:
         return floor(self.radix * oversubscription / (oversubscription + 1) + _ROUNDING)
 
@@ -101,7 +116,8 @@ class ClosSettings(ServerSettings):
             fix = f"{'use tiers: 3, or ' if self.tiers == 2 else ''}give a larger radix or oversubscription"
             raise SettingError("servers", f"they need {needed:,} {what}, and a switch reaches {self.radix}; {fix}")
 
-    def wiring(self) -> ClosWiring:
+    def _wiring(self, nics_in_use: float) -> tuple[ClosWiring, _Tier, _Tier]:
+        """The wiring, and its spines and cores, with uplinks bundled for so many NICs of a GPU."""
         each = self.gpus_per_server
         gpus, nics = self.servers * each, min(self.nics_per_server or each, each)
         rails = nics if self.rail_optimised else 1
@@ -117,8 +133,10 @@ class ClosSettings(ServerSettings):
             self._check_reach(ceil(leaves / pod), "pods")
             spine = _Tier.above(pod, leaf_ports, self.oversubscription, room)
             core = _Tier.above(ceil(leaves / pod), pod * spine.uplinks // spine.switches, ratio, self.radix)
+        spine = spine.bundled(nics_in_use)
+        core = core.bundled(nics_in_use, spine.switches_in_one)
         first_server = gpus + leaves + (ceil(leaves / pod) + core.switches) * spine.switches
-        return ClosWiring(
+        wiring = ClosWiring(
             servers=ServerNodes(
                 gpus_per_server=each, nics=nics, first_server=first_server, first_nic=first_server + self.servers
             ),
@@ -132,32 +150,40 @@ class ClosSettings(ServerSettings):
             cores=core.switches,
             pxn=self.rail_optimised and (self.gpu is not None if self.pxn is None else self.pxn),
         )
+        return wiring, spine, core
 
     def build(self, seed: int) -> Fabric:
         each, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
         check_gpus(gpus, "servers")
-        wiring, uplink = self.wiring(), self.uplink_link(self.uplink, self.nic.rate)
-        nodes, nic = wiring.servers, self.nic.properties(self.payload_share * max(self.nics_per_gpu(each), 1))
+        wiring, spine, core = self._wiring(self.nics_in_use)
+        uplink = self.uplink_link(self.uplink, self.nic.rate)
+        to_spine, to_core = uplink.times(spine.links_in_one), uplink.times(core.links_in_one)
+        nodes, nic = wiring.servers, self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
         servers, scale_up = scale_up_domains(self.servers, each, self.scale_up_link(self.scale_up), nodes.first_server)
         nics, pcie = nodes.shared_nics(scale_up, nic)
-        links = [Link(*ends, uplink, LinkRole.UPLINK) for ends in wiring.leaf_links()]
-        links += [Link(*ends, uplink, LinkRole.UPLINK, CORE) for ends in wiring.spine_links()]
+        links = [Link(*ends, to_spine, LinkRole.UPLINK, "", spine.switches_in_one) for ends in wiring.leaf_links()]
+        links += [Link(*ends, to_core, LinkRole.UPLINK, CORE, core.switches_in_one) for ends in wiring.spine_links()]
+        switches = [
+            *switch_names("leaf", wiring.leaves, 1),
+            *switch_names("spine", wiring.pods * wiring.spines, spine.switches_in_one),
+            *switch_names("core", wiring.spines * wiring.cores, core.switches_in_one),
+        ]
         leaf_of = {nodes.way_out(gpu)[-1]: gpus + wiring.leaf(gpu) for gpu in range(gpus)}
         links += [Link(near, leaf, nic, LinkRole.NIC) for near, leaf in leaf_of.items()]
         block = wiring.gpus_per_row * (wiring.leaves_per_pod // wiring.rails if self.tiers == 3 else 1)
         return Fabric(
-            names=(*(f"gpu{rank}" for rank in range(gpus)), *wiring.switch_names(), *servers, *nics),
+            names=(*(f"gpu{rank}" for rank in range(gpus)), *switches, *servers, *nics),
             gpus=gpus,
             links=(*links, *scale_up, *pcie),
             routing=wiring,
             seed=seed,
             period=gpus if gpus % block else block,
-            levels=server_levels(scale_up, each) + self._levels(wiring, uplink),
+            levels=server_levels(scale_up, each) + self._levels(wiring, to_spine, to_core),
             gpu=self.gpu,
             in_network=self.reducing_switches,
         )
 
-    def _levels(self, wiring: ClosWiring, uplink: LinkProperties) -> tuple[Level, ...]:
+    def _levels(self, wiring: ClosWiring, to_spine: LinkProperties, to_core: LinkProperties) -> tuple[Level, ...]:
         each, row, ranks = self.gpus_per_server, wiring.gpus_per_row, range(wiring.gpus)
         pod, nic = row * wiring.leaves_per_pod // wiring.rails, self.nic.properties(self.payload_share)
         leaf = Level(
@@ -165,11 +191,12 @@ class ClosSettings(ServerSettings):
             role=LinkRole.NIC,
             shape="switch",
             places=[rank % row // each for rank in ranks],
-            rate_bps=nic.rate_bps * self.nics_per_gpu(each),
+            rate_bps=nic.rate_bps * self.nics_in_use,
             delay_s=2 * nic.delay_s,
         )
 
         def above(lower: Level, name: str, label: str, places: list[int], uplinks_per_gpu: float) -> Level:
+            uplink = to_core if label == CORE else to_spine
             return Level(
                 name=name,
                 role=LinkRole.UPLINK,
@@ -195,7 +222,7 @@ class ClosSettings(ServerSettings):
         return top_border(fabric, CORE if self.tiers == 3 else LinkRole.UPLINK, self.nic.delay)
 
     def describe(self) -> str:
-        wiring = self.wiring()
+        wiring, *_ = self._wiring(1)
         servers, cores = wiring.gpus_per_row // self.gpus_per_server, wiring.spines * wiring.cores
         counts = {"leaves": wiring.leaves, "servers on each": servers, "uplinks of each": wiring.leaf_uplinks}
         counts |= {"spines": wiring.spines * wiring.pods} | ({"pods": wiring.pods, "cores": cores} if cores else {})

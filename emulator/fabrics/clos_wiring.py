@@ -40,10 +40,6 @@ class ClosWiring:
     def leaf(self, gpu: int) -> int:
         return gpu // self.gpus_per_row * self.rails + self.servers.nic(gpu) % self.rails
 
-    def switch_names(self) -> list[str]:
-        counts = {"leaf": self.leaves, "spine": self.pods * self.spines, "core": self.spines * self.cores}
-        return [f"{kind}{number}" for kind, count in counts.items() for number in range(count)]
-
     def leaf_links(self) -> Iterator[tuple[int, int]]:
         first_spine = self.gpus + self.leaves
         for leaf, port in product(range(self.leaves), range(self.leaf_uplinks)):

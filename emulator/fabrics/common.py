@@ -4,8 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from stepwire.emulator.fabrics.bundles import bundle_width, switch_names
 from stepwire.emulator.fabrics.prices import FabricPrices
 from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties, LinkRole
 from stepwire.errors import SettingError
@@ -80,19 +81,25 @@ class FabricSettings(Settings):
         """The GPU's profile, if this is a cluster of real GPUs."""
         return None
 
+    def payload_share_of(self, role: LinkRole) -> float:
+        if role is LinkRole.SCALE_UP:
+            return self.efficiency * (self.real_gpu.scale_up_efficiency if self.real_gpu else 1)
+        return self.payload_share
 
-class ServerSettings(FabricSettings):
-    """A fabric of servers with NICs. Naming their GPU makes it a real cluster, whose rates are line rates."""
+    def link_payload_share(self, fabric: Fabric, index: int) -> float:
+        """The share of the rate, as a scenario would give it for this link, that carries payload."""
+        return self.payload_share_of(fabric.links[index].role)
+
+    def with_one_nic(self) -> Self | None:
+        """The same fabric for software that uses one NIC of each GPU, or None if no GPU has more."""
+        return None
+
+
+class GpuFabricSettings(FabricSettings):
+    """Naming a fabric's GPU makes it a real cluster, whose rates are line rates."""
 
     gpu: RealGpu | None = None
-    nic: LinkSettings
-    nics_per_server: Count | None = None
     in_network: InNetwork | None = None
-
-    @field_validator("scale_up", mode="before", check_fields=False)
-    @classmethod
-    def _rest_from_the_gpu(cls, given: Any, info: ValidationInfo) -> Any:
-        return _own_scale_up(gpu) | given if isinstance(given, dict) and (gpu := info.data.get("gpu")) else given
 
     @model_validator(mode="after")
     def _can_reduce(self) -> Self:
@@ -110,20 +117,48 @@ class ServerSettings(FabricSettings):
     def reducing_switches(self) -> InNetwork:
         return self.in_network or ("scale-up" if self.gpu and self.gpu.nvls_efficiency else "none")
 
+
+class ServerSettings(GpuFabricSettings):
+    """A fabric of servers with NICs."""
+
+    nic: LinkSettings
+    nics_per_server: Count | None = None
+    _one_nic_in_use: bool = PrivateAttr(default=False)
+
+    @field_validator("scale_up", mode="before", check_fields=False)
+    @classmethod
+    def _rest_from_the_gpu(cls, given: Any, info: ValidationInfo) -> Any:
+        return _own_scale_up(gpu) | given if isinstance(given, dict) and (gpu := info.data.get("gpu")) else given
+
+    @property
+    @abstractmethod
+    def server_gpus(self) -> int: ...
+
+    @property
+    def nics_per_gpu(self) -> float:
+        return (self.nics_per_server or self.server_gpus) / self.server_gpus
+
+    @property
+    def nics_in_use(self) -> float:
+        """Of one GPU. Several act as one link with the rate of them all."""
+        return min(self.nics_per_gpu, 1) if self._one_nic_in_use else self.nics_per_gpu
+
+    def with_one_nic(self) -> Self | None:
+        if self.nics_per_gpu <= 1:
+            return None
+        copy = self.model_copy()
+        copy._one_nic_in_use = True
+        return copy
+
     def uplink_link(self, given: UplinkSettings | None, usual_bps: float) -> LinkProperties:
         given = given or UplinkSettings()
         delay_s = self.nic.delay if given.delay is None else given.delay
         check_jitter(given.jitter, delay_s, ("uplink", "jitter"))
         return given.impaired((given.rate or usual_bps) * self.payload_share, delay_s)
 
-    def nics_per_gpu(self, gpus_per_server: int) -> float:
-        return (self.nics_per_server or gpus_per_server) / gpus_per_server
-
     def scale_up_link(self, given: LinkSettings | None) -> LinkProperties | None:
-        if self.gpu is None:
-            return given.properties(self.efficiency) if given else None
-        link = given or LinkSettings.model_validate(_own_scale_up(self.gpu))
-        return link.properties(self.efficiency * self.gpu.scale_up_efficiency)
+        link = given or (self.gpu and LinkSettings.model_validate(_own_scale_up(self.gpu)))
+        return link.properties(self.payload_share_of(LinkRole.SCALE_UP)) if link else None
 
 
 def _own_scale_up(gpu: GpuProfile) -> dict[str, Any]:
@@ -171,11 +206,18 @@ class SpineSettings(ServerSettings):
         """A gateway joins the spines, or the leaves where there are no spines."""
         return top_border(fabric, LinkRole.UPLINK if self.spines else LinkRole.NIC, self.nic.delay)
 
-    def uplinks(self, leaves: Sequence[int], nics_per_leaf: float, first_spine: int) -> list[Link]:
+    def spine_tier(self, leaves: Sequence[int], nics_per_leaf: float, first_spine: int) -> tuple[list[str], list[Link]]:
+        """The spines' names, and the uplinks."""
         if not self.spines:
-            return []
+            return [], []
         if len(leaves) * self.spines > MAX_LINKS:
             raise SettingError("spines", f"this makes more than {MAX_LINKS:,} links; use fewer spines")
         usual_bps = self.nic.rate * nics_per_leaf / (self.spines * (self.oversubscription or 1))
-        properties = self.uplink_link(self.uplink, usual_bps)
-        return [Link(leaf, first_spine + i, properties, LinkRole.UPLINK) for leaf in leaves for i in range(self.spines)]
+        uplink = self.uplink_link(self.uplink, usual_bps)
+        nics_per_uplink = max(uplink.rate_bps / (self.nic.rate * self.payload_share), 1)
+        width = bundle_width(self.spines, self.nics_in_use / nics_per_uplink)
+        names, bundle = switch_names("spine", self.spines // width, width), uplink.times(width)
+        spines = range(first_spine, first_spine + len(names))
+        return names, [
+            Link(leaf, spine, bundle, LinkRole.UPLINK, switches=width) for leaf in leaves for spine in spines
+        ]

@@ -21,6 +21,7 @@ class PartsList:
         self._prices, self._port_bps, self._payload_share = prices, port_bps, payload_share
         self._counts, self._priced = Counter[str](), dict.fromkeys(_PARTS, 0.0)  # the latter, at the prices' rate
         self._ports_by_switch, self._wavelengths = Counter[int](), 0
+        self._widths: dict[int, int] = {}  # of each node that stands for several switches
 
     def _ports(self, line_bps: float) -> int:
         return ceil(line_bps / self._port_bps - _ROUNDING) if self._port_bps else 1
@@ -35,6 +36,7 @@ class PartsList:
 
     def add_links(self, fabric: Fabric) -> None:
         ends = Counter[tuple[int, float]]()
+        self._widths = {link.b: link.switches for link in fabric.links if link.switches > 1}
         for link in fabric.links:
             if link.role in _CABLED:
                 ends[link.a, link.properties.rate_bps] += 1
@@ -69,6 +71,7 @@ class PartsList:
             self._add("amplifier", 2 * fibre_pairs * round(haul.line.band_ghz / BAND_GHZ["C"]) * (haul.line.spans + 1))
 
     def as_json(self, circuit_switches: int) -> dict[str, Any]:
+        widths = {node: self._widths.get(node, 1) for node in self._ports_by_switch}
         parts = {
             f"{part}s": {
                 "count": self._counts[part],
@@ -80,8 +83,8 @@ class PartsList:
         return {
             **{total: round(sum(each[total] for each in parts.values()), 2) for total in ("cost_usd", "power_w")},
             **{name: each["count"] for name, each in parts.items()},
-            "switches": len(self._ports_by_switch),
-            "largest_switch_ports": max(self._ports_by_switch.values(), default=0),
+            "switches": sum(widths.values()),
+            "largest_switch_ports": max((self._ports_by_switch[node] // widths[node] for node in widths), default=0),
             "circuit_switches": circuit_switches,
             "wavelengths": self._wavelengths,
             "parts": {name: each for name, each in parts.items() if each["count"]},

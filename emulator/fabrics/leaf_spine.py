@@ -45,6 +45,10 @@ class LeafSpineSettings(SpineSettings):
     gpus_per_server: Count | None = None
     scale_up: LinkSettings | None = None
 
+    @property
+    def server_gpus(self) -> int:
+        return self.gpus_per_server or 1
+
     def build(self, seed: int) -> Fabric:
         gpus, each = self.leaves * self.gpus_per_leaf, self.gpus_per_server or 1
         check_gpus(gpus, "leaves")
@@ -52,11 +56,12 @@ class LeafSpineSettings(SpineSettings):
             raise SettingError("spines", "without a spine the leaves are not connected; give 1 or more")
         if self.gpus_per_leaf % each:
             raise SettingError("gpus_per_leaf", f"a leaf holds whole servers; give a multiple of {each}")
-        first_spine, nics_per_gpu = gpus + self.leaves, self.nics_per_gpu(each)
+        first_spine = gpus + self.leaves
+        spines, uplinks = self.spine_tier(range(gpus, first_spine), self.gpus_per_leaf * self.nics_per_gpu, first_spine)
         names = (
             *(f"gpu{rank}" for rank in range(gpus)),
             *(f"leaf{leaf}" for leaf in range(self.leaves)),
-            *(f"spine{spine}" for spine in range(self.spines)),
+            *spines,
         )
         servers, scale_up = scale_up_domains(gpus // each, each, self.scale_up_link(self.scale_up), len(names))
         nodes = ServerNodes(
@@ -65,25 +70,24 @@ class LeafSpineSettings(SpineSettings):
             first_server=len(names),
             first_nic=len(names) + len(servers),
         )
-        nic = self.nic.properties(self.payload_share * max(nics_per_gpu, 1))
+        nic = self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
         leaf_of = {nodes.way_out(rank)[-1]: gpus + rank // self.gpus_per_leaf for rank in range(gpus)}
-        links = [Link(near, leaf, nic, LinkRole.NIC) for near, leaf in leaf_of.items()]
-        links += self.uplinks(range(gpus, first_spine), self.gpus_per_leaf * nics_per_gpu, first_spine)
+        links = [Link(near, leaf, nic, LinkRole.NIC) for near, leaf in leaf_of.items()] + uplinks
         nics, pcie = nodes.shared_nics(scale_up, nic)
-        one_gpus_share = self.nic.properties(self.payload_share * nics_per_gpu)
+        one_gpus_share = self.nic.properties(self.payload_share * self.nics_in_use)
         return Fabric(
             names=(*names, *servers, *nics),
             gpus=gpus,
             links=(*links, *scale_up, *pcie),
-            routing=LeafSpineRouting(nodes, self.gpus_per_leaf, first_spine, self.spines),
+            routing=LeafSpineRouting(nodes, self.gpus_per_leaf, first_spine, len(spines)),
             seed=seed,
             period=self.gpus_per_leaf,
-            levels=server_levels(scale_up, each) + self._levels(gpus, one_gpus_share, links[-1].properties),
+            levels=server_levels(scale_up, each) + self._levels(gpus, one_gpus_share, uplinks),
             gpu=self.gpu,
             in_network=self.reducing_switches,
         )
 
-    def _levels(self, gpus: int, nic: LinkProperties, uplink: LinkProperties) -> tuple[Level, ...]:
+    def _levels(self, gpus: int, nic: LinkProperties, uplinks: list[Link]) -> tuple[Level, ...]:
         leaf = Level(
             name="leaf",
             role=LinkRole.NIC,
@@ -94,12 +98,13 @@ class LeafSpineSettings(SpineSettings):
         )
         if not self.spines:
             return (leaf,)
+        uplink = uplinks[0].properties
         spine = Level(
             name="spine",
             role=LinkRole.UPLINK,
             shape="switch",
             places=[rank // self.gpus_per_leaf for rank in range(gpus)],
-            rate_bps=min(uplink.rate_bps * self.spines / self.gpus_per_leaf, nic.rate_bps),
+            rate_bps=min(uplink.rate_bps * len(uplinks) / gpus, nic.rate_bps),
             delay_s=2 * (nic.delay_s + uplink.delay_s),
             shared_port=(leaf.tier, nic.rate_bps),
         )

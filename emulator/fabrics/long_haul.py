@@ -119,6 +119,7 @@ class LongHaulSettings(Impairments):
         raise SettingError(
             key,
             f"{problem}\n  budget: {spans}; OSNR {tried.osnr_db:.2f} dB, or {tried.gsnr_db:.2f} dB with nonlinearity; "
-            f"it needs {mode.osnr:g} dB and a margin of {line.margin_db:g} dB\n  modes that close {where}: "
+            f"it needs {tried.needed_osnr_db:.4g} dB and a margin of {line.margin_db:g} dB\n"
+            f"  modes that close {where}: "
             + (", ".join(options) or "none; use shorter spans or less margin, or give a plain rate"),
         )

@@ -108,15 +108,19 @@ class OcsSettings(ServerSettings):
     def _fits_circuits(self) -> Self:
         if self.in_network == "all":
             raise SettingError("in_network", "a circuit switch cannot reduce; use scale-up or none")
-        if self.nics_per_gpu(self.gpus_per_server) < 1:
+        if self.nics_per_gpu < 1:
             raise SettingError("nics_per_server", "on circuits each GPU has its own ports; give one NIC a GPU or more")
         return self
+
+    @property
+    def server_gpus(self) -> int:
+        return self.gpus_per_server
 
     def build(self, seed: int) -> Fabric:
         return self.side_by_side(1, seed)
 
     def _nic_link(self) -> LinkProperties:
-        return self.nic.properties(self.payload_share * self.nics_per_gpu(self.gpus_per_server))
+        return self.nic.properties(self.payload_share * self.nics_in_use)
 
     def _packet_link(self) -> LinkProperties:
         return self.packet.link.properties(self.payload_share) if self.packet else self._nic_link()

@@ -66,29 +66,34 @@ class RailSettings(SpineSettings):
     spines: int = Field(default=0, ge=0, le=4096)
     pxn: bool | None = None
 
+    @property
+    def server_gpus(self) -> int:
+        return self.gpus_per_server
+
     def build(self, seed: int) -> Fabric:
         """There is a rail for each NIC of a server."""
         each, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
         check_gpus(gpus, "servers")
         if self.pxn is False and not self.spines:
             raise SettingError("pxn", "without it, only a spine could join the rails; set spines, or remove it")
-        rails, nics_per_gpu = min(self.nics_per_server or each, each), self.nics_per_gpu(each)
+        rails = min(self.nics_per_server or each, each)
         names = [f"gpu{rank}" for rank in range(gpus)] + [f"rail{rail}" for rail in range(rails)]
         servers, scale_up = scale_up_domains(self.servers, each, self.scale_up_link(self.scale_up), len(names))
         first_spine = len(names) + len(servers)
+        nics_per_rail = self.servers * max(self.nics_per_gpu, 1)
+        spines, uplinks = self.spine_tier(range(gpus, gpus + rails), nics_per_rail, first_spine)
         nodes = ServerNodes(
-            gpus_per_server=each, nics=rails, first_server=len(names), first_nic=first_spine + self.spines
+            gpus_per_server=each, nics=rails, first_server=len(names), first_nic=first_spine + len(spines)
         )
         pxn = (self.gpu is not None or not self.spines) if self.pxn is None else self.pxn
-        routing = RailRouting(nodes, gpus, first_spine, self.spines, pxn)
-        nic = self.nic.properties(self.payload_share * max(nics_per_gpu, 1))
+        routing = RailRouting(nodes, gpus, first_spine, len(spines), pxn)
+        nic = self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
         ends = dict.fromkeys(routing.to_rail(gpu)[-2:] for gpu in range(gpus))
-        links = [Link(near, rail, nic, LinkRole.NIC) for near, rail in ends] + scale_up
-        links += self.uplinks(range(gpus, gpus + rails), self.servers * max(nics_per_gpu, 1), first_spine)
+        links = [Link(near, rail, nic, LinkRole.NIC) for near, rail in ends] + scale_up + uplinks
         nics, pcie = nodes.shared_nics(scale_up, nic)
-        one_gpus_share = self.nic.properties(self.payload_share * nics_per_gpu)
+        one_gpus_share = self.nic.properties(self.payload_share * self.nics_in_use)
         return Fabric(
-            names=(*names, *servers, *(f"spine{spine}" for spine in range(self.spines)), *nics),
+            names=(*names, *servers, *spines, *nics),
             gpus=gpus,
             links=(*links, *pcie),
             routing=routing,

@@ -1,5 +1,6 @@
 """Sites of any other kind of fabric, each with a gateway, joined by long-haul links."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -176,6 +177,25 @@ class SitesSettings(FabricSettings):
     @property
     def real_gpu(self) -> GpuProfile | None:
         return self.listed[0].real_gpu
+
+    def link_payload_share(self, fabric: Fabric, index: int) -> float:
+        link = fabric.links[index]
+        if link.role is LinkRole.LONG_HAUL:
+            return self.efficiency
+        node = min(link.a, link.b)  # a gateway comes after all of its site's nodes
+        if node < fabric.gpus:
+            site = fabric.levels[-1].places[node]
+        else:
+            named = re.match(r"site(\d+)_", fabric.names[node])
+            site = int(named[1]) if named else 0
+        return self.listed[site].payload_share_of(link.role)
+
+    def with_one_nic(self) -> Self | None:
+        given = self.each_site or [site for site in [self.site] if site]
+        if not any(site.with_one_nic() for site in given):
+            return None
+        sites = tuple(site.with_one_nic() or site for site in given)
+        return self.model_copy(update={"each_site": sites} if self.each_site else {"site": sites[0]})
 
     @property
     def circuits(self) -> OcsSettings | None:

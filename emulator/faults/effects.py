@@ -3,13 +3,15 @@
 The effects' clock runs only during iterations.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
-from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
+from stepwire.emulator.graph.fabric import Fabric, LinkProperties, LinkRole, Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
+from stepwire.emulator.graph.trunk import Trunk
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,6 +110,38 @@ def at_highest_rates(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     return replace(fabric, links=tuple(links))
 
 
+def with_lasting_effects(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
+    """The fabric with the rates and delays that hold from the first moment to the last.
+
+    A level's rate changes only as far as that of all its links does.
+    """
+    lasting = Conditions(tuple(each for each in effects if (each.iteration, each.start_s, each.end_s) == (0, 0, inf)))
+    if not lasting.hops:
+        return fabric
+    links, factors = [], defaultdict[str, float](float)
+    for index, link in enumerate(fabric.links):
+        changed = lasting.properties(2 * index, link.properties)
+        properties = replace(link.properties, rate_bps=changed.rate_bps, delay_s=changed.delay_s)
+        links.append(replace(link, properties=properties))
+        factors[link.tier] = max(factors[link.tier], changed.rate_bps / link.properties.rate_bps)
+    levels = (replace(level, rate_bps=level.rate_bps * factors.get(level.tier, 1)) for level in fabric.levels)
+    return replace(fabric, links=tuple(links), levels=tuple(levels))
+
+
+def worst_on_circuits(
+    fabric: Fabric, effects: Sequence[Effect], among: Container[int] | None = None
+) -> tuple[float, float]:
+    """The least share of its rate that these effects leave a circuit, and the most delay that they add to one."""
+    rate_share, added_s = 1.0, defaultdict[int, float](float)
+    for effect in effects:
+        for index in effect.links:
+            link = fabric.links[index]
+            if link.role is LinkRole.CIRCUIT and (among is None or index in among):
+                rate_share = min(rate_share, effect.rate_factor or 1.0)
+                added_s[link.a] = max(added_s[link.a], (effect.delay_s or 0.0) - link.properties.delay_s)
+    return rate_share, sum(sorted(added_s.values())[-2:])  # a circuit has two ends
+
+
 class EffectSchedule:
     """Gives each effect its start and end on the clock, once the iteration that it counts from has begun."""
 
@@ -122,6 +156,13 @@ class EffectSchedule:
     def at(self, time_s: float) -> Conditions:
         active = (window for window in self.windows if window[0] <= time_s < window[1])
         return Conditions(tuple(effect for *_, effect in sorted(active, key=lambda window: window[0])))
+
+    def worst_on(self, fabric: Fabric, trunk: Trunk, since_s: float, until_s: float) -> tuple[float, float]:
+        """As `worst_on_circuits`, for one trunk and the effects that hold at some moment of this period."""
+        assert fabric.switches
+        during = [effect for start_s, end_s, effect in self.windows if start_s < until_s and since_s < end_s]
+        ends = [fabric.switches.port_links[gpu][port] for gpu, port in trunk.ports]
+        return worst_on_circuits(fabric, during, ends)
 
     def changes(self, after_s: float) -> list[float]:
         return sorted({time_s for *times_s, _ in self.windows for time_s in times_s if after_s < time_s < inf})

@@ -119,6 +119,8 @@ class CutSettings(_OnLink):
         except SettingError as error:
             raise SettingError("detour", str(error)) from None
         protected = f"{name} runs over its detour of {self.detour:g} km"
+        if longer.budget:
+            protected += f", with {longer.budget.spare_db:.2f} dB beyond the margin"
         return [
             *self._during(f"{name} is cut", until_s=self.switch_time, links=links, cut=True),
             *self._during(protected, self.switch_time, links=links, delay_s=longer.delay_s),
@@ -172,7 +174,8 @@ class DegradeSettings(_OnLink):
         name, links = self._find(target.fabric)
         link = target.fabric.links[min(links)]
         whole_bps = link.properties.rate_bps * (1 if link.role is LinkRole.CIRCUIT else len(links))
-        factor = self.rate * target.settings.efficiency / whole_bps if self.rate else None
+        payload_share = target.settings.link_payload_share(target.fabric, min(links))
+        factor = self.rate * payload_share / whole_bps if self.rate else None
         changes = [format_rate(self.rate)] if self.rate else []
         changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]
         return self._during(f"{name} has {' and '.join(changes)}", links=links, rate_factor=factor, delay_s=self.delay)

@@ -46,6 +46,19 @@ class LinkProperties:
     def lossless(self) -> bool:
         return self.buffer_bytes is None and not self.loss
 
+    def times(self, share: float) -> "LinkProperties":
+        """So many of these links acting as one, or such a part of one."""
+
+        def resized(size: int | None) -> int | None:
+            return size and max(round(size * share), 1)
+
+        return replace(
+            self,
+            rate_bps=self.rate_bps * share,
+            buffer_bytes=resized(self.buffer_bytes),
+            ecn_bytes=resized(self.ecn_bytes),
+        )
+
     def scaled(self, byte_factor: int, time_factor: float) -> "LinkProperties":
         return replace(
             self,
@@ -80,6 +93,7 @@ class Link:
     properties: LinkProperties
     role: LinkRole
     label: str = ""  # tells apart tiers that have the same role, such as a torus's dimensions
+    switches: int = 1  # that its `b` stands for, where it is a bundle of uplinks
 
     @property
     def tier(self) -> str:

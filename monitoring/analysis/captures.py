@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow
+from stepwire.scapy_cache import avoid_a_foreign_scapy_cache
 
 _PREAMBLE = struct.Struct("6Q")  # its length with the payload, its kind, a slot, an offset, a length, another offset
 _DATA, _NOTICES = 1, (2, 3)
@@ -106,6 +107,7 @@ class Stream:
 
 def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
     """Each message in a pcap, with its sender's and its receiver's rank. Times are on the file's clock."""
+    avoid_a_foreign_scapy_cache()
     from scapy.layers.inet import IP, TCP
     from scapy.utils import RawPcapReader
 
@@ -131,8 +133,11 @@ def captured_flows(run: Run) -> list[CapturedFlow]:
     """The captured messages that ended during a measured iteration, in the scenario's units."""
     scale, iterations, flows = run.manifest.scale, run.iterations, []
     starts_s = [record.start_s for record in iterations]
+    with_tiny_flows = {(flow.src, flow.dst) for flow in run.planned.values() if flow.bytes <= scale.bytes}
     for number, capture in enumerate(run.records(Capture)):
         for src, dst, message in read_messages(run.folder / capture.file):
+            if message.stop - message.start == 1 and (src, dst) not in with_tiny_flows:
+                continue  # a blocking send's signal
             start_s, end_s = ((at_s - capture.origin_s) / scale.time for at_s in (message.sent_s, message.seen_s))
             if (index := bisect_right(starts_s, end_s) - 1) >= 0 and end_s <= iterations[index].end_s:
                 flow = CapturedFlow(

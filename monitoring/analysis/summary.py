@@ -11,7 +11,7 @@ from stepwire.monitoring.analysis.capture_check import capture_summaries
 from stepwire.monitoring.analysis.jobs import job_iterations
 from stepwire.monitoring.analysis.layout_switch import with_transfer_time
 from stepwire.monitoring.analysis.roce import roce_summary
-from stepwire.monitoring.analysis.utilisation import utilisation
+from stepwire.monitoring.analysis.utilisation import utilisation, whole_job_utilisation
 from stepwire.monitoring.run_folder.schema import (
     FORMAT_VERSION,
     Background,
@@ -40,9 +40,11 @@ def percentile(values: Collection[float], share: float) -> float:
     return sorted(values)[min(int(len(values) * share), len(values) - 1)]
 
 
-def fct_statistics(fcts_s: Sequence[float]) -> dict[str, Any]:
+def fct_statistics(fcts_s: Sequence[float], merged: bool = False) -> dict[str, Any]:
+    """`merged` marks flows that each stand for several messages, so that these are not the job's own FCTs."""
     shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
-    return {"count": len(fcts_s)} | {key: percentile(fcts_s, p) if fcts_s else None for key, p in shares.items()}
+    figures = {key: percentile(fcts_s, share) if fcts_s else None for key, share in shares.items()}
+    return {"count": len(fcts_s)} | figures | ({"merged": True} if merged and fcts_s else {})
 
 
 def worst_verdict(verdicts: Iterable[str]) -> str:
@@ -130,7 +132,11 @@ def _utilisation(run: "Run") -> dict[str, Any] | None:
     for record in run.iterations:
         for hop, size in enumerate(record.link_bytes):
             carried[run.manifest.links[hop // 2].tier] += size
-    return utilisation(run.manifest.levels, carried, sum(record.time_s for record in run.iterations))
+    total_s = sum(record.time_s for record in run.iterations)
+    if run.manifest.folded and "tier_bytes" in run.manifest.folded:
+        in_one = {tier: size / len(run.iterations) for tier, size in carried.items()}
+        return whole_job_utilisation(run.manifest.folded, in_one, total_s / len(run.iterations))
+    return utilisation(run.manifest.levels, carried, total_s)
 
 
 def event_rows(run: "Run") -> list[dict[str, Any]]:
@@ -202,7 +208,7 @@ def _jobs(run: "Run") -> dict[str, Any]:
             "iteration_time_s": _spread([turn.iteration_time_s for turn in own]),
             "compute_time_s": median(turn.compute_time_s for turn in own) if own else None,
             "exposed_comm_time_s": median(t.iteration_time_s - t.compute_time_s for t in own) if own else None,
-            "fct_s": fct_statistics(fcts_s[number]),
+            "fct_s": fct_statistics(fcts_s[number], run.manifest.has_merged_flows),
             "predicted": {name: model["jobs"][job.name] for name, model in run.manifest.predicted.items()},
         }
     return jobs
@@ -242,7 +248,7 @@ def summarise(run: "Run") -> dict[str, Any]:
         "training": _training(run),
         "switch": with_transfer_time(manifest.switch, median(times_s)) if manifest.switch and times_s else None,
         "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,
-        "fct_s": fct_statistics(completed_fcts_s(run)),
+        "fct_s": fct_statistics(completed_fcts_s(run), manifest.has_merged_flows),
         "worst_flow": _worst_flow(run),
         "drops": sum(sum(record.link_drops) + record.dark_drops for record in run.iterations),
         "retransmits": sum(record.retransmits for record in run.iterations),

@@ -11,3 +11,15 @@ def utilisation(levels: Sequence[LevelInfo], tier_bytes: Mapping[str, float], ti
     shares = {level.name: 8 * tier_bytes.get(level.tier, 0) / (level.capacity_bps * time_s) for level in levels}
     mean = sum(shares[level.name] * level.rate_bps for level in levels) / sum(level.rate_bps for level in levels)
     return {"mean": mean, "levels": shares}
+
+
+def whole_job_utilisation(
+    folded: Mapping[str, Any], carried: Mapping[str, float], time_s: float
+) -> dict[str, Any] | None:
+    """A folded job leaves out links and whole tiers, so this is from the bytes that the whole job sends.
+
+    Only a policy knows what crosses circuits. There, each kept rank's `carried` bytes stand for those of all like it.
+    """
+    levels = [LevelInfo(**level) for level in folded["levels"]]
+    by_policy = {"circuit": carried.get("circuit", 0) * folded["whole_ranks"] / folded["ranks"]}
+    return utilisation(levels, folded["tier_bytes"] | by_policy, time_s) if levels else None

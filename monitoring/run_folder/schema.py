@@ -53,6 +53,7 @@ class TaskInfo:
     job: int = 0
     turn: int = 0  # below 0 for the wait before a job starts
     parallelism: str = ""
+    calls: int = 1  # that were merged into it
 
     @property
     def idle(self) -> bool:
@@ -123,6 +124,11 @@ class Manifest:
     label: str = ""  # for a sweep's point, the settings that tell it from the others
     folded: dict[str, Any] | None = None  # where the run's ranks stand for a larger job's
     switch: dict[str, Any] | None = None  # where an iteration is a change of layout, the predictions for it
+
+    @property
+    def has_merged_flows(self) -> bool:
+        """Whether some flows each stand for several of the job's messages."""
+        return self.folded is not None or any(task.calls > 1 for task in self.tasks)
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,7 +43,7 @@ _H100 = {
 _B200 = {
     "peak_tflops": 2250,
     "fp8_tflops": 4500,
-    "memory": "180 GB",
+    "memory": "179 GiB",
     "memory_bandwidth": "6.6 TB/s",
     "matmul_efficiency": 0.65,
     "attention_efficiency": 0.45,

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from stepwire.emulator.host.heap import reserve_python_heap
+from stepwire.scapy_cache import avoid_a_foreign_scapy_cache
 
 _MODULE_BYTES = 32 * 2**20
 
@@ -23,6 +24,7 @@ def _await_folder(descriptor: int) -> str:
 
 def main(argument: str) -> None:
     reserve_python_heap(_MODULE_BYTES)
+    avoid_a_foreign_scapy_cache()
     from stepwire.testbed.conductor.conductor import conduct, import_pytorch
 
     option, _, descriptor = argument.partition("=")

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.circuits.controller import Reconfiguration
 from stepwire.emulator.circuits.controllers import CONTROLLERS
 from stepwire.emulator.circuits.timetable import PortAssignment
+from stepwire.emulator.faults.effects import Effect, EffectSchedule
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.emulator.graph.trunk import PortId, Trunk
 from stepwire.emulator.network.circuit_switching import EmulatedSwitches
@@ -34,9 +35,10 @@ class CircuitControl:
     Its clock is paused between iterations, so that no reconfiguration can hide in the gap.
     """
 
-    def __init__(self, net: Network, wiring: Wiring, stack: ExitStack) -> None:
+    def __init__(self, net: Network, wiring: Wiring, stack: ExitStack, effects: Sequence[Effect] = ()) -> None:
         assert net.fabric.switches
         self._net, self._wiring, self._stack = net, wiring, stack
+        self._schedule = EffectSchedule(effects)
         self._fixed = wiring.timetable.mode == "fixed"
         moving = {} if self._fixed else wiring.crossing
         self.switches = RoceSwitches(net, moving) if isinstance(net, RoceNetwork) else EmulatedSwitches(net, moving)
@@ -44,6 +46,8 @@ class CircuitControl:
         self._controller = CONTROLLERS[wiring.timetable.mode](wiring.timetable, net.fabric.switches, wiring.holds, self)
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._senders: dict[str, int] = {}
+        self._on_their_way: set[str] = set()  # released, and not yet delivered
+        self._delivers_all = not (isinstance(net, RoceNetwork) and net.host_stack.design.config.best_effort)
         self._paused_at_s = 0.0
         self._offsets_s: list[tuple[float, float]] = []  # from each resumption on: the real clock less this one
         self._switchings: list[Reconfiguration] = []
@@ -124,11 +128,16 @@ class CircuitControl:
             self._senders[news.flow_id] = rank
             self._inbox.put(partial(self._controller.wanted, news.flow_id, at_s))
         else:
-            self._inbox.put(partial(self._controller.arrived, news.flow_id, at_s))
+            self._inbox.put(partial(self._arrived, news.flow_id, at_s))
+
+    def _arrived(self, flow_id: str, at_s: float) -> None:
+        self._on_their_way.discard(flow_id)
+        self._controller.arrived(flow_id, at_s)
 
     def _serve(self, number: int, start_s: float) -> None:
         try:
             sleep(max(start_s - monotonic(), 0))
+            self._schedule.begin(number, self._paused_at_s)
             self._controller.begin(number, self._paused_at_s)
             while True:
                 wait_s = max(self._controller.wake_s - self.now_s(), 0)
@@ -146,9 +155,16 @@ class CircuitControl:
         return monotonic() - self._offsets_s[-1][1]
 
     def idle(self, trunks: Sequence[Trunk]) -> bool:
+        """A late rank may not yet have sent what was released to it, and its connection then looks idle."""
+        in_use = {port for flow_id in self._on_their_way for port in self._wiring.holds[flow_id].trunk.ports}
+        if self._delivers_all and any(in_use.intersection(trunk.ports) for trunk in trunks):
+            return False
         ways = (trunk.turned(gpu).pair for trunk in trunks for gpu in trunk.pair)
         pairs = (pair for way in ways for pair in self._wiring.crossing.get(way, ()))
         return self._connections.acknowledged(pairs) and self.switches.are_idle(trunks)
+
+    def worst_until(self, trunk: Trunk, until_s: float) -> tuple[float, float]:
+        return self._schedule.worst_on(self._net.fabric, trunk, self.now_s(), until_s)
 
     def disconnect(self, trunks: Sequence[Trunk]) -> None:
         self.switches.disconnect(trunks)
@@ -160,6 +176,7 @@ class CircuitControl:
         self.switches.connect(trunks)
 
     def release(self, flow_id: str, due_s: float) -> None:
+        self._on_their_way.add(flow_id)
         self._tell(self._senders[flow_id], Release(flow_id, due_s + self._offsets_s[-1][1]))
 
     def record(self, switching: Reconfiguration) -> None:

@@ -139,7 +139,7 @@ def participants_for(
     if spec.effects:
         participants.append(Faults(net, spec, recorder, stack))
     if spec.wiring:
-        participants.append(Circuits(CircuitControl(net, spec.wiring, stack), spec, recorder))
+        participants.append(Circuits(CircuitControl(net, spec.wiring, stack, spec.effects), spec, recorder))
     else:
         participants.append(StaticRoutes(net, spec))
     return participants

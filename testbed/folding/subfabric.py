@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stepwire.emulator.fabrics.circuit_routing import CircuitRouting
-from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties, LinkRole, Route, Routing
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkRole, Route, Routing
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.testbed.folding.kept_ranks import KeptRanks
 from stepwire.testbed.folding.loads import Bundles
@@ -23,14 +23,6 @@ class KeptRoutes:
 
     def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
         return [self.route(fabric, src, dst)]
-
-
-def _divided(properties: LinkProperties, share: float) -> LinkProperties:
-    def part(size: int | None) -> int | None:
-        return size and max(round(size * share), 1)
-
-    sizes = {"buffer_bytes": part(properties.buffer_bytes), "ecn_bytes": part(properties.ecn_bytes)}
-    return replace(properties, rate_bps=properties.rate_bps * share, **sizes)  # type: ignore[arg-type]
 
 
 class Subfabric:
@@ -58,7 +50,7 @@ class Subfabric:
         whole, node, ranks, links = self._whole, self.node_number, self._kept.ranks, list[Link]()
         for link in map(whole.links.__getitem__, self.link_number):
             share = shares.get(link.tier, 1.0) if min(link.a, link.b) >= whole.gpus else 1.0
-            links.append(replace(link, a=node[link.a], b=node[link.b], properties=_divided(link.properties, share)))
+            links.append(replace(link, a=node[link.a], b=node[link.b], properties=link.properties.times(share)))
         table = {
             (node[src], node[dst]): tuple(2 * self.link_number[hop >> 1] + hop % 2 for hop in route)
             for (src, dst), route in self._routes.items()

@@ -43,11 +43,14 @@ class AlgorithmChooser:
         """Raises `SettingError` for an algorithm that does not fit."""
         return replace(plan, tasks=tuple(map(self._task, plan.tasks)))
 
+    def made_for_its_groups(self, task: Collective) -> Collective:
+        return self._fastest(task) if task.algorithm == "auto" else self._checked(task)
+
     def _task(self, task: Task) -> Task:
         if isinstance(task, Compute) or (task.algorithm in FIXED and task.op in FIXED[task.algorithm].ops):
             return task
         if (fitted := self._fitted.get(key := _likeness(task))) is None:
-            like = self._fastest(task) if task.algorithm == "auto" else self._checked(task)
+            like = self.made_for_its_groups(task)
             fields = {name: getattr(like, name) for name in _FITTED_FIELDS}
             fitted = self._fitted[key] = fields, self._pick(task, like)
         if fitted[1] and task.algorithm == "nccl" and task.parallelism:

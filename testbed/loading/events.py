@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache
 from math import inf
 
-from stepwire.emulator.faults.effects import Effect
-from stepwire.emulator.faults.settings import EventTarget
+from stepwire.emulator.faults.effects import Effect, with_lasting_effects
+from stepwire.emulator.faults.settings import DegradeSettings, EventTarget
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError, under
 from stepwire.testbed.scenario.schema import ScenarioSettings
@@ -32,6 +32,16 @@ def effects_of(
                     _check_room(effect, fabric, lasting_bps)
                     effects.append(effect)
     return tuple(effects)
+
+
+def fabric_at_the_start(settings: ScenarioSettings, fabric: Fabric) -> Fabric:
+    """A link that is degraded from the start, and for good, is part of the cluster that algorithms are chosen for."""
+    target, effects = EventTarget(settings.fabric, fabric, lambda: 0.0), list[Effect]()
+    for index, event in enumerate(settings.events or ()):
+        if isinstance(event, DegradeSettings):
+            with under("events", index):
+                effects += event.effects(target)
+    return with_lasting_effects(fabric, effects)
 
 
 def _check_rank_computes(effect: Effect, plan: Plan) -> None:

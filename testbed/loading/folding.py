@@ -35,6 +35,7 @@ class Folding:
     booking: Booking | None
     whole_fabric: Fabric
     whole_plan: Plan
+    whole_effects: Sequence[Effect]
     difference: float | None = None  # by the flow model, the folded iteration ÷ the whole one − 1
 
 
@@ -62,11 +63,21 @@ class WholeJob:
         report("folding")
         return Folder(self.fabric, self.plan, kept, self.spread, simulate).fold(self.effects)
 
-    def _booking(self, fabric: Fabric, plan: Plan) -> Booking | None:
-        return book(self.circuits, fabric, plan, self.settings.warmup) if self.circuits else None
+    def _booking(self, fabric: Fabric, plan: Plan, effects: Sequence[Effect]) -> Booking | None:
+        if self.circuits is None:
+            return None
+        return book(self.circuits, fabric, plan, self.settings.warmup).during(fabric, effects)
+
+    def booking(self) -> Booking | None:
+        return self._booking(self.fabric, self.plan, self.effects)
+
+    def mean_s(self) -> float | None:
+        """By the flow model, if that is quick."""
+        return self._mean_s(self.fabric, self.plan, self.effects)
 
     def _folding(self, fold: Fold, difference: float | None = None) -> Folding:
-        return Folding(fold, self._booking(fold.fabric, fold.plan), self.fabric, self.plan, difference)
+        booking = self._booking(fold.fabric, fold.plan, fold.effects)
+        return Folding(fold, booking, self.fabric, self.plan, self.effects, difference)
 
     def smallest(self) -> Folding | None:
         """With one GPU of each server where that is possible, or None if nothing repeats."""
@@ -82,7 +93,8 @@ class WholeJob:
 
     def for_a_run(self) -> Folding | None:
         """The smallest fold that the flow model finds right, or if it cannot tell then one that is quick to run."""
-        if (whole_s := self._mean_s(self.fabric, self.plan, self.effects)) is None:
+        whole_s = None if self.spread else self.mean_s()  # the model hashes each pair onto one route
+        if whole_s is None:
             kept = self._kept(2)
             fold = self._fold(kept) if len(kept.ranks) < self.fabric.gpus else None
             return self._folding(fold) if fold and count_messages(fold.plan) <= _QUICK_MESSAGES else self.smallest()
@@ -95,12 +107,11 @@ class WholeJob:
         return self._folding(closest, difference) if closest else None
 
     def _mean_s(self, fabric: Fabric, plan: Plan, effects: Sequence[Effect]) -> float | None:
-        """By the flow model, if that is quick. It hashes each pair onto one route, so it cannot judge a spread."""
         settings = self.settings
-        if self.spread or count_messages(plan) * (settings.iterations if effects else 1) > _CHECKED_MESSAGES:
+        if count_messages(plan) * (settings.iterations if effects else 1) > _CHECKED_MESSAGES:
             return None
         with suppress(WorkLimitError, SettingError):
-            booking, iterations = self._booking(fabric, plan), range(-settings.warmup, settings.iterations)
+            booking, iterations = self._booking(fabric, plan, effects), range(-settings.warmup, settings.iterations)
             models = Models.of(fabric, booking, iterations, sharing=settings.flow_model or "fifo")
             models = models._replace(max_work=_CHECKED_WORK)
             each = (

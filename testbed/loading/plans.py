@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
+from stepwire.emulator.fabrics.common import FabricSettings
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import SettingError, under
 from stepwire.progress import report
-from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
-from stepwire.testbed.loading.limits import MAX_RANKS
 from stepwire.testbed.loading.servers import first_rank_of_server
-from stepwire.testbed.models.alpha_beta import AlphaBeta
-from stepwire.testbed.models.suite import time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking
-from stepwire.testbed.routing.paths import Paths
 from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.kinds.script import RehearsedSettings
 from stepwire.workloads.plan.jobs import together
 from stepwire.workloads.plan.settings import WorkloadSettings
@@ -22,7 +18,6 @@ from stepwire.workloads.plan.tasks import Cluster, JobPlace, Key, Plan
 from stepwire.workloads.script.recording import Recording
 
 _MAX_TASKS = 1_000_000
-_SAME_TIME = 0.01
 
 
 def workload_key(settings: ScenarioSettings, job: int) -> Key:
@@ -32,25 +27,6 @@ def workload_key(settings: ScenarioSettings, job: int) -> Key:
 def cluster_of(fabric: Fabric, seed: int) -> Cluster:
     site_of = next((level.places for level in fabric.levels if level.role is LinkRole.LONG_HAUL), [0] * fabric.gpus)
     return Cluster(site_of, first_rank_of_server(fabric), seed, fabric.gpu, circuits=fabric.switches is not None)
-
-
-def _simplest(workload: WorkloadSettings, fabric: Fabric, cluster: Cluster, ranks: Sequence[int]) -> Plan:
-    """The workload's simpler plan, if the scenario can be emulated and alpha-beta finds under 1% of difference."""
-    plan = workload.build(cluster.part(ranks))
-    if fabric.gpus > MAX_RANKS or (simpler := workload.simpler(cluster.part(ranks))) is None:
-        return plan
-    tensor_groups = {group for task in simpler.collectives if task.parallelism == "tp" for group in task.groups.members}
-    if fabric.switches and any(len({cluster.server_of[ranks[r]] for r in group}) > 1 for group in tensor_groups):
-        return plan  # merging would hide switchings
-    chooser, model = (
-        AlgorithmChooser(fabric, partial(time_in_isolation, fabric, None), lambda _: ()),
-        AlphaBeta(Paths(fabric)),
-    )
-    placed = (together(fabric.gpus, [(JobPlace("", tuple(ranks), 1, 0), each)]) for each in (plan, simpler))
-    true_s, simpler_s = (model.time_s(chooser.fit(each)) for each in placed)
-    if abs(change := simpler_s / true_s - 1) > _SAME_TIME:
-        return plan
-    return replace(simpler, notes=(*simpler.notes, f"By alpha-beta, merging changes the iteration by {change:+.1%}."))
 
 
 def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None:
@@ -65,6 +41,17 @@ def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None
         return settings.workload.record(cluster_of(fabric, settings.seed), *counts)
 
 
+def for_gloo(fabric: FabricSettings, plan: Plan) -> FabricSettings | None:
+    """gloo has one connection for each pair, on one interface. Where GPUs have more NICs, the fabric without those."""
+    if (one_nic := fabric.with_one_nic()) is None:
+        return None
+    by_gloo = {is_native(task) for task, _ in plan.distinct_collectives}
+    if len(by_gloo) > 1:
+        problem = "gloo uses one NIC of a GPU and other algorithms use all, which one plan cannot mix"
+        raise SettingError("fabric", f"{problem}; give each GPU one NIC, or use `algorithm: gloo` for all or for none")
+    return one_nic if True in by_gloo else None
+
+
 def check_circuits(recording: Recording, booking: Booking) -> None:
     instead = "use `kind: replay` on a run of it from a packet fabric"
     if any(recording.measured):
@@ -76,12 +63,15 @@ def check_circuits(recording: Recording, booking: Booking) -> None:
         )
 
 
-def plan_of(settings: ScenarioSettings, fabric: Fabric) -> Plan:
+def plan_of(settings: ScenarioSettings, fabric: Fabric, merge: bool) -> Plan:
+    """With `merge`, a workload that leaves the choice open gives its simpler plan."""
     gpus, cluster = fabric.gpus, cluster_of(fabric, settings.seed)
 
     def build(workload: WorkloadSettings, job: int, ranks: Sequence[int]) -> Plan:
         with under(*workload_key(settings, job)):
-            return _simplest(workload, fabric, cluster, ranks)
+            own = cluster.part(ranks)
+            simpler = workload.simpler(own) if merge else None
+            return replace(simpler, simplified=True) if simpler else workload.build(own)
 
     if isinstance(settings.workload, WorkloadSettings):
         return build(settings.workload, 0, range(gpus))

@@ -1,5 +1,6 @@
 """A `Scenario`, and how it is built from its settings."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -19,11 +20,13 @@ from stepwire.emulator.transports.transport import Transport
 from stepwire.errors import InputError, SettingError, TooLargeError, under
 from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
-from stepwire.testbed.loading.events import effects_of, with_exact_queues
+from stepwire.testbed.loading.events import effects_of, fabric_at_the_start, with_exact_queues
 from stepwire.testbed.loading.folding import Folding, WholeJob
 from stepwire.testbed.loading.garbage import without_cycle_collection
 from stepwire.testbed.loading.hardware import hardware_of
-from stepwire.testbed.loading.plans import check_circuits, plan_of, recording_of, workload_key
+from stepwire.testbed.loading.limits import QUICK_MESSAGES
+from stepwire.testbed.loading.merging import MERGING_LIMIT, MergedCalls, added_waits_s, may_differ, unmerged_messages
+from stepwire.testbed.loading.plans import check_circuits, for_gloo, plan_of, recording_of, workload_key
 from stepwire.testbed.models.bound import link_bound
 from stepwire.testbed.models.suite import Models, time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking, book
@@ -51,6 +54,8 @@ class Scenario:
     recording: Recording | None = field(repr=False)  # of a real program, whose commonest iteration is the plan
     label: str = field(default="", repr=False)  # for a sweep's point, the settings that tell it from the others
     folding: Folding | None = field(default=None, repr=False)  # set where `fabric` and `plan` are a folded job's
+    has_idle_nics: bool = field(default=False, repr=False)  # which `fabric` leaves out
+    merging_change: float | None = field(default=None, repr=False)  # in the iteration, where that is known
 
     @property
     def ranks(self) -> int:
@@ -65,7 +70,7 @@ class Scenario:
         return self.folding.whole_plan if self.folding else self.plan
 
     @property
-    def _job(self) -> WholeJob:
+    def whole_job(self) -> WholeJob:
         circuits = circuit_settings(self.settings)[0]
         spread = self.roce is not None and self.roce.config.spreads_over_paths and circuits is None
         return WholeJob(self.settings, self.fabric, self.plan, self.effects, circuits, spread)
@@ -74,7 +79,7 @@ class Scenario:
         """The same job on fewer ranks, if anything in it repeats."""
         if self.folding or self.recording:
             return None
-        if (folding := self._job.for_a_run() if for_a_run else self._job.smallest()) is None:
+        if (folding := self.whole_job.for_a_run() if for_a_run else self.whole_job.smallest()) is None:
             return None
         fold = folding.fold
         with under("transport"):
@@ -102,7 +107,8 @@ class Scenario:
     @property
     def hardware(self) -> dict[str, Any]:
         """The network's parts, cost and power."""
-        return hardware_of(self.settings.fabric, self.whole_fabric, circuit_settings(self.settings)[0])
+        fabric = self.settings.fabric.build(self.settings.seed) if self.has_idle_nics else self.whole_fabric
+        return hardware_of(self.settings.fabric, fabric, circuit_settings(self.settings)[0])
 
     @property
     def largest_jitter_s(self) -> float:
@@ -187,13 +193,44 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
     report("building the fabric and the plan")
     with under("fabric"):
         fabric = settings.fabric.build(settings.seed)
+    scenario = _whole(settings, name, document, fabric, merge=True)
+    if scenario.plan.simplified:
+        scenario = _merged_or_not(scenario, partial(_whole, settings, name, document, fabric, merge=False))
+    if not settings.fold:
+        return scenario
     circuits, circuits_key = circuit_settings(settings)
-    chooser = AlgorithmChooser(fabric, partial(time_in_isolation, fabric, circuits), partial(workload_key, settings))
+    with under(*circuits_key) if circuits else nullcontext():
+        return scenario.folded(for_a_run=True) or replace(scenario, booking=scenario.whole_job.booking())
+
+
+def _merged_or_not(merged: Scenario, build_unmerged: Callable[[], Scenario]) -> Scenario:
+    """Where the flow model can follow the job unmerged, merging must be within 1% of that and add no long waits."""
+    if not may_differ(merged.plan, merged.fabric, bool(merged.effects)):
+        return replace(merged, merging_change=0.0)
+    if unmerged_messages(merged.plan) > QUICK_MESSAGES:
+        return merged
+    unmerged = build_unmerged()
+    if added_waits_s(merged.plan) > MERGING_LIMIT * merged.plan.compute_time_s():
+        return unmerged
+    merged_s, unmerged_s = merged.whole_job.mean_s(), unmerged.whole_job.mean_s()
+    if not (merged_s and unmerged_s):
+        return merged
+    change = merged_s / unmerged_s - 1
+    return replace(merged, merging_change=change) if abs(change) < MERGING_LIMIT else unmerged
+
+
+def _whole(settings: ScenarioSettings, name: str, document: Document, fabric: Fabric, merge: bool) -> Scenario:
+    circuits, circuits_key = circuit_settings(settings)
     if recording := recording_of(settings, fabric):
         counts = {"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
-        settings, plan = settings.model_copy(update=counts), recording.patterns[0].plan
-    else:
-        plan = chooser.fit(plan_of(settings, fabric))
+        settings = settings.model_copy(update=counts)
+    given = recording.patterns[0].plan if recording else plan_of(settings, fabric, merge)
+    if one_nic := for_gloo(settings.fabric, given):
+        fabric = one_nic.build(settings.seed)
+    at_the_start = fabric_at_the_start(settings, fabric)
+    time_plans = partial(time_in_isolation, at_the_start, circuits)
+    chooser = AlgorithmChooser(at_the_start, time_plans, partial(workload_key, settings))
+    plan = given if recording else MergedCalls(at_the_start, chooser).paying(given, chooser.fit(given))
 
     @cache
     def whole_booking() -> Booking | None:
@@ -206,6 +243,7 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
 
     booking = None if settings.fold else whole_booking()
     effects = effects_of(settings, fabric, plan, shortest_iteration_s)
+    booking = booking and booking.during(fabric, effects)
     fabric = with_exact_queues(fabric, effects)
     if recording and booking:
         check_circuits(recording, booking)
@@ -213,7 +251,7 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
         transport = choose_transport(settings.transport, fabric, effects)
     if transport.name == "best-effort" and not settings.warmup:
         raise SettingError("warmup", "best-effort takes its first time-outs from the warm-up; give 1 or more")
-    scenario = Scenario(
+    return Scenario(
         name=name,
         settings=settings,
         fabric=fabric,
@@ -224,11 +262,8 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
         transport=transport,
         picked=chooser.picked,
         recording=recording,
+        has_idle_nics=one_nic is not None,
     )
-    if not settings.fold:
-        return scenario
-    with under(*circuits_key) if circuits else nullcontext():
-        return scenario.folded(for_a_run=True) or replace(scenario, booking=whole_booking())
 
 
 def circuit_settings(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:

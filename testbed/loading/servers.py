@@ -11,12 +11,21 @@ from stepwire.gpus import GpuProfile
 from stepwire.workloads.plan.grid import ReductionTree, Servers
 
 _MIN_NVLS_GPUS = 3  # NCCL does not use NVLS on fewer
+_PROFILE_LINK_DELAY_S = 1e-6  # of each network link, in the clusters that a profile's latencies stand for
 
 
 def first_rank_of_server(fabric: Fabric) -> list[int]:
     """For each rank. Where the fabric has no scale-up links, each GPU is a server."""
-    places = next((level.places for level in fabric.levels if level.role is LinkRole.SCALE_UP), [0] * fabric.gpus)
-    return [rank - place for rank, place in enumerate(places)]
+    if places := next((level.places for level in fabric.levels if level.role is LinkRole.SCALE_UP), None):
+        return [rank - place for rank, place in enumerate(places)]
+    switch_of, first_on = _scale_up_switches(fabric), dict[int, int]()
+    return [first_on.setdefault(switch_of.get(rank, rank), rank) for rank in range(fabric.gpus)]
+
+
+def _scale_up_switches(fabric: Fabric) -> dict[int, int]:
+    """By GPU."""
+    ends = (sorted((link.a, link.b)) for link in fabric.links if link.role is LinkRole.SCALE_UP)
+    return {gpu: switch for gpu, switch in ends if switch >= fabric.gpus}
 
 
 class ServerFinder:
@@ -29,19 +38,25 @@ class ServerFinder:
     def _links(self) -> Servers:
         """The figures that all groups share. `algorithm: nccl` on a textbook fabric has an H100's software."""
         fabric = self._fabric
-        inside = next((level for level in fabric.levels if level.role is LinkRole.SCALE_UP), None)
-        between = next((level for level in fabric.levels if level is not inside), None)
-        port = next(link.properties for link in fabric.links if min(link.a, link.b) < fabric.gpus)
+        gpu = fabric.gpu or GpuProfile.named("h100")
+        # A graph has no levels, so there the GPUs' own links stand for them.
+        tiers = [(level.role, level.rate_bps) for level in fabric.levels]
+        tiers += [(link.role, link.properties.rate_bps) for link in fabric.links if min(link.a, link.b) < fabric.gpus]
+        scale_up_bps = next((rate_bps for role, rate_bps in tiers if role is LinkRole.SCALE_UP), inf)
         return Servers(
             members=(),
-            gpu=fabric.gpu or GpuProfile.named("h100"),
-            scale_up_bps=inside.rate_bps if inside else inf,
-            scale_up_delay_s=inside.delay_s if inside else 0.0,
-            nic_bps=between.rate_bps if between else port.rate_bps,
-            nic_delay_s=between.delay_s if between else 2 * port.delay_s,
+            gpu=gpu,
+            scale_up_bps=scale_up_bps,
+            scale_up_delay_s=2 * gpu.scale_up_delay if scale_up_bps < inf else 0.0,
+            nic_bps=next((rate_bps for role, rate_bps in tiers if role is not LinkRole.SCALE_UP), scale_up_bps),
+            nic_delay_s=2 * _PROFILE_LINK_DELAY_S,
             farthest_s=0.0,
             circuits=fabric.switches is not None,
         )
+
+    @cached_property
+    def _scale_up_switch(self) -> dict[int, int]:
+        return _scale_up_switches(self._fabric)
 
     @cached_property
     def _nics(self) -> set[int]:
@@ -101,6 +116,8 @@ class ServerFinder:
         fabric, first, last = self._fabric, min(gpus), max(gpus)
         if fabric.switches and self._server_of[first] != self._server_of[last]:
             return []
+        if self._server_of[first] == self._server_of[last] and first in self._scale_up_switch:
+            return [self._scale_up_switch[first]]
         common = set.intersection(*(set(fabric.neighbours[gpu]) for gpu in gpus)) - self._nics
         if nearest := [node for node in sorted(common) if node >= fabric.gpus and not fabric.is_circuit_switch(node)]:
             return nearest[:1]

@@ -68,6 +68,9 @@ class CircuitSimulation(Simulation):
     def idle(self, trunks: Sequence[Trunk]) -> bool:
         return True
 
+    def worst_until(self, trunk: Trunk, until_s: float) -> tuple[float, float]:
+        return self._schedule.worst_on(self._paths.fabric, trunk, self.now_s(), until_s)
+
     def disconnect(self, trunks: Sequence[Trunk]) -> None:
         pass
 

@@ -76,6 +76,7 @@ class Simulation:
                         size_bytes=sent.size_bytes,
                         path=paths.of(action.task, src, sent.peer, sent.number),
                         inside_gloo=native,
+                        is_signal=sent.is_signal,
                         send_action=index,
                     )
         for program in self._programs:
@@ -142,8 +143,8 @@ class Simulation:
             if self._clock.work > self._review_at:
                 self._review_work()
         time_s = self._clock.now_s - self._origin_s
-        flows, counts = list(self._flows.values()), self._links.counted()
-        return Timeline(self._plan, time_s, flows, self._spans_s, self._stalls, self._clock.work, counts)
+        flows = [flow for flow in self._flows.values() if not flow.is_signal]
+        return Timeline(self._plan, time_s, flows, self._spans_s, self._stalls, self._clock.work, self._links.counted())
 
     def _review_work(self) -> None:
         work, share = self._clock.work - self._set_up_work, self._ended / self._to_end

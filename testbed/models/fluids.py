@@ -23,6 +23,7 @@ class ModelledFlow:
     size_bytes: int
     path: RoutePath
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
+    is_signal: bool = False
     send_action: int
     receive_action: int = -1
     permits: "ModelledFlow | None" = None  # set if this is the "ready" notice for that flow

@@ -8,19 +8,18 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.estimates import Estimate
+from stepwire.testbed.prediction.merging_notices import merging_notes
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Collective
 
-SHARED_LINKS, JITTER, SLOT_OVERRUNS = "links that several senders share", "jitter", "slots that overrun"
+SHARED_LINKS, JITTER = "links that several senders share", "jitter"
 _CHECKED_PRESETS = ("a100", "a100-40gb", "h100", "h100-500w")
 LOSS_RECOVERY, CONGESTION_CONTROL = "loss recovery", "congestion control"
 
 
 def left_out(scenario: Scenario, model: str, estimate: Estimate, models: Models) -> list[str]:
     """What a model does not cover in this scenario. Call it after the model has made its prediction."""
-    if model == "packet":
-        return [SLOT_OVERRUNS] if _slows_a_rotor(scenario) else []
     effects, simple = scenario.effects, model == "alpha_beta"
     background = any(effect.flow for effect in effects)
     gaps = {
@@ -37,21 +36,8 @@ def left_out(scenario: Scenario, model: str, estimate: Estimate, models: Models)
         LOSS_RECOVERY: bool(scenario.roce.lossy_links) if scenario.roce else scenario.transport.may_drop,
         CONGESTION_CONTROL: scenario.transport.kernel_congestion_control is not None,
         JITTER: scenario.largest_jitter_s > 0,
-        SLOT_OVERRUNS: _slows_a_rotor(scenario),
     }
     return [gap for gap, applies in gaps.items() if applies]
-
-
-def _slows_a_rotor(scenario: Scenario) -> bool:
-    """Whether an event makes a circuit slower or longer than the rotor's slots allow for."""
-    if not scenario.booking or scenario.booking.timetable.mode != "cycle":
-        return False
-    affected = ((effect, scenario.fabric.links[link]) for effect in scenario.effects for link in effect.links)
-    return any(
-        (effect.rate_factor or 1.0) < 1 or (effect.delay_s or 0.0) > link.properties.delay_s
-        for effect, link in affected
-        if link.role == LinkRole.CIRCUIT
-    )
 
 
 def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
@@ -75,7 +61,7 @@ def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
 
 
 def notes_for(scenario: Scenario, models: Models) -> list[str]:
-    notes = [*scenario.plan.notes, *_gloo_notes(scenario, models.alpha_beta)]
+    notes = [*scenario.plan.notes, *merging_notes(scenario), *_gloo_notes(scenario, models.alpha_beta)]
     if (recording := scenario.recording) and any(recording.measured):
         notes.append("The program's iterations differ. Alpha-beta, and links' planned bytes, are for the commonest.")
     if recording and recording.trace.for_gpus:

@@ -1,7 +1,7 @@
 """Notes on what stepwire chose where the scenario was silent, if the choice changes the answer."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from stepwire.emulator.fabrics.clos import ClosSettings
@@ -14,6 +14,7 @@ from stepwire.errors import SettingError
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.loading.scenario import Scenario, circuit_settings
+from stepwire.testbed.loading.servers import first_rank_of_server
 from stepwire.testbed.models.bound import link_bound
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.routing.circuit_booking import book
@@ -65,30 +66,45 @@ def _band_bps(mode: dict[str, float]) -> float:
     return mode["wavelength_bps"] * mode["most_wavelengths"]
 
 
-def _two_way(task: Task) -> Task:
-    if isinstance(task, Collective) and task.algorithm == "ring" and task.op in REDUCTIONS and task.groups.largest > 2:
-        return replace(task, algorithm="two-way-ring")
-    return task
+def _is_one_way_ring(task: Task, server_of: Sequence[int]) -> bool:
+    """Across circuits NCCL tries only rings. Between two servers, a ring uses both directions anyway."""
+    if not (isinstance(task, Collective) and task.algorithm in ("ring", "nccl") and task.op in REDUCTIONS):
+        return False
+    return len({server_of[rank] for rank in task.groups.members[0]}) > 2
 
 
 def _one_way_rings(scenario: Scenario, models: Models) -> Iterator[str]:
     plan, circuits = scenario.whole_plan, circuit_settings(scenario.settings)[0]
-    if not circuits or all(_two_way(task) is task for task in plan.tasks):
+    server_of = first_rank_of_server(scenario.whole_fabric) if circuits else []
+    rings = {
+        task.pattern: task for task, _ in plan.distinct_collectives if circuits and _is_one_way_ring(task, server_of)
+    }
+    if not (circuits and rings):
         return
-    why = "`ring` sends one way, so each circuit's other direction is idle, unlike a packet fabric's."
-    if scenario.folding or count_messages(plan) > _MAX_MESSAGES:
+    by_nccl = any(task.algorithm == "nccl" for task in rings.values())
+    subject = "NCCL's rings send" if by_nccl else "`ring` sends"
+    why = f"{subject} one way, so each circuit's other direction is idle, unlike a packet fabric's."
+    if scenario.folding or count_messages(plan) > _MAX_MESSAGES or (by_nccl and len(plan.collectives) > len(rings)):
         yield f"{why} `algorithm: two-way-ring` uses both."
         return
-    tasks = tuple(map(_two_way, plan.tasks))
+
+    def two_way(task: Task) -> Task:
+        if isinstance(task, Collective) and task.pattern in rings:
+            return replace(task, algorithm="two-way-ring")
+        return task
+
     try:
-        two_way = AlgorithmChooser(scenario.fabric, lambda _: (), lambda _: ()).fit(replace(plan, tasks=tasks))
-        other = Models.of(
-            scenario.fabric, book(circuits, scenario.fabric, two_way, scenario.settings.warmup), scenario.iterations
-        )
+        chooser = AlgorithmChooser(scenario.fabric, lambda _: (), lambda _: ())
+        both_ways = chooser.fit(replace(plan, tasks=tuple(map(two_way, plan.tasks))))
+        booking = book(circuits, scenario.fabric, both_ways, scenario.settings.warmup)
     except SettingError:
         return
-    if (saved := 1 - other.alpha_beta.time_s(two_way) / models.alpha_beta.time_s(plan)) > DOUBT_THRESHOLD:
+    other = Models.of(scenario.fabric, booking, scenario.iterations)
+    saved = 1 - other.alpha_beta.time_s(both_ways) / models.alpha_beta.time_s(plan)
+    if saved > DOUBT_THRESHOLD:
         yield f"{why} By alpha-beta, `algorithm: two-way-ring` would take {saved:.0%} less time."
+    elif by_nccl:
+        yield why
 
 
 def _idle_rails(scenario: Scenario) -> Iterator[str]:
@@ -150,6 +166,16 @@ def _ecmp(scenario: Scenario) -> Iterator[str]:
         )
 
 
+def _nics(scenario: Scenario) -> Iterator[str]:
+    if scenario.has_idle_nics:
+        yield "gloo has one connection for each pair, on one interface, so each GPU's other NICs are idle."
+    if any(link.switches > 1 for link in scenario.whole_fabric.links):
+        yield (
+            "A GPU's NICs act as one link, and so do as many uplinks. A name like spine0-3 stands for the switches "
+            "that those reach."
+        )
+
+
 def _transport(scenario: Scenario) -> Iterator[str]:
     given = scenario.settings.transport
     if (name := scenario.transport.kernel_congestion_control) and not (given and given.congestion_control):
@@ -176,6 +202,7 @@ def choices_made(scenario: Scenario, models: Models) -> list[str]:
     return [
         *_algorithms(scenario),
         *_clos(scenario),
+        *_nics(scenario),
         *_transceivers(scenario),
         *_transport(scenario),
         *_roce(scenario),

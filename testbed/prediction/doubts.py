@@ -9,8 +9,9 @@ from stepwire.testbed.loading.limits import MAX_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.framing import framing_s, storing_s
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS, SLOT_OVERRUNS
+from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS
 from stepwire.testbed.prediction.estimates import Estimate
+from stepwire.testbed.prediction.merging_notices import merging_doubts
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import count_messages, is_native
 
@@ -79,21 +80,13 @@ def _of_gloo(scenario: Scenario) -> Iterator[str]:
         )
 
 
-def _of_a_rotor(gaps: list[str]) -> Iterator[str]:
-    if SLOT_OVERRUNS in gaps:
-        yield (
-            "An event slows a rotor's circuit, but the rotor still fills each slot for the full rate. In a run the "
-            "slot then overruns and the switch waits, which the model leaves out. The run may be inconclusive."
-        )
-
-
 def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]:
     gaps = estimate.leaves_out or []
     return [
         *_of_the_transport(scenario, gaps),
         *_of_packets(scenario, models, estimate.iteration_time_s),
         *_of_gloo(scenario),
-        *_of_a_rotor(gaps),
+        *merging_doubts(scenario, models.alpha_beta, estimate.iteration_time_s),
     ]
 
 
@@ -108,14 +101,13 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
         doubts.append(f"`flow_model: max-min` shares links fairly. Real ports serve first come, first served{found}.")
     if abs(variants.scaled_change) > WITH_DISTORTION:
         doubts.append(
-            "gloo's ring waits for a handshake before each 1 MiB segment. A byte factor leaves fewer segments, so "
-            f"expect a scaled run to differ by about {variants.scaled_change:+.0%}. `scale.bytes: 1` keeps them all."
+            "gloo's ring waits for a handshake before each 1 MiB segment. `scale.bytes` leaves fewer segments, so "
+            f"expect a run to differ by about {variants.scaled_change:+.0%}. Leave that key out to keep enough."
         )
     if variants.notices_wait_s > WITH_DISTORTION * mean_s:
         doubts.append(
             "gloo's ring has links of unequal rates, and its handshakes queue behind its segments at the slower ones. "
-            f"Their order is a race, which may add {variants.notices_wait_s / mean_s:.0%} to a run. A byte factor "
-            "makes an all-reduce's segments larger; `scale.bytes: 1` does not."
+            f"Their order is a race, which may add {variants.notices_wait_s / mean_s:.0%} to a run."
         )
     if any(abs(time_s / mean_s - 1) > DOUBT_THRESHOLD for time_s in variants.nudged_s):
         least_s, most_s = min(mean_s, *variants.nudged_s), max(mean_s, *variants.nudged_s)
@@ -127,7 +119,7 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
 
 
 def packet_doubts(scenario: Scenario, estimate: Estimate) -> list[str]:
-    doubts, counts = [*_of_gloo(scenario), *_of_a_rotor(estimate.leaves_out or [])], estimate.roce or {}
+    doubts, counts = list(_of_gloo(scenario)), estimate.roce or {}
     if counts["marks"] or counts["drops"]:
         times_s = estimate.iteration_times_s or [estimate.iteration_time_s]
         doubts.append(
@@ -156,7 +148,7 @@ def alpha_beta_doubts(
             "so this is that link's bound. The true time is at least as long."
         )
         gaps = [gap for gap in gaps if gap != SHARED_LINKS]
-    explained = CONGESTION_CONTROL, LOSS_RECOVERY, JITTER, SLOT_OVERRUNS
+    explained = CONGESTION_CONTROL, LOSS_RECOVERY, JITTER
     doubts += [f"Alpha-beta leaves out {gap}." for gap in gaps if gap not in explained]
     if flow and abs(apart := time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:
         doubts.append(f"Alpha-beta is {apart:+.1%} from the flow model, which follows every message.")

@@ -1,7 +1,7 @@
 """What each model estimates for a scenario."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import fmean, median
 from typing import Any
@@ -9,13 +9,14 @@ from typing import Any
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
 from stepwire.monitoring.analysis.summary import fct_statistics
-from stepwire.monitoring.analysis.utilisation import utilisation
+from stepwire.monitoring.analysis.utilisation import utilisation, whole_job_utilisation
 from stepwire.monitoring.run_folder.schema import Span
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.bound import LinkBound, link_bound
 from stepwire.testbed.models.flow import Timeline, job_iteration_times_s
 from stepwire.testbed.models.fluids import ModelledFlow
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.prediction.fold_doubts import fold_summary
 from stepwire.testbed.prediction.manifest_parts import level_infos, task_infos, training_info
 from stepwire.workloads.actions.expansion import message_id
 from stepwire.workloads.plan.tasks import SYNC, Compute, Plan, Task
@@ -47,13 +48,21 @@ class Estimate:
         return asdict(self, dict_factory=lambda items: {key: value for key, value in items if value is not None})
 
 
+def _utilisation(scenario: Scenario, tier_bytes: Mapping[str, float], time_s: float) -> dict[str, Any] | None:
+    """The whole job's, from the bytes of one iteration."""
+    if folded := fold_summary(scenario, time_s):
+        return whole_job_utilisation(folded, tier_bytes, time_s)
+    levels = level_infos(scenario.fabric, scenario.effects)
+    return utilisation(levels, tier_bytes, time_s) if levels else None
+
+
 def alpha_beta_estimate(scenario: Scenario, models: Models, bound: LinkBound) -> Estimate:
     """Alpha-beta does not see every shared link, so its figure is raised to the bound where it falls below."""
     plan, model = scenario.plan, models.alpha_beta
     ends_s = model.ends_s(plan)
     time_s, used, training = max(*ends_s, bound.time_s), None, None
-    if scenario.fabric.levels and not (scenario.booking or scenario.recording):
-        used = utilisation(level_infos(scenario), model.tier_bytes(plan), time_s)
+    if not (scenario.booking or scenario.recording):
+        used = _utilisation(scenario, model.tier_bytes(plan), time_s)
     if info := training_info(plan):
         local_s = time_s
         if info.sync_every > 1:
@@ -112,22 +121,22 @@ def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline])
         breakdown(tasks[id(line.plan)], _spans(line), line.stalls, 0, line.time_s)
         for line in sorted(timelines, key=lambda line: line.time_s)
     ]
-    training = None
+    training, merged = None, scenario.folding is not None or any(task.calls > 1 for task in plan.collectives)
     if info := training_info(plan):
         local_s = fmean(local_end_s(tasks[id(line.plan)], _spans(line)) for line in timelines)
         training = training_figures(info, local_s, fmean(times_s))
     jobs = {
         job.name: Estimate(
             iteration_time_s=median(each for line in timelines for each in job_iteration_times_s(plan, line)[number]),
-            fct_s=fct_statistics([flow.fct_s for flow in measurable if plan.tasks[flow.task].job == number]),
+            fct_s=fct_statistics([flow.fct_s for flow in measurable if plan.tasks[flow.task].job == number], merged),
         )
         for number, job in enumerate(plan.jobs)
     }
     return Estimate(
         iteration_time_s=median(times_s),
-        fct_s=fct_statistics([flow.fct_s for flow in measurable]),
+        fct_s=fct_statistics([flow.fct_s for flow in measurable], merged),
         iteration_times_s=times_s if differ else None,
-        utilisation=_flow_utilisation(scenario, flows, sum(times_s)) if scenario.fabric.levels else None,
+        utilisation=_utilisation(scenario, _tier_bytes(scenario, flows, len(timelines)), fmean(times_s)),
         breakdown_s=_mean_parts(parts_s[(len(parts_s) - 1) // 2 : len(parts_s) // 2 + 1]),
         mean_breakdown_s=_mean_parts(parts_s) if differ else None,
         training=training,
@@ -136,11 +145,9 @@ def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline])
     )
 
 
-def for_the_whole_job(folded: Estimate, whole: Scenario, smaller: Scenario, bound: LinkBound) -> Estimate:
+def for_the_whole_job(folded: Estimate, bound: LinkBound) -> Estimate:
     """The flow model's estimate of a folded job, without its FCTs, which are those of merged flows."""
-    assert smaller.folding
     time_s, jobs = max(folded.iteration_time_s, bound.time_s), folded.jobs or {}
-    used = utilisation(level_infos(whole), smaller.folding.fold.tier_bytes, time_s) if whole.fabric.levels else None
     doubts = folded.doubts or []
     if time_s > (1 + DOUBT_THRESHOLD) * folded.iteration_time_s:
         doubts = [*doubts, "The folded job is faster than the busiest link allows, so this is that link's bound."]
@@ -150,7 +157,6 @@ def for_the_whole_job(folded: Estimate, whole: Scenario, smaller: Scenario, boun
         iteration_times_s=folded.iteration_times_s
         and [max(each_s, bound.time_s) for each_s in folded.iteration_times_s],
         fct_s=fct_statistics([]),
-        utilisation=used,
         jobs={name: replace(job, fct_s=fct_statistics([])) for name, job in jobs.items()} or None,
         doubts=doubts,
     )
@@ -162,9 +168,9 @@ def packet_estimate(scenario: Scenario, models: Models, timelines: list[Timeline
     return replace(flow_estimate(scenario, models, timelines), sharing=None, roce=counts)
 
 
-def _flow_utilisation(scenario: Scenario, flows: list[ModelledFlow], time_s: float) -> dict[str, Any]:
+def _tier_bytes(scenario: Scenario, flows: list[ModelledFlow], iterations: int) -> dict[str, float]:
     tiers, carried = [link.tier for link in scenario.fabric.links], Counter[str]()
     for flow in flows:
         for hop in flow.hops:
             carried[tiers[hop >> 1]] += flow.size_bytes
-    return utilisation(level_infos(scenario), carried, time_s)
+    return {tier: size / iterations for tier, size in carried.items()}

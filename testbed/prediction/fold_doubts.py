@@ -1,9 +1,11 @@
 """What to say about a folded job: what was kept, and where folding may have changed the time."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.prediction.manifest_parts import level_infos
 from stepwire.units import format_time
 
 _LIMIT = 0.02  # of an iteration
@@ -56,6 +58,8 @@ def fold_summary(scenario: Scenario, time_s: float) -> dict[str, Any] | None:
         "whole_ranks": folding.whole_fabric.gpus,
         "kept": folding.fold.ranks,
         "link_shares": folding.fold.link_shares,
+        "levels": [asdict(level) for level in level_infos(folding.whole_fabric, folding.whole_effects)],
+        "tier_bytes": folding.fold.tier_bytes,
         "difference": folding.difference,
         "doubts": fold_doubts(scenario, time_s),
     }

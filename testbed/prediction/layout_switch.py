@@ -5,6 +5,7 @@ from typing import Any
 
 from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.analysis.layout_switch import with_transfer_time
+from stepwire.testbed.loading.plans import cluster_of
 from stepwire.testbed.loading.scenario import Scenario, build
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
@@ -23,6 +24,7 @@ def switch_figures(
         "bytes": sum(task.size_bytes for task in scenario.whole_plan.collectives),
         "iteration_before_s": before and best_mean_s(before),
         "iteration_after_s": after and best_mean_s(after),
+        "fits": layouts[1].job(cluster_of(scenario.whole_fabric, scenario.settings.seed)).memory.fits,
         "doubts": list(dict.fromkeys(doubt for best in (before, after) if best for doubt in best["doubts"])),
     }
     return with_transfer_time(figures, time_s)

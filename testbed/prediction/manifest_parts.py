@@ -1,13 +1,12 @@
 """Converts a scenario's links, levels and tasks into the records of the run folder's manifest."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
-from stepwire.emulator.faults.effects import at_highest_rates
-from stepwire.emulator.graph.fabric import Link
+from stepwire.emulator.faults.effects import Effect, at_highest_rates
+from stepwire.emulator.graph.fabric import Fabric, Link
 from stepwire.monitoring.run_folder.schema import LevelInfo, LinkInfo, TaskInfo, TrainingInfo
-from stepwire.testbed.loading.scenario import Scenario
 from stepwire.workloads.plan.tasks import Collective, Plan, Task
 
 
@@ -25,8 +24,8 @@ def link_info(link: Link) -> LinkInfo:
     )
 
 
-def level_infos(scenario: Scenario) -> list[LevelInfo]:
-    fabric, capacities_bps = at_highest_rates(scenario.fabric, scenario.effects), defaultdict[str, float](float)
+def level_infos(fabric: Fabric, effects: Sequence[Effect]) -> list[LevelInfo]:
+    fabric, capacities_bps = at_highest_rates(fabric, effects), defaultdict[str, float](float)
     for link in (fabric.links[links[0]] for links in fabric.reported_links):
         capacities_bps[link.tier] += 2 * link.properties.rate_bps
     return [LevelInfo(each.name, each.tier, each.rate_bps, capacities_bps[each.tier]) for each in fabric.levels]
@@ -47,6 +46,7 @@ def task_infos(tasks: Iterable[Task]) -> list[TaskInfo]:
             job=task.job,
             turn=task.turn,
             parallelism=collective.parallelism if collective else "",
+            calls=collective.calls if collective else 1,
         )
 
     return list(map(info, tasks))

@@ -27,6 +27,7 @@ from stepwire.testbed.prediction.estimates import (
 )
 from stepwire.testbed.prediction.fold_doubts import fold_doubts, fold_notes, fold_summary
 from stepwire.testbed.prediction.layout_switch import switch_figures
+from stepwire.testbed.prediction.port_order import port_order_notes
 from stepwire.testbed.prediction.roce_doubts import roce_doubts
 from stepwire.testbed.prediction.simulations import (
     NeverEndsError,
@@ -148,8 +149,9 @@ def _by_fluids(scenario: Scenario, smaller: Scenario, models: Models, bound: Lin
     of_roce = roce_doubts(followed.roce, its_models.paths, timelines, variants) if followed.roce else []
     if variants:
         flow = _by_flow_model(followed, its_models, timelines, variants)
-        flow = flow if followed is scenario else for_the_whole_job(flow, scenario, followed, bound)
+        flow = flow if followed is scenario else for_the_whole_job(flow, bound)
         estimates["flow"] = replace(flow, doubts=of_roce + (flow.doubts or []))
+        notes += port_order_notes(followed.fabric, median_timeline(timelines))
     if model != "flow":
         simple = alpha_beta_estimate(scenario, models, bound)
         simple = replace(simple, leaves_out=left_out(scenario, "alpha_beta", simple, models) or None)
@@ -167,7 +169,6 @@ def _by_packets(scenario: Scenario, models: Models) -> _Findings:
     except NeverEndsError as error:
         return _Findings({}, [], [str(error)], scenario)
     estimate = packet_estimate(scenario, models, timelines)
-    estimate = replace(estimate, leaves_out=left_out(scenario, "packet", estimate, models) or None)
     note = "The packet model is the emulation's own NICs and switches, so agreement with a run is no check of either."
     doubts = [*fold_doubts(scenario, estimate.iteration_time_s), *packet_doubts(scenario, estimate)]
     return _Findings({"packet": replace(estimate, doubts=doubts)}, timelines, [note], scenario)

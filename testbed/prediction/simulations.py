@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 from math import inf
 from random import Random
 from statistics import fmean, median
 
 from stepwire.emulator.roce.data_plane import DeadlockError
 from stepwire.errors import SettingError
+from stepwire.testbed.loading.limits import QUICK_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, WorkLimitError
 from stepwire.testbed.models.packets import packet_hops
@@ -18,11 +21,12 @@ from stepwire.workloads.actions.expansion import count_messages, expand
 
 # For each of these, the first applies unless the flow model was asked for by name.
 _UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000
-_UNASKED_ON_REAL_GPUS = 40_000  # messages; such plans have many alike channels, and should answer in seconds
 _UNASKED_WORK, _MAX_WORK = 30_000_000, 1_000_000_000
 _PACKET_RUNS, _MAX_PACKET_HOPS = 3, 3_000_000_000
 _RESENDINGS, _SPARE_HOPS = 100, 50_000_000  # the second is for background flows, and long cuts
 _VARIANT_WORK = 300_000
+_NUDGED_WORK = 3  # times a large plan's own: ranks that start apart no longer change their rates together
+_NETWORK_SHARE = 0.1  # of an iteration, from which a large plan's order is tested
 _START_SKEW, _FRAME_SHARE = 0.004, 0.005  # shares of an iteration and of a message
 
 
@@ -50,7 +54,8 @@ def _messages(scenario: Scenario) -> int:
 
 
 def _quick_messages(scenario: Scenario) -> int:
-    return _UNASKED_ON_REAL_GPUS if scenario.fabric.gpu and not scenario.effects else _UNASKED_MESSAGES
+    """Plans on real GPUs have many alike channels, and should answer in seconds."""
+    return QUICK_MESSAGES if scenario.fabric.gpu and not scenario.effects else _UNASKED_MESSAGES
 
 
 def folded_if_large(scenario: Scenario, asked: bool) -> Scenario:
@@ -125,7 +130,7 @@ def _packet_hops(scenario: Scenario, models: Models) -> int:
 
 def _mean_s(scenario: Scenario, models: Models, starts_s: list[float] | None = None) -> float | None:
     with suppress(WorkLimitError):
-        if timelines := _simulate(scenario, models._replace(max_work=_VARIANT_WORK), starts_s):
+        if timelines := _simulate(scenario, models, starts_s):
             return fmean(timeline.time_s for timeline in timelines)
     return None
 
@@ -137,18 +142,35 @@ def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -
     variants = Variants(
         mean_s=mean_s,
         scaled_change=change_with_fewer_segments(scenario, models, timelines),
-        notices_wait_s=notices_wait_s(scenario, models, timelines[0]),
+        notices_wait_s=notices_wait_s(scenario, models, timelines[0], scenario.settings.scale.bytes or 1),
     )
-    if timelines[-1].work > _VARIANT_WORK:
-        return variants
-    other = models._replace(sharing="max-min" if models.sharing == "fifo" else "fifo")
     random, shortest_s = Random(0), min(timeline.time_s for timeline in timelines)
-    framed = scenario.models(frame_bytes=max(round(_FRAME_SHARE * median(sizes)), 1))
-    nudged_s = [
-        _mean_s(scenario, each, [_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)])
-        for each in (models, framed)
-    ]
-    return replace(variants, other_sharing_s=_mean_s(scenario, other), nudged_s=tuple(filter(None, nudged_s)))
+
+    def nudged_s(*each: Models) -> tuple[float, ...]:
+        starts_s = ([_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)] for _ in each)
+        return tuple(filter(None, map(partial(_mean_s, scenario), each, starts_s)))
+
+    if timelines[-1].work > _VARIANT_WORK:
+        if not _order_may_matter(scenario, models, timelines[0]):
+            return variants
+        return replace(variants, nudged_s=nudged_s(models._replace(max_work=_NUDGED_WORK * timelines[-1].work)))
+    quick = models._replace(max_work=_VARIANT_WORK)
+    other = quick._replace(sharing="max-min" if models.sharing == "fifo" else "fifo")
+    framed = scenario.models(frame_bytes=max(round(_FRAME_SHARE * median(sizes)), 1))._replace(max_work=_VARIANT_WORK)
+    return replace(variants, other_sharing_s=_mean_s(scenario, other), nudged_s=nudged_s(quick, framed))
+
+
+def _order_may_matter(scenario: Scenario, models: Models, timeline: Timeline) -> bool:
+    """Whether the job waits for its network, and messages that come from different links or streams meet at a port."""
+    least_s = (1 - _NETWORK_SHARE) * timeline.time_s
+    if scenario.plan.compute_time_s() > least_s or models.alpha_beta.compute_chain_s(scenario.plan) > least_s:
+        return False
+    sources: dict[int, object] = {}
+    for stream, hops in {(timeline.plan.tasks[flow.task].stream, flow.path.hops) for flow in timeline.flows}:
+        for source, hop in [(("stream", stream), hops[0]), *pairwise(hops)]:
+            if sources.setdefault(hop, source) != source:
+                return True
+    return False
 
 
 def without_events_s(scenario: Scenario, models: Models) -> float | None:

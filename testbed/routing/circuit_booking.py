@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
 from stepwire.emulator.circuits import rotor
@@ -14,12 +15,13 @@ from stepwire.emulator.circuits.rewiring import NoRoomError
 from stepwire.emulator.circuits.timetable import CircuitSet, Timetable, assign_ports
 from stepwire.emulator.fabrics.circuit_routing import CircuitRouting
 from stepwire.emulator.fabrics.ocs import OcsSettings
+from stepwire.emulator.faults.effects import Effect, worst_on_circuits
 from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric
 from stepwire.emulator.graph.trunk import Pair, Trunk
 from stepwire.errors import SettingError
 from stepwire.testbed.routing.circuit_demand import Traffic, demand_of, leaves_its_site, pair_of, traffic_of
 from stepwire.testbed.routing.circuit_schedule import schedule_for
-from stepwire.testbed.routing.fixed_circuits import Legs, forwarded, lightest
+from stepwire.testbed.routing.fixed_circuits import Legs, busiest_s, forwarded, lightest
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Plan
@@ -64,6 +66,16 @@ class Booking:
 
     def assignment(self, task: int, src: int, dst: int, number: int) -> CircuitAssignment:
         return next(assignment for _, stop, assignment in self.assignments[task, src, dst] if number < stop)
+
+    def during(self, fabric: Fabric, effects: Sequence[Effect]) -> "Booking":
+        """With a rotor's slices small enough for its slots, whatever the events do to its circuits."""
+        if not (self.slice_bytes and fabric.switches):
+            return self
+        rate_share, added_delay_s = worst_on_circuits(fabric, effects)
+        if (size := rotor.slice_bytes(fabric.switches, rate_share, added_delay_s)) < 1:
+            problem = f"a circuit's round trip would outlast the rotor's slot of {format_time(fabric.switches.slot_s)}"
+            raise SettingError("events", f"{problem}; add less delay, or give a longer ocs.slot")
+        return replace(self, slice_bytes=size)
 
     def scaled(self, byte_factor: int) -> "Booking":
         return replace(self, slice_bytes=self.slice_bytes and max(self.slice_bytes // byte_factor, 1))
@@ -145,10 +157,11 @@ def _fixed(
         loads.update(each.bytes)
     if demand.routing:
         legs = lightest(trunks, loads, demand, partial(fabric.routing.by_packet, fabric))
-    elif demand.packet:
-        legs = {trunk.pair: (trunk,) for trunk in trunks}
     else:
         legs = forwarded({trunk.pair: trunk for trunk in trunks}, loads)
+        direct: dict[Pair, Legs] = {trunk.pair: (trunk,) for trunk in trunks}
+        if demand.packet and busiest_s(direct, loads, demand) <= busiest_s(legs, loads, demand):
+            legs = direct
     assignments = {pair: CircuitAssignment(each) for pair, each in legs.items()}
     return Timetable("fixed", (CircuitSet(trunks),)), [[assignments] * len(traffic.rounds) for traffic in traffics]
 
@@ -203,6 +216,10 @@ def book(settings: OcsSettings, fabric: Fabric, plan: Plan, warmup: int = 0) -> 
                     assignment = offered[ends] if ends else CircuitAssignment()
                 earlier = assignments[traffic.index, src, dst]
                 earlier.append((number, (earlier[-1][1] if earlier else 0) + messages, assignment))
+        if traffic.task.signals:  # they return the way that the data goes
+            sender, receiver = traffic.group
+            *_, outward = assignments[traffic.index, sender, receiver][0]
+            assignments[traffic.index, receiver, sender] = [(0, inf, outward.back)]
 
     if timetable.mode == "cycle" and rotor.slice_bytes(switches) < 1:
         problem = f"a slot must outlast the circuit's round trip; give over {format_time(3 * switches.ack_s)}"

@@ -79,7 +79,7 @@ def _latest(waits: Sequence[Wait], then_s: float = 0.0) -> Wait:
 
 
 def waits_of(plan: Plan) -> list[Wait]:
-    """For each collective and group, in the order of `traffic_of`. A sender does not wait for what it sends."""
+    """For each collective and group, in the order of `traffic_of`. Only a blocking send holds up its sender."""
     waits, of_task, of_stream = list[Wait](), dict[tuple[int, int], Wait](), dict[tuple[int, int], Wait]()
     for index, task in enumerate(plan.tasks):
         for group in task.groups.members:
@@ -97,7 +97,8 @@ def waits_of(plan: Plan) -> list[Wait]:
                 ends = {rank: _latest(own, task.duration_s) for rank, own in ready.items()}
             else:
                 ends = dict.fromkeys(group, Wait(0.0, {len(waits): 0.0}))
-                ends |= {group[0]: _latest(ready[group[0]], task.wait_s)} if is_plain_send(task) else {}
+                if is_plain_send(task) and not task.signals:
+                    ends[group[0]] = _latest(ready[group[0]], task.wait_s)
                 waits.append(_latest([wait for own in ready.values() for wait in own], task.wait_s))
             for rank, end in ends.items():
                 of_task[index, rank] = of_stream[task.stream, rank] = end

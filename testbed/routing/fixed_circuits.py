@@ -27,6 +27,19 @@ def forwarded(trunks: Mapping[Pair, Trunk], loads: Counter[Pair]) -> dict[Pair, 
     return found
 
 
+def busiest_s(legs: Mapping[Pair, Legs], loads: Counter[Pair], demand: Demand) -> float:
+    """What the busiest trunk or packet port needs, if the pairs that have no legs take the packet network."""
+    assert demand.packet
+    times_s = defaultdict[Pair | int, float](float)
+    for pair, load in loads.items():
+        for trunk in (leg for leg in legs.get(pair, ()) if isinstance(leg, Trunk)):
+            times_s[pair_of(*trunk.pair)] += 8 * load / (trunk.width * demand.port_bps)
+        if pair not in legs:
+            for gpu in pair:
+                times_s[gpu] += 8 * load / demand.packet.rate_bps
+    return max(times_s.values(), default=0.0)
+
+
 def _lightest_from(src: int, trunks: Mapping[int, list[Trunk]], demand: Demand) -> dict[int, tuple[Trunk | Pair, ...]]:
     """Dijkstra's search over a GPU, the kind of link by which it was reached, and the changes of kind so far.
 

@@ -1,12 +1,10 @@
 """Writes a run folder's manifest, plan and run spec before the engine starts."""
 
 import json
-import platform
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
 
@@ -19,8 +17,9 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.prediction.predict import Prediction
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
+from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scaling.scale import Scale
-from stepwire.workloads.actions.expansion import connections, sent_messages
+from stepwire.workloads.actions.expansion import connections, data_messages, sent_messages
 from stepwire.workloads.kinds.script import TRACE
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.playback import ScriptPlayback
@@ -31,7 +30,7 @@ _QUEUE_SAMPLES, _MAX_LANES = 100, 128
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
     paths, predicted_s = scenario.models().paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
     fabric, flows = scenario.fabric, []
-    for task, src, sent in sent_messages(scenario.plan):
+    for task, src, sent in data_messages(scenario.plan):
         path = paths.of(task, src, sent.peer, sent.number)
         slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.properties(hop).rate_bps))
         flow = PlannedFlow(
@@ -139,7 +138,7 @@ def prepare(
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
         fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
-        levels=level_infos(scenario),
+        levels=level_infos(fabric, scenario.effects),
         optics=scenario.optics,
         transport=scale.host_stack.describe(scale.info.time),
         effects=[effect.title for effect in scenario.effects],
@@ -153,8 +152,7 @@ def prepare(
         label=scenario.label,
         switch=prediction.summary.get("switch"),
         folded=prediction.summary.get("folded") if scenario.folding else None,
-        versions={name: version(name) for name in ("stepwire", "torch", "mininet")}
-        | {"python": platform.python_version(), "host kernel": platform.release()},
+        versions=versions_for(scenario, engine),
     )
     write_atomically(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
     if scenario.recording:

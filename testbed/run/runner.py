@@ -104,9 +104,16 @@ def _run_sizes(
     scales, runs = {size: choose_scale(each, engine) for size, each in sizes.items()}, list[Run]()
     check_machine(scenario, engine)
     write_atomically((folder := create_run_folder(out, scenario.name)) / SCENARIO, scenario.to_yaml())
-    for size, each in sizes.items():
-        show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
-        runs.append(Run(emulate(each, scales[size], folder / POINTS / f"size-{size}", engine, show, captures).folder))
+    try:
+        for size, each in sizes.items():
+            show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
+            result = emulate(each, scales[size], folder / POINTS / f"size-{size}", engine, show, captures)
+            runs.append(Run(result.folder))
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        if runs:
+            write_sizes(folder, runs, unfinished=len(sizes) - len(runs))
+            interruption.add_note(f"The finished sizes are in {folder / REPORT}")
+        raise
     return Result(folder, write_sizes(folder, runs))
 
 

@@ -46,9 +46,15 @@ def _stalls_cost_s(run: Run, machine: Machine) -> float:
     return machine.stalled_s if len(costly_s) == len(stalls_s) else sum(costly_s)
 
 
+def _turns_cost_s(run: Run, machine: Machine) -> float:
+    """In virtual time the ranks take turns on one clock, and none can see how long it waited for the others."""
+    return machine.reaction_s * len(run.planned) if run.manifest.engine == "virtual" else 0.0
+
+
 def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float, shortest_s: float) -> float:
     scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, _stalls_cost_s(run, record.machine))
     total_s = machine_delay.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
+    total_s += _turns_cost_s(run, record.machine)
     total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
     return min(total_s / shortest_s, 1.0)
 

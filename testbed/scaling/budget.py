@@ -64,17 +64,17 @@ def budget(engine: str, ranks: int) -> EngineCosts:
     slow = slowness()
     packet_s = PACKET_HOP_S * slow
     if engine == "virtual":
-        message_s = 40e-6 + 0.5e-6 * ranks  # every rank's clock reads move the one clock
+        message_s = 4e-6 + 0.05e-6 * ranks  # every rank's clock reads move the one clock
         return EngineCosts(
             distortion=0.01,
             machine_error=0.01,
             aim=0.1,
             message_s=message_s,
             jumbo_message_s=message_s,
-            longest_stall_s=60e-6 * ranks,
+            longest_stall_s=2e-6 * ranks,
             frame_s=0.0,
             packet_s=0.0,
-            handover_s=0.5e-6,
+            handover_s=4e-9,
             free_iteration_s=10.0,
             wall_start_s=7 * slow,
             wall_node_s=0.28 * (1 + ranks / 1024) * slow,

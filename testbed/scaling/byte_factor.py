@@ -13,7 +13,7 @@ from stepwire.workloads.kinds.flows import FlowsSettings
 from stepwire.workloads.kinds.traffic import TrafficSettings
 
 MIN_BUFFER_FRAMES = 50
-_GUARD_FRAMES, _REFINEMENTS = 4, 3
+_GUARD_FRAMES = 4
 _LOOSER = 0.02  # the distortion that a run may have if it would otherwise take too long
 _ROCE_SHARE = 0.1  # of the usual limit: exact sizes cost few frames there, and congestion control amplifies a change
 _SOME_FRAMES, _MANY_FRAMES, _TOO_MANY_FRAMES = 100_000, 400_000, 4_000_000  # in an iteration, counted at each hop
@@ -47,7 +47,8 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
         rates_bps = {link.properties.rate_bps for link in scenario.fabric.links}
         split = min(int(max(rates_bps) / min(rates_bps)), 8)
         byte_factor, distortion = better_of(split, bool(distortion.scenario.fabric.cut_through))
-    if distortion.frames(byte_factor) > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
+    frames = distortion.frames(byte_factor) + distortion.gloo_frames(byte_factor)
+    if frames > _TOO_MANY_FRAMES and not given.distortion and limit < _LOOSER:
         byte_factor = _byte_factor(distortion.scenario, distortion, _LOOSER)
     return byte_factor, distortion
 
@@ -90,7 +91,6 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
         return distortion.iteration(byte_factor) > limit or distortion.median_fct(byte_factor) > max(FCT_LIMIT, limit)
 
     byte_factor = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
-    for _ in range(_REFINEMENTS):
-        if (excess := distortion.of_pipelines(byte_factor) / limit) > 1:
-            byte_factor = factors[max(bisect_left(factors, byte_factor / min(excess, 2)) - 1, 0)]
+    while (excess := distortion.of_pipelines(byte_factor) / limit) > 1:
+        byte_factor = factors[max(bisect_left(factors, byte_factor / min(excess, 2)) - 1, 0)]
     return byte_factor

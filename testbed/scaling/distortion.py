@@ -7,7 +7,7 @@ RoCE's NICs send packets of the true size, and no header of gloo's. There, only 
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from random import Random
 
 import numpy as np
@@ -18,8 +18,10 @@ from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_time_s
+from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
-from stepwire.workloads.actions.expansion import count_messages, sent_messages
+from stepwire.testbed.prediction.gloo_segments import has_gloo_rings, notices_wait_s
+from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
 
@@ -36,7 +38,7 @@ class Distortion:
         senders = min(
             max(plan.ranks * _MAX_SAMPLED_MESSAGES // max(count_messages(plan), 1), _MIN_SAMPLED_RANKS), plan.ranks
         )
-        messages = sent_messages(plan, Random(0).sample(range(plan.ranks), senders) + plan.reducers[:senders])
+        messages = data_messages(plan, Random(0).sample(range(plan.ranks), senders) + plan.reducers[:senders])
         routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._frames = (plan.ranks / senders) * sum(
             each.size_bytes / path.frame_bytes * len(path.hops)
@@ -50,6 +52,12 @@ class Distortion:
     def frames(self, byte_factor: int) -> float:
         """The frames in one iteration, counted at each hop."""
         return self._frames / byte_factor
+
+    def gloo_frames(self, byte_factor: int) -> float:
+        """The same for gloo's own rings, which `frames` leaves out."""
+        flows = self._gloo_timeline.flows if self._gloo_timeline else ()
+        frames = (flow.size_bytes / flow.path.frame_bytes * len(flow.path.hops) for flow in flows if flow.inside_gloo)
+        return sum(frames) / byte_factor
 
     def _by_job(self, plan: Plan, cost: RoundCost) -> NDArray[np.float64]:
         ends_s = self.model.ends_s(plan, cost)
@@ -72,7 +80,18 @@ class Distortion:
         scaled = self._plan.scaled(byte_factor, 1)
         resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
         usual = float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
-        return max(usual, self._during_events(scaled, byte_factor))
+        return max(usual, self._during_events(scaled, byte_factor)) + self._queued_notices(byte_factor)
+
+    @cached_property
+    def _gloo_timeline(self) -> Timeline | None:
+        return self.scenario.models().simulate(self._plan) if has_gloo_rings(self.scenario) else None
+
+    def _queued_notices(self, byte_factor: int) -> float:
+        """On unequal links, gloo's "ready" notices wait behind its segments, which a byte factor makes longer."""
+        if byte_factor == 1 or self._gloo_timeline is None:
+            return 0.0
+        wait_s = partial(notices_wait_s, self.scenario, self.scenario.models(), self._gloo_timeline)
+        return (wait_s(byte_factor) - wait_s(1)) / self._gloo_timeline.time_s
 
     def _during_events(self, scaled: Plan, byte_factor: int) -> float:
         """An event can expose messages that compute hides, and a frame takes longer on a link that it has slowed."""
@@ -91,31 +110,17 @@ class Distortion:
         return max(self.model.longest_paths(self._plan, rounds_time_s, lambda _: 0.0))
 
     def of_pipelines(self, byte_factor: int) -> float:
-        """An estimate of the change for pipelined chunks, where alpha-beta assumes that other chunks hide late frames.
+        """An estimate of the change for pipelined chunks and gloo's segments, whose order alpha-beta cannot follow.
 
         The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
         """
-        if byte_factor == 1 or self.scenario.roce or not any(task.methods for task in self._plan.collectives):
+        pipelined = any(task.methods for task in self._plan.collectives) or has_gloo_rings(self.scenario)
+        if byte_factor == 1 or self.scenario.roce or not pipelined:
             return 0.0
         for factor in {1, byte_factor} - self._simulated_s.keys():
             models = self.scenario.models(factor, 2 * PAYLOAD_BYTES if factor > 1 else 0)
             self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
         return abs(self._simulated_s[byte_factor] / self._simulated_s[1] - 1)
-
-    def hidden_handshakes(self, byte_factor: int) -> float:
-        """The share of the iteration that scaling removes.
-
-        gloo cuts a smaller buffer into fewer segments, each with a handshake.
-        """
-
-        def handshakes(rounds: Rounds, price: RoundPrice) -> float:
-            return rounds.count * price.alpha_s / 2 if rounds.handshake else 0.0
-
-        true_s, scaled_s = (
-            max(self.model.longest_paths(plan, handshakes, lambda _: 0.0))
-            for plan in (self._plan, self._plan.scaled(byte_factor, 1))
-        )
-        return float((true_s - scaled_s) / max(self._true_s))
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
         if self.scenario.roce:

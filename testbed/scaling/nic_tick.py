@@ -16,7 +16,7 @@ from stepwire.testbed.scaling.budget import EngineCosts
 from stepwire.testbed.scaling.machine_delay import SkewResponse
 
 _OF_A_STEP, _OF_THE_MEDIAN_FCT, _OF_A_SHORT_FCT, _OF_A_GUARD = 5e-4, 2e-3, 1e-2, 0.1
-_SEND_S, _MARGIN = 8e-6, 1.5  # what one send call takes in virtual time
+_SEND_S, _MARGIN = 0.5e-6, 1.5  # what one send call takes in virtual time
 
 
 def rounded_down(time_s: float) -> float:

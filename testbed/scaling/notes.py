@@ -4,7 +4,6 @@ from stepwire.emulator.transports.transport import HostStack
 from stepwire.monitoring.run_folder.schema import ScaleInfo
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
-from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 
@@ -19,9 +18,7 @@ def cap_notes(factor: float, set_by: str, wanted: float) -> list[str]:
     ]
 
 
-def scale_notes(
-    scenario: Scenario, info: ScaleInfo, costs: EngineCosts, distortion: Distortion, host_stack: HostStack
-) -> list[str]:
+def scale_notes(scenario: Scenario, info: ScaleInfo, costs: EngineCosts, host_stack: HostStack) -> list[str]:
     notes = []
     if info.split > 1:
         notes.append(f"Frames are {info.split} times smaller on the slow routes (`scale.split`).")
@@ -45,11 +42,4 @@ def scale_notes(
         )
     if any(map(is_native, scenario.plan.tasks)):
         notes.append("gloo's own collectives are timed whole, in collectives.csv, and give no flows.")
-        if info.bytes > 1:
-            notes.append(
-                "gloo's 1 MiB segments are not scaled, so a byte factor above 1 hides its window limit and some of "
-                f"its handshakes. Beyond the stated distortion, that may shorten the iteration by "
-                f"{distortion.hidden_handshakes(info.bytes):.1%}. On links of unequal rates it may lengthen it. "
-                "`scale: {bytes: 1}` hides nothing."
-            )
     return notes + host_stack.notes(info.bytes, info.time, scenario.fabric.has_long_haul)

@@ -174,7 +174,7 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
         memory_bytes=memory_bytes,
         guest_memory_bytes=memory_bytes - host_bytes,
         notes=cap_notes(time_factor, time_bound, wanted_factor)
-        + scale_notes(scenario, info, costs, distortion, host_stack)
+        + scale_notes(scenario, info, costs, host_stack)
         + ([_NO_WARMUP] if warmup < scenario.settings.warmup else []),
     )
 

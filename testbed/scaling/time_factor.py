@@ -60,7 +60,9 @@ def iteration_bound(
 ) -> Bound:
     """The machine's delays must stay a small share of the shortest job's iteration."""
     spare_s, once_s = shortest_s * costs.machine_error * costs.aim, costs.longest_stall_s
-    if timeline.flows:  # frames that are handed over at one moment enter their links one after another
+    if not costs.real_time:  # whatever any rank does moves the one clock
+        once_s += sum(map(_frames, timeline.flows)) * costs.handover_s
+    elif timeline.flows:  # frames that are handed over at one moment enter their links one after another
         _, moments = np.unique([flow.handed_over_s for flow in timeline.flows], return_inverse=True)
         once_s += np.bincount(moments, list(map(_frames, timeline.flows))).max() * costs.handover_s
     factor = (steps * costs.message_s + once_s) / spare_s

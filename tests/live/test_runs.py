@@ -62,6 +62,19 @@ def test_rates_that_the_machine_cannot_carry_are_inconclusive(tmp_path):
     assert summary_of(tmp_path / "run")["attempt"] == 1
 
 
+def test_a_rotor_waits_for_a_late_ranks_slice_and_never_sends_it_into_a_dark_port(tmp_path):
+    scenario = collective("all_to_all", 4, 100 * MIB, "direct", scale={"bytes": 256, "time": 8}, iterations=2).scenario
+    scenario["fabric"] |= {
+        "kind": "ocs",
+        "nic": {"rate": "100 Gb/s", "delay": "1 us"},
+        "ocs": {"switch_time": "100 us", "policy": "rotor"},
+        "packet": {"rate": "200 Gb/s", "delay": "2 us"},
+    }
+    summary = stepwire.run(scenario, out=tmp_path).summary
+    assert summary["iterations"] == 2
+    assert not any("no circuit" in reason for reason in summary["reasons"])
+
+
 def test_an_automatic_scale_that_proves_too_fast_is_retried_and_the_attempts_are_kept(tmp_path, monkeypatch):
     real = scale.budget
     monkeypatch.setattr(scale, "budget", lambda *given: replace(real(*given), aim=1000, frame_s=0))

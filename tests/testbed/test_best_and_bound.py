@@ -125,7 +125,8 @@ def test_the_order_in_which_gloo_serves_its_peers_is_a_doubt(op, ranks, doubted)
 
 
 @pytest.mark.parametrize(
-    ("fast", "scale", "doubted"), [("200 Gb/s", {}, True), ("100 Gb/s", {}, False), ("200 Gb/s", {"bytes": 1}, False)]
+    ("fast", "scale", "doubted"),
+    [("200 Gb/s", {"bytes": 128}, True), ("100 Gb/s", {"bytes": 128}, False), ("200 Gb/s", {}, False)],
 )
 def test_gloos_notices_racing_large_segments_to_a_slow_port_are_a_doubt(fast, scale, doubted):
     gpus, rates = ["a", "b", "c", "d"], ["100 Gb/s", fast] * 2
@@ -141,22 +142,19 @@ def test_gloos_notices_racing_large_segments_to_a_slow_port_are_a_doubt(fast, sc
     assert said(best["doubts"], f"may add {0.012 / best['iteration_time_s']:.0%} to a run") == doubted
 
 
-@pytest.mark.parametrize(
-    ("policy", "change", "doubted"),
-    [
-        ("rotor", {"rate": "100 Gb/s"}, True),
-        ("rotor", {"delay": "50 us"}, True),
-        ("rotor", {"rate": "800 Gb/s"}, False),
-        ("on-demand", {"rate": "100 Gb/s"}, False),
-    ],
-)
-def test_a_slowed_circuit_that_overruns_a_rotors_slots_is_a_doubt(policy, change, doubted):
-    scenario = {
-        "fabric": PAIR | {"kind": "ocs", "servers": 4, "ocs": {"switch_time": "100 us", "policy": policy}},
-        "workload": ALL_TO_ALL,
-        "events": [{"at": "1 ms", "kind": "degrade", "link": ["gpu0", "ocs0"], **change}],
-    }
-    assert said(stepwire.predict(scenario).summary["best"]["doubts"], "overruns") == doubted
+def test_a_rotor_fills_a_slowed_circuits_slots_only_as_far_as_it_can_carry():
+    def time_s(**change):
+        scenario = {
+            "fabric": PAIR | {"kind": "ocs", "servers": 4, "ocs": {"switch_time": "100 us", "policy": "rotor"}},
+            "workload": {"kind": "flows", "flows": [{"src": 0, "dst": 1, "size": "500 MB"}]},
+            "events": [{"kind": "degrade", "link": ["gpu0", "ocs0"], **change}] if change else [],
+        }
+        return stepwire.predict(scenario).summary["best"]["iteration_time_s"]
+
+    # Whole slices leave a little of each slot unused.
+    assert time_s(rate=f"{float(PAIR['nic']['rate'].split()[0]) / 4} Gb/s") == pytest.approx(4 * time_s(), rel=0.1)
+    with pytest.raises(stepwire.InputError, match="would outlast the rotor's slot of 900 us"):
+        time_s(delay="500 us")
 
 
 @pytest.mark.parametrize(("chunks", "right_s"), [(1, 0.010), (4, 0.0025 + 3 * 0.001)])
@@ -218,7 +216,7 @@ def test_tensor_parallel_ranks_send_a_whole_activation_or_a_slice_down_the_pipel
     assert {task.size_bytes for task in plan.collectives if task.op == "send"} == {share * activation_bytes}
     gathers = [task.size_bytes for task in plan.collectives if task.op == "all_gather"]
     assert gathers == ([activation_bytes] * 2 if share < 1 else [])
-    assert said(plan.notes, "Megatron sends 1/4 from each") == (not given)
+    assert said(plan.notes, "each sends 1/4") == (not given)
 
 
 def test_the_flow_model_is_left_out_when_its_work_is_too_much_however_few_its_messages(monkeypatch):
@@ -272,3 +270,10 @@ def test_a_sweep_ranks_by_the_mean_and_keeps_its_doubts_and_bounds(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "The fastest point is events.0.switch_time = 10ms, with a predicted mean" in page
     assert "measured" not in page
+
+
+def test_a_plan_too_large_for_the_other_variants_still_gets_the_doubt_about_order(monkeypatch):
+    fabric = {"kind": "railx", "nodes": [4], "topology": "torus", "port": {"rate": "200 Gb/s", "delay": "0.5 us"}}
+    workload = {"kind": "collective", "op": "all_reduce", "size": "12 MB", "algorithm": "direct"}
+    monkeypatch.setattr(simulations, "_VARIANT_WORK", 0)
+    assert said(stepwire.predict({"fabric": fabric, "workload": workload}).summary["best"]["doubts"], "exact order")

@@ -36,10 +36,15 @@ def test_the_byte_factor_does_not_hide_a_window_that_matters():
     assert scale_for("gloo-at-distance").info.bytes == 1
 
 
-def test_hidden_handshakes_are_quantified():
-    workload = {"kind": "collective", "op": "all_reduce", "size": "1 GiB", "algorithm": "gloo"}
-    # 1,792 segments become 28, and each was 2 us on top of its 21 us.
-    assert "may shorten the iteration by 9.4%" in scale_for(star(8, workload)).notes[-1]
+def test_the_scale_keeps_gloos_segments_short_where_its_notices_queue_behind_them():
+    gpus, rates = ["a", "b", "c", "d"], ["100 Gb/s", "200 Gb/s"] * 2
+    links = [{"a": gpu, "b": "s", "rate": rate, "delay": "1 us"} for gpu, rate in zip(gpus, rates, strict=True)]
+    scenario = {
+        "fabric": {"kind": "graph", "gpus": gpus, "switches": ["s"], "links": links},
+        "workload": {"kind": "collective", "op": "all_reduce", "size": "600 MB", "algorithm": "gloo"},
+    }
+    # The call takes 72 ms. In each of two passes a notice may wait for a segment, which takes 84 us a MiB.
+    assert 2 * (scale_for(scenario, "virtual").info.bytes - 1) * 84e-6 <= 0.01 * 0.075
 
 
 def test_a_finite_buffer_keeps_fifty_frames():
@@ -116,18 +121,18 @@ def test_a_link_that_an_event_slows_limits_the_byte_factor_though_compute_hides_
     assert frame_s <= 0.01 * 5e-3
 
 
-def test_a_prediction_that_a_byte_factor_would_change_has_a_doubt():
+def test_a_prediction_that_a_given_byte_factor_would_change_has_a_doubt():
     fabric = {"kind": "rail", "servers": 6, "gpus_per_server": 1, "nic": {"rate": "200 Gb/s", "delay": "5 us"}}
     workload = {"kind": "collective", "op": "reduce_scatter", "size": "240 MB", "algorithm": "gloo"}
     scaled, whole = (
         stepwire.predict({"fabric": fabric, "workload": workload, "scale": scale}).summary["best"]["doubts"]
-        for scale in ({}, {"bytes": 1})
+        for scale in ({"bytes": 64}, {})
     )
     assert any("fewer segments" in doubt for doubt in scaled)
     assert not any("fewer segments" in doubt for doubt in whole)
 
 
-def test_the_doubt_is_for_the_fewest_segments_that_a_run_can_have():
+def test_a_chosen_byte_factor_leaves_gloo_enough_segments():
     links = [("g0", "s1", 400), ("g1", "s0", 100), ("g2", "s0", 800), ("g3", "s0", 400), ("g4", "s1", 100)]
     links += [("g5", "s1", 400), ("g6", "s1", 200), ("g7", "s0", 400), ("s1", "s0", 200)]
     fabric = {"kind": "graph", "gpus": [f"g{n}" for n in range(8)], "switches": ["s0", "s1"]}
@@ -136,8 +141,14 @@ def test_the_doubt_is_for_the_fewest_segments_that_a_run_can_have():
         {"op": "all_reduce", "size": "600 MB", "algorithm": "gloo"},
         {"op": "send", "src": 7, "dst": 6, "size": "60 MB"},
     ]
-    best = stepwire.predict({"fabric": fabric, "workload": {"kind": "steps", "steps": steps}}).summary["best"]
-    assert any("fewer segments" in doubt for doubt in best["doubts"])  # a run is 5% longer
+    scenario = {"fabric": fabric, "workload": {"kind": "steps", "steps": steps}}
+
+    def has_the_doubt(byte_factor):
+        best = stepwire.predict(scenario | {"scale": {"bytes": byte_factor}}).summary["best"]
+        return any("fewer segments" in doubt for doubt in best["doubts"])
+
+    assert has_the_doubt(36)  # which leaves the fewest
+    assert not has_the_doubt(scale_for(scenario, "virtual").info.bytes)
 
 
 @pytest.mark.slow

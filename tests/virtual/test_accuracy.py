@@ -70,6 +70,13 @@ SCENARIOS = {case.name: case.scenario for case in TEXTBOOK} | {
     "gloo at distance": "gloo-at-distance",
     "lossy": {"fabric": CLOS | {"nic": NIC | {"loss": "2%"}}, "workload": steps(send(0, 2)), "scale": {"bytes": 1000}},
     "unstretched": UNSTRETCHED.scenario,
+    **{
+        f"{algorithm} at {factor}": collective(
+            "all_reduce", 8, 16 * MIB, algorithm=algorithm, scale={"bytes": 16, "time": factor}, iterations=1
+        ).scenario
+        for algorithm in ("ring", "direct")
+        for factor in (1, 1000)
+    },
 }
 
 
@@ -162,6 +169,13 @@ def test_loss_that_was_asked_for_is_recorded_and_marked_qualitative(runs):
     assert summary["drops"] > 0
     assert summary["retransmits"] > 0
     assert "qualitative" in summary["notes"][-1]
+
+
+@pytest.mark.parametrize("algorithm", ["ring", "direct"])
+def test_the_verdicts_estimate_covers_what_the_machine_adds(runs, algorithm):
+    unstretched, stretched = (runs[f"{algorithm} at {factor}"].summary for factor in (1, 1000))
+    added = unstretched["iteration_time_s"]["mean"] / stretched["iteration_time_s"]["mean"] - 1
+    assert 0.002 < added <= unstretched["evidence"]["iteration_error"]
 
 
 def test_unstretched_time_is_inconclusive_here_too(runs):

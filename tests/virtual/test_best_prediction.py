@@ -36,8 +36,9 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    drawn = trial_scenarios(500_000, 4).values()
-    undoubted = [source for source in drawn if not stepwire.predict(source).summary["best"]["doubts"]]
+    drawn = trial_scenarios(500_000, 6).values()
+    quick = [source for source in drawn if stepwire.check(source, engine="virtual")["wall_time_s"] < 30]
+    undoubted = [source for source in quick if not stepwire.predict(source).summary["best"]["doubts"]]
     generated = {f"generated {n}": source for n, source in enumerate(undoubted[:2])}
     scenarios = {name: {"iterations": 1} | scenario for name, scenario in (CASES | generated).items()}
     return run_all(scenarios, tmp_path_factory.mktemp("best"), {"warmup": 0})

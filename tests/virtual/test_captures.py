@@ -20,7 +20,9 @@ SCENARIOS = {
     "gloo": star(
         4, {"kind": "collective", "op": "all_gather", "size": "800 kB", "algorithm": "gloo"}, scale={"bytes": 1}
     ),
-    "lossy": sending(rail(2), *[(0, 1, "100 MB")] * 5, events=[LOSS], scale={"bytes": 1000}, transport="reno"),
+    "lossy": sending(
+        rail(2), *[(0, 1, "100 MB")] * 5, events=[LOSS], scale={"bytes": 1000, "time": 59}, transport="reno"
+    ),
 }
 
 

@@ -120,10 +120,7 @@ def test_a_run_on_a_terminal_offers_to_build_the_kernel(tmp_path, cache, answer)
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("digest", ["fdf605d98f7f", "61da333bfcfa"])
-def test_an_earlier_releases_kernel_is_used_until_a_build_replaces_it(tmp_path, cache, real_kernel, digest):
+def test_a_kernel_with_an_earlier_releases_clock_is_not_used(cache):
     cache.mkdir(parents=True)
-    (earlier := cache / f"linux-6.12.3-{digest}").touch()
-    assert kernel.cached() == earlier
-    done = stepwire_cli("kernel", "build", "--source", source(tmp_path, f"cp {real_kernel} linux"))
-    assert done.stdout.strip() == str(kernel.cached()) != str(earlier)
+    (cache / "linux-6.12.3-61da333bfcfa").touch()
+    assert kernel.cached() is None

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import stepwire
 from benchmarks.cases import on_circuits
 from benchmarks.fabrics import rail, sites
-from benchmarks.training import FABRICS, LLAMA_3D
+from benchmarks.training import LLAMA_3D
 from stepwire.workloads.actions.expansion import sent_messages
 from stepwire.workloads.kinds.llm.schedules import SCHEDULES, Direction, Pass, PipelineSchedule
 
@@ -192,12 +192,15 @@ def test_every_combination_ends_on_packets_and_circuits_with_parts_that_add_up(d
     assert summary["compute_time_s"] >= m * 4 / pp * 0.003 * 0.999999
 
 
-def test_merging_is_chosen_only_where_it_changes_little():
-    def merged(scenario):
-        return any("sent as one" in note for note in stepwire.load(scenario).plan.notes)
-
-    assert merged({"fabric": FABRICS["rail"], "workload": LLAMA_3D})
-    assert not merged({"fabric": rail(8), "workload": LLAMA_3D | {"parallel": {"tp": 8}}})
+def test_merging_keeps_the_time_even_where_each_call_meets_a_delay():
+    far = {"fabric": rail(8) | {"nic": {"rate": "400 Gb/s", "delay": "20 us"}}}
+    merged, unmerged = (
+        stepwire.predict(far | {"workload": LLAMA_3D | {"parallel": {"tp": 8}, "merge": merge}}, model="alpha-beta")
+        for merge in (None, False)
+    )
+    assert merged.summary["best"]["iteration_time_s"] == pytest.approx(
+        unmerged.summary["best"]["iteration_time_s"], rel=0.01
+    )
 
 
 def test_a_model_too_big_for_its_gpu_is_a_warning():

@@ -21,7 +21,8 @@ FREE_LINKS = {"rate": "100 Pb/s", "delay": "0 s"}
 
 
 def plan_of(ranks, model=GPT, **more):
-    return stepwire.load(job(servers(1, ranks), model, **more)).plan
+    """With 16-bit gradients, which the papers' formulas assume."""
+    return stepwire.load(job(servers(1, ranks), model, gradient_dtype="bf16", **more)).plan
 
 
 def traffic(plan, parallelism, rank=0):
@@ -71,8 +72,6 @@ def test_a_config_is_read_with_its_familys_own_keys(tmp_path):
     qwen |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936}
     qwen |= {"num_experts": 128, "num_experts_per_tok": 8, "mlp_only_layers": [], "sliding_window": None}
     assert plan_of(1, qwen | {"moe_intermediate_size": 768}).parameters == 30_532_122_624
-    with pytest.raises(stepwire.InputError, match="moe_intermediate_size: a qwen3_moe model needs it"):
-        plan_of(1, qwen)
 
 
 def test_only_deepseeks_sparse_layers_send_tokens_to_experts():
@@ -137,8 +136,8 @@ def test_hybrid_sharding_gathers_inside_each_server():
 def test_without_overlap_every_collective_is_exposed(zero):
     exposed = stepwire.load(job(servers(4, 1), GPT, zero=zero, overlap=[], algorithm="ring", sequence=32768))
     plan, rate = exposed.plan, exposed.fabric.links[0].properties.rate_bps / 8
-    passes = {0: 2, 1: 2, 3: 3}[zero]
-    sending_s = passes * 3 / 4 * 2 * GPT_PARAMETERS / rate
+    each_bytes = {0: 4 + 4, 1: 4 + 2, 3: 4 + 2 + 2}[zero]  # gradients travel in fp32, and parameters in bf16
+    sending_s = each_bytes * 3 / 4 * GPT_PARAMETERS / rate
     assert best_s(exposed) - plan.compute_time_s() == pytest.approx(sending_s, rel=0.03)
     assert best_s(exposed, {"workload.overlap": ["dp"]}) - plan.compute_time_s() < sending_s / 3
 

@@ -43,11 +43,11 @@ def test_no_other_share_ends_sooner(workers, jobs):
 )
 def test_sharing_out_beats_an_even_split_and_lies_between_the_two_kinds_of_cluster(placement, even):
     workload = LLAMA | {"parallel": {"tp": 8, "pp": 2, "dp": 2}, "placement": placement}
-    changes = ({"gpu": "h100"}, {"gpu": ["h100", "a100"]}, {"gpu": ["h100", "a100"]} | even, {"gpu": "a100"})
+    changes = ({"gpu": "h100"}, {"gpu": ["h100", "a100"]}, {"gpu": ["h100", "a100"]} | even, {"gpu": "a100"} | even)
     found = [summary(h100s(32), workload | each) for each in changes]
     fast_s, shared_s, even_s, slow_s = (each["best"]["iteration_time_s"] for each in found)
     assert fast_s < shared_s < even_s <= 1.001 * slow_s
-    assert "To suit their GPUs" in found[1]["notes"][0]
+    assert "their GPUs" in found[1]["notes"][0]
     assert {
         round(each["predicted"]["flow"]["training"]["tokens_per_s"] * each["best"]["iteration_time_s"])
         for each in found

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import permutations
 from math import ceil
 from typing import NamedTuple
@@ -21,6 +22,7 @@ class Message(NamedTuple):
     number: int  # among its task's messages from this sender to this receiver
     stage: ChunkPass | None
     channel: int = 0
+    is_signal: bool = False  # it carries no data, and has no FCT
 
     @property
     def size_bytes(self) -> int:
@@ -111,14 +113,27 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
         elif len(task.groups.place[rank][0]) == 1:
             actions.append(Action(index, after, wait_s=task.wait_s if task.groups.largest == 1 else 0.0))
         else:
+            group, position = task.groups.place[rank]
+            if task.awaits_ready:  # it is listed first, so that it never queues behind this rank's own data
+                actions.append(_signal(index, group, position, 0, after))
             if task.wait_s:
                 actions.append(Action(index, after, wait_s=task.wait_s))
-                after = (first,)
-            actions += _steps(plan, index, *task.groups.place[rank], len(actions), after, Counter())
+            after = tuple(range(first, len(actions))) or after
+            actions += _steps(plan, index, group, position, len(actions), after, Counter())
+            if task.awaits_receipt:
+                actions.append(_signal(index, group, position, task.signals - 1, (len(actions) - 1,)))
         awaited = {i for action in actions[first:] for i in action.after}
         last = tuple(i for i in range(first, len(actions)) if i not in awaited)
         last_of_task[index] = last_of_stream[task.stream] = last
     return actions
+
+
+def _signal(index: int, group: tuple[int, ...], position: int, number: int, after: tuple[int, ...]) -> Action:
+    """One end of a byte that a send's receiver returns to its sender, across the fabric."""
+    sender, receiver = group
+    flow_id = f"t{index}_{receiver}_{sender}_{number}"
+    message = Message(flow_id, group[1 - position], (0, 1), False, number, None, is_signal=True)
+    return Action(index, after, sends=(message,)) if position else Action(index, after, receives=(message,))
 
 
 def _reducer_actions(plan: Plan, node: int) -> list[Action]:
@@ -186,10 +201,16 @@ def sent_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[
     return [(action.task, rank, sent) for rank, actions in programs for action in actions for sent in action.sends]
 
 
+def data_messages(plan: Plan, ranks: Iterable[int] | None = None) -> list[tuple[int, int, Message]]:
+    """The same without signals: the messages that a run times."""
+    return [(task, src, message) for task, src, message in sent_messages(plan, ranks) if not message.is_signal]
+
+
 def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
     """The rounds of a collective on one of its groups."""
     algorithm, call = call_of(task, group)
-    return algorithm.rounds(call) if len(group) > 1 else []
+    listed = algorithm.rounds(call) if len(group) > 1 else []
+    return [replace(rounds, handshake=True) for rounds in listed] if task.awaits_ready else listed
 
 
 def rounds_by_group(task: Collective) -> list[list[Rounds]]:
@@ -210,7 +231,7 @@ def count_messages(plan: Plan) -> int:
         for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
             if id(each) not in by_list:
                 by_list[id(each)] = _count(each, len(task.nodes(group)), plan.slice_bytes)
-            total += count * by_list[id(each)]
+            total += count * (by_list[id(each)] + task.signals)
     return total
 
 
@@ -229,7 +250,7 @@ def sending_pairs(plan: Plan) -> set[tuple[int, int]]:
     pairs: set[tuple[int, int]] = set()
     for task in {task.pattern: task for task, _ in plan.distinct_collectives}.values():
         for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
-            if is_native(task):
+            if is_native(task) or task.signals:
                 pairs.update(permutations(group, 2))
             nodes = task.nodes(group)
             for peers in {rounds.peers for rounds in each}:

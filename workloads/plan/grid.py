@@ -36,9 +36,9 @@ class Servers:
     members: tuple[tuple[int, ...], ...]  # positions, server by server
     gpu: "GpuProfile"
     scale_up_bps: float
-    scale_up_delay_s: float  # from one GPU to another
+    scale_up_delay_s: float  # from one GPU to another, in the cluster that the profile stands for
     nic_bps: float  # one GPU's share
-    nic_delay_s: float
+    nic_delay_s: float  # the same between servers
     farthest_s: float  # the longest delay between two servers, with any long haul
     circuits: bool
     scale_up_switches: tuple[int, ...] = ()  # for each server, if they may reduce

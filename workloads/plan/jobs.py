@@ -31,4 +31,5 @@ def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
                 tasks.append(task)
             before = tuple(last.values())
     notes = tuple(f"{place.name}: {note}" for place, plan in jobs for note in plan.notes)
-    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs), notes=notes)
+    simplified = any(plan.simplified for _, plan in jobs)
+    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs), notes=notes, simplified=simplified)

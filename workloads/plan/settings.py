@@ -15,5 +15,5 @@ class WorkloadSettings(Settings):
     def build(self, cluster: Cluster) -> Plan: ...
 
     def simpler(self, cluster: Cluster) -> Plan | None:
-        """A plan with fewer messages, which replaces the full plan if alpha-beta gives both the same time."""
+        """A plan with fewer messages, since like collectives are merged. It is used where it keeps the answer."""
         return None

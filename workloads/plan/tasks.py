@@ -120,13 +120,21 @@ class Collective(_Task):
     parts: int = 1  # into which those cut each rank's piece
     calls: int = 1  # it stands for this many equal calls, one after another
     wait_s: float = 0.0  # the library's own time, which each rank waits before it sends
+    merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
+    awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready
+    awaits_receipt: bool = False  # a send that ends only once its receiver has signalled that all has arrived
     # By each group's first rank: the switches that reduce for it. Their positions follow those of the group's ranks.
     switches: Mapping[int, tuple[int, ...]] | None = field(default=None, repr=False)
 
     @property
     def pattern(self) -> object:
         """A key that is equal for tasks with the same peers in the same rounds, whatever their sizes."""
-        return self.groups, self.op, self.algorithm, self.skew, id(self.methods)
+        return self.groups, self.op, self.algorithm, self.skew, id(self.methods), self.signals
+
+    @property
+    def signals(self) -> int:
+        """How many one-byte messages a send's receiver returns."""
+        return self.awaits_ready + self.awaits_receipt
 
     def nodes(self, group: tuple[int, ...]) -> tuple[int, ...]:
         """The node at each position: the group's ranks, and then any switches that reduce for them."""
@@ -167,6 +175,7 @@ class Plan:
     training: Training | None = None
     notes: tuple[str, ...] = ()
     memory_bytes: int | None = None  # that training needs on its fullest GPU
+    simplified: bool = False  # it is a workload's `simpler` plan, which the scenario did not ask for
 
     @cached_property
     def collectives(self) -> list[Collective]:

@@ -118,6 +118,8 @@ class Iteration:
         self._buffers = {task: np.full(size, 0, np.uint8) for task, size in sizes.items()}
 
     def _inbox(self, task: int, message: Message) -> Bytes:
+        if message.is_signal:
+            return np.zeros(1, np.uint8)
         if task in self._plain or (task in self._in_place and not message.reduce):
             return self._buffers[task][slice(*message.span)]
         if task in self._summed_in_place and message.reduce:  # the message and the rank's input swap places
@@ -177,9 +179,13 @@ class Iteration:
             work.wait()
             now_s = monotonic()
             tag = _tag(self._plan.tasks[self._actions[index].task], message)
-            self._emit(Arrived(message.flow_id, message.peer, now_s, tag, message.size_bytes))
+            self._report(message, Arrived(message.flow_id, message.peer, now_s, tag, message.size_bytes))
             self._delivered(message.flow_id, now_s)
             self.reactions_s.append(self._one_less(index, now_s))
+
+    def _report(self, message: Message, event: Sent | Arrived) -> None:
+        if not message.is_signal:
+            self._emit(event)
 
     def _await_deadline(self, index: int, deadline_s: float) -> None:
         sleep(max(deadline_s - monotonic(), 0))
@@ -266,12 +272,12 @@ class Iteration:
         data = self._buffers[task][slice(*message.span)]
         line, tag = self._peers.line(message), _tag(self._plan.tasks[task], message)
         if len(data) <= UNCOPIED_BYTES and message.flow_id not in self._access.held:
-            self._emit(Sent(message.flow_id, monotonic()))
+            self._report(message, Sent(message.flow_id, monotonic()))
             self._peers.send(line, data, tag).wait()  # until the kernel has the bytes, which is at once
             return
         if task not in self._plain:  # a later step may write here before gloo has passed it all on
             data = data.copy()
-        self._emit(Sent(message.flow_id, monotonic()))
+        self._report(message, Sent(message.flow_id, monotonic()))
         self._when_allowed(message.flow_id, (line, tag), partial(self._send, line, data, tag))
 
     def _end(self, index: int) -> list[int]:

@@ -34,7 +34,7 @@ def _items(plan: Plan, rank: int) -> Iterator[dict[str, Any]]:
             before = {("after", f"c{action.task}_{rank}")}
         for message in action.sends:
             what = {"flow_id": message.flow_id, "collective": task.name, "src": rank, "dst": message.peer}
-            yield what | {"bytes": message.size_bytes} | _waits(before)
+            yield what | {"bytes": message.size_bytes, "signal": message.is_signal} | _waits(before)
             before = {("after_sent", message.flow_id)}
         ended[index] = before | {("after", message.flow_id) for message in action.receives}
 

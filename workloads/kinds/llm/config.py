@@ -55,6 +55,7 @@ class TrainingConfig:
     tensor_overlap: TensorOverlap
     merged: bool  # a pass's like collectives are sent as one
     scatter_gather: bool  # each tensor-parallel rank sends a slice down the pipeline, and the receivers gather them
+    blocking_sends: bool  # a pipeline's send starts once both stages have reached it, and holds up both
     skew: float
     seed: int
     value_bytes: int  # of a parameter or an activation
@@ -80,7 +81,9 @@ class TrainingConfig:
         chunks = self.schedule.model_chunks
         counts = layers_by_chunk(self.shape.num_hidden_layers, self.stages * chunks)
         if self.layers:
-            counts = [(layers + chunk) // chunks for chunk in range(chunks) for layers in self.layers]
+            by_stage = [[(layers + chunk) // chunks for chunk in range(chunks)] for layers in self.layers]
+            by_stage[-1].reverse()  # so that the head's chunk is a short one, as the embedding's is
+            counts = [own[chunk] for chunk in range(chunks) for own in by_stage]
         return [range(*ends) for ends in pairwise([0, *accumulate(counts)])]
 
     def passes(self, stage: int) -> list[Pass]:

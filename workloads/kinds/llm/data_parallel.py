@@ -73,12 +73,15 @@ class DataParallel(ABC):
     def _spread_synced(self, name: str, kind: str) -> None:
         """Each rank holds its own share of the synced parameters. Give it all that it needs for the next step."""
 
+    def await_reductions(self) -> None:
+        self._streams.wait(*self._reductions[-1:])
+
     def step_optimizer(self) -> None:
         """Each rank updates the parameters that it owns, once their gradients have been reduced."""
         config, streams = self._config, self._streams
         owned = sum(total / shards(config, self._stage, kind) for kind, total in self._totals.items())
         if config.times.optimizer_s:
-            streams.wait(*self._reductions[-1:])
+            self.await_reductions()
             streams.name, streams.phase = f"{self._prefix}optimizer", "optimizer"
             streams.compute(owned * config.times.optimizer_s)
             streams.flush()
@@ -139,11 +142,11 @@ class Replicated(DataParallel):
         return last and this.direction is Direction.BACKWARD and bool(self._shared_kinds)
 
     def units(self, parts: Unit) -> list[Unit]:
-        """Where a stack's collectives are merged, a unit runs from one bucket's edge to the next."""
+        """Where collectives are merged, a unit runs from one bucket's edge to the next."""
         config = self._config
         if not config.overlap:
             return [parts]
-        every_part = not (config.stack and config.merged) or config.zero == 2
+        every_part = not config.merged or config.zero == 2
         cuts = [at for at, part in enumerate(parts) if at and (every_part or part in self._at_bucket_edges)]
         return [parts[start:stop] for start, stop in pairwise([0, *cuts, len(parts)])]
 

@@ -30,7 +30,13 @@ class TrainingJob:
         if given and (len(given), sum(given)) != (stages, total):
             problem = f"it has {sum(given)} layers in {len(given)} stages"
             raise SettingError("layers", f"{problem}; list {stages} numbers that add up to {total}")
-        return given or self.replicas.layers(self.slowdowns)
+        if given:
+            return given
+        balanced = self.replicas.layers(self.slowdowns)
+        counts = [self.config.micro_batches] * self.config.placement.degrees["dp"]
+        if balanced and not self.replicas.memory(balanced, counts).fits and self.replicas.memory(None, counts).fits:
+            return None
+        return balanced
 
     @cached_property
     def micro_batches(self) -> list[int]:
@@ -54,14 +60,20 @@ class TrainingJob:
         """In one step."""
         return sum(self.micro_batches) * self.config.batch.ep * self.config.batch.sequences
 
-    def notes(self) -> Iterator[str]:
+    def memory_warning(self, subject: str) -> Iterator[str]:
         if not self.memory.fits and self.memory.available_bytes:
             yield (
-                f"Warning: the model needs about {self.memory.needed_bytes / 2**30:,.0f} GiB of memory on a GPU, which "
+                f"Warning: {subject} needs about {self.memory.needed_bytes / 2**30:,.0f} GiB of memory on a GPU, which "
                 f"has {self.memory.available_bytes / 2**30:,.0f}. Shard it, recompute, or raise tp or pp."
             )
+
+    def notes(self) -> Iterator[str]:
+        yield from self.memory_warning("the model")
         if self.layers and not self.given_layers:
-            yield f"To suit their GPUs, the stages have {_listing(self.layers)} layers. `layers` sets another split."
+            yield (
+                f"To suit the output head and their GPUs, the stages have {_listing(self.layers)} layers. `layers` "
+                "sets another split, such as the even one that Megatron makes unless it is told otherwise."
+            )
         if len(set(self.micro_batches)) > 1:
             lead = "The" if self.given_micro_batches else "To suit their GPUs, the"
             yield (

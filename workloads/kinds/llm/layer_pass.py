@@ -122,12 +122,13 @@ def pass_over(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
 def merged(items: Sequence[Item], even_experts: bool) -> list[Item]:
     """All the compute, and then one collective for each set of like ones, beside all that they ran beside.
 
+    Like ones run beside equally long compute, or one's spare compute would hide another's messages.
     Routed experts stay apart where their loads are skewed, since the busiest rank differs from layer to layer.
     """
     work_s, kept, alike = 0.0, list[Item](), defaultdict[object, list[Exchange]](list)
     for item in items:
         if isinstance(item, Exchange):
-            alike[item[:3], item.beside_s > 0].append(item._replace(name=item.op.replace("_", "-")))
+            alike[item[:3], item.beside_s].append(item._replace(name=item.op.replace("_", "-")))
         elif isinstance(item, RoutedExperts) and not even_experts:
             kept.append(item)
         else:

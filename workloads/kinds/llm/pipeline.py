@@ -1,14 +1,14 @@
 """Joins the pipeline stages' passes, and those of unequal replicas, into one list of tasks."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import BY_ZERO_STAGE
+from stepwire.workloads.kinds.llm.handover import Handovers
 from stepwire.workloads.kinds.llm.placement import Placement
-from stepwire.workloads.kinds.llm.schedules import Pass
 from stepwire.workloads.kinds.llm.stage import PipelineStage
 from stepwire.workloads.kinds.llm.streams import TimedTasks, in_time_order
 from stepwire.workloads.plan.tasks import SYNC, Collective, Task, changed
@@ -17,22 +17,16 @@ Pipeline = Sequence[TrainingConfig]  # for each stage of some replicas that are 
 
 
 def _timed(pipeline: Pipeline) -> TimedTasks:
-    """Each stage follows its schedule for as long as the pass before, on the neighbouring stage, has been written."""
     timed: TimedTasks = []
     config = pipeline[0]
     stages = [PipelineStage(each, BY_ZERO_STAGE[config.zero], number, timed) for number, each in enumerate(pipeline)]
-    left = [deque(config.passes(number)) for number in range(config.stages)]
-    sent: dict[tuple[int, Pass], int | None] = {}
-    while any(left):
-        written = len(sent)
-        for number, stage in enumerate(stages):
-            while left[number]:
-                source = config.neighbour(number, left[number][0], by=-1)
-                if source and source not in sent:
-                    break
-                this = left[number].popleft()
-                sent[number, this] = stage.run(this, sent[source] if source else None)
-        assert len(sent) > written, "the pipeline schedule deadlocks"
+    Handovers(config, stages).write()
+    for stage in stages:
+        stage.reduce_gradients()
+    if config.stack and config.shape.tie_word_embeddings and len(stages) > 1:
+        stages[0].reduce_tied_embedding(stages[-1])
+    for stage in stages:
+        stage.update_parameters()
     return timed
 
 

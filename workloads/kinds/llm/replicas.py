@@ -14,6 +14,7 @@ from stepwire.workloads.kinds.llm.sharing import layers_to_suit, micro_batches_t
 from stepwire.workloads.kinds.llm.times import ComputeTimes
 
 _Item = TypeVar("_Item")
+_LEAST_GAIN = 0.005  # of a step, for which the layers are split unevenly
 
 
 class GpuKind(NamedTuple):
@@ -71,14 +72,24 @@ class Replicas:
         return factors
 
     def layers(self, slowdowns: Mapping[int, float]) -> tuple[int, ...] | None:
-        """To suit each stage's slowest GPUs, unless all stages have the same. `slowdowns` is by rank."""
-        factors, replicas = self._factors(slowdowns), range(self._config.placement.degrees["dp"])
-        if len(self._kinds) == 1 and not slowdowns:
+        """To suit the head and each stage's slowest GPUs, or None if an even split is as good."""
+        if self._config.stages == 1:
             return None
+        factors = self._factors(slowdowns)
+        replicas = range(self._config.placement.degrees["dp"] if self._cells or slowdowns else 1)
         stages = [{(self._slowest(r, n), factors[r, n]) for r in replicas} for n in range(self._config.stages)]
-        if all(each == stages[0] for each in stages):
-            return None
-        return layers_to_suit([[(self._with(kind, None), factor) for kind, factor in each] for each in stages])
+        configs = [self._with(kind, None) for kind in range(len(self._kinds))]
+        balanced = layers_to_suit(configs, stages)
+
+        def pipeline_s(layers: tuple[int, ...] | None) -> float:
+            times_s = [
+                max(factor * self._stage_s(kind, number, layers) for kind, factor in gpus)
+                for number, gpus in enumerate(stages)
+            ]
+            bubble_s = (sum(times_s) - max(times_s)) / self._config.schedule.model_chunks
+            return self._config.micro_batches * max(times_s) + bubble_s
+
+        return balanced if pipeline_s(balanced) < (1 - _LEAST_GAIN) * pipeline_s(None) else None
 
     def micro_batches(self, layers: tuple[int, ...] | None, slowdowns: Mapping[int, float]) -> list[int]:
         """To suit each replica's speed. From ZeRO 2 on, every micro-batch has collectives that all must join."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from stepwire.errors import SettingError, under
-from stepwire.settings import Count, Settings, Size, one_or_several
+from stepwire.settings import MAX_GPUS, Count, Settings, Size, one_or_several
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings, point_to_point
 from stepwire.workloads.kinds.llm.compute import Gpu, GpuSettings, LayerTable, by_flops, by_table
 from stepwire.workloads.kinds.llm.config import Recompute, TensorOverlap, TrainingConfig
@@ -89,10 +89,11 @@ class LlmSettings(TuningSettings, WorkloadSettings):
     overlap: Annotated[bool | tuple[Literal["dp", "tp"], ...], BeforeValidator(_listed)] = True
     merge: bool | None = None
     scatter_gather: bool | None = None
+    blocking_sends: bool | None = None
     buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] | None = None
     bucket_size: Size | None = None
     dtype: Dtype = "bf16"
-    gradient_dtype: Dtype = "bf16"
+    gradient_dtype: Dtype | None = None
     sync_every: int = Field(default=1, ge=1)
     train_tokens: Annotated[float, BeforeValidator(_tokens), Field(gt=0)] | None = None
     algorithm: AlgorithmName = "ring"
@@ -100,7 +101,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
     real_defaults: ClassVar[dict[str, object]] = {"algorithm": "nccl", "stack": "megatron", "gpu": None}
 
     def build(self, cluster: Cluster) -> Plan:
-        return self._switch(cluster, self.switch_to) if self.switch_to else self._plan(cluster, self.merge)
+        return self._switch(cluster, self.switch_to) if self.switch_to else self._plan(cluster, bool(self.merge))
 
     def before_and_after(self, ranks: int) -> "tuple[LlmSettings, LlmSettings]":
         """The job in its first layout and in that of `switch_to`, with the same global batch."""
@@ -129,21 +130,33 @@ class LlmSettings(TuningSettings, WorkloadSettings):
 
     def _switch(self, cluster: Cluster, layout: LayoutSwitchSettings) -> Plan:
         before, after = self.before_and_after(cluster.ranks)
-        old = before.job(cluster).pipelines[0][0]
+        old = before.job(cluster)
         with under("switch_to"):
-            new = after.job(cluster).pipelines[0][0]
+            new = after.job(cluster)
+            moved_bytes = OPTIMIZER_BYTES + (PARAMETER_BYTES if layout.weights else 0)
+            new_config = new.pipelines[0][0]
             if (sequences := after.sequences(cluster.ranks)) != (wanted := before.sequences(cluster.ranks)):
                 raise SettingError("micro_batches", f"they make a global batch of {sequences}; keep it at {wanted}")
-        sizes = transfers(old, new, cluster, OPTIMIZER_BYTES + (PARAMETER_BYTES if layout.weights else 0))
+        sizes = transfers(old.pipelines[0][0], new_config, cluster, moved_bytes)
         if not sizes:
             raise SettingError("switch_to", f"{NOTHING_TO_MOVE}; remove it")
-        note = "An iteration here is the change of layout alone. Forming the new groups is left out."
+        notes = (
+            "An iteration here is the change of layout alone. Forming the new groups is left out.",
+            *old.memory_warning("the model"),
+            *new.memory_warning("in the layout of `switch_to`, the model"),
+        )
         sends = transfer_tasks(sizes, point_to_point(self.algorithm))
-        return Plan(cluster.ranks, tuple(sends), self.model.parameters, notes=(note,))
+        return Plan(cluster.ranks, tuple(sends), self.model.parameters, notes=notes)
 
     def simpler(self, cluster: Cluster) -> Plan | None:
-        undecided = self.merge is None and self.stack is None and self.switch_to is None
-        return self._plan(cluster, True) if undecided and self.parallel and self.parallel.tp > 1 else None
+        undecided = self.merge is None and self.switch_to is None
+        return self._plan(cluster, True) if undecided and self.config(cluster, None).merged else None
+
+    def _may_merge(self, placement: Placement, cluster: Cluster) -> bool:
+        if _layers_switch_circuits(placement, cluster):
+            return False
+        inside_layers = ("tp", "cp", "ep") if self.stack else ("tp",)
+        return any(placement.degrees[kind] > 1 for kind in inside_layers)
 
     @property
     def _stack(self) -> Stack | None:
@@ -157,6 +170,17 @@ class LlmSettings(TuningSettings, WorkloadSettings):
     def _flash_attention(self) -> bool:
         usual = self._stack.flash_attention if self._stack else True
         return usual if self.flash_attention is None else self.flash_attention
+
+    @property
+    def _gradient_dtype(self) -> Dtype:
+        if self.gradient_dtype or self._stack is None:
+            return self.gradient_dtype or "bf16"
+        return "fp16" if self.dtype == "fp16" and self._stack.fp16_gradients else "fp32"
+
+    @property
+    def _blocking_sends(self) -> bool:
+        usual = self.stack is not None and self.schedule == "1f1b" and self.virtual_stages == 1
+        return usual if self.blocking_sends is None else self.blocking_sends
 
     @property
     def _tensor_overlap(self) -> TensorOverlap:
@@ -188,6 +212,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             raise SettingError(
                 "layer_times", "these are for one kind of GPU, and `gpu` lists several; keep one of them"
             )
+        if self.blocking_sends and self.virtual_stages > 1:
+            raise SettingError("blocking_sends", "an interleaved pipeline's sends run beside its compute; remove it")
         if self.flash_attention is False and not self.stack:
             raise SettingError("flash_attention", "only compute by kernel can tell the difference; name a stack")
 
@@ -202,6 +228,9 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             raise SettingError(
                 "global_batch", f"it must be a multiple of dp x ep x micro_batch, which is {at_once}; try {nearest}"
             )
+        if self.global_batch // at_once > MAX_GPUS:
+            problem = f"this makes over {MAX_GPUS:,} micro-batches for each replica"
+            raise SettingError("global_batch", f"{problem}; it counts sequences, and not tokens")
         return self.global_batch // at_once
 
     def _schedule(self, stages: int) -> PipelineSchedule:
@@ -219,19 +248,21 @@ class LlmSettings(TuningSettings, WorkloadSettings):
 
     def _times(self, given: GpuSettings | None, cluster: Cluster, batch: Batch) -> ComputeTimes:
         """By kernel if there is a stack, unless the user gave figures of their own for the GPU or the layers."""
-        if self.layer_times:
-            return by_table(self.model, self.layer_times, batch)
-        profile = given.profile if given else cluster.gpu
+        profile, by_kernel = given.profile if given else cluster.gpu, None
         if profile and self._stack:
-            kernels = KernelModel(
+            by_kernel = KernelModel(
                 shape=self.model,
                 gpu=profile,
                 stack=self._stack,
                 batch=batch,
                 dtype=self.dtype,
                 flash_attention=self._flash_attention,
-            )
-            return kernels.times()
+            ).times()
+        if self.layer_times:
+            measured = by_table(self.model, self.layer_times, batch)
+            return measured._replace(optimizer_s=by_kernel.optimizer_s) if by_kernel and cluster.gpu else measured
+        if by_kernel:
+            return by_kernel
         if not (gpu := given or (profile and GpuSettings(peak_tflops=profile.peak_tflops))):
             raise SettingError("gpu", "missing; name one here or in the fabric, like gpu: h100")
         return by_flops(self.model, gpu, batch)
@@ -243,8 +274,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         usual = bool(stack and stack.sequence_parallel)
         split = parallel.tp > 1 and (usual if self.sequence_parallel is None else self.sequence_parallel)
         batch = Batch(self.micro_batch, self.sequence, parallel.tp, parallel.cp, parallel.ep, split)
-        scatter_gather = split or (bool(stack) if self.scatter_gather is None else self.scatter_gather)
-        gradient_bytes = _DTYPE_BYTES[self.gradient_dtype]
+        slices = bool(stack and stack.scatter_gather) if self.scatter_gather is None else self.scatter_gather
+        gradient_bytes = _DTYPE_BYTES[self._gradient_dtype]
         return TrainingConfig(
             shape=self.model,
             times=self._times(self._gpus[0], cluster, batch),
@@ -260,8 +291,9 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             reshard=self._zero == 3 and (parallel.pp == 1 if self.reshard is None else self.reshard),
             overlap=self.overlap if isinstance(self.overlap, bool) else "dp" in self.overlap,
             tensor_overlap=self._tensor_overlap,
-            merged=bool(stack and not _layers_switch_circuits(placement, cluster)) if merged is None else merged,
-            scatter_gather=scatter_gather and parallel.tp > 1,
+            merged=self._may_merge(placement, cluster) if merged is None else merged,
+            scatter_gather=(split or slices) and parallel.tp > 1,
+            blocking_sends=self._blocking_sends,
             skew=self.skew,
             seed=cluster.seed,
             value_bytes=max(_DTYPE_BYTES[self.dtype], 2 if stack else 1),  # a real stack keeps only its matmuls in fp8
@@ -280,7 +312,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
                 "shard_group", f"it must divide the {replicas} ranks that hold the same parameters; correct it"
             )
         passes, most = config.micro_batches * self.model.num_hidden_layers, _MAX_LAYER_PASSES
-        if config.stack and config.merged and config.skew == 1 and not (config.reshard or config.zero == 2):
+        if config.merged and config.skew == 1 and not (config.reshard or config.zero == 2):
             passes, most = config.micro_batches * config.stages * self.virtual_stages, _MAX_MERGED_PASSES
         if passes > most and (config.placement.degrees["dp"] < config.placement.ranks or config.zero > 1):
             problem = f"with the layers, this makes over {most:,} passes; use fewer and larger ones"
@@ -324,16 +356,11 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             yield "Compute is not timed by kernel here, so the optimizer's step takes no time."
         if self.sync_every > 1:
             yield f"The iteration is a step that syncs between sites, as one in {self.sync_every} does."
-        if self.scatter_gather is None and not config.scatter_gather and config.stages > 1 and batch.tp > 1:
+        is_whole = self.scatter_gather is None and not config.scatter_gather
+        if is_whole and not config.stack and config.stages > 1 and batch.tp > 1:
             yield (
-                f"Each tensor-parallel rank sends the whole activation down the pipeline. Megatron sends 1/{batch.tp} "
-                "from each, as `scatter_gather: true` does. That matters where the pipeline crosses a slow link."
-            )
-        if config.merged and (batch.tp * batch.cp * batch.ep if config.stack else batch.tp) > 1:
-            what = "like collectives" if config.stack else "tensor-parallel all-reduces"
-            yield (
-                f"Each pass's {what} are sent as one, so their flows are fewer and longer than a real job's. "
-                "`merge: false` sends them layer by layer."
+                "Each tensor-parallel rank sends the whole activation down the pipeline. With `sequence_parallel` or "
+                f"`scatter_gather`, each sends 1/{batch.tp}. That matters where the pipeline crosses a slow link."
             )
 
 

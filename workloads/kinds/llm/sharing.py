@@ -1,6 +1,6 @@
 """Shares out layers among unequal stages, and micro-batches among unequal replicas."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from heapq import heapify, heapreplace
 
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
@@ -36,21 +36,22 @@ def soonest_first(count: int, starts_s: Sequence[float], each_s: Sequence[float]
     return counts
 
 
-def layers_to_suit(stages: Sequence[Sequence[tuple[TrainingConfig, float]]]) -> tuple[int, ...]:
+def layers_to_suit(kinds: Sequence[TrainingConfig], stages: Sequence[Set[tuple[int, float]]]) -> tuple[int, ...]:
     """The layers of each stage that make the slowest stage fastest.
 
     Each stage comes with its kinds of GPU, and each of those with how many times slower than usual it is.
     """
-
-    def slowest_s(stage: int, parts: Sequence[Part]) -> float:
-        return max(factor * passes_s(config, parts) for config, factor in stages[stage])
-
-    config, numbers = stages[0][0][0], range(len(stages))
-    layers, chunks = [Part("", n, 0) for n in range(config.shape.num_hidden_layers)], config.schedule.model_chunks
-    ends = [[part for part in config.parts(stage) if part.layer is None] for stage in numbers]
-    layer_s = [slowest_s(stage, layers) / len(layers) for stage in numbers]
-    least = [chunks if len(layers) >= chunks * len(stages) else 0] * len(stages)
-    return tuple(soonest_first(len(layers), [slowest_s(stage, ends[stage]) for stage in numbers], layer_s, least))
+    config = kinds[0]
+    count, chunks = config.shape.num_hidden_layers, config.schedule.model_chunks
+    layers = [Part("", number, 0) for number in range(count)]
+    mean_layer_s = [passes_s(kind, layers) / count for kind in kinds]
+    ends_s, layer_s = [], []
+    for number, gpus in enumerate(stages):
+        ends = [part for part in config.parts(number) if part.layer is None]
+        ends_s.append(max(factor * passes_s(kinds[kind], ends) for kind, factor in gpus))
+        layer_s.append(max(factor * mean_layer_s[kind] for kind, factor in gpus))
+    least = [chunks if count >= chunks * len(stages) else 0] * len(stages)
+    return tuple(soonest_first(count, ends_s, layer_s, least))
 
 
 def micro_batches_to_suit(count: int, stage_times_s: Sequence[Sequence[float]]) -> list[int]:

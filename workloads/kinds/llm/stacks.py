@@ -17,6 +17,8 @@ class Stack:
     vendor_attention: bool  # flash attention is cuDNN's, and not FlashAttention-2
     flash_attention: bool  # by default
     sequence_parallel: bool  # by default
+    scatter_gather: bool  # by default, even without sequence parallelism
+    fp16_gradients: bool  # an fp16 model's gradients are reduced in fp16. Any other's are reduced in fp32
     # Megatron since 2022 gathers a matmul's input again going back, and reduces beside the weights' gradients.
     asynchronous_backward: bool
     # Megatron's selective recomputation redoes the scores. PyTorch's keeps them, and redoes this share of the matmuls.
@@ -33,6 +35,8 @@ _MEGATRON = Stack(
     vendor_attention=True,
     flash_attention=True,
     sequence_parallel=True,
+    scatter_gather=False,
+    fp16_gradients=True,
     asynchronous_backward=True,
 )
 _MEGATRON_2022 = replace(
@@ -44,6 +48,7 @@ _MEGATRON_2022 = replace(
     vendor_attention=False,
     flash_attention=False,
     sequence_parallel=False,
+    scatter_gather=True,
 )
 _PYTORCH = Stack(
     elementwise_passes=3.3,
@@ -55,6 +60,8 @@ _PYTORCH = Stack(
     vendor_attention=False,
     flash_attention=True,
     sequence_parallel=True,
+    scatter_gather=False,
+    fp16_gradients=False,
     asynchronous_backward=False,
     selective_matmuls=0.36,
 )

@@ -10,22 +10,18 @@ from stepwire.workloads.kinds.llm.data_parallel import DataParallel, Unit
 from stepwire.workloads.kinds.llm.layer_pass import Exchange, Item, RoutedExperts, Work, merged, pass_over
 from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass
-from stepwire.workloads.kinds.llm.streams import Streams, TimedTasks
+from stepwire.workloads.kinds.llm.streams import Progress, Streams, TimedTasks
 from stepwire.workloads.plan.tasks import Collective, Skew
 
 _BESIDE, _FIRST_PIPE = 2, 4  # streams
-
-
-def _is_tensor(item: Item) -> bool:
-    return isinstance(item, Exchange) and item.parallelism == "tp"
 
 
 class PipelineStage:
     def __init__(self, config: TrainingConfig, strategy: type[DataParallel], number: int, timed: TimedTasks) -> None:
         self._config, self._number, self._placement = config, number, config.placement
         self._prefix = f"stage {number} " if config.stages > 1 else ""
-        self._streams = Streams(timed, config.placement.groups(number, *(kind for kind in KINDS if kind != "pp")))
-        self._data_parallel = strategy(config, number, self._streams, self._prefix)
+        self.streams = Streams(timed, config.placement.groups(number, *(kind for kind in KINDS if kind != "pp")))
+        self._data_parallel = strategy(config, number, self.streams, self._prefix)
         chunks = range(config.schedule.model_chunks)
         self._parts = [tuple(config.chunk_parts(number, chunk)) for chunk in chunks]
         self._units = [self._data_parallel.units(parts) for parts in self._parts]
@@ -33,64 +29,68 @@ class PipelineStage:
         self._accumulates = config.placement.degrees["dp"] == config.placement.ranks and config.zero < 2
         self._items, self._collective, self._send = cache(self._list_items), cache(self._made), cache(self._made_send)
 
-    def run(self, this: Pass, arrival: int | None) -> int | None:
-        """Write one pass, which waits for the task `arrival`. Returns the task that sends its output on, if any."""
-        config, streams, data_parallel = self._config, self._streams, self._data_parallel
-        backward, last = this.direction is Direction.BACKWARD, this.micro_batch == config.micro_batches - 1
+    def run(self, this: Pass) -> None:
+        """Write one pass, whose input has arrived."""
+        config, data_parallel = self._config, self._data_parallel
+        backward = this.direction is Direction.BACKWARD
+        last = this.micro_batch == config.micro_batches - 1
         self._name_pass(this, last)
-        if arrival is not None:
-            streams.wait(arrival)
-            if config.scatter_gather and not config.batch.sequence_parallel:
-                self._write([Exchange("tp", "all_gather", config.activation_bytes, "all-gather of its input")])
-        if config.merged and not config.stack:
-            self._with_one_tensor_collective(this, backward, last)
-        else:
-            self._through_the_layers(this, backward, last)
-        sent = self._send_on(this)
-        if backward and last and this.model_chunk == 0:
-            data_parallel.end_of_step()
-            streams.flush()
-            data_parallel.step_optimizer()
-            if config.sync_every > 1:
-                data_parallel.sync_between_sites()
-        return sent
-
-    def _through_the_layers(self, this: Pass, backward: bool, last: bool) -> None:
-        data_parallel, units = self._data_parallel, self._units[this.model_chunk]
+        is_sliced = config.scatter_gather and not config.batch.sequence_parallel
+        if is_sliced and config.neighbour(self._number, this, by=-1):
+            self._write([Exchange("tp", "all_gather", config.activation_bytes, "all-gather of its input")])
         if not data_parallel.communicates_in(this):
             self._write(self._items(self._parts[this.model_chunk], backward))
             return
+        units = self._units[this.model_chunk]
         for unit in data_parallel.when_available(units[::-1] if backward else units, this):
             self._write(self._items(unit, backward))
             if backward:
                 data_parallel.after_backward(unit, last)
 
-    def _with_one_tensor_collective(self, this: Pass, backward: bool, last: bool) -> None:
-        """A merged textbook pass. Going back with overlap, its tensor-parallel traffic runs beside all of it."""
-        exchanges = self._items(self._parts[this.model_chunk], backward, tensor=True)
-        beside = backward and self._config.tensor_overlap != "none"
-        tasks = [self._start(each, _BESIDE) for each in exchanges if beside and isinstance(each, Exchange)]
-        self._through_the_layers(this, backward, last)
-        self._write(() if beside else exchanges)
-        self._streams.wait(*tasks)
+    def send(self, this: Pass, to_stage: int, receiver: Progress | None = None, awaits_receipt: bool = False) -> int:
+        """Send a pass's output on. Given the receiver's progress, it leaves only once the receiver has come that far.
 
-    def _list_items(self, unit: Unit, backward: bool, tensor: bool = False) -> Sequence[Item]:
-        """A pass over these parts. A merged textbook pass has its tensor-parallel collectives apart, under `tensor`."""
+        Each boundary has a stream for each direction, so that no send waits behind one that goes another way.
+        """
+        stream = _FIRST_PIPE + 2 * self._number + (1 if this.direction is Direction.BACKWARD else 0)
+        like = self._send(to_stage, receiver is not None, awaits_receipt)
+        return self.streams.collective(stream, f"{self.streams.name}: send", like, receiver)
+
+    def reduce_gradients(self) -> None:
+        self._data_parallel.end_of_step()
+        self.streams.flush()
+
+    def reduce_tied_embedding(self, last: "PipelineStage") -> None:
+        """The first stage and the last each hold a copy of it, and add up their gradients before the optimizer."""
+        config = self._config
+        for stage in (self, last):
+            stage._data_parallel.await_reductions()
+        like = Collective(
+            name="",
+            parallelism="pp",
+            groups=self._placement.onward(0, config.stages - 1),
+            op="all_reduce",
+            size_bytes=config.shape.vocab_size * config.shape.hidden_size * config.gradient_bytes // config.batch.tp,
+            algorithm=config.algorithm,
+            tuning=config.tuning,
+        )
+        stream = _FIRST_PIPE + 2 * config.stages
+        task = self.streams.collective(stream, "all-reduce of the tied embedding", like, last.streams.progress())
+        for stage in (self, last):
+            stage.streams.wait(task)
+
+    def update_parameters(self) -> None:
+        self._data_parallel.step_optimizer()
+        if self._config.sync_every > 1:
+            self._data_parallel.sync_between_sites()
+
+    def _list_items(self, unit: Unit, backward: bool) -> Sequence[Item]:
         config = self._config
         items = [item for part in (unit[::-1] if backward else unit) for item in pass_over(config, part, backward)]
-        if not config.merged:
-            return items
-        if config.stack:
-            return merged(items, even_experts=config.skew == 1)
-        if tensor:
-            exchanges = [
-                item._replace(beside_s=0.0) for item in items if isinstance(item, Exchange) and _is_tensor(item)
-            ]
-            return merged(exchanges, even_experts=False)
-        return [Work(item.beside_s) if isinstance(item, Exchange) and _is_tensor(item) else item for item in items]
+        return merged(items, even_experts=config.skew == 1) if config.merged else items
 
     def _name_pass(self, this: Pass, last: bool) -> None:
-        streams = self._streams
+        streams = self.streams
         if self._accumulates and not last:
             streams.name, streams.phase = "earlier micro-batches", "accumulate"
             return
@@ -104,19 +104,19 @@ class PipelineStage:
     def _write(self, items: Sequence[Item]) -> None:
         for item in items:
             if isinstance(item, Work):
-                self._streams.compute(item.duration_s)
+                self.streams.compute(item.duration_s)
             elif isinstance(item, RoutedExperts):
                 self._experts(item)
             elif item.beside_s:
                 task = self._start(item, _BESIDE)
-                self._streams.compute(item.beside_s)
-                self._streams.wait(task)
+                self.streams.compute(item.beside_s)
+                self.streams.wait(task)
             else:
                 self._start(item, 0)
 
     def _start(self, exchange: Exchange, stream: int, skew: Skew | None = None) -> int:
-        return self._streams.collective(
-            stream, f"{self._streams.name}: {exchange.name}", self._collective(exchange, skew)
+        return self.streams.collective(
+            stream, f"{self.streams.name}: {exchange.name}", self._collective(exchange, skew)
         )
 
     def _made(self, exchange: Exchange, skew: Skew | None) -> Collective:
@@ -135,7 +135,7 @@ class PipelineStage:
 
     def _experts(self, routed: RoutedExperts) -> None:
         """Send tokens to their experts and back. With skew, one rank of each group gets more; it differs by layer."""
-        config, streams, ep = self._config, self._streams, self._config.batch.ep
+        config, streams, ep = self._config, self.streams, self._config.batch.ep
         hot, cold = Random(f"{config.seed} {routed.layer}").randrange(ep), (ep - config.skew) / (ep - 1)
         loads = tuple(config.skew if place == hot else cold for place in range(ep))
         for name, back in (("dispatch", False), ("combine", True)):
@@ -149,14 +149,7 @@ class PipelineStage:
             elif not back:
                 streams.compute(routed.duration_s)
 
-    def _send_on(self, this: Pass) -> int | None:
-        """Each boundary has a stream for each direction, so that a message waits for nothing but its sender."""
-        if (following := self._config.neighbour(self._number, this, by=1)) is None:
-            return None
-        stream = _FIRST_PIPE + 2 * self._number + (1 if this.direction is Direction.BACKWARD else 0)
-        return self._streams.collective(stream, f"{self._streams.name}: send", self._send(following[0]))
-
-    def _made_send(self, stage: int) -> Collective:
+    def _made_send(self, stage: int, awaits_ready: bool, awaits_receipt: bool) -> Collective:
         config = self._config
         return Collective(
             name="",
@@ -165,4 +158,6 @@ class PipelineStage:
             op="send",
             size_bytes=config.activation_bytes // (config.batch.tp if config.scatter_gather else 1),
             algorithm=point_to_point(config.algorithm),
+            awaits_ready=awaits_ready,
+            awaits_receipt=awaits_receipt,
         )

@@ -1,5 +1,7 @@
 """Writes one pipeline stage's tasks: a main stream that computes and waits, and side streams that communicate."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Task, changed
@@ -12,6 +14,13 @@ def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
     order = np.argsort([start_s for start_s, _ in timed], kind="stable")
     moved, tasks = np.argsort(order).tolist(), (timed[index][1] for index in order.tolist())
     return tuple(changed(task, after=tuple([moved[i] for i in task.after])) if task.after else task for task in tasks)
+
+
+class Progress(NamedTuple):
+    """How far a stage's main stream has come."""
+
+    tasks: tuple[int, ...]  # that whatever comes next must wait for
+    clock_s: float
 
 
 class Streams:
@@ -38,13 +47,20 @@ class Streams:
         self._last = tuple(self._add_compute("", *each) for each in durations_s.items())
         self._clock_s, self._gathered_s, self._awaited = self._clock_s + max(durations_s.values()), 0.0, ()
 
-    def collective(self, stream: int, name: str, like: Collective) -> int:
-        """Add a collective that starts after everything on the main stream so far.
+    def progress(self) -> Progress:
+        self.flush()
+        return Progress(self._awaited + self._last, self._clock_s)
+
+    def collective(self, stream: int, name: str, like: Collective, other_stage: Progress | None = None) -> int:
+        """Add a collective that starts after everything on the main stream so far, and on any other stage's.
 
         On stream 0, later compute waits for it.
         """
         self.flush()
         after = self._awaited + self._last if stream else self._awaited
+        if other_stage:
+            after += other_stage.tasks
+            self._clock_s = max(self._clock_s, other_stage.clock_s)
         index = self._add(changed(like, name=name, phase=self.phase, stream=stream, after=after))
         if not stream:
             self._last, self._awaited = (index,), ()

@@ -1,0 +1,48 @@
+"""What a result depends on, apart from its scenario."""
+
+import platform
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from stepwire.emulator.engines import kernel
+from stepwire.provenance import code_digest, digest_of
+from stepwire.testbed.loading.scenario import Scenario
+from stepwire.workloads.kinds.script import ScriptSettings
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts(each)
+
+
+def _users_files(scenario: Scenario) -> set[Path]:
+    """Each Python file that the scenario names, a replayed trace, and the modules beside a script."""
+    workload = scenario.settings.workload
+    texts = _texts(scenario.settings.model_dump(mode="json", exclude_none=True))
+    files = {Path(text.rpartition(":")[0]) for text in texts if ".py:" in text}
+    if isinstance(workload, ScriptSettings):
+        script = Path(workload.folder, workload.command[0])
+        files |= {*Path(workload.folder).glob("*.py"), *script.parent.glob("*.py")}
+    if trace := getattr(workload, "trace", None):
+        files |= {Path(trace), Path(trace, "trace.json")}
+    return {file for file in files if file.is_file()}
+
+
+def versions_for(scenario: Scenario, engine: str | None) -> dict[str, str]:
+    """For a run on this engine, or without one for a prediction."""
+    versions = {"stepwire": version("stepwire"), "stepwire's code": code_digest()}
+    if files := _users_files(scenario):
+        versions["the scenario's code"] = digest_of(files)
+    if engine or scenario.recording:
+        versions["torch"] = version("torch")
+    if engine:
+        versions |= {"mininet": version("mininet"), "python": platform.python_version()}
+        versions["host kernel"] = platform.release()
+    if engine == "virtual" and (guest := kernel.cached()):
+        versions["guest kernel"] = guest.name
+    return versions
