@@ -115,10 +115,8 @@ def compatibility():
         )
         sweep = "sweep", "incast", "--vary", "seed=1,2", "--engine", "virtual", "--out", folder / "sweep", "--json"
         then, now = (json.loads(_output(*command, *sweep)) for command in (earlier, [STEPWIRE]))
-        times_s = ([point["iteration_time_s"] for point in each["points"]] for each in (then, now))
-        row(
-            "its sweep, resumed", 1, sorted(_keys(then) - _keys(now)) + ["its times"] * (next(times_s) != next(times_s))
-        )
+        gone = [point["folder"] for point in then["points"] if not Path(point["folder"], "summary.json").exists()]
+        row("its sweep, run again", 1, sorted(_keys(then) - _keys(now)) + gone)
         manual = _output("git", "show", f"{COMMIT}:docs/commands.md", cwd=Path(__file__).parents[1])
         program = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
         row(

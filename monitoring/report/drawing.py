@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from numpy.typing import NDArray
 
+from stepwire.monitoring.run_folder.outputs import PLOT_MARK
+
 MEASURED = "#0072b2"
 MODELS = {"alpha_beta": ("#009e73", ":"), "flow": ("#d55e00", "--")}
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999933")  # colour-blind safe
@@ -99,8 +101,10 @@ class Plot(NamedTuple):
                 figure.legend(loc="outside lower center", ncols=int(self.width / 1.9))
             if titled:
                 figure.suptitle(self.title)
-            blank = dict.fromkeys(("Creator", "Date", "Format", "Type") if kind == "svg" else ("Software",))
-            figure.savefig(target, format=kind, dpi=300, metadata=blank)
+            metadata = dict.fromkeys(("Creator", "Date", "Format", "Type") if kind == "svg" else ("Software",))
+            if isinstance(target, Path):
+                metadata["Software" if kind == "png" else "Creator"] = PLOT_MARK.decode()
+            figure.savefig(target, format=kind, dpi=300, metadata=metadata)
 
     def figure(self) -> Markup:
         """The plot as inline SVG, under its title and above its caption. matplotlib escapes all of its text."""

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from stepwire.monitoring.analysis.summary import summarise
-from stepwire.monitoring.analysis.tables import link_uses
+from stepwire.monitoring.analysis.tables import LinkUse, link_uses
 from stepwire.monitoring.report.multi_run_plots import run_titles
 from stepwire.monitoring.report.plots import multi_run_plots_of, plots
 from stepwire.monitoring.report.templates import fill
@@ -26,6 +26,7 @@ from stepwire.monitoring.views.comparison import (
 from stepwire.monitoring.views.sentences import (
     best_phrase,
     bound_phrase,
+    computed_phrase,
     split_phrase,
     what_happened,
     worst_flow_phrase,
@@ -48,6 +49,21 @@ def _settings(run: Run) -> Mapping[str, Any]:
     return settings if isinstance(settings, dict) else {}
 
 
+def _links(run: Run) -> list[LinkUse]:
+    """The busiest, and then the others that dropped most. A folded link has the size of the one it stands for."""
+    uses = sorted(link_uses(run), key=lambda use: -use.utilisation)
+    dropping = sorted((use for use in uses[_ROWS:] if use.drops), key=lambda use: -use.drops)
+    shares = run.manifest.folded["link_shares"] if run.manifest.folded else {}
+    gpus = run.manifest.nodes[: run.manifest.ranks]
+
+    def whole(use: LinkUse) -> LinkUse:
+        share = 1 if use.src in gpus or use.dst in gpus else shares.get(use.tier, 1)
+        sizes = {key: round(getattr(use, key) / share) for key in ("planned_bytes", "bytes")}
+        return use._replace(rate_bps=use.rate_bps / share, **sizes)
+
+    return list(map(whole, uses[:_ROWS] + dropping[:_ROWS]))
+
+
 def _view(run: Run, title: str) -> dict[str, Any]:
     summary = summarise(run)
     measured, best, bound = summary["iterations"], summary["best"], summary["bound"]
@@ -58,6 +74,7 @@ def _view(run: Run, title: str) -> dict[str, Any]:
         "happened": what_happened(summary, [record.time_s for record in run.iterations]),
         "split": time_split(summary["breakdown_s"]) if measured else {},
         "split_phrase": split_phrase(summary["breakdown_s"]) if measured else "",
+        "computed": computed_phrase(summary),
         "best": best and best_phrase(summary),
         "bound": bound and bound["link"] and bound_phrase(bound),
         "worst_flow": summary["worst_flow"] and worst_flow_phrase(summary["worst_flow"]),
@@ -68,7 +85,7 @@ def _view(run: Run, title: str) -> dict[str, Any]:
         "footnotes": footnotes(summary),
         "utilisations": utilisations(summary),
         "plots": [plot.figure() for plot in plots(run)],
-        "links": sorted(link_uses(run), key=lambda use: (-use.drops, -use.utilisation))[:_ROWS],
+        "links": _links(run),
         "probes": sorted(run.records(Probe), key=lambda p: p.set_round_trip_s - p.round_trip_s)[:_ROWS],
         "scenario": _scenario_text(run),
     }

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import completed_fcts_s, predicted_flows
 from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report import link_plots, multi_run_plots, roce_plots, time_plots, timelines
 from stepwire.monitoring.report.drawing import Plot
+from stepwire.monitoring.run_folder.outputs import PLOT_MARK, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
+_OF_FLOWS, _OF_LINKS = ("fct", "slowdown", "flows", "all-fct"), ("topology", "utilisation", "queues")
 _TEXTS = {  # each plot's title and caption
     "topology": (
         "The fabric and its load",
@@ -36,17 +39,29 @@ _TEXTS = {  # each plot's title and caption
     "signals": ("Pauses, marks and CNPs", "Over all ports and NICs."),
     "rates": ("DCQCN's rates", "The pairs that it slowed most. A line stops while its pair has nothing to send."),
     "circuits": ("Circuits over time", "A circuit is dark while it is switched."),
-    "timeline": ("What each rank does", "Compute is each row's upper bar, and communication its lower one."),
+    "timeline": (
+        "What each rank does",
+        "Compute is each row's upper bar, and communication its lower one. The rank that computes longest is first.",
+    ),
     "chunks": ("Chunks on each level", "The steps that one rank sends. Neighbouring chunks differ in colour."),
     "all-iterations": ("Each run's mean iteration", "Each moment of the rank that computes most is counted once."),
     "all-fct": ("Each run's flow completion times", "The share of a run's flows that took at most this long."),
 }
 
 
+def _texts(name: str, runs: Sequence[Run]) -> tuple[str, str]:
+    title, caption = _TEXTS[name]
+    if name in _OF_FLOWS and any(run.manifest.has_merged_flows for run in runs):
+        return f"{title}, of merged messages", f"{caption} The job's own messages are more and shorter."
+    if name in _OF_LINKS and runs[0].manifest.folded:
+        return f"{title}, as folded", f"{caption} A link between switches stands for the busiest one of its tier."
+    return title, caption
+
+
 def plots(run: Run) -> list[Plot]:
     if not run.iterations:
         return []
-    timed, rows = completed_fcts_s(run), min(run.manifest.ranks, 16)
+    timed = completed_fcts_s(run)
     roce_having = partial(roce_plots.slowest_record, run)
     listed = (
         ("topology", link_plots.topology, True, (_WIDE, 3.0)),
@@ -63,10 +78,12 @@ def plots(run: Run) -> list[Plot]:
         ("signals", roce_plots.signals, roce_having("marks") or roce_having("pauses"), ()),
         ("rates", roce_plots.rates, roce_having("cnps"), ()),
         ("circuits", timelines.circuits, timelines.circuit_bars(run), ()),
-        ("timeline", timelines.ranks, True, (_WIDE, 1.2 + 0.26 * rows)),
+        ("timeline", timelines.ranks, True, (_WIDE, timelines.ranks_height(run))),
         ("chunks", timelines.chunks, timelines.chunk_bars(run), (_WIDE, 2.6)),
     )
-    return [Plot(name, *_TEXTS[name], partial(draw, run=run), *size) for name, draw, data, size in listed if data]
+    return [
+        Plot(name, *_texts(name, [run]), partial(draw, run=run), *size) for name, draw, data, size in listed if data
+    ]
 
 
 def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
@@ -76,7 +93,7 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
         ("fct", multi_run_plots.fcts, timed, 3.4),
     )
     return [
-        Plot(name, *_TEXTS[f"all-{name}"], partial(draw, runs=some), _WIDE, height)
+        Plot(name, *_texts(f"all-{name}", some), partial(draw, runs=some), _WIDE, height)
         for name, draw, some, height in listed
         if len(some) > 1
     ]
@@ -84,10 +101,14 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
 
 def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:
     """Save each plot as a file. With several runs, the files are numbered as the runs are on the page."""
-    folder.mkdir(parents=True, exist_ok=True)
+    by_file = {folder / f"all-{plot.name}.{kind}": plot for plot in multi_run_plots_of(runs)}
     for number, run in enumerate(runs, 1):
         prefix = f"{number}-" if len(runs) > 1 else ""
-        for plot in plots(run):
-            plot.save(folder / f"{prefix}{plot.name}.{kind}", kind)
-    for plot in multi_run_plots_of(runs):
-        plot.save(folder / f"all-{plot.name}.{kind}", kind)
+        by_file |= {folder / f"{prefix}{plot.name}.{kind}": plot for plot in plots(run)}
+    if folder.is_file():
+        raise InputError(f"--plots: {folder} is a file; name a folder")
+    for file in by_file:
+        check_unnamed(file, PLOT_MARK, "name another folder with --plots, or move it")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, plot in by_file.items():
+        plot.save(file, kind)

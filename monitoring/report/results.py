@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stepwire.errors import InputError
 from stepwire.monitoring.analysis.sizes import size_row
 from stepwire.monitoring.analysis.summary import summarise, worst_verdict
 from stepwire.monitoring.analysis.tables import ROCE_TABLES, TABLES, mappings_to_csv, to_csv
 from stepwire.monitoring.report.page import render
 from stepwire.monitoring.report.sizes import render_sizes
-from stepwire.monitoring.run_folder.files import POINTS, REPORT, SUMMARY, write_atomically
+from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
+from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
 
 
@@ -24,7 +26,7 @@ def write_results(run: Run) -> dict[str, Any]:
     return summary
 
 
-def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
+def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> dict[str, Any]:
     """Write the summary, table and report for a collective that was run at several sizes."""
     summaries, rows, reasons = list(map(summarise, runs)), [], []
     for run, each in zip(runs, summaries, strict=True):
@@ -36,10 +38,14 @@ def write_sizes(folder: Path, runs: Sequence[Run]) -> dict[str, Any]:
             | {"folder": f"{POINTS}/{run.folder.name}", "doubts": each["best"]["doubts"]}
         )
         reasons += [f"at {task.size_bytes} B, {reason}" for reason in each["reasons"]]
+    verdicts = [each["verdict"] for each in summaries]
+    if unfinished:
+        verdicts.append("failed")
+        reasons.insert(0, f"interrupted, {len(runs)} of {len(runs) + unfinished} sizes")
     summary = {
         key: summaries[0][key] for key in ("format_version", "name", "engine", "link_backend", "ranks", "folded")
     } | {
-        "verdict": worst_verdict(each["verdict"] for each in summaries),
+        "verdict": worst_verdict(verdicts),
         "reasons": reasons,
         "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),
         "sizes": rows,
@@ -54,6 +60,13 @@ def write_report(folders: Sequence[Path], runs: Sequence[Run], output: Path | No
     """Write the page for the runs in these folders. A lone folder whose run was killed also gets its other results."""
     in_place = output is None and len(folders) == 1
     path = folders[0] / REPORT if in_place else output or Path(REPORT)
+    if output:
+        check_named_page(output, "--output")
+    elif not in_place:
+        fix = "name the page with --output"
+        check_unnamed(path, PAGE_MARK, fix)
+        if path.exists() and (Path(MANIFEST).exists() or Path(POINTS).is_dir()):
+            raise InputError(f"{path} is this folder's own report, and would be replaced; {fix}")
     if in_place and (runs[0].folder != folders[0] or not (folders[0] / SUMMARY).exists()):
         for run in (run for run in runs if not (run.folder / SUMMARY).exists()):
             write_results(run)

@@ -39,7 +39,10 @@ def render_search(summary: Mapping[str, Any], rows: Sequence[Sequence[str]]) -> 
     lead, candidates = ["No candidate is within the limit."], summary["candidates"]
     if candidates:
         where = ", ".join(f"{key} = {value}" for key, value in candidates[0]["settings"].items())
-        lead = [f"The first candidate is {where}, predicted at {format_time(candidates[0]['iteration_time_s'])}."]
+        times = f"predicted at {format_time(candidates[0]['iteration_time_s'])}"
+        if candidates[0].get("verdict") == "valid":
+            times = f"measured at {format_time(candidates[0]['measured_s'])} and {times}"
+        lead = [f"The first candidate is {where}, {times}."]
     plots = [
         Plot(
             name,

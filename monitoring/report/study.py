@@ -12,33 +12,32 @@ from matplotlib.axes import Axes
 from stepwire.monitoring.report.drawing import SERIES, Plot, line_styles, parity, time_unit
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.views.settings import key_titles
-from stepwire.units import format_time
 
 Point = Mapping[str, Any]
+_LABEL_GAP = 0.08  # of the axis; a tick that is nearer to the last label has none
 
 
 def _any_valid(points: Sequence[Point]) -> bool:
     return any(point["verdict"] == "valid" for point in points)
 
 
-def _fastest(points: Sequence[Point]) -> Point | None:
-    """Among the valid runs, or where there are none among the predictions. The two are never ranked together."""
-    if _any_valid(points):
-        return min((each for each in points if each["verdict"] == "valid"), key=lambda each: each["iteration_time_s"])
-    return min((each for each in points if each["model_s"]), key=lambda each: each["model_s"], default=None)
-
-
-def _lead(keys: Sequence[str], points: Sequence[Point]) -> list[str]:
-    if not (best := _fastest(points)):
-        return []
-    where, measured = ", ".join(f"{key} = {best[key]}" for key in keys), _any_valid(points)
-    times_s = [each["iteration_time_s"] for each in points if each["verdict"] == "valid"]
-    times_s = times_s or [each["model_s"] for each in points if each["model_s"]]
-    doubted = " That prediction has doubts, which are listed below." if not measured and best["best"]["doubts"] else ""
-    return [
-        f"The fastest point is {where}, with a {'measured' if measured else 'predicted'} mean iteration of "
-        f"{format_time(min(times_s))}. The slowest takes {format_time(max(times_s))}.{doubted}"
-    ]
+def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
+    """Each value's place. Amounts lie on a true scale, which is logarithmic if each is a multiple of the one before."""
+    places = {text: amount for text, amount in amounts.items() if amount is not None}
+    if len(places) < max(len(amounts), 2):
+        places = {text: float(place) for place, text in enumerate(amounts)}
+    elif min(places.values()) > 0 and len(places) > 2:
+        logarithms = np.log2(sorted(places.values()))
+        if np.allclose(np.diff(logarithms), logarithms[1] - logarithms[0], rtol=0.05):
+            places = {text: float(np.log2(amount)) for text, amount in places.items()}
+    is_list = None in amounts.values()
+    least_gap = 0 if is_list else _LABEL_GAP * (max(places.values()) - min(places.values()))
+    labels, last = {}, -np.inf
+    for text, place in sorted(places.items(), key=lambda item: item[1]):
+        labels[place], last = (text, place) if place - last >= least_gap else ("", last)
+    crowded = sum(map(len, labels.values())) > 70
+    axes.set_xticks(list(labels), labels.values(), rotation=30 if crowded else 0, ha="right" if crowded else "center")
+    return places
 
 
 def _lines(
@@ -46,15 +45,15 @@ def _lines(
 ) -> None:
     """Plot one line for each combination of the other keys. `keys` name the measured and the predicted column."""
     (across, *others), points = findings["keys"], findings["points"]
-    places = list(dict.fromkeys(point[across] for point in points))
+    places = _axis(axes, findings["amounts"])
     lines, titles = defaultdict[str, list[Point]](list), key_titles(findings["keys"])
     for point in points:
         lines[", ".join(f"{titles[key]} {point[key]}" for key in others)].append(point)
 
     def plot(line: Sequence[Point], key: str, **style: Any) -> bool:
         values = defaultdict(list)
-        for point in (point for point in line if point[key]):
-            values[places.index(point[across])].append(point[key] / unit)
+        for point in sorted((point for point in line if point[key]), key=lambda point: places[point[across]]):
+            values[places[point[across]]].append(point[key] / unit)
         if values:
             least, mean, most = np.array([(min(each), np.mean(each), max(each)) for each in values.values()]).T
             spread = abs(np.array([mean - least, most - mean])) if (most > least).any() else None
@@ -72,19 +71,22 @@ def _lines(
         named = f" {label}" if label and not drawn else None
         plot(line[::scales], keys[1], **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named)
     axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", label="predicted")
-    best, key = _fastest(points), keys[0] if _any_valid(points) else keys[1]
-    if best and best[key]:
-        ring = {"markersize": 15, "mfc": "none", "color": "black", "linestyle": "none", "label": "fastest"}
-        axes.plot(places.index(best[across]), best[key] / unit, "o", **ring)  # type: ignore[arg-type]
-    crowded = sum(map(len, places)) > 70
-    axes.set_xticks(range(len(places)), places, rotation=30 if crowded else 0, ha="right" if crowded else "center")
+    key, fastest = keys[0] if _any_valid(points) else keys[1], defaultdict[str, list[Point]](list)
+    for point in (points[row] for row in findings["fastest"] if points[row][key]):
+        fastest[" ".join(point[each] for each in findings["keys"])].append(point)
+    if fastest:
+        xs = [places[repeats[0][across]] for repeats in fastest.values()]
+        ys = [np.mean([point[key] for point in repeats]) / unit for repeats in fastest.values()]
+        axes.plot(xs, ys, "o", markersize=15, mfc="none", color="black", linestyle="none", label="fastest")
     axes.set(xlabel=across, ylabel=title, ylim=(0, None))
 
 
-def render_study(findings: Mapping[str, Any], rows: Sequence[Sequence[str]], scales: int) -> str:
+def render_study(
+    findings: Mapping[str, Any], rows: Sequence[Sequence[str]], scales: int, amounts: Mapping[str, float | None]
+) -> str:
     points = [point | {"model_s": point["predicted_s"] or point["alpha_beta_s"]} for point in findings["points"]]
     unit, unit_s = time_unit(max(point["iteration_time_s"] or point["model_s"] or 0 for point in points))
-    lines = partial(_lines, findings={**findings, "points": points}, scales=scales)
+    lines = partial(_lines, findings={**findings, "points": points, "amounts": amounts}, scales=scales)
     times = partial(lines, keys=("iteration_time_s", "model_s"), unit=unit_s, title=f"mean iteration ({unit})")
     caption = "Dotted lines are the flow model's predictions, or alpha-beta's where that was left out."
     caption = f"Solid lines are valid runs, and bars span the seeds. {caption}" if _any_valid(points) else caption
@@ -100,7 +102,7 @@ def render_study(findings: Mapping[str, Any], rows: Sequence[Sequence[str]], sca
     return fill(
         "table.html.jinja",
         name=findings["name"],
-        lead=_lead(findings["keys"], points),
+        lead=findings["answer"],
         plots=[plot.figure() for plot in plots],
         caption="Every time is a mean iteration.",
         rows=rows,

@@ -15,7 +15,8 @@ from stepwire.monitoring.views.comparison import PART_TITLES
 
 _STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
 _CIRCUIT_ROWS = 16
-_RANK_ROWS = 16
+_NAMED_RANKS = 64
+_AS_SLOW = 0.99  # of the longest compute
 _DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "cp", "tp", "pp")
 
 
@@ -35,13 +36,31 @@ def _periods(run: Run, iteration: int) -> Iterator[tuple[float, float, int, Task
         yield flow.start_s, flow.end_s, plan.src, tasks[plan.task]
 
 
+def rank_order(run: Run) -> list[int]:
+    """The first of the ranks that compute longest, and then all the others."""
+    computed_s, iteration = [0.0] * run.manifest.ranks, _shown(run).iteration
+    for span in run.spans:
+        if span.iteration == iteration and run.manifest.tasks[span.task].is_compute:
+            computed_s[span.rank] += span.end_s - span.start_s
+    longest_s = max(computed_s)
+    slowest = next(rank for rank, time_s in enumerate(computed_s) if time_s >= _AS_SLOW * longest_s)
+    return [slowest, *(rank for rank in range(run.manifest.ranks) if rank != slowest)]
+
+
+def ranks_height(run: Run) -> float:
+    """In inches. Rows get thinner as there are more."""
+    count = run.manifest.ranks
+    return 1.2 + min(0.26 * count, max(0.16 * min(count, _NAMED_RANKS), 0.04 * count, 4.2))
+
+
 def ranks(axes: Axes, run: Run) -> None:
-    """Plot each rank's compute, with its collectives underneath. Of many ranks, an evenly spaced sample is shown."""
+    """Plot each rank's compute, with its collectives underneath."""
     shown = _shown(run)
     unit, unit_s = time_unit(shown.time_s)
-    rows = np.unique(np.linspace(0, run.manifest.ranks - 1, _RANK_ROWS).astype(int)).tolist()
+    rows = rank_order(run)
+    row_of = {rank: row for row, rank in enumerate(rows)}
     bars: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
-    periods = (each for each in _periods(run, shown.iteration) if each[2] in rows)
+    periods = (each for each in _periods(run, shown.iteration) if each[2] in row_of)
     for start_s, end_s, rank, task in sorted(periods, key=lambda each: each[0]):
         own = bars["compute" if task.op == "compute" else task.parallelism or "other", rank]
         if own and own[-1][0] <= start_s <= own[-1][1] + shown.time_s / 2000:  # too close to tell apart
@@ -51,11 +70,12 @@ def ranks(axes: Axes, run: Run) -> None:
     labelled = set()
     for (part, rank), own in sorted(bars.items(), key=lambda item: _DRAWING_ORDER.index(item[0][0])):
         extents = [((a - shown.start_s) / unit_s, max(b - a, shown.time_s / 1000) / unit_s) for a, b in own]
-        lane = (rows.index(rank) - 0.4, 0.45) if part == "compute" else (rows.index(rank) + 0.08, 0.3)
+        lane = (row_of[rank] - 0.4, 0.45) if part == "compute" else (row_of[rank] + 0.08, 0.3)
         label = None if part in labelled else PART_TITLES[part]
         axes.broken_barh(extents, lane, facecolors=PART_COLOURS[part], label=label)
         labelled.add(part)
-    axes.set_yticks(range(len(rows)), list(map(str, rows)))
+    named = range(0, len(rows), -(-len(rows) // _NAMED_RANKS))
+    axes.set_yticks(named, [str(rows[row]) for row in named])
     mark_events(axes, run, shown, unit_s)
     axes.set(
         xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel="rank", xlim=(0, shown.time_s / unit_s)

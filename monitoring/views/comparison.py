@@ -53,10 +53,12 @@ def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = 
         if any(each["sync_every"] > 1 for each in trained.values()):
             step_s = (measured.get("training") or {}).get(key)
             rows.append(Comparison(title, step_s, {name: each[key] for name, each in trained.items()}))
+    merged = any(each.get("fct_s", {}).get("merged") for each in (measured, *models.values()))
+    title = f"{prefix}merged messages' FCT" if merged else f"{prefix}FCT"
     for key in ("p50", "p99") if prefix else ("p50", "p99", "max"):
         predicted = {name: fct for name, model in models.items() if (fct := model.get("fct_s", {}).get(key))}
         if (fct_s := measured.get("fct_s", {}).get(key)) or predicted:
-            rows.append(Comparison(f"{prefix}FCT {key}", fct_s, predicted))
+            rows.append(Comparison(f"{title} {key}", fct_s, predicted))
     return rows
 
 

@@ -17,6 +17,7 @@ _PARTS = {
     "bubble": "pipeline bubble",
 }
 _LISTED_EVENTS = 6
+_STILL_SLOWER = 0.02
 
 
 def listed(items: Sequence[str]) -> str:
@@ -74,7 +75,11 @@ def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
         usual = "that the flow model predicts without events"
     else:
         return f"{took}."
-    return f"{took}, against the {format_time(usual_s)} {usual}: a cost of {format_time(max(slowest_s - usual_s, 0))}."
+    cost = f"{took}, against the {format_time(usual_s)} {usual}: a cost of {format_time(max(slowest_s - usual_s, 0))}."
+    later_s = times_s[number + 1 :]
+    if later_s and (slower := median(later_s) / usual_s - 1) > _STILL_SLOWER:
+        cost += f" Later iterations took {format_time(median(later_s))}, which is still {slower:.0%} longer."
+    return cost
 
 
 def what_happened(summary: Mapping[str, Any], times_s: Sequence[float]) -> list[str]:
@@ -107,6 +112,17 @@ def split_phrase(breakdown_s: Mapping[str, float]) -> str:
     )
 
 
+def computed_phrase(summary: Mapping[str, Any]) -> str:
+    """How much of a run's iteration no packet measured."""
+    if not (summary["computed_wait_s"] and summary["network_time_s"] is not None):
+        return ""
+    wait_s, network_s = summary["computed_wait_s"], summary["network_time_s"]
+    share = wait_s / (wait_s + network_s)
+    return (
+        f"{format_time(wait_s)} ({share:.0%}) is waits of a computed length, and packets added {format_time(network_s)}"
+    )
+
+
 def ranks_phrase(summary: Mapping[str, Any]) -> str:
     if folded := summary.get("folded"):
         return f"{folded['whole_ranks']:,} ranks folded to {folded['ranks']:,}"
@@ -119,5 +135,7 @@ def switch_phrase(switch: Mapping[str, Any]) -> str:
         return moved
     before, after = (format_time(switch[key]) for key in ("iteration_before_s", "iteration_after_s"))
     repaid = f"{count:,} iterations repay it" if (count := switch["iterations_to_repay"]) else "it is never repaid"
+    if not switch.get("fits", True):
+        repaid = "it might be repaid, but the new layout does not fit in the GPUs' memory"
     doubts = ", with doubts," if switch["doubts"] else ""
     return f"{moved}. An iteration is predicted{doubts} to go from {before} to {after}, so {repaid}"

@@ -110,8 +110,10 @@ def predict(
     if flows:
         from stepwire.monitoring.analysis.tables import to_csv
         from stepwire.monitoring.run_folder.files import write_atomically
+        from stepwire.monitoring.run_folder.outputs import check_named
         from stepwire.testbed.prediction.predict import PredictedFlow
 
+        check_named(flows, "--flows")
         if "folded" in prediction.summary and not (loaded.folding or model):
             raise InputError("--flows: the job is so large that it was folded; add --model flow to follow it whole")
         if not prediction.summary["predicted"].keys() & {"flow", "packet"}:
@@ -242,8 +244,11 @@ def report(
         from stepwire.monitoring.report.plots import save_plots
         from stepwire.monitoring.report.results import write_report
         from stepwire.monitoring.run_folder.files import write_atomically
+        from stepwire.monitoring.run_folder.outputs import check_named
         from stepwire.monitoring.run_folder.reader import runs_in
 
+        if trace:
+            check_named(trace, "--trace")
         read = [run for folder in runs for run in runs_in(folder)]
         path = write_report(runs, read, output)
         if plots:

@@ -102,7 +102,13 @@ def _best_rows(summary: Mapping[str, Any]) -> list[tuple[str | Text, ...]]:
 
 
 def run_result(summary: Mapping[str, Any], report: str) -> None:
-    from stepwire.monitoring.views.sentences import event_phrase, ranks_phrase, timed_events, worst_flow_phrase
+    from stepwire.monitoring.views.sentences import (
+        computed_phrase,
+        event_phrase,
+        ranks_phrase,
+        timed_events,
+        worst_flow_phrase,
+    )
 
     if "sizes" in summary:
         out.print(f"{summary['name']}: {summary['ranks']} ranks, {summary['engine']} engine, a run for each size\n")
@@ -117,6 +123,8 @@ def run_result(summary: Mapping[str, Any], report: str) -> None:
     )
     comparison(summary)
     rows = _best_rows(summary)
+    if computed := computed_phrase(summary):
+        rows.insert(0, ("measured", computed))
     if summary["worst_flow"]:
         rows.append(("worst flow", worst_flow_phrase(summary["worst_flow"])))
     if summary["iterations"]:

@@ -202,10 +202,9 @@ def compare(
 
     allowed = share_of(tolerance, "--tolerance")
     page = output or run / f"compare-{against.resolve().stem}.html"
-    if page.suffix == ".csv" or against.resolve() in (page.resolve(), page.with_suffix(".csv").resolve()):
-        raise InputError(f"--output: {page} and its CSV would replace a file that is needed; choose another name")
     with progress("comparing"):
         comparison = Comparison(run, against)
+        comparison.check_outputs(page, is_named=output is not None)
         findings = comparison.findings(on, allowed)
         comparison.write(findings, page)
     if as_json:

@@ -37,6 +37,7 @@ def _run(study: "Study", out: Path, table: str, engine: str | None, ray: str | N
         print_json(findings)
     else:
         display.rows_of(shown_rows(findings))
+        display.fields(("answer", sentence) for sentence in findings["answer"])
         display.notes(findings["notes"])
         display.fields((key, findings[key]) for key in ("table", "report"))
     raise typer.Exit(EXIT_CODES[findings["verdict"]])

@@ -20,7 +20,8 @@ from stepwire.testbed.search.least_time import BusiestLinks, least_time_s
 from stepwire.workloads.kinds.llm.job import TrainingJob
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
-_ALWAYS_PREDICTED = 16  # layouts, so that the ranking shows more than the winner
+# So that the ranking shows more than the winner, layouts that cannot win are predicted too, up to either of these.
+_SHOWN_LAYOUTS, _SHOWN_MESSAGES = 16, 10_000
 _MARGIN = 1.005  # for a folded prediction that is a little short
 Candidate = dict[str, Any]
 
@@ -29,6 +30,7 @@ class Outcome(NamedTuple):
     figures: Candidate | None
     problem: str = ""
     too_large: bool = False  # for its GPUs' memory
+    messages: int = 0  # that the flow model followed one by one
 
 
 Predictor = Callable[[Sequence[ParsedScenario]], list[Outcome]]
@@ -48,9 +50,10 @@ def outcome_of(parsed: ParsedScenario) -> Outcome:
             )
         if not _fits(scenario):
             return Outcome(None, too_large=True)
-        summary = predict(scenario).summary
+        prediction = predict(scenario)
     except InputError as error:
         return Outcome(None, str(error))
+    summary = prediction.summary
     best, hardware = summary["best"], summary["hardware"]
     figures = {
         "iteration_time_s": best_mean_s(best),
@@ -60,7 +63,7 @@ def outcome_of(parsed: ParsedScenario) -> Outcome:
         "power_w": hardware["power_w"],
         "gpu_memory_bytes": summary.get("gpu_memory_bytes"),
     }
-    return Outcome(figures)
+    return Outcome(figures, messages=len(prediction.flows))
 
 
 @dataclass
@@ -145,12 +148,14 @@ class LayoutSearch:
         """The `exact` fastest are all predicted, and so is any that is `within` that share of the fastest."""
         self._list()
         times_s, limit_s, settings = list[float](), float("inf"), self._parsed.settings
+        messages = 0
         while chosen := self._next(limit_s, batch):
             each = (settings.model_copy(update={"workload": self._workload.model_copy(update=c)}) for c in chosen)
             outcomes = predictor([self._parsed._replace(settings=own) for own in each])
             for changes, outcome in zip(chosen, outcomes, strict=True):
                 self._tally.add({**point, **as_overrides(changes)}, outcome)
             times_s = sorted(times_s + [each.figures["iteration_time_s"] for each in outcomes if each.figures])
-            if len(times_s) >= max(_ALWAYS_PREDICTED, exact):
+            messages += sum(outcome.messages for outcome in outcomes)
+            if len(times_s) >= exact and (len(times_s) >= _SHOWN_LAYOUTS or messages >= _SHOWN_MESSAGES):
                 limit_s = _MARGIN * max(times_s[exact - 1], times_s[0] * (1 + within))
         self._tally.too_slow += len(self._waiting)

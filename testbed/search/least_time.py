@@ -50,17 +50,14 @@ def _passes_s(config: TrainingConfig, stage: int, parts: list[Part], collective_
     """One micro-batch's forward and backward passes over these parts."""
     total_s = 0.0
     for backward in (False, True):
-        work_s = sending_s = exposed_s = 0.0
         for item in merged([item for part in parts for item in pass_over(config, part, backward)], even_experts=True):
             if not isinstance(item, Exchange):
-                work_s += item.duration_s
+                total_s += item.duration_s
                 continue
             algorithm = point_to_point(config.algorithm) if item.op == "all_to_all" else config.algorithm
             members = config.placement.groups(stage, item.parallelism).members
             time_s = collective_s(members, item.op, item.size_bytes, item.calls, algorithm, config.tuning)
-            work_s, sending_s = work_s + item.beside_s, max(sending_s, time_s)
-            exposed_s += max(time_s - item.beside_s, 0.0)
-        total_s += work_s + exposed_s if config.stack else max(work_s, sending_s)  # the textbook may overlap them all
+            total_s += max(time_s, item.beside_s)
     return total_s
 
 

@@ -33,3 +33,17 @@ def mark_trade_offs(candidates: Sequence[Candidate]) -> None:
         own = candidate["iteration_time_s"], candidate["cost_usd"]
         fastest = min(fastest, own)
         candidate["pareto"] = own == fastest
+
+
+def by_measurements(
+    confirmed: Sequence[Candidate], minimise: str, score: Callable[[Candidate], float], limit_s: float | None
+) -> list[Candidate]:
+    """A valid measurement outranks a prediction, and one that is over the limit goes last."""
+
+    def place(candidate: Candidate) -> tuple[bool, bool, float, float]:
+        is_valid = candidate["verdict"] == "valid"
+        time_s = candidate["measured_s" if is_valid else "iteration_time_s"]
+        too_slow = limit_s is not None and time_s > limit_s
+        return too_slow, not is_valid, time_s if minimise == "time" else score(candidate), time_s
+
+    return sorted(confirmed, key=place)

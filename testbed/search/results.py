@@ -13,7 +13,7 @@ from stepwire.testbed.search.candidates import Candidate, Tally
 from stepwire.testbed.studies.values import value_text
 from stepwire.units import format_time
 
-_TABLE, CONFIRMED = "search.csv", "confirmed.csv"
+TABLE, CONFIRMED = "search.csv", "confirmed.csv"
 _MAX_PROBLEMS = 3
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "iteration_time_s": ("predicted", format_time),
@@ -81,7 +81,7 @@ def shown_rows(candidates: Sequence[Candidate]) -> list[list[str]]:
 def check_folder(folder: Path) -> None:
     """A folder may be used again by a search, even one that was interrupted while it confirmed."""
     names = {each.name for each in folder.iterdir()} if folder.is_dir() else set()
-    if folder.is_file() or (names - {POINTS} and not names & {_TABLE, CONFIRMED}):
+    if folder.is_file() or (names - {POINTS} and not (POINTS in names and names & {TABLE, CONFIRMED})):
         raise InputError(f"{folder} already holds something else; choose a new folder with --out")
 
 
@@ -95,6 +95,6 @@ def write_results(summary: dict[str, Any], folder: Path) -> dict[str, Any]:
         for each in summary[key]
     ]
     keys = dict.fromkeys(key for row in rows for key in row)
-    write_atomically(folder / _TABLE, mappings_to_csv([keys | row for row in rows]))
+    write_atomically(folder / TABLE, mappings_to_csv([keys | row for row in rows]))
     write_atomically(folder / REPORT, render_search(summary, shown_rows(summary["candidates"])))
-    return summary | {"table": str(folder / _TABLE), "report": str(folder / REPORT)}
+    return summary | {"table": str(folder / TABLE), "report": str(folder / REPORT)}

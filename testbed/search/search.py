@@ -23,9 +23,9 @@ from stepwire.testbed.scaling.scale import choose_scale
 from stepwire.testbed.scenario.document import CommandLineOverrides
 from stepwire.testbed.scenario.parser import ParsedScenario, Source
 from stepwire.testbed.search.candidates import Candidate, LayoutSearch, Outcome, Predictor, Tally, outcome_of
-from stepwire.testbed.search.ranking import mark_trade_offs, objective
+from stepwire.testbed.search.ranking import by_measurements, mark_trade_offs, objective
 from stepwire.testbed.search.replanning import after_the_events, switch_cost
-from stepwire.testbed.search.results import CONFIRMED, check_folder, flat_row, notes_on, write_results
+from stepwire.testbed.search.results import CONFIRMED, TABLE, check_folder, flat_row, notes_on, write_results
 from stepwire.testbed.studies.definition import Point, Study
 from stepwire.testbed.studies.ray_cluster import cluster_map
 from stepwire.testbed.studies.runner import run_study
@@ -71,7 +71,7 @@ def _confirm(
     scenarios = [_emulable(loader(candidate["settings"]), engine) for candidate in first]
     points = [Point({"candidate": n}, replace(each, label=f"candidate {n}")) for n, each in enumerate(scenarios, 1)]
     findings = run_study(
-        Study(scenarios[0].name, ["candidate"], points, 1, 1), folder, CONFIRMED, engine, progress, ray
+        Study(scenarios[0].name, ["candidate"], points, 1, 1), folder, CONFIRMED, engine, progress, ray, [TABLE]
     )
     for candidate, scenario, row in zip(first, scenarios, findings["points"], strict=True):
         candidate |= {"measured_s": row["iteration_time_s"], "folded": scenario.folding is not None}
@@ -165,4 +165,8 @@ def search(
             candidate |= switch_cost(candidate, present_s, loader)
     if folder and confirm and kept:
         summary["verdict"] = _confirm(kept[:confirm], loader, folder, engine, progress or (lambda *_: None), ray)
+        ranked = by_measurements(kept[:confirm], minimise, score, limit_s)
+        if ranked != kept[:confirm]:
+            summary["notes"].insert(0, "The measurements changed the order that the predictions gave.")
+        kept[:confirm] = ranked
     return Rows(map(flat_row, kept), write_results(summary, folder) if folder else summary)

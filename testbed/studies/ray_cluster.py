@@ -59,13 +59,19 @@ def _connected(address: str) -> Iterator[list[dict[str, Any]]]:
     except ImportError:
         raise PrerequisiteError("--ray needs Ray; run: pip install 'stepwire[ray]'") from None
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    no_cluster = f"--ray: no cluster answers at {address}"
     try:
         _check_reachable(address)
+    except (OSError, OverflowError) as error:
+        raise PrerequisiteError(f"{no_cluster} ({error}); start one: ray start --head") from None
+    try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, OverflowError, RuntimeError, ValueError) as error:
-        raise PrerequisiteError(
-            f"--ray: no cluster answers at {address} ({error}); start one: ray start --head"
-        ) from None
+    except Exception as error:  # Ray has several kinds, and some of its own
+        fix = (
+            "check that a cluster runs there, that every machine has the same versions of Ray and Python, and any "
+            "token. A ray:// address needs: pip install 'ray[client]'"
+        )
+        raise PrerequisiteError(f"--ray: Ray could not join the cluster at {address} ({error}); {fix}") from None
     try:
         nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
         if not nodes:

@@ -12,7 +12,8 @@ from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_atomicall
 from stepwire.monitoring.views.hardware import format_cost, format_power
 from stepwire.monitoring.views.settings import key_titles
 from stepwire.testbed.studies.definition import Point, Study
-from stepwire.testbed.studies.values import value_text
+from stepwire.testbed.studies.ranking import INTERRUPTED, NOT_RUN, answer, work_of
+from stepwire.testbed.studies.values import magnitude, value_text
 from stepwire.units import format_size, format_time
 
 AGREEMENT = 0.10
@@ -38,6 +39,10 @@ class Outcome(NamedTuple):
         for key in keys:
             value = (value or {}).get(key)
         return value
+
+    def fct_s(self, statistic: str) -> Any:
+        """The job's own, which merged messages do not give."""
+        return None if self.get("fct_s", "merged") else self.get("fct_s", statistic)
 
     @property
     def time_s(self) -> Any:
@@ -65,7 +70,7 @@ def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
         "verdict": own.verdict,
         "iteration_time_s": own.time_s,
         "predicted_s": flow_s,
-        "fct_p99_s": own.get("fct_s", "p99"),
+        "fct_p99_s": own.fct_s("p99"),
         "drops": own.get("drops"),
         "retransmits": own.get("retransmits"),
         "peak_queue_bytes": own.get("peak_queue", "bytes"),
@@ -87,7 +92,7 @@ def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
     row |= {key: own.get("roce", key) for key in _ROCE_COLUMNS}
     hardware = point.scenario.hardware if point.scenario else {}
     row |= {key: hardware.get(key) for key in _HARDWARE_COLUMNS}
-    row["fct_p50_s"] = own.get("fct_s", "p50")
+    row["fct_p50_s"] = own.fct_s("p50")
     row["folded_ranks"] = own.get("folded", "ranks")
     if base and base.verdict == "valid":
         row |= {
@@ -191,7 +196,7 @@ def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
     useful = {
         "delivered": any((point["delivered"] or 1) < 1 for point in points),
         **{key: on_circuits or len({point[key] for point in points} - {None}) > 1 for key in _HARDWARE_COLUMNS},
-        **dict.fromkeys(("fct_p50_s", "fct_p99_s"), on_circuits),
+        **dict.fromkeys(("fct_p50_s", "fct_p99_s"), on_circuits and any(point["fct_p50_s"] for point in points)),
         "seed": len({point["seed"] for point in points} - {None}) > 1,
         "byte_factor": len({point["byte_factor"] for point in points} - {None}) > 1,
         "alpha_beta_s": any(point["alpha_beta_s"] and point["verdict"] == "predicted" for point in points),
@@ -237,15 +242,20 @@ def write_findings(
         if own.reason:
             notes.append(f"At {where}, {'it' if own.verdict == 'failed' else 'it is'} {own.verdict}: {own.reason}")
         notes += [f"The baseline is {base.verdict}: {base.reason}"] if base and base.reason else []
+    sentences, fastest = answer(rows, study.keys, [work_of(point.scenario) for point in study.points])
+    verdicts = [each.verdict for both in outcomes for each in both if each]
     findings = {
         "name": study.name,
         "keys": study.keys,
-        "verdict": worst_verdict(each.verdict for both in outcomes for each in both if each),
+        "verdict": "failed" if {INTERRUPTED, NOT_RUN} & set(verdicts) else worst_verdict(verdicts),
+        "answer": sentences,
+        "fastest": fastest,
         "points": rows,
         "notes": list(dict.fromkeys(notes)),
         "table": str(folder / table),
         "report": str(folder / REPORT),
     }
     write_atomically(folder / table, mappings_to_csv(list(map(flat_row, rows))))
-    write_atomically(folder / REPORT, render_study(findings, shown_rows(findings), study.scales))
+    amounts = {row[study.keys[0]]: magnitude(row[study.keys[0]]) for row in rows}
+    write_atomically(folder / REPORT, render_study(findings, shown_rows(findings), study.scales, amounts))
     return findings

@@ -1,4 +1,4 @@
-"""Runs a sweep's points. Each point's folder is named by a hash of its inputs, so finished points are not run again."""
+"""Runs a sweep's points. Each is named by a hash of its inputs and of the code, so a finished one is not run again."""
 
 import json
 import os
@@ -7,7 +7,6 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from hashlib import blake2b
-from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -18,9 +17,11 @@ from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMA
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.run.runner import Progress, check_machine, conclude_interrupted
+from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.testbed.scaling.scale import Scale, choose_scale
 from stepwire.testbed.studies.definition import Study
+from stepwire.testbed.studies.ranking import INTERRUPTED, NOT_RUN
 from stepwire.testbed.studies.ray_cluster import WorkerSlot, cluster_slots
 from stepwire.testbed.studies.results import Outcome, write_findings
 from stepwire.testbed.studies.shared_scale import shared_scales
@@ -29,8 +30,12 @@ from stepwire.testbed.studies.worker import PointSpec, measure
 _STOP_S = 15
 
 
-def _stem(*parts: str) -> str:
-    return blake2b(" ".join(parts).encode(), digest_size=5).hexdigest()
+def _stem(scenario: Scenario, engine: str | None) -> str:
+    """The host's kernel plays no part in virtual time."""
+    versions = versions_for(scenario, engine)
+    if engine == "virtual":
+        del versions["host kernel"]
+    return blake2b(f"{engine} {versions} {scenario.to_yaml()}".encode(), digest_size=5).hexdigest()
 
 
 def _stored(path: Path) -> dict[str, Any] | None:
@@ -50,8 +55,8 @@ def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
 
 
 def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
-    path = points / f"{_stem(version('stepwire'), scenario.to_yaml())}.json"
-    if (summary := _stored(path)) is None or "best" not in summary:  # which earlier releases did not give
+    path = points / f"{_stem(scenario, None)}.json"
+    if (summary := _stored(path)) is None:
         write_atomically(path, json.dumps(summary := predict(scenario).summary))
     return Outcome("predicted", why, summary)
 
@@ -90,8 +95,30 @@ def _local_slots(engine: str, scales: Mapping[str, Scale], stop: threading.Event
 
 def _unfinished(folder: Path) -> Outcome:
     if (folder / MANIFEST).exists():
-        return Outcome.of_run(folder, _stored(folder / SUMMARY) or conclude_interrupted(folder).summary)
-    return Outcome("failed", "the sweep was interrupted before it ran")
+        outcome = Outcome.of_run(folder, _stored(folder / SUMMARY) or conclude_interrupted(folder).summary)
+        return outcome._replace(verdict=INTERRUPTED, reason="") if outcome.verdict == "failed" else outcome
+    return Outcome(NOT_RUN)
+
+
+def _predict_all(
+    scenarios: Mapping[str, Scenario], points: Path, progress: Progress
+) -> tuple[dict[str, Outcome], BaseException | None]:
+    outcomes = dict.fromkeys(scenarios, Outcome(NOT_RUN))
+    try:
+        for done, (stem, scenario) in enumerate(scenarios.items()):
+            progress("predicting", done / len(scenarios))
+            outcomes[stem] = _predicted(scenario, points, "")
+    except (KeyboardInterrupt, SystemExit) as interruption:
+        return outcomes, interruption
+    return outcomes, None
+
+
+def _check_folder(folder: Path, tables: Sequence[str]) -> None:
+    """Only a folder that holds one of these tables, or nothing that would be replaced, can be used."""
+    is_ours = (folder / POINTS).is_dir() and any((folder / table).exists() for table in tables)
+    in_the_way = any((folder / name).exists() for name in (REPORT, *tables))
+    if folder.is_file() or (folder / SUMMARY).exists() or (in_the_way and not is_ours):
+        raise InputError(f"{folder} already holds something else; choose a new folder with --out")
 
 
 def _measure(
@@ -137,36 +164,40 @@ def _measure(
 
 
 def run_study(
-    study: Study, folder: Path, table: str, engine: str | None, progress: Progress, ray: str | None = None
+    study: Study,
+    folder: Path,
+    table: str,
+    engine: str | None,
+    progress: Progress,
+    ray: str | None = None,
+    other_tables: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Run a sweep and write its results. Without an engine, every point is only predicted."""
+    """Run a sweep and write its results. Without an engine, every point is only predicted.
+
+    `other_tables` are those of the command that this sweep is a part of.
+    """
     if ray and not engine:
         raise InputError("--ray: predictions are made on this machine; leave out one of --ray and --predict")
     points = folder / POINTS
-    if folder.is_file() or (folder / SUMMARY).exists() or ((folder / REPORT).exists() and not points.is_dir()):
-        raise InputError(f"{folder} already holds something else; choose a new folder with --out")
+    _check_folder(folder, [table, *other_tables])
     points.mkdir(parents=True, exist_ok=True)
     scenarios: dict[str, Scenario] = {}
 
     def stem_of(scenario: Scenario | None) -> str | None:
         if scenario is None:
             return None
-        stem = _stem(engine or "", scenario.to_yaml())
+        stem = _stem(scenario, engine)
         if scenario.label or stem not in scenarios:  # a baseline may be one of the points
             scenarios[stem] = scenario
         return stem
 
     pairs = [(stem_of(point.scenario), stem_of(point.baseline)) for point in study.points]
-    outcomes: dict[str | None, Outcome] = {}
-    interruption = None
     if engine:
-        measured, interruption = _measure(scenarios, points, engine, ray, progress)
-        outcomes.update(measured.items())
-    for done, (stem, scenario) in enumerate(() if engine else scenarios.items()):
-        progress("predicting", done / len(scenarios))
-        outcomes[stem] = _predicted(scenario, points, "")
+        outcomes, interruption = _measure(scenarios, points, engine, ray, progress)
+    else:
+        outcomes, interruption = _predict_all(scenarios, points, progress)
     rows = [
-        (outcomes.get(own) or Outcome("failed", point.problem), outcomes.get(base))
+        (outcomes[own] if own else Outcome("failed", point.problem), outcomes[base] if base else None)
         for point, (own, base) in zip(study.points, pairs, strict=True)
     ]
     progress("writing the results", 1.0)

@@ -56,6 +56,6 @@ def test_ctrl_c_gives_the_point_in_progress_a_verdict_and_the_sweep_its_table(tm
         assert "The same command resumes the sweep" in process.communicate(timeout=100)[1]
     first, second, third = table(tmp_path / "sweep/sweep.csv")
     assert first["iteration_time_s"] and (tmp_path / "sweep/report.html").exists()
-    assert (second["reason"], third["reason"]) == ("the run was interrupted", "the sweep was interrupted before it ran")
+    assert (second["verdict"], third["verdict"]) == ("interrupted", "not run")
     assert Run(tmp_path / "sweep" / second["folder"]).manifest.label == "iterations = 1000"
     assert summary_of(tmp_path / "sweep" / second["folder"])["verdict"] == "failed"

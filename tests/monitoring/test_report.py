@@ -63,7 +63,8 @@ def test_the_page_says_what_happened_and_what_it_cost_and_ranks_runs_by_the_mean
     assert f"<strong>{format_time(sum(times_s) / len(times_s))}</strong>" in side_by_side
     assert "<th>communication</th><th>switching</th><th>pipeline bubble</th>" in side_by_side
     assert "<td>fabric.kind</td><td>sites</td><td>ocs</td>" in side_by_side
-    assert re.findall(r"<td>(\d+)</td></tr>", page.partition("that dropped traffic")[2])[:3] == ["487", "487", "0"]
+    links = page.partition("those that dropped most")[2].partition("</table>")[0]
+    assert sorted(map(int, re.findall(r"<td>(\d+)</td></tr>", links)))[-3:] == [0, 487, 487]
     assert "exposed comm" not in page
 
 

@@ -40,7 +40,8 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         (run,), (other,) = runs, others
         result.whole, result.iterations_s = Pair(MEDIAN_ITERATION, run.typical_s, other.typical_s), other.iterations_s
         if run.manifest.effects or other.manifest.effects:  # a median would hide what an event cost
-            result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s.values()) for each in (run, other)))
+            both = run.iterations_s.keys() & other.iterations_s.keys()
+            result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s[n] for n in both) for each in (run, other)))
         else:
             result.compute(run, other.summary["compute_time_s"])
         for flow_id, flows in other.flows.items():

@@ -15,6 +15,7 @@ from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import percentile
 from stepwire.monitoring.analysis.tables import to_csv
 from stepwire.monitoring.run_folder.files import write_atomically
+from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
 from stepwire.rows import Rows
 from stepwire.testbed.run.runner import Result
 from stepwire.testbed.simulators.compare.bounds import beats_the_run, bound_violations
@@ -55,6 +56,7 @@ class Comparison:
             Pair(f"iteration {number}", time_s, result.iterations_s.get(number, result.whole.predicted_s))
             for number, time_s in run.iterations_s.items()
             if result.whole and result.whole.name in (MEDIAN_ITERATION, MEAN_ITERATION)
+            if number in result.iterations_s or not result.iterations_s
         ]
 
     def _percentile(self, name: str) -> Pair:
@@ -161,6 +163,18 @@ class Comparison:
             yield from ((kind, *pair, pair.error) for pair in pairs)
         yield from (("only_measured", name, None, None, None) for name in self._unpredicted)
         yield from (("only_predicted", name, None, None, None) for name in self._result.list_unmatched())
+
+    def check_outputs(self, page: Path, is_named: bool) -> None:
+        fix = "give the page another name with --output"
+        check_named_page(page, "--output")
+        table = page.with_suffix(".csv")
+        if self._against.resolve() in (page.resolve(), table.resolve()):
+            raise InputError(f"--output: {page} and its CSV would replace a file that is needed; choose another name")
+        if not is_named:
+            check_unnamed(page, PAGE_MARK, fix)
+        check_unnamed(table, to_csv(islice(self.rows(), 1)).strip().encode(), fix)
+        if table.exists() and not page.exists():
+            raise InputError(f"{table} belongs to no page here, and would be replaced; {fix}")
 
     def write(self, findings: dict[str, Any], page: Path) -> None:
         """Write the page, and beside it every figure as CSV."""

@@ -1,0 +1,133 @@
+"""Runs of cases whose results, verdicts or pages can go wrong although model and run agree."""
+
+import re
+import shutil
+
+import pytest
+
+import stepwire
+from benchmarks.cases import GIB, MIB, collective, star
+from stepwire.emulator.engines import kernel
+from stepwire.monitoring.report.timelines import rank_order
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.provenance import code_digest
+from tests.real_clusters import call, servers
+from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
+from tests.workloads.test_stack_defaults import megatrons_1f1b_s, slow_pipeline
+
+pytestmark = pytest.mark.virtual
+NIC = {"rate": "100 Gb/s", "delay": "1 us"}
+ONCE = {"iterations": 1, "warmup": 0}
+PIPELINE = slow_pipeline(3, 3, stack="megatron") | ONCE
+ROTOR = {
+    "fabric": {
+        "kind": "ocs",
+        "servers": 4,
+        "gpus_per_server": 1,
+        "nic": NIC,
+        "ocs": {"switch_time": "100 us", "policy": "rotor"},
+    },
+    "workload": {"kind": "collective", "op": "all_to_all", "size": "40 MB", "algorithm": "direct"},
+} | ONCE
+UNEQUAL = [{"a": f"g{n}", "b": "s", "rate": f"{100 + n % 2 * 100} Gb/s", "delay": "1 us"} for n in range(4)]
+SCENARIOS = {
+    "blocking": PIPELINE,
+    "blocking on circuits": PIPELINE | {"fabric": PIPELINE["fabric"] | {"kind": "ocs", "ocs": {"switch_time": "0 s"}}},
+    "slow rotor": ROTOR | {"events": [{"kind": "degrade", "link": ["gpu0", "ocs0"], "at": "1 ms", "rate": "25 Gb/s"}]},
+    "long rotor": ROTOR | {"events": [{"kind": "degrade", "link": ["gpu0", "ocs0"], "delay": "100 us"}]},
+    "unequal gloo": {
+        "fabric": {"kind": "graph", "gpus": ["g0", "g1", "g2", "g3"], "switches": ["s"], "links": UNEQUAL},
+        "workload": {"kind": "collective", "op": "all_reduce", "size": "120 MB", "algorithm": "gloo"},
+    }
+    | ONCE,
+    "straggler": star(20, {"kind": "steps", "steps": [{"compute": "1 ms"}]}, **ONCE)
+    | {"events": [{"kind": "slow-rank", "rank": 5, "factor": 3}]},
+    "lossy": {
+        "fabric": {"kind": "leaf-spine", "leaves": 2, "gpus_per_leaf": 5, "spines": 1, "nic": NIC | {"loss": "2%"}}
+        | {"uplink": {"rate": "100 Gb/s"}},
+        "workload": {"kind": "collective", "op": "all_to_all", "size": "16 MB", "algorithm": "direct"},
+        "scale": {"bytes": 16},
+    }
+    | ONCE,
+    "folded": call(servers(16, 2, kind="clos", radix=8), algorithm="ring") | ONCE | {"fold": True},
+    "cut": stepwire.load("fibre-cut"),
+    "three": collective("all_reduce", 2, MIB, iterations=3).scenario,
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return run_all(SCENARIOS, tmp_path_factory.mktemp("right"), {})
+
+
+def text_of(result):
+    return " ".join(re.sub(r"<svg.*?</svg>|<[^>]+>", " ", result.report.read_text(), flags=re.S).split())
+
+
+def test_blocking_sends_take_as_long_as_megatrons_schedule(runs):
+    assert time_s(runs["blocking"]) == within_two_per_cent_above(megatrons_1f1b_s(3, 3, 0.03, 0.06, 0.01))
+    assert runs["blocking"].summary["fct_s"]["count"] == 2 * 2 * 3
+
+
+@pytest.mark.parametrize("name", ["blocking on circuits", "slow rotor", "long rotor", "unequal gloo"])
+def test_the_run_is_valid_and_near_a_prediction_that_needs_no_doubt(runs, name):
+    best = runs[name].summary["best"]
+    assert time_s(runs[name]) == pytest.approx(best["iteration_time_s"], rel=0.03)
+    assert not any("rotor" in doubt or "segments" in doubt for doubt in best["doubts"])
+
+
+def test_a_run_records_its_code_and_its_guests_kernel(runs):
+    versions = Run(runs["three"].folder).manifest.versions
+    assert (versions["stepwire's code"], versions["guest kernel"]) == (code_digest(), kernel.cached().name)
+
+
+def test_the_timeline_has_every_rank_and_starts_with_the_slowest(runs):
+    assert rank_order(Run(runs["straggler"].folder)) == [5, *range(5), *range(6, 20)]
+
+
+def test_the_busiest_links_are_listed_although_others_drop(runs):
+    assert re.search(
+        r"were busiest.*? drops leaf\d → spine0|were busiest.*? drops spine0 → leaf", text_of(runs["lossy"])
+    )
+
+
+def test_a_folded_run_has_the_whole_jobs_tiers_and_rates(runs):
+    """Every rank sends 31/16 GiB. Of a leaf's four ranks, one sends to the next leaf, over one of 64 uplink hops."""
+    result = runs["folded"]
+    ring_s = 31 / 16 * 8 * GIB / 388e9
+    levels = result.summary["utilisation"]["levels"]
+    assert set(levels) == {"server", "leaf", "spine"}
+    assert levels["spine"] == pytest.approx(8 * 2 / 64 * ring_s / time_s(result), rel=1e-3)
+    assert set(re.findall(r"spine\d+ ([\d.]+ Gb/s)", text_of(result))) == {"388 Gb/s"}
+
+
+def test_the_page_says_how_much_of_the_time_no_packet_measured(runs):
+    """Three micro-batches pass three stages in five turns of 90 ms."""
+    assert re.search(r"Of that, 450 ms \(8\d%\) is waits of a computed length", text_of(runs["blocking"]))
+
+
+def test_a_cut_gives_its_detours_margin_and_what_later_iterations_lose(runs):
+    assert re.search(
+        r"with 1\.\d\d dB beyond the margin.*Later iterations took .* still 1\d% longer", text_of(runs["cut"])
+    )
+
+
+def test_an_iteration_that_the_other_run_never_finished_has_no_row(runs, tmp_path):
+    whole = runs["three"].folder
+    shutil.copytree(whole, tmp_path / "stopped")
+    records = (whole / "records.jsonl").read_text()
+    (tmp_path / "stopped/records.jsonl").write_text(records[: records.index('{"type": "Iteration", "iteration": 2')])
+    names = [row["name"] for row in stepwire.compare(whole, tmp_path / "stopped")]
+    assert [name for name in names if name[-1].isdecimal() and "iteration" in name] == ["iteration 0", "iteration 1"]
+
+
+def test_a_stopped_list_of_sizes_keeps_its_finished_ones(tmp_path):
+    def stop(stage, _share):
+        if stage.startswith("size 2"):
+            raise KeyboardInterrupt
+
+    scenario = star(2, {"kind": "collective", "op": "all_reduce", "size": ["1 MB", "2 MB", "3 MB"]}, **ONCE)
+    with pytest.raises(KeyboardInterrupt):
+        stepwire.run(scenario, engine="virtual", out=tmp_path, progress=stop)
+    assert "interrupted, 1 of 3 sizes" in (tmp_path / "report.html").read_text()
+    assert len((tmp_path / "sizes.csv").read_text().splitlines()) == 2
