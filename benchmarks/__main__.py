@@ -46,6 +46,7 @@ _PLAIN = (
     *(interruptions.kills, interruptions.full_disk, tenfold.tenfold, first_release.compatibility),
     run_costs.run_costs,
     *(generated.generated, generated.blind, real_clusters.real, real_clusters.calibration, real_clusters.real_emulated),
+    generated.relations,
     *(preset_fit.fit_collectives, preset_fit.fit_training),
     *(roce.roce_forms, roce.roce_ns3, roce.roce_losses, roce.roce_scales, roce.roce_speed, roce.roce_studies),
     roce.best_effort,

@@ -14,13 +14,15 @@ from statistics import median
 
 from benchmarks.harness import Table, ms, scratch
 from benchmarks.invariants import changes_that_matter, checked, impossibilities
+from benchmarks.relations import RELATIONS, Compared, summary_of
 from benchmarks.scenario_generator import ordinary_scenario
 from stepwire.monitoring.analysis.best import best_mean_s
 from tests.virtual.shared_boot import run_all
 
 # A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.
-FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "6000000"))
+FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "7000000"))
 _SCENARIOS, _TRIALS, _RUNS_PER_BOOT, _HANG_S = 3000, 100, 10, 120
+_RELATED = 2000
 
 
 def _hung(*_):
@@ -50,6 +52,37 @@ def generated(scenarios=_SCENARIOS):
     table = Table(f"{scenarios:,} generated scenarios (target: no fault)", "accepted", "refused", "faults", "slowest")
     counts = sum(accepted), scenarios - sum(accepted), sum(faults)
     table.row(*map("{:,}".format, counts), f"{max(times_s):.1f} s", met=not any(faults))
+
+
+def related(seed):
+    """By each relation's name, the pairs that it compared for this seed's scenario. None if that is refused."""
+    source = ordinary_scenario(Random(seed), real_share=0.5)
+    if not (summary := summary_of(source)):
+        return None
+    return {each.__name__: each(source, summary, Random(f"{seed} {each.__name__}")) for each in RELATIONS}
+
+
+def _related_aloud(seed):
+    try:
+        found = related(seed)
+    except Exception:
+        found = {"a crash": [Compared("", {}, traceback.format_exc(limit=-3))]}
+    for name, each in ((name, each) for name, pairs in (found or {}).items() for each in pairs if each.fault):
+        print(f"seed {seed}: {name}: {each.change}: {each.fault}\n{json.dumps(each.other)}", file=sys.stderr)
+    return found
+
+
+def relations(scenarios=_RELATED):
+    accepted, seeds = [], count(FIRST_TRIAL_SEED)
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        while len(accepted) < scenarios:
+            accepted += filter(None, pool.map(_related_aloud, islice(seeds, scenarios - len(accepted)), chunksize=5))
+    title = f"Relations on {scenarios:,} generated scenarios, from seed {FIRST_TRIAL_SEED} (target: no fault)"
+    table = Table(title, "relation", "pairs", "with a named cause", "faults")
+    for name in dict.fromkeys(name for found in accepted for name in found):
+        pairs = [each for found in accepted for each in found.get(name, ())]
+        counts = len(pairs), sum(bool(each.cause) for each in pairs), sum(bool(each.fault) for each in pairs)
+        table.row(name.replace("_", " "), *map("{:,}".format, counts), met=not counts[-1])
 
 
 def _warmed_if_needed(source):

@@ -86,3 +86,5 @@ def add_rarer_keys(random, scenario):
     # Only large runs choose these for themselves, and generated ones are small.
     if not (transport or "events" in scenario or "background" in scenario or "ocs" in fabric.get("site", fabric)):
         scenario["scale"] = _some(random, {"cut_through": (True,)}, 0.5) | _some(random, {"split": (2, 4)})
+    if workload.get("kind") == "llm" and workload.get("virtual_stages", 1) == 1:
+        workload |= _some(random, {"blocking_sends": (True, False)}, 0.3)

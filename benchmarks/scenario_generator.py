@@ -291,7 +291,7 @@ def _roce(random):
     return {"kind": "roce"} | {key: random.choice(values) for key, values in choices.items() if random.random() < 0.2}
 
 
-def ordinary_scenario(random, most_gpus=8, roce_share=0.1):
+def ordinary_scenario(random, most_gpus=8, roce_share=0.1, real_share=0.3):
     gpus = random.choice([n for n in (2, 3, 4, 4, 6, 6, 8, 8, 12, 16) if n <= most_gpus])
     fabric = random.choice((_rail, _leaf_spine, _clos, _dims, _railx, _graph, _ocs, _ocs, _sites))(random, gpus)
     scenario = {"fabric": fabric, **_work(random, gpus, fabric["kind"] != "graph"), "iterations": 1}
@@ -304,7 +304,7 @@ def ordinary_scenario(random, most_gpus=8, roce_share=0.1):
     if random.random() < 0.1 and fabric["kind"] == "sites":
         fabric["long_haul"] |= {"buffer": "200 MB"} | ({"ecn": "40 MB"} if random.random() < 0.5 else {})
     scenario["seed"] = random.randrange(100)
-    if fabric["kind"] not in ("dims", "graph", "railx") and random.random() < 0.3:
+    if fabric["kind"] not in ("dims", "graph", "railx") and random.random() < real_share:
         _with_real_gpus(random, scenario)
     if (workload := scenario.get("workload", {})).get("kind") == "llm":
         _unequal_or_changing(random, workload, fabric, gpus)
