@@ -50,7 +50,7 @@ PAGES_WITH_COMMANDS = (
     "training",
 )
 WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
