@@ -15,6 +15,7 @@ from stepwire.monitoring.analysis.best import best_mean_s
 
 SAME, SHORTCUT, FOLDING = 0.001, 0.01, 0.015  # the last is the limit that docs/folding.md states
 _BY_LEVEL = re.compile('"(auto|hierarchical|themis|multi-ring|channel-ring)"')  # which a graph has none of
+_CAUSES = ("order in which", "whatever order", "ECMP chose", "The job is folded")
 _WITH_SERVERS = ("rail", "clos", "leaf-spine", "ocs")
 
 
@@ -147,6 +148,8 @@ def _link_keys(source):
 
 def an_event_from_the_start_is_a_setting(source, _summary, random):
     setting = {key: deepcopy(value) for key, value in source.items() if key not in ("events", "fold")}
+    if "ocs" in _servers_of(setting):  # events begin after the warm-up, whose length moves a rotor's slots
+        setting["warmup"] = 0
     if not (choices := list(_link_keys(setting))):
         return []
     link, role = random.choice(choices)
@@ -199,7 +202,7 @@ def _named_cause(before, after):
     if before.get("picked") != after.get("picked"):
         return "another algorithm was picked"
     said = " ".join(text for each in (before, after) for text in (*each["notes"], *each["best"]["doubts"]))
-    return next((words for words in ("order in which", "ECMP chose", "The job is folded") if words in said), "")
+    return next((words for words in _CAUSES if words in said), "")
 
 
 def better_is_never_slower(source, summary, random):

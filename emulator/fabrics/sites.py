@@ -280,14 +280,15 @@ class SitesSettings(FabricSettings):
     def _level(self, site_of: Sequence[int], link_bps: float, delay_s: float, port: Link) -> Level:
         shape: Literal["line", "ring", "full"] = "full" if self.topology == "mesh" else self.topology
         links = {"line": 1, "ring": min(self.sites - 1, 2), "full": self.sites - 1}[shape]
-        rate_bps = min(link_bps * links * self.sites / len(site_of), port.properties.rate_bps)
+        uncapped_bps = link_bps * links * self.sites / len(site_of)
         delay_s *= self.sites - 1 if shape == "line" else 1  # a ring laid on a line closes over all of it
         return Level(
             name="long haul",
             role=LinkRole.LONG_HAUL,
             shape=shape,
             places=site_of,
-            rate_bps=rate_bps,
+            rate_bps=min(uncapped_bps, port.properties.rate_bps),
+            uncapped_bps=uncapped_bps,
             delay_s=delay_s,
             shared_port=(port.tier, port.properties.rate_bps),
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
-from stepwire.emulator.graph.fabric import Fabric, LinkProperties, LinkRole, Route
+from stepwire.emulator.graph.fabric import Fabric, Level, LinkProperties, LinkRole, Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.emulator.graph.trunk import Trunk
 
@@ -113,19 +113,31 @@ def at_highest_rates(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
 def with_lasting_effects(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     """The fabric with the rates and delays that hold from the first moment to the last.
 
-    A level's rate changes only as far as that of all its links does.
+    A level's rate and delay change only as far as those of all its links do.
     """
     lasting = Conditions(tuple(each for each in effects if (each.iteration, each.start_s, each.end_s) == (0, 0, inf)))
     if not lasting.hops:
         return fabric
-    links, factors = [], defaultdict[str, float](float)
+    links, factors, added_s = [], defaultdict[str, float](float), dict[str, float]()
     for index, link in enumerate(fabric.links):
         changed = lasting.properties(2 * index, link.properties)
         properties = replace(link.properties, rate_bps=changed.rate_bps, delay_s=changed.delay_s)
         links.append(replace(link, properties=properties))
         factors[link.tier] = max(factors[link.tier], changed.rate_bps / link.properties.rate_bps)
-    levels = (replace(level, rate_bps=level.rate_bps * factors.get(level.tier, 1)) for level in fabric.levels)
-    return replace(fabric, links=tuple(links), levels=tuple(levels))
+        added_s[link.tier] = min(added_s.get(link.tier, inf), changed.delay_s - link.properties.delay_s)
+
+    def following(level: Level) -> Level:
+        rate_bps = (level.uncapped_bps or level.rate_bps) * factors.get(level.tier, 1)
+        if level.uncapped_bps and level.shared_port:
+            port_tier, port_bps = level.shared_port
+            rate_bps = min(rate_bps, port_bps * factors.get(port_tier, 1))
+        peer_place = max(level.places) if level.shape == "line" else min(max(level.places), 1)
+        peer = list(level.places).index(peer_place)
+        route = fabric.without_ecmp.route(0, peer) if peer else ()
+        delay_s = level.delay_s + sum(added_s[fabric.links[hop >> 1].tier] for hop in route)
+        return replace(level, rate_bps=rate_bps, delay_s=delay_s)
+
+    return replace(fabric, links=tuple(links), levels=tuple(map(following, fabric.levels)))
 
 
 def worst_on_circuits(

@@ -113,6 +113,7 @@ class Level:
     rate_bps: float  # each GPU's share, over all of its links
     delay_s: float  # from one GPU to another
     shared_port: tuple[str, float] | None = None  # tier and rate of the GPU's port, where an inner level uses it too
+    uncapped_bps: float | None = None  # what its own links give each GPU, where that port may give less
     rings: tuple[tuple[int, ...], ...] = ()  # of places, that together fill every link of the level in both directions
 
     @property

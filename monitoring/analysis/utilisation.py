@@ -18,8 +18,8 @@ def whole_job_utilisation(
 ) -> dict[str, Any] | None:
     """A folded job leaves out links and whole tiers, so this is from the bytes that the whole job sends.
 
-    Only a policy knows what crosses circuits. There, each kept rank's `carried` bytes stand for those of all like it.
+    Only a policy knows what crosses circuits. There, the folded job's `carried` bytes are scaled up.
     """
     levels = [LevelInfo(**level) for level in folded["levels"]]
-    by_policy = {"circuit": carried.get("circuit", 0) * folded["whole_ranks"] / folded["ranks"]}
+    by_policy = {"circuit": carried.get("circuit", 0) * folded["circuit_scale"]}
     return utilisation(levels, folded["tier_bytes"] | by_policy, time_s) if levels else None

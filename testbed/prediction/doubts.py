@@ -172,6 +172,7 @@ def disagreements(estimates: Mapping[str, Estimate], variants: Variants | None) 
     fair_s = variants.other_sharing_s
     if flow.sharing == "fifo" and fair_s and abs(apart := fair_s / variants.mean_s - 1) > DOUBT_THRESHOLD:
         yield (
-            f"The way that links are shared matters. Ports here serve first come, first served; max-min fair sharing "
-            f"would give {format_time(fair_s)} ({apart:+.1%})."
+            "The way that links are shared matters. Ports here serve bytes in the order in which they come, so a "
+            "faster sender takes more of a shared port, and a faster link can lengthen the iteration. Max-min fair "
+            f"sharing would give {format_time(fair_s)} ({apart:+.1%})."
         )

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.models.alpha_beta import AlphaBeta
 from stepwire.testbed.prediction.manifest_parts import level_infos
+from stepwire.testbed.routing.paths import Paths
 from stepwire.units import format_time
 
 _LIMIT = 0.02  # of an iteration
@@ -49,6 +51,14 @@ def fold_doubts(scenario: Scenario, time_s: float) -> list[str]:
     return doubts
 
 
+def _circuit_scale(scenario: Scenario, whole_bytes: float) -> float:
+    """The whole job's bytes between servers ÷ the folded job's."""
+    if not whole_bytes:
+        return 0.0
+    own_bytes = AlphaBeta(Paths(scenario.fabric)).tier_bytes(scenario.plan).get("circuit", 0)
+    return whole_bytes / own_bytes if own_bytes else 0.0
+
+
 def fold_summary(scenario: Scenario, time_s: float) -> dict[str, Any] | None:
     """As it appears under `folded` in results."""
     if (folding := scenario.folding) is None:
@@ -60,6 +70,7 @@ def fold_summary(scenario: Scenario, time_s: float) -> dict[str, Any] | None:
         "link_shares": folding.fold.link_shares,
         "levels": [asdict(level) for level in level_infos(folding.whole_fabric, folding.whole_effects)],
         "tier_bytes": folding.fold.tier_bytes,
+        "circuit_scale": _circuit_scale(scenario, folding.fold.tier_bytes.get("circuit", 0)),
         "difference": folding.difference,
         "doubts": fold_doubts(scenario, time_s),
     }

@@ -94,7 +94,7 @@ def test_links_are_shared_first_come_first_served_and_other_sharings_are_named()
     measured_s = 3.534e-3  # in virtual time
     default, fair = predicted(LEAF_SPINE, ALL_TO_ALL), predicted(LEAF_SPINE, ALL_TO_ALL, flow_model="max-min")
     assert default["best"]["iteration_time_s"] == pytest.approx(measured_s, rel=0.01)
-    assert said(default["notes"], "max-min fair sharing would give 4.00")
+    assert said(default["notes"], "Max-min fair sharing would give 4.00")
     assert said(fair["best"]["doubts"], "first come, first served, which gives 3.5")
     assert said(default["choices"], "ECMP chose the routes from `seed: 0`")
 

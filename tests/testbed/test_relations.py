@@ -4,9 +4,11 @@ from random import Random
 
 import pytest
 
+import stepwire
 from benchmarks import relations
 from benchmarks.scenario_generator import ordinary_scenario
 from stepwire.emulator.fabrics.common import FabricSettings
+from stepwire.testbed.loading.events import fabric_at_the_start
 from stepwire.testbed.loading.servers import ServerFinder
 
 
@@ -53,3 +55,34 @@ def test_the_relations_catch_a_server_that_reduces_through_its_nics(monkeypatch)
 def test_the_relations_catch_an_event_that_skips_the_links_efficiency(monkeypatch):
     monkeypatch.setattr(FabricSettings, "link_payload_share", lambda *_: 1.0)
     assert faults(relations.an_event_from_the_start_is_a_setting, EIGHT)
+
+
+def servers(count, each, **more):
+    links = {"nic": {"rate": "100 Gb/s", "delay": "2 us"}, "scale_up": {"rate": "900 Gb/s", "delay": "1 us"}}
+    return {"kind": "rail", "servers": count, "gpus_per_server": each, **links, **more}
+
+
+def levels(scenario):
+    loaded = stepwire.load(scenario | {"workload": EIGHT["workload"]})
+    return [(level.rate_bps, level.delay_s) for level in fabric_at_the_start(loaded.settings, loaded.fabric).levels]
+
+
+def test_algorithms_are_made_for_the_delays_that_lasting_events_give():
+    events = [{"kind": "degrade", "link": [f"gpu{n}", f"server{n // 2}"], "delay": "3 us"} for n in range(4)]
+    inside, between = levels({"fabric": servers(2, 2), "events": events})
+    assert (*inside, *between) == pytest.approx((900e9, 6e-6, 100e9, 4e-6))
+
+
+@pytest.mark.parametrize(("rate", "each_bps"), [("400 Gb/s", 100e9), ("100 Gb/s", 50e9)])
+def test_a_degraded_long_haul_slows_its_level_only_once_it_is_slower_than_the_nics(rate, each_bps):
+    long_haul = {"distance": "40 km", "rate": "800 Gb/s"}
+    fabric = {"kind": "sites", "sites": 2, "site": servers(2, 1), "long_haul": long_haul}
+    assert levels({"fabric": fabric, "events": [{"kind": "degrade", "rate": rate}]})[-1][0] == pytest.approx(each_bps)
+
+
+def test_a_folded_ring_uses_one_circuit_of_each_server_as_the_whole_one_does():
+    """Of a server's four GPUs, one sends at its full rate."""
+    fabric = servers(2, 4, kind="ocs", ocs={"switch_time": "100 us"})
+    summary = relations.summary_of({"fabric": fabric, "workload": EIGHT["workload"] | {"size": "1 GB"}, "fold": True})
+    assert summary["folded"]["ranks"] < 8
+    assert summary["predicted"]["flow"]["utilisation"]["levels"]["rail"] == pytest.approx(0.25, rel=0.01)
