@@ -15,7 +15,7 @@ from stepwire.monitoring.analysis.best import best_mean_s
 
 SAME, SHORTCUT, FOLDING = 0.001, 0.01, 0.015  # the last is the limit that docs/folding.md states
 _BY_LEVEL = re.compile('"(auto|hierarchical|themis|multi-ring|channel-ring)"')  # which a graph has none of
-_CAUSES = ("order in which", "whatever order", "ECMP chose", "The job is folded")
+_CAUSES = ("order in which", "whatever order", "does not look ahead", "ECMP chose", "The job is folded")
 _WITH_SERVERS = ("rail", "clos", "leaf-spine", "ocs")
 
 
@@ -43,6 +43,8 @@ def _alike(change, source, other, tolerance, first=None):
     first, second = first or summary_of(source), summary_of(other)
     if not (first and second):
         return []
+    if first["best"]["model"] != second["best"]["model"]:  # one was too large to get the flow model unasked
+        first, second = (stepwire.predict(each, model="flow").summary for each in (source, other))
     apart = _ratio(first, second)
     return [Compared(change, other, f"{apart:+.2%}" if abs(apart) > tolerance else "")]
 

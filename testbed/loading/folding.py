@@ -7,6 +7,7 @@ from functools import cached_property
 from math import inf
 from statistics import fmean
 
+from stepwire.emulator.circuits.policies import CHOOSE_BETWEEN_NETWORKS
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
@@ -52,6 +53,8 @@ class WholeJob:
     def _digits(self) -> list[Digit]:
         if self.circuits and self.circuits.packet and not self.circuits.packet.is_one_switch:
             return [Digit(1, self.fabric.gpus)]  # a packet network of another shape has no levels
+        if self.circuits and self.circuits.packet and self.circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS:
+            return [Digit(1, self.fabric.gpus)]  # they choose by each pair's own messages, which folding changes
         return digits_of(
             self.fabric, self.plan, self.circuits is not None and self.circuits.ocs.policy in _PHASED_POLICIES
         )

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from stepwire.emulator.circuits.policies import CHOOSE_BETWEEN_NETWORKS
 from stepwire.emulator.fabrics.clos import ClosSettings
 from stepwire.emulator.fabrics.sites import SitesSettings
 from stepwire.emulator.graph.fabric import LinkRole
@@ -20,7 +21,7 @@ from stepwire.testbed.models.suite import Models
 from stepwire.testbed.routing.circuit_booking import book
 from stepwire.testbed.routing.paths import Paths
 from stepwire.units import format_rate, format_time
-from stepwire.workloads.actions.expansion import connections, count_messages
+from stepwire.workloads.actions.expansion import connections, count_messages, expand
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from stepwire.workloads.plan.schedule import REDUCTIONS
 from stepwire.workloads.plan.tasks import Collective, Plan, Task
@@ -137,6 +138,24 @@ def _circuit_order(scenario: Scenario) -> Iterator[str]:
         )
 
 
+def _left_to_packets(scenario: Scenario, models: Models) -> Iterator[str]:
+    circuits = circuit_settings(scenario.settings)[0]
+    if not (circuits and circuits.packet and circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS):
+        return
+    fabric, plan = scenario.fabric, scenario.plan
+    if count_messages(plan) > _MAX_MESSAGES:
+        return
+    packet_bps = {link.properties.rate_bps for link in fabric.links if link.role is LinkRole.PACKET}
+    actions = ((src, each) for src in range(plan.ranks) for each in expand(plan, src, look_inside_gloo=True))
+    paths = (models.paths.of(each.task, src, sent.peer, sent.number) for src, each in actions for sent in each.sends)
+    if any(fabric.links[hop >> 1].role is LinkRole.PACKET for path in paths for hop in path.hops):
+        yield (
+            f"`policy: {circuits.ocs.policy}` leaves some messages to the packet network, at "
+            f"{format_rate(min(packet_bps))}. It chooses as they come, and does not look ahead. So faster circuits, or "
+            "that network itself, can lengthen the iteration. `policy: on-demand` sends them over circuits."
+        )
+
+
 def _parallel_links(scenario: Scenario) -> Iterator[str]:
     fabric, rates_bps = scenario.fabric, defaultdict[tuple[int, int], set[float]](set)
     for link in (link for link in fabric.links if link.role is LinkRole.GENERIC):
@@ -209,6 +228,7 @@ def choices_made(scenario: Scenario, models: Models) -> list[str]:
         *_one_way_rings(scenario, models),
         *_idle_rails(scenario),
         *_circuit_order(scenario),
+        *_left_to_packets(scenario, models),
         *_parallel_links(scenario),
         *_ecmp(scenario),
     ]

@@ -86,3 +86,13 @@ def test_a_folded_ring_uses_one_circuit_of_each_server_as_the_whole_one_does():
     summary = relations.summary_of({"fabric": fabric, "workload": EIGHT["workload"] | {"size": "1 GB"}, "fold": True})
     assert summary["folded"]["ranks"] < 8
     assert summary["predicted"]["flow"]["utilisation"]["levels"]["rail"] == pytest.approx(0.25, rel=0.01)
+
+
+@pytest.mark.parametrize(("rate", "is_said"), [("10 Gb/s", True), ("10 Mb/s", False)])
+def test_a_policy_that_leaves_messages_to_a_slow_packet_network_says_so_and_is_not_folded(rate, is_said):
+    """A message takes under the switch's 10 ms at the first rate, and far longer at the second."""
+    fabric = servers(2, 4, kind="ocs", ocs={"switch_time": "10 ms", "policy": "stable"})
+    fabric["packet"] = {"rate": rate, "delay": "1 us"}
+    summary = relations.summary_of({"fabric": fabric, "workload": EIGHT["workload"] | {"size": "4 MB"}, "fold": True})
+    assert any("leaves some messages to the packet network" in note for note in summary["notes"]) == is_said
+    assert "folded" not in summary

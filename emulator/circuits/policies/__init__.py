@@ -18,3 +18,4 @@ POLICIES: dict[str, Policy] = {
     "stable": stable,
 }
 NEED_A_PACKET_NETWORK = "bma", "r-bma"
+CHOOSE_BETWEEN_NETWORKS = (*NEED_A_PACKET_NETWORK, "stable")  # as the traffic comes, where there is a packet network
