@@ -47,7 +47,7 @@ _PLAIN = (
     run_costs.run_costs,
     *(generated.generated, generated.blind, real_clusters.real, real_clusters.calibration, real_clusters.real_emulated),
     generated.relations,
-    *(preset_fit.fit_collectives, preset_fit.fit_training),
+    *(preset_fit.fit_collectives, preset_fit.fit_training, preset_fit.slowdowns, preset_fit.fit_ranges),
     *(roce.roce_forms, roce.roce_ns3, roce.roce_losses, roce.roce_scales, roce.roce_speed, roce.roce_studies),
     roce.best_effort,
     *(many_ranks.ranks_1024, many_ranks.themis_1024, many_ranks.ring_speed_up, many_ranks.live_speed_up),

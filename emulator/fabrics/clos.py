@@ -158,7 +158,7 @@ class ClosSettings(ServerSettings):
         wiring, spine, core = self._wiring(self.nics_in_use)
         uplink = self.uplink_link(self.uplink, self.nic.rate)
         to_spine, to_core = uplink.times(spine.links_in_one), uplink.times(core.links_in_one)
-        nodes, nic = wiring.servers, self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
+        nodes, nic = wiring.servers, self.nic_link(max(self.nics_in_use, 1))
         servers, scale_up = scale_up_domains(self.servers, each, self.scale_up_link(self.scale_up), nodes.first_server)
         nics, pcie = nodes.shared_nics(scale_up, nic)
         links = [Link(*ends, to_spine, LinkRole.UPLINK, "", spine.switches_in_one) for ends in wiring.leaf_links()]
@@ -180,12 +180,13 @@ class ClosSettings(ServerSettings):
             period=gpus if gpus % block else block,
             levels=server_levels(scale_up, each) + self._levels(wiring, to_spine, to_core),
             gpu=self.gpu,
+            interconnect=self.real_interconnect,
             in_network=self.reducing_switches,
         )
 
     def _levels(self, wiring: ClosWiring, to_spine: LinkProperties, to_core: LinkProperties) -> tuple[Level, ...]:
         each, row, ranks = self.gpus_per_server, wiring.gpus_per_row, range(wiring.gpus)
-        pod, nic = row * wiring.leaves_per_pod // wiring.rails, self.nic.properties(self.payload_share)
+        pod, nic = row * wiring.leaves_per_pod // wiring.rails, self.nic_link()
         leaf = Level(
             name="leaf",
             role=LinkRole.NIC,

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from math import inf
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
@@ -11,10 +12,12 @@ from stepwire.emulator.fabrics.prices import FabricPrices
 from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties, LinkRole
 from stepwire.errors import SettingError
 from stepwire.gpus import GpuProfile, InNetwork, RealGpu
+from stepwire.interconnects import INTERCONNECTS, AnyInterconnect, Interconnect
 from stepwire.settings import MAX_GPUS, Count, Percent, Rate, Settings, Share, Size, Time
 from stepwire.units import format_rate, format_time
 
 MAX_LINKS = 2_000_000
+_NVL72_GPUS = 72
 
 
 class Impairments(Settings):
@@ -74,7 +77,12 @@ class FabricSettings(Settings):
     @property
     def payload_share(self) -> float:
         """The share of a NIC's or an uplink's rate that carries payload."""
-        return self.efficiency * (self.real_gpu.nic_efficiency if self.real_gpu else 1)
+        return self.efficiency * (self.real_interconnect.nic_efficiency if self.real_interconnect else 1)
+
+    @property
+    def real_interconnect(self) -> Interconnect | None:
+        """The NICs and their software, unless this is a textbook cluster."""
+        return None
 
     @property
     def real_gpu(self) -> GpuProfile | None:
@@ -94,11 +102,16 @@ class FabricSettings(Settings):
         """The same fabric for software that uses one NIC of each GPU, or None if no GPU has more."""
         return None
 
+    def at_full_rate(self) -> Self:
+        """The same hardware under software that can fill its NICs."""
+        return self
+
 
 class GpuFabricSettings(FabricSettings):
     """Naming a fabric's GPU makes it a real cluster, whose rates are line rates."""
 
     gpu: RealGpu | None = None
+    interconnect: AnyInterconnect | None = None
     in_network: InNetwork | None = None
 
     @model_validator(mode="after")
@@ -112,6 +125,24 @@ class GpuFabricSettings(FabricSettings):
     @property
     def real_gpu(self) -> GpuProfile | None:
         return self.gpu
+
+    @property
+    def real_interconnect(self) -> Interconnect | None:
+        if not (self.gpu or self.interconnect):
+            return None
+        found = INTERCONNECTS[self.interconnect.preset if self.interconnect else "infiniband"]
+        if self.gpu and self.gpu.interconnect in (None, found.name):
+            found = self.gpu.applied_to(found)
+        return self.interconnect.applied_to(found) if self.interconnect else found
+
+    def at_full_rate(self) -> Self:
+        if self.real_interconnect and self.real_interconnect.nic_limit < inf:
+            return self.model_copy(update={"interconnect": None})
+        return self
+
+    def nic_share(self, rate_bps: float) -> float:
+        """The share of a NIC's rate that carries payload, where the host's software may be slower than the NIC."""
+        return min(self.payload_share, self.real_interconnect.nic_limit / rate_bps if self.real_interconnect else 1)
 
     @property
     def reducing_switches(self) -> InNetwork:
@@ -130,6 +161,13 @@ class ServerSettings(GpuFabricSettings):
     def _rest_from_the_gpu(cls, given: Any, info: ValidationInfo) -> Any:
         return _own_scale_up(gpu) | given if isinstance(given, dict) and (gpu := info.data.get("gpu")) else given
 
+    @model_validator(mode="after")
+    def _fits_a_rack(self) -> Self:
+        if self.gpu and self.gpu.preset == "gb200" and self.server_gpus > _NVL72_GPUS:
+            problem = f"a gb200's NVLink domain has at most {_NVL72_GPUS} GPUs"
+            raise SettingError("gpus_per_server", f"{problem}; make each rack a server")
+        return self
+
     @property
     @abstractmethod
     def server_gpus(self) -> int: ...
@@ -142,6 +180,10 @@ class ServerSettings(GpuFabricSettings):
     def nics_in_use(self) -> float:
         """Of one GPU. Several act as one link with the rate of them all."""
         return min(self.nics_per_gpu, 1) if self._one_nic_in_use else self.nics_per_gpu
+
+    def nic_link(self, nics: float = 1) -> LinkProperties:
+        """So many NICs as one link."""
+        return self.nic.properties(self.nic_share(self.nic.rate) * nics)
 
     def with_one_nic(self) -> Self | None:
         if self.nics_per_gpu <= 1:

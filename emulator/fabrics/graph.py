@@ -60,6 +60,7 @@ class GraphSettings(GpuFabricSettings):
             seed=seed,
             period=len(self.gpus),
             gpu=self.gpu,
+            interconnect=self.real_interconnect,
             in_network=self.reducing_switches,
         )
 

@@ -70,11 +70,11 @@ class LeafSpineSettings(SpineSettings):
             first_server=len(names),
             first_nic=len(names) + len(servers),
         )
-        nic = self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
+        nic = self.nic_link(max(self.nics_in_use, 1))
         leaf_of = {nodes.way_out(rank)[-1]: gpus + rank // self.gpus_per_leaf for rank in range(gpus)}
         links = [Link(near, leaf, nic, LinkRole.NIC) for near, leaf in leaf_of.items()] + uplinks
         nics, pcie = nodes.shared_nics(scale_up, nic)
-        one_gpus_share = self.nic.properties(self.payload_share * self.nics_in_use)
+        one_gpus_share = self.nic_link(self.nics_in_use)
         return Fabric(
             names=(*names, *servers, *nics),
             gpus=gpus,
@@ -84,6 +84,7 @@ class LeafSpineSettings(SpineSettings):
             period=self.gpus_per_leaf,
             levels=server_levels(scale_up, each) + self._levels(gpus, one_gpus_share, uplinks),
             gpu=self.gpu,
+            interconnect=self.real_interconnect,
             in_network=self.reducing_switches,
         )
 

@@ -120,7 +120,7 @@ class OcsSettings(ServerSettings):
         return self.side_by_side(1, seed)
 
     def _nic_link(self) -> LinkProperties:
-        return self.nic.properties(self.payload_share * self.nics_in_use)
+        return self.nic_link(self.nics_in_use)
 
     def _packet_link(self) -> LinkProperties:
         return self.packet.link.properties(self.payload_share) if self.packet else self._nic_link()
@@ -200,5 +200,6 @@ class OcsSettings(ServerSettings):
             switches=switches,
             levels=levels,
             gpu=self.gpu,
+            interconnect=self.real_interconnect,
             in_network=self.reducing_switches,
         )

@@ -87,11 +87,11 @@ class RailSettings(SpineSettings):
         )
         pxn = (self.gpu is not None or not self.spines) if self.pxn is None else self.pxn
         routing = RailRouting(nodes, gpus, first_spine, len(spines), pxn)
-        nic = self.nic.properties(self.payload_share * max(self.nics_in_use, 1))
+        nic = self.nic_link(max(self.nics_in_use, 1))
         ends = dict.fromkeys(routing.to_rail(gpu)[-2:] for gpu in range(gpus))
         links = [Link(near, rail, nic, LinkRole.NIC) for near, rail in ends] + scale_up + uplinks
         nics, pcie = nodes.shared_nics(scale_up, nic)
-        one_gpus_share = self.nic.properties(self.payload_share * self.nics_in_use)
+        one_gpus_share = self.nic_link(self.nics_in_use)
         return Fabric(
             names=(*names, *servers, *spines, *nics),
             gpus=gpus,
@@ -101,5 +101,6 @@ class RailSettings(SpineSettings):
             period=each,
             levels=rail_levels(gpus, each, scale_up, LinkRole.NIC, one_gpus_share),
             gpu=self.gpu,
+            interconnect=self.real_interconnect,
             in_network=self.reducing_switches,
         )

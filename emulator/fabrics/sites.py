@@ -23,6 +23,7 @@ from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, 
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
 from stepwire.gpus import GpuProfile
+from stepwire.interconnects import Interconnect
 from stepwire.settings import Time
 
 MAX_SITES, MAX_HASHED = 64, 512
@@ -130,6 +131,7 @@ def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int)
         period=gpus,
         levels=levels,
         gpu=sites[0].gpu,
+        interconnect=sites[0].interconnect,
         in_network=sites[0].in_network,
     )
     return _Unjoined(fabric, moved, [number for number, site in enumerate(sites) for _ in range(site.gpus)], placed)
@@ -159,8 +161,13 @@ class SitesSettings(FabricSettings):
             raise SettingError("each_site", f"it lists {len(self.each_site)} of {self.sites} sites; list each once")
         if len(set(self.listed)) > 1 and any(isinstance(site, OcsSettings) for site in self.listed):
             raise SettingError("each_site", "sites with circuit switches must all be alike; use site instead")
-        if len({(site.real_gpu, getattr(site, "in_network", None)) for site in self.listed}) > 1:
-            raise SettingError("each_site", "the sites' gpu or in_network differ; give every site the same")
+        if (
+            len({(site.real_gpu, site.real_interconnect, getattr(site, "in_network", None)) for site in self.listed})
+            > 1
+        ):
+            raise SettingError(
+                "each_site", "the sites' gpu, interconnect or in_network differ; give every site the same"
+            )
         if any(site.prices for site in self.listed):
             raise SettingError("site" if self.site else "each_site", "prices hold for all sites; move them to fabric")
         if len(self.long_haul.distance) not in (1, len(self.pairs)):
@@ -177,6 +184,10 @@ class SitesSettings(FabricSettings):
     @property
     def real_gpu(self) -> GpuProfile | None:
         return self.listed[0].real_gpu
+
+    @property
+    def real_interconnect(self) -> Interconnect | None:
+        return self.listed[0].real_interconnect
 
     def link_payload_share(self, fabric: Fabric, index: int) -> float:
         link = fabric.links[index]
@@ -195,6 +206,13 @@ class SitesSettings(FabricSettings):
         if not any(site.with_one_nic() for site in given):
             return None
         sites = tuple(site.with_one_nic() or site for site in given)
+        return self.model_copy(update={"each_site": sites} if self.each_site else {"site": sites[0]})
+
+    def at_full_rate(self) -> Self:
+        given = self.each_site or [site for site in [self.site] if site]
+        if all(site.at_full_rate() is site for site in given):
+            return self
+        sites = tuple(site.at_full_rate() for site in given)
         return self.model_copy(update={"each_site": sites} if self.each_site else {"site": sites[0]})
 
     @property

@@ -8,10 +8,26 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, Level, LinkProperties, LinkRole, Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.emulator.graph.trunk import Trunk
+from stepwire.units import format_time
+
+
+class Retries(NamedTuple):
+    """How NICs meet a cut: they send again after each time-out, so many times, and then give up."""
+
+    timeout_s: float
+    times: int
+
+    def abort_message(self, event: str, time_factor: float = 1.0) -> str:
+        timeout_s = self.timeout_s / time_factor
+        return (
+            f'NCCL aborts the job about {format_time((self.times + 1) * timeout_s)} into "{event}", after {self.times} '
+            f"retries {format_time(timeout_s)} apart. To outlast that, raise `nccl.ib_timeout`."
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +44,7 @@ class Effect:
     loss: float = 0.0
     jitter_s: float = 0.0
     cut: bool = False
+    retries: Retries | None = None  # of a cut, where NCCL sets the NICs' timers
     avoided: bool = False  # routes go round its links
     slow_rank: int | None = None
     slowdown: float = 1.0
@@ -45,6 +62,7 @@ class Effect:
             end_s=self.end_s * time_factor,
             delay_s=self.delay_s and self.delay_s * time_factor,
             jitter_s=self.jitter_s * time_factor,
+            retries=self.retries and Retries(self.retries.timeout_s * time_factor, self.retries.times),
             flow_bps=self.flow_bps / (byte_factor * time_factor),
         )
 
@@ -83,6 +101,14 @@ class Conditions:
                 cut=properties.cut or effect.cut,
             )
         return properties
+
+
+def outage_s(cut: Effect, effects: Sequence[Effect]) -> float:
+    """How long a cut lasts: until it is repaired, or until routes avoid it."""
+    rerouted = (
+        e for e in effects if e.avoided and (e.links, e.iteration, e.end_s) == (cut.links, cut.iteration, cut.end_s)
+    )
+    return min([cut.end_s, *(effect.start_s for effect in rerouted)]) - cut.start_s
 
 
 def lowest_rate_bps(fabric: Fabric, effects: Sequence[Effect]) -> float:

@@ -18,6 +18,7 @@ from stepwire.emulator.graph.trunk import Trunk
 
 if TYPE_CHECKING:
     from stepwire.gpus import GpuProfile, InNetwork
+    from stepwire.interconnects import Interconnect
 
 Route = tuple[int, ...]
 _AT_ONCE = 4096  # times the rate, which makes a frame's time negligible
@@ -187,6 +188,7 @@ class Fabric:
     split: int = 1  # frames are this many times smaller on slow routes
     cut_through: frozenset[int] = frozenset()  # hops that pass each frame on as it comes, since nothing queues there
     gpu: "GpuProfile | None" = None  # set for a cluster of real GPUs
+    interconnect: "Interconnect | None" = None  # set unless the NICs are ideal
     in_network: "InNetwork" = "none"  # the switches that NCCL may ask to reduce
     hashed: bool = True  # otherwise ECMP always takes the first of its choices
 

@@ -53,6 +53,10 @@ class FaultInjector:
         self.check()
         self._faults.impose(Conditions(tuple(effect for effect in self._conditions.effects if not effect.drops)))
 
+    @property
+    def conditions(self) -> Conditions:
+        return self._conditions
+
     def slowdowns(self) -> dict[int, list[tuple[float, float, float]]]:
         """Each slow rank's slowdowns, on the real clock of the current iteration."""
         ranks = {effect.slow_rank for *_, effect in self._schedule.windows if effect.slow_rank is not None}

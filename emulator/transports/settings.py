@@ -1,11 +1,12 @@
 """The scenario's `transport` settings, and the transport that they choose."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag
 
-from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.faults.effects import Effect, outage_s
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.roce.buffer_plan import plan_buffers
 from stepwire.emulator.roce.design import RoceDesign
@@ -58,13 +59,40 @@ AnyTransport = Annotated[
 ]
 
 
-def choose_transport(given: AnyTransport | None, fabric: Fabric, effects: Sequence[Effect]) -> Transport:
-    outages_s = tuple(_outage_s(effect, effects) for effect in effects if effect.cut)
+def has_rdma_timers(given: AnyTransport | None, fabric: Fabric) -> bool:
+    """Whether the transport is RoCE, or is the open window that stands in for an RDMA NIC."""
     if isinstance(given, RoceSettings):
+        return given.kind == "roce"
+    return _tcp_name(given or TransportSettings(), fabric) == "lossless"
+
+
+def own_timeout_s(given: AnyTransport | None) -> float | None:
+    return given.timeout if isinstance(given, RoceSettings) else given.rto_min if given else None
+
+
+def _has_ecn(fabric: Fabric) -> bool:
+    return any(link.properties.ecn_bytes for link in fabric.links)
+
+
+def _tcp_name(given: TransportSettings, fabric: Fabric) -> str:
+    return given.congestion_control or ("dctcp" if _has_ecn(fabric) else "lossless" if fabric.lossless else "cubic")
+
+
+def choose_transport(
+    given: AnyTransport | None, fabric: Fabric, effects: Sequence[Effect], timeout_s: float | None = None
+) -> Transport:
+    """`timeout_s` is the retransmission timer that the job's own library sets, if it sets one."""
+    outages_s = tuple(outage_s(effect, effects) for effect in effects if effect.cut)
+    if isinstance(given, RoceSettings):
+        if fabric.interconnect and fabric.interconnect.is_tcp:
+            raise SettingError((), f"`interconnect: sockets` is TCP, and this is {given.kind}; remove one of the two")
         buffers = plan_buffers(config := given.config(), fabric, effects)
-        return RoceTransport(RoceDesign(config=config, fabric=fabric, buffers=buffers, effects=(*effects,)), outages_s)
-    given, ecn = given or TransportSettings(), any(link.properties.ecn_bytes for link in fabric.links)
-    name = given.congestion_control or ("dctcp" if ecn else "lossless" if fabric.lossless else "cubic")
+        design = RoceDesign(config=config, fabric=fabric, buffers=buffers, effects=(*effects,))
+        if timeout_s and design.may_drop:
+            design = replace(design, config=replace(config, timeout_s=timeout_s))
+        return RoceTransport(design, outages_s)
+    given, ecn = given or TransportSettings(), _has_ecn(fabric)
+    name = _tcp_name(given, fabric)
     if name == "lossless" and (ecn or not fabric.lossless):
         problem = "an open window cannot react to a link's buffer, loss or ecn"
         raise SettingError((), f"{problem}; remove those, or use reno, cubic, bbr or dctcp")
@@ -73,17 +101,9 @@ def choose_transport(given: AnyTransport | None, fabric: Fabric, effects: Sequen
     random_loss = not fabric.lossless or any(effect.loss for effect in effects)
     return TcpTransport(
         name=name,
-        rto_min_s=given.rto_min,
+        rto_min_s=given.rto_min or (timeout_s if random_loss or outages_s else None),
         ecn=ecn,
         on_circuits=fabric.switches is not None,
         random_loss=random_loss,
         outages_s=outages_s,
     )
-
-
-def _outage_s(cut: Effect, effects: Sequence[Effect]) -> float:
-    """How long a cut lasts: until it is repaired, or until routes avoid it."""
-    rerouted = (
-        e for e in effects if e.avoided and (e.links, e.iteration, e.end_s) == (cut.links, cut.iteration, cut.end_s)
-    )
-    return min([cut.end_s, *(effect.start_s for effect in rerouted)]) - cut.start_s

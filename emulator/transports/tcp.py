@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.transports.tcp_stack import MAX_RTO_S, TcpStack
 from stepwire.emulator.transports.transport import RunSizing
 
@@ -47,9 +48,13 @@ class TcpTransport:
         return TcpStack(
             open_window=not self.has_congestion_control,
             window_bytes=sizing.window_bytes,
+            most_frames=round(sizing.tcp_window_bytes / PAYLOAD_BYTES) if sizing.tcp_window_bytes else None,
             largest_frame_bytes=sizing.largest_frame_bytes,
             rto_min_s=rto_s,
-            quick_acks=self.on_circuits or self.may_drop or self.has_congestion_control,
+            quick_acks=self.on_circuits
+            or self.may_drop
+            or self.has_congestion_control
+            or bool(sizing.tcp_window_bytes),
             congestion_control=self.name,
             ecn=self.ecn,
             may_drop=self.may_drop,

@@ -1,26 +1,29 @@
-"""Inspects the ranks' TCP sockets from outside, to see whether everything that they sent has been acknowledged."""
+"""Reaches the ranks' TCP sockets from outside: to see whether all was acknowledged, or to limit their rates."""
 
 import ctypes
 import errno
 import fcntl
 import os
 import socket
+import struct
 import termios
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from math import ceil
 from pathlib import Path
 
 from stepwire.emulator.graph.addressing import node_at, plane_of
 from stepwire.emulator.host.system import libc
 from stepwire.errors import RunError
 
-_PIDFD_GETFD = 438
+_PIDFD_GETFD, _SO_MAX_PACING_RATE = 438, 47
 
 
 class RankSockets:
     def __init__(self, pids: Mapping[int, int], stack: ExitStack) -> None:
         self._sockets: dict[tuple[int, int], list[socket.socket]] = defaultdict(list)
+        self._on_any_plane: list[tuple[tuple[int, int], socket.socket]] = []
         self._pids, self._stack, self._known = pids, stack, set[str]()
 
     def refresh(self) -> None:
@@ -38,11 +41,20 @@ class RankSockets:
         refused = fd < 0 and ctypes.get_errno() != errno.EBADF
         os.close(process)
         if refused:
-            raise RunError(f"rank {rank}'s sockets cannot be watched; circuits need ptrace to be allowed")
+            raise RunError(f"rank {rank}'s sockets cannot be watched; circuits and sockets need ptrace to be allowed")
         with suppress(OSError, ValueError):  # a listener has no peer
             found = self._stack.enter_context(socket.socket(fileno=fd))
-            if found.family == socket.AF_INET and not plane_of(peer := socket.inet_aton(found.getpeername()[0])):
-                self._sockets[rank, node_at(peer)].append(found)
+            if found.family == socket.AF_INET:
+                peer = socket.inet_aton(found.getpeername()[0])
+                self._on_any_plane.append(((rank, node_at(peer)), found))
+                if not plane_of(peer):
+                    self._sockets[rank, node_at(peer)].append(found)
+
+    def limit_rates(self, rates_bps: Mapping[tuple[int, int], float]) -> None:
+        """Have TCP pace each connection from these senders to these receivers."""
+        for pair, each in self._on_any_plane:
+            if pair in rates_bps:
+                each.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, struct.pack("Q", ceil(rates_bps[pair] / 8)))
 
     def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
         """Whether no data is unacknowledged between these senders and receivers, or by default between any."""

@@ -34,7 +34,8 @@ class TcpStack:
     message_end: ClassVar = MessageEnd(ip_protocol=6, offset=47, mask=0x08)  # PSH, on the last segment of each write
 
     open_window: bool
-    window_bytes: int  # the most that one connection may have in flight
+    window_bytes: int  # the most that one connection could have in flight
+    most_frames: int | None = None  # that the kernel lets it have
     largest_frame_bytes: int = PAYLOAD_BYTES
     rto_min_s: float
     quick_acks: bool = False  # the delayed-ACK timer does not stretch, and a circuit idles only once all is ACKed
@@ -76,6 +77,8 @@ class TcpStack:
         timer = f"rto_min {ceil(self.rto_min_s * 1000)}ms"
         if self.quick_acks:
             timer += " quickack 1"
+        if self.most_frames:
+            timer += f" cwnd lock {self.most_frames}"
         if not self.open_window:
             return f"congctl {self.congestion_control} {timer}"
         offered = min(self._open_frames, 2**31 // self.largest_frame_bytes)  # Linux multiplies them in 32 bits
@@ -117,7 +120,7 @@ class TcpStack:
         rows = (line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
         # A script may also connect within its own host.
         remote = (row for row in rows if row[3] == _ESTABLISHED and row[1][:8] != row[2][:8])
-        return sum(int(row[_WINDOW_COLUMN]) < self._open_frames for row in remote)
+        return sum(int(row[_WINDOW_COLUMN]) < (self.most_frames or self._open_frames) for row in remote)
 
     @property
     def _open_frames(self) -> int:

@@ -29,6 +29,7 @@ class RunSizing(NamedTuple):
     tick_s: float  # of RoCE's NICs, in the scenario's units
     real_time: bool
     largest_frame_bytes: int
+    tcp_window_bytes: float | None = None  # the most that a connection may have in flight, where sockets are real
 
 
 class Acknowledgements(Protocol):

@@ -231,6 +231,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "link_backend": built.link_backend if built else None,
         "ranks": manifest.folded["whole_ranks"] if manifest.folded else manifest.ranks,
         "folded": manifest.folded,
+        "nccl_tuning": manifest.nccl_tuning,
+        "accuracy": manifest.accuracy,
         "iterations": len(times_s),
         "attempt": manifest.attempt,
         "scale": manifest.scale.settings,

@@ -9,7 +9,13 @@ from markupsafe import Markup, escape
 
 from stepwire import units
 from stepwire.monitoring.views.hardware import hardware_table
-from stepwire.monitoring.views.sentences import ranks_phrase, switch_phrase
+from stepwire.monitoring.views.sentences import (
+    accuracy_phrase,
+    export_lines,
+    ranks_phrase,
+    switch_phrase,
+    tuning_phrase,
+)
 
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "time": units.format_time,
@@ -33,4 +39,7 @@ def fill(template: str, **values: object) -> str:
         jinja.filters[name] = lambda value, show=show: "–" if value is None else show(value)
     jinja.filters |= {"prose": _prose, "hardware_table": hardware_table, "ranks_phrase": ranks_phrase}
     jinja.filters["switch_phrase"] = switch_phrase
+    jinja.filters["accuracy_phrase"] = accuracy_phrase
+    jinja.filters["tuning_phrase"] = tuning_phrase
+    jinja.filters["export_lines"] = export_lines
     return jinja.get_template(template).render(**values)

@@ -124,6 +124,8 @@ class Manifest:
     label: str = ""  # for a sweep's point, the settings that tell it from the others
     folded: dict[str, Any] | None = None  # where the run's ranks stand for a larger job's
     switch: dict[str, Any] | None = None  # where an iteration is a change of layout, the predictions for it
+    nccl_tuning: dict[str, Any] | None = None  # where NCCL's buffers hold the job back
+    accuracy: dict[str, Any] | None = None  # against real hardware
 
     @property
     def has_merged_flows(self) -> bool:

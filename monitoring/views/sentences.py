@@ -129,6 +129,27 @@ def ranks_phrase(summary: Mapping[str, Any]) -> str:
     return f"{summary['ranks']} ranks"
 
 
+def accuracy_phrase(accuracy: Mapping[str, Any]) -> str:
+    least, most = (format_time(float(f"{time_s:.2g}")) for time_s in accuracy["range_s"])
+    kind = "small calls" if accuracy["kind"] == "small calls" else f"{accuracy['kind']} jobs"
+    phrase = (
+        f"{least} to {most}. Of {accuracy['measurements']} measurements of {kind}, each left out of the fit, nine in "
+        f"ten were in such a range, and the median error was {accuracy['median_error']:.0%}."
+    )
+    return " ".join([phrase, *accuracy["unmeasured"]])
+
+
+def tuning_phrase(tuning: Mapping[str, Any]) -> str:
+    time, memory = format_time(tuning["iteration_time_s"]), f"{tuning['gpu_memory_bytes'] / 2**30:.2f} GiB"
+    return (
+        f"NCCL's buffers hold this job back. These variables give {time}, and its buffers then take {memory} of a GPU:"
+    )
+
+
+def export_lines(tuning: Mapping[str, Any]) -> list[str]:
+    return [f"export {name}={value}" for name, value in tuning["variables"].items()]
+
+
 def switch_phrase(switch: Mapping[str, Any]) -> str:
     moved = f"{format_decimal_size(switch['bytes'])} move in {format_time(switch['time_s'])}"
     if not (switch["iteration_before_s"] and switch["iteration_after_s"]):

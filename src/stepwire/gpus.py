@@ -7,13 +7,14 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, model_validator
 
 from stepwire.errors import SettingError
-from stepwire.settings import Rate, Settings, Share, Size, Time, first_problem, suggest
+from stepwire.interconnects import Factor, KnownInterconnect, NetworkConstants
+from stepwire.settings import MAX_GPUS, Rate, Share, Size, Time, first_problem, suggest
 
 InNetwork = Literal["none", "scale-up", "all"]
-Factor = Annotated[float, Field(ge=0, le=1000)]
 _MAX_PROFILE_BYTES = 2**20
 
 _A100 = {
+    "compute_capability": 80,
     "peak_tflops": 312,
     "fp8_tflops": 312,
     "memory": "80 GiB",
@@ -22,11 +23,12 @@ _A100 = {
     "attention_efficiency": 0.6,
     "flash_2_efficiency": 0.6,
     "scale_up_rate": "300 GB/s",
-    "scale_up_efficiency": 0.789,
-    "nccl_startup": "26 us",
+    "scale_up_efficiency": 0.781,
+    "nccl_startup": "3.9 us",
     "nccl_ll_bandwidth": "87.7 GB/s",
 }
 _H100 = {
+    "compute_capability": 90,
     "peak_tflops": 989,
     "fp8_tflops": 1979,
     "memory": "80 GiB",
@@ -35,12 +37,13 @@ _H100 = {
     "attention_efficiency": 0.58,
     "flash_2_efficiency": 0.3,
     "scale_up_rate": "450 GB/s",
-    "scale_up_efficiency": 0.813,
-    "nvls_efficiency": 0.845,
-    "nccl_startup": "3 us",
+    "scale_up_efficiency": 0.812,
+    "nvls_efficiency": 0.851,
+    "nccl_startup": "2.4 us",
     "nccl_ll_bandwidth": "141 GB/s",
 }
 _B200 = {
+    "compute_capability": 100,
     "peak_tflops": 2250,
     "fp8_tflops": 4500,
     "memory": "179 GiB",
@@ -49,9 +52,17 @@ _B200 = {
     "attention_efficiency": 0.45,
     "flash_2_efficiency": 0.16,
     "scale_up_rate": "900 GB/s",
-    "scale_up_efficiency": 0.78,
-    "nvls_efficiency": 0.76,
+    "scale_up_efficiency": 0.749,
+    "nvls_efficiency": 0.759,
+    "nccl_startup": "3.8 us",
     "nccl_ll_bandwidth": "282 GB/s",
+}
+_GB200 = {
+    "peak_tflops": 2500,
+    "fp8_tflops": 5000,
+    "memory": "185 GiB",
+    "nvls_efficiency": 0.662,
+    "nccl_nics": 9,
 }
 PRESETS: dict[str, dict[str, Any]] = {
     "a100": _A100,
@@ -60,13 +71,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     "h100-500w": _H100 | {"memory": "95 GiB", "memory_bandwidth": "2.1 TB/s", "compute_slowdown": 1.2},
     "h200": _H100 | {"memory": "140 GiB", "memory_bandwidth": "4 TB/s"},
     "b200": _H100 | _B200,
+    "gb200": _H100 | _B200 | _GB200,
 }
 
 
-class GpuProfile(Settings):
-    """One kind of GPU in its server. A key that is left out comes from the preset."""
+class GpuProfile(NetworkConstants):
+    """One kind of GPU in its server. A key that is left out comes from the preset, or from the interconnect."""
 
     preset: str
+    interconnect: KnownInterconnect | None = None  # the only one that its network constants hold for
+    compute_capability: Literal[80, 90, 100]  # which chooses among NCCL's tables
     peak_tflops: float = Field(ge=0.001)  # dense, in 16 bits
     fp8_tflops: float = Field(ge=0.001)
     memory: Size
@@ -79,14 +93,13 @@ class GpuProfile(Settings):
     scale_up_rate: Rate  # the line rate in each direction
     scale_up_delay: Time = 250e-9
     scale_up_efficiency: Share  # payload, as a share of the line rate
-    nic_efficiency: Share = 0.97
     nvls_efficiency: Share | None = None  # of the payload rate, where the scale-up switch can reduce
-    sharp_efficiency: Share = 0.58  # of a server's NICs, when its GPUs feed them to reducing switches
     nccl_startup: Time  # beyond the base latency in NCCL's tuner
-    nccl_scale_up_latency: Factor = 1.26  # times the tuner's latency for a hop
-    nccl_network_latency: Factor = 1.76
-    nccl_ramp: Factor = 0.76  # how slowly the rate rises with the size
-    nccl_send_efficiency: Share = 0.95  # of the payload rate, for sends and all-to-all
+    nccl_scale_up_latency: Factor = 1.04  # times the tuner's latency for a hop
+    nccl_ramp: Factor = 0.54  # how slowly the rate rises with the size
+    nvls_ramp: Factor = 0.69  # the same for NVLS
+    nccl_send_efficiency: Share = 0.95  # of the payload rate, for sends and all-to-all on NVLink
+    nccl_nics: Annotated[float, Field(ge=1, le=MAX_GPUS)] = 16  # the most of a server's that one ring or tree drives
     nccl_ll_bandwidth: Rate  # the most that the LL protocol moves inside a server
 
     @model_validator(mode="before")

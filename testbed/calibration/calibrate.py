@@ -11,18 +11,37 @@ import yaml
 
 from stepwire.errors import InputError
 from stepwire.gpus import GpuProfile
+from stepwire.interconnects import NetworkConstants
 from stepwire.monitoring.run_folder.files import write_atomically
 from stepwire.monitoring.run_folder.outputs import check_named
 from stepwire.progress import report
 from stepwire.rows import Rows
-from stepwire.testbed.calibration.fitting import COMPUTE, NETWORK, QuickModel, fit, quick_collective, quick_step
+from stepwire.testbed.calibration.fitting import (
+    BETWEEN_SERVERS,
+    COMPUTE,
+    IN_A_SERVER,
+    Constant,
+    QuickModel,
+    Values,
+    first_values,
+    fit,
+    quick_collective,
+    quick_step,
+    servers_of,
+)
 from stepwire.testbed.calibration.measurements import Measurement, read_measurements
+from stepwire.testbed.calibration.possible import check_collective, check_compute
 from stepwire.testbed.loading.loader import as_scenario, load
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.scenario.parser import Source
 
 _FOLDS, _MAX_POINTS, _POOR = 5, 500, 0.1
+_WITHOUT = {
+    IN_A_SERVER: "No nccl-tests log of one server was given, so NVLink and NCCL's start-up keep their constants.",
+    BETWEEN_SERVERS: "No nccl-tests log across servers was given, so the interconnect keeps its constants.",
+    COMPUTE: "No step time was given, so compute keeps its constants.",
+}
 FilePath = str | os.PathLike[str]
 
 
@@ -49,15 +68,34 @@ def _gpu_keys(scenario: Scenario) -> list[str]:
     return ["fabric.site.gpu" if getattr(fabric, "site", None) else "fabric.gpu"]
 
 
+def _profile(scenario: Scenario, values: Values) -> GpuProfile:
+    """Network constants are marked with their interconnect, and replace any that the profile had for another."""
+    gpu, network = scenario.fabric.gpu, scenario.fabric.interconnect
+    assert gpu and network
+    if values.keys() & NetworkConstants.model_fields.keys():
+        others = {} if gpu.interconnect in (None, network.name) else dict.fromkeys(NetworkConstants.model_fields)
+        gpu = gpu.model_copy(update=others | {"interconnect": network.name})
+    return gpu.model_copy(update=values)
+
+
 class _Point:
     """One measurement, with the scenario that reproduces it."""
 
     def __init__(self, scenario: Scenario, measured: Measurement) -> None:
         self._scenario, self.measured = scenario, measured
         self._made: dict[GpuProfile, tuple[Scenario, float]] = {}
+        made, predicted_s = self._predicted({})
+        self.error_before = predicted_s / measured.time_s - 1
+        self.constants: tuple[Constant, ...] = COMPUTE
+        if not measured.is_step:
+            servers, idle = servers_of(made), quick_collective(made)
+            check_collective(measured, made.plan.collectives[0], servers)
+            self.constants = IN_A_SERVER if servers.is_one else BETWEEN_SERVERS
+            ratio = predicted_s / idle({})  # for links that the collective must share
+            self._collective: QuickModel = lambda values: ratio * idle(values)
 
-    def _predicted(self, gpu: GpuProfile) -> tuple[Scenario, float]:
-        if gpu not in self._made:
+    def _predicted(self, values: Values) -> tuple[Scenario, float]:
+        if (gpu := _profile(self._scenario, values)) not in self._made:
             profiles = dict.fromkeys(_gpu_keys(self._scenario), gpu.model_dump(mode="json", exclude_none=True))
             try:
                 made = load(self._scenario, {**profiles, **self.measured.settings})
@@ -66,32 +104,23 @@ class _Point:
             self._made = {gpu: (made, predict(made).summary["best"]["iteration_time_s"])}
         return self._made[gpu]
 
-    def error(self, gpu: GpuProfile) -> float:
-        return self._predicted(gpu)[1] / self.measured.time_s - 1
+    def error(self, values: Values) -> float:
+        return self._predicted(values)[1] / self.measured.time_s - 1
 
-    def quick_model(self, near: GpuProfile) -> QuickModel:
-        """It agrees with `predict` at this profile, so it allows for links that the collective must share."""
-        scenario, predicted_s = self._predicted(near)
-        if self.measured.is_step:
-            return quick_step(scenario, predicted_s)
-        idle = quick_collective(scenario)
-        ratio = predicted_s / idle(near)
-        return lambda gpu: ratio * idle(gpu)
+    def quick_model(self, near: Values) -> QuickModel:
+        return quick_step(*self._predicted(near)) if self.measured.is_step else self._collective
 
 
-def _fitted(first: GpuProfile, points: Sequence[_Point], collectives: dict[_Point, QuickModel]) -> GpuProfile:
-    """The network's constants come first, since a step's time depends on them."""
-    network = fit(first, NETWORK, [(collectives[each], each.measured.time_s) for each in points if each in collectives])
-    steps = [(each.quick_model(network), each.measured.time_s) for each in points if each.measured.is_step]
-    return fit(network, COMPUTE, steps)
-
-
-def _check_possible(gpu: GpuProfile, points: Sequence[_Point]) -> None:
-    share = gpu.matmul_efficiency / gpu.compute_slowdown
-    steps = [point.measured for point in points if point.measured.is_step]
-    if steps and share > 1:
-        problem = f"to be so fast, the GPU's matmuls would run at {share:.0%} of its peak"
-        raise InputError(f"{steps[0].place}: {problem}; check that the scenario has this job's batch, model and GPU")
+def _fitted(scenario: Scenario, points: Sequence[_Point]) -> dict[str, float]:
+    """Each group of constants is fitted to its own kind of measurement, with those before it known."""
+    site = getattr(scenario.settings.fabric, "listed", [scenario.settings.fabric])[0]
+    given = site.interconnect.model_dump(exclude_none=True) if site.interconnect else {}
+    values: dict[str, float] = {}
+    for constants in (IN_A_SERVER, BETWEEN_SERVERS, COMPUTE):
+        own = [(each.quick_model(values), each.measured.time_s) for each in points if each.constants is constants]
+        free = [constant for constant in constants if constant.name not in given]
+        values |= fit(first_values(scenario, free), free, own, values)
+    return values
 
 
 def _folds(points: Sequence[_Point]) -> Iterable[list[_Point]]:
@@ -107,11 +136,9 @@ def _sizes_of(errors: Iterable[float | None]) -> dict[str, float] | None:
 
 
 def _notes(rows: Sequence[dict[str, Any]], points: Sequence[_Point]) -> Iterable[str]:
-    kinds = {point.measured.is_step for point in points}
-    if kinds == {False}:
-        yield "No step time was given, so compute keeps the preset's constants."
-    if kinds == {True}:
-        yield "No output of nccl-tests was given, so the network keeps the preset's constants."
+    for constants, note in _WITHOUT.items():
+        if not any(point.constants is constants for point in points):
+            yield note
     for row in rows:
         if row["left_out_error"] is None:
             yield f"{row['place']} is the only measurement of its kind. It was fitted, and nothing tests that fit."
@@ -127,7 +154,7 @@ def calibrate(
 ) -> Calibration:
     """Fit the scenario's `fabric.gpu` to nccl-tests' output and step times, and write the profile to `out` if given."""
     scenario, notes = as_scenario(scenario), list[str]()
-    if (first := scenario.fabric.gpu) is None:
+    if scenario.fabric.gpu is None:
         raise scenario.error(("fabric",), "calibration starts from a real GPU; name the nearest, like gpu: h100")
     if scenario.settings.jobs or scenario.effects:
         raise scenario.error(("fabric",), "calibration needs an idle cluster; remove jobs, events and background")
@@ -136,37 +163,42 @@ def calibrate(
         raise InputError(f"{out}: the profile would replace a measurement; name another file")
     if out:
         check_named(Path(out), "--out")
-    points = [_Point(scenario, each) for path in paths for each in read_measurements(path, scenario, notes)]
-    if not 0 < len(points) <= _MAX_POINTS:
-        raise InputError(f"against: there are {len(points):,} measurements; give 1 to {_MAX_POINTS}")
+    measurements = [each for path in paths for each in read_measurements(path, scenario, notes)]
+    if not 0 < len(measurements) <= _MAX_POINTS:
+        raise InputError(f"against: there are {len(measurements):,} measurements; give 1 to {_MAX_POINTS}")
     own = (getattr(scenario.settings.workload, key, None) for key in ("gpu", "layer_times"))
-    if any(point.measured.is_step for point in points) and any(own):
+    if any(each.is_step for each in measurements) and any(own):
         raise scenario.error(("workload",), "its own gpu or layer_times would override the profile; remove that key")
 
-    before, collectives = {}, {}
-    for done, point in enumerate(points):
-        report("predicting the measurements", done / len(points))
-        before[point] = point.error(first)
-        if not point.measured.is_step:
-            collectives[point] = point.quick_model(first)
+    points: list[_Point] = []
+    for each in measurements:
+        report("predicting the measurements", len(points) / len(measurements))
+        points.append(_Point(scenario, each))
+    values = _fitted(scenario, points)
+    gpu = _profile(scenario, values)
+    for step in (each for each in measurements if each.is_step):
+        check_compute(step, gpu)
     left_out: dict[_Point, float] = {}
     for fold in _folds(points):
         report("leaving measurements out", len(left_out) / len(points))
-        without = _fitted(first, [point for point in points if point not in fold], collectives)
+        without = _fitted(scenario, [point for point in points if point not in fold])
         left_out |= {point: point.error(without) for point in fold}
-    gpu = _fitted(first, points, collectives)
-    _check_possible(gpu, points)
     rows: list[dict[str, Any]] = [
         {"place": point.measured.place, "name": point.measured.name, "measured_s": point.measured.time_s}
-        | {"error_before": before[point], "fitted_error": point.error(gpu), "left_out_error": left_out.get(point)}
+        | {
+            "error_before": point.error_before,
+            "fitted_error": point.error(values),
+            "left_out_error": left_out.get(point),
+        }
         for point in points
     ]
-    was, profile = (each.model_dump(mode="json", exclude_none=True) for each in (first, gpu))
+    unfitted = _profile(scenario, first_values(scenario, IN_A_SERVER + BETWEEN_SERVERS + COMPUTE))
+    was, profile = (each.model_dump(mode="json", exclude_none=True) for each in (unfitted, gpu))
     if out:
         heading = f"# Fitted by stepwire calibrate to {len(points)} measurements. Use it as fabric.gpu.\n"
         write_atomically(Path(out), heading + yaml.safe_dump(profile, sort_keys=False))
     summary = {key: _sizes_of(row[key] for row in rows) for key in ("error_before", "fitted_error", "left_out_error")}
-    changed = {key: {"from": was[key], "to": value} for key, value in profile.items() if value != was[key]}
+    changed = {key: {"from": was[key], "to": value} for key, value in profile.items() if key in values}
     return Calibration(
         summary | {"changed": changed, "profile": profile, "points": rows, "notes": [*notes, *_notes(rows, points)]}
     )

@@ -20,6 +20,7 @@ from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
+_MOST_IN_A_HOST = 16  # GPUs; a larger server is an NVLink domain of several hosts
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)
 _STEP_COLUMNS = {"step_seconds": 1.0, "step_s": 1.0, "step_ms": 1e-3}
 _SETTING_COLUMNS = (
@@ -44,6 +45,17 @@ class Measurement(NamedTuple):
     is_step: bool
 
 
+def _in_domains(hosts: list[int], domain_gpus: int) -> list[int]:
+    """The GPUs in each NVLink domain, where hosts fill one domain after another."""
+    counts: list[int] = []
+    for gpus in hosts:
+        if counts and counts[-1] + gpus <= domain_gpus:
+            counts[-1] += gpus
+        else:
+            counts.append(gpus)
+    return counts
+
+
 def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
     """The fabric's ranks that stand for the log's: as many GPUs on as many servers."""
     servers = defaultdict[int, list[int]](list)
@@ -55,7 +67,11 @@ def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
     ranks = log.ranks or (round(row.pieces) if row.pieces > 1.5 else scenario.ranks)
     if not log.ranks and row.pieces < 1.5 and row.reduces and 1 <= (ratio := row.busbw / max(row.algbw, 0.005)) < 1.9:
         ranks = round(2 / (2 - ratio))  # beyond about 16 ranks, two decimals cannot tell
-    counts = list(Counter(log.hosts).values()) or [min(ranks - first, each) for first in range(0, ranks, each)]
+    hosts, gpu = list(Counter(log.hosts).values()), scenario.fabric.gpu
+    spans_hosts = each > _MOST_IN_A_HOST or (gpu is not None and gpu.preset == "gb200")
+    counts = (_in_domains(hosts, each) if spans_hosts else hosts) or [
+        min(ranks - first, each) for first in range(0, ranks, each)
+    ]
     if len(counts) > len(servers) or max(counts) > each or ranks < 2:
         its, ours = f"{len(counts)} x {max(counts)}", f"{len(servers)} x {each}"
         raise file.error(row.line, f"this ran on {its} GPUs, and the fabric has {ours}; describe the whole cluster")

@@ -41,6 +41,7 @@ def demo(
     from stepwire.monitoring.run_folder.files import POINTS, REPORT, create_run_folder, write_atomically
     from stepwire.monitoring.run_folder.reader import Run
     from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows
+    from stepwire.monitoring.views.sentences import export_lines, tuning_phrase
     from stepwire.testbed.cli import display
     from stepwire.testbed.run.runner import check_machine, part_of
 
@@ -69,5 +70,7 @@ def demo(
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]
         doubts = [(f"* {name}", doubt) for name, summary in summaries.items() for doubt in summary["best"]["doubts"]]
-        display.fields([*doubts, *reasons, ("report", str(folder / REPORT))])
+        tunings = [(name, summary["nccl_tuning"]) for name, summary in summaries.items() if summary["nccl_tuning"]]
+        advice = [(name, " ".join([tuning_phrase(each), "; ".join(export_lines(each))])) for name, each in tunings]
+        display.fields([*doubts, *advice, *reasons, ("report", str(folder / REPORT))])
     raise typer.Exit(EXIT_CODES[verdict])

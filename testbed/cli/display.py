@@ -88,7 +88,14 @@ def _work_rows(figures: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _best_rows(summary: Mapping[str, Any]) -> list[tuple[str | Text, ...]]:
-    from stepwire.monitoring.views.sentences import best_phrase, bound_phrase, switch_phrase
+    from stepwire.monitoring.views.sentences import (
+        accuracy_phrase,
+        best_phrase,
+        bound_phrase,
+        export_lines,
+        switch_phrase,
+        tuning_phrase,
+    )
 
     rows: list[tuple[str | Text, ...]] = []
     if best := summary["best"]:
@@ -98,6 +105,11 @@ def _best_rows(summary: Mapping[str, Any]) -> list[tuple[str | Text, ...]]:
         rows.append(("at least", bound_phrase(bound)))
     if switch := summary.get("switch"):
         rows.append(("switch", switch_phrase(switch)))
+    if accuracy := summary.get("accuracy"):
+        rows.append(("on hardware", accuracy_phrase(accuracy)))
+    if tuning := summary.get("nccl_tuning"):
+        rows.append((Text("NCCL", "bold yellow"), tuning_phrase(tuning)))
+        rows += [("", line) for line in export_lines(tuning)]
     return rows
 
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.network.fault_injector import FaultInjector
 from stepwire.emulator.network.network import Network
 from stepwire.emulator.network.roce_network import RoceNetwork
+from stepwire.emulator.transports.tcp_sockets import RankSockets
 from stepwire.monitoring.run_folder.files import CAPTURES
+from stepwire.testbed.conductor.aborts import AbortDetector
 from stepwire.testbed.conductor.circuit_control import CircuitControl
 from stepwire.testbed.conductor.participant import Participant
 from stepwire.testbed.conductor.recorder import Recorder
@@ -64,12 +66,28 @@ class Circuits(Participant):
                 self._recorder.note_switching(reconfiguration, start_s, done_s)
 
 
+class PacedConnections(Participant):
+    """Gives each connection between servers the rate that real sockets are held to."""
+
+    def __init__(self, spec: RunSpec, stack: ExitStack) -> None:
+        self._rates_bps, self._stack = spec.paced, stack
+
+    def attach(self, supervisor: "RankSupervisor") -> None:
+        self._sockets = RankSockets(supervisor.pids, self._stack)
+
+    def prepare(self, number: int) -> None:
+        self._sockets.refresh()  # a script may have connected since
+        self._sockets.limit_rates(self._rates_bps)
+
+
 class Faults(Participant):
     def __init__(self, net: Network, spec: RunSpec, recorder: Recorder, stack: ExitStack) -> None:
         self._injector, self._recorder = FaultInjector(net, spec.effects, spec.pairs, stack), recorder
+        self._effects, self._aborts = spec.effects, AbortDetector(net, spec.time_factor)
 
     def prepare(self, number: int) -> None:
         self._injector.ready(number)
+        self._aborts.begin(self._effects)
 
     def iteration(self, number: int, start_s: float) -> AbstractContextManager[None]:
         return self._injector.iteration(start_s, self._recorder.note_change)
@@ -79,8 +97,10 @@ class Faults(Participant):
 
     def check(self) -> None:
         self._injector.check()
+        self._aborts.check(self._injector.conditions)
 
     def record(self, end_s: float) -> None:
+        self._aborts.begin(())
         for flow in self._injector.ended(end_s):
             self._recorder.note_background(flow)
 
@@ -136,6 +156,8 @@ def participants_for(
     participants: list[Participant] = [LinkCapture(net, ends, folder, recorder, stack) for ends in spec.captures]
     if isinstance(net, RoceNetwork):
         participants.append(Roce(net, recorder))
+    if spec.paced:
+        participants.append(PacedConnections(spec, stack))
     if spec.effects:
         participants.append(Faults(net, spec, recorder, stack))
     if spec.wiring:

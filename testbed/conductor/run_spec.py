@@ -34,6 +34,7 @@ class RunSpec:
     queue_s: float  # between readings of the queues
     timeout_s: float  # how long nothing at all may happen
     lanes: dict[str, int]  # by flow: which of several connections it takes, where each flow has a queue pair
+    paced: dict[tuple[int, int], float]  # by sender and receiver: the most bits a second on each connection
     captures: tuple[tuple[int, int], ...] = ()  # the ends of links
 
     def hand_over(self, folder: Path) -> list[str]:

@@ -178,7 +178,7 @@ class Folder:
             return idle
         together_s = max(hop_times_s(self._whole, total_bytes([both for each in alike for both in each])).values())
         added_s = max(together_s - idle.sending_s, 0.0)
-        return IdleTime(idle.time_s + added_s, idle.sending_s + added_s, idle.estimated_s)
+        return IdleTime(idle.time_s + added_s, idle.sending_s + added_s, idle.estimated_s, idle.limited_s)
 
     def _fields(self, task: Collective, count: int, fabric: Fabric, node: Mapping[int, int]) -> dict[str, Any]:
         """What changes in a collective, apart from its groups. It occurs `count` times."""
@@ -193,7 +193,7 @@ class Folder:
         sending_s = sum(phase.sending_s for phase, _ in timed)
         if self._is_intact(task):
             self._excess_s[task.groups] += count * max(sending_s - idle.sending_s, 0.0)
-            added_s = 0.0 if is_native(task) else _beyond(idle.sending_s, sending_s)
+            added_s = 0.0 if is_native(task) else _beyond(idle.sending_s, max(sending_s, idle.limited_s))
             return self._renumbered(task, node) | {"wait_s": task.wait_s + added_s}
         share = min(min(idle.sending_s, idle.time_s) / sending_s, 1.0) if sending_s else 1.0
         window, time_s = narrowest_window(timed, share, idle.time_s)
@@ -217,6 +217,7 @@ class Folder:
         return {
             "methods": methods,
             "switches": None,
+            "limit": None,  # the wait stands for it
             "parts": parts,
             "wait_s": task.wait_s + _beyond(idle.time_s, time_s),
         }

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import accumulate, cycle, islice
 from typing import NamedTuple
 
-from stepwire.emulator.graph.fabric import Fabric, Route
+from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
 from stepwire.testbed.folding.loads import RoundLoad, hop_times_s
-from stepwire.testbed.models.alpha_beta import RoundPrice, is_pipelined, pipelined_s, rounds_time_s
+from stepwire.testbed.models.alpha_beta import RoundPrice, is_pipelined, pipelined_s, rounds_time_s, window_time_s
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Op
 
@@ -16,6 +16,7 @@ class IdleTime(NamedTuple):
     time_s: float
     sending_s: float  # of that, what its busiest links need
     estimated_s: float = 0.0  # of the whole, what is alpha-beta's view of how messages wait for each other
+    limited_s: float = 0.0  # what its connections' own limits need
 
 
 def largest_run(gains: Sequence[float], most: int) -> float:
@@ -51,6 +52,9 @@ class IdleTimes:
     def _delay_s(self, route: Route) -> float:
         return sum(self._fabric.properties(hop).delay_s for hop in route)
 
+    def _leaves_a_server(self, route: Route) -> bool:
+        return any(self._fabric.links[hop >> 1].role is not LinkRole.SCALE_UP for hop in route)
+
     def _price(self, load: RoundLoad) -> tuple[RoundPrice, list[_Edge]]:
         """The price, and the edges in order if each position's first peers make a ring."""
         if id(load) not in self._prices:
@@ -59,11 +63,14 @@ class IdleTimes:
                 position, route = load.first_edges[position]
                 alone_s = 8 / min(self._fabric.properties(hop).rate_bps for hop in route)
                 edges.append(_Edge(self._delay_s(route), alone_s, max(times_s[hop] for hop in route)))
+            far = [route for route in load.routes if self._leaves_a_server(route)]
             price = RoundPrice(
                 alpha_s=max(map(self._delay_s, load.routes), default=0.0),
                 beta_s=max(times_s.values(), default=0.0),
                 store_byte_s=0.0,
                 port_beta_s=max((times_s[route[0]] for route in load.routes), default=0.0),
+                connection_share=max((load.route_shares[route] for route in far), default=0.0),
+                round_trip_s=2 * max(map(self._delay_s, far), default=0.0),
             )
             self._prices[id(load)] = price, edges if position == 0 else []
         return self._prices[id(load)]
@@ -74,7 +81,12 @@ class IdleTimes:
         Rings that wait for each other at every step have no such chain.
         """
         price, edges = self._price(load)
-        if not edges or rounds.count == 1 or rounds.depth > 1 or (load.most_peers > 1 and rounds.window == 1):
+        if (
+            not edges
+            or rounds.count == 1
+            or rounds.depth > 1
+            or (load.most_peers > rounds.lanes and rounds.window == 1)
+        ):
             return None
         step_s = rounds.size * price.beta_s
         trips_s = [e.delay_s + rounds.size * (e.alone_s if load.most_peers > 1 else e.loaded_s) for e in edges]
@@ -86,16 +98,25 @@ class IdleTimes:
             busiest_s = max(hop_times_s(self._fabric, total_bytes(each)).values())
             time_s = max(pipelined_s(priced, rounds_time_s), busiest_s)
             return IdleTime(time_s, busiest_s, time_s - busiest_s)
-        time_s = sending_s = estimated_s = 0.0
+        time_s = sending_s = estimated_s = limited_s = 0.0
         for (rounds, load), (_, (price,)) in zip(each, priced, strict=True):
             ring_s = self._ring_s(rounds, load)
             own_s, own_sending_s = ring_s or rounds_time_s(rounds, price), rounds.count * rounds.size * price.beta_s
-            time_s, sending_s = time_s + own_s, sending_s + own_sending_s
+            own_limited_s = _limited_s(rounds, price)
+            time_s, sending_s = time_s + max(own_s, own_limited_s), sending_s + own_sending_s
+            limited_s += own_limited_s
             if ring_s is None and (rounds.count * rounds.depth > 1 or (len(each) > 1 and load.most_peers > 1)):
-                estimated_s += own_s - own_sending_s
+                estimated_s += max(own_s - max(own_sending_s, own_limited_s), 0.0)
         if op == "all_to_all" and len(each) > 2:  # its rounds are unequal, and some ranks run ahead of others
             estimated_s = time_s - max(hop_times_s(self._fabric, total_bytes(each)).values()) - priced[0][1][0].alpha_s
-        return IdleTime(time_s, sending_s, estimated_s)
+        return IdleTime(time_s, sending_s, estimated_s, limited_s)
+
+
+def _limited_s(rounds: Rounds, price: RoundPrice) -> float:
+    if rounds.limit is None:
+        return 0.0
+    by_rate_s = 8 * rounds.count * rounds.size * price.connection_share / rounds.limit.rate_bps
+    return max(window_time_s(rounds, price), by_rate_s)
 
 
 def total_bytes(each: Sequence[tuple[Rounds, RoundLoad]]) -> dict[int, float]:

@@ -63,6 +63,7 @@ class RoundLoad:
     routes: set[Route] = field(default_factory=set)  # those of the first group
     first_edges: dict[int, RingEdge] = field(default_factory=dict)  # from each of its positions to its first peer
     most_peers: int = 0
+    route_shares: dict[Route, float] = field(default_factory=dict)  # the largest message's on each of `routes`
 
 
 class Loads:
@@ -146,6 +147,7 @@ class Loads:
                     for hop in (route := route_of(group[position], group[peer])):
                         hop_bytes[hop] += share
                 load.routes.add(route)
+                load.route_shares[route] = max(load.route_shares.get(route, 0.0), 1.0 if sample else share)
                 load.first_edges.setdefault(position, RingEdge(peer, route))
         if spread:
             load.hop_bytes = {hop: size / self.bundles.width(hop >> 1) for hop, size in hop_bytes.items()}

@@ -10,13 +10,26 @@ from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError
 from stepwire.testbed.loading.grids import Grids
 from stepwire.testbed.loading.servers import ServerFinder
+from stepwire.testbed.loading.sockets import with_tcp_limits
+from stepwire.testbed.loading.software_latency import SoftwareLatency
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS, FIXED, AlgorithmSpec, algorithm_named
 from stepwire.workloads.plan.grid import Grid
-from stepwire.workloads.plan.schedule import Call, LibraryCall, Method
+from stepwire.workloads.plan.nccl_settings import NcclSettings
+from stepwire.workloads.plan.schedule import REDUCTIONS, Call, LibraryCall, Method
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Key, Plan, Task, changed
 
 PlanTimer = Callable[[Sequence[Plan]], Sequence[float]]  # each plan's time by one model, or infinity if it cannot run
-_FITTED_FIELDS = ("algorithm", "tuning", "methods", "parts", "wait_s", "switches")
+_FITTED_FIELDS = (
+    "algorithm",
+    "tuning",
+    "methods",
+    "parts",
+    "wait_s",
+    "switches",
+    "limit",
+    "awaits_ready",
+    "awaits_receipt",
+)
 
 
 class _AlikeGroups(NamedTuple):
@@ -26,13 +39,26 @@ class _AlikeGroups(NamedTuple):
 
 
 def _likeness(task: Collective) -> object:
-    return task.groups, task.op, task.size_bytes, task.algorithm, task.tuning, task.calls
+    return (
+        task.groups,
+        task.op,
+        task.size_bytes,
+        task.algorithm,
+        task.tuning,
+        task.calls,
+        task.awaits_ready,
+        task.awaits_receipt,
+    )
 
 
 class AlgorithmChooser:
-    def __init__(self, fabric: Fabric, time_plans: PlanTimer, key_of_job: Callable[[int], Key]) -> None:
+    def __init__(
+        self, fabric: Fabric, nccl: NcclSettings, time_plans: PlanTimer, key_of_job: Callable[[int], Key]
+    ) -> None:
+        self._fabric = fabric
         self._time_plans, self._key_of_job, self._ranks = time_plans, key_of_job, fabric.gpus
-        self._grid, self._servers, self._placed = Grids(fabric).of, ServerFinder(fabric).of, cache(self._place)
+        self._grid, self._servers, self._placed = Grids(fabric).of, ServerFinder(fabric, nccl).of, cache(self._place)
+        self._software = SoftwareLatency(fabric, self._servers) if fabric.gpu else None
         self._fitted: dict[object, tuple[dict[str, object], str]] = {}  # a task's new fields, and what was picked
         self._methods: dict[object, dict[int, Method]] = {}  # tasks that differ only in size share one
         self._library_picks: dict[object, str] = {}
@@ -85,7 +111,10 @@ class AlgorithmChooser:
 
     def _calls(self, spec: AlgorithmSpec, task: Collective) -> Iterator[tuple[Call, dict[int, tuple[int, ...]]]]:
         """Each distinct call, with the groups that make it."""
-        switches = spec.switches if task.op == "all_reduce" else None
+        in_one_server = (
+            bool(spec.switches) and task.op in REDUCTIONS and self._servers(task.groups.members[0], None)[0].is_one
+        )
+        switches = spec.switches if task.op == "all_reduce" or in_one_server else None
         for alike in self._placed(task.groups, spec.switches is not None, switches):
             yield Call(task.op, alike.ranks, task.size_bytes, alike.grid), alike.switches
 
@@ -130,6 +159,9 @@ class AlgorithmChooser:
             parts=max((one.algorithm.parts for one, *_ in made), default=1),
             wait_s=max((one.wait_s for one, *_ in made), default=0.0),
             switches=switches or None,
+            limit=min((one.limit for one, *_ in made if one.limit), default=None),
+            awaits_ready=task.awaits_ready and any(one.awaits_ready for one, *_ in made),
+            awaits_receipt=task.awaits_receipt and any(one.awaits_receipt for one, *_ in made),
         )
 
     def _fastest(self, task: Collective) -> Collective:
@@ -142,5 +174,8 @@ class AlgorithmChooser:
         ]
         if task.groups.largest == 1:
             return candidates[0]
-        times_s = self._time_plans([Plan(self._ranks, (candidate,)) for candidate in candidates])
+        if self._software:
+            candidates = [replace(each, wait_s=self._software.wait_s(each)) for each in candidates]
+        plans = [with_tcp_limits(Plan(self._ranks, (candidate,)), self._fabric) for candidate in candidates]
+        times_s = self._time_plans(plans)
         return next(each for each, time_s in zip(candidates, times_s, strict=True) if time_s <= 1.001 * min(times_s))

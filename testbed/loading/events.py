@@ -6,17 +6,32 @@ from dataclasses import replace
 from functools import cache
 from math import inf
 
-from stepwire.emulator.faults.effects import Effect, with_lasting_effects
+from stepwire.emulator.faults.effects import Effect, Retries, with_lasting_effects
 from stepwire.emulator.faults.settings import DegradeSettings, EventTarget
 from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.transports.settings import has_rdma_timers, own_timeout_s
 from stepwire.errors import SettingError, under
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.units import format_rate
 from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
 
+def retries_of(settings: ScenarioSettings, fabric: Fabric, plan: Plan) -> Retries | None:
+    """The timers that NCCL gives the NICs, where it does. A transport's own time-out replaces NCCL's."""
+    by_verbs = fabric.interconnect is None or fabric.interconnect.has_ib_timers
+    uses_nccl = any(task.algorithm == "nccl" for task in plan.collectives)
+    if not (by_verbs and uses_nccl and has_rdma_timers(settings.transport, fabric)):
+        return None
+    nccl = settings.nccl_variables
+    return Retries(own_timeout_s(settings.transport) or nccl.timeout_s, nccl.ib_retry_cnt)
+
+
 def effects_of(
-    settings: ScenarioSettings, fabric: Fabric, plan: Plan, shortest_iteration_s: Callable[[], float]
+    settings: ScenarioSettings,
+    fabric: Fabric,
+    plan: Plan,
+    shortest_iteration_s: Callable[[], float],
+    retries: Retries | None,
 ) -> tuple[Effect, ...]:
     """Events are taken in the order of their times, however they are listed."""
     target = EventTarget(settings.fabric, fabric, cache(shortest_iteration_s))
@@ -30,7 +45,7 @@ def effects_of(
                     if not getattr(settings.workload, "switch_to", None):  # whose two layouts compute
                         _check_rank_computes(effect, plan)
                     _check_room(effect, fabric, lasting_bps)
-                    effects.append(effect)
+                    effects.append(replace(effect, retries=retries) if effect.cut else effect)
     return tuple(effects)
 
 

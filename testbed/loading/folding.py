@@ -18,6 +18,7 @@ from stepwire.testbed.folding.fold import Fold, Folder
 from stepwire.testbed.folding.kept_ranks import KeptRanks
 from stepwire.testbed.folding.symmetry import Digit, digits_of
 from stepwire.testbed.models.flow import WorkLimitError
+from stepwire.testbed.models.outages import AbortError
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.routing.circuit_booking import Booking, book
 from stepwire.testbed.scenario.schema import ScenarioSettings
@@ -113,7 +114,7 @@ class WholeJob:
         settings = self.settings
         if count_messages(plan) * (settings.iterations if effects else 1) > _CHECKED_MESSAGES:
             return None
-        with suppress(WorkLimitError, SettingError):
+        with suppress(WorkLimitError, SettingError, AbortError):
             booking, iterations = self._booking(fabric, plan, effects), range(-settings.warmup, settings.iterations)
             models = Models.of(fabric, booking, iterations, sharing=settings.flow_model or "fifo")
             models = models._replace(max_work=_CHECKED_WORK)

@@ -20,13 +20,14 @@ from stepwire.emulator.transports.transport import Transport
 from stepwire.errors import InputError, SettingError, TooLargeError, under
 from stepwire.progress import report
 from stepwire.testbed.loading.algorithm_choice import AlgorithmChooser
-from stepwire.testbed.loading.events import effects_of, fabric_at_the_start, with_exact_queues
+from stepwire.testbed.loading.events import effects_of, fabric_at_the_start, retries_of, with_exact_queues
 from stepwire.testbed.loading.folding import Folding, WholeJob
 from stepwire.testbed.loading.garbage import without_cycle_collection
 from stepwire.testbed.loading.hardware import hardware_of
 from stepwire.testbed.loading.limits import QUICK_MESSAGES
 from stepwire.testbed.loading.merging import MERGING_LIMIT, MergedCalls, added_waits_s, may_differ, unmerged_messages
 from stepwire.testbed.loading.plans import check_circuits, for_gloo, plan_of, recording_of, workload_key
+from stepwire.testbed.loading.sockets import with_tcp_limits
 from stepwire.testbed.models.bound import link_bound
 from stepwire.testbed.models.suite import Models, time_in_isolation
 from stepwire.testbed.routing.circuit_booking import Booking, book
@@ -34,7 +35,7 @@ from stepwire.testbed.scenario.document import Document, Key
 from stepwire.testbed.scenario.schema import ScenarioSettings
 from stepwire.workloads.actions.expansion import sending_pairs
 from stepwire.workloads.kinds.collective import CollectiveSettings
-from stepwire.workloads.plan.tasks import Plan
+from stepwire.workloads.plan.tasks import ConnectionLimit, Plan
 from stepwire.workloads.script.recording import Recording
 
 
@@ -82,8 +83,11 @@ class Scenario:
         if (folding := self.whole_job.for_a_run() if for_a_run else self.whole_job.smallest()) is None:
             return None
         fold = folding.fold
+        retries = retries_of(self.settings, self.fabric, self.plan)
         with under("transport"):
-            transport = choose_transport(self.settings.transport, fold.fabric, fold.effects)
+            transport = choose_transport(
+                self.settings.transport, fold.fabric, fold.effects, retries and retries.timeout_s
+            )
         return replace(
             self,
             fabric=fold.fabric,
@@ -107,8 +111,16 @@ class Scenario:
     @property
     def hardware(self) -> dict[str, Any]:
         """The network's parts, cost and power."""
-        fabric = self.settings.fabric.build(self.settings.seed) if self.has_idle_nics else self.whole_fabric
-        return hardware_of(self.settings.fabric, fabric, circuit_settings(self.settings)[0])
+        settings = self.settings.fabric.at_full_rate()
+        is_whole = settings is self.settings.fabric and not self.has_idle_nics
+        fabric = self.whole_fabric if is_whole else settings.build(self.settings.seed)
+        return hardware_of(settings, fabric, circuit_settings(self.settings)[0])
+
+    @property
+    def tcp_limit(self) -> ConnectionLimit | None:
+        """What the kernel holds each connection between servers to."""
+        limits = (task.limit for task, _ in self.plan.distinct_collectives)
+        return next((limit for limit in limits if limit and limit.is_tcps_own), None)
 
     @property
     def largest_jitter_s(self) -> float:
@@ -165,9 +177,9 @@ class Scenario:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it is lossless TCP on a packet fabric, with no events, jitter or real program."""
+        """Whether it is lossless TCP on a packet fabric, with no events, jitter, limit of TCP's own or real program."""
         unusual = self.booking or self.effects or self.recording or self.transport.has_congestion_control or self.roce
-        return not (unusual or any(link.properties.jitter_s for link in self.fabric.links))
+        return not (unusual or self.tcp_limit or any(link.properties.jitter_s for link in self.fabric.links))
 
     def to_yaml(self, **scale: float) -> str:
         """The scenario as self-contained YAML, with every default and the model's shape written out."""
@@ -229,8 +241,13 @@ def _whole(settings: ScenarioSettings, name: str, document: Document, fabric: Fa
         fabric = one_nic.build(settings.seed)
     at_the_start = fabric_at_the_start(settings, fabric)
     time_plans = partial(time_in_isolation, at_the_start, circuits)
-    chooser = AlgorithmChooser(at_the_start, time_plans, partial(workload_key, settings))
-    plan = given if recording else MergedCalls(at_the_start, chooser).paying(given, chooser.fit(given))
+    chooser = AlgorithmChooser(at_the_start, settings.nccl_variables, time_plans, partial(workload_key, settings))
+    if recording:
+        recording = recording.with_plans(partial(with_tcp_limits, fabric=fabric))
+        plan = recording.patterns[0].plan
+    else:
+        plan = with_tcp_limits(MergedCalls(at_the_start, chooser).paying(given, chooser.fit(given)), fabric)
+    retries = retries_of(settings, fabric, plan)
 
     @cache
     def whole_booking() -> Booking | None:
@@ -242,13 +259,13 @@ def _whole(settings: ScenarioSettings, name: str, document: Document, fabric: Fa
         return max(link_bound(plan, paths).time_s, plan.compute_time_s())
 
     booking = None if settings.fold else whole_booking()
-    effects = effects_of(settings, fabric, plan, shortest_iteration_s)
+    effects = effects_of(settings, fabric, plan, shortest_iteration_s, retries)
     booking = booking and booking.during(fabric, effects)
     fabric = with_exact_queues(fabric, effects)
     if recording and booking:
         check_circuits(recording, booking)
     with under("transport"):
-        transport = choose_transport(settings.transport, fabric, effects)
+        transport = choose_transport(settings.transport, fabric, effects, retries and retries.timeout_s)
     if transport.name == "best-effort" and not settings.warmup:
         raise SettingError("warmup", "best-effort takes its first time-outs from the warm-up; give 1 or more")
     return Scenario(

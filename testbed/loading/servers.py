@@ -8,7 +8,9 @@ from math import inf
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.gpus import GpuProfile
+from stepwire.interconnects import INTERCONNECTS
 from stepwire.workloads.plan.grid import ReductionTree, Servers
+from stepwire.workloads.plan.nccl_settings import NcclSettings
 
 _MIN_NVLS_GPUS = 3  # NCCL does not use NVLS on fewer
 _PROFILE_LINK_DELAY_S = 1e-6  # of each network link, in the clusters that a profile's latencies stand for
@@ -29,14 +31,14 @@ def _scale_up_switches(fabric: Fabric) -> dict[int, int]:
 
 
 class ServerFinder:
-    def __init__(self, fabric: Fabric) -> None:
-        self._fabric, self._server_of = fabric, first_rank_of_server(fabric)
+    def __init__(self, fabric: Fabric, nccl: NcclSettings) -> None:
+        self._fabric, self._nccl, self._server_of = fabric, nccl, first_rank_of_server(fabric)
         self._shared: dict[Servers, Servers] = {}  # equal groups share one object, and its caches
         self._by_shape: dict[tuple[int, ...], Servers] = {}
 
     @cached_property
     def _links(self) -> Servers:
-        """The figures that all groups share. `algorithm: nccl` on a textbook fabric has an H100's software."""
+        """The figures that all groups share. `algorithm: nccl` on a textbook fabric has an H100's software, on InfiniBand."""
         fabric = self._fabric
         gpu = fabric.gpu or GpuProfile.named("h100")
         # A graph has no levels, so there the GPUs' own links stand for them.
@@ -46,6 +48,9 @@ class ServerFinder:
         return Servers(
             members=(),
             gpu=gpu,
+            interconnect=fabric.interconnect or INTERCONNECTS["infiniband"],
+            nccl=self._nccl,
+            nics_per_gpu=len(self._nics) / fabric.gpus or 1.0,
             scale_up_bps=scale_up_bps,
             scale_up_delay_s=2 * gpu.scale_up_delay if scale_up_bps < inf else 0.0,
             nic_bps=next((rate_bps for role, rate_bps in tiers if role is not LinkRole.SCALE_UP), scale_up_bps),
@@ -104,7 +109,7 @@ class ServerFinder:
         if switches == "one tree":
             found = replace(found, whole_tree=placed(self._tree(group)))
         elif switches and fabric.in_network != "none":
-            if found.gpu.nvls_efficiency and found.rails >= _MIN_NVLS_GPUS:
+            if found.gpu.nvls_efficiency and self._nccl.nvls_enable and found.rails >= _MIN_NVLS_GPUS:
                 found = replace(found, scale_up_switches=tuple(position(self._root(ranks)[0]) for ranks in servers))
             if fabric.in_network == "all" and len(servers) > 1:
                 trees = [self._tree(rail) for rail in zip(*servers, strict=False)]

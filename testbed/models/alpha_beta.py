@@ -38,6 +38,8 @@ class RoundPrice(NamedTuple):
     stage: int | None = None  # on circuits, the one that it waits for
     port_beta_s: float = 0.0  # on the sender's own port
     crossings: tuple[tuple[str, float], ...] = ()  # of each tier's hops, by all of the round's messages
+    connection_share: float = 0.0  # of the round's size, in the largest message that leaves a server
+    round_trip_s: float = 0.0  # the longest of those messages'
 
 
 RoundCost = Callable[[Rounds, RoundPrice], float]
@@ -45,15 +47,33 @@ PricedRounds = list[tuple[Rounds, list[RoundPrice]]]  # a round has several pric
 Finish = Callable[[float, PricedRounds, RoundCost], float]
 
 
+def round_trips(rounds: Rounds, price: RoundPrice) -> int:
+    """How often the busiest connection must wait for its window to reopen."""
+    return rounds.limit.round_trips(rounds.count * rounds.size * price.connection_share) if rounds.limit else 0
+
+
+def window_time_s(rounds: Rounds, price: RoundPrice) -> float:
+    """A connection sends one window in each round trip, and then what is left."""
+    if not (rounds.limit and (waits := round_trips(rounds, price))):
+        return 0.0
+    left_bytes = rounds.count * rounds.size - waits * rounds.limit.window_bytes / price.connection_share
+    return price.alpha_s + waits * price.round_trip_s + left_bytes * _beta_s(rounds, price)
+
+
+def _beta_s(rounds: Rounds, price: RoundPrice) -> float:
+    return max(price.beta_s, 8 * price.connection_share / rounds.limit.rate_bps) if rounds.limit else price.beta_s
+
+
 def rounds_time_s(rounds: Rounds, price: RoundPrice) -> float:
     """With a window of one and a depth of one, this is the textbook `count × (alpha + size × beta)`."""
-    send_s = rounds.size * price.beta_s
-    trip_s = price.alpha_s + send_s
+    send_s = rounds.size * _beta_s(rounds, price)
+    trip_s = price.alpha_s + send_s / rounds.lanes
     link_bound_s = price.alpha_s + rounds.count * send_s
-    window_bound_s = ceil(rounds.count / rounds.window) * trip_s + (rounds.count - 1) % rounds.window * send_s
+    behind_s = ((rounds.count - 1) % rounds.window + 1 - 1 / rounds.lanes) * send_s
+    steps_bound_s = ceil(rounds.count / rounds.window) * trip_s + behind_s
     fill_s = ((rounds.fill_delays or rounds.depth) - 1) * price.alpha_s
     fill_s += ((rounds.fill_rounds or rounds.depth) - 1) * send_s
-    return max(link_bound_s, window_bound_s) + fill_s
+    return max(link_bound_s, steps_bound_s, window_time_s(rounds, price)) + fill_s
 
 
 def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
@@ -136,8 +156,10 @@ class AlphaBeta:
     def dependent_steps(self, plan: Plan) -> int:
         """The most messages and compute tasks that follow one another anywhere in the plan."""
 
-        def steps(rounds: Rounds, _: RoundPrice) -> float:
-            return (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
+        def steps(rounds: Rounds, price: RoundPrice) -> float:
+            own = (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
+            is_held_back = window_time_s(rounds, price) > rounds.count * rounds.size * price.beta_s
+            return own + (2 * round_trips(rounds, price) if is_held_back else 0)
 
         return round(
             max(self.longest_paths(plan, steps, lambda task: 1 if isinstance(task, Compute) or task.wait_s else 0))
@@ -233,7 +255,7 @@ class AlphaBeta:
         symmetric = not self._shared or (self._fabric.gpu is not None and len(group) > _PRICED_IN_FULL)
         repeats = rounds.rotates and symmetric and len(group) == len(everyone) and group == everyone
         senders, shared = range(self._fabric.period if repeats else len(group)), set()
-        alpha_s = beta_s = store_byte_s = port_beta_s = 0.0
+        alpha_s = beta_s = store_byte_s = port_beta_s = connection_share = round_trip_s = 0.0
         crossings: dict[str, float] = defaultdict(float)
         for position in senders:
             src = group[position]
@@ -259,6 +281,8 @@ class AlphaBeta:
                 notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)
+                if path.leaves_server:
+                    connection_share, round_trip_s = max(connection_share, share), max(round_trip_s, 2 * path.delay_s)
                 for hop in path.hops:
                     link = links[hop >> 1]
                     crossings[link.tier] += share
@@ -267,4 +291,6 @@ class AlphaBeta:
                         shared.add(hop)
             beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
         in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
-        return RoundPrice(alpha_s, beta_s, store_byte_s, port_beta_s=port_beta_s, crossings=in_all), shared
+        return RoundPrice(
+            alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all, connection_share, round_trip_s
+        ), shared

@@ -142,6 +142,11 @@ class CircuitAlphaBeta(AlphaBeta):
                 beta_s = max(beta_s, load[hop])
             alpha_s = max(known.alpha_s, 2 * path.delay_s if rounds.handshake else path.delay_s)
             prices[assignment.stage] = RoundPrice(
-                alpha_s, beta_s, max(known.store_byte_s, path.store_byte_s), assignment.stage
+                alpha_s=alpha_s,
+                beta_s=beta_s,
+                store_byte_s=max(known.store_byte_s, path.store_byte_s),
+                stage=assignment.stage,
+                connection_share=max(known.connection_share, share * path.leaves_server),
+                round_trip_s=max(known.round_trip_s, 2 * path.delay_s),
             )
         return [prices[stage] for stage in sorted(prices, key=lambda stage: -1 if stage is None else stage)]

@@ -16,8 +16,10 @@ from stepwire.workloads.plan.tasks import Plan
 class CircuitSimulation(Simulation):
     """The simulation is also the controller's `SwitchDriver`."""
 
-    def __init__(self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: MakeLinkModel) -> None:
-        super().__init__(paths.booking.sliced(plan), paths, effects, link_model)
+    def __init__(
+        self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: MakeLinkModel, max_slices: float
+    ) -> None:
+        super().__init__(paths.booking.sliced(plan), paths, effects, link_model, max_slices)
         booking = paths.booking
         self._holds = {}
         for flow in self._flows.values():

@@ -4,7 +4,7 @@ In gloo's own collectives a message first waits for the receiver's "ready" notic
 other message.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
@@ -14,8 +14,11 @@ from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
 from stepwire.progress import report
 from stepwire.testbed.models.clock import Clock
+from stepwire.testbed.models.connections import Connections
 from stepwire.testbed.models.fluids import NEVER_S, MakeLinkModel, ModelledFlow
+from stepwire.testbed.models.outages import Outages
 from stepwire.testbed.routing.paths import Paths
+from stepwire.testbed.routing.slices import Connection, Slicer
 from stepwire.workloads.actions.expansion import Action, expand, followers, is_native
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
 from stepwire.workloads.plan.slowdowns import finish_s
@@ -39,6 +42,11 @@ class Timeline:
     stalls: list[Stall]
     work: int  # that the simulation had done by this iteration's end
     counts: dict[str, float] | None  # the packet model's
+    transfers: Mapping[ModelledFlow, list[ModelledFlow]]  # for each flow that was cut: its slices and their credits
+
+    def on_the_links(self) -> "Timeline":
+        """With each flow that was cut replaced by what crossed the links for it."""
+        return replace(self, flows=[each for flow in self.flows for each in self.transfers.get(flow) or [flow]])
 
 
 def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
@@ -55,7 +63,10 @@ def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 
 class Simulation:
-    def __init__(self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel) -> None:
+    def __init__(
+        self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel, max_slices: float
+    ) -> None:
+        """Windows that would make more than `max_slices` are followed by formula."""
         self._plan, self._paths, self._schedule = plan, paths, EffectSchedule(effects)
         self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
         for node in plan.nodes:
@@ -65,7 +76,8 @@ class Simulation:
         self._flows: dict[str, ModelledFlow] = {}
         for src, program in enumerate(self._programs):
             for index, action in enumerate(program):
-                native = is_native(plan.tasks[action.task])
+                task = plan.tasks[action.task]
+                native, limit = is_native(task), task.limit if isinstance(task, Collective) else None
                 for sent in action.sends:
                     self._flows[sent.flow_id] = ModelledFlow(
                         flow_id=sent.flow_id,
@@ -77,6 +89,8 @@ class Simulation:
                         path=paths.of(action.task, src, sent.peer, sent.number),
                         inside_gloo=native,
                         is_signal=sent.is_signal,
+                        limit=None if sent.is_signal else limit,
+                        connection=Connection(src, sent.peer, task.stream, sent.channel) if limit else None,
                         send_action=index,
                     )
         for program in self._programs:
@@ -86,14 +100,19 @@ class Simulation:
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
         self._clock = Clock()
         self._clock.work = self._set_up_work = _MESSAGE_WORK * len(self._flows)
-        self._links = link_model(
-            paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, self._arrive
-        )
+        slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects)
+        by_formula = slicer.count > max_slices
+        slices = slicer.tails() if len(self._flows) <= max_slices else {}
+        slices |= {} if by_formula else slicer.credited_slices()
+        self._connections = Connections(paths, self._clock, slices, by_formula, self._arrive)
+        self._outages = Outages(effects, self._schedule)
+        landed = self._land_after_time_outs if self._outages else self._connections.landed
+        self._links = link_model(paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, landed)
 
     def run(self, iterations: range, starts_s: Sequence[float] | None = None, max_work: float = inf) -> list[Timeline]:
         """Simulate these iterations, and return the measured ones that end. `starts_s` delays each rank's start.
 
-        Raises `WorkLimitError` as soon as it is clear that `max_work` will not be enough.
+        Raises `AbortError`, and `WorkLimitError` as soon as it is clear that `max_work` will not be enough.
         """
         timelines, self._max_work, self._review_at = [], max_work, 0
         self._ended, self._to_end = 0, len(iterations) * (sum(map(len, self._programs)) + len(self._flows))
@@ -101,13 +120,26 @@ class Simulation:
             self._start(number)
             timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
             if self._clock.now_s > NEVER_S:
+                self._check_for_an_abort()
                 break
             if number >= 0:
                 timelines.append(timeline)
         return timelines
 
+    def _check_for_an_abort(self) -> None:
+        for flow in self._flows.values() if self._outages else ():
+            if not flow.missing and not flow.end_s:
+                self._outages.check(flow, self._origin_s + flow.handed_over_s, self._clock.now_s)
+
+    def _land_after_time_outs(self, flow: ModelledFlow) -> None:
+        sent_s, now_s = self._origin_s + flow.handed_over_s, self._clock.now_s
+        self._outages.check(flow, sent_s, now_s)
+        added_s = 0.0 if self._links.resends else self._outages.added_s(flow, sent_s, now_s)
+        self._clock.at(now_s + added_s, self._connections.landed, flow)
+
     def _start(self, iteration: int) -> None:
         self._links.begin(iteration)
+        self._connections.begin(self._links)
         known = len(self._schedule.windows)
         self._schedule.begin(iteration, self._clock.now_s)
         for time_s in {time_s for *times_s, _ in self._schedule.windows[known:] for time_s in times_s} - {inf}:
@@ -123,7 +155,7 @@ class Simulation:
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
         )
         for flow in self._flows.values():
-            flow.missing = 2 if flow.inside_gloo else 1
+            flow.missing, flow.end_s = 2 if flow.inside_gloo else 1, 0.0
         self._unmet = [[len(action.after) for action in program] for program in self._programs]
         # An action ends once it has begun, its sends have been let go and its receives have arrived.
         self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
@@ -144,7 +176,8 @@ class Simulation:
                 self._review_work()
         time_s = self._clock.now_s - self._origin_s
         flows = [flow for flow in self._flows.values() if not flow.is_signal]
-        return Timeline(self._plan, time_s, flows, self._spans_s, self._stalls, self._clock.work, self._links.counted())
+        counts, transfers = self._links.counted(), self._connections.transfers
+        return Timeline(self._plan, time_s, flows, self._spans_s, self._stalls, self._clock.work, counts, transfers)
 
     def _review_work(self) -> None:
         work, share = self._clock.work - self._set_up_work, self._ended / self._to_end
@@ -177,6 +210,7 @@ class Simulation:
                 self._links.send(flow)
             else:
                 self._permit(flow)
+        self._connections.send_tails()
         end_s = self._clock.now_s + action.wait_s
         if isinstance(task, Compute) and task.from_start:
             end_s = max(end_s, self._origin_s + task.duration_s)
@@ -196,7 +230,7 @@ class Simulation:
 
     def _hand_over(self, flow: ModelledFlow) -> None:
         flow.handed_over_s = self._clock.now_s - self._origin_s
-        self._links.send(flow)
+        self._connections.send(flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
         if flow.permits:

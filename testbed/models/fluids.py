@@ -9,6 +9,8 @@ from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.testbed.models.clock import Clock
 from stepwire.testbed.routing.paths import RoutePath
+from stepwire.testbed.routing.slices import Connection
+from stepwire.workloads.plan.tasks import ConnectionLimit
 
 NEVER_S = 1e9  # what waits at a cut ends after this
 
@@ -24,12 +26,15 @@ class ModelledFlow:
     path: RoutePath
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     is_signal: bool = False
+    limit: ConnectionLimit | None = None
+    connection: Connection | None = None
     send_action: int
     receive_action: int = -1
     permits: "ModelledFlow | None" = None  # set if this is the "ready" notice for that flow
     start_s: float = 0.0
     handed_over_s: float = 0.0  # after any wait for a notice or a circuit
     end_s: float = 0.0
+    earliest_s: float = 0.0  # on the clock: when its connection's limit lets it arrive
     missing: int = 1  # of the send call and, inside gloo, the notice
     hops: Route = ()  # its path's, or a detour
     left_bytes: float = 0.0
@@ -45,8 +50,10 @@ class ModelledFlow:
 class LinkModel(ABC):
     """Carries flows across a fabric, and calls `arrive` for each.
 
-    A cut pauses the flows that cross it, and loses nothing.
+    A cut pauses the flows that cross it, and loses nothing, unless the model `resends` by timers of its own.
     """
+
+    resends = False
 
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         self._fabric, self._detours, self._clock, self._arrive = fabric, detours, clock, arrive
@@ -90,6 +97,12 @@ class LinkModel(ABC):
         self._conditions, self._routes = conditions, self._detours(conditions.avoided)
         for hop in sorted(changed):
             self._refresh(hop)
+
+    def delay_s(self, path: RoutePath) -> float:
+        """A path's present delay."""
+        if not self._conditions.effects:
+            return path.delay_s
+        return path.storing_s + sum(self._properties(hop).delay_s for hop in path.hops)
 
     def _properties(self, hop: int) -> LinkProperties:
         return self._conditions.properties(hop, self._fabric.properties(hop))

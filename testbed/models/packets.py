@@ -29,6 +29,8 @@ def packet_hops(design: RoceDesign, route: Route, size_bytes: int) -> int:
 class PacketLinks(LinkModel):
     """Its circuits are never dark: the controller here cannot wait for ACKs, as the emulation's does."""
 
+    resends = True
+
     def __init__(
         self,
         design: RoceDesign,

@@ -26,6 +26,7 @@ from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
 _QUICK_MESSAGES, _QUICK_WORK = 40_000, 3_000_000
+_QUICK_SLICES, _SLICES_WITH_EVENTS = 5_000, 50_000  # a formula cannot follow what an event does to a window
 _LINK_MODELS: dict[str, type[LinkModel]] = {"fifo": FifoQueues, "max-min": FairShares}
 
 
@@ -34,6 +35,7 @@ class Models(NamedTuple):
     alpha_beta: AlphaBeta
     sharing: str = "fifo"  # how the flow model shares links
     max_work: float = inf  # for each of its simulations, beyond which they raise `WorkLimitError`
+    every_slice: bool = False  # they follow windows slice by slice, however many there are
 
     @classmethod
     def of(
@@ -53,10 +55,11 @@ class Models(NamedTuple):
     def _simulation(
         self, plan: Plan, effects: Sequence[Effect], link_model: MakeLinkModel | None = None
     ) -> tuple[Simulation, range]:
+        max_slices = inf if link_model or self.every_slice else _SLICES_WITH_EVENTS if effects else _QUICK_SLICES
         link_model = link_model or _LINK_MODELS[self.sharing]
         if isinstance(self.paths, CircuitPaths):
-            return CircuitSimulation(plan, self.paths, effects, link_model), self.paths.iterations
-        return Simulation(plan, self.paths, effects, link_model), range(1)
+            return CircuitSimulation(plan, self.paths, effects, link_model, max_slices), self.paths.iterations
+        return Simulation(plan, self.paths, effects, link_model, max_slices), range(1)
 
     def simulate_each(self, plan: Plan, starts_s: list[float] | None = None) -> list[Timeline]:
         """With no events: one iteration, or on a rotor the first few. Each rank starts at time 0, or as given."""

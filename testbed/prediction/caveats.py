@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from stepwire.emulator.graph.fabric import LinkRole
-from stepwire.gpus import GpuProfile
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.models.suite import Models
@@ -14,7 +13,6 @@ from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Collective
 
 SHARED_LINKS, JITTER = "links that several senders share", "jitter"
-_CHECKED_PRESETS = ("a100", "a100-40gb", "h100", "h100-500w")
 LOSS_RECOVERY, CONGESTION_CONTROL = "loss recovery", "congestion control"
 
 
@@ -77,21 +75,19 @@ def notes_for(scenario: Scenario, models: Models) -> list[str]:
 def realism_notes(scenario: Scenario) -> Iterator[str]:
     """How the scenario relates to a real cluster. Doubts only concern how the models relate to the emulation."""
     gpu, algorithms = scenario.fabric.gpu, {task.algorithm for task, _ in scenario.plan.distinct_collectives}
+    if scenario.settings.nccl and "nccl" not in algorithms:
+        yield "Nothing here uses `algorithm: nccl`, so the `nccl` keys change nothing."
     if gpu is None:
-        if algorithms - {"nccl"}:
+        if algorithms - {"nccl"} and not scenario.fabric.interconnect:
             yield "This is a textbook cluster, with ideal links and no NCCL. For a real one, set `fabric.gpu`."
         return
-    if gpu == GpuProfile.named(gpu.preset):
-        yield (
-            f"The {gpu.preset} preset is typically within 5% of a published training step or large collective, "
-            "but some are much further out, above all small collectives. `stepwire calibrate` fits it to your cluster."
-            if gpu.preset in _CHECKED_PRESETS
-            else f"The {gpu.preset} preset was checked against no real cluster. `stepwire calibrate` fits it."
-        )
-    if others := sorted(algorithms - {"nccl"}):
-        yield f"Only `algorithm: nccl` has software latency. It is left out of: {', '.join(others)}."
-    if scenario.fabric.has_long_haul and "nccl" in algorithms:
-        yield "NCCL is taken to have buffers enough to fill the long haul. With its default 4 MiB it would be slower."
+    explicit = {task.algorithm for task, _ in scenario.plan.distinct_collectives if not task.wait_s}
+    if others := sorted(explicit - {"nccl"}):
+        yield f"Only `algorithm: nccl` and `auto` have software latency. It is left out of: {', '.join(others)}."
+    if gpu.interconnect and scenario.fabric.interconnect and gpu.interconnect != scenario.fabric.interconnect.name:
+        yield f"The profile's network constants are those of {gpu.interconnect}, so this fabric does not use them."
+    if scenario.fabric.has_long_haul and "nccl" in algorithms and scenario.settings.nccl_variables.tuned:
+        yield "With `nccl: tuned`, no buffer of NCCL's limits the long haul. Leave it out to see what to set for that."
 
 
 def _gloo_notes(scenario: Scenario, alpha_beta: AlphaBeta) -> list[str]:

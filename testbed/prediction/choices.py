@@ -95,7 +95,7 @@ def _one_way_rings(scenario: Scenario, models: Models) -> Iterator[str]:
         return task
 
     try:
-        chooser = AlgorithmChooser(scenario.fabric, lambda _: (), lambda _: ())
+        chooser = AlgorithmChooser(scenario.fabric, scenario.settings.nccl_variables, lambda _: (), lambda _: ())
         both_ways = chooser.fit(replace(plan, tasks=tuple(map(two_way, plan.tasks))))
         booking = book(circuits, scenario.fabric, both_ways, scenario.settings.warmup)
     except SettingError:

@@ -1,8 +1,10 @@
 """A scenario's prediction: both models' figures, the best of them with its doubts, and the physical bound."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from statistics import median
 from typing import Any, NamedTuple
 
 from stepwire.errors import InputError
@@ -14,6 +16,7 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.bound import LinkBound, busiest_link, link_bound
 from stepwire.testbed.models.flow import Timeline, median_timeline
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.prediction.accuracy import accuracy_of
 from stepwire.testbed.prediction.caveats import left_out, notes_for, realism_notes
 from stepwire.testbed.prediction.choices import choices_made
 from stepwire.testbed.prediction.doubts import Variants, alpha_beta_doubts, disagreements, flow_doubts, packet_doubts
@@ -27,6 +30,7 @@ from stepwire.testbed.prediction.estimates import (
 )
 from stepwire.testbed.prediction.fold_doubts import fold_doubts, fold_notes, fold_summary
 from stepwire.testbed.prediction.layout_switch import switch_figures
+from stepwire.testbed.prediction.nccl_tuning import nccl_tuning
 from stepwire.testbed.prediction.port_order import port_order_notes
 from stepwire.testbed.prediction.roce_doubts import roce_doubts
 from stepwire.testbed.prediction.simulations import (
@@ -99,11 +103,15 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         "notes": notes,
         "hardware": scenario.hardware,
     }
+    time_s = best["iteration_time_s"] if best else bound.time_s
+    tuning = best and nccl_tuning(scenario, models, time_s, partial(_time_alone_s, model=model))
     extras = {
+        "nccl_tuning": tuning,
+        "accuracy": best and accuracy_of(scenario, summary["compute_time_s"], time_s, bool(tuning)),
         "parameters": plan.parameters,
         "picked": scenario.picked,
         "gpu_memory_bytes": plan.memory_bytes,
-        "folded": fold_summary(followed, best["iteration_time_s"] if best else bound.time_s),
+        "folded": fold_summary(followed, time_s),
         "switch": best
         and switch_figures(scenario, best["iteration_time_s"], lambda each: predict(each, model=model).summary["best"]),
         "sizes": _size_rows(scenario, model),
@@ -113,6 +121,22 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
         return _FoldedPrediction(summary, scenario) if model == "flow" else Prediction(summary, [])
     flows = _flows(median_timeline(found.timelines)) if found.timelines else []
     return Prediction(summary, flows, _by_iteration(found.timelines))
+
+
+def _time_alone_s(scenario: Scenario, model: str | None) -> float | None:
+    """The best prediction's iteration time, without the work that its doubts need."""
+    models = scenario.models()
+    with suppress(NoFlowModelError):
+        if model == "packet":
+            return median(timeline.time_s for timeline in packet_timelines_of(scenario, models))
+        if model != "alpha-beta":
+            smaller = folded_if_large(scenario, asked=model is not None)
+            timelines = timelines_of(smaller, models if smaller is scenario else smaller.models(), model is not None)
+            least_s = 0.0 if smaller is scenario else _bound(scenario, smaller, models).time_s
+            return max(median(timeline.time_s for timeline in timelines), least_s)
+    if model in ("flow", "packet"):
+        return None
+    return max(models.alpha_beta.time_s(scenario.plan), _bound(scenario, scenario, models).time_s)
 
 
 @without_cycle_collection()

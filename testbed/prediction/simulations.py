@@ -13,6 +13,7 @@ from stepwire.errors import SettingError
 from stepwire.testbed.loading.limits import QUICK_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, WorkLimitError
+from stepwire.testbed.models.outages import AbortError
 from stepwire.testbed.models.packets import packet_hops
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.doubts import Variants
@@ -79,6 +80,8 @@ def timelines_of(scenario: Scenario, models: Models, asked: bool) -> list[Timeli
         raise NoFlowModelError(f"The flow model was left out: {whole} has {messages:,} messages.{offer}")
     try:
         timelines = _simulate(scenario, models._replace(max_work=_MAX_WORK if asked else _UNASKED_WORK))
+    except AbortError as error:
+        raise NeverEndsError(str(error)) from None
     except WorkLimitError:
         problem = f"its {messages:,} messages change each other's rates too often"
         if asked:
@@ -107,6 +110,8 @@ def packet_timelines_of(scenario: Scenario, models: Models) -> list[Timeline]:
         raise scenario.error(("workload",), f"{too_many}, and this needs more; {advice}")
     try:
         timelines = models.simulate_packets(plan, design, iterations, _RESENDINGS * hops + _SPARE_HOPS)
+    except AbortError as error:
+        raise NeverEndsError(str(error)) from None
     except DeadlockError as error:
         raise NeverEndsError(f"In the packet model, {error}.") from None
     except WorkLimitError:
@@ -129,7 +134,7 @@ def _packet_hops(scenario: Scenario, models: Models) -> int:
 
 
 def _mean_s(scenario: Scenario, models: Models, starts_s: list[float] | None = None) -> float | None:
-    with suppress(WorkLimitError):
+    with suppress(WorkLimitError, AbortError):
         if timelines := _simulate(scenario, models, starts_s):
             return fmean(timeline.time_s for timeline in timelines)
     return None

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from stepwire.emulator.graph.fabric import Fabric, Link, Route
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkRole, Route
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 
 
@@ -15,6 +15,7 @@ class RoutePath(NamedTuple):
     slowest_link: Link
     frame_bytes: int
     storing_s: float  # of its delay, the time to store and forward a frame, which no hop's delay has
+    leaves_server: bool
 
     def ideal_fct_s(self, size_bytes: float) -> float:
         """The FCT of a message that is alone on the path."""
@@ -70,4 +71,5 @@ class Paths(dict[tuple[int, int], RoutePath]):
             slowest_link=links[byte_s.index(slowest_s)],
             frame_bytes=frame_bytes,
             storing_s=self._frame_bytes * store_byte_s,
+            leaves_server=any(link.role is not LinkRole.SCALE_UP for link in links),
         )

@@ -14,9 +14,11 @@ from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manif
 from stepwire.testbed.conductor.circuit_wiring import wiring_for
 from stepwire.testbed.conductor.run_spec import RunSpec
 from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.loading.servers import first_rank_of_server
 from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.prediction.predict import Prediction
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
+from stepwire.testbed.routing.slices import Slicer
 from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scaling.scale import Scale
 from stepwire.workloads.actions.expansion import connections, data_messages, sent_messages
@@ -66,6 +68,14 @@ def _lanes(plan: Plan) -> dict[str, int]:
     return lanes
 
 
+def _paced(scenario: Scenario, pairs: set[tuple[int, int]], slowdown: float) -> dict[tuple[int, int], float]:
+    if not (limit := scenario.tcp_limit):
+        return {}
+    server_of = first_rank_of_server(scenario.fabric)
+    apart = (pair for pair in pairs if max(pair) < scenario.ranks and server_of[pair[0]] != server_of[pair[1]])
+    return {way: limit.rate_bps / slowdown for pair in apart for way in (pair, pair[::-1])}
+
+
 def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     settings, byte_factor, time_factor = scenario.settings, scale.info.bytes, scale.info.time
     plan, wiring = scenario.plan.scaled(byte_factor, time_factor), None
@@ -80,6 +90,8 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
             pairs |= set(combinations(range(scenario.ranks), 2))
         framed = scenario.with_frames(scale.info.split, scale.info.cut_through)
         fabric = framed.fabric.routed(pairs, every_route=paths.spread)
+    effects = [effect.scaled(byte_factor, 1) for effect in scenario.effects]
+    plan = replace(plan, slices=Slicer.of(plan, paths, effects).slices())
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)
@@ -102,6 +114,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 if scale.budget.real_time else 0.0),
         lanes=_lanes(plan) if scenario.roce and scenario.roce.config.queue_pairs == "per-flow" else {},
+        paced=_paced(scenario, pairs, byte_factor * time_factor),
         timeout_s=settings.timeout * time_factor if settings.timeout else patience_s,
     )
 
@@ -151,6 +164,8 @@ def prepare(
         choices=prediction.summary["choices"],
         label=scenario.label,
         switch=prediction.summary.get("switch"),
+        nccl_tuning=prediction.summary.get("nccl_tuning"),
+        accuracy=prediction.summary.get("accuracy"),
         folded=prediction.summary.get("folded") if scenario.folding else None,
         versions=versions_for(scenario, engine),
     )

@@ -13,7 +13,7 @@ from stepwire.workloads.kinds.flows import FlowsSettings
 from stepwire.workloads.kinds.traffic import TrafficSettings
 
 MIN_BUFFER_FRAMES = 50
-_GUARD_FRAMES = 4
+_GUARD_FRAMES, _MIN_SLOT_BYTES = 4, 64
 _LOOSER = 0.02  # the distortion that a run may have if it would otherwise take too long
 _ROCE_SHARE = 0.1  # of the usual limit: exact sizes cost few frames there, and congestion control amplifies a change
 _SOME_FRAMES, _MANY_FRAMES, _TOO_MANY_FRAMES = 100_000, 400_000, 4_000_000  # in an iteration, counted at each hop
@@ -66,16 +66,22 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
         for size in (link.properties.buffer_bytes, link.properties.ecn_bytes)
         if size and not scenario.roce
     ]
+    buffers += [round(scenario.tcp_limit.window_bytes)] if scenario.tcp_limit else []
     most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
+    slot_bytes = min((window.slot_bytes for window in distortion.windows.values()), default=inf)
     if given := scenario.settings.scale.bytes:
-        if given > most:
-            problem = (
-                f"a buffer or ECN threshold of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+        if given > max(slot_bytes / _MIN_SLOT_BYTES, 1):
+            problem = f"NCCL's slices of {format_size(round(slot_bytes))} would have under {_MIN_SLOT_BYTES} bytes"
+            raise scenario.error(
+                ("scale", "bytes"), f"{problem}; give {max(int(slot_bytes / _MIN_SLOT_BYTES), 1)} or less"
             )
+        if given > most:
+            problem = f"a buffer, ECN threshold or TCP window of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
             raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
         return given
     if (guard_s := rotor_guard_s(scenario)) and scenario.fabric.switches:
         most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
+    most = min(most, max(slot_bytes / _MIN_SLOT_BYTES, 1))
     # Beyond a frame for the largest buffer there is nothing more to save.
     largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
     factors = [

@@ -8,6 +8,7 @@ import numpy as np
 from stepwire.testbed.loading.limits import MAX_MESSAGES, MAX_NODES, MAX_RANKS
 from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.fluids import ModelledFlow
+from stepwire.testbed.routing.slices import Slicer
 from stepwire.testbed.scaling.budget import available_memory_bytes
 from stepwire.testbed.scaling.distortion import Distortion
 from stepwire.units import format_size
@@ -34,6 +35,13 @@ def check_size_limits(scenario: Scenario) -> None:
     messages = count_messages(scenario.plan.scaled(2**40, 1))
     if scenario.booking and scenario.booking.slice_bytes:
         messages = count_messages(scenario.booking.sliced(scenario.plan))
+    if (
+        messages
+        <= MAX_MESSAGES
+        < messages + (slices := 2 * Slicer.of(scenario.plan, scenario.models().paths, scenario.effects).count)
+    ):
+        problem = f"NCCL's windows make {slices:,} slices and credits an iteration, and the most is {MAX_MESSAGES:,}"
+        raise scenario.too_large(("workload",), f"{problem}; use `nccl: tuned`, or a smaller job. {_instead(scenario)}")
     if messages > MAX_MESSAGES:
         problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
         fewer = (

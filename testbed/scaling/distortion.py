@@ -21,6 +21,7 @@ from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_tim
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
 from stepwire.testbed.prediction.gloo_segments import has_gloo_rings, notices_wait_s
+from stepwire.testbed.routing.slices import Slicer
 from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
@@ -31,6 +32,7 @@ _MAX_SAMPLED_MESSAGES, _MIN_SAMPLED_RANKS = 30_000, 32
 class Distortion:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, plan, models = scenario, scenario.plan, scenario.models()
+        self.windows = Slicer.of(plan, models.paths, scenario.effects).windows
         self._simulated_s: dict[int, float] = {}
         self._plan, self.model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
@@ -70,7 +72,8 @@ class Distortion:
         """
 
         def resized(rounds: Rounds, price: RoundPrice) -> float:
-            return rounds_time_s(replace(rounds, size=rounds.size * byte_factor), price)
+            limit = rounds.limit and rounds.limit.scaled(1 / byte_factor, 1)
+            return rounds_time_s(replace(rounds, size=rounds.size * byte_factor, limit=limit), price)
 
         def framed(rounds: Rounds, price: RoundPrice) -> float:
             if self.scenario.roce:

@@ -80,8 +80,9 @@ class _Forecast:
 
     def __init__(self, distortion: Distortion, plan: Plan, byte_factor: int) -> None:
         scenario, fabric = distortion.scenario, distortion.scenario.fabric
-        models = scenario.models(byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)
+        models = scenario.models(byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)._replace(every_slice=True)
         self.timeline = models.simulate(plan)
+        self.on_the_links = self.timeline.on_the_links()
         link_events = [effect for effect in scenario.effects if effect.links]
         self.dependent_steps = distortion.model.dependent_steps(plan) + 2 * len(link_events)
         self.skew_response = skew_response(plan, models, self.timeline)
@@ -95,7 +96,7 @@ class _Forecast:
         ]
         self.mean_iteration_s = fmean(timeline.time_s for timeline in timelines)
         # An ACK can wait behind data for as long as the data itself did.
-        flows = (flow for timeline in timelines for flow in timeline.flows)
+        flows = (flow for timeline in timelines for flow in timeline.on_the_links().flows)
         self.round_trip_s = 2 * max((flow.end_s - flow.handed_over_s for flow in flows), default=0.0)
         ports = fabric.switches.ports if fabric.switches else 1
         self.slowest_bps = lowest_rate_bps(fabric, scenario.effects) / byte_factor / ports
@@ -105,8 +106,10 @@ class _Forecast:
         self.packet_hops, self.background_packets_per_s, self.longest_tick_s = list[int](), 0.0, 0.0
         if roce := scenario.roce:
             step_s, guard_s = self.shortest_job_s / max(self.dependent_steps, 1), rotor_guard_s(scenario)
-            self.longest_tick_s = longest_tick_s(self.timeline, step_s, self.skew_response, guard_s)
-            self.packet_hops = [packet_hops(roce, f.path.hops, f.size_bytes * byte_factor) for f in self.timeline.flows]
+            self.longest_tick_s = longest_tick_s(self.on_the_links, step_s, self.skew_response, guard_s)
+            self.packet_hops = [
+                packet_hops(roce, f.path.hops, f.size_bytes * byte_factor) for f in self.on_the_links.flows
+            ]
             self.background_packets_per_s, self.background_frames_per_s = background_bps / 8 / roce.config.mtu_bytes, 0
             self.round_trip_s = _roce_round_trip_s(scenario, self.round_trip_s, sum(self.packet_hops))
 
@@ -124,7 +127,9 @@ def _roce_round_trip_s(scenario: Scenario, by_flow_model_s: float, hops: int) ->
     if hops * PACKET_HOP_S < _TRIAL_S:
         with suppress(WorkLimitError, DeadlockError):
             design, most_hops = replace(scenario.roce, effects=()), 4 * _TRIAL_S / PACKET_HOP_S
-            flows = scenario.models().simulate_packets(scenario.plan, design, range(1), most_hops)[0].flows
+            flows = (
+                scenario.models().simulate_packets(scenario.plan, design, range(1), most_hops)[0].on_the_links().flows
+            )
             return max([by_flow_model_s, *(2 * (flow.end_s - flow.handed_over_s) for flow in flows)])
     return 2 * by_flow_model_s
 
@@ -139,7 +144,7 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
     host_bytes = costs.host_rank_bytes * len(plan.nodes)
     memory_for(distortion, plan, byte_factor, host_bytes)  # what cannot fit is refused before the flow model runs
     forecast = _Forecast(distortion, plan, byte_factor)
-    memory_bytes = memory_for(distortion, plan, byte_factor, host_bytes, forecast.timeline.flows)
+    memory_bytes = memory_for(distortion, plan, byte_factor, host_bytes, forecast.on_the_links.flows)
     time_factor, time_bound, wanted_factor = _time_factor(scenario, forecast, costs, min_time_factor)
     info = ScaleInfo(
         bytes=byte_factor,
@@ -156,8 +161,16 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
     if not costs.real_time and min_time_factor == 1:  # a later attempt needs accuracy more than repeatability
         tick_s = max(tick_s, forecast.longest_tick_s)
     frame_bytes = scenario.fabric.largest_frame_bytes
+    tcp_window_bytes = scenario.tcp_limit and scenario.tcp_limit.window_bytes / byte_factor
     sizing = RunSizing(
-        byte_factor, time_factor, forecast.round_trip_s, window_bytes, tick_s, costs.real_time, frame_bytes
+        byte_factor,
+        time_factor,
+        forecast.round_trip_s,
+        window_bytes,
+        tick_s,
+        costs.real_time,
+        frame_bytes,
+        tcp_window_bytes,
     )
     host_stack = scenario.transport.host_stack(sizing)
     warmup = _warmup(scenario, forecast, costs)
@@ -224,13 +237,17 @@ def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts
     if scenario.roce:  # a message waits for a tick at each end
         per_message = replace(costs, message_s=per_message.message_s + shortest_tick_s(costs))
         if not costs.real_time:
-            yield Bound("the NICs' tick", min(sending_s(timeline, costs) / forecast.longest_tick_s, 0.9 * largest))
-        yield packet_rate_bound(timeline.flows, forecast.packet_hops, forecast.background_packets_per_s, costs)
+            yield Bound(
+                "the NICs' tick", min(sending_s(forecast.on_the_links, costs) / forecast.longest_tick_s, 0.9 * largest)
+            )
+        yield packet_rate_bound(
+            forecast.on_the_links.flows, forecast.packet_hops, forecast.background_packets_per_s, costs
+        )
     yield iteration_bound(
         timeline, forecast.shortest_job_s, forecast.dependent_steps, forecast.skew_response, per_message
     )
     yield fct_bound(timeline, per_message)
-    yield frame_rate_bound(timeline, forecast.background_frames_per_s, costs)
+    yield frame_rate_bound(forecast.on_the_links, forecast.background_frames_per_s, costs)
     if not scenario.transport.kernel_congestion_control:  # whose timers do not stretch, so a larger factor is not free
         yield free_stretch_bound(timeline.time_s, largest, costs)
     if scenario.recording:
@@ -248,7 +265,7 @@ def _wall_time_s(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, ti
     if costs.real_time:
         iteration_s = forecast.mean_iteration_s * time_factor
     else:
-        flows = forecast.timeline.flows
+        flows = forecast.on_the_links.flows
         frames = sum(flow.size_bytes / flow.path.frame_bytes * len(flow.path.hops) + _OVERHEAD_FRAMES for flow in flows)
         iteration_s = (frames + forecast.background_frames_per_s * forecast.mean_iteration_s) * costs.wall_frame_s
         packets = sum(forecast.packet_hops) + forecast.background_packets_per_s * forecast.mean_iteration_s
@@ -258,7 +275,7 @@ def _wall_time_s(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, ti
 
 def _with_events(scenario: Scenario, scaled: Models, plan: Plan, byte_factor: int) -> list[Timeline]:
     """Simulate each iteration in which an event begins, and the next one, as if no link were ever cut."""
-    effects = [replace(effect, cut=False).scaled(byte_factor, 1) for effect in scenario.effects]
+    effects = [replace(effect, cut=False, retries=None).scaled(byte_factor, 1) for effect in scenario.effects]
     order = {number: 2 * i for i, number in enumerate(sorted({effect.iteration for effect in effects}))}
     effects = [replace(effect, iteration=order[effect.iteration]) for effect in effects]
     return scaled.simulate_with_events(plan, effects, 2 * len(order)) if effects else []

@@ -23,6 +23,7 @@ from stepwire.workloads.kinds.llm.settings import LlmSettings
 from stepwire.workloads.kinds.script import ReplaySettings, ScriptSettings, TrainSettings
 from stepwire.workloads.kinds.steps import StepsSettings
 from stepwire.workloads.kinds.traffic import TrafficSettings
+from stepwire.workloads.plan.nccl_settings import AnyNccl, NcclSettings
 from stepwire.workloads.plan.settings import WorkloadSettings
 
 VERSION = 1
@@ -98,6 +99,7 @@ class ScenarioSettings(Settings):
     workload: AnyWorkload | None = None
     jobs: Annotated[tuple[JobSettings, ...], Field(min_length=1)] | None = None
     transport: AnyTransport | None = None
+    nccl: AnyNccl | None = None
     events: tuple[Event, ...] | None = None
     background: tuple[BackgroundSettings, ...] | None = None
     iterations: int = Field(default=3, ge=1, le=1_000_000)
@@ -107,6 +109,10 @@ class ScenarioSettings(Settings):
     seed: int = Field(default=0, ge=0)
     scale: Annotated[ScaleSettings, BeforeValidator(lambda given: _auto_is_unset(given) or {})] = ScaleSettings()
     timeout: Annotated[Time, Field(gt=0)] | None = None
+
+    @property
+    def nccl_variables(self) -> NcclSettings:
+        return self.nccl or NcclSettings()
 
     @field_validator("workload", "jobs")
     @classmethod

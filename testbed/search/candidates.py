@@ -95,7 +95,7 @@ class LayoutSearch:
         with under("fabric"):
             fabric = settings.fabric.build(settings.seed)
         self._cluster = cluster_of(fabric, settings.seed)
-        self._links = BusiestLinks(fabric, isinstance(settings.transport, RoceSettings))
+        self._links = BusiestLinks(fabric, settings.nccl_variables, isinstance(settings.transport, RoceSettings))
         slow = [event for event in settings.events or () if isinstance(event, SlowRankSettings)]
         self._slowdowns = {event.rank: event.factor for event in slow if suit_events}
         self._waiting: list[tuple[float, int, bool, dict[str, Any]]] = []

@@ -15,6 +15,7 @@ from stepwire.workloads.kinds.llm.data_parallel import parameters_of, replica_gr
 from stepwire.workloads.kinds.llm.job import TrainingJob
 from stepwire.workloads.kinds.llm.layer_pass import Exchange, merged, pass_over
 from stepwire.workloads.kinds.llm.pipeline import Pipeline
+from stepwire.workloads.plan.nccl_settings import NcclSettings
 from stepwire.workloads.plan.tasks import Collective, Groups, Op, Plan, Tuning
 
 Members = tuple[tuple[int, ...], ...]
@@ -28,8 +29,8 @@ def free_network(*_: object) -> float:
 class BusiestLinks:
     """A collective takes at least its library's wait, and the time that its busiest link needs."""
 
-    def __init__(self, fabric: Fabric, spread: bool) -> None:
-        self._fabric, self._chooser = fabric, AlgorithmChooser(fabric, lambda _: (), lambda _: ("workload",))
+    def __init__(self, fabric: Fabric, nccl: NcclSettings, spread: bool) -> None:
+        self._fabric, self._chooser = fabric, AlgorithmChooser(fabric, nccl, lambda _: (), lambda _: ("workload",))
         self._loads = cache(lambda rank: Loads(fabric, [rank], spread))
         self._groups = cache(Groups)
         self.time_s: CollectiveTime = cache(self._time_s)

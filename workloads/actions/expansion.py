@@ -1,7 +1,7 @@
 """Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 from math import ceil
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from stepwire.workloads.algorithms.catalogue import FIXED
 from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Step, Transfer
-from stepwire.workloads.plan.tasks import Collective, Compute, Plan
+from stepwire.workloads.plan.tasks import Collective, Compute, Plan, Slice
 
 
 class Message(NamedTuple):
@@ -186,6 +186,14 @@ def _steps(
         )
 
 
+def in_sending_order(
+    messages: Sequence[Message], slices: Mapping[str, Sequence[Slice]]
+) -> list[tuple[Message, Slice | None]]:
+    """An action's messages, each whole or as its slices."""
+    listed = [(message, part) for message in messages for part in slices.get(message.flow_id) or (None,)]
+    return sorted(listed, key=lambda each: each[1] is not None and each[1].is_tail)
+
+
 def followers(actions: Sequence[Action]) -> list[list[int]]:
     """For each action, the actions that wait for it."""
     result: list[list[int]] = [[] for _ in actions]
@@ -210,7 +218,9 @@ def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
     """The rounds of a collective on one of its groups."""
     algorithm, call = call_of(task, group)
     listed = algorithm.rounds(call) if len(group) > 1 else []
-    return [replace(rounds, handshake=True) for rounds in listed] if task.awaits_ready else listed
+    if not (task.awaits_ready or task.limit):
+        return listed
+    return [replace(rounds, handshake=rounds.handshake or task.awaits_ready, limit=task.limit) for rounds in listed]
 
 
 def rounds_by_group(task: Collective) -> list[list[Rounds]]:

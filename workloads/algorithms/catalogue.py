@@ -140,7 +140,7 @@ _SPECS = (
         name="nccl",
         operations=OPERATIONS,
         make=lambda call, _: nccl_call(call).algorithm,
-        auto_max_ranks=0,  # the others pay no software latency
+        auto_max_ranks=0,  # `auto` is for what else could be done
         switches="allowed",
         library=nccl_call,
     ),

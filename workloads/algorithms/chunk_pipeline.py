@@ -71,6 +71,10 @@ class EdgeGraph:
     def _is_inside(self, edge: Edge) -> bool:
         return self.servers.server_of.get(edge.src, -1) == self.servers.server_of.get(edge.dst)
 
+    def channel(self, edge: Edge) -> int:
+        """Between servers, each of a double tree's two has connections of its own."""
+        return 0 if self._is_inside(edge) else edge.parts.start % 2
+
     @cached_property
     def _port_loads_s(self) -> NDArray[np.float64]:
         """For each kind of GPU port and each stage, the time that a chunk of one byte takes there."""
@@ -144,6 +148,7 @@ class ChunkPipeline:
             for number, edge in enumerate(edges)
             for chunk in range(self.chunks)
         )
+        channels = [self.graph.channel(edge) for edge in edges]
         arrivals: dict[tuple[int, int], int] = {}
         last_send: tuple[int, ...] = ()
         for *_, number, chunk in timed:
@@ -153,11 +158,13 @@ class ChunkPipeline:
                 for part in (edge.parts.start, edge.parts.stop)
             )
             if edge.src == me:
-                steps.append(Step((Transfer(edge.dst, (start, stop)),), after=(*last_send, *after)))
+                sent = Transfer(edge.dst, (start, stop))
+                steps.append(Step((sent,), after=(*last_send, *after), channel=channels[number]))
                 last_send = (len(steps) - 1,)
             else:
                 arrivals[number, chunk] = len(steps)
-                steps.append(Step(receives=(Transfer(edge.src, (start, stop), edge.reduce),), after=after))
+                arrival = Transfer(edge.src, (start, stop), edge.reduce)
+                steps.append(Step(receives=(arrival,), after=after, channel=channels[number]))
         return steps
 
     def rounds(self, call: Call) -> list[Rounds]:

@@ -1,6 +1,7 @@
 """Several rings side by side, each with an equal share of every piece: two-way, or one for each rail."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from stepwire.workloads.plan.grid import Grid
@@ -45,9 +46,8 @@ def two_way(ranks: int) -> Algorithm:
 def rotated(ranks: int, channels: int) -> Algorithm:
     """SimAI's channels. Each `channels` ranks in a row are a server, and ring c enters every server at its GPU c."""
     servers = range(0, ranks, channels)
-    return side_by_side(
-        [[first + (c + n) % channels for first in servers for n in range(channels)] for c in range(channels)]
-    )
+    rings = [[first + (c + n) % channels for first in servers for n in range(channels)] for c in range(channels)]
+    return replace(side_by_side(rings), together=True)
 
 
 def one_for_each_rail(grid: Grid) -> Algorithm:

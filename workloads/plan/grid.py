@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from stepwire.gpus import GpuProfile
+    from stepwire.interconnects import Interconnect
+    from stepwire.workloads.plan.nccl_settings import NcclSettings
 
 Shape = Literal["switch", "ring", "line", "full"]
 
@@ -35,9 +37,12 @@ class Servers:
 
     members: tuple[tuple[int, ...], ...]  # positions, server by server
     gpu: "GpuProfile"
+    interconnect: "Interconnect"
+    nccl: "NcclSettings"
     scale_up_bps: float
     scale_up_delay_s: float  # from one GPU to another, in the cluster that the profile stands for
     nic_bps: float  # one GPU's share
+    nics_per_gpu: float  # at most 1, since several NICs of one GPU are one link
     nic_delay_s: float  # the same between servers
     farthest_s: float  # the longest delay between two servers, with any long haul
     circuits: bool
@@ -49,10 +54,19 @@ class Servers:
     def ranks(self) -> int:
         return sum(map(len, self.members))
 
+    @property
+    def is_one(self) -> bool:
+        return len(self.members) == 1
+
     @cached_property
     def rails(self) -> int:
         """The GPUs that every server has in the group, and so the NICs that the group can use."""
         return min(map(len, self.members))
+
+    @cached_property
+    def driven_rails(self) -> int:
+        """The rails that NCCL's rings and trees leave a server by."""
+        return min(self.rails, round(self.gpu.nccl_nics), self.nccl.max_nchannels or self.rails)
 
     @cached_property
     def server_of(self) -> dict[int, int]:

@@ -10,7 +10,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from stepwire.workloads.plan.grid import Grid, GridLevel
-from stepwire.workloads.plan.tasks import Op, Skew
+from stepwire.workloads.plan.tasks import ConnectionLimit, Op, Skew
 
 Span = tuple[int, int]
 REDUCTIONS: tuple[Op, ...] = ("all_reduce", "reduce_scatter", "all_gather")
@@ -115,6 +115,8 @@ class Rounds:
     size: float
     count: int = 1
     window: int = 1  # rounds under way at once
+    lanes: int = 1  # equal shares of each round on one port, which do not wait for each other
+    limit: ConnectionLimit | None = None  # on each of a position's messages that leaves its server
     depth: int = 1  # ranks that pass each message on, one after another
     # How many rounds' sending time the first message spends on the links of all those ranks. By default, one at each.
     fill_rounds: float | None = None
@@ -150,6 +152,7 @@ class Algorithm:
     # The spans of the caller's buffer, in the order in which the steps expect them. By default it is as it was.
     layout: Callable[[Call], list[Span]] | None = None
     wire_ratio: float = 1.0  # bytes sent for each byte of the caller's, where a protocol adds flags
+    together: bool = False  # a step's messages that share a NIC end together, as on an RDMA NIC's queue pairs
     switches: int = 0  # how many of the positions beyond the group's it uses
     copies: Callable[[Call, int], list[Copy]] | None = None  # a position's result, where it is not the operation's
 
@@ -167,3 +170,7 @@ class LibraryCall(NamedTuple):
     algorithm: Algorithm
     wait_s: float = 0.0  # its own time, beyond the time that its messages take
     picked: str = ""
+    limit: ConnectionLimit | None = None
+    # Where a send blocks: whether it needs its receiver's word to leave, and whether it outlasts its sender's buffers.
+    awaits_ready: bool = True
+    awaits_receipt: bool = True

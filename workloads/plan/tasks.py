@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import ceil, inf
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -104,6 +105,37 @@ class Tuning(NamedTuple):
         return Tuning._make(default if own is None else own for own, default in zip(self, defaults, strict=True))
 
 
+class ConnectionLimit(NamedTuple):
+    """What holds back each connection between servers, apart from its links."""
+
+    window_bytes: float  # in flight
+    set_by: str  # a key of `nccl`, or of the interconnect
+    rate_bps: float = inf
+
+    @property
+    def is_tcps_own(self) -> bool:
+        """Whether the kernel keeps to it, for all that two ranks send. Otherwise each channel's receiver gives credit."""
+        return self.set_by == "tcp_window"
+
+    def round_trips(self, size_bytes: float) -> int:
+        """How often so many bytes wait for the window to reopen. What is only rounding needs no further trip."""
+        return max(ceil(0.999 * size_bytes / self.window_bytes) - 1, 0)
+
+    def scaled(self, byte_factor: float, time_factor: float) -> "ConnectionLimit":
+        rate_bps = self.rate_bps / (byte_factor * time_factor)
+        return self._replace(window_bytes=self.window_bytes / byte_factor, rate_bps=rate_bps)
+
+
+class Slice(NamedTuple):
+    """A part of a message that is sent by itself."""
+
+    start: int  # within the message
+    stop: int
+    credits_needed: int = 0  # that its connection must have had, in this iteration, before it leaves
+    returns_credit: bool = False
+    is_tail: bool = False  # it leaves after the rest of all its step's messages
+
+
 @dataclass(frozen=True, kw_only=True)
 class Collective(_Task):
     """A collective or a send. A group's first rank is the root, and a send's group is its sender and its receiver."""
@@ -121,6 +153,7 @@ class Collective(_Task):
     calls: int = 1  # it stands for this many equal calls, one after another
     wait_s: float = 0.0  # the library's own time, which each rank waits before it sends
     merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
+    limit: ConnectionLimit | None = None
     awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready
     awaits_receipt: bool = False  # a send that ends only once its receiver has signalled that all has arrived
     # By each group's first rank: the switches that reduce for it. Their positions follow those of the group's ranks.
@@ -129,7 +162,7 @@ class Collective(_Task):
     @property
     def pattern(self) -> object:
         """A key that is equal for tasks with the same peers in the same rounds, whatever their sizes."""
-        return self.groups, self.op, self.algorithm, self.skew, id(self.methods), self.signals
+        return self.groups, self.op, self.algorithm, self.skew, id(self.methods), self.signals, self.limit
 
     @property
     def signals(self) -> int:
@@ -171,6 +204,7 @@ class Plan:
     tasks: tuple[Task, ...]
     parameters: int | None = None  # of the model, where there is one
     slice_bytes: int | None = None  # messages leave in parts of at most this size
+    slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict, repr=False)  # by flow, in a run's plan
     jobs: tuple[JobPlace, ...] = ()  # where several share the fabric; never scaled
     training: Training | None = None
     notes: tuple[str, ...] = ()
@@ -217,7 +251,12 @@ class Plan:
             tasks=tuple(
                 replace(task, duration_s=task.duration_s * time_factor)
                 if isinstance(task, Compute)
-                else replace(task, size_bytes=scaled_size(task, byte_factor), wait_s=task.wait_s * time_factor)
+                else replace(
+                    task,
+                    size_bytes=scaled_size(task, byte_factor),
+                    wait_s=task.wait_s * time_factor,
+                    limit=task.limit and task.limit.scaled(byte_factor, time_factor),
+                )
                 for task in self.tasks
             ),
         )

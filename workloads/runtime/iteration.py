@@ -7,17 +7,19 @@ that follow it: handing over to another thread would add to every step's time.
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stepwire.workloads.actions.credits import CreditedSends
 from stepwire.workloads.actions.expansion import (
     Message,
     followers,
+    in_sending_order,
     is_native,
     is_plain_send,
     receives_in_place,
@@ -25,7 +27,7 @@ from stepwire.workloads.actions.expansion import (
     whole_id,
 )
 from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
-from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan, Task
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan, Slice, Task
 from stepwire.workloads.runtime.held_sends import HeldSends
 from stepwire.workloads.runtime.peers import PeerConnection, Peers
 from stepwire.workloads.runtime.program import RankProgram
@@ -51,6 +53,23 @@ _STREAMS = 2**20 + 1
 def _tag(task: Task, message: Message) -> int:
     """gloo matches sends to receives in order, within a connection and a tag."""
     return message.channel * _STREAMS + task.stream
+
+
+def _credit_tag(tag: int) -> int:
+    return _FENCE_TAG - 1 - tag
+
+
+def _one_byte() -> Bytes:
+    return np.zeros(1, np.uint8)
+
+
+class _Expected(NamedTuple):
+    """A posted receive: of a message, or of one of its slices."""
+
+    action: int
+    message: Message
+    part: Slice | None
+    work: Any
 
 
 class Iteration:
@@ -89,6 +108,7 @@ class Iteration:
             self._clear_sums()
         self._inboxes: dict[str, Bytes] = {}
         self._sending: list[Any] = []
+        self._credited: dict[tuple[int, int], CreditedSends] = defaultdict(CreditedSends)  # by peer and tag
         self._lock = threading.Lock()
         self._finished = threading.Event()
         self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
@@ -119,7 +139,7 @@ class Iteration:
 
     def _inbox(self, task: int, message: Message) -> Bytes:
         if message.is_signal:
-            return np.zeros(1, np.uint8)
+            return _one_byte()
         if task in self._plain or (task in self._in_place and not message.reduce):
             return self._buffers[task][slice(*message.span)]
         if task in self._summed_in_place and message.reduce:  # the message and the rank's input swap places
@@ -131,21 +151,41 @@ class Iteration:
 
     def post_receives(self) -> None:
         """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
-        lines: dict[tuple[PeerConnection, int], deque[tuple[int, Message, Any]]] = defaultdict(deque)
-        for index, action in enumerate(self._actions):
-            for message in action.receives:
-                line, inbox = self._peers.line(message), self._inbox(action.task, message)
-                tag = _tag(self._plan.tasks[action.task], message)
-                lines[line, tag].append((index, message, self._peers.receive(line, inbox, tag)))
-        for expected in lines.values():
+        messages, credits = self._post_messages(), self._post_credits()
+        for expected in messages.values():
             self._spawn(partial(self._await_line, expected))
+        for (line, tag), works in credits.items():
+            self._spawn(partial(self._await_credits, self._credited[line.peer, tag], works))
 
         # A byte that follows the notices down each connection shows that they have arrived.
         receivers = {self._peers.line(message) for action in self._actions for message in action.sends}
-        fences = [self._peers.receive(line, np.zeros(1, np.uint8), _FENCE_TAG) for line in receivers]
-        fences += [self._peers.send(line, np.zeros(1, np.uint8), _FENCE_TAG) for line in {key[0] for key in lines}]
+        receivers |= {
+            line for (line, _), each in messages.items() if any(e.part and e.part.returns_credit for e in each)
+        }
+        senders = {line for line, _ in (*messages, *credits)}
+        fences = [self._peers.receive(line, _one_byte(), _FENCE_TAG) for line in receivers]
+        fences += [self._peers.send(line, _one_byte(), _FENCE_TAG) for line in senders]
         for fence in fences:
             fence.wait()
+
+    def _post_messages(self) -> dict[tuple[PeerConnection, int], deque[_Expected]]:
+        posted: dict[tuple[PeerConnection, int], deque[_Expected]] = defaultdict(deque)
+        for index, action in enumerate(self._actions):
+            inboxes = {message.flow_id: self._inbox(action.task, message) for message in action.receives}
+            for message, part in in_sending_order(action.receives, self._plan.slices):
+                line, tag = self._peers.line(message), _tag(self._plan.tasks[action.task], message)
+                inbox = inboxes[message.flow_id][part.start : part.stop] if part else inboxes[message.flow_id]
+                posted[line, tag].append(_Expected(index, message, part, self._peers.receive(line, inbox, tag)))
+        return posted
+
+    def _post_credits(self) -> dict[tuple[PeerConnection, int], deque[Any]]:
+        posted: dict[tuple[PeerConnection, int], deque[Any]] = defaultdict(deque)
+        for action in self._actions if self._plan.slices else ():
+            for message, part in in_sending_order(action.sends, self._plan.slices):
+                if part and part.returns_credit:
+                    line, tag = self._peers.line(message), _tag(self._plan.tasks[action.task], message)
+                    posted[line, tag].append(self._peers.receive(line, _one_byte(), _credit_tag(tag)))
+        return posted
 
     def run(self, at_s: float, slowdowns: Slowdowns) -> None:
         self._origin_s, self._slowdowns = at_s, slowdowns
@@ -173,15 +213,26 @@ class Iteration:
                 waiting_for |= set(task.groups.place[self._rank][0]) - {self._rank}
         return computing, sorted(waiting_for)
 
-    def _await_line(self, line: deque[tuple[int, Message, Any]]) -> None:
+    def _await_line(self, line: deque[_Expected]) -> None:
         while line:
-            index, message, work = line.popleft()
+            index, message, part, work = line.popleft()
             work.wait()
-            now_s = monotonic()
-            tag = _tag(self._plan.tasks[self._actions[index].task], message)
-            self._report(message, Arrived(message.flow_id, message.peer, now_s, tag, message.size_bytes))
+            now_s, tag = monotonic(), _tag(self._plan.tasks[self._actions[index].task], message)
+            if part and part.returns_credit:
+                self._send(self._peers.line(message), _one_byte(), _credit_tag(tag))
+            size_bytes = part.stop - part.start if part else message.size_bytes
+            if part and part.stop < message.size_bytes:
+                self._emit(Arrived(f"{message.flow_id}#{part.start}", message.peer, now_s, tag, size_bytes))
+                continue
+            self._report(message, Arrived(message.flow_id, message.peer, now_s, tag, size_bytes))
             self._delivered(message.flow_id, now_s)
             self.reactions_s.append(self._one_less(index, now_s))
+
+    def _await_credits(self, sends: CreditedSends, works: deque[Any]) -> None:
+        while works:
+            works.popleft().wait()
+            with self._lock:
+                sends.credit()
 
     def _report(self, message: Message, event: Sent | Arrived) -> None:
         if not message.is_signal:
@@ -265,20 +316,37 @@ class Iteration:
         elif is_native(task):
             self._awaited[index] = 1
             self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))
+        tails: list[Callable[[], None]] = []
         for message in action.sends:
-            self._begin_send(action.task, message)
+            self._begin_send(action.task, message, tails)
+        for send_tail in tails:
+            send_tail()
 
-    def _begin_send(self, task: int, message: Message) -> None:
+    def _begin_send(self, task: int, message: Message, tails: list[Callable[[], None]]) -> None:
         data = self._buffers[task][slice(*message.span)]
         line, tag = self._peers.line(message), _tag(self._plan.tasks[task], message)
-        if len(data) <= UNCOPIED_BYTES and message.flow_id not in self._access.held:
+        slices = self._plan.slices.get(message.flow_id)
+        if len(data) <= UNCOPIED_BYTES and not slices and message.flow_id not in self._access.held:
             self._report(message, Sent(message.flow_id, monotonic()))
             self._peers.send(line, data, tag).wait()  # until the kernel has the bytes, which is at once
             return
         if task not in self._plain:  # a later step may write here before gloo has passed it all on
             data = data.copy()
         self._report(message, Sent(message.flow_id, monotonic()))
-        self._when_allowed(message.flow_id, (line, tag), partial(self._send, line, data, tag))
+        if slices:
+            self._when_allowed(message.flow_id, (line, tag), partial(self._send_slices, line, data, tag, slices, tails))
+        else:
+            self._when_allowed(message.flow_id, (line, tag), partial(self._send, line, data, tag))
+
+    def _send_slices(
+        self, line: PeerConnection, data: Bytes, tag: int, slices: Sequence[Slice], tails: list[Callable[[], None]]
+    ) -> None:
+        for part in slices:
+            send = partial(self._send, line, data[part.start : part.stop], tag)
+            if part.is_tail:
+                tails.append(send)
+            else:
+                self._credited[line.peer, tag].offer(part.credits_needed, send)
 
     def _end(self, index: int) -> list[int]:
         """Apply what the action received, and return the actions that can now begin."""

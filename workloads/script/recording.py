@@ -1,7 +1,7 @@
 """Turns a trace into plans, one for each distinct pattern of calls among the script's iterations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
@@ -29,6 +29,9 @@ class Recording:
     @property
     def iterations(self) -> range:
         return range(-self.trace.warmup, self.trace.steps - self.trace.warmup)
+
+    def with_plans(self, change: Callable[[Plan], Plan]) -> "Recording":
+        return replace(self, patterns=[replace(pattern, plan=change(pattern.plan)) for pattern in self.patterns])
 
     def pattern_of(self, iteration: int) -> int:
         return self.order[iteration + self.trace.warmup]

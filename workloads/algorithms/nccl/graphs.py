@@ -36,9 +36,15 @@ def trees(servers: Servers, channels: int) -> list[Edge]:
     return edges
 
 
+def _owners(servers: Servers) -> int:
+    """The GPUs of a server that each take a share of the buffer."""
+    return servers.driven_rails if len(servers.members) > 1 else servers.rails
+
+
 def _to_owners(servers: Servers, back: bool, first_stage: int) -> list[Edge]:
     """Give each server's nth GPU the server's sum of the nth share, or with `back` spread each share from there."""
-    shares, whole = [range(2 * rail, 2 * rail + 2) for rail in range(servers.rails)], range(2 * servers.rails)
+    rails = _owners(servers)
+    shares, whole = [range(2 * rail, 2 * rail + 2) for rail in range(rails)], range(2 * rails)
     if not servers.scale_up_switches:
         return [
             Edge(first_stage, owner, other, share) if back else Edge(first_stage, other, owner, share, reduce=True)
@@ -67,13 +73,14 @@ def _rail_by_rail(servers: Servers, trees_and_parts: list[tuple[ReductionTree, r
 
 def nvls(servers: Servers) -> list[Edge]:
     """Each GPU reads its share, summed by the scale-up switch, and multicasts it. Trees on each rail join servers."""
-    halves = (tree for rail in range(servers.rails) for tree in _double_tree(_rail(servers, rail)))
+    halves = (tree for rail in range(_owners(servers)) for tree in _double_tree(_rail(servers, rail)))
     return _rail_by_rail(servers, [(tree, range(half, half + 1)) for half, tree in enumerate(halves)])
 
 
 def sharp(servers: Servers) -> list[Edge]:
     """Servers reduce inside, and each rail's switches then reduce that rail's share."""
-    return _rail_by_rail(servers, [(tree, range(2 * n, 2 * n + 2)) for n, tree in enumerate(servers.rail_trees)])
+    used = servers.rail_trees[: _owners(servers)]
+    return _rail_by_rail(servers, [(tree, range(2 * n, 2 * n + 2)) for n, tree in enumerate(used)])
 
 
 def chains(servers: Servers, channels: int) -> list[Edge]:

@@ -23,11 +23,16 @@ def ring_order(servers: Servers, channel: int) -> list[int]:
 @dataclass(frozen=True, eq=False)
 class RingChannels:
     servers: Servers
-    channels: int
+    rails: int
+    lanes: int = 1  # channels on each rail
+
+    @property
+    def channels(self) -> int:
+        return self.rails * self.lanes
 
     @cached_property
     def _orders(self) -> list[list[int]]:
-        return [ring_order(self.servers, channel) for channel in range(self.channels)]
+        return [ring_order(self.servers, channel % self.rails) for channel in range(self.channels)]
 
     @cached_property
     def _nexts(self) -> list[dict[int, int]]:
@@ -61,7 +66,7 @@ class RingChannels:
         count = len(call.passes) * (call.ranks - 1)
         # Only one step in each server waits for the network's delay.
         window = self.servers.rails if len(self.servers.members) > 1 else 1
-        return [Rounds(self._peers, call.size / call.ranks / self.channels, count, window)]
+        return [Rounds(self._peers, call.size / call.ranks / self.channels, count, window, lanes=self.lanes)]
 
     def algorithm(self, wire_ratio: float) -> Algorithm:
         return Algorithm(REDUCTIONS, self.steps, self.rounds, parts=self.channels, wire_ratio=wire_ratio)

@@ -1,0 +1,117 @@
+"""What lies between a simulation's ranks and its links: each connection's window and rate, and a NIC's time-outs.
+
+A connection's slices and credits cross the links as the emulation's do. Where those would be too many, and for TCP's own
+window, a message crosses whole and arrives no sooner than its window allows.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from stepwire.testbed.models.clock import Clock
+from stepwire.testbed.models.fluids import LinkModel, ModelledFlow
+from stepwire.testbed.routing.paths import Paths
+from stepwire.workloads.actions.credits import CreditedSends
+from stepwire.workloads.plan.tasks import ConnectionLimit, Slice
+
+
+@dataclass
+class _Pace:
+    """A connection's past, as the times by which its window and its rate would have let all of that go."""
+
+    window_free_s: float = 0.0
+    rate_free_s: float = 0.0
+
+    def last_byte_s(self, flow: ModelledFlow, limit: ConnectionLimit, round_trip_s: float, now_s: float) -> float:
+        windows, byte_s = flow.size_bytes / limit.window_bytes, max(flow.path.byte_s, 8 / limit.rate_bps)
+        if self.window_free_s <= now_s:  # it starts with a whole window, and sends one each round trip
+            waits = limit.round_trips(flow.size_bytes)
+            by_window_s = now_s + waits * round_trip_s + (windows - waits) * limit.window_bytes * byte_s
+        else:
+            by_window_s = self.window_free_s + (windows - 1) * round_trip_s
+        self.window_free_s = max(self.window_free_s, now_s) + windows * round_trip_s
+        self.rate_free_s = max(self.rate_free_s, now_s) + 8 * flow.size_bytes / limit.rate_bps
+        return max(by_window_s, self.rate_free_s)
+
+
+class Connections:
+    def __init__(
+        self,
+        paths: Paths,
+        clock: Clock,
+        slices: Mapping[str, Sequence[Slice]],
+        paces_credit: bool,
+        arrive: Callable[[ModelledFlow], None],
+    ) -> None:
+        """With `paces_credit`, `slices` leaves out those of windows."""
+        self._paths, self._clock, self._slices, self._arrive = paths, clock, slices, arrive
+        self._paces_credit = paces_credit
+
+    def begin(self, links: LinkModel) -> None:
+        """At the start of each iteration."""
+        self._links, self._origin_s = links, self._clock.now_s
+        self._credited: dict[object, CreditedSends] = defaultdict(CreditedSends)
+        self._paces: dict[object, _Pace] = defaultdict(_Pace)
+        self._tails: list[ModelledFlow] = []
+        self._on_landing: dict[ModelledFlow, Callable[[], None]] = {}
+        self._slices_left: dict[ModelledFlow, int] = {}
+        self.transfers: dict[ModelledFlow, list[ModelledFlow]] = {}  # for a message that was cut: slices and credits
+
+    def send(self, flow: ModelledFlow) -> None:
+        limit = flow.limit if flow.path.leaves_server else None
+        if limit and (limit.is_tcps_own or self._paces_credit):
+            self._pace(flow, limit)
+        if (slices := self._slices.get(flow.flow_id)) is None:
+            self._links.send(flow)
+            return
+        self.transfers[flow], self._slices_left[flow] = [], len(slices)
+        for part in slices:
+            piece = replace(flow, flow_id=f"{flow.flow_id}#{part.start}", size_bytes=part.stop - part.start)
+            self._on_landing[piece] = partial(self._slice_landed, flow, piece, part)
+            self.transfers[flow].append(piece)
+            if part.is_tail:
+                self._tails.append(piece)
+            else:
+                self._credited[flow.connection].offer(part.credits_needed, partial(self._put_on_links, piece))
+
+    def send_tails(self) -> None:
+        """Once an action has handed over all its messages."""
+        for tail in self._tails:
+            self._put_on_links(tail)
+        self._tails.clear()
+
+    def _put_on_links(self, piece: ModelledFlow) -> None:
+        piece.start_s = piece.handed_over_s = self._clock.now_s - self._origin_s
+        self._links.send(piece)
+
+    def _pace(self, flow: ModelledFlow, limit: ConnectionLimit) -> None:
+        delay_s = self._links.delay_s(flow.path)
+        pace = self._paces[(flow.src, flow.dst) if limit.is_tcps_own else flow.connection]
+        flow.earliest_s = pace.last_byte_s(flow, limit, 2 * delay_s, self._clock.now_s) + delay_s
+
+    def landed(self, flow: ModelledFlow) -> None:
+        """A message, a slice or a credit has crossed its last link."""
+        if then := self._on_landing.pop(flow, None):
+            flow.end_s = self._clock.now_s - self._origin_s
+            then()
+        else:
+            self._deliver(flow)
+
+    def _deliver(self, flow: ModelledFlow) -> None:
+        if flow.earliest_s > self._clock.now_s:
+            self._clock.at(flow.earliest_s, self._arrive, flow)
+        else:
+            self._arrive(flow)
+
+    def _slice_landed(self, flow: ModelledFlow, piece: ModelledFlow, part: Slice) -> None:
+        if part.returns_credit:
+            back = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
+            credit = replace(piece, src=flow.dst, dst=flow.src, size_bytes=1, path=back, is_signal=True)
+            self._on_landing[credit] = self._credited[flow.connection].credit
+            self.transfers[flow].append(credit)
+            self._put_on_links(credit)
+        self._slices_left[flow] -= 1
+        if not self._slices_left[flow]:
+            flow.hops = piece.hops
+            self._deliver(flow)

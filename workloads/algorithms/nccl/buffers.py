@@ -1,0 +1,60 @@
+"""NCCL's buffers: how much they let a connection between servers have in flight, and the memory that they take.
+
+A channel's connection has eight slots. The receiver offers a slot again only once it has emptied it, so a connection
+moves at most its eight slots in a round trip (src/transport/net.cc).
+"""
+
+from stepwire.workloads.algorithms.nccl.channels import collective_channels, nvls_channels, peer_channels, send_channels
+from stepwire.workloads.algorithms.nccl.tuner import Candidate
+from stepwire.workloads.plan.grid import Servers
+from stepwire.workloads.plan.tasks import ConnectionLimit
+
+SLOTS, _SHARED_SLOTS = 8, 16
+_NVLS_SLOT_BYTES, _MANY_SERVERS_NVLS_SLOT_BYTES = 128 * 2**10, 64 * 2**10
+_BUFFER_KEYS = {"Simple": "buffsize", "LL": "ll_buffsize", "LL128": "ll128_buffsize"}
+
+
+def _send_slot_bytes(servers: Servers) -> float:
+    return min(servers.nccl.p2p_net_chunksize, servers.nccl.buffsize / SLOTS)
+
+
+def _in_flight(picked: Candidate, servers: Servers, rails: int) -> tuple[float, str]:
+    """The bytes in flight from one GPU to another, and the key that sets them."""
+    if picked.algorithm == "Send/Recv":
+        shared = send_channels(servers) * _SHARED_SLOTS / (servers.ranks - servers.rails)
+        return min(peer_channels(servers) * SLOTS, shared) * _send_slot_bytes(servers), "p2p_net_chunksize"
+    if picked.algorithm == "NVLSTree":
+        slot_bytes = _NVLS_SLOT_BYTES if len(servers.members) < 4 else _MANY_SERVERS_NVLS_SLOT_BYTES
+        return nvls_channels(servers) * SLOTS * slot_bytes, "nvls_enable"
+    key = _BUFFER_KEYS[picked.protocol.name]
+    return collective_channels(servers) * getattr(servers.nccl, key) / rails, key
+
+
+def limit_of(picked: Candidate, servers: Servers, rails: int, lanes: int) -> ConnectionLimit | None:
+    """For a call on so many rails, each of which has so many lanes of messages that do not wait for each other.
+
+    A socket takes a slot's bytes at once, so there TCP's windows are the limit.
+    """
+    if len(servers.members) == 1:
+        return None
+    if servers.interconnect.is_tcp:
+        return ConnectionLimit(servers.interconnect.nccl_socket_window / lanes, set_by="nccl_socket_window")
+    if servers.nccl.tuned:
+        return None
+    window_bytes, key = _in_flight(picked, servers, rails)
+    return ConnectionLimit(window_bytes / lanes, set_by=key)
+
+
+def gpu_memory_bytes(servers: Servers, algorithms: set[str]) -> int:
+    """The buffers that one GPU holds for a group. A connection between servers has one at each end."""
+    nccl, several = servers.nccl, len(servers.members) > 1
+    ends = 2 if several else 1
+    peers = {"Ring": 1, "Tree": 3, "SHARP": 1, "PAT": (servers.ranks - 1).bit_length(), "NVLSTree": 3}
+    connections = sum(min(peers.get(name, 0), servers.ranks - 1) for name in algorithms)
+    buffer_bytes = nccl.buffsize + nccl.ll_buffsize + nccl.ll128_buffsize
+    total = collective_channels(servers) * connections * ends * buffer_bytes
+    if "Send/Recv" in algorithms and several:
+        total += round(send_channels(servers) * _SHARED_SLOTS * ends * _send_slot_bytes(servers))
+    if "Send/Recv" in algorithms:
+        total += (servers.rails - 1) * peer_channels(servers) * buffer_bytes
+    return total
