@@ -73,8 +73,9 @@ COMPUTE = (
     Constant(_A100, "matmul_efficiency", 0.8, 0.06),
     Constant(_H100, "matmul_efficiency", 0.72, 0.06),
     Constant(_A100, "flash_2_efficiency", 0.6, 0.15),
-    Constant(_H100, "flash_2_efficiency", 0.33, 0.1),
+    Constant(_H100, "flash_2_efficiency", 0.33, 0.3),
     Constant(_H100, "attention_efficiency", 0.55, 0.15),
+    Constant(_GPUS, "speed_spread", 0.015, 0.5),
     Constant(("h100-500w",), "compute_slowdown", 1.15, 0.15),
     Constant(("megatron",), "elementwise_passes", 1.5, 0.25),
     Constant(("megatron",), "overlap_cost", 0.3, 0.4),
@@ -108,7 +109,7 @@ def _quick_collective(case):
 
 
 def _says_something_of_nccl(case):
-    """superbench's one thread launched all eight GPUs, which slows its shorter calls. Training has a process for each."""
+    """superbench's one thread launched all 8 GPUs, which slows its shorter calls. Training has a process for each."""
     return case.row["library"] == "nccl" and not (case.source == "superbench" and case.row["bytes"] < 2**27)
 
 
@@ -130,6 +131,7 @@ def _quick_step(case):
             batch=config.batch,
             dtype=workload.dtype,
             flash_attention=config.flash_attention,
+            gpus=scenario.ranks,
         )
         other = replace(config, times=kernels.times())
         return passes * sum(

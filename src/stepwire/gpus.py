@@ -19,9 +19,9 @@ _A100 = {
     "fp8_tflops": 312,
     "memory": "80 GiB",
     "memory_bandwidth": "1.6 TB/s",
-    "matmul_efficiency": 0.88,
+    "matmul_efficiency": 0.896,
     "attention_efficiency": 0.6,
-    "flash_2_efficiency": 0.6,
+    "flash_2_efficiency": 0.58,
     "scale_up_rate": "300 GB/s",
     "scale_up_efficiency": 0.781,
     "nccl_startup": "3.9 us",
@@ -33,9 +33,9 @@ _H100 = {
     "fp8_tflops": 1979,
     "memory": "80 GiB",
     "memory_bandwidth": "2.9 TB/s",
-    "matmul_efficiency": 0.707,
+    "matmul_efficiency": 0.73,
     "attention_efficiency": 0.58,
-    "flash_2_efficiency": 0.3,
+    "flash_2_efficiency": 0.22,
     "scale_up_rate": "450 GB/s",
     "scale_up_efficiency": 0.812,
     "nvls_efficiency": 0.851,
@@ -50,7 +50,7 @@ _B200 = {
     "memory_bandwidth": "6.6 TB/s",
     "matmul_efficiency": 0.65,
     "attention_efficiency": 0.45,
-    "flash_2_efficiency": 0.16,
+    "flash_2_efficiency": 0.12,
     "scale_up_rate": "900 GB/s",
     "scale_up_efficiency": 0.749,
     "nvls_efficiency": 0.759,
@@ -68,7 +68,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "a100": _A100,
     "a100-40gb": _A100 | {"memory": "40 GiB", "memory_bandwidth": "1.35 TB/s"},
     "h100": _H100,
-    "h100-500w": _H100 | {"memory": "95 GiB", "memory_bandwidth": "2.1 TB/s", "compute_slowdown": 1.2},
+    "h100-500w": _H100 | {"memory": "95 GiB", "memory_bandwidth": "2.1 TB/s", "compute_slowdown": 1.13},
     "h200": _H100 | {"memory": "140 GiB", "memory_bandwidth": "4 TB/s"},
     "b200": _H100 | _B200,
     "gb200": _H100 | _B200 | _GB200,
@@ -90,6 +90,7 @@ class GpuProfile(NetworkConstants):
     flash_2_efficiency: Share  # the same for FlashAttention-2
     kernel_launch: Time = 5e-6
     compute_slowdown: Annotated[float, Field(ge=0.01, le=100)] = 1.0  # on every kernel, as from a lower power limit
+    speed_spread: Annotated[float, Field(ge=0, le=0.2)] = 0.011  # between GPUs, as a standard deviation
     scale_up_rate: Rate  # the line rate in each direction
     scale_up_delay: Time = 250e-9
     scale_up_efficiency: Share  # payload, as a share of the line rate

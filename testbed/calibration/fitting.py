@@ -128,7 +128,7 @@ def _solve(
 def fit(
     first: Values, constants: Sequence[Constant], points: Sequence[tuple[QuickModel, float]], known: Values
 ) -> dict[str, float]:
-    """The constants that the points move. Each point is a model and its measured time, and a far-off one counts for less.
+    """The constants that the points move. A point is a model and its measured time; a far-off one counts for less.
 
     A constant whose fitted value changes no point by half a measurement's noise was not identified, and keeps its
     first value.

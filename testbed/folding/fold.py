@@ -217,10 +217,22 @@ class Folder:
         return {
             "methods": methods,
             "switches": None,
-            "limit": None,  # the wait stands for it
+            "limit": None if self._may_hold_back(task) else task.limit,  # the wait stands for it
             "parts": parts,
             "wait_s": task.wait_s + _beyond(idle.time_s, time_s),
         }
+
+    def _may_hold_back(self, task: Collective) -> bool:
+        """Whether a connection's limit could slow it, even with a link to itself."""
+        prices = (self._idle_times.price(load) for alike in self._loads.of(task) for _, load in alike)
+        in_a_round_trip = max((price.round_trip_s for price in prices), default=0.0) * self._fastest_nic_bps / 8
+        return task.limit is not None and (task.limit.is_tcps_own or task.limit.window_bytes < in_a_round_trip)
+
+    @cached_property
+    def _fastest_nic_bps(self) -> float:
+        ports = (link for link in self._whole.links if link.role not in (LinkRole.SCALE_UP, LinkRole.PCIE))
+        own = [link.properties.rate_bps for link in ports if link.role is LinkRole.NIC or link.a < self._whole.gpus]
+        return max(own, default=0.0)
 
     def _uncertain_s(self, task: Collective, group: Group, idle: IdleTime) -> float:
         if self._whole.switches:  # paths over circuits are known only once they are booked

@@ -75,6 +75,9 @@ class IdleTimes:
             self._prices[id(load)] = price, edges if position == 0 else []
         return self._prices[id(load)]
 
+    def price(self, load: RoundLoad) -> RoundPrice:
+        return self._price(load)[0]
+
     def _ring_s(self, rounds: Rounds, load: RoundLoad) -> float | None:
         """Each step takes the busiest link's time, and the chain of steps that follows the slowest edges takes more.
 
@@ -93,7 +96,7 @@ class IdleTimes:
         return rounds.count * step_s + max(largest_run([trip_s - step_s for trip_s in trips_s], rounds.count), 0)
 
     def of(self, op: Op, each: Sequence[tuple[Rounds, RoundLoad]]) -> IdleTime:
-        priced = [(rounds, [self._price(load)[0]]) for rounds, load in each]
+        priced = [(rounds, [self.price(load)]) for rounds, load in each]
         if is_pipelined(priced):
             busiest_s = max(hop_times_s(self._fabric, total_bytes(each)).values())
             time_s = max(pipelined_s(priced, rounds_time_s), busiest_s)

@@ -38,7 +38,7 @@ class ServerFinder:
 
     @cached_property
     def _links(self) -> Servers:
-        """The figures that all groups share. `algorithm: nccl` on a textbook fabric has an H100's software, on InfiniBand."""
+        """What all groups share. On a textbook fabric, `algorithm: nccl` has an H100's software on InfiniBand."""
         fabric = self._fabric
         gpu = fabric.gpu or GpuProfile.named("h100")
         # A graph has no levels, so there the GPUs' own links stand for them.

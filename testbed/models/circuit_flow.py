@@ -7,7 +7,7 @@ from stepwire.emulator.circuits.controller import HeldMessage, Reconfiguration
 from stepwire.emulator.circuits.controllers import CONTROLLERS
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.trunk import Trunk
-from stepwire.testbed.models.flow import Simulation
+from stepwire.testbed.models.flow import Simulation, Slicing
 from stepwire.testbed.models.fluids import NEVER_S, MakeLinkModel, ModelledFlow
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.workloads.plan.tasks import Plan
@@ -17,9 +17,9 @@ class CircuitSimulation(Simulation):
     """The simulation is also the controller's `SwitchDriver`."""
 
     def __init__(
-        self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: MakeLinkModel, max_slices: float
+        self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: MakeLinkModel, slicing: Slicing
     ) -> None:
-        super().__init__(paths.booking.sliced(plan), paths, effects, link_model, max_slices)
+        super().__init__(paths.booking.sliced(plan), paths, effects, link_model, slicing)
         booking = paths.booking
         self._holds = {}
         for flow in self._flows.values():

@@ -1,7 +1,7 @@
-"""What lies between a simulation's ranks and its links: each connection's window and rate, and a NIC's time-outs.
+"""What lies between a simulation's ranks and its links: each connection's window and rate.
 
-A connection's slices and credits cross the links as the emulation's do. Where those would be too many, and for TCP's own
-window, a message crosses whole and arrives no sooner than its window allows.
+A connection's slices and credits cross the links as the emulation's do. Where those would be too many, and for TCP's
+own window, a message crosses whole and arrives no sooner than its window allows.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from functools import partial
 from stepwire.testbed.models.clock import Clock
 from stepwire.testbed.models.fluids import LinkModel, ModelledFlow
 from stepwire.testbed.routing.paths import Paths
-from stepwire.workloads.actions.credits import CreditedSends
+from stepwire.workloads.actions.credits import CreditedSends, NicTurns
 from stepwire.workloads.plan.tasks import ConnectionLimit, Slice
 
 
@@ -53,6 +53,7 @@ class Connections:
         self._links, self._origin_s = links, self._clock.now_s
         self._credited: dict[object, CreditedSends] = defaultdict(CreditedSends)
         self._paces: dict[object, _Pace] = defaultdict(_Pace)
+        self._turns = NicTurns()
         self._tails: list[ModelledFlow] = []
         self._on_landing: dict[ModelledFlow, Callable[[], None]] = {}
         self._slices_left: dict[ModelledFlow, int] = {}
@@ -73,13 +74,19 @@ class Connections:
             if part.is_tail:
                 self._tails.append(piece)
             else:
-                self._credited[flow.connection].offer(part.credits_needed, partial(self._put_on_links, piece))
+                self._credited[flow.connection].offer(part.credits_needed, partial(self._in_its_turn, piece, part))
 
     def send_tails(self) -> None:
         """Once an action has handed over all its messages."""
         for tail in self._tails:
             self._put_on_links(tail)
         self._tails.clear()
+
+    def _in_its_turn(self, piece: ModelledFlow, part: Slice) -> None:
+        if part.nic_s:
+            self._clock.at(self._turns.take(part, self._clock.now_s), self._put_on_links, piece)
+        else:
+            self._put_on_links(piece)
 
     def _put_on_links(self, piece: ModelledFlow) -> None:
         piece.start_s = piece.handed_over_s = self._clock.now_s - self._origin_s

@@ -6,6 +6,9 @@ cdef class Stream:
     cdef readonly object route, flow
     cdef readonly double size
     cdef readonly dict onward, passed
+    cdef public double queued_at_once
+    cdef public object source
+    cdef public bint is_overtaken
 
 
 @cython.final
@@ -14,6 +17,8 @@ cdef class Parcel:
     cdef public double size
     cdef readonly list last
     cdef double handed_over_s
+    @cython.locals(own=Stream)
+    cpdef bint gives_way_to(self, Stream other)
 
 
 @cython.final
@@ -30,6 +35,8 @@ cdef class FifoQueue:
     cpdef void advance(self, double now_s)
     @cython.locals(parcel=Parcel)
     cpdef void append(self, Stream stream)
+    @cython.locals(rest=Parcel, later=Parcel, stream=Stream)
+    cdef Py_ssize_t _after_one_window(self, Py_ssize_t place)
     @cython.locals(parcel=Parcel, instant_s=double)
     cdef Parcel _tail(self)
     @cython.locals(first=Parcel)

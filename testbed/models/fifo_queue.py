@@ -1,7 +1,7 @@
 """One first-in, first-out queue of fluids. It is a row of parcels, in each of which streams are evenly mixed."""
 
 from collections import deque
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import inf
 from typing import Any
 
@@ -15,6 +15,9 @@ class Stream:
 
     def __init__(self, route: Route, flow: Any = None, size: float = inf) -> None:
         self.route, self.flow, self.size = route, flow, size
+        self.queued_at_once = inf  # of its bytes, at its sender's port. A smaller message may go before the rest
+        self.source: object = None  # messages of one source keep their order
+        self.is_overtaken = False
         self.onward = dict(pairwise(route))
         self.passed = dict.fromkeys(route, 0.0)  # bytes, by hop
 
@@ -28,6 +31,12 @@ class Parcel:
         self.mix, self.size = mix, size  # the mix is in shares
         self.last: list[Stream] = []  # those whose last byte is at its tail
         self.handed_over_s = -inf  # if it is a whole message of the node's own
+
+    def gives_way_to(self, other: Stream) -> bool:
+        if self.handed_over_s == -inf:
+            return False
+        own = self.last[0]
+        return own.source != other.source and own.size > max(2 * own.queued_at_once, other.size)
 
 
 class FifoQueue:
@@ -57,8 +66,24 @@ class FifoQueue:
         parcel = Parcel({stream: 1.0}, stream.size)
         parcel.last.append(stream)
         parcel.handed_over_s = self.updated_s
-        self.parcels.append(parcel)
         self.growing = None
+        place = len(self.parcels)
+        while place and self.parcels[place - 1].gives_way_to(stream):
+            place -= 1
+        if place < len(self.parcels):
+            place = self._after_one_window(place)
+        self.parcels.insert(place, parcel)
+
+    def _after_one_window(self, place: int) -> int:
+        """Cut the parcel at this place where its message's window ends, and return the place after the cut."""
+        rest = self.parcels[place]
+        (stream,) = rest.mix
+        if rest.size > stream.queued_at_once:
+            self.parcels.insert(place, Parcel(rest.mix, stream.queued_at_once))
+            rest.size -= stream.queued_at_once
+        for later in islice(self.parcels, place + 1, None):
+            later.last[0].is_overtaken = True
+        return place + 1
 
     def feed(self, changes: list[Change]) -> None:
         self.growing = None

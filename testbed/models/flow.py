@@ -9,6 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from math import inf
+from typing import NamedTuple
 
 from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
@@ -31,6 +32,11 @@ _REPORT_WORK = 100_000
 
 class WorkLimitError(Exception):
     """The simulation would need more work than it was allowed."""
+
+
+class Slicing(NamedTuple):
+    most: float  # windows that would make more slices are followed by formula
+    overtaken: frozenset[Connection]  # are cut into slices whatever their windows
 
 
 @dataclass(frozen=True)
@@ -64,9 +70,8 @@ def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 class Simulation:
     def __init__(
-        self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel, max_slices: float
+        self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel, slicing: Slicing
     ) -> None:
-        """Windows that would make more than `max_slices` are followed by formula."""
         self._plan, self._paths, self._schedule = plan, paths, EffectSchedule(effects)
         self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
         for node in plan.nodes:
@@ -90,7 +95,8 @@ class Simulation:
                         inside_gloo=native,
                         is_signal=sent.is_signal,
                         limit=None if sent.is_signal else limit,
-                        connection=Connection(src, sent.peer, task.stream, sent.channel) if limit else None,
+                        stream=task.stream,
+                        channel=sent.channel,
                         send_action=index,
                     )
         for program in self._programs:
@@ -100,9 +106,9 @@ class Simulation:
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
         self._clock = Clock()
         self._clock.work = self._set_up_work = _MESSAGE_WORK * len(self._flows)
-        slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects)
-        by_formula = slicer.count > max_slices
-        slices = slicer.tails() if len(self._flows) <= max_slices else {}
+        slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects, slicing.overtaken)
+        by_formula = slicer.count > slicing.most
+        slices = slicer.tails() if len(self._flows) <= slicing.most else {}
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, self._arrive)
         self._outages = Outages(effects, self._schedule)

@@ -27,7 +27,8 @@ class ModelledFlow:
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     is_signal: bool = False
     limit: ConnectionLimit | None = None
-    connection: Connection | None = None
+    stream: int
+    channel: int
     send_action: int
     receive_action: int = -1
     permits: "ModelledFlow | None" = None  # set if this is the "ready" notice for that flow
@@ -36,11 +37,16 @@ class ModelledFlow:
     end_s: float = 0.0
     earliest_s: float = 0.0  # on the clock: when its connection's limit lets it arrive
     missing: int = 1  # of the send call and, inside gloo, the notice
+    is_overtaken: bool = False  # at its sender's port, by a message of another stream
     hops: Route = ()  # its path's, or a detour
     left_bytes: float = 0.0
     rate: float = 0.0  # bytes a second
     updated_s: float = 0.0
     version: int = 0  # only the newest forecast of its end counts
+
+    @property
+    def connection(self) -> Connection:
+        return Connection(self.src, self.dst, self.stream, self.channel)
 
     @property
     def fct_s(self) -> float:

@@ -16,12 +16,13 @@ from stepwire.testbed.models.circuit_alpha_beta import CircuitAlphaBeta
 from stepwire.testbed.models.circuit_flow import CircuitSimulation
 from stepwire.testbed.models.fair_shares import FairShares
 from stepwire.testbed.models.fifo import FifoQueues
-from stepwire.testbed.models.flow import Simulation, Timeline, WorkLimitError, median_timeline
+from stepwire.testbed.models.flow import Simulation, Slicing, Timeline, WorkLimitError, median_timeline
 from stepwire.testbed.models.fluids import LinkModel, MakeLinkModel
 from stepwire.testbed.models.packets import PacketLinks
 from stepwire.testbed.routing.circuit_booking import Booking, book
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.testbed.routing.paths import Paths
+from stepwire.testbed.routing.slices import Connection
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
@@ -36,6 +37,7 @@ class Models(NamedTuple):
     sharing: str = "fifo"  # how the flow model shares links
     max_work: float = inf  # for each of its simulations, beyond which they raise `WorkLimitError`
     every_slice: bool = False  # they follow windows slice by slice, however many there are
+    overtaken: frozenset[Connection] = frozenset()  # whose messages a run cuts into slices, so that others can pass
 
     @classmethod
     def of(
@@ -55,11 +57,12 @@ class Models(NamedTuple):
     def _simulation(
         self, plan: Plan, effects: Sequence[Effect], link_model: MakeLinkModel | None = None
     ) -> tuple[Simulation, range]:
-        max_slices = inf if link_model or self.every_slice else _SLICES_WITH_EVENTS if effects else _QUICK_SLICES
+        most = inf if link_model or self.every_slice else _SLICES_WITH_EVENTS if effects else _QUICK_SLICES
+        slicing = Slicing(most, self.overtaken)
         link_model = link_model or _LINK_MODELS[self.sharing]
         if isinstance(self.paths, CircuitPaths):
-            return CircuitSimulation(plan, self.paths, effects, link_model, max_slices), self.paths.iterations
-        return Simulation(plan, self.paths, effects, link_model, max_slices), range(1)
+            return CircuitSimulation(plan, self.paths, effects, link_model, slicing), self.paths.iterations
+        return Simulation(plan, self.paths, effects, link_model, slicing), range(1)
 
     def simulate_each(self, plan: Plan, starts_s: list[float] | None = None) -> list[Timeline]:
         """With no events: one iteration, or on a rotor the first few. Each rank starts at time 0, or as given."""

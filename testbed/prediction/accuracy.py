@@ -12,7 +12,7 @@ _CHECKED_COMPUTE = ("a100", "a100-40gb", "h100", "h100-500w")
 
 
 class Record(NamedTuple):
-    """Errors against published measurements, each with its source left out of the fit. Nine in ten lie between the two."""
+    """Errors against measurements, each with its source left out of the fit. Nine in ten lie from `low` to `high`."""
 
     rows: int
     median: float  # of their sizes

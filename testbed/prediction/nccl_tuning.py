@@ -1,4 +1,4 @@
-"""Where NCCL's buffers hold a job back: the variables that fill its links, the time that they give, and their memory."""
+"""Where NCCL's buffers hold a job back: the variables that fill its links, the time that they give, their memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -25,7 +25,11 @@ def _waits_behind_other_streams(fabric: Fabric, timeline: Timeline) -> Iterator[
     for port, flows in by_port.items():
         byte_s, free_s, ahead = 8 / fabric.properties(port).rate_bps, 0.0, flows[0]
         for flow in flows:
-            if free_s > flow.handed_over_s and tasks[flow.task].stream != tasks[ahead.task].stream:
+            if (
+                free_s > flow.handed_over_s
+                and not ahead.is_overtaken
+                and tasks[flow.task].stream != tasks[ahead.task].stream
+            ):
                 yield _Wait(free_s - flow.handed_over_s, flow, ahead)
             free_s, ahead = max(free_s, flow.handed_over_s) + flow.size_bytes * byte_s, flow
 

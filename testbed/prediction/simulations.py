@@ -161,7 +161,9 @@ def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -
         return replace(variants, nudged_s=nudged_s(models._replace(max_work=_NUDGED_WORK * timelines[-1].work)))
     quick = models._replace(max_work=_VARIANT_WORK)
     other = quick._replace(sharing="max-min" if models.sharing == "fifo" else "fifo")
-    framed = scenario.models(frame_bytes=max(round(_FRAME_SHARE * median(sizes)), 1))._replace(max_work=_VARIANT_WORK)
+    windows = (task.limit.window_bytes for task, _ in scenario.plan.distinct_collectives if task.limit)
+    frame_bytes = max(round(_FRAME_SHARE * min([median(sizes), *windows])), 1)
+    framed = scenario.models(frame_bytes=frame_bytes)._replace(max_work=_VARIANT_WORK)
     return replace(variants, other_sharing_s=_mean_s(scenario, other), nudged_s=nudged_s(quick, framed))
 
 

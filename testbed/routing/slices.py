@@ -1,31 +1,35 @@
-"""Cuts messages into slices: for a window that a receiver reopens with credit, or so that a step's messages end together.
+"""Cuts messages into slices: for a window that credit reopens, or so that a step's messages end together.
 
 The emulation's ranks and the simulations send the same slices.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.routing.paths import Paths, RoutePath
 from stepwire.workloads.actions.expansion import Action, Message, call_of, expand
-from stepwire.workloads.plan.tasks import Collective, Plan, Slice
+from stepwire.workloads.plan.tasks import Collective, ConnectionLimit, Plan, Slice
 
-# A slot's sending time adds to each round trip. Fewer slots make a run shorter, so a window has as few as keep that small.
-_SLOT_LOSS, _MAX_SLOTS = 0.02, 32
+# A slot's sending time adds to each round trip. A window has as few slots as keep that small.
+_SLOT_LOSS, _MAX_SLOTS = 0.0125, 64
 _ROUNDING = 0.02  # of a slot, which scaled sizes may be out by
 _UNEVEN = 2  # connections that share a link are not all busy at once, so each may get this many times its share
+_LEAST_QUEUED = 1 / 16  # of a message that its window does not slow, so that it needs few slices
 _TAIL_SHARE, _LEAST_TAIL_BYTES = 1 / 64, 1
+_INSIDE_A_SERVER = LinkRole.SCALE_UP, LinkRole.PCIE
 
 
 class _Sent(NamedTuple):
     task: int
     message: Message
     path: RoutePath
+    nic: int  # the hop by which it leaves its server
+    nic_byte_s: float  # 0 where an event may change it
 
 
 class Connection(NamedTuple):
@@ -42,6 +46,11 @@ class Window(NamedTuple):
     @property
     def slot_bytes(self) -> float:
         return self.size_bytes / self.slots
+
+
+def queued_at_once(limit: ConnectionLimit, size_bytes: float) -> float:
+    """How much of a message stands before one that comes to its sender's port later."""
+    return inf if limit.is_tcps_own else max(limit.window_bytes, _LEAST_QUEUED * size_bytes)
 
 
 def _slots(window_bytes: float, rate: float, round_trip_s: float) -> int:
@@ -63,11 +72,7 @@ def _cuts(sent: Sequence[_Sent], window: Window) -> Iterator[list[int]]:
 
 def with_credits(sent: Sequence[_Sent], window: Window) -> dict[str, tuple[Slice, ...]]:
     """One connection's slices. A slice returns credit only if some later one would not fit without it."""
-    spans = [
-        (each.message.flow_id, *span)
-        for each, cuts in zip(sent, _cuts(sent, window), strict=True)
-        for span in pairwise(cuts)
-    ]
+    spans = [(each, *span) for each, cuts in zip(sent, _cuts(sent, window), strict=True) for span in pairwise(cuts)]
     in_flight, held_bytes, crediting, needed = deque[int](), 0, set[int](), []
     for number, (_, start, stop) in enumerate(spans):
         held_bytes += stop - start
@@ -80,27 +85,40 @@ def with_credits(sent: Sequence[_Sent], window: Window) -> dict[str, tuple[Slice
         in_flight.append(number)
         needed.append(len(crediting))
     slices = defaultdict[str, list[Slice]](list)
-    for number, (flow_id, start, stop) in enumerate(spans):
-        slices[flow_id].append(Slice(start, stop, needed[number], number in crediting))
+    for number, (each, start, stop) in enumerate(spans):
+        part = Slice(
+            start, stop, needed[number], number in crediting, nic=each.nic, nic_s=(stop - start) * each.nic_byte_s
+        )
+        slices[each.message.flow_id].append(part)
     return {flow_id: tuple(each) for flow_id, each in slices.items()}
 
 
 class Slicer:
     def __init__(
-        self, plan: Plan, programs: Mapping[int, Sequence[Action]], paths: Paths, effects: Sequence[Effect]
+        self,
+        plan: Plan,
+        programs: Mapping[int, Sequence[Action]],
+        paths: Paths,
+        effects: Sequence[Effect],
+        overtaken: Collection[Connection],
     ) -> None:
         self._plan, self._programs, self._paths = plan, programs, paths
         self._cut_links = {link for effect in effects if effect.cut for link in effect.links}
+        self._faster_links = {link for effect in effects if (effect.rate_factor or 1) > 1 for link in effect.links}
         self._longest_delays_s = defaultdict[int, float](float)
         for effect in effects:
             for link in effect.links:
                 self._longest_delays_s[link] = max(self._longest_delays_s[link], effect.delay_s or 0.0)
         self._sent, self.windows = self._find_windows()
+        for connection in (each for each in overtaken if each not in self.windows):
+            self.windows[connection] = self._to_let_others_pass(self._sent[connection])
 
     @classmethod
-    def of(cls, plan: Plan, paths: Paths, effects: Sequence[Effect]) -> "Slicer":
+    def of(
+        cls, plan: Plan, paths: Paths, effects: Sequence[Effect], overtaken: Collection[Connection] = ()
+    ) -> "Slicer":
         needed = any(task.limit or _ends_together(task) for task, _ in plan.distinct_collectives)
-        return cls(plan, {node: expand(plan, node) for node in plan.nodes} if needed else {}, paths, effects)
+        return cls(plan, {node: expand(plan, node) for node in plan.nodes} if needed else {}, paths, effects, overtaken)
 
     def _longest_round_trip_s(self, path: RoutePath) -> float:
         if not self._longest_delays_s:
@@ -108,6 +126,11 @@ class Slicer:
         own = self._paths.fabric.properties
         added_s = sum(max(self._longest_delays_s[hop >> 1] - own(hop).delay_s, 0) for hop in path.hops)
         return 2 * (path.delay_s + added_s)
+
+    def _nic_of(self, path: RoutePath) -> tuple[int, float]:
+        links = self._paths.fabric.links
+        nic = next((hop for hop in path.hops if links[hop >> 1].role not in _INSIDE_A_SERVER), path.hops[0])
+        return nic, 0.0 if nic >> 1 in self._faster_links else 8 / links[nic >> 1].properties.rate_bps
 
     def _may_be_cut(self, path: RoutePath) -> bool:
         return bool(self._cut_links) and any(hop >> 1 in self._cut_links for hop in path.hops)
@@ -122,7 +145,11 @@ class Slicer:
                         path = self._paths.of(action.task, src, message.peer, message.number)
                         if path.leaves_server and not message.is_signal:
                             connection = Connection(src, message.peer, task.stream, message.channel)
-                            yield connection, _Sent(action.task, message, path), task.limit.window_bytes
+                            yield (
+                                connection,
+                                _Sent(action.task, message, path, *self._nic_of(path)),
+                                task.limit.window_bytes,
+                            )
 
     def _find_windows(self) -> tuple[dict[Connection, list[_Sent]], dict[Connection, Window]]:
         """A window that holds what its connection can send in a round trip changes nothing, unless a link is cut."""
@@ -139,15 +166,18 @@ class Slicer:
             rate, round_trip_s = min(*shares, 1 / path.byte_s), self._longest_round_trip_s(path)
             if window_bytes < _UNEVEN * rate * round_trip_s or self._may_be_cut(path):
                 slots = max(_slots(window_bytes, rate, each_s) for each_s in (2 * path.delay_s, round_trip_s))
-                windows[connection] = self._widest(windows.get(connection), Window(window_bytes, slots))
+                window = Window(window_bytes, slots)
+                windows[connection] = max(windows.get(connection, window), window)
         filled = (
             each for each in windows.items() if sum(s.message.size_bytes for s in sent[each[0]]) > each[1].size_bytes
         )
         return sent, dict(filled)
 
-    @staticmethod
-    def _widest(known: Window | None, other: Window) -> Window:
-        return max(known or other, other)
+    def _to_let_others_pass(self, sent: Sequence[_Sent]) -> Window:
+        largest = max(sent, key=lambda each: each.message.size_bytes)
+        task = self._plan.tasks[largest.task]
+        assert isinstance(task, Collective) and task.limit
+        return Window(queued_at_once(task.limit, largest.message.size_bytes), slots=2)
 
     @property
     def count(self) -> int:
@@ -188,8 +218,10 @@ class Slicer:
                 by_nic[nic].append(message)
         return [messages for messages in by_nic.values() if len(messages) > 1]
 
-    def slices(self) -> dict[str, tuple[Slice, ...]]:
-        return self.tails() | self.credited_slices()
+    def slices(self, time_factor: float) -> dict[str, tuple[Slice, ...]]:
+        """For a run whose clock is so many times slower."""
+        listed = (self.tails() | self.credited_slices()).items()
+        return {key: tuple(part._replace(nic_s=part.nic_s * time_factor) for part in each) for key, each in listed}
 
 
 def _ends_together(task: Collective) -> bool:

@@ -91,7 +91,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         framed = scenario.with_frames(scale.info.split, scale.info.cut_through)
         fabric = framed.fabric.routed(pairs, every_route=paths.spread)
     effects = [effect.scaled(byte_factor, 1) for effect in scenario.effects]
-    plan = replace(plan, slices=Slicer.of(plan, paths, effects).slices())
+    plan = replace(plan, slices=Slicer.of(plan, paths, effects, scale.overtaken).slices(time_factor))
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)

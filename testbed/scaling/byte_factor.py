@@ -69,19 +69,19 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
     buffers += [round(scenario.tcp_limit.window_bytes)] if scenario.tcp_limit else []
     most = max(min(buffers) // (MIN_BUFFER_FRAMES * PAYLOAD_BYTES), 1) if buffers else inf
     slot_bytes = min((window.slot_bytes for window in distortion.windows.values()), default=inf)
+    most_for_slots = max(slot_bytes / _MIN_SLOT_BYTES, 1)
     if given := scenario.settings.scale.bytes:
-        if given > max(slot_bytes / _MIN_SLOT_BYTES, 1):
+        if given > most_for_slots:
             problem = f"NCCL's slices of {format_size(round(slot_bytes))} would have under {_MIN_SLOT_BYTES} bytes"
-            raise scenario.error(
-                ("scale", "bytes"), f"{problem}; give {max(int(slot_bytes / _MIN_SLOT_BYTES), 1)} or less"
-            )
+            raise scenario.error(("scale", "bytes"), f"{problem}; give {int(most_for_slots)} or less")
         if given > most:
-            problem = f"a buffer, ECN threshold or TCP window of {format_size(min(buffers))} would hold under {MIN_BUFFER_FRAMES} frames"
+            least = f"a TCP window, buffer or ECN threshold of {format_size(min(buffers))}"
+            problem = f"{least} would hold under {MIN_BUFFER_FRAMES} frames"
             raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
         return given
     if (guard_s := rotor_guard_s(scenario)) and scenario.fabric.switches:
         most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
-    most = min(most, max(slot_bytes / _MIN_SLOT_BYTES, 1))
+    most = min(most, most_for_slots)
     # Beyond a frame for the largest buffer there is nothing more to save.
     largest = max((task.size_bytes for task in scenario.plan.collectives), default=0)
     factors = [

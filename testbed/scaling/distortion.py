@@ -21,7 +21,7 @@ from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_tim
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
 from stepwire.testbed.prediction.gloo_segments import has_gloo_rings, notices_wait_s
-from stepwire.testbed.routing.slices import Slicer
+from stepwire.testbed.routing.slices import Connection, Slicer
 from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
@@ -50,6 +50,17 @@ class Distortion:
         self._byte_s = np.array([path.byte_s for path in routes])
         self._store_byte_s = np.array([path.store_byte_s for path in routes])
         self._ideal_s = np.array([path.delay_s for path in routes]) + self._sizes * self._byte_s
+
+    @cached_property
+    def _true_timeline(self) -> Timeline:
+        return self.scenario.models().simulate(self._plan)
+
+    @cached_property
+    def overtaken(self) -> frozenset[Connection]:
+        """The connections whose long messages must leave room at their port. RoCE's NICs take turns by themselves."""
+        if self.scenario.roce or not any(task.limit for task, _ in self._plan.distinct_collectives):
+            return frozenset()
+        return frozenset(flow.connection for flow in self._true_timeline.flows if flow.is_overtaken)
 
     def frames(self, byte_factor: int) -> float:
         """The frames in one iteration, counted at each hop."""
@@ -87,7 +98,7 @@ class Distortion:
 
     @cached_property
     def _gloo_timeline(self) -> Timeline | None:
-        return self.scenario.models().simulate(self._plan) if has_gloo_rings(self.scenario) else None
+        return self._true_timeline if has_gloo_rings(self.scenario) else None
 
     def _queued_notices(self, byte_factor: int) -> float:
         """On unequal links, gloo's "ready" notices wait behind its segments, which a byte factor makes longer."""
@@ -120,10 +131,10 @@ class Distortion:
         pipelined = any(task.methods for task in self._plan.collectives) or has_gloo_rings(self.scenario)
         if byte_factor == 1 or self.scenario.roce or not pipelined:
             return 0.0
-        for factor in {1, byte_factor} - self._simulated_s.keys():
-            models = self.scenario.models(factor, 2 * PAYLOAD_BYTES if factor > 1 else 0)
-            self._simulated_s[factor] = models.simulate(self._plan.scaled(factor, 1)).time_s
-        return abs(self._simulated_s[byte_factor] / self._simulated_s[1] - 1)
+        if byte_factor not in self._simulated_s:
+            models = self.scenario.models(byte_factor, 2 * PAYLOAD_BYTES)._replace(overtaken=self.overtaken)
+            self._simulated_s[byte_factor] = models.simulate(self._plan.scaled(byte_factor, 1)).time_s
+        return abs(self._simulated_s[byte_factor] / self._true_timeline.time_s - 1)
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
         if self.scenario.roce:

@@ -22,6 +22,7 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, WorkLimitError, job_iteration_times_s
 from stepwire.testbed.models.packets import packet_hops
 from stepwire.testbed.models.suite import Models
+from stepwire.testbed.routing.slices import Connection
 from stepwire.testbed.scaling.budget import EngineCosts, budget
 from stepwire.testbed.scaling.byte_factor import choose_bytes, rotor_guard_s
 from stepwire.testbed.scaling.capacity import check_size_limits, memory_for
@@ -68,6 +69,7 @@ class Scale:
     iteration_s: float  # expected, on the emulated clock
     warmup: int
     host_stack: HostStack
+    overtaken: frozenset[Connection]  # whose messages are cut into slices, so that others can pass
     planned_bytes: list[int]  # by hop, in the scenario's units
     wall_time_s: float
     memory_bytes: int
@@ -80,7 +82,8 @@ class _Forecast:
 
     def __init__(self, distortion: Distortion, plan: Plan, byte_factor: int) -> None:
         scenario, fabric = distortion.scenario, distortion.scenario.fabric
-        models = scenario.models(byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)._replace(every_slice=True)
+        models = scenario.models(byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)
+        models = models._replace(every_slice=True, overtaken=distortion.overtaken)
         self.timeline = models.simulate(plan)
         self.on_the_links = self.timeline.on_the_links()
         link_events = [effect for effect in scenario.effects if effect.links]
@@ -182,6 +185,7 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
         iteration_s=forecast.timeline.time_s * time_factor,
         warmup=warmup,
         host_stack=host_stack,
+        overtaken=distortion.overtaken,
         planned_bytes=[carried * byte_factor for carried in scenario.fabric.reported(forecast.hop_bytes)],
         wall_time_s=_wall_time_s(scenario, forecast, costs, time_factor, warmup),
         memory_bytes=memory_bytes,

@@ -191,7 +191,7 @@ def test_the_optimizer_takes_about_80_ms_for_8_billion_parameters_and_zero_divid
 @pytest.mark.parametrize(("size", "share"), [(1024, 0.38), (2048, 0.71), (4096, 0.73), (8192, 0.81)])
 def test_small_matmuls_are_slower_as_on_a_real_gpu(size, share):
     model = KernelModel(
-        shape=None, gpu=GpuProfile.named("a100"), stack=None, batch=None, dtype="bf16", flash_attention=True
+        gpus=8, shape=None, gpu=GpuProfile.named("a100"), stack=None, batch=None, dtype="bf16", flash_attention=True
     )
     assert 2 * size**3 / model.matmul_s(size, size, size) / 312e12 == pytest.approx(share, rel=0.15)
 
@@ -250,10 +250,7 @@ def test_the_workloads_own_gpu_overrides_the_fabrics_and_a_note_says_so():
     assert any("not from `fabric.gpu`" in note for note in plan.notes)
 
 
-@pytest.mark.skipif(
-    not published.CLUSTERS.is_dir(), reason="the published measurements (../shared/clusters) are absent"
-)
 def test_the_published_steps_on_one_server_are_met():
-    errors = [case.error() for case in published.steps() if case.row["gpus"] == 8]
+    errors = [case.error() for case in published.steps() if case.row["servers"] == 1]
     assert len(errors) > 10
     assert published.median_size(errors) < 0.07

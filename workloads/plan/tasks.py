@@ -114,7 +114,7 @@ class ConnectionLimit(NamedTuple):
 
     @property
     def is_tcps_own(self) -> bool:
-        """Whether the kernel keeps to it, for all that two ranks send. Otherwise each channel's receiver gives credit."""
+        """Whether the kernel keeps to it, for all that two ranks send. If not, each channel has its credits."""
         return self.set_by == "tcp_window"
 
     def round_trips(self, size_bytes: float) -> int:
@@ -134,6 +134,8 @@ class Slice(NamedTuple):
     credits_needed: int = 0  # that its connection must have had, in this iteration, before it leaves
     returns_credit: bool = False
     is_tail: bool = False  # it leaves after the rest of all its step's messages
+    nic: int = -1  # the hop by which it leaves its server
+    nic_s: float = 0.0  # for how long it takes that NIC
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stepwire.workloads.actions.credits import CreditedSends
 from stepwire.workloads.actions.expansion import (
     Message,
     followers,
@@ -44,6 +43,7 @@ from stepwire.workloads.runtime.protocol import (
     Sent,
     Wanted,
 )
+from stepwire.workloads.runtime.slice_sender import SliceSender
 from stepwire.workloads.runtime.values import Bytes, Values
 
 _FENCE_TAG = 2**31 - 1
@@ -108,7 +108,7 @@ class Iteration:
             self._clear_sums()
         self._inboxes: dict[str, Bytes] = {}
         self._sending: list[Any] = []
-        self._credited: dict[tuple[int, int], CreditedSends] = defaultdict(CreditedSends)  # by peer and tag
+        self._slices = SliceSender(spawn)
         self._lock = threading.Lock()
         self._finished = threading.Event()
         self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
@@ -155,7 +155,7 @@ class Iteration:
         for expected in messages.values():
             self._spawn(partial(self._await_line, expected))
         for (line, tag), works in credits.items():
-            self._spawn(partial(self._await_credits, self._credited[line.peer, tag], works))
+            self._spawn(partial(self._await_credits, (line.peer, tag), works))
 
         # A byte that follows the notices down each connection shows that they have arrived.
         receivers = {self._peers.line(message) for action in self._actions for message in action.sends}
@@ -228,11 +228,10 @@ class Iteration:
             self._delivered(message.flow_id, now_s)
             self.reactions_s.append(self._one_less(index, now_s))
 
-    def _await_credits(self, sends: CreditedSends, works: deque[Any]) -> None:
+    def _await_credits(self, connection: tuple[int, int], works: deque[Any]) -> None:
         while works:
             works.popleft().wait()
-            with self._lock:
-                sends.credit()
+            self._slices.credit(connection)
 
     def _report(self, message: Message, event: Sent | Arrived) -> None:
         if not message.is_signal:
@@ -346,7 +345,7 @@ class Iteration:
             if part.is_tail:
                 tails.append(send)
             else:
-                self._credited[line.peer, tag].offer(part.credits_needed, send)
+                self._slices.offer((line.peer, tag), part, send)
 
     def _end(self, index: int) -> list[int]:
         """Apply what the action received, and return the actions that can now begin."""

@@ -54,7 +54,7 @@ PROTOCOLS = (LL, LL128, SIMPLE)
 
 
 class ChannelLimits(NamedTuple):
-    """The most that one channel moves between servers, in GB/s. Trees have one figure for two servers, and one for more."""
+    """The most that one channel moves between servers, in GB/s. A tree's are for two servers, and for more."""
 
     ring_ll128: float
     tree_ll128: tuple[float, float]

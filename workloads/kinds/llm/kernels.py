@@ -1,6 +1,9 @@
 """Compute times kernel by kernel: matmuls by shape, attention at its own rate, and the rest by memory traffic."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from statistics import NormalDist
 
 from stepwire.gpus import GpuProfile
 from stepwire.workloads.kinds.llm.layer import Attention, Layer, Matrix, weights
@@ -10,6 +13,7 @@ from stepwire.workloads.kinds.llm.times import Batch, BlockTimes, ComputeTimes, 
 
 _FLASH_BACKWARD = 2.5  # it has five matmuls where the forward pass has two (Dao, 2023)
 _TILE = 128  # tokens; flash attention computes whole tiles, including their masked part
+_HEAD_TILE = 32  # FlashAttention-2 has a kernel for each multiple of this head size, and pads the rest
 _NORM_AND_RESIDUAL = 5  # values moved for each unit of width: the norm's input and output, and the residual's three
 _ELEMENTWISE_BACKWARD = 1.5  # a gradient's kernel also reads what the forward kernel read
 _FP8_EFFICIENCY = 0.9  # of a 16-bit matmul's share of its peak
@@ -24,6 +28,7 @@ class KernelModel:
     batch: Batch
     dtype: str
     flash_attention: bool
+    gpus: int  # of the whole job
 
     @property
     def _value_bytes(self) -> int:
@@ -34,9 +39,13 @@ class KernelModel:
         """fp32 matmuls run as TF32, at half the rate."""
         return self.gpu.peak_tflops * 1e12 * 2 / self._value_bytes
 
+    @cached_property
+    def _slowdown(self) -> float:
+        return self.gpu.compute_slowdown * slowest_of(self.gpus, self.gpu.speed_spread)
+
     def _kernel_s(self, size_bytes: float, arithmetic_s: float = 0.0, launches: float = 1) -> float:
         moving_s = 8 * size_bytes / self.gpu.memory_bandwidth
-        return (arithmetic_s + moving_s + launches * self.gpu.kernel_launch) * self.gpu.compute_slowdown
+        return (arithmetic_s + moving_s + launches * self.gpu.kernel_launch) * self._slowdown
 
     def matmul_s(self, rows: float, inner: float, columns: float, fp8: bool = False) -> float:
         """Small or thin matrices are slower, since their memory traffic and launch weigh more."""
@@ -59,7 +68,8 @@ class KernelModel:
         batch, widths = self.batch, (attention.query_width + attention.value_width) / self.batch.tp
         if self.flash_attention:
             share = self.gpu.attention_efficiency if self.stack.vendor_attention else self.gpu.flash_2_efficiency
-            flops = 2 * batch.tokens * (attention.mean_keys(batch.sequence) + _TILE) * widths
+            padded = sum(_padded(width, attention.heads) for width in (attention.query_width, attention.value_width))
+            flops = 2 * batch.tokens * (attention.mean_keys(batch.sequence) + _TILE) * padded / batch.tp
             forward_s = self._kernel_s(0, flops / (self._peak_flops * share), batch.cp)
             return PassTimes(forward_s, _FLASH_BACKWARD * forward_s)
         scores = batch.tokens * batch.sequence  # of each head; none is skipped for the mask
@@ -74,9 +84,9 @@ class KernelModel:
         gradients_s = self._kernel_s(parameters / self.batch.tp * self.stack.parameter_bytes, launches=0)
         return PassTimes(matmul_s + elementwise_s, 2 * matmul_s + _ELEMENTWISE_BACKWARD * elementwise_s + gradients_s)
 
-    def _selective_s(self, matmul_s: float, elementwise_s: float, scores_s: float = 0.0) -> float:
-        share = self.stack.selective_matmuls
-        return share * matmul_s + elementwise_s if share else scores_s
+    def _selective_s(self, every_second_s: float, elementwise_s: float, scores_s: float = 0.0) -> float:
+        """torchtitan keeps the scores and every other matmul's output: those of q, v, the gate and the last."""
+        return every_second_s + elementwise_s if self.stack.selective_by_operator else scores_s
 
     @property
     def _outer_values(self) -> float:
@@ -91,7 +101,9 @@ class KernelModel:
             self._elementwise_s(self._outer_values + rotated, 3),
         )
         whole = _together(self._linear(matmul_s, elementwise_s, weights(attention.matrices)), scores)
-        return BlockTimes(whole, scores, matmul_s, self._selective_s(matmul_s, elementwise_s, scores.forward_s))
+        keys_and_output = self.shape.hidden_size * (attention.key_value_width / 2 + attention.value_width)
+        redone_s = matmul_s * min(keys_and_output / weights(attention.matrices), 1)
+        return BlockTimes(whole, scores, matmul_s, self._selective_s(redone_s, elementwise_s, scores.forward_s))
 
     def _activation_values(self, matrices: tuple[Matrix, ...], tokens: float) -> float:
         return tokens * (matrices[0].outputs + matrices[1].inputs) / self.batch.tp if matrices else 0.0
@@ -111,7 +123,9 @@ class KernelModel:
             activations_s = self._elementwise_s(self._activation_values(layer.expert, routed), 1)
             core = self._linear(experts_s, activations_s, local * weights(layer.expert))
             matmul_s, elementwise_s = matmul_s + experts_s, elementwise_s + activations_s
-        return BlockTimes(_together(outer, core), core, matmul_s, self._selective_s(matmul_s, elementwise_s))
+        first, last = layer.dense or layer.expert
+        up_s = matmul_s * (first.weights - last.weights) / (first.weights + last.weights)  # none without a gate
+        return BlockTimes(_together(outer, core), core, matmul_s, self._selective_s(up_s, elementwise_s))
 
     def _head(self) -> PassTimes:
         tokens, hidden, vocabulary = self.batch.tokens, self.shape.hidden_size, self.shape.vocab_size
@@ -132,6 +146,22 @@ class KernelModel:
             optimizer_s=self._kernel_s(self.stack.optimizer_bytes, launches=0),
             overlap_s=self.stack.overlap_cost * 8 / (gpu.scale_up_rate * gpu.scale_up_efficiency),
         )
+
+
+def _padded(width: int, heads: int) -> int:
+    return heads * _HEAD_TILE * ceil(width / heads / _HEAD_TILE)
+
+
+def slowest_of(gpus: int, spread: float) -> float:
+    """How much longer the slowest of so many GPUs computes than the slowest of one server's eight.
+
+    Every step waits for it. Speeds are normal, and the largest of n is taken at its quantile (Blom, 1958).
+
+    >>> round(slowest_of(8, 0.02), 3), round(slowest_of(16384, 0.02), 3)
+    (1.0, 1.049)
+    """
+    largest, of_eight = (NormalDist().inv_cdf((n - 0.375) / (n + 0.25)) for n in (max(gpus, 8), 8))
+    return (1 + spread * largest) / (1 + spread * of_eight)
 
 
 def _together(first: PassTimes, second: PassTimes) -> PassTimes:

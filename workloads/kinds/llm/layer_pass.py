@@ -108,6 +108,13 @@ def _end(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
     return items
 
 
+def _gathered_again(config: TrainingConfig, number: int) -> list[Item]:
+    if not (config.stack and config.stack.selective_by_operator and config.batch.sequence_parallel):
+        return []
+    names = (f"layer {number} {block} again" for block in ("attention", "feed-forward"))
+    return [item for name in names for item in _tensor(config, "all_gather", config.activation_bytes, name, 0.0)]
+
+
 def pass_over(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
     if part.layer is None:
         return _end(config, part, backward)
@@ -116,6 +123,7 @@ def pass_over(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
         again = _layer(config, part.layer, backward=False)
     elif backward and config.recompute == "selective":
         again = [Work(sum(block.selective_s for block in config.times.layers[config.shape.layers[part.layer]]))]
+        again += _gathered_again(config, part.layer)
     return again + _layer(config, part.layer, backward)
 
 

@@ -257,6 +257,7 @@ class LlmSettings(TuningSettings, WorkloadSettings):
                 batch=batch,
                 dtype=self.dtype,
                 flash_attention=self._flash_attention,
+                gpus=cluster.ranks,
             ).times()
         if self.layer_times:
             measured = by_table(self.model, self.layer_times, batch)

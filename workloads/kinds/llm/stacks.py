@@ -21,12 +21,13 @@ class Stack:
     fp16_gradients: bool  # an fp16 model's gradients are reduced in fp16. Any other's are reduced in fp32
     # Megatron since 2022 gathers a matmul's input again going back, and reduces beside the weights' gradients.
     asynchronous_backward: bool
-    # Megatron's selective recomputation redoes the scores. PyTorch's keeps them, and redoes this share of the matmuls.
-    selective_matmuls: float = 0.0
+    # Megatron's selective recomputation redoes the scores. PyTorch's keeps them, and redoes every second matmul,
+    # the elementwise kernels, and sequence parallelism's all-gathers.
+    selective_by_operator: bool = False
 
 
 _MEGATRON = Stack(
-    elementwise_passes=1.4,
+    elementwise_passes=1.44,
     score_bytes=13,
     loss_bytes=20,
     parameter_bytes=6,
@@ -42,7 +43,7 @@ _MEGATRON = Stack(
 _MEGATRON_2022 = replace(
     _MEGATRON,
     elementwise_passes=1.5,
-    score_bytes=14.1,
+    score_bytes=13.9,
     loss_bytes=40,
     optimizer_bytes=50,
     vendor_attention=False,
@@ -51,26 +52,26 @@ _MEGATRON_2022 = replace(
     scatter_gather=True,
 )
 _PYTORCH = Stack(
-    elementwise_passes=3.3,
+    elementwise_passes=3.2,
     score_bytes=25,
     loss_bytes=30,
-    parameter_bytes=27,
+    parameter_bytes=30,
     optimizer_bytes=36,
-    overlap_cost=0.55,
+    overlap_cost=0.52,
     vendor_attention=False,
     flash_attention=True,
     sequence_parallel=True,
     scatter_gather=False,
     fp16_gradients=False,
     asynchronous_backward=False,
-    selective_matmuls=0.36,
+    selective_by_operator=True,
 )
 STACKS: dict[str, Stack] = {
     "megatron": _MEGATRON,
     "megatron-2022": _MEGATRON_2022,
     "megatron-2021": replace(
-        _MEGATRON_2022, elementwise_passes=2, score_bytes=13.1, parameter_bytes=14, asynchronous_backward=False
+        _MEGATRON_2022, elementwise_passes=2, score_bytes=12.9, parameter_bytes=14, asynchronous_backward=False
     ),
     "pytorch": _PYTORCH,
-    "pytorch-compile": replace(_PYTORCH, elementwise_passes=1.18, score_bytes=13, loss_bytes=10),
+    "pytorch-compile": replace(_PYTORCH, elementwise_passes=1.08, score_bytes=13, loss_bytes=10),
 }
