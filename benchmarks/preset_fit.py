@@ -54,7 +54,6 @@ NETWORK = (
     Constant(_GPUS, "nccl_ramp", 0.4, 0.5),
     Constant(_GPUS, "nvls_ramp", 0.4, 0.7),
     Constant(_GPUS, "nccl_send_efficiency", 0.95, 0.05),
-    Constant(_VERBS, "nic_efficiency", 0.97, 0.01),
     Constant(("efa",), "nic_efficiency", 0.93, 0.05),
     Constant(("slingshot",), "nic_efficiency", 0.93, 0.15),
     Constant(("sockets",), "nic_efficiency", 0.96, 0.02),

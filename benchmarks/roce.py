@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 
 import stepwire
-from benchmarks import roce_cases
+from benchmarks import ns3_cases, roce_cases
 from benchmarks.fabrics import all_reduce
 from benchmarks.harness import Table, ms, run, scratch, study
 from stepwire.emulator.roce.data_plane import DataPlane
@@ -49,15 +49,15 @@ def roce_forms():
 
 
 def roce_ns3():
-    expected = roce_cases.ns3_expected()
-    scenarios = {case: roce_cases.ns3_scenario(case) for case in expected}
+    expected = ns3_cases.ns3_expected()
+    scenarios = {case: ns3_cases.ns3_scenarios()[case] for case in expected}
     title = "ns-3's cases, imported and emulated in virtual time: the median of three iterations, against ns-3's median"
     table = Table(title, "case", "figure", "ns-3", "difference", "target")
     with scratch() as folder:
         for case, result in run_all(scenarios, folder, {}).items():
-            found = roce_cases.ns3_figures(flows_by_iteration(result))
+            found = ns3_cases.ns3_figures(flows_by_iteration(result))
             for figure, right_s in expected[case].items():
-                error, allowed = found[figure] / right_s - 1, roce_cases.ns3_tolerance(scenarios[case], figure)
+                error, allowed = found[figure] / right_s - 1, ns3_cases.ns3_tolerance(scenarios[case], figure)
                 met = abs(error) < allowed and result.verdict == "valid" and not result.summary["drops"]
                 table.row(case, figure, ms(right_s), f"{error:+.2%}", f"{allowed:.0%}", met=met)
 
@@ -87,7 +87,9 @@ def roce_losses():
 
 
 def roce_scales():
-    cases = {case: roce_cases.ns3_scenario(case) for case in ("victim-pfc", "incast-dcqcn", "victim-dcqcn", "stagger")}
+    cases = {
+        case: ns3_cases.ns3_scenarios()[case] for case in ("victim-pfc", "incast-dcqcn", "victim-dcqcn", "stagger")
+    }
     cases["roce-experts"] = "roce-experts"
     columns = "case", "byte factors", "mean iteration", "difference", "a repeat's counts", "its FCTs differ by"
     table = Table("Two byte factors (target: 2%), and a repeat in another boot (target: identical)", *columns)

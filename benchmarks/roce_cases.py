@@ -1,13 +1,7 @@
-"""RoCE scenarios whose answers are known: four closed forms, and the results of HPCC's ns-3 simulator."""
+"""RoCE scenarios whose answers are known from closed forms."""
 
-import csv
-from statistics import fmean, median
 from typing import NamedTuple
 
-from benchmarks.harness import SAMPLES
-from stepwire.testbed.simulators.formats.ns3_import import import_ns3
-
-NS3 = SAMPLES.parent / "roce"
 PAYLOAD, WIRE = 1002, 1050
 S, D = 84e-9, 1e-6  # a packet's sending time at 100 Gb/s, and each link's delay
 _TRANSPORT = {"kind": "roce", "mtu": f"{PAYLOAD} B", "header": "48 B", "ack_every": 1, "queue_pairs": "per-flow"}
@@ -84,32 +78,3 @@ def closed_forms(shrink=1):
 def fct_of(form, flows):
     """`flows` have a source and an FCT."""
     return max(fct_s for src, fct_s in flows if form.sender in (None, src))
-
-
-def ns3_expected():
-    """By case and figure: the median over ns-3's seeds, in seconds."""
-    expected = {}
-    for row in csv.DictReader((NS3 / "expected.csv").read_text().splitlines()):
-        expected.setdefault(row["case"], {})[row["figure"]] = int(row["median_ns"]) / 1e9
-    return expected
-
-
-def ns3_scenario(case):
-    return import_ns3(None, None, None, [], NS3 / "cases" / case / "config.txt")
-
-
-def ns3_tolerance(scenario, figure):
-    if scenario["transport"]["congestion_control"] == "none":
-        return 0.03
-    return 0.25 if figure == "short" else 0.10
-
-
-def ns3_figures(iterations):
-    """Each figure's median over iterations. A flow is its source, its bytes and its FCT up to the last ACK."""
-    figures = {
-        "mean": lambda flows: fmean(fct_s for *_, fct_s in flows),
-        "longest": lambda flows: max(fct_s for *_, fct_s in flows),
-        "victim": lambda flows: max(fct_s for src, _, fct_s in flows if src == 0),
-        "short": lambda flows: fmean([fct_s for _, size, fct_s in flows if size < 2e6] or [0]),
-    }
-    return {name: median(map(figure, iterations)) for name, figure in figures.items()}

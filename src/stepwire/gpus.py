@@ -23,7 +23,7 @@ _A100 = {
     "attention_efficiency": 0.6,
     "flash_2_efficiency": 0.58,
     "scale_up_rate": "300 GB/s",
-    "scale_up_efficiency": 0.781,
+    "scale_up_efficiency": 0.774,
     "nccl_startup": "3.9 us",
     "nccl_ll_bandwidth": "87.7 GB/s",
 }
@@ -37,8 +37,8 @@ _H100 = {
     "attention_efficiency": 0.58,
     "flash_2_efficiency": 0.22,
     "scale_up_rate": "450 GB/s",
-    "scale_up_efficiency": 0.812,
-    "nvls_efficiency": 0.851,
+    "scale_up_efficiency": 0.806,
+    "nvls_efficiency": 0.844,
     "nccl_startup": "2.4 us",
     "nccl_ll_bandwidth": "141 GB/s",
 }
@@ -52,7 +52,7 @@ _B200 = {
     "attention_efficiency": 0.45,
     "flash_2_efficiency": 0.12,
     "scale_up_rate": "900 GB/s",
-    "scale_up_efficiency": 0.749,
+    "scale_up_efficiency": 0.747,
     "nvls_efficiency": 0.759,
     "nccl_startup": "3.8 us",
     "nccl_ll_bandwidth": "282 GB/s",
@@ -61,7 +61,7 @@ _GB200 = {
     "peak_tflops": 2500,
     "fp8_tflops": 5000,
     "memory": "185 GiB",
-    "nvls_efficiency": 0.662,
+    "nvls_efficiency": 0.654,
     "nccl_nics": 9,
 }
 PRESETS: dict[str, dict[str, Any]] = {
@@ -80,7 +80,7 @@ class GpuProfile(NetworkConstants):
 
     preset: str
     interconnect: KnownInterconnect | None = None  # the only one that its network constants hold for
-    compute_capability: Literal[80, 90, 100]  # which chooses among NCCL's tables
+    compute_capability: int = Field(ge=80, le=100, multiple_of=10)  # which chooses among NCCL's tables
     peak_tflops: float = Field(ge=0.001)  # dense, in 16 bits
     fp8_tflops: float = Field(ge=0.001)
     memory: Size
@@ -98,7 +98,7 @@ class GpuProfile(NetworkConstants):
     nccl_startup: Time  # beyond the base latency in NCCL's tuner
     nccl_scale_up_latency: Factor = 1.04  # times the tuner's latency for a hop
     nccl_ramp: Factor = 0.54  # how slowly the rate rises with the size
-    nvls_ramp: Factor = 0.69  # the same for NVLS
+    nvls_ramp: Factor = 0.68  # the same for NVLS
     nccl_send_efficiency: Share = 0.95  # of the payload rate, for sends and all-to-all on NVLink
     nccl_nics: Annotated[float, Field(ge=1, le=MAX_GPUS)] = 16  # the most of a server's that one ring or tree drives
     nccl_ll_bandwidth: Rate  # the most that the LL protocol moves inside a server

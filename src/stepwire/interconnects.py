@@ -42,10 +42,10 @@ _INFINIBAND = Interconnect(
     name="infiniband",
     nic_efficiency=0.97,
     all_to_all_efficiency=0.94,
-    sharp_efficiency=0.59,
-    nccl_network_latency=2.07,
+    sharp_efficiency=0.58,
+    nccl_network_latency=2.06,
     nccl_message_time=1.6e-6,
-    nccl_network_ramp=1.16,
+    nccl_network_ramp=1.19,
 )
 INTERCONNECTS: dict[str, Interconnect] = {
     "infiniband": _INFINIBAND,
@@ -53,19 +53,19 @@ INTERCONNECTS: dict[str, Interconnect] = {
     "efa": replace(
         _INFINIBAND,
         name="efa",
-        nic_efficiency=0.94,
+        nic_efficiency=0.93,
         nccl_network_latency=5.1,
         nccl_message_time=4e-6,
-        nccl_network_ramp=1.28,
+        nccl_network_ramp=1.26,
     ),
     "slingshot": replace(
         _INFINIBAND,
         name="slingshot",
         nic_efficiency=0.8,
         all_to_all_efficiency=0.52,
-        nccl_network_latency=4.1,
+        nccl_network_latency=4.15,
         nccl_message_time=8.1e-6,
-        nccl_network_ramp=1.06,
+        nccl_network_ramp=1.02,
     ),
     "sockets": replace(
         _INFINIBAND,

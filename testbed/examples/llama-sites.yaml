@@ -1,4 +1,4 @@
-# The job of llama-3d on two sites 400 km apart, with a pipeline stage in each
+# The job of llama-3d on two sites 400 km apart, with a pipeline stage in each, under NCCL's default buffers
 version: 1
 fabric:
   kind: sites
@@ -17,4 +17,5 @@ workload:
   micro_batches: 4
   buckets: 4
   train_tokens: 10B
+nccl: default  # or tuned, for buffers that fill the long haul
 iterations: 2

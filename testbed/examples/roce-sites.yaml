@@ -8,6 +8,7 @@ fabric:
     - {kind: rail, gpu: h100, servers: 1, gpus_per_server: 1, nic: {rate: 200 Gb/s, delay: 1 us}}
   long_haul: {distance: 80 km, rate: 400 Gb/s, buffer: 100 MB}
 transport: {kind: roce, congestion_control: none}
+# This algorithm is ideal, as if NCCL were tuned. `algorithm: nccl` has its default buffers.
 workload:
   kind: llm
   model: {model_type: llama, hidden_size: 2048, intermediate_size: 8192, num_hidden_layers: 8, num_attention_heads: 32, vocab_size: 32000}

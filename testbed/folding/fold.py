@@ -40,6 +40,7 @@ class Fold:
     event_doubts: list[str]
     hashed_s: dict[str, float]  # for each tier whose links ECMP picks among, the time that the busiest needs
     waits_only: list[str]  # the kinds of collective of which no message is left
+    may_be_held_back: bool  # by a connection's limit, in some collective of the whole job
     sampled: bool  # whether some collective had too many messages to route them all
     # On the rank that has most: waits that rest on alpha-beta, and time by which collectives are too slow when alone.
     estimated_s: float
@@ -153,6 +154,7 @@ class Folder:
             event_doubts=event_doubts,
             hashed_s={tier: time_s for tier, time_s in whole_s.items() if tier in bundled and not self._spread},
             waits_only=sorted({f"{task.parallelism} {task.op}".strip() for task in self._without_messages()}),
+            may_be_held_back=any(self._may_hold_back(task) for task, _ in self._plan.distinct_collectives),
             sampled=self._loads.sampled,
             estimated_s=self._on_the_busiest_rank(self._estimated_s),
             shortened_s=self._on_the_busiest_rank(self._shortened_s),
@@ -224,9 +226,11 @@ class Folder:
 
     def _may_hold_back(self, task: Collective) -> bool:
         """Whether a connection's limit could slow it, even with a link to itself."""
+        if task.limit is None:
+            return False
         prices = (self._idle_times.price(load) for alike in self._loads.of(task) for _, load in alike)
         in_a_round_trip = max((price.round_trip_s for price in prices), default=0.0) * self._fastest_nic_bps / 8
-        return task.limit is not None and (task.limit.is_tcps_own or task.limit.window_bytes < in_a_round_trip)
+        return task.limit.is_tcps_own or task.limit.window_bytes / task.calls < in_a_round_trip
 
     @cached_property
     def _fastest_nic_bps(self) -> float:

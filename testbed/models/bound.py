@@ -12,7 +12,7 @@ from stepwire.emulator.graph.fabric import Fabric
 from stepwire.progress import report
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.testbed.routing.paths import Paths, RoutePath
-from stepwire.workloads.actions.expansion import count_messages, expand, is_native, rounds_by_group
+from stepwire.workloads.actions.expansion import count_messages, is_native, modelled_actions, rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective, Plan
 
@@ -37,7 +37,7 @@ class _Load(NamedTuple):
 
 def _messages(plan: Plan, paths: Paths) -> Iterator[_Load]:
     for src in plan.nodes:
-        for action in expand(plan, src, look_inside_gloo=True):
+        for action in modelled_actions(plan, src):
             for sent in action.sends:
                 yield _Load(paths.of(action.task, src, sent.peer, sent.number), sent.size_bytes)
 

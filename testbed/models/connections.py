@@ -6,7 +6,7 @@ own window, a message crosses whole and arrives no sooner than its window allows
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from stepwire.testbed.models.clock import Clock
@@ -68,7 +68,7 @@ class Connections:
             return
         self.transfers[flow], self._slices_left[flow] = [], len(slices)
         for part in slices:
-            piece = replace(flow, flow_id=f"{flow.flow_id}#{part.start}", size_bytes=part.stop - part.start)
+            piece = flow.piece(f"{flow.flow_id}#{part.start}", part.stop - part.start)
             self._on_landing[piece] = partial(self._slice_landed, flow, piece, part)
             self.transfers[flow].append(piece)
             if part.is_tail:
@@ -83,7 +83,7 @@ class Connections:
         self._tails.clear()
 
     def _in_its_turn(self, piece: ModelledFlow, part: Slice) -> None:
-        if part.nic_s:
+        if part.nic >= 0:
             self._clock.at(self._turns.take(part, self._clock.now_s), self._put_on_links, piece)
         else:
             self._put_on_links(piece)
@@ -114,7 +114,7 @@ class Connections:
     def _slice_landed(self, flow: ModelledFlow, piece: ModelledFlow, part: Slice) -> None:
         if part.returns_credit:
             back = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
-            credit = replace(piece, src=flow.dst, dst=flow.src, size_bytes=1, path=back, is_signal=True)
+            credit = flow.piece(piece.flow_id, 1, back)
             self._on_landing[credit] = self._credited[flow.connection].credit
             self.transfers[flow].append(credit)
             self._put_on_links(credit)

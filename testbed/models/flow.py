@@ -20,7 +20,7 @@ from stepwire.testbed.models.fluids import NEVER_S, MakeLinkModel, ModelledFlow
 from stepwire.testbed.models.outages import Outages
 from stepwire.testbed.routing.paths import Paths
 from stepwire.testbed.routing.slices import Connection, Slicer
-from stepwire.workloads.actions.expansion import Action, expand, followers, is_native
+from stepwire.workloads.actions.expansion import Action, followers, is_native, modelled_actions
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
 from stepwire.workloads.plan.slowdowns import finish_s
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
@@ -76,7 +76,7 @@ class Simulation:
         self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
         for node in plan.nodes:
             report("listing the flow model's messages", min(node / plan.ranks, 1))
-            self._programs[node] = expand(plan, node, look_inside_gloo=True)
+            self._programs[node] = modelled_actions(plan, node)
         self._followers = [followers(program) for program in self._programs]
         self._flows: dict[str, ModelledFlow] = {}
         for src, program in enumerate(self._programs):

@@ -48,6 +48,23 @@ class ModelledFlow:
     def connection(self) -> Connection:
         return Connection(self.src, self.dst, self.stream, self.channel)
 
+    def piece(self, flow_id: str, size_bytes: int, back: RoutePath | None = None) -> "ModelledFlow":
+        """A slice of this message, or on the path `back` a credit for one."""
+        return ModelledFlow(
+            flow_id=flow_id,
+            task=self.task,
+            src=self.dst if back else self.src,
+            dst=self.src if back else self.dst,
+            number=self.number,
+            size_bytes=size_bytes,
+            path=back or self.path,
+            inside_gloo=False,
+            is_signal=back is not None,
+            stream=self.stream,
+            channel=self.channel,
+            send_action=self.send_action,
+        )
+
     @property
     def fct_s(self) -> float:
         return self.end_s - self.start_s

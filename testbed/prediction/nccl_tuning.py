@@ -36,13 +36,13 @@ def shortfalls(scenario: Scenario, model: AlphaBeta) -> Iterator[Shortfall]:
     for task, count in scenario.plan.distinct_collectives:
         if not (task.limit and task.limit.set_by in NcclSettings.model_fields):
             continue
-        worst = None
+        worst, window_bytes = None, task.limit.window_bytes / task.calls
         for group, priced in zip(task.groups.members, model.priced_rounds(indices.get(id(task), 0), task), strict=True):
             for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
                 price = price._replace(round_trip_s=max(price.round_trip_s, longer_s))
-                factor = price.connection_share * price.round_trip_s / price.beta_s / task.limit.window_bytes
+                factor = price.connection_share * price.round_trip_s / price.beta_s / window_bytes
                 if factor > (worst.factor if worst else 1) and round_trips(rounds, price):
-                    added_s = window_time_s(rounds, price) - rounds.count * rounds.size * price.beta_s
+                    added_s = task.calls * window_time_s(rounds, price) - rounds.count * rounds.size * price.beta_s
                     servers = call_of(task, group)[1].grid.servers
                     assert servers
                     worst = Shortfall(task.limit.set_by, factor, count * len(priced) * added_s, servers)
@@ -111,6 +111,8 @@ def nccl_tuning(
 ) -> dict[str, Any] | None:
     """As under `nccl_tuning` in results. `time_of` predicts a scenario as `time_s` was predicted."""
     if not any(task.limit for task, _ in scenario.whole_plan.distinct_collectives):
+        return None
+    if scenario.folding and not (scenario.folding.fold.may_be_held_back or scenario.effects):
         return None
     tuned, given = _whole(scenario), scenario.settings.nccl_variables
     found = list(shortfalls(tuned, (models if tuned is scenario else tuned.models()).alpha_beta))

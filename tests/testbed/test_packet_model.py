@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks import roce_cases
+from benchmarks import ns3_cases, roce_cases
 from benchmarks.fabrics import all_reduce, rail, sending, sites
 from benchmarks.roce_cases import D, S, incast, link, long_link, on_graph, victim
 from stepwire.testbed.prediction.simulations import packet_timelines_of
@@ -45,17 +45,16 @@ def test_a_lone_flow_is_exact():
     assert by_packets(incast(1, 10_000))["iteration_time_s"] == pytest.approx(10_001 * S + 2 * D, abs=1e-12)
 
 
-@pytest.mark.skipif(not roce_cases.NS3.is_dir(), reason="ns-3's results (../shared/roce) are absent")
-@pytest.mark.parametrize("case", sorted(path.name for path in roce_cases.NS3.glob("cases/*")))
+@pytest.mark.parametrize("case", ns3_cases.ns3_expected())
 def test_ns3s_results(case):
-    source, iterations = roce_cases.ns3_scenario(case), []
+    source, iterations = ns3_cases.ns3_scenarios()[case], []
     for seed in range(3):
         scenario = stepwire.load(source | {"seed": seed, "warmup": 0})
         for timeline in packet_timelines_of(scenario, scenario.models()):
             iterations.append([(flow.src, flow.size_bytes, flow.fct_s + flow.path.delay_s) for flow in timeline.flows])
-    found = roce_cases.ns3_figures(iterations)
-    for figure, right_s in roce_cases.ns3_expected()[case].items():
-        assert found[figure] == pytest.approx(right_s, rel=roce_cases.ns3_tolerance(source, figure))
+    found = ns3_cases.ns3_figures(iterations)
+    for figure, right_s in ns3_cases.ns3_expected()[case].items():
+        assert found[figure] == pytest.approx(right_s, rel=ns3_cases.ns3_tolerance(source, figure))
 
 
 @settings(max_examples=25)

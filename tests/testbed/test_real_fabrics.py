@@ -5,7 +5,7 @@ import pytest
 import stepwire
 from tests.real_clusters import NIC, best_s, call, job, servers
 
-GIB, NIC_BPS, NVLINK_BPS = 2**30, 400e9 * 0.97, 8 * 450e9 * 0.813
+GIB, NIC_BPS, NVLINK_BPS = 2**30, 400e9 * 0.97, 8 * 450e9 * 0.806
 
 
 def leaf_spine(leaves, each, **more):
@@ -75,7 +75,7 @@ def test_a_plan_that_mixes_gloo_with_others_on_several_nics_is_refused():
 @pytest.mark.parametrize(
     ("fabric", "far_end", "rate", "payload_bps"),
     [
-        (servers(1, 2), "server0", "400 GB/s", 8 * 400e9 * 0.813),
+        (servers(1, 2), "server0", "400 GB/s", 8 * 400e9 * 0.806),
         (servers(2, 1), "rail0", "100 Gb/s", 100e9 * 0.97),
         (servers(2, 1, efficiency=0.5), "rail0", "100 Gb/s", 100e9 * 0.97 * 0.5),
     ],
@@ -109,8 +109,9 @@ def test_nccls_one_way_rings_on_circuits_are_explained():
 def test_a_send_that_waits_behind_gradients_is_named_as_what_makes_a_shorter_link_slower():
     keys = {"placement": ["tp", "pp", "dp"], "blocking_sends": False, "gradient_dtype": "bf16", "layers": [16, 16]}
     changes = {f"workload.{key}": value for key, value in keys.items()} | {"fabric.long_haul.transceiver": "auto"}
+    changes["nccl"] = "tuned"  # so that a whole message stands in the queue
     near, far = (
-        stepwire.load("llama-sites", changes | {"fabric.long_haul.distance": f"{km} km"}) for km in (1100, 1150)
+        stepwire.load("llama-sites", changes | {"fabric.long_haul.distance": f"{km} km"}) for km in (1000, 1050)
     )
     assert best_s(near) > best_s(far)
     assert 'send" waits 8.9' in notes(near) and "can change that order" in notes(near)

@@ -11,6 +11,8 @@ from stepwire.workloads.algorithms.catalogue import FIXED
 from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Step, Transfer
 from stepwire.workloads.plan.tasks import Collective, Compute, Plan, Slice
 
+_KEPT_ACTIONS = 100_000
+
 
 class Message(NamedTuple):
     """One end of a flow."""
@@ -126,6 +128,15 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
         last = tuple(i for i in range(first, len(actions)) if i not in awaited)
         last_of_task[index] = last_of_stream[task.stream] = last
     return actions
+
+
+def modelled_actions(plan: Plan, node: int) -> list[Action]:
+    """One node's actions as the models see them. Those of a small plan are kept."""
+    if (actions := plan.expanded.get(node)) is None:
+        actions = expand(plan, node, look_inside_gloo=True)
+        if len(actions) * plan.ranks <= _KEPT_ACTIONS:
+            plan.expanded[node] = actions
+    return list(actions)
 
 
 def _signal(index: int, group: tuple[int, ...], position: int, number: int, after: tuple[int, ...]) -> Action:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil, inf
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from stepwire.gpus import GpuProfile
@@ -230,6 +230,11 @@ class Plan:
         """The switches that reduce, by their node's number. Each takes part in its collectives as a rank does."""
         listed = (task.switches.values() for task, _ in self.distinct_collectives if task.switches)
         return sorted({node for by_group in listed for nodes in by_group for node in nodes})
+
+    @cached_property
+    def expanded(self) -> dict[int, Any]:
+        """Room for each node's actions, since one prediction simulates a plan several times."""
+        return {}
 
     @property
     def nodes(self) -> list[int]:

@@ -159,7 +159,8 @@ def nccl_call(call: Call, calls: int = 1) -> LibraryCall:
     covered_s = messages.time_s
     if limit := limit_of(picked, servers, rails, messages.lanes):
         # While a call waits for credit, it does not also lose what it would lose at the NICs' full rate.
-        awaiting_s = max(messages.lane_bytes / limit.window_bytes - 1, 0) * 2 * servers.farthest_s
+        limit = limit._replace(window_bytes=calls * limit.window_bytes)  # each of the calls begins with a whole window
+        awaiting_s = calls * max(messages.lane_bytes / limit.window_bytes - 1, 0) * 2 * servers.farthest_s
         covered_s = max(covered_s, min(awaiting_s, transfer_s(picked, call.size)))
     described = f"{picked.algorithm} with {picked.protocol.name}"
     if len(servers.members) > 1 and picked.algorithm not in ("Send/Recv", "PAT"):

@@ -7,6 +7,8 @@ from stepwire.workloads.algorithms.nccl.tables import LL, SIMPLE, Protocol
 from stepwire.workloads.algorithms.nccl.tuner import Candidate
 from stepwire.workloads.plan.grid import Servers
 
+_FULL_SLICES = 50  # latencies: about the transfer time from which NCCL's slices are as large as its slots allow
+
 
 def nic_latency_s(servers: Servers, protocol: Protocol) -> float:
     """What the interconnect adds to the tuner's hop. As in NCCL, Simple pays it again to flush what has arrived."""
@@ -43,12 +45,14 @@ def transfer_s(picked: Candidate, size_bytes: float) -> float:
 def idle_time_s(picked: Candidate, size_bytes: float, servers: Servers) -> float:
     """A pipeline of n slices takes n latencies to feed and 1/n of the transfer to drain.
 
-    The best n makes that proportional to the square root of their product, which is the ramp.
+    The best n makes that proportional to the square root of their product, which is the ramp. It stops growing once
+    the slices have their full size.
     """
     start_s = servers.gpu.nccl_startup + picked.base_us * 1e-6
     hops_s, posting_s = _hops_s(picked, servers), _posting_s(picked, size_bytes, servers)
     moving_s = transfer_s(picked, size_bytes)
-    ramp_s = _ramp(picked, servers) * sqrt((start_s + hops_s) * moving_s)
+    latency_s = start_s + hops_s
+    ramp_s = _ramp(picked, servers) * sqrt(latency_s * min(moving_s, _FULL_SLICES * latency_s))
     if picked.algorithm == "Ring" and picked.posts:  # a NIC sends one channel's bytes while another's step waits
         return start_s + ramp_s + hypot(max(hops_s, posting_s), moving_s)
     return start_s + ramp_s + hops_s + posting_s + moving_s
