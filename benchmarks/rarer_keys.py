@@ -29,6 +29,17 @@ _DCQCN = {
     "min_rate": ("5 Gb/s",),
     "cnp_interval": ("4 us",),
 }
+_NCCL = {
+    "buffsize": ("256 KiB", "32 MiB"),
+    "p2p_net_chunksize": ("16 KiB", "512 KiB"),
+    "min_nchannels": (8,),
+    "max_nchannels": (1, 4),
+    "nchannels_per_net_peer": (1, 4),
+    "nvls_enable": (0,),
+    "algo": ("ring", "tree,ring", "^ring"),
+    "proto": ("simple", "ll128"),
+    "ib_timeout": (10, 14),
+}
 _EXPERTS = {"num_experts_per_tok": 2, "num_local_experts": 4}
 _LATENT = {"q_lora_rank": 1536, "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128}
 _FAMILIES = (
@@ -69,6 +80,14 @@ def _of_a_model(random, workload):
         workload["switch_to"] |= _some(random, {"weights": (True,)}, 0.5)
 
 
+def _of_real_gpus(random, scenario, servers):
+    """Small buffers hold back even a short link, which the generated fabrics mostly have."""
+    interconnects = ("roce", "efa", "slingshot", *(() if "transport" in scenario else ("sockets", "sockets")))
+    servers |= _some(random, {"interconnect": interconnects}, 0.25)
+    if nccl := _some(random, _NCCL, 0.1) if random.random() < 0.85 else "tuned":
+        scenario["nccl"] = nccl
+
+
 def add_rarer_keys(random, scenario):
     fabric, workload, transport = scenario["fabric"], scenario.get("workload", {}), scenario.get("transport")
     _of_the_fabric(random, fabric.get("site", fabric))
@@ -88,3 +107,5 @@ def add_rarer_keys(random, scenario):
         scenario["scale"] = _some(random, {"cut_through": (True,)}, 0.5) | _some(random, {"split": (2, 4)})
     if workload.get("kind") == "llm" and workload.get("virtual_stages", 1) == 1:
         workload |= _some(random, {"blocking_sends": (True, False)}, 0.3)
+    if "gpu" in (servers := fabric.get("site", fabric)):
+        _of_real_gpus(random, scenario, servers)

@@ -250,7 +250,7 @@ def _as_really_run(random, workload):
 def _with_real_gpus(random, scenario):
     """Name the GPU, and leave most choices to its defaults."""
     servers = scenario["fabric"].get("site", scenario["fabric"])
-    servers["gpu"] = random.choice(("a100", "h100", "h100", "b200"))
+    servers["gpu"] = random.choice(("a100", "h100", "h100", "gb200"))
     servers.pop("scale_up", None)
     if servers["kind"] != "ocs" and random.random() < 0.3:
         servers["in_network"] = random.choice(("none", "all"))

@@ -99,6 +99,7 @@ class Conditions:
                 loss=1 - (1 - properties.loss) * (1 - effect.loss) if effect.loss else properties.loss,
                 jitter_s=max(properties.jitter_s, effect.jitter_s),
                 cut=properties.cut or effect.cut,
+                spares_acks=properties.spares_acks or effect.retries is not None,
             )
         return properties
 

@@ -37,6 +37,9 @@ class LinkProperties:
     ecn_bytes: int | None = None  # frames that find a longer queue are marked
     exact_queue: bool = False  # its queue must be exact, or follow a change of the link's properties
     cut: bool = False  # nothing reaches the far end
+    # But TCP's bare ACKs do, where its timer stands in for a NIC's. If they were lost, TCP would first resend what had
+    # arrived, take that time-out for a false one, and wait out a second.
+    spares_acks: bool = False
 
     @property
     def has_queue(self) -> bool:

@@ -12,3 +12,8 @@ def charged_bytes(frame_bytes: int) -> int:
     Rates are payload rates, so headers are free, but a frame costs at least 1.
     """
     return max(frame_bytes - HEADER_BYTES, 1)
+
+
+def is_bare_ack(frame: bytes) -> bool:
+    """Whether a frame is TCP's, has no flag but ACK, and is too short to be a full segment."""
+    return HEADER_BYTES <= len(frame) < ETHERNET_BYTES + 128 and frame[23] == 6 and frame[47] == 0x10

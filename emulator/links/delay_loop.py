@@ -105,7 +105,7 @@ class Loop:
                 return
             due_s, _, hop, frame = heappop(in_flight)
             hop.port.advance(due_s)
-            if hop.port.loses_in_flight and hop.port.lost_in_flight():
+            if hop.port.loses_in_flight and hop.port.lost_in_flight(frame):
                 hop.drops += 1
                 continue
             try:

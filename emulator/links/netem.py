@@ -26,7 +26,9 @@ from stepwire.errors import RunError
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit
 _DEEP_BYTES = 2**31 - 1
 _ACTIONS = ("drop", "mirred egress redirect dev lo")
-_EVERY_FRAME = "prio 1 protocol all u32 match u32 0 0"
+_EVERY_FRAME = "prio 2 protocol all u32 match u32 0 0"
+_PASS_INDEX = 2**20  # beyond every hop's own dropping action
+_BARE_ACK = "prio 1 protocol ip u32 match u8 6 0xff at 9 match u16 0 0xff80 at 2 match u8 0x10 0xff at 33"
 
 
 @cache
@@ -124,8 +126,8 @@ class Netem:
         for hop, properties in properties_by_hop.items():
             before = self._properties.get(hop)
             if properties.cut != bool(before and before.cut):
-                self._cut(hop, properties.cut)
-            if before is None or replace(before, cut=properties.cut) != properties:
+                self._cut(hop, properties.cut, properties.spares_acks)
+            if before is None or replace(before, cut=properties.cut, spares_acks=properties.spares_acks) != properties:
                 by_node[self._ports[hop].pid][self._ports[hop].name] = hop
         self._properties |= properties_by_hop
         for pid, hops in by_node.items():
@@ -154,7 +156,7 @@ class Netem:
             f"filter add dev {port} egress {_EVERY_FRAME} action mirred egress redirect dev q{port}",
         ]
 
-    def _cut(self, hop: int, cut: bool) -> None:
+    def _cut(self, hop: int, cut: bool, spares_acks: bool) -> None:
         """Cut or repair a hop at its far end, so that frames in flight are lost too.
 
         The link must have an exact queue, which gave it a clsact qdisc. Adding one now would discard the port's frames.
@@ -163,12 +165,22 @@ class Netem:
         with inside_network(far.pid):
             if cut:
                 first = [f"actions add action drop index {hop + 1}"]
-                drop = f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"
-                execute(["tc", "-batch", "-"], [drop] if hop in self._cut_losses else [*first, drop])
+                spare = (
+                    [f"filter add dev {far.name} ingress {_BARE_ACK} action pass index {_PASS_INDEX + hop}"]
+                    if spares_acks
+                    else []
+                )
+                filters = [*spare, f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"]
+                execute(["tc", "-batch", "-"], filters if hop in self._cut_losses else [*first, *filters])
                 self._cut_losses.setdefault(hop, Losses(0, 0))
                 return
-            lines = [f"filter del dev {far.name} ingress prio 1", f"actions get action {action}"]
-            counted = re.search(r"Sent (\d+) bytes (\d+) pkt", execute(["tc", "-stats", "-batch", "-"], lines))
+            execute(["tc", "-batch", "-"], [f"filter del dev {far.name} ingress"])
+        self._count_cut(hop)
+
+    def _count_cut(self, hop: int) -> None:
+        with inside_network(self._ports[hop ^ 1].pid):
+            shown = execute(["tc", "-stats", "-batch", "-"], [f"actions get action gact index {hop + 1}"])
+        counted = re.search(r"Sent (\d+) bytes (\d+) pkt", shown)
         assert counted
         frames = int(counted[2])
         # An ingress filter does not count the Ethernet header.
@@ -197,7 +209,9 @@ class Netem:
         ]
 
     def losses(self) -> list[Losses]:
-        """What each hop has dropped. Frames lost to a cut are counted when the cut is repaired."""
+        """What each hop has dropped."""
+        for hop in [hop for hop in self._cut_losses if self._properties[hop].cut]:
+            self._count_cut(hop)
         cuts = (self._cut_losses.get(hop, Losses(0, 0)) for hop in range(len(self._ports)))
         return [
             Losses(netem.drops + queue.drops + cut.frames, cut.counted_bytes)

@@ -11,7 +11,7 @@ from random import Random
 from typing import Protocol
 
 from stepwire.emulator.graph.fabric import LinkProperties
-from stepwire.emulator.graph.frames import PAYLOAD_BYTES, charged_bytes
+from stepwire.emulator.graph.frames import PAYLOAD_BYTES, charged_bytes, is_bare_ack
 
 QueuedFrame = tuple[bytes, float]  # a frame, and when it arrived
 _TOS, _CE, _CHECKSUM = 15, 0x03, slice(24, 26)
@@ -93,8 +93,10 @@ class OutputPort:
             self._waiting_bytes -= size
             self._transmit(frame, size, arrival_s)
 
-    def lost_in_flight(self) -> bool:
+    def lost_in_flight(self, frame: bytes) -> bool:
         """Whether the frame that is reaching the far end is lost. Ask only if `loses_in_flight` is set."""
+        if self._properties.spares_acks and is_bare_ack(frame):
+            return False
         return self._properties.cut or self._random.random() < self._properties.loss
 
     def _transmit(self, frame: bytes, size: int, arrival_s: float) -> None:

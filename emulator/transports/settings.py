@@ -63,11 +63,12 @@ def has_rdma_timers(given: AnyTransport | None, fabric: Fabric) -> bool:
     """Whether the transport is RoCE, or is the open window that stands in for an RDMA NIC."""
     if isinstance(given, RoceSettings):
         return given.kind == "roce"
-    return _tcp_name(given or TransportSettings(), fabric) == "lossless"
+    given = given or TransportSettings()
+    return _tcp_name(given, fabric) == "lossless" and not given.rto_min
 
 
 def own_timeout_s(given: AnyTransport | None) -> float | None:
-    return given.timeout if isinstance(given, RoceSettings) else given.rto_min if given else None
+    return given.timeout if isinstance(given, RoceSettings) else None
 
 
 def _has_ecn(fabric: Fabric) -> bool:

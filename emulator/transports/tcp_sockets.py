@@ -8,7 +8,7 @@ import socket
 import struct
 import termios
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from math import ceil
 from pathlib import Path
@@ -18,6 +18,7 @@ from stepwire.emulator.host.system import libc
 from stepwire.errors import RunError
 
 _PIDFD_GETFD, _SO_MAX_PACING_RATE = 438, 47
+_CWND = struct.Struct("80xI")  # within struct tcp_info
 
 
 class RankSockets:
@@ -55,6 +56,12 @@ class RankSockets:
         for pair, each in self._on_any_plane:
             if pair in rates_bps:
                 each.setsockopt(socket.SOL_SOCKET, _SO_MAX_PACING_RATE, struct.pack("Q", ceil(rates_bps[pair] / 8)))
+
+    def widest_window(self, pairs: Container[tuple[int, int]]) -> int:
+        """The largest congestion window among these connections, in frames."""
+        own = (each for pair, each in self._on_any_plane if pair in pairs)
+        infos = (each.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _CWND.size) for each in own)
+        return max((_CWND.unpack(info)[0] for info in infos), default=0)
 
     def acknowledged(self, pairs: Iterable[tuple[int, int]] | None = None) -> bool:
         """Whether no data is unacknowledged between these senders and receivers, or by default between any."""

@@ -63,7 +63,7 @@ class TcpStack:
             "ipv4/tcp_rmem": f"4096 {buffer_bytes} {buffer_bytes}",
             "ipv4/tcp_wmem": f"4096 {buffer_bytes} {buffer_bytes}",
             "ipv4/tcp_slow_start_after_idle": "0",
-            "ipv4/tcp_no_metrics_save": "1",
+            "ipv4/tcp_no_metrics_save": str(int(not self.most_frames)),  # see tcp_metrics.py
             "ipv4/tcp_autocorking": "0",
             "ipv4/tcp_timestamps": "2",  # without a random offset, so that a capture shows when a segment was sent
             "ipv4/tcp_retries2": "255",  # the run decides when a link has been dead for too long

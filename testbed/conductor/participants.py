@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.network.fault_injector import FaultInjector
 from stepwire.emulator.network.network import Network
 from stepwire.emulator.network.roce_network import RoceNetwork
-from stepwire.emulator.transports.tcp_sockets import RankSockets
 from stepwire.monitoring.run_folder.files import CAPTURES
 from stepwire.testbed.conductor.aborts import AbortDetector
 from stepwire.testbed.conductor.circuit_control import CircuitControl
 from stepwire.testbed.conductor.participant import Participant
 from stepwire.testbed.conductor.recorder import Recorder
 from stepwire.testbed.conductor.run_spec import RunSpec
+from stepwire.testbed.conductor.socket_limits import SocketLimits
 from stepwire.workloads.plan.slowdowns import Slowdowns
 from stepwire.workloads.runtime.protocol import CircuitNews
 
@@ -64,20 +64,6 @@ class Circuits(Participant):
         if self._in_use:
             for reconfiguration, start_s, done_s in self._control.ended(end_s):
                 self._recorder.note_switching(reconfiguration, start_s, done_s)
-
-
-class PacedConnections(Participant):
-    """Gives each connection between servers the rate that real sockets are held to."""
-
-    def __init__(self, spec: RunSpec, stack: ExitStack) -> None:
-        self._rates_bps, self._stack = spec.paced, stack
-
-    def attach(self, supervisor: "RankSupervisor") -> None:
-        self._sockets = RankSockets(supervisor.pids, self._stack)
-
-    def prepare(self, number: int) -> None:
-        self._sockets.refresh()  # a script may have connected since
-        self._sockets.limit_rates(self._rates_bps)
 
 
 class Faults(Participant):
@@ -156,12 +142,12 @@ def participants_for(
     participants: list[Participant] = [LinkCapture(net, ends, folder, recorder, stack) for ends in spec.captures]
     if isinstance(net, RoceNetwork):
         participants.append(Roce(net, recorder))
-    if spec.paced:
-        participants.append(PacedConnections(spec, stack))
     if spec.effects:
         participants.append(Faults(net, spec, recorder, stack))
     if spec.wiring:
         participants.append(Circuits(CircuitControl(net, spec.wiring, stack, spec.effects), spec, recorder))
     else:
         participants.append(StaticRoutes(net, spec))
+    if spec.paced:  # after the circuits, whose set-up path it needs
+        participants.append(SocketLimits(net, spec.paced, stack))
     return participants

@@ -17,13 +17,18 @@ from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
 
 def retries_of(settings: ScenarioSettings, fabric: Fabric, plan: Plan) -> Retries | None:
-    """The timers that NCCL gives the NICs, where it does. A transport's own time-out replaces NCCL's."""
+    """The timers that NCCL gives the NICs, where it does.
+
+    RoCE's own time-out replaces NCCL's, but a shorter one
+    makes the NICs try more often, and not give up sooner.
+    """
     by_verbs = fabric.interconnect is None or fabric.interconnect.has_ib_timers
     uses_nccl = any(task.algorithm == "nccl" for task in plan.collectives)
     if not (by_verbs and uses_nccl and has_rdma_timers(settings.transport, fabric)):
         return None
     nccl = settings.nccl_variables
-    return Retries(own_timeout_s(settings.transport) or nccl.timeout_s, nccl.ib_retry_cnt)
+    timeout_s = own_timeout_s(settings.transport) or nccl.timeout_s
+    return Retries(timeout_s, int(nccl.ib_retry_cnt * max(nccl.timeout_s / timeout_s, 1)))
 
 
 def effects_of(

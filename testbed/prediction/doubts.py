@@ -36,10 +36,7 @@ def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
             "the links' full rate. Expect a longer time."
         )
     if LOSS_RECOVERY in gaps and any(effect.retries for effect in scenario.effects):
-        yield (
-            "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost. Over TCP, a run's "
-            "timer also doubles at each retry, where a NIC's does not."
-        )
+        yield "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost."
     elif LOSS_RECOVERY in gaps:
         yield (
             "Frames can be lost here, to a cut, a lossy link or a full buffer. The model leaves out loss recovery, so "

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from math import floor
 from statistics import fmean
 
-from stepwire.emulator.faults.effects import lowest_rate_bps
+from stepwire.emulator.faults.effects import lowest_rate_bps, outage_s
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.roce.data_plane import PACKET_HOP_S, DeadlockError
 from stepwire.emulator.transports.transport import HostStack, RunSizing
@@ -137,9 +137,18 @@ def _roce_round_trip_s(scenario: Scenario, by_flow_model_s: float, hops: int) ->
     return 2 * by_flow_model_s
 
 
+def _check_retries(scenario: Scenario) -> None:
+    """TCP's timer stands in for a NIC's only until its first retry, after which it doubles."""
+    for cut in (effect for effect in scenario.effects if not scenario.roce):
+        if cut.retries and 1 < outage_s(cut, scenario.effects) / cut.retries.timeout_s <= cut.retries.times:
+            problem = f'"{cut.title}" lasts for several of NCCL\'s time-outs, and TCP would double each'
+            raise scenario.error(("events",), f"{problem}; add transport: roce")
+
+
 def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
     check_size_limits(scenario)
+    _check_retries(scenario)
     given, costs = scenario.settings.scale, budget(engine, scenario.ranks)
     report("choosing the byte factor")
     byte_factor, distortion = choose_bytes(scenario, given.distortion or costs.distortion)

@@ -1,6 +1,7 @@
 """`calibrate` recovers a cluster's constants, is honest about points that it left out, and reads users' files."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -107,3 +108,51 @@ def test_a_measurement_is_never_overwritten(tmp_path):
     log = log_of(tmp_path, [MIB])
     with pytest.raises(stepwire.InputError, match="would replace a measurement"):
         stepwire.calibrate(PAIR, log, log)
+
+
+def log_on_hosts(folder, hosts, each, times_s):
+    text = nccl_tests_output("all_reduce", hosts * each, times_s)
+    for rank in range(hosts * each):
+        text = text.replace(
+            f"Pid {100 + rank}\n", f"Pid {100 + rank} on node{rank // each} device {rank % each} [0x1b] GPU\n"
+        )
+    (folder / "all_reduce.txt").write_text(text)
+    return folder / "all_reduce.txt"
+
+
+def test_a_log_across_servers_moves_only_its_own_interconnect(tmp_path):
+    log = log_on_hosts(
+        tmp_path, 2, 4, {size: 150e-6 + size / 60e9 for size in (2**power for power in range(12, 33, 4))}
+    )
+    summary = stepwire.calibrate(call(servers(2, 4, interconnect="efa")), log).summary
+    assert summary["fitted_error"]["median"] < 0.1 < summary["error_before"]["median"]
+    assert any("NVLink and NCCL's start-up keep" in note for note in summary["notes"])
+    for untouched in (job(servers(1, 4), "gpt2", parallel={"tp": 4}), call(servers(2, 4))):
+        assert best_s(untouched, {"fabric.gpu": summary["profile"]}) == best_s(untouched)
+
+
+def test_sizes_that_say_nothing_of_a_constant_leave_it_alone(tmp_path):
+    assert list(stepwire.calibrate(PAIR, log_of(tmp_path, [2048 * MIB, 8192 * MIB])).summary["changed"]) == [
+        "nic_efficiency"
+    ]
+    assert "nic_efficiency" not in stepwire.calibrate(PAIR, log_of(tmp_path, [64, 256, 1024])).summary["changed"]
+
+
+def test_a_log_that_beats_the_line_rate_is_refused(tmp_path):
+    with pytest.raises(stepwire.InputError, match=r"all_reduce.txt:5: .*NICs would need at least 21.47 ms"):
+        stepwire.calibrate(PAIR, log_of(tmp_path, [1024 * MIB], time_s=lambda size: size / 90e9))
+
+
+def test_hosts_fill_one_nvlink_domain_before_the_next(tmp_path):
+    log = log_on_hosts(tmp_path, 2, 4, {size: size / 300e9 for size in (1024 * MIB, 4096 * MIB)})
+    summary = stepwire.calibrate(call(servers(1, 72, "gb200")), log).summary
+    assert [point["name"] for point in summary["points"]] == [f"all_reduce of {n} GiB on 8 GPUs" for n in (1, 4)]
+    assert summary["fitted_error"]["worst"] < 0.03
+    assert "interconnect" not in summary["profile"]
+
+
+def test_a_profile_in_its_first_form_keeps_every_value():
+    path = Path(__file__).parents[1] / "fixtures/profiles/first-form.yaml"
+    stored, fabric = yaml.safe_load(path.read_text()), stepwire.load(call(servers(2, 1, str(path)))).fabric
+    assert fabric.gpu.model_dump(mode="json").items() >= stored.items()
+    assert fabric.levels[-1].rate_bps == 400e9 * stored["nic_efficiency"]

@@ -185,3 +185,91 @@ def test_a_scale_up_rate_alone_is_a_line_rate():
         call(servers(1, 2, {"preset": "h100", "scale_up_efficiency": 0.5}, scale_up={"rate": "1 Tb/s"}))
     ).fabric
     assert fabric.levels[0].rate_bps == 500e9
+
+
+@pytest.mark.parametrize("op", ["all_gather", "reduce_scatter"])
+@pytest.mark.parametrize("ranks", [2, 3, 7, 8, 11])
+@pytest.mark.parametrize(("algo", "shape"), [("pat", lambda ranks: (ranks, 1)), ("nvls", lambda ranks: (1, ranks + 1))])
+def test_pat_and_nvls_give_the_right_values(op, ranks, algo, shape):
+    scenario = stepwire.load(call(servers(*shape(ranks)), op, "1 MB") | {"nccl": {"algo": algo}})
+    assert scenario.picked[op].lower().startswith(algo)
+    assert count_messages(scenario.plan) == len(sent_messages(scenario.plan))
+    assert_right_values(scenario)
+
+
+@pytest.mark.parametrize(
+    ("fabric", "size", "picked"),
+    [
+        # By NCCL's table PAT starts in 118 us on 32 servers and a ring in 162 to 442, but PAT moves a quarter less.
+        (servers(32, 1), "4 MiB", "PAT"),
+        (servers(32, 1), "1 GiB", "Ring"),
+        (servers(32, 2), "4 MiB", "Ring"),
+        # A ring of 72 starts in 49 to 250 us, and NVLS in 25.
+        (servers(1, 72, "gb200"), "16 MiB", "NVLS"),
+        (servers(1, 8), "1 GiB", "Ring"),
+    ],
+)
+def test_all_gather_takes_pat_or_nvls_only_where_nccl_does(fabric, size, picked):
+    assert stepwire.load(call(fabric, "all_gather", size)).picked["all_gather"].startswith(picked)
+
+
+def test_pat_sends_the_most_to_the_nearest_peer():
+    sent = Counter()
+    for _, src, message in sent_messages(
+        stepwire.load(call(servers(8, 1), "all_gather", "8 MB") | {"nccl": {"algo": "PAT"}}).plan
+    ):
+        sent[(message.peer - src) % 8] += message.size_bytes
+    assert sent == {4: 8e6, 2: 16e6, 1: 32e6}
+
+
+@pytest.mark.parametrize(
+    ("nccl", "picked"),
+    [
+        ({"algo": "Tree", "proto": "LL128"}, "Tree with LL128 on 8 rails"),
+        ({"algo": "^NVLSTree,tree"}, "Ring with Simple on 8 rails"),
+        ({"algo": ["ring"], "proto": "ll", "max_nchannels": 2}, "Ring with LL on 2 rails"),
+        ({"nvls_enable": 0, "algo": "nvlstree,ring"}, "Ring with Simple on 8 rails"),
+    ],
+)
+def test_an_algorithm_and_a_protocol_can_be_forced(nccl, picked):
+    scenario = stepwire.load(call(servers(2)) | {"nccl": nccl})
+    assert scenario.picked == stepwire.load(scenario).picked == {"all_reduce": picked}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        (
+            call(servers(2), "all_gather") | {"nccl": {"algo": "tree"}},
+            "nccl.algo: NCCL cannot do all_gather.*tree,ring",
+        ),
+        (call(servers(2)) | {"nccl": {"algo": "rng"}}, 'nccl.algo: .*did you mean "ring"'),
+        (call(servers(2)) | {"nccl": {"NCCL_BUFFSIZE": 1}}, 'write "buffsize"'),
+        (call(servers(2)) | {"nccl": {"buffsize": "4 GiB"}}, "nccl.buffsize: .*give 4 KiB to 1 GiB"),
+        (call(servers(2)) | {"nccl": {"tuned": True, "buffsize": "8 MiB"}}, "remove one of the two"),
+        (call(servers(2)) | {"nccl": "fast"}, "write tuned, default, or keys"),
+        (call(servers(2, interconnect="infinband")), 'interconnect: .*did you mean "infiniband"'),
+        (call(servers(2, interconnect={"preset": "efa", "tcp_window": "1 MB"})), "only sockets have this"),
+        (call(servers(2, interconnect="sockets")) | {"transport": "roce"}, "remove one of the two"),
+        (call(servers(1, 144, "gb200")), "gpus_per_server: a gb200's NVLink domain has at most 72"),
+    ],
+)
+def test_a_wrong_variable_or_interconnect_is_refused_with_the_fix(scenario, message):
+    with pytest.raises(stepwire.InputError, match=message):
+        stepwire.load(scenario)
+
+
+def test_auto_pays_software_latency_on_real_gpus():
+    """Two servers need 29 to 35 us for 1 KiB under NCCL, of which their links take 4."""
+    assert 15e-6 < best_s(call(servers(2, 1), size="1 KiB", algorithm="auto")) < 45e-6
+    assert best_s(call(one_switch(2) | {"nic": NIC}, size="1 KiB", algorithm="auto")) < 5e-6
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [call(servers(5, 1), "all_to_all"), call(one_switch(4), "all_gather", algorithm="channel-ring", channels=4)],
+)
+def test_a_calls_messages_that_share_a_nic_end_together(scenario):
+    """If four equal messages took turns, the first would end after a quarter of the last one's time."""
+    first = sorted((flow for flow in stepwire.predict(scenario).flows if flow.src == 0), key=lambda f: f.start_s)[:4]
+    assert min(flow.fct_s for flow in first) > 0.98 * max(flow.fct_s for flow in first)

@@ -254,3 +254,34 @@ def test_the_published_steps_on_one_server_are_met():
     errors = [case.error() for case in published.steps() if case.row["servers"] == 1]
     assert len(errors) > 10
     assert published.median_size(errors) < 0.07
+
+
+def test_per_operator_recomputation_redoes_every_second_matmul():
+    """Of Llama-3.1-8B's 218 million weights in a layer, k has 4, the output 17 and the up projection 59."""
+    gpu = {"preset": "h100", "memory_bandwidth": "100 PB/s", "kernel_launch": "0 s", "matmul_efficiency": 1}
+    none_s, selective_s = (
+        stepwire.load(
+            job(servers(1, 1, gpu), stack="pytorch", recompute=each, sequence=4096, micro_batches=1)
+        ).plan.compute_time_s()
+        for each in ("none", "selective")
+    )
+    assert selective_s - none_s == pytest.approx(32 * 2 * 4096 * 4096 * (1024 + 4096 + 14336) / 989e12, rel=1e-3)
+
+
+def test_flash_attention_pads_a_head_of_80_to_96():
+    def growth_s(heads):
+        model = GPT | {"hidden_size": 3840, "num_attention_heads": heads, "max_position_embeddings": 2**17}
+        short_s, long_s = (
+            stepwire.load(job(servers(1, 1), model, sequence=n, micro_batches=1)).plan.compute_time_s()
+            for n in (2**16, 2**17)
+        )
+        return long_s - 2 * short_s
+
+    assert growth_s(48) / growth_s(40) == pytest.approx(96 / 80, rel=0.01)
+
+
+def test_a_large_job_waits_for_its_slowest_gpu():
+    """The largest of 8 normal values is 1.42 deviations above their mean, and the largest of 1,024 is 3.25."""
+    gpu = {"preset": "h100", "speed_spread": 0.05}
+    few_s, many_s = (stepwire.load(job(servers(n, 8, gpu), GPT, zero=0)).plan.compute_time_s() for n in (1, 128))
+    assert many_s / few_s == pytest.approx((1 + 0.05 * 3.25) / (1 + 0.05 * 1.42), rel=0.003)

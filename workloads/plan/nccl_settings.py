@@ -79,6 +79,9 @@ class NcclSettings(Settings):
 
 
 def _word_or_mapping(given: Any) -> Any:
+    for key in given if isinstance(given, dict) else ():
+        if (own := str(key).lower().removeprefix("nccl_")) != key and own in NcclSettings.model_fields:
+            raise SettingError(key, f'these keys are in lower case and have no prefix; write "{own}"')
     if not isinstance(given, str):
         return given
     if given.lower() not in ("tuned", "default"):

@@ -1,0 +1,66 @@
+"""NCCL's credits and time-outs, and TCP's limits on sockets, over real packets."""
+
+import pytest
+
+from benchmarks import nccl_cases
+from benchmarks.nccl_cases import MIB, all_reduce, pipeline
+from tests.real_clusters import call, servers
+from tests.support import table
+from tests.testbed.test_windows import TIMEOUT_S, cut, passing
+from tests.virtual.shared_boot import run_all, time_s
+
+pytestmark = pytest.mark.virtual
+RING, SENDS = all_reduce(1000, 512 * MIB), pipeline(400, sequence=1024)
+SCENARIOS = {
+    "ring": RING.scenario,
+    "sends": SENDS.scenario,
+    "sends over RoCE": SENDS.scenario | {"transport": "roce"},
+    "sockets": nccl_cases.gloo_message(10, 10),
+    "one connection": nccl_cases.gloo_message(0.1, 10, "32 MiB"),
+    "together": call(servers(4, 1), "all_to_all"),
+    "passing": passing(),
+    "cut": cut("50 ms", "128 MiB"),
+    "abort": cut("2 s", "128 MiB", nccl={"ib_timeout": 14}),
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return run_all(SCENARIOS, tmp_path_factory.mktemp("windows"), {"warmup": 0, "iterations": 1})
+
+
+@pytest.mark.parametrize(("name", "case"), [("ring", RING), ("sends", SENDS), ("sends over RoCE", SENDS)])
+def test_a_sender_moves_one_window_in_a_round_trip(runs, name, case):
+    assert time_s(runs[name]) == pytest.approx(case.law_s, rel=0.03)
+    assert "values correct" in (runs[name].folder / "logs/rank-1.log").read_text()
+
+
+def test_a_run_says_what_to_set(runs):
+    assert runs["ring"].summary["nccl_tuning"]["variables"] == {"NCCL_BUFFSIZE": str(128 * MIB)}
+    assert "export NCCL_BUFFSIZE=134217728" in runs["ring"].report.read_text()
+
+
+def test_the_kernel_holds_gloo_to_a_window_and_to_a_rate(runs):
+    assert time_s(runs["sockets"]) == pytest.approx(0.532, rel=0.05)
+    assert time_s(runs["one connection"]) == pytest.approx(32 * MIB * 8 / 5e9, rel=0.02)
+
+
+def test_messages_that_share_a_nic_end_together(runs):
+    fcts_s = [float(row["fct_s"]) for row in table(runs["together"].folder / "flows.csv")]
+    assert len(fcts_s) == 12
+    assert min(fcts_s) > 0.97 * max(fcts_s)
+
+
+def test_a_send_passes_the_gradients(runs):
+    rows = table(runs["passing"].folder / "flows.csv")
+    send_s, gradients_s = (
+        max(float(r["fct_s"]) for r in rows if ("send" in r["collective"]) == each) for each in (1, 0)
+    )
+    assert send_s < gradients_s / 8
+    assert time_s(runs["passing"]) == pytest.approx(runs["passing"].summary["best"]["iteration_time_s"], rel=0.02)
+
+
+def test_a_short_cut_costs_one_time_out_and_a_long_one_aborts(runs):
+    assert runs["cut"].summary["iteration_time_s"]["median"] == pytest.approx(TIMEOUT_S, rel=0.03)
+    assert runs["abort"].verdict == "failed"
+    assert runs["abort"].summary["reasons"][0].startswith("NCCL aborts the job")
