@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
 from stepwire.testbed.folding.loads import RoundLoad, hop_times_s
-from stepwire.testbed.models.alpha_beta import RoundPrice, is_pipelined, pipelined_s, rounds_time_s, window_time_s
+from stepwire.testbed.models.alpha_beta import (
+    RoundPrice,
+    is_pipelined,
+    pipelined_s,
+    rounds_time_s,
+    window_overlap_s,
+    window_time_s,
+)
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Op
 
@@ -101,18 +108,18 @@ class IdleTimes:
             busiest_s = max(hop_times_s(self._fabric, total_bytes(each)).values())
             time_s = max(pipelined_s(priced, rounds_time_s), busiest_s)
             return IdleTime(time_s, busiest_s, time_s - busiest_s)
-        time_s = sending_s = estimated_s = limited_s = 0.0
+        time_s = sending_s = estimated_s = limited_s = overlap_s = 0.0
         for (rounds, load), (_, (price,)) in zip(each, priced, strict=True):
             ring_s = self._ring_s(rounds, load)
             own_s, own_sending_s = ring_s or rounds_time_s(rounds, price), rounds.count * rounds.size * price.beta_s
             own_limited_s = _limited_s(rounds, price)
             time_s, sending_s = time_s + max(own_s, own_limited_s), sending_s + own_sending_s
-            limited_s += own_limited_s
+            limited_s, overlap_s = limited_s + own_limited_s, overlap_s + window_overlap_s(op, rounds, price)
             if ring_s is None and (rounds.count * rounds.depth > 1 or (len(each) > 1 and load.most_peers > 1)):
                 estimated_s += max(own_s - max(own_sending_s, own_limited_s), 0.0)
         if op == "all_to_all" and len(each) > 2:  # its rounds are unequal, and some ranks run ahead of others
             estimated_s = time_s - max(hop_times_s(self._fabric, total_bytes(each)).values()) - priced[0][1][0].alpha_s
-        return IdleTime(time_s, sending_s, estimated_s, limited_s)
+        return IdleTime(time_s, sending_s, estimated_s + overlap_s, limited_s)
 
 
 def _limited_s(rounds: Rounds, price: RoundPrice) -> float:

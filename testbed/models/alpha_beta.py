@@ -19,7 +19,7 @@ from stepwire.progress import report
 from stepwire.testbed.routing.paths import Paths
 from stepwire.workloads.actions.expansion import rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
-from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task
+from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Op, Plan, Task
 
 Group = tuple[int, ...]
 Times = NDArray[np.float64]
@@ -58,6 +58,17 @@ def window_time_s(rounds: Rounds, price: RoundPrice) -> float:
         return 0.0
     left_bytes = rounds.count * rounds.size - waits * rounds.limit.window_bytes / price.connection_share
     return price.alpha_s + waits * price.round_trip_s + left_bytes * _beta_s(rounds, price)
+
+
+def window_overlap_s(op: Op, rounds: Rounds, price: RoundPrice) -> float:
+    """What formulas take to be hidden, where a window and a link each hold back traffic that goes both ways.
+
+    Credits and ACKs then queue behind data, so the true time lies between the larger of the two limits and their sum.
+    """
+    if op in ("send", "broadcast"):
+        return 0.0
+    waiting_s, sending_s = round_trips(rounds, price) * price.round_trip_s, rounds.count * rounds.size * price.beta_s
+    return min(waiting_s, sending_s) if 2 * waiting_s > sending_s else 0.0
 
 
 def _beta_s(rounds: Rounds, price: RoundPrice) -> float:

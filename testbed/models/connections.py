@@ -25,14 +25,12 @@ class _Pace:
 
     def last_byte_s(self, flow: ModelledFlow, limit: ConnectionLimit, round_trip_s: float, now_s: float) -> float:
         windows, byte_s = flow.size_bytes / limit.window_bytes, max(flow.path.byte_s, 8 / limit.rate_bps)
-        if self.window_free_s <= now_s:  # it starts with a whole window, and sends one each round trip
-            waits = limit.round_trips(flow.size_bytes)
-            by_window_s = now_s + waits * round_trip_s + (windows - waits) * limit.window_bytes * byte_s
-        else:
-            by_window_s = self.window_free_s + (windows - 1) * round_trip_s
+        waits = limit.round_trips(flow.size_bytes)
+        from_a_whole_window_s = now_s + waits * round_trip_s + (windows - waits) * limit.window_bytes * byte_s
+        behind_others_s = self.window_free_s + (windows - 1) * round_trip_s if self.window_free_s > now_s else 0.0
         self.window_free_s = max(self.window_free_s, now_s) + windows * round_trip_s
         self.rate_free_s = max(self.rate_free_s, now_s) + 8 * flow.size_bytes / limit.rate_bps
-        return max(by_window_s, self.rate_free_s)
+        return max(from_a_whole_window_s, behind_others_s, self.rate_free_s)
 
 
 class Connections:
@@ -42,11 +40,12 @@ class Connections:
         clock: Clock,
         slices: Mapping[str, Sequence[Slice]],
         paces_credit: bool,
+        header_bytes: int,
         arrive: Callable[[ModelledFlow], None],
     ) -> None:
         """With `paces_credit`, `slices` leaves out those of windows."""
         self._paths, self._clock, self._slices, self._arrive = paths, clock, slices, arrive
-        self._paces_credit = paces_credit
+        self._paces_credit, self._header_bytes = paces_credit, header_bytes
 
     def begin(self, links: LinkModel) -> None:
         """At the start of each iteration."""
@@ -68,7 +67,7 @@ class Connections:
             return
         self.transfers[flow], self._slices_left[flow] = [], len(slices)
         for part in slices:
-            piece = flow.piece(f"{flow.flow_id}#{part.start}", part.stop - part.start)
+            piece = flow.piece(f"{flow.flow_id}#{part.start}", part.stop - part.start + self._header_bytes)
             self._on_landing[piece] = partial(self._slice_landed, flow, piece, part)
             self.transfers[flow].append(piece)
             if part.is_tail:
@@ -114,7 +113,7 @@ class Connections:
     def _slice_landed(self, flow: ModelledFlow, piece: ModelledFlow, part: Slice) -> None:
         if part.returns_credit:
             back = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
-            credit = flow.piece(piece.flow_id, 1, back)
+            credit = flow.piece(piece.flow_id, 1 + self._header_bytes, back)
             self._on_landing[credit] = self._credited[flow.connection].credit
             self.transfers[flow].append(credit)
             self._put_on_links(credit)

@@ -37,6 +37,7 @@ class WorkLimitError(Exception):
 class Slicing(NamedTuple):
     most: float  # windows that would make more slices are followed by formula
     overtaken: frozenset[Connection]  # are cut into slices whatever their windows
+    header_bytes: int  # of each slice and credit
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Timeline:
     work: int  # that the simulation had done by this iteration's end
     counts: dict[str, float] | None  # the packet model's
     transfers: Mapping[ModelledFlow, list[ModelledFlow]]  # for each flow that was cut: its slices and their credits
+    by_formula: bool  # NCCL's windows would have made too many slices
 
     def on_the_links(self) -> "Timeline":
         """With each flow that was cut replaced by what crossed the links for it."""
@@ -107,10 +109,10 @@ class Simulation:
         self._clock = Clock()
         self._clock.work = self._set_up_work = _MESSAGE_WORK * len(self._flows)
         slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects, slicing.overtaken)
-        by_formula = slicer.count > slicing.most
+        self._by_formula = by_formula = slicer.count > slicing.most
         slices = slicer.tails() if len(self._flows) <= slicing.most else {}
         slices |= {} if by_formula else slicer.credited_slices()
-        self._connections = Connections(paths, self._clock, slices, by_formula, self._arrive)
+        self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)
         self._outages = Outages(effects, self._schedule)
         landed = self._land_after_time_outs if self._outages else self._connections.landed
         self._links = link_model(paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, landed)
@@ -182,8 +184,17 @@ class Simulation:
                 self._review_work()
         time_s = self._clock.now_s - self._origin_s
         flows = [flow for flow in self._flows.values() if not flow.is_signal]
-        counts, transfers = self._links.counted(), self._connections.transfers
-        return Timeline(self._plan, time_s, flows, self._spans_s, self._stalls, self._clock.work, counts, transfers)
+        return Timeline(
+            plan=self._plan,
+            time_s=time_s,
+            flows=flows,
+            spans_s=self._spans_s,
+            stalls=self._stalls,
+            work=self._clock.work,
+            counts=self._links.counted(),
+            transfers=self._connections.transfers,
+            by_formula=self._by_formula,
+        )
 
     def _review_work(self) -> None:
         work, share = self._clock.work - self._set_up_work, self._ended / self._to_end

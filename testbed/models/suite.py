@@ -27,7 +27,7 @@ from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
 _QUICK_MESSAGES, _QUICK_WORK = 40_000, 3_000_000
-_QUICK_SLICES, _SLICES_WITH_EVENTS = 5_000, 50_000  # a formula cannot follow what an event does to a window
+_QUICK_SLICES, _SLICES_WITH_EVENTS = 30_000, 100_000  # a formula cannot follow what an event does to a window
 _LINK_MODELS: dict[str, type[LinkModel]] = {"fifo": FifoQueues, "max-min": FairShares}
 
 
@@ -38,6 +38,7 @@ class Models(NamedTuple):
     max_work: float = inf  # for each of its simulations, beyond which they raise `WorkLimitError`
     every_slice: bool = False  # they follow windows slice by slice, however many there are
     overtaken: frozenset[Connection] = frozenset()  # whose messages a run cuts into slices, so that others can pass
+    slice_header_bytes: int = 0  # which a scaled run adds
 
     @classmethod
     def of(
@@ -58,7 +59,7 @@ class Models(NamedTuple):
         self, plan: Plan, effects: Sequence[Effect], link_model: MakeLinkModel | None = None
     ) -> tuple[Simulation, range]:
         most = inf if link_model or self.every_slice else _SLICES_WITH_EVENTS if effects else _QUICK_SLICES
-        slicing = Slicing(most, self.overtaken)
+        slicing = Slicing(most, self.overtaken, self.slice_header_bytes)
         link_model = link_model or _LINK_MODELS[self.sharing]
         if isinstance(self.paths, CircuitPaths):
             return CircuitSimulation(plan, self.paths, effects, link_model, slicing), self.paths.iterations

@@ -1,5 +1,6 @@
 """Each known reason why a model's iteration time may be more than 3% from a measurement, in words."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.testbed.loading.limits import MAX_MESSAGES
 from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.models.alpha_beta import window_overlap_s
 from stepwire.testbed.models.framing import framing_s, storing_s
 from stepwire.testbed.models.suite import Models
 from stepwire.testbed.prediction.caveats import CONGESTION_CONTROL, JITTER, LOSS_RECOVERY, SHARED_LINKS
@@ -14,6 +16,7 @@ from stepwire.testbed.prediction.estimates import Estimate
 from stepwire.testbed.prediction.merging_notices import merging_doubts
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import count_messages, is_native
+from stepwire.workloads.plan.tasks import Collective, Groups
 
 WITH_DISTORTION = DOUBT_THRESHOLD - 0.01  # for what adds to the 1% that a virtual run's scale may add
 
@@ -26,6 +29,7 @@ class Variants:
     other_sharing_s: float | None = None
     nudged_s: tuple[float, ...] = ()  # with ranks and messages a little early or late
     scaled_change: float = 0.0  # in the time, when a byte factor leaves gloo's rings fewer segments
+    by_formula: bool = False  # it followed NCCL's windows so, since their slices were too many
     notices_wait_s: float = 0.0  # what those rings may lose when their notices queue behind segments
 
 
@@ -82,6 +86,24 @@ def _of_gloo(scenario: Scenario) -> Iterator[str]:
         )
 
 
+def _of_windows(scenario: Scenario, models: Models, time_s: float) -> Iterator[str]:
+    """For a model that followed windows by formula."""
+    if not any(task.limit and task.op != "send" for task, _ in scenario.plan.distinct_collectives):
+        return
+    added_s = defaultdict[Groups, float](float)
+    for index, task in enumerate(scenario.plan.tasks):
+        if isinstance(task, Collective) and task.limit and task.op != "send":
+            priced = models.alpha_beta.priced_rounds(index, task)[0]
+            added_s[task.groups] += sum(
+                window_overlap_s(task.op, rounds, p) for rounds, prices in priced for p in prices
+            )
+    if (share := max(added_s.values()) / time_s) > DOUBT_THRESHOLD:
+        yield (
+            "Windows were followed by a formula, which leaves out that credits and ACKs queue behind data. That may "
+            f"add up to {share:.0%}."
+        )
+
+
 def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]:
     gaps = estimate.leaves_out or []
     return [
@@ -94,6 +116,8 @@ def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]
 
 def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants: Variants) -> list[str]:
     doubts, mean_s, fifo_s = _shared(scenario, models, estimate), variants.mean_s, variants.other_sharing_s
+    if variants.by_formula or scenario.tcp_limit:
+        doubts += _of_windows(scenario, models, mean_s)
     if (
         models.sharing == "max-min"
         and not scenario.roce
@@ -152,6 +176,8 @@ def alpha_beta_doubts(
         gaps = [gap for gap in gaps if gap != SHARED_LINKS]
     explained = CONGESTION_CONTROL, LOSS_RECOVERY, JITTER
     doubts += [f"Alpha-beta leaves out {gap}." for gap in gaps if gap not in explained]
+    if not flow:
+        doubts += _of_windows(scenario, models, time_s)
     if flow and abs(apart := time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:
         doubts.append(f"Alpha-beta is {apart:+.1%} from the flow model, which follows every message.")
     elif not flow and not doubts and _may_overlap(scenario):

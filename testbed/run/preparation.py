@@ -114,7 +114,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 if scale.budget.real_time else 0.0),
         lanes=_lanes(plan) if scenario.roce and scenario.roce.config.queue_pairs == "per-flow" else {},
-        paced=_paced(scenario, pairs, byte_factor * time_factor),
+        paced=_paced(scenario, pairs | connections(plan), byte_factor * time_factor),
         timeout_s=settings.timeout * time_factor if settings.timeout else patience_s,
     )
 

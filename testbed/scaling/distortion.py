@@ -53,7 +53,7 @@ class Distortion:
 
     @cached_property
     def _true_timeline(self) -> Timeline:
-        return self.scenario.models().simulate(self._plan)
+        return self.scenario.models()._replace(every_slice=True).simulate(self._plan)
 
     @cached_property
     def overtaken(self) -> frozenset[Connection]:
@@ -132,7 +132,8 @@ class Distortion:
         if byte_factor == 1 or self.scenario.roce or not pipelined:
             return 0.0
         if byte_factor not in self._simulated_s:
-            models = self.scenario.models(byte_factor, 2 * PAYLOAD_BYTES)._replace(overtaken=self.overtaken)
+            models = self.scenario.models(byte_factor, 2 * PAYLOAD_BYTES)
+            models = models._replace(every_slice=True, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
             self._simulated_s[byte_factor] = models.simulate(self._plan.scaled(byte_factor, 1)).time_s
         return abs(self._simulated_s[byte_factor] / self._true_timeline.time_s - 1)
 

@@ -185,3 +185,12 @@ def test_sockets_do_not_fill_a_fast_nic_but_it_costs_the_same():
 def test_tcp_is_not_run_through_several_time_outs_since_it_doubles_each():
     with pytest.raises(stepwire.InputError, match=r"events: .*add transport: roce"):
         stepwire.check(cut("9 s"), engine="virtual")
+
+
+def test_a_formula_has_a_doubt_where_credits_would_queue_behind_data():
+    """Four GPUs fill the long haul both ways, so following each slice gives a third more."""
+    scenario = call(two_sites(100, 2, 2), "all_to_all", "64 MiB")
+    with patch("stepwire.testbed.models.suite._QUICK_SLICES", 0):
+        by_formula = stepwire.predict(scenario).summary["best"]
+    assert best_s(scenario) > 1.2 * by_formula["iteration_time_s"]
+    assert any("followed by a formula" in doubt for doubt in by_formula["doubts"])
