@@ -20,7 +20,7 @@ from stepwire.monitoring.analysis.best import best_mean_s
 from tests.virtual.shared_boot import run_all
 
 # A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.
-FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "9000000"))
+FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "10000000"))
 _SCENARIOS, _TRIALS, _RUNS_PER_BOOT, _HANG_S = 3000, 100, 10, 120
 _RELATED = 2000
 

@@ -169,7 +169,9 @@ class AlphaBeta:
 
         def steps(rounds: Rounds, price: RoundPrice) -> float:
             own = (ceil(rounds.count / rounds.window) + rounds.depth - 1) * (2 if rounds.handshake else 1)
-            is_held_back = window_time_s(rounds, price) > rounds.count * rounds.size * price.beta_s
+            if not rounds.limit or rounds.limit.is_tcps_own:
+                return own
+            is_held_back = rounds.limit.window_bytes * price.beta_s < price.connection_share * price.round_trip_s
             return own + (2 * round_trips(rounds, price) if is_held_back else 0)
 
         return round(

@@ -31,6 +31,9 @@ class Connection(NamedTuple):
     channel: int
 
 
+Use = tuple[Connection, int]  # a connection, and a task that sends on it
+
+
 class _Sent(NamedTuple):
     task: int
     message: Message
@@ -49,6 +52,11 @@ def _slots(window_bytes: float, rate: float, round_trip_s: float) -> int:
     return min(ceil(window_bytes / rate / ((1 + _SLOT_LOSS) * ideal_s - round_trip_s)), _MAX_SLOTS)
 
 
+def _round_trip_s(path: RoutePath) -> float:
+    """Without the time to store frames, so that the slices are the same at every scale."""
+    return 2 * (path.delay_s - path.storing_s)
+
+
 def _ends_together(task: Collective) -> bool:
     """A merged call's flows stand for many, so their order says nothing."""
     if task.calls > 1 or task.groups.largest < 2 or task.op == "send":
@@ -63,9 +71,9 @@ class Slicer:
         programs: Mapping[int, Sequence[Action]],
         paths: Paths,
         effects: Sequence[Effect],
-        overtaken: Collection[Connection],
+        overtaken: Collection[Use],
     ) -> None:
-        """The messages of an `overtaken` connection are cut even where its window does not slow them."""
+        """The messages of an `overtaken` use are cut even where their window does not slow them."""
         self._plan, self._programs, self._paths = plan, programs, paths
         self._lasting = with_lasting_effects(paths.fabric, effects)
         self._cut_links = {link for effect in effects if effect.cut for link in effect.links}
@@ -77,12 +85,10 @@ class Slicer:
         self._sent = defaultdict[Connection, list[_Sent]](list)
         for connection, sent in self._credited():
             self._sent[connection].append(sent)
-        self.windows = self._letting_others_pass(overtaken) | self._holding_back()  # by connection and task
+        self.windows = self._letting_others_pass(overtaken) | self._holding_back()
 
     @classmethod
-    def of(
-        cls, plan: Plan, paths: Paths, effects: Sequence[Effect], overtaken: Collection[Connection] = ()
-    ) -> "Slicer":
+    def of(cls, plan: Plan, paths: Paths, effects: Sequence[Effect], overtaken: Collection[Use] = ()) -> "Slicer":
         needed = any(task.limit or _ends_together(task) for task, _ in plan.distinct_collectives)
         return cls(plan, {node: expand(plan, node) for node in plan.nodes} if needed else {}, paths, effects, overtaken)
 
@@ -105,10 +111,10 @@ class Slicer:
 
     def _longest_round_trip_s(self, path: RoutePath) -> float:
         if not self._longest_delays_s:
-            return 2 * path.delay_s
+            return _round_trip_s(path)
         own = self._paths.fabric.properties
         added_s = sum(max(self._longest_delays_s[hop >> 1] - own(hop).delay_s, 0) for hop in path.hops)
-        return 2 * (path.delay_s + added_s)
+        return _round_trip_s(path) + 2 * added_s
 
     def _may_be_cut(self, path: RoutePath) -> bool:
         return bool(self._cut_links) and any(hop >> 1 in self._cut_links for hop in path.hops)
@@ -122,7 +128,7 @@ class Slicer:
                 if filled_s < self._longest_round_trip_s(sent.path) or self._may_be_cut(sent.path):
                     yield connection, sent
 
-    def _holding_back(self) -> dict[tuple[Connection, int], Window]:
+    def _holding_back(self) -> dict[Use, Window]:
         """A window that holds what its connection can send in a round trip changes nothing, unless a link is cut."""
         suspects = {(connection, sent.task): sent for connection, sent in self._suspects()}
         sharers = Counter((sent.task, hop) for sent in suspects.values() for hop in sent.path.hops)
@@ -131,15 +137,16 @@ class Slicer:
             shares = [self._lasting.properties(hop).rate_bps / 8 / sharers[task, hop] for hop in path.hops]
             rate, round_trip_s = min(*shares, 1 / path.byte_s), self._longest_round_trip_s(path)
             if limit.window_bytes < _UNEVEN * rate * round_trip_s or self._may_be_cut(path):
-                slots = max(_slots(limit.window_bytes, rate, each_s) for each_s in (2 * path.delay_s, round_trip_s))
+                slots = max(_slots(limit.window_bytes, rate, each_s) for each_s in (_round_trip_s(path), round_trip_s))
                 windows[key] = Window(limit.window_bytes, slots)
         return windows
 
-    def _letting_others_pass(self, overtaken: Collection[Connection]) -> dict[tuple[Connection, int], Window]:
+    def _letting_others_pass(self, overtaken: Collection[Use]) -> dict[Use, Window]:
         return {
             (connection, sent.task): Window(queued_at_once(sent.limit, sent.message.size_bytes), slots=2)
-            for connection in overtaken
+            for connection, task in overtaken
             for sent in self._sent[connection]
+            if sent.task == task
         }
 
     @property

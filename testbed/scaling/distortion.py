@@ -21,7 +21,7 @@ from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_tim
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
 from stepwire.testbed.prediction.gloo_segments import has_gloo_rings, notices_wait_s
-from stepwire.testbed.routing.slices import Connection, Slicer
+from stepwire.testbed.routing.slices import Slicer, Use
 from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
@@ -56,11 +56,11 @@ class Distortion:
         return self.scenario.models()._replace(every_slice=True).simulate(self._plan)
 
     @cached_property
-    def overtaken(self) -> frozenset[Connection]:
+    def overtaken(self) -> frozenset[Use]:
         """The connections whose long messages must leave room at their port. RoCE's NICs take turns by themselves."""
         if self.scenario.roce or not any(task.limit for task, _ in self._plan.distinct_collectives):
             return frozenset()
-        return frozenset(flow.connection for flow in self._true_timeline.flows if flow.is_overtaken)
+        return frozenset((flow.connection, flow.task) for flow in self._true_timeline.flows if flow.is_overtaken)
 
     def frames(self, byte_factor: int) -> float:
         """The frames in one iteration, counted at each hop."""

@@ -22,7 +22,7 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, WorkLimitError, job_iteration_times_s
 from stepwire.testbed.models.packets import packet_hops
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.routing.slices import Connection
+from stepwire.testbed.routing.slices import Use
 from stepwire.testbed.scaling.budget import EngineCosts, budget
 from stepwire.testbed.scaling.byte_factor import choose_bytes, rotor_guard_s
 from stepwire.testbed.scaling.capacity import check_size_limits, memory_for
@@ -69,7 +69,7 @@ class Scale:
     iteration_s: float  # expected, on the emulated clock
     warmup: int
     host_stack: HostStack
-    overtaken: frozenset[Connection]  # whose messages are cut into slices, so that others can pass
+    overtaken: frozenset[Use]  # whose messages are cut into slices, so that others can pass
     planned_bytes: list[int]  # by hop, in the scenario's units
     wall_time_s: float
     memory_bytes: int
@@ -87,7 +87,9 @@ class _Forecast:
         self.timeline = models.simulate(plan)
         self.on_the_links = self.timeline.on_the_links()
         link_events = [effect for effect in scenario.effects if effect.links]
-        self.dependent_steps = distortion.model.dependent_steps(plan) + 2 * len(link_events)
+        has_limits = any(task.limit for task, _ in plan.distinct_collectives)  # which bind by the links' scaled rates
+        model = scenario.models(byte_factor).alpha_beta if has_limits else distortion.model
+        self.dependent_steps = model.dependent_steps(plan) + 2 * len(link_events)
         self.skew_response = skew_response(plan, models, self.timeline)
         self.shortest_job_s = min(map(sum, job_iteration_times_s(plan, self.timeline)), default=self.timeline.time_s)
 
@@ -110,9 +112,7 @@ class _Forecast:
         if roce := scenario.roce:
             step_s, guard_s = self.shortest_job_s / max(self.dependent_steps, 1), rotor_guard_s(scenario)
             self.longest_tick_s = longest_tick_s(self.on_the_links, step_s, self.skew_response, guard_s)
-            self.packet_hops = [
-                packet_hops(roce, f.path.hops, f.size_bytes * byte_factor) for f in self.on_the_links.flows
-            ]
+            self.packet_hops = [packet_hops(roce, f.path.hops, f.size_bytes * byte_factor) for f in self.timeline.flows]
             self.background_packets_per_s, self.background_frames_per_s = background_bps / 8 / roce.config.mtu_bytes, 0
             self.round_trip_s = _roce_round_trip_s(scenario, self.round_trip_s, sum(self.packet_hops))
 
@@ -253,14 +253,12 @@ def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts
             yield Bound(
                 "the NICs' tick", min(sending_s(forecast.on_the_links, costs) / forecast.longest_tick_s, 0.9 * largest)
             )
-        yield packet_rate_bound(
-            forecast.on_the_links.flows, forecast.packet_hops, forecast.background_packets_per_s, costs
-        )
+        yield packet_rate_bound(timeline.flows, forecast.packet_hops, forecast.background_packets_per_s, costs)
     yield iteration_bound(
         timeline, forecast.shortest_job_s, forecast.dependent_steps, forecast.skew_response, per_message
     )
     yield fct_bound(timeline, per_message)
-    yield frame_rate_bound(forecast.on_the_links, forecast.background_frames_per_s, costs)
+    yield frame_rate_bound(timeline, forecast.background_frames_per_s, costs)
     if not scenario.transport.kernel_congestion_control:  # whose timers do not stretch, so a larger factor is not free
         yield free_stretch_bound(timeline.time_s, largest, costs)
     if scenario.recording:
