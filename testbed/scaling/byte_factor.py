@@ -98,5 +98,7 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
 
     byte_factor = factors[bisect_left(factors, True, lo=1, key=too_coarse) - 1]
     while (excess := distortion.of_pipelines(byte_factor) / limit) > 1:
-        byte_factor = factors[max(bisect_left(factors, byte_factor / min(excess, 2)) - 1, 0)]
+        # Slices' headers weigh in proportion to the factor. A change in the order of chunks does not.
+        step = excess if distortion.windows else min(excess, 2)
+        byte_factor = factors[max(bisect_left(factors, byte_factor / step) - 1, 0)]
     return byte_factor
