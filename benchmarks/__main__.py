@@ -5,6 +5,7 @@ from functools import partial
 
 from benchmarks import (
     accuracy,
+    baseline,
     basics,
     design,
     first_release,
@@ -62,8 +63,12 @@ BENCHMARKS = {
     **{f"matrix-{engine}": partial(accuracy.matrix, engine) for engine in ("virtual", "live")},
     **{each.__name__.replace("_", "-"): each for each in _PLAIN},
 }
-# These run only when named: one boots a VM, and the others need a kernel with netem, such as that VM's.
-ON_REQUEST = {"lab-vm": lab_vm.lab_vm, **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS}}
+# These run only when named. They need another checkout, a VM, or a kernel with netem, such as that VM's.
+ON_REQUEST = {
+    "predict-speed": baseline.predict_speed,
+    "lab-vm": lab_vm.lab_vm,
+    **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS},
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(known := BENCHMARKS | ON_REQUEST):

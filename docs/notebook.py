@@ -19,6 +19,7 @@ job |= {"parallel": {"tp": 8, "pp": 4, "dp": 16}, "placement": ["tp", "pp", "dp"
 long_haul = {"distance": "100 km", "transceiver": "800ZR"}
 one_site = {"fabric": site | {"servers": 64}, "workload": job}
 two_sites = {"fabric": {"kind": "sites", "sites": 2, "site": site, "long_haul": long_haul}, "workload": job}
+two_sites["nccl"] = "tuned"  # with NCCL's default buffers, no number of wavelengths is enough
 wavelengths = "fabric.long_haul.wavelengths"
 
 # %% The slowdown against one site, and what each number of wavelengths costs

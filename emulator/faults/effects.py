@@ -137,12 +137,17 @@ def at_highest_rates(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     return replace(fabric, links=tuple(links))
 
 
+def lasting_conditions(effects: Sequence[Effect]) -> Conditions:
+    """What holds from the first moment to the last."""
+    return Conditions(tuple(each for each in effects if (each.iteration, each.start_s, each.end_s) == (0, 0, inf)))
+
+
 def with_lasting_effects(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     """The fabric with the rates and delays that hold from the first moment to the last.
 
     A level's rate and delay change only as far as those of all its links do.
     """
-    lasting = Conditions(tuple(each for each in effects if (each.iteration, each.start_s, each.end_s) == (0, 0, inf)))
+    lasting = lasting_conditions(effects)
     if not lasting.hops:
         return fabric
     links, factors, added_s = [], defaultdict[str, float](float), dict[str, float]()

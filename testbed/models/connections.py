@@ -12,6 +12,7 @@ from functools import partial
 from stepwire.testbed.models.clock import Clock
 from stepwire.testbed.models.fluids import LinkModel, ModelledFlow
 from stepwire.testbed.routing.paths import Paths
+from stepwire.testbed.routing.slices import credits_patience
 from stepwire.workloads.actions.credits import CreditedSends, NicTurns
 from stepwire.workloads.plan.tasks import ConnectionLimit, Slice
 
@@ -114,6 +115,7 @@ class Connections:
         if part.returns_credit:
             back = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
             credit = flow.piece(piece.flow_id, 1 + self._header_bytes, back)
+            credit.patience_bytes = credits_patience(piece.size_bytes, back)
             self._on_landing[credit] = self._credited[flow.connection].credit
             self.transfers[flow].append(credit)
             self._put_on_links(credit)

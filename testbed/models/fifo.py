@@ -1,7 +1,7 @@
 """The FIFO link model: flows are fluids that travel hop by hop, through first-in, first-out queues.
 
 That is how the emulated ports serve frames. A message can leave its first link before it reaches its last, and meets
-other traffic at each. A sender's port holds only a window of one of NCCL's long messages, so a shorter one can pass.
+other traffic at each. At a sender's port, a credit or a shorter message can pass one of NCCL's long ones.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.testbed.models.clock import Clock
 from stepwire.testbed.models.fifo_queue import CLOSE, Change, FifoQueue, Stream
 from stepwire.testbed.models.fluids import NEVER_S, LinkModel, ModelledFlow
-from stepwire.testbed.routing.slices import queued_at_once
+from stepwire.testbed.routing.slices import shortest_turn, turn_for_messages
 
 
 class FifoQueues(LinkModel):
@@ -29,9 +29,11 @@ class FifoQueues(LinkModel):
     def _inject(self, flow: ModelledFlow, size: float) -> None:
         flow.hops = self._routes.get((flow.src, flow.dst), flow.path.hops)
         stream = Stream(flow.hops, flow, size)
-        stream.source = flow.stream
-        if flow.limit and flow.path.leaves_server:
-            stream.queued_at_once = queued_at_once(flow.limit, size)
+        stream.source = flow.stream if flow.patience_bytes == inf else None
+        stream.patience = flow.patience_bytes
+        if flow.limit and not flow.limit.is_tcps_own and flow.path.leaves_server:
+            stream.turn = turn_for_messages(flow.limit, size)
+            stream.shortest_turn = shortest_turn(size)
         self._under_way[stream] = None
         self._advance(flow.hops[0]).append(stream)
 
@@ -67,7 +69,7 @@ class FifoQueues(LinkModel):
     def _deliver(self, stream: Stream, at_s: float) -> None:
         if stream in self._under_way:
             del self._under_way[stream]
-            stream.flow.is_overtaken = stream.is_overtaken
+            stream.flow.turn_taken_bytes = stream.turn_taken
             self._clock.at(at_s + stream.flow.path.storing_s, self._arrive, stream.flow)
 
     def begin(self, iteration: int) -> None:

@@ -6,9 +6,9 @@ cdef class Stream:
     cdef readonly object route, flow
     cdef readonly double size
     cdef readonly dict onward, passed
-    cdef public double queued_at_once
     cdef public object source
-    cdef public bint is_overtaken
+    cdef public double turn, shortest_turn, patience, turn_taken
+    cpdef double turn_before(self, Stream other)
 
 
 @cython.final
@@ -36,7 +36,7 @@ cdef class FifoQueue:
     @cython.locals(parcel=Parcel)
     cpdef void append(self, Stream stream)
     @cython.locals(rest=Parcel, later=Parcel, stream=Stream)
-    cdef Py_ssize_t _after_one_window(self, Py_ssize_t place)
+    cdef Py_ssize_t _after_one_turn(self, Py_ssize_t place, Stream passing)
     @cython.locals(parcel=Parcel, instant_s=double)
     cdef Parcel _tail(self)
     @cython.locals(first=Parcel)

@@ -9,17 +9,25 @@ from stepwire.emulator.graph.fabric import Route
 
 CLOSE = 1e-9
 
+_FEWEST_TURNS = 4  # a shorter message is not worth cutting
+
 
 class Stream:
     """A flow, or what was left of it when its route changed, or a background flow."""
 
     def __init__(self, route: Route, flow: Any = None, size: float = inf) -> None:
         self.route, self.flow, self.size = route, flow, size
-        self.queued_at_once = inf  # of its bytes, at its sender's port. A smaller message may go before the rest
         self.source: object = None  # messages of one source keep their order
-        self.is_overtaken = False
+        # At its sender's port, a smaller message may go first after this many of its bytes, and a credit sooner.
+        self.turn = inf
+        self.shortest_turn = inf
+        self.patience = inf  # of a credit: the bytes that it is willing to wait for
+        self.turn_taken = inf  # the shortest turn after which something did go first
         self.onward = dict(pairwise(route))
         self.passed = dict.fromkeys(route, 0.0)  # bytes, by hop
+
+    def turn_before(self, other: "Stream") -> float:
+        return min(self.turn, max(other.patience, self.shortest_turn))
 
 
 Rates = dict[Stream, float]
@@ -36,7 +44,7 @@ class Parcel:
         if self.handed_over_s == -inf:
             return False
         own = self.last[0]
-        return own.source != other.source and own.size > max(2 * own.queued_at_once, other.size)
+        return own.source != other.source and own.size > max(_FEWEST_TURNS * own.turn_before(other), other.size)
 
 
 class FifoQueue:
@@ -71,19 +79,25 @@ class FifoQueue:
         while place and self.parcels[place - 1].gives_way_to(stream):
             place -= 1
         if place < len(self.parcels):
-            place = self._after_one_window(place)
+            place = self._after_one_turn(place, stream)
         self.parcels.insert(place, parcel)
 
-    def _after_one_window(self, place: int) -> int:
-        """Cut the parcel at this place where its message's window ends, and return the place after the cut."""
-        rest = self.parcels[place]
-        (stream,) = rest.mix
-        if rest.size > stream.queued_at_once:
-            self.parcels.insert(place, Parcel(rest.mix, stream.queued_at_once))
-            rest.size -= stream.queued_at_once
-        for later in islice(self.parcels, place + 1, None):
-            later.last[0].is_overtaken = True
-        return place + 1
+    def _after_one_turn(self, place: int, passing: Stream) -> int:
+        """The place for a stream that passes the parcels from this place on.
+
+        Only the parcel that is being sent has a turn to finish, and on average half of that is left.
+        """
+        for later in islice(self.parcels, place, None):
+            stream = later.last[0]
+            stream.turn_taken = min(stream.turn_taken, stream.turn_before(passing))
+        if place > 0:
+            return place
+        rest = self.parcels[0]
+        left = rest.last[0].turn_before(passing) / 2
+        if rest.size > left:
+            self.parcels.appendleft(Parcel(rest.mix, left))
+            rest.size -= left
+        return 1
 
     def feed(self, changes: list[Change]) -> None:
         self.growing = None

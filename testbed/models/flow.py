@@ -19,7 +19,7 @@ from stepwire.testbed.models.connections import Connections
 from stepwire.testbed.models.fluids import NEVER_S, MakeLinkModel, ModelledFlow
 from stepwire.testbed.models.outages import Outages
 from stepwire.testbed.routing.paths import Paths
-from stepwire.testbed.routing.slices import Slicer, Use
+from stepwire.testbed.routing.slices import Overtaken, Slicer
 from stepwire.workloads.actions.expansion import Action, followers, is_native, modelled_actions
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
 from stepwire.workloads.plan.slowdowns import finish_s
@@ -36,7 +36,7 @@ class WorkLimitError(Exception):
 
 class Slicing(NamedTuple):
     most: float  # windows that would make more slices are followed by formula
-    overtaken: frozenset[Use]  # are cut into slices whatever their windows
+    overtaken: Overtaken  # are cut into slices whatever their windows
     header_bytes: int  # of each slice and credit
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
@@ -37,7 +38,8 @@ class ModelledFlow:
     end_s: float = 0.0
     earliest_s: float = 0.0  # on the clock: when its connection's limit lets it arrive
     missing: int = 1  # of the send call and, inside gloo, the notice
-    is_overtaken: bool = False  # at its sender's port, by a message of another stream
+    patience_bytes: float = inf  # of a credit: what it is willing to wait behind at its sender's port
+    turn_taken_bytes: float = inf  # the shortest of its turns at that port, if a credit or a message passed it
     hops: Route = ()  # its path's, or a detour
     left_bytes: float = 0.0
     rate: float = 0.0  # bytes a second
@@ -47,6 +49,10 @@ class ModelledFlow:
     @property
     def connection(self) -> Connection:
         return Connection(self.src, self.dst, self.stream, self.channel)
+
+    @property
+    def is_overtaken(self) -> bool:
+        return self.turn_taken_bytes < inf
 
     def piece(self, flow_id: str, size_bytes: int, back: RoutePath | None = None) -> "ModelledFlow":
         """A slice of this message, or on the path `back` a credit for one."""

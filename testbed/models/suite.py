@@ -22,7 +22,7 @@ from stepwire.testbed.models.packets import PacketLinks
 from stepwire.testbed.routing.circuit_booking import Booking, book
 from stepwire.testbed.routing.circuit_paths import CircuitPaths
 from stepwire.testbed.routing.paths import Paths
-from stepwire.testbed.routing.slices import Use
+from stepwire.testbed.routing.slices import NONE_OVERTAKEN, Overtaken
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
@@ -37,7 +37,7 @@ class Models(NamedTuple):
     sharing: str = "fifo"  # how the flow model shares links
     max_work: float = inf  # for each of its simulations, beyond which they raise `WorkLimitError`
     every_slice: bool = False  # they follow windows slice by slice, however many there are
-    overtaken: frozenset[Use] = frozenset()  # whose messages a run cuts into slices, so that others can pass
+    overtaken: Overtaken = NONE_OVERTAKEN  # whose messages a run cuts into slices, so that others can pass
     slice_header_bytes: int = 0  # which a scaled run adds
 
     @classmethod

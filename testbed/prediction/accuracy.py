@@ -22,9 +22,9 @@ class Record(NamedTuple):
 
 # The benchmark `fit-ranges` makes these.
 RECORDS = {
-    "compute-bound": Record(63, 0.044, -0.16, 0.10),
-    "network-bound": Record(280, 0.07, -0.45, 0.2),
-    "small calls": Record(148, 0.2, -0.65, 0.4),
+    "compute-bound": Record(63, 0.041, -0.109, 0.077),
+    "network-bound": Record(294, 0.06, -0.438, 0.139),
+    "small calls": Record(149, 0.197, -0.652, 0.381),
 }
 
 

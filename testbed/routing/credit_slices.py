@@ -12,12 +12,8 @@ _ROUNDING = 0.02  # of a slot, which scaled sizes may be out by
 
 
 class Window(NamedTuple):
-    size_bytes: float
-    slots: int
-
-    @property
-    def slot_bytes(self) -> float:
-        return self.size_bytes / self.slots
+    size_bytes: float  # infinite for a message that is cut only so that others can pass it
+    slot_bytes: float
 
 
 class Queued(NamedTuple):
@@ -71,7 +67,7 @@ def _awaited(messages: Sequence[Queued], spans: Sequence[_Span]) -> Iterator[int
 def credit_slices(messages: Sequence[Queued]) -> list[tuple[Slice, ...]]:
     """Each message's slices. A slice returns credit only if a later one waits for that.
 
-    >>> (slices,) = credit_slices([Queued(0, 400, Window(200, slots=2), nic=0, nic_byte_s=0)])
+    >>> (slices,) = credit_slices([Queued(0, 400, Window(200, slot_bytes=100), nic=0, nic_byte_s=0)])
     >>> [(each.stop, each.credits_needed, each.returns_credit) for each in slices]
     [(100, 0, True), (200, 0, True), (300, 1, False), (400, 2, False)]
     """

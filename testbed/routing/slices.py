@@ -4,11 +4,12 @@ The emulation's ranks and the simulations send the same slices.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, inf
+from types import MappingProxyType
 from typing import NamedTuple
 
-from stepwire.emulator.faults.effects import Effect, with_lasting_effects
+from stepwire.emulator.faults.effects import Effect, lasting_conditions
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.routing.credit_slices import Queued, Window, credit_slices
 from stepwire.testbed.routing.paths import Paths, RoutePath
@@ -18,7 +19,9 @@ from stepwire.workloads.plan.tasks import Collective, ConnectionLimit, Plan, Sli
 # A slot's sending time adds to each round trip. A window has as few slots as keep that small.
 _SLOT_LOSS, _MAX_SLOTS = 0.0125, 64
 _UNEVEN = 2  # connections that share a link are not all busy at once, so each may get this many times its share
-_LEAST_QUEUED = 1 / 16  # of a message that its window does not slow, so that it needs few slices
+_TURNS_FOR_MESSAGES = 32  # the most into which a message is cut so that other messages can pass it
+_TURNS_FOR_CREDITS = 1024
+_CREDITS_TURN = 0.05  # of a round trip: the longest that a credit should wait at a port
 _TAIL_SHARE = 1 / 64
 _INSIDE_A_SERVER = LinkRole.SCALE_UP, LinkRole.PCIE
 Slices = dict[str, tuple[Slice, ...]]  # by flow
@@ -32,6 +35,9 @@ class Connection(NamedTuple):
 
 
 Use = tuple[Connection, int]  # a connection, and a task that sends on it
+# For each use whose messages others must pass: its slices' size, as a multiple of its limit's `turn_bytes`.
+Overtaken = Mapping[Use, float]
+NONE_OVERTAKEN: Overtaken = MappingProxyType({})
 
 
 class _Sent(NamedTuple):
@@ -41,9 +47,19 @@ class _Sent(NamedTuple):
     limit: ConnectionLimit
 
 
-def queued_at_once(limit: ConnectionLimit, size_bytes: float) -> float:
-    """How much of a message stands before one that comes to its sender's port later."""
-    return inf if limit.is_tcps_own else max(limit.window_bytes, _LEAST_QUEUED * size_bytes)
+def turn_for_messages(limit: ConnectionLimit, size_bytes: float) -> float:
+    """The bytes that a long message sends before a shorter one, which came to their port later, gets its turn."""
+    return max(limit.turn_bytes, size_bytes / _TURNS_FOR_MESSAGES)
+
+
+def shortest_turn(size_bytes: float) -> float:
+    """The same for a credit, however soon it is needed."""
+    return size_bytes / _TURNS_FOR_CREDITS
+
+
+def credits_patience(slice_bytes: int, path: RoutePath) -> float:
+    """The bytes behind which the credit for a slice can wait without slowing its connection."""
+    return max(slice_bytes, _CREDITS_TURN * _round_trip_s(path) / path.byte_s)
 
 
 def _slots(window_bytes: float, rate: float, round_trip_s: float) -> int:
@@ -71,11 +87,11 @@ class Slicer:
         programs: Mapping[int, Sequence[Action]],
         paths: Paths,
         effects: Sequence[Effect],
-        overtaken: Collection[Use],
+        overtaken: Overtaken,
     ) -> None:
         """The messages of an `overtaken` use are cut even where their window does not slow them."""
         self._plan, self._programs, self._paths = plan, programs, paths
-        self._lasting = with_lasting_effects(paths.fabric, effects)
+        self._lasting = lasting_conditions(effects)
         self._cut_links = {link for effect in effects if effect.cut for link in effect.links}
         self._faster_links = {link for effect in effects if (effect.rate_factor or 1) > 1 for link in effect.links}
         self._longest_delays_s = defaultdict[int, float](float)
@@ -88,7 +104,7 @@ class Slicer:
         self.windows = self._letting_others_pass(overtaken) | self._holding_back()
 
     @classmethod
-    def of(cls, plan: Plan, paths: Paths, effects: Sequence[Effect], overtaken: Collection[Use] = ()) -> "Slicer":
+    def of(cls, plan: Plan, paths: Paths, effects: Sequence[Effect], overtaken: Overtaken = NONE_OVERTAKEN) -> "Slicer":
         needed = any(task.limit or _ends_together(task) for task, _ in plan.distinct_collectives)
         return cls(plan, {node: expand(plan, node) for node in plan.nodes} if needed else {}, paths, effects, overtaken)
 
@@ -128,23 +144,26 @@ class Slicer:
                 if filled_s < self._longest_round_trip_s(sent.path) or self._may_be_cut(sent.path):
                     yield connection, sent
 
+    def _lasting_rate_bps(self, hop: int) -> float:
+        return self._lasting.properties(hop, self._paths.fabric.properties(hop)).rate_bps
+
     def _holding_back(self) -> dict[Use, Window]:
         """A window that holds what its connection can send in a round trip changes nothing, unless a link is cut."""
         suspects = {(connection, sent.task): sent for connection, sent in self._suspects()}
         sharers = Counter((sent.task, hop) for sent in suspects.values() for hop in sent.path.hops)
         windows = {}
         for key, (task, _, path, limit) in suspects.items():
-            shares = [self._lasting.properties(hop).rate_bps / 8 / sharers[task, hop] for hop in path.hops]
+            shares = [self._lasting_rate_bps(hop) / 8 / sharers[task, hop] for hop in path.hops]
             rate, round_trip_s = min(*shares, 1 / path.byte_s), self._longest_round_trip_s(path)
             if limit.window_bytes < _UNEVEN * rate * round_trip_s or self._may_be_cut(path):
                 slots = max(_slots(limit.window_bytes, rate, each_s) for each_s in (_round_trip_s(path), round_trip_s))
-                windows[key] = Window(limit.window_bytes, slots)
+                windows[key] = Window(limit.window_bytes, limit.window_bytes / slots)
         return windows
 
-    def _letting_others_pass(self, overtaken: Collection[Use]) -> dict[Use, Window]:
+    def _letting_others_pass(self, overtaken: Overtaken) -> dict[Use, Window]:
         return {
-            (connection, sent.task): Window(queued_at_once(sent.limit, sent.message.size_bytes), slots=2)
-            for connection, task in overtaken
+            (connection, sent.task): Window(inf, turns * sent.limit.turn_bytes)
+            for (connection, task), turns in overtaken.items()
             for sent in self._sent[connection]
             if sent.task == task
         }

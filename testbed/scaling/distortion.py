@@ -8,6 +8,7 @@ RoCE's NICs send packets of the true size, and no header of gloo's. There, only 
 
 from dataclasses import replace
 from functools import cached_property, partial
+from math import inf
 from random import Random
 
 import numpy as np
@@ -21,7 +22,8 @@ from stepwire.testbed.models.alpha_beta import RoundCost, RoundPrice, rounds_tim
 from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.models.framing import GLOO_HEADER_BYTES, framing_s
 from stepwire.testbed.prediction.gloo_segments import has_gloo_rings, notices_wait_s
-from stepwire.testbed.routing.slices import Slicer, Use
+from stepwire.testbed.routing.credit_slices import Window
+from stepwire.testbed.routing.slices import NONE_OVERTAKEN, Overtaken, Slicer, Use
 from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
@@ -32,7 +34,6 @@ _MAX_SAMPLED_MESSAGES, _MIN_SAMPLED_RANKS = 30_000, 32
 class Distortion:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario, plan, models = scenario, scenario.plan, scenario.models()
-        self.windows = Slicer.of(plan, models.paths, scenario.effects).windows
         self._simulated_s: dict[int, float] = {}
         self._plan, self.model = plan, models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
@@ -56,11 +57,23 @@ class Distortion:
         return self.scenario.models()._replace(every_slice=True).simulate(self._plan)
 
     @cached_property
-    def overtaken(self) -> frozenset[Use]:
+    def overtaken(self) -> Overtaken:
         """The connections whose long messages must leave room at their port. RoCE's NICs take turns by themselves."""
         if self.scenario.roce or not any(task.limit for task, _ in self._plan.distinct_collectives):
-            return frozenset()
-        return frozenset((flow.connection, flow.task) for flow in self._true_timeline.flows if flow.is_overtaken)
+            return NONE_OVERTAKEN
+        timeline, models = self._true_timeline, self.scenario.models()
+        if models.sharing != "fifo":
+            timeline = models._replace(every_slice=True, sharing="fifo").simulate(self._plan)
+        turns: dict[Use, float] = {}
+        for flow in timeline.flows:
+            if flow.is_overtaken and flow.limit:
+                use = flow.connection, flow.task
+                turns[use] = min(turns.get(use, inf), flow.turn_taken_bytes / flow.limit.turn_bytes)
+        return turns
+
+    @cached_property
+    def windows(self) -> dict[Use, Window]:
+        return Slicer.of(self._plan, self.scenario.models().paths, self.scenario.effects, self.overtaken).windows
 
     def frames(self, byte_factor: int) -> float:
         """The frames in one iteration, counted at each hop."""

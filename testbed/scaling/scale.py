@@ -22,7 +22,7 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.models.flow import Timeline, WorkLimitError, job_iteration_times_s
 from stepwire.testbed.models.packets import packet_hops
 from stepwire.testbed.models.suite import Models
-from stepwire.testbed.routing.slices import Use
+from stepwire.testbed.routing.slices import Overtaken
 from stepwire.testbed.scaling.budget import EngineCosts, budget
 from stepwire.testbed.scaling.byte_factor import choose_bytes, rotor_guard_s
 from stepwire.testbed.scaling.capacity import check_size_limits, memory_for
@@ -69,7 +69,7 @@ class Scale:
     iteration_s: float  # expected, on the emulated clock
     warmup: int
     host_stack: HostStack
-    overtaken: frozenset[Use]  # whose messages are cut into slices, so that others can pass
+    overtaken: Overtaken  # whose messages are cut into slices, so that others can pass
     planned_bytes: list[int]  # by hop, in the scenario's units
     wall_time_s: float
     memory_bytes: int

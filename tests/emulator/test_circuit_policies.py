@@ -15,6 +15,7 @@ from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.testbed.models.circuit_flow import CircuitSimulation
 from stepwire.testbed.models.fair_shares import FairShares
 from stepwire.testbed.models.fifo import FifoQueues
+from stepwire.testbed.models.flow import Slicing
 from stepwire.workloads.actions.expansion import message_id, sent_messages
 
 RING = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
@@ -106,7 +107,7 @@ def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, lin
         assert "ports on a GPU at once" in str(refusal) or "gloo's own" in str(refusal)
         return
     models = scenario.models()
-    simulation = Inspected(scenario.plan, models.paths, (), link_model)
+    simulation = Inspected(scenario.plan, models.paths, (), link_model, Slicing(0, {}, 0))
     assert simulation.run(models.paths.iterations)[-1].time_s > 0
     assert simulation.arrivals >= {message.flow_id for *_, message in sent_messages(scenario.plan)}
     assert models.alpha_beta.time_s(scenario.plan) > 0

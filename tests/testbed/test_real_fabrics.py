@@ -109,9 +109,9 @@ def test_nccls_one_way_rings_on_circuits_are_explained():
 def test_a_send_that_waits_behind_gradients_is_named_as_what_makes_a_shorter_link_slower():
     keys = {"placement": ["tp", "pp", "dp"], "blocking_sends": False, "gradient_dtype": "bf16", "layers": [16, 16]}
     changes = {f"workload.{key}": value for key, value in keys.items()} | {"fabric.long_haul.transceiver": "auto"}
-    changes["nccl"] = "tuned"  # so that a whole message stands in the queue
+    changes |= {"nccl": "tuned", "workload.algorithm": "ring"}  # whose whole messages stand in the queue
     near, far = (
-        stepwire.load("llama-sites", changes | {"fabric.long_haul.distance": f"{km} km"}) for km in (1000, 1050)
+        stepwire.load("llama-sites", changes | {"fabric.long_haul.distance": f"{km} km"}) for km in (950, 1000)
     )
     assert best_s(near) > best_s(far)
     assert 'send" waits 8.9' in notes(near) and "can change that order" in notes(near)

@@ -123,11 +123,17 @@ def passing(**more):
     return job(servers(4, 1), model, **keys) | more
 
 
-def test_a_send_passes_a_long_message_of_which_its_nic_holds_only_a_window():
-    def longest_send_s(scenario):
-        return max(flow.fct_s for flow in stepwire.predict(scenario).flows if "send" in flow.collective)
+@pytest.mark.parametrize("nccl", ["default", "tuned", {"buffsize": "1 GiB"}])
+def test_a_send_passes_a_long_message_at_its_nic(nccl):
+    flows = stepwire.predict(passing(nccl=nccl)).flows
+    longest_send_s = max(flow.fct_s for flow in flows if "send" in flow.collective)
+    assert longest_send_s < max(flow.fct_s for flow in flows) / 8
 
-    assert longest_send_s(passing()) < longest_send_s(passing(nccl="tuned")) / 8
+
+def test_credits_pass_the_data_that_their_sender_has_for_its_own_site():
+    """Each of the ring's four links carries 1.5 GB, and the two long ones a window in each round trip."""
+    scenario = call(two_sites(100, servers=2), size="1000 MB")
+    assert best_s(scenario) == pytest.approx(1.5e9 / (16 * 2**20) * 2 * one_way_s(100), rel=0.03)
 
 
 def cut(outage, size="1 GiB", **more):

@@ -19,6 +19,7 @@ SCENARIOS = {
     "one connection": nccl_cases.gloo_message(0.1, 10, "32 MiB"),
     "together": call(servers(4, 1), "all_to_all"),
     "passing": passing(),
+    "credits passing": call(nccl_cases.two_sites(100, servers=2), size="250 MB"),
     "cut": cut("50 ms", "128 MiB"),
     "abort": cut("2 s", "128 MiB", nccl={"ib_timeout": 14}),
 }
@@ -58,6 +59,11 @@ def test_a_send_passes_the_gradients(runs):
     )
     assert send_s < gradients_s / 8
     assert time_s(runs["passing"]) == pytest.approx(runs["passing"].summary["best"]["iteration_time_s"], rel=0.02)
+
+
+def test_credits_pass_the_data_that_their_sender_has_for_its_own_site(runs):
+    round_trips = 1.5 * 250e6 / nccl_cases.RING_WINDOW
+    assert time_s(runs["credits passing"]) == pytest.approx(round_trips * 2 * nccl_cases.one_way_s(100), rel=0.05)
 
 
 def test_a_short_cut_costs_one_time_out_and_a_long_one_aborts(runs):

@@ -111,6 +111,7 @@ class ConnectionLimit(NamedTuple):
     window_bytes: float  # in flight
     set_by: str  # a key of `nccl`, or of the interconnect
     rate_bps: float = inf
+    turn_bytes: float = inf  # that a long message sends before a later one gets its turn at their NIC
 
     @property
     def is_tcps_own(self) -> bool:
@@ -122,8 +123,11 @@ class ConnectionLimit(NamedTuple):
         return max(ceil(0.999 * size_bytes / self.window_bytes) - 1, 0)
 
     def scaled(self, byte_factor: float, time_factor: float) -> "ConnectionLimit":
-        rate_bps = self.rate_bps / (byte_factor * time_factor)
-        return self._replace(window_bytes=self.window_bytes / byte_factor, rate_bps=rate_bps)
+        return self._replace(
+            window_bytes=self.window_bytes / byte_factor,
+            rate_bps=self.rate_bps / (byte_factor * time_factor),
+            turn_bytes=self.turn_bytes / byte_factor,
+        )
 
 
 class Slice(NamedTuple):

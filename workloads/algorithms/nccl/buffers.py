@@ -4,6 +4,8 @@ A channel's connection has eight slots. The receiver offers a slot again only on
 moves at most its eight slots in a round trip (src/transport/net.cc).
 """
 
+from math import inf
+
 from stepwire.workloads.algorithms.nccl.channels import collective_channels, nvls_channels, peer_channels, send_channels
 from stepwire.workloads.algorithms.nccl.tuner import Candidate
 from stepwire.workloads.plan.grid import Servers
@@ -11,6 +13,8 @@ from stepwire.workloads.plan.tasks import ConnectionLimit
 
 SLOTS, _SHARED_SLOTS = 8, 16
 _NVLS_SLOT_BYTES, _MANY_SERVERS_NVLS_SLOT_BYTES = 128 * 2**10, 64 * 2**10
+# A NIC lets its connections take turns packet by packet. Turns this long are few, and short beside an iteration.
+_TURN_BYTES = 4 * 2**20
 _BUFFER_KEYS = {"Simple": "buffsize", "LL": "ll_buffsize", "LL128": "ll128_buffsize"}
 
 
@@ -38,11 +42,12 @@ def limit_of(picked: Candidate, servers: Servers, rails: int, lanes: int) -> Con
     if len(servers.members) == 1:
         return None
     if servers.interconnect.is_tcp:
-        return ConnectionLimit(servers.interconnect.nccl_socket_window / lanes, set_by="nccl_socket_window")
-    if servers.nccl.tuned:
-        return None
-    window_bytes, key = _in_flight(picked, servers, rails)
-    return ConnectionLimit(window_bytes / lanes, set_by=key)
+        window_bytes, key = servers.interconnect.nccl_socket_window, "nccl_socket_window"
+    elif servers.nccl.tuned:
+        window_bytes, key = inf, ""
+    else:
+        window_bytes, key = _in_flight(picked, servers, rails)
+    return ConnectionLimit(window_bytes / lanes, set_by=key, turn_bytes=_TURN_BYTES / lanes)
 
 
 def gpu_memory_bytes(servers: Servers, algorithms: set[str]) -> int:

@@ -5,6 +5,7 @@ shared then add to the call as they add to its messages.
 """
 
 from functools import lru_cache, partial
+from math import inf
 from typing import NamedTuple
 
 from stepwire.workloads.algorithms import direct
@@ -166,10 +167,10 @@ def nccl_call(call: Call, calls: int = 1) -> LibraryCall:
     if len(servers.members) > 1 and picked.algorithm not in ("Send/Recv", "PAT"):
         described += f" on {rails} rails" if rails > 1 else " on 1 rail"
     made = LibraryCall(messages.algorithm, max(time_s - covered_s, 0.0), described, limit)
-    if call.op != "send" or servers.is_one:
+    if call.op != "send" or limit is None:
         return made
     # An RDMA receiver must first offer a slot. The sender goes on once the rest of the message is in its own slots.
     return made._replace(
-        awaits_ready=limit is not None and not servers.interconnect.is_tcp,
-        awaits_receipt=limit is not None and each_bytes > limit.window_bytes,
+        awaits_ready=limit.window_bytes < inf and not servers.interconnect.is_tcp,
+        awaits_receipt=each_bytes > limit.window_bytes,
     )
