@@ -1,6 +1,6 @@
 """Fits the presets' and stacks' constants to the published measurements, and judges each source with it left out.
 
-Each constant starts from the figure that docs/real-clusters.md gives for it, and is pulled back towards that.
+Each constant starts from the figure that the manual gives for it, and is pulled back towards that.
 """
 
 from collections import Counter

@@ -32,6 +32,7 @@ SETTINGS_PAGES = (
     "faults.md",
     "training.md",
     "real-clusters.md",
+    "nccl.md",
     "roce.md",
     "design.md",
     "policies.md",
@@ -44,6 +45,7 @@ PAGES_WITH_COMMANDS = (
     "faults",
     "folding",
     "method",
+    "nccl",
     "predictions",
     "roce",
     "sweeps",
@@ -184,4 +186,4 @@ def test_every_result_and_public_name_is_documented():
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [re.sub("[`.,]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [re.sub("[`.,']", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -1,4 +1,4 @@
-"""Interconnects: what a kind of NIC and its software achieve. docs/real-clusters.md gives each figure's source."""
+"""Interconnects: what a kind of NIC and its software achieve. docs/nccl.md gives each figure's source."""
 
 from dataclasses import dataclass, replace
 from math import inf
