@@ -58,7 +58,8 @@ def matrix(engine):
     cases = [(fabric, workload) for fabric in FABRICS for workload in WORKLOADS]
     scenarios = [{"fabric": FABRICS[a], "workload": WORKLOADS[b], "iterations": 1} for a, b in cases]
     columns = "fabric", "workload", "measured", "alpha-beta", "flow model", "verdict", "wall time: expected, taken"
-    table, found = Table(f"The models' errors, {engine} (target: {_TOLERANCES[engine]:.0%})", *columns), []
+    table = Table(f"The models' errors, {engine} (target: {_TOLERANCES[engine]:.0%})", *columns)
+    found = []
     with ThreadPoolExecutor(len(os.sched_getaffinity(0)) if engine == "virtual" else 1) as pool:
         for case, (outcome, expected_s) in zip(
             cases, pool.map(_measured, scenarios, [engine] * len(cases)), strict=True

@@ -39,7 +39,8 @@ def speed():
     with scratch() as folder:
         start_s = time.monotonic()
         print(stepwire("demo", "--out", folder).stdout, file=sys.stderr)
-        table.row("`demo`", "180 s", f"{(wall_s := time.monotonic() - start_s):.0f} s", met=wall_s < 180)
+        wall_s = time.monotonic() - start_s
+        table.row("`demo`", "180 s", f"{wall_s:.0f} s", met=wall_s < 180)
     for name, engine, target_s in (
         ("llama-dp", "live", 60),
         ("ring-all-reduce", "live", 25),
@@ -72,7 +73,8 @@ def engines():
         ("FCT p50", "fct_s", "p50"),
         ("FCT p99", "fct_s", "p99"),
     ):
-        a, b = live[group][key], virtual[group][key]
+        a = live[group][key]
+        b = virtual[group][key]
         table.row(title, f"{a * 1e3:.4g} ms", f"{b * 1e3:.4g} ms", f"{a / b - 1:+.2%}", met=abs(a / b - 1) < 0.05)
 
 
@@ -113,8 +115,10 @@ def circuits():
         scenario, right_s, stall_s = alternating(policy, switch_s, windows_s, iterations=2, **more)
         for engine, tolerance in (("virtual", 0.02), ("live", 0.05)):
             outcome = run(scenario, engine)
-            summary, error = outcome.summary, outcome.time_s / right_s - 1
-            switchings, lost = summary["reconfigurations_per_iteration"], summary["drops"] + summary["retransmits"]
+            summary = outcome.summary
+            error = outcome.time_s / right_s - 1
+            switchings = summary["reconfigurations_per_iteration"]
+            lost = summary["drops"] + summary["retransmits"]
             table.row(
                 *(policy + ", one pairing" * bool(more), f"{switch_s * 1e3:g} ms"),
                 *(" and ".join(f"{each * 1e3:g}" for each in windows_s) + " ms", engine),

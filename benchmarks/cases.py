@@ -7,8 +7,10 @@ those of Thakur, Rabenseifner and Gropp, "Optimization of Collective Communicati
 from dataclasses import dataclass
 from math import log2
 
-MIB, GIB = 2**20, 2**30
-ALPHA_S, BETA_S = 2e-6, 8 / 400e9
+MIB = 2**20
+GIB = 2**30
+ALPHA_S = 2e-6
+BETA_S = 8 / 400e9
 NIC = {"rate": "400 Gb/s", "delay": "1 us"}
 
 

@@ -10,7 +10,8 @@ from benchmarks.harness import Table, ms, run, saved, scratch, stepwire, study
 
 def _timed(command, scenario, *arguments):
     with scratch() as folder:
-        start_s, out = time.monotonic(), ("--out", folder / "out") if command == "search" else ()
+        start_s = time.monotonic()
+        out = ("--out", folder / "out") if command == "search" else ()
         done = stepwire(command, saved(folder, scenario), "--json", *arguments, *out)
         return json.loads(done.stdout), time.monotonic() - start_s
 
@@ -20,7 +21,8 @@ def folding():
     table = Table("Folded against whole, both emulated in virtual time (target: 2%)", *columns)
     for name, case in FOLDED.items():
         whole, folded = (run(case | {"iterations": 1}, "virtual", *flags) for flags in ((), ("--fold",)))
-        error, wait_s = folded.time_s / whole.time_s - 1, folded.summary["computed_wait_s"]
+        error = folded.time_s / whole.time_s - 1
+        wait_s = folded.summary["computed_wait_s"]
         ranks = str(whole.summary["ranks"]), str((folded.summary["folded"] or {"ranks": "all"})["ranks"])
         times = ms(whole.time_s), f"{error:+.2%}", "" if wait_s is None else f"{wait_s / folded.time_s:.0%}"
         walls = f"{whole.wall_s:.0f} s, {folded.wall_s:.0f} s"
@@ -49,7 +51,8 @@ def flow_speed():
         ("direct all-to-all, 256 GPUs under ECMP", {"fabric": leaves, "workload": all_to_all, "fold": False}, 30),
     ):
         summary, wall_s = _timed("predict", scenario, "--model", "flow")
-        followed, time_s = summary.get("folded", summary)["ranks"], summary["predicted"]["flow"]["iteration_time_s"]
+        followed = summary.get("folded", summary)["ranks"]
+        time_s = summary["predicted"]["flow"]["iteration_time_s"]
         table.row(name, str(followed), ms(time_s), f"{wall_s:.1f} s", f"{target_s} s", met=wall_s <= target_s)
 
 
@@ -58,7 +61,8 @@ def layout_search():
         "`search --layouts`: Llama-3.1-70B on two sites of 256 GPUs", "predicted", "ruled out", "first", "time"
     )
     summary, wall_s = _timed("search", LLAMA_70B, "--layouts")
-    first, dropped = summary["candidates"][0], summary["dropped"]
+    first = summary["candidates"][0]
+    dropped = summary["dropped"]
     counts = (
         str(len(summary["candidates"])),
         f"{dropped['memory']} by memory, {dropped['too_slow']} by their least times",

@@ -2,7 +2,8 @@
 
 from benchmarks.cases import NIC
 
-KM_S, DSP_S = 4.897e-6, 7.5e-6
+KM_S = 4.897e-6
+DSP_S = 7.5e-6
 SCALE_UP = {"rate": "3600 Gb/s", "delay": "500 ns"}
 
 # GNPy 3.0.1 on 80 km spans of 17 dB with a full C band: OSNR, and with nonlinearity, by transceiver and distance.

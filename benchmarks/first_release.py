@@ -69,7 +69,8 @@ def lost_from_the_interface(earlier):
 
 def lost_from_an_example(earlier, name, folder):
     """The keys of `predict --json` that today's release no longer gives for an example as it was then."""
-    (path := folder / f"{name}.yaml").write_text(_output(*earlier, "examples", name))
+    path = folder / f"{name}.yaml"
+    path.write_text(_output(*earlier, "examples", name))
     then, now = (_keys(json.loads(_output(*command, "predict", path, "--json"))) for command in (earlier, [STEPWIRE]))
     return sorted(then - now)
 

@@ -21,7 +21,10 @@ from tests.virtual.shared_boot import run_all
 
 # A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.
 FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "10000000"))
-_SCENARIOS, _TRIALS, _RUNS_PER_BOOT, _HANG_S = 3000, 100, 10, 120
+_SCENARIOS = 3000
+_TRIALS = 100
+_RUNS_PER_BOOT = 10
+_HANG_S = 120
 _RELATED = 2000
 
 
@@ -31,7 +34,8 @@ def _hung(*_):
 
 def _examined(seed):
     """Whether the scenario was accepted, its faults, and the processor time that it took."""
-    source, start_s = ordinary_scenario(Random(seed), most_gpus=16 if seed % 10 == 0 else 8), time.process_time()
+    source = ordinary_scenario(Random(seed), most_gpus=16 if seed % 10 == 0 else 8)
+    start_s = time.process_time()
     signal.signal(signal.SIGPROF, _hung)
     signal.setitimer(signal.ITIMER_PROF, _HANG_S)
     try:
@@ -39,7 +43,8 @@ def _examined(seed):
         faults = impossibilities(*accepted) if accepted else []
         faults += changes_that_matter(source) if accepted and seed % 5 == 1 else []
     except Exception:
-        accepted, faults = True, [traceback.format_exc(limit=-3)]
+        accepted = True
+        faults = [traceback.format_exc(limit=-3)]
     signal.setitimer(signal.ITIMER_PROF, 0)
     for fault in faults:
         print(f"seed {seed}: {fault}\n{json.dumps(source)}", file=sys.stderr)
@@ -73,7 +78,8 @@ def _related_aloud(seed):
 
 
 def relations(scenarios=_RELATED):
-    accepted, seeds = [], count(FIRST_TRIAL_SEED)
+    accepted = []
+    seeds = count(FIRST_TRIAL_SEED)
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         while len(accepted) < scenarios:
             accepted += filter(None, pool.map(_related_aloud, islice(seeds, scenarios - len(accepted)), chunksize=5))
@@ -112,23 +118,23 @@ def blind(trials=_TRIALS):
     listed = list(trial_scenarios(FIRST_TRIAL_SEED, trials).items())
     boots = [listed[first : first + _RUNS_PER_BOOT] for first in range(0, len(listed), _RUNS_PER_BOOT)]
     title = f"A blind trial from seed {FIRST_TRIAL_SEED} (target: within 3%, or a doubt)"
-    table, summaries = Table(title, "seed", "measured", "error", "verdict", "doubts"), []
+    table = Table(title, "seed", "measured", "error", "verdict", "doubts")
+    summaries = []
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for seed, summary in (each for boot in pool.map(_summaries, boots) for each in boot):
-            error, doubts, mean_s = error_of(summary), summary["best"]["doubts"], summary["iteration_time_s"]["mean"]
+            error = error_of(summary)
+            doubts = summary["best"]["doubts"]
+            mean_s = summary["iteration_time_s"]["mean"]
             verdict = " ".join((summary["verdict"], *summary["reasons"][:1]))
             shown = str(seed), ms(mean_s) if mean_s else "-", f"{error:+.2%}", verdict, " ".join(doubts)
             table.row(*shown, met=bool(mean_s) and (abs(error) <= 0.03 or bool(doubts)))
             summaries.append(summary)
-    doubted, errors = (
-        sum(bool(each["best"]["doubts"]) for each in summaries),
-        [abs(error_of(each)) for each in summaries],
-    )
+    doubted = sum(bool(each["best"]["doubts"]) for each in summaries)
+    errors = [abs(error_of(each)) for each in summaries]
     worst = max(abs(error_of(each)) for each in summaries if not each["best"]["doubts"])
     table = Table("The whole trial", "figure", "found", "target")
-    table.row(
-        "valid runs", str(valid := sum(each["verdict"] == "valid" for each in summaries)), "", met=valid == trials
-    )
+    valid = sum(each["verdict"] == "valid" for each in summaries)
+    table.row("valid runs", str(valid), "", met=valid == trials)
     table.row("with doubts", str(doubted), f"at most {trials // 5}", met=doubted <= trials // 5)
     table.row("median error", f"{median(errors):.2%}", "under 0.5%", met=median(errors) < 0.005)
     table.row("worst error without a doubt", f"{worst:.2%}", "3%", met=worst <= 0.03)

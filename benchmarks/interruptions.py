@@ -77,7 +77,8 @@ def killed(folder, name, after_s, choose=None):
     """Kill a command, or the one of its processes that `choose` picks. Returns what is wrong afterwards."""
     (folder / "tmp").mkdir(parents=True)
     _inputs(folder)
-    argv, devices = [STEPWIRE, *COMMANDS[name][0], "--out", "out"], set(psutil.net_if_addrs())
+    argv = [STEPWIRE, *COMMANDS[name][0], "--out", "out"]
+    devices = set(psutil.net_if_addrs())
     with (
         (folder / "errors").open("w") as errors,
         subprocess.Popen(
@@ -127,7 +128,8 @@ def filled(folder, name="run, live", room_bytes=40_000):
     ]
     argv = [*inside, "sh", "-c", script, "sh", earlier, str(room_bytes), STEPWIRE, *COMMANDS[name][0]]
     subprocess.run(argv, cwd=folder, check=True, timeout=300)
-    errors, copied = (folder / "errors").read_text(), folder / "copied"
+    errors = (folder / "errors").read_text()
+    copied = folder / "copied"
     wrong = {
         "it did not fail": (folder / "code").read_text() != "1\n",
         "it did not say why": "No space left" not in errors or "Traceback" in errors,
@@ -140,12 +142,11 @@ def filled(folder, name="run, live", room_bytes=40_000):
 
 
 def kills():
-    table, chance = (
-        Table(f"{_KILLS} SIGKILLs at random moments", "command", "kills", "what went wrong"),
-        random.Random(0),
-    )
+    table = Table(f"{_KILLS} SIGKILLs at random moments", "command", "kills", "what went wrong")
+    chance = random.Random(0)
     for name, (_, window_s) in COMMANDS.items():
-        wrong, count = Counter(), _KILLS // len(COMMANDS)
+        wrong = Counter()
+        count = _KILLS // len(COMMANDS)
         for number in range(count):
             with scratch() as folder:  # every other kill takes one of the command's own processes
                 wrong.update(killed(folder, name, chance.uniform(0.3, window_s), chance.choice if number % 2 else None))

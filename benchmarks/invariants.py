@@ -25,7 +25,8 @@ def checked(source):
 def impossibilities(scenario, scale):
     """Predict, and do all that a run does before its engine starts. Any exception is a fault too."""
     prediction = stepwire.predict(scenario)
-    summary, faults = json.loads(json.dumps(prediction.summary, allow_nan=False)), []
+    summary = json.loads(json.dumps(prediction.summary, allow_nan=False))
+    faults = []
     with tempfile.TemporaryDirectory() as name:
         prepare(create_run_folder(Path(name), "run"), scenario, prediction, scale, "virtual")
     least_s = max(summary["bound"]["iteration_time_s"], 1e-12) * (1 - _ROUNDING)
@@ -34,9 +35,8 @@ def impossibilities(scenario, scale):
             faults.append(f"{name} beats the bound")
         if max(model.get("utilisation", {}).get("levels", {}).values(), default=0) > 1 + _ROUNDING:
             faults.append(f"{name} uses a level beyond 100%")
-        if (parts_s := model.get("breakdown_s")) and abs(
-            sum(parts_s.values()) / model["iteration_time_s"] - 1
-        ) > _ROUNDING:
+        parts_s = model.get("breakdown_s")
+        if parts_s and abs(sum(parts_s.values()) / model["iteration_time_s"] - 1) > _ROUNDING:
             faults.append(f"{name}'s breakdown does not add up")
     return faults + [f"{flow.flow_id} takes no time" for flow in prediction.flows if flow.fct_s <= 0][:1]
 
@@ -84,7 +84,8 @@ def _times_s(source):
 
 def changes_that_matter(source):
     """The changes that should leave every time as it was, and do not. Pieces of whole bytes may round differently."""
-    times_s, faults = _times_s(source), []
+    times_s = _times_s(source)
+    faults = []
     for change, tolerance in ((doubled, 1e-3), (renamed, 0), (reordered, 0)):
         if changed := change(source):
             pairs = zip(times_s, _times_s(changed), strict=True)

@@ -12,7 +12,8 @@ from urllib.parse import quote
 from benchmarks.harness import Table, ms
 from benchmarks.netem import RING
 
-_PAGE, _PROMETHEUS = "http://127.0.0.1:9464", "http://127.0.0.1:9465"
+_PAGE = "http://127.0.0.1:9464"
+_PROMETHEUS = "http://127.0.0.1:9465"
 
 
 def _vagrant(*arguments):
@@ -33,14 +34,16 @@ def _answer(url, word):
     deadline_s = time.monotonic() + 300
     while time.monotonic() < deadline_s:
         with suppress(OSError), urllib.request.urlopen(url, timeout=30) as response:
-            if word in (text := response.read().decode()):
+            text = response.read().decode()
+            if word in text:
                 return text
         time.sleep(2)
     return ""
 
 
 def lab_vm():
-    table, name = Table("The lab VM", "step", "found"), f"ring-{time.time():.0f}"
+    table = Table("The lab VM", "step", "found")
+    name = f"ring-{time.time():.0f}"
     _, booted, took = _vagrant("up", "--provider", "libvirt", "--provision")
     table.row("`vagrant up`", took, met=booted)
     if not booted:
@@ -57,7 +60,8 @@ def lab_vm():
     _, ran, _ = _inside(f"echo '{json.dumps(RING.scenario)}' > ring.yaml && stepwire run ring.yaml --out runs/{name}")
     summary = json.loads(_inside(f"tr -d '\\n' < runs/{name}/summary.json")[0])
     time_s = summary["iteration_time_s"]["median"]
-    error, judged = time_s / RING.textbook_s - 1, (summary["verdict"], summary["link_backend"])
+    error = time_s / RING.textbook_s - 1
+    judged = (summary["verdict"], summary["link_backend"])
     found = f"{ms(time_s)}, {error:+.2%} from the closed form; {' on '.join(judged)}"
     table.row(f"a {RING.name}, without root", found, met=ran and judged == ("valid", "netem") and abs(error) < 0.05)
 

@@ -56,8 +56,10 @@ def ring_speed_up():
         # At its own scale the first release wants 60 GB for 256 ranks, so it gets a coarser one, which is less work.
         for ranks, scale in ((64, {}), (256, {"scale": {"bytes": 384}})):
             case = collective("all_reduce", ranks, GIB, iterations=1)
-            now, then = run(case.scenario, "virtual"), run(case.scenario | scale, "virtual", command=earlier)
-            faster, smaller = then.wall_s / now.wall_s, then.peak_bytes / now.peak_bytes
+            now = run(case.scenario, "virtual")
+            then = run(case.scenario | scale, "virtual", command=earlier)
+            faster = then.wall_s / now.wall_s
+            smaller = then.peak_bytes / now.peak_bytes
             accurate = now.valid and abs(now.time_s / case.textbook_s - 1) < 0.01
             table.row(str(ranks), "first", *_cells(then, case.textbook_s), "", met=True)
             ratios = f"{faster:.1f} times faster, {smaller:.1f} times smaller"
@@ -70,6 +72,7 @@ def live_speed_up():
     table = Table("A 1 GiB ring all-reduce on 32 live ranks (target: valid in half the time)", "release", *_COLUMNS)
     case = collective("all_reduce", 32, GIB)
     with first_release() as earlier:
-        then, now = run(case.scenario, "live", command=earlier), run(case.scenario, "live")
+        then = run(case.scenario, "live", command=earlier)
+        now = run(case.scenario, "live")
     table.row("first", *_cells(then, case.textbook_s), met=True)
     table.row("this", *_cells(now, case.textbook_s), met=now.valid and now.wall_s <= then.wall_s / 2)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 MIB = 2**20
 NIC_BYTES_S = 0.97 * 50e9
 # Four channels of 4 MiB for a collective, and two channels of eight 128 KiB slots for a send.
-RING_WINDOW, SEND_WINDOW = 16 * MIB, 2 * MIB
+RING_WINDOW = 16 * MIB
+SEND_WINDOW = 2 * MIB
 # One message of 64 MiB between two p3.2xlarge machines (BinhangYuan/tc_cluster_setting@75581a5, results/p2p.md).
 # Each row is the one-way delay in ms, the rate in Gb/s and gloo's time in ms. Without netem the delay was about 0.1 ms.
 GLOO_UNDER_NETEM = ((0.1, 10, 107), (1, 10, 110), (5, 10, 274), (10, 10, 532), (5, 2, 311), (10, 1, 620))

@@ -25,7 +25,8 @@ FABRICS = {
 }
 # 250 MB leave in the first 5 ms. A quarter of the rate for 40 ms carries 500 MB, and the last 250 MB take 5 ms.
 _DEGRADE = {"kind": "degrade", "link": ["gpu0", "rail0"], "at": "5 ms", "rate": "100 Gb/s", "duration": "40 ms"}
-EVENT, EVENT_S = sending(rail(4), (0, 2, "1 GB"), events=[_DEGRADE], iterations=1), 0.050
+EVENT = sending(rail(4), (0, 2, "1 GB"), events=[_DEGRADE], iterations=1)
+EVENT_S = 0.050
 # Two flows share the long haul, whose buffer would hold neither.
 _MARKING = sites(100, rate="400 Gb/s", buffer="200 MB", ecn="8 MB")
 DCTCP = sending(_MARKING, (0, 2, "400 MB"), (1, 3, "400 MB"), transport="dctcp", scale={"bytes": 100}, iterations=1)
@@ -33,7 +34,8 @@ DCTCP_LEAST_S = ALPHA_S + 100 * KM_S + DSP_S + 800e6 * BETA_S
 
 
 def _on_netem(outcome):
-    if (backend := outcome.summary["link_backend"]) != "netem":
+    backend = outcome.summary["link_backend"]
+    if backend != "netem":
         sys.exit(f"this run's links were the {backend}; run these where the kernel has netem, as in the lab VM")
     return outcome
 
@@ -68,7 +70,8 @@ def ring():
         factor = f"scale.time={max(round(automatic.summary['scale']['time'] / divisor), 1)}"
         outcome = automatic if divisor == 1 else _on_netem(run(RING.scenario, "live", "--set", factor))
         worst_s = outcome.summary["iteration_time_s"]["max"]
-        error, estimate = worst_s / RING.textbook_s - 1, outcome.summary["evidence"]["iteration_error"]
+        error = worst_s / RING.textbook_s - 1
+        estimate = outcome.summary["evidence"]["iteration_error"]
         shown = "automatic" if divisor == 1 else f"÷ {divisor}", ms(worst_s), f"{error:+.2%}", f"{estimate:.2%}"
         table.row(*shown, *_cost(outcome), met=abs(error) < 0.05 if outcome.valid else divisor > 1)
 

@@ -10,7 +10,8 @@ def optical_systems():
     for name, scenario in SYSTEMS.items():
         outcome = run(scenario | {"iterations": 1}, "virtual")
         best_s = outcome.summary["best"]["iteration_time_s"]
-        error, switchings = outcome.time_s / best_s - 1, outcome.summary["reconfigurations_per_iteration"]
+        error = outcome.time_s / best_s - 1
+        switchings = outcome.summary["reconfigurations_per_iteration"]
         table.row(name, ms(best_s), f"{error:+.2%}", f"{switchings:g}", met=outcome.valid and abs(error) <= 0.03)
 
 
@@ -30,7 +31,8 @@ def railx_cost():
     table = Table(
         "RailX against a fat tree of three tiers, on 324 chips (the paper: under 10% and under 50%)", *columns
     )
-    port, link = {"rate": "400 Gb/s", "delay": "0 s"}, {"rate": "12.8 Tb/s", "delay": "0 s"}
+    port = {"rate": "400 Gb/s", "delay": "0 s"}
+    link = {"rate": "12.8 Tb/s", "delay": "0 s"}
     railx = {"kind": "railx", "nodes": [9, 9], "port": port, "chips_per_node": 4, "node_link": link}
     tree = {"kind": "clos", "tiers": 3, "radix": 12, "nic": {"rate": "3.2 Tb/s", "delay": "0 s"}}
     trees = {
@@ -45,7 +47,8 @@ def railx_cost():
             ("the defaults, no NICs", {"nic_usd": 0}),
             ("circuit ports at $270", {"nic_usd": 0, "circuit_port_usd": 270}),
         ):
-            ours_usd, tree_usd = _usd_a_chip(railx, prices), _usd_a_chip(fabric, prices)
+            ours_usd = _usd_a_chip(railx, prices)
+            tree_usd = _usd_a_chip(fabric, prices)
             chips = fabric.get("gpus_per_server", 1)
             # A fat tree that never blocks, which is its best: only a chip's own ports limit it.
             tree_s = 2 * (1 - chips / 324) / chips * 8e12 / 3.2e12, (1 - chips / 324) * 8e12 / 3.2e12

@@ -27,10 +27,15 @@ from stepwire.workloads.kinds.llm.kernels import KernelModel
 from stepwire.workloads.kinds.llm.layer_pass import Exchange, pass_over
 from stepwire.workloads.kinds.llm.stacks import STACKS
 
-_A100, _H100, _B200 = ("a100", "a100-40gb"), ("h100", "h100-500w", "h200"), ("b200", "gb200")
-_GPUS, _VERBS = tuple(PRESETS), ("infiniband", "roce")
+_A100 = ("a100", "a100-40gb")
+_H100 = ("h100", "h100-500w", "h200")
+_B200 = ("b200", "gb200")
+_GPUS = tuple(PRESETS)
+_VERBS = ("infiniband", "roce")
 # How far like clusters differ, as a natural logarithm: in a step or a long collective, and more in one under 1 ms.
-_NOISE, _LATENCY_NOISE, _LATENCY_S = 0.04, 0.2, 1e-3
+_NOISE = 0.04
+_LATENCY_NOISE = 0.2
+_LATENCY_S = 1e-3
 _INDEPENDENT_ROWS = 12  # the most that one source counts for
 
 
@@ -102,7 +107,9 @@ def _with(values):
 
 def _quick_collective(case):
     scenario = stepwire.load(case.scenario)
-    model, gpu, network = quick_collective(scenario), scenario.fabric.gpu.preset, scenario.fabric.interconnect.name
+    model = quick_collective(scenario)
+    gpu = scenario.fabric.gpu.preset
+    network = scenario.fabric.interconnect.name
     ratio = published.predicted_s(scenario) / model({}) if "round_trip_ms" in case.row else 1
     return lambda values: ratio * model(_of(gpu, values) | _of(network, values))
 
@@ -115,10 +122,12 @@ def _says_something_of_nccl(case):
 def _quick_step(case):
     """The prediction with today's constants, moved by the change in the last stage's compute."""
     scenario = stepwire.load(case.scenario)
-    workload, gpu = scenario.settings.workload, scenario.fabric.gpu
+    workload = scenario.settings.workload
+    gpu = scenario.fabric.gpu
     config = workload.config(cluster_of(scenario.fabric, 0), merged=True)
     parts = config.parts(config.stages - 1)
-    layers, passes = [part for part in parts if part.layer is not None], config.micro_batches
+    layers = [part for part in parts if part.layer is not None]
+    passes = config.micro_batches
     passes += (config.stages - 1) / workload.virtual_stages
     counted = [(layers[0], len(layers)), *((part, 1) for part in parts if part.layer is None)]
 

@@ -27,7 +27,8 @@ def processes():
 
 def descendants(pid):
     """By id, with their names."""
-    everyone, family = processes(), {pid: ""}
+    everyone = processes()
+    family = {pid: ""}
     while born := {p: name for p, (name, parent) in everyone.items() if parent in family and p not in family}:
         family |= born
     del family[pid]

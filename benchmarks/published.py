@@ -46,7 +46,9 @@ def rows(table):
 
 def _fabric(row):
     """Rails under one spine. A round trip is that between two sites, or else that which netem added on every NIC."""
-    servers, each, sites = row["servers"], row["gpus_per_server"], row.get("sites", 1)
+    servers = row["servers"]
+    each = row["gpus_per_server"]
+    sites = row.get("sites", 1)
     one_way_ms = float(row.get("round_trip_ms", 0)) / 2
     delay = f"{one_way_ms / 2} ms" if one_way_ms and sites == 1 else "1 us"
     rails = {

@@ -89,7 +89,9 @@ def _of_real_gpus(random, scenario, servers):
 
 
 def add_rarer_keys(random, scenario):
-    fabric, workload, transport = scenario["fabric"], scenario.get("workload", {}), scenario.get("transport")
+    fabric = scenario["fabric"]
+    workload = scenario.get("workload", {})
+    transport = scenario.get("transport")
     _of_the_fabric(random, fabric.get("site", fabric))
     if prices := _some(random, _PRICES, 0.02):
         fabric["prices"] = prices
@@ -107,5 +109,6 @@ def add_rarer_keys(random, scenario):
         scenario["scale"] = _some(random, {"cut_through": (True,)}, 0.5) | _some(random, {"split": (2, 4)})
     if workload.get("kind") == "llm" and workload.get("virtual_stages", 1) == 1:
         workload |= _some(random, {"blocking_sends": (True, False)}, 0.3)
-    if "gpu" in (servers := fabric.get("site", fabric)):
+    servers = fabric.get("site", fabric)
+    if "gpu" in servers:
         _of_real_gpus(random, scenario, servers)

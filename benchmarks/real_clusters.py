@@ -42,15 +42,16 @@ def _draw(steps, collectives):
 
 
 def real():
-    table, steps = (
-        Table("Training steps (target: each in 10 s)", "row", "published", "error", "compute", "predict took"),
-        [],
-    )
+    table = Table("Training steps (target: each in 10 s)", "row", "published", "error", "compute", "predict took")
+    steps = []
     for case in published.steps():
         start_s = time.monotonic()
         summary = stepwire.predict(case.scenario).summary
-        took_s, best_s = time.monotonic() - start_s, summary["best"]["iteration_time_s"]
-        steps.append((case, error := best_s / case.time_s - 1, share := summary["compute_time_s"] / best_s))
+        took_s = time.monotonic() - start_s
+        best_s = summary["best"]["iteration_time_s"]
+        error = best_s / case.time_s - 1
+        share = summary["compute_time_s"] / best_s
+        steps.append((case, error, share))
         table.row(case.name, ms(case.time_s), f"{error:+.1%}", f"{share:.0%}", f"{took_s:.1f} s", met=took_s <= 10)
     collectives = [(case, case.error()) for case in published.collectives()]
     table = Table("With every source in the fit", "rows", "count", "median", "target", "within 20%", "worst")
@@ -59,8 +60,10 @@ def real():
         ("collectives from 16 MiB", [each for each in collectives if each[0].row["bytes"] >= LARGE_BYTES], 0.1, 0),
         ("smaller collectives", [each for each in collectives if each[0].row["bytes"] < LARGE_BYTES], 0.3, 0),
     ):
-        errors, (case, worst, *_) = [each[1] for each in points], max(points, key=lambda each: abs(each[1]))
-        median, near = median_size(errors), sum(abs(error) <= 0.2 for error in errors) / len(errors)
+        errors = [each[1] for each in points]
+        (case, worst, *_) = max(points, key=lambda each: abs(each[1]))
+        median = median_size(errors)
+        near = sum(abs(error) <= 0.2 for error in errors) / len(errors)
         shown = str(len(errors)), f"{median:.1%}", f"{target:.0%}", f"{near:.0%}", f"{worst:+.0%}, {case.name}"
         table.row(title, *shown, met=median <= target and near >= least_share)
     _draw(steps, collectives)
@@ -68,7 +71,8 @@ def real():
 
 def nccl_tests_output(op, ranks, times_s):
     """What nccl-tests prints, for a mapping from sizes to times."""
-    pieces, redop = 1 if op == "all_reduce" else ranks, "sum" if "reduce" in op else "none"
+    pieces = 1 if op == "all_reduce" else ranks
+    redop = "sum" if "reduce" in op else "none"
     lines = [f"# Collective test starting: {op.replace('_to_', 'to')}_perf"]
     lines += [f"#  Rank {rank} Group 0 Pid {100 + rank}" for rank in range(ranks)]
     lines.append("#  size  count  type  redop  root  time  algbw  busbw  #wrong  time  algbw  busbw  #wrong")
@@ -101,7 +105,8 @@ def calibration():
     for cluster, tests in by_cluster.items():
         with scratch() as folder:
             for number, cases in enumerate(tests):
-                op, row = cases[0].scenario["workload"]["op"], cases[0].row
+                op = cases[0].scenario["workload"]["op"]
+                row = cases[0].row
                 given = {case.row["bytes"]: case.time_s for case in cases[::2]}
                 (folder / f"{number}.txt").write_text(
                     nccl_tests_output(op, row["servers"] * row["gpus_per_server"], given)
@@ -109,7 +114,8 @@ def calibration():
             profile = stepwire.calibrate(tests[0][0].scenario, sorted(folder.iterdir())).profile
         rest = [case for cases in tests for case in cases[1::2]]
         fitted = (case._replace(scenario=stepwire.load(case.scenario, {"fabric.gpu": profile})) for case in rest)
-        before, after = [case.error() for case in rest], [case.error() for case in fitted]
+        before = [case.error() for case in rest]
+        after = [case.error() for case in fitted]
         counts = str(sum(len(cases[::2]) for cases in tests)), str(len(rest))
         errors = f"{median_size(before):.1%}", f"{median_size(after):.1%}", f"{max(after, key=abs):+.1%}"
         table.row(cluster, *counts, *errors, met=median_size(after) <= 0.05)

@@ -13,7 +13,9 @@ import stepwire
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.monitoring.analysis.best import best_mean_s
 
-SAME, SHORTCUT, FOLDING = 0.001, 0.01, 0.015  # the last is the limit that docs/folding.md states
+SAME = 0.001
+SHORTCUT = 0.01
+FOLDING = 0.015  # the limit that docs/folding.md states
 _BY_LEVEL = re.compile('"(auto|hierarchical|themis|multi-ring|channel-ring)"')  # which a graph has none of
 _CAUSES = ("order in which", "whatever order", "does not look ahead", "ECMP chose", "The job is folded")
 _WITH_SERVERS = ("rail", "clos", "leaf-spine", "ocs")
@@ -40,7 +42,8 @@ def _ratio(first, second):
 
 
 def _alike(change, source, other, tolerance, first=None):
-    first, second = first or summary_of(source), summary_of(other)
+    first = first or summary_of(source)
+    second = summary_of(other)
     if not (first and second):
         return []
     if first["best"]["model"] != second["best"]["model"]:  # one was too large to get the flow model unasked
@@ -83,11 +86,14 @@ def _as_a_graph(keys, servers, each):
 
 def one_cluster_in_any_words(source, _summary, random):
     """Servers on one switch. Rails are that too where a server has one GPU, or there is one server."""
-    gpus, work = _gpus(source), _work_of(source)
+    gpus = _gpus(source)
+    work = _work_of(source)
     each = random.choice([n for n in range(1, gpus + 1) if gpus % n == 0])
-    servers, keys = gpus // each, _cluster(random, source, each)
+    servers = gpus // each
+    keys = _cluster(random, source, each)
     sizes = {"servers": servers, "gpus_per_server": each}
-    clos, rail = {"kind": "clos", "radix": 64, **sizes, **keys}, {"kind": "rail", **sizes, **keys}
+    clos = {"kind": "clos", "radix": 64, **sizes, **keys}
+    rail = {"kind": "rail", **sizes, **keys}
     pairs = [
         (clos, {"kind": "leaf-spine", "leaves": 1, "spines": 0, "gpus_per_leaf": gpus, "gpus_per_server": each} | keys)
     ]
@@ -117,7 +123,8 @@ def folded_equals_whole(source, summary, _random):
     whole, folded = (second, summary) if source.get("fold") else (summary, second)
     if "folded" not in folded:
         return []
-    apart, shares = _ratio(whole, folded), _utilisations(folded)
+    apart = _ratio(whole, folded)
+    shares = _utilisations(folded)
     faults = [f"{apart:+.2%}"] if abs(apart) > FOLDING else []
     for level, share in _utilisations(whole).items():
         if abs(shares.get(level, -1) - share) > 1.1 * FOLDING * share + 1e-9:
@@ -138,7 +145,8 @@ def _doubled(text):
 
 def _link_keys(source):
     """Each place in the scenario that sets the rate of whole links, with those links' role."""
-    fabric, servers = source["fabric"], _servers_of(source)
+    fabric = source["fabric"]
+    servers = _servers_of(source)
     if "rate" in fabric.get("long_haul", {}):
         yield fabric["long_haul"], LinkRole.LONG_HAUL
     if servers["kind"] in _WITH_SERVERS and servers.get("gpus_per_server", 1) > 1 and "nics_per_server" not in servers:
@@ -176,7 +184,9 @@ def _links_in(value):
 
 def _improvements(source):
     """Each as its name, a mapping in the scenario, and that mapping's better keys."""
-    fabric, servers, workload = source["fabric"], _servers_of(source), source.get("workload", {})
+    fabric = source["fabric"]
+    servers = _servers_of(source)
+    workload = source.get("workload", {})
     for link in _links_in(fabric):
         yield "a faster link", link, {"rate": _doubled(link["rate"])}
         yield "a shorter link", link, {"delay": _halved(link["delay"])}
@@ -221,8 +231,10 @@ def better_is_never_slower(source, summary, random):
 
 
 def one_server_needs_no_nic(source, _summary, random):
-    gpus, work = _gpus(source), _work_of(source)
-    keys, kind = _cluster(random, source, gpus), random.choice(_WITH_SERVERS)
+    gpus = _gpus(source)
+    work = _work_of(source)
+    keys = _cluster(random, source, gpus)
+    kind = random.choice(_WITH_SERVERS)
     sizes = {"leaves": 1, "spines": 0, "gpus_per_leaf": gpus} if kind == "leaf-spine" else {"servers": 1}
     fabric = {"kind": kind, "gpus_per_server": gpus, **sizes, **keys}
     fabric |= {"ocs": {"switch_time": "1 ms"}} if kind == "ocs" else {}

@@ -20,7 +20,8 @@ _NIC = {"rate": "400 Gb/s", "delay": "1 us"}
 
 def flows_by_iteration(result):
     """Each flow as ns-3 gives it: its source, its bytes, and its FCT with the last ACK's way back."""
-    recorded, flows = Run(result.folder), defaultdict(list)
+    recorded = Run(result.folder)
+    flows = defaultdict(list)
     for flow in recorded.flows:
         plan = recorded.planned[flow.flow_id]
         flows[flow.iteration].append((plan.src, plan.bytes, flow.fct_s + plan.delay_s))
@@ -38,7 +39,8 @@ def roce_forms():
         "Closed forms, emulated (target: 1%, and 3% for the victim)", "case", "closed form", "virtual", "live"
     )
     for name, form in forms.items():
-        errors, met = [], True
+        errors = []
+        met = True
         for engine in ("virtual", "live"):
             with scratch() as folder:
                 result = stepwire.run(form.scenario, out=folder / "run", engine=engine)
@@ -57,7 +59,8 @@ def roce_ns3():
         for case, result in run_all(scenarios, folder, {}).items():
             found = ns3_cases.ns3_figures(flows_by_iteration(result))
             for figure, right_s in expected[case].items():
-                error, allowed = found[figure] / right_s - 1, ns3_cases.ns3_tolerance(scenarios[case], figure)
+                error = found[figure] / right_s - 1
+                allowed = ns3_cases.ns3_tolerance(scenarios[case], figure)
                 met = abs(error) < allowed and result.verdict == "valid" and not result.summary["drops"]
                 table.row(case, figure, ms(right_s), f"{error:+.2%}", f"{allowed:.0%}", met=met)
 
@@ -80,7 +83,8 @@ def roce_losses():
     )
     with scratch() as folder:
         for name, result in run_all({name: case[0] for name, case in cases.items()}, folder, {}).items():
-            summary, log = result.summary, (result.folder / "logs" / "rank-0.log").read_text()
+            summary = result.summary
+            log = (result.folder / "logs" / "rank-0.log").read_text()
             counts = summary["roce"]["pauses"], summary["drops"], summary["retransmits"]
             met = result.verdict == "valid" and bool(summary["drops"]) == cases[name][1] and "not checked" not in log
             table.row(name, *map("{:,}".format, counts), result.verdict, met=met)
@@ -135,7 +139,8 @@ def roce_speed():
         flows = [(f.src, f.dst, f.size) for f in getattr(scenario.settings.workload, "flows", ())] or everyone
         rates = []
         for _ in range(5):
-            plane, start_s = DataPlane(scenario.roce), time.process_time()
+            plane = DataPlane(scenario.roce)
+            start_s = time.process_time()
             for src, dst, size_bytes in flows:
                 plane.post((src, dst, 0), size_bytes, None)
             plane.run(NEVER_PS)
@@ -165,7 +170,8 @@ def best_effort():
             ("best-effort, Hadamard", "best-effort", True),
         ):
             scenario = stepwire.load("best-effort").settings.model_dump(mode="json", exclude_none=True)
-            scenario["fabric"]["nic"]["loss"], scenario["workload"]["hadamard"] = loss, hadamard
+            scenario["fabric"]["nic"]["loss"] = loss
+            scenario["workload"]["hadamard"] = hadamard
             outcome = run(scenario | {"transport": transport, "iterations": 40}, "virtual")
             losses = [float(row["loss"]) for row in outcome.losses]
             trained = f"{fmean(losses[-30:-20]):.3f}", f"{fmean(losses[-10:]):.3f}"

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-PAYLOAD, WIRE = 1002, 1050
-S, D = 84e-9, 1e-6  # a packet's sending time at 100 Gb/s, and each link's delay
+PAYLOAD = 1002
+WIRE = 1050
+S = 84e-9  # a packet's sending time at 100 Gb/s
+D = 1e-6  # each link's delay
 _TRANSPORT = {"kind": "roce", "mtu": f"{PAYLOAD} B", "header": "48 B", "ack_every": 1, "queue_pairs": "per-flow"}
 
 
@@ -57,7 +59,9 @@ def ring_of_switches():
 
 
 def _long_link_form(packets, threshold_bytes, delay_s):
-    fast, slow, trip_s = 12.5e9, 6.25e9, 2 * delay_s
+    fast = 12.5e9
+    slow = 6.25e9
+    trip_s = 2 * delay_s
     cycle_s = trip_s + fast * trip_s / slow + threshold_bytes / (fast - slow)
     busy = 1 - (trip_s - threshold_bytes / slow) / cycle_s
     buffer_bytes = round(fast * trip_s) + 8000 + threshold_bytes  # with a few packets to spare
@@ -65,7 +69,8 @@ def _long_link_form(packets, threshold_bytes, delay_s):
 
 
 def closed_forms(shrink=1):
-    n, many = 10_000 // shrink, 2_000_000 // shrink
+    n = 10_000 // shrink
+    many = 2_000_000 // shrink
     return {
         "one flow": ClosedForm(incast(1, n), None, (n + 1) * S + 2 * D),
         "8 to 1": ClosedForm(incast(8, n), None, (8 * n + 1) * S + 2 * D),

@@ -78,7 +78,8 @@ def _dims(random, gpus):
 
 def _graph(random, gpus):
     """A tree of switches with the GPUs as its leaves, and sometimes one more link between switches."""
-    names, switches = [f"g{n}" for n in range(gpus)], [f"s{n}" for n in range(random.randint(1, 3))]
+    names = [f"g{n}" for n in range(gpus)]
+    switches = [f"s{n}" for n in range(random.randint(1, 3))]
     pairs = [(name, random.choice(switches)) for name in names]
     pairs += [(switches[n], random.choice(switches[:n])) for n in range(1, len(switches))]
     if len(switches) == 3 and random.random() < 0.5:
@@ -135,7 +136,8 @@ def _step(random, ranks, by_level):
         return {"op": "send", "src": src, "dst": dst, "size": _size(random)}
     if kind == "collective":
         return _collective(random, by_level)
-    shuffled, size = random.sample(range(ranks), ranks), random.randint(2, ranks)
+    shuffled = random.sample(range(ranks), ranks)
+    size = random.randint(2, ranks)
     groups = [sorted(shuffled[first : first + size]) for first in range(0, ranks - size + 1, size)]
     return _collective(random, by_level=False) | {"groups": groups}
 
@@ -148,7 +150,8 @@ def _steps(random, ranks, by_level):
 
 def _flows(random, ranks):
     if random.random() < 0.3:
-        sizes, skew = [_size(random), _size(random)], random.choice((0, 1, 2))
+        sizes = [_size(random), _size(random)]
+        skew = random.choice((0, 1, 2))
         return {
             "kind": "traffic",
             "flows": 12,
@@ -163,7 +166,8 @@ def _flows(random, ranks):
 
 
 def _llm(random, ranks):
-    parallel, left = {}, ranks
+    parallel = {}
+    left = ranks
     for kind in random.sample(("tp", "pp", "ep"), 2):
         parallel[kind] = random.choice([n for n in (1, 2, 4) if left % n == 0])
         left //= parallel[kind]
@@ -182,7 +186,8 @@ def _llm(random, ranks):
 def _work(random, gpus, by_level):
     kind = random.choice(("collective", "collective", "collective", "steps", "steps", "flows", "llm", "jobs"))
     if kind == "jobs" and gpus >= 4:
-        shuffled, first = random.sample(range(gpus), gpus), random.randint(2, gpus - 2)
+        shuffled = random.sample(range(gpus), gpus)
+        first = random.randint(2, gpus - 2)
         jobs = [
             {"ranks": sorted(ranks), "workload": {"kind": "collective", **_collective(random, by_level=False)}}
             | {"name": f"job{number}", "repeat": random.randint(1, 2), "start": f"{random.choice((0, 0, 2))} ms"}
@@ -214,7 +219,8 @@ def _some_link(random, fabric):
 
 
 def _event(random, scenario):
-    fabric, workload = scenario["fabric"], scenario.get("workload", {})
+    fabric = scenario["fabric"]
+    workload = scenario.get("workload", {})
     link = {"link": _some_link(random, fabric)}
     kinds = [
         {"kind": "degrade", **link, "rate": f"{random.choice((25, 50, 100))} Gb/s"},
@@ -306,7 +312,8 @@ def ordinary_scenario(random, most_gpus=8, roce_share=0.1, real_share=0.3):
     scenario["seed"] = random.randrange(100)
     if fabric["kind"] not in ("dims", "graph", "railx") and random.random() < real_share:
         _with_real_gpus(random, scenario)
-    if (workload := scenario.get("workload", {})).get("kind") == "llm":
+    workload = scenario.get("workload", {})
+    if workload.get("kind") == "llm":
         _unequal_or_changing(random, workload, fabric, gpus)
     if random.random() < 0.1:
         scenario["fold"] = True

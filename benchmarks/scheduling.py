@@ -16,13 +16,15 @@ def paper():
     columns = "schedule", "paper", "predicted", "by topology", "slowest `predict`"
     table = Table("Mean utilisation on the paper's topologies, 100 MB to 1 GB (target: 4 points, 5 s)", *columns)
     for name, (how, published) in THEMIS_SCHEDULES.items():
-        means, walls_s = [], []
+        means = []
+        walls_s = []
         for rows in THEMIS_TOPOLOGIES:
             scenarios = [all_reduce(dims(*rows), f"{mb} MB", **how) for mb in range(100, 1001, 100)]
             models = (stepwire.predict(scenario).summary["predicted"] for scenario in scenarios)
             means.append(fmean(each["alpha_beta"]["utilisation"]["mean"] for each in models))
             with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "case.yaml")).write_text(dumps(scenarios[0]))
+                path = Path(folder, "case.yaml")
+                path.write_text(dumps(scenarios[0]))
                 walls_s.append(seconds_for("predict", str(path)))
         table.row(
             *(name, f"{published:.1%}", f"{fmean(means):.1%}", ", ".join(f"{100 * each:.0f}" for each in means)),
@@ -60,7 +62,8 @@ def themis():
             run(all_reduce(dims(*rows), "1 GB", algorithm=algorithm, chunks=chunks) | ONCE, "virtual")
             for algorithm in ("hierarchical", "themis")
         )
-        predicted, measured = base.flow_s / ours.flow_s, base.time_s / ours.time_s
+        predicted = base.flow_s / ours.flow_s
+        measured = base.time_s / ours.time_s
         shares = ", ".join(f"{each.summary['utilisation']['mean']:.1%}" for each in (base, ours))
         table.row(
             *(name, ms(base.time_s), ms(ours.time_s), shares, f"{predicted:.3f}", f"{measured:.3f}"),

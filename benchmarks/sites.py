@@ -46,7 +46,8 @@ def far():
                 all_reduce(sites(km, rail(2, 2), transceiver="800ZR+"), "1 GB", **how) | {"iterations": 1}, "virtual"
             )
             nearest = nearest or outcome
-            predicted_s, measured_s = outcome.flow_s - nearest.flow_s, outcome.time_s - nearest.time_s
+            predicted_s = outcome.flow_s - nearest.flow_s
+            measured_s = outcome.time_s - nearest.time_s
             name = how["algorithm"] + f", {how.get('chunks', 64)} chunks" * (how["algorithm"] != "ring")
             table.row(
                 *(

@@ -41,10 +41,8 @@ def _has_torch(pid):
 
 def stock_start(ranks):
     with scratch() as folder:
-        argv, start_s = (
-            [sys.executable, "-m", "benchmarks.stock_mininet", str(ranks), folder / "store"],
-            time.monotonic(),
-        )
+        argv = [sys.executable, "-m", "benchmarks.stock_mininet", str(ranks), folder / "store"]
+        start_s = time.monotonic()
         with _started(isolated(argv), env=environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout.readline() == b"ready\n"
             return time.monotonic() - start_s, *_weights(process.pid)
@@ -58,10 +56,8 @@ def _records(folder):
 def own_start(ranks):
     """From the command's start to the first collective's, with the scale's planning and the probes."""
     with scratch() as folder:
-        lab, start_s = (
-            saved(folder, collective("all_reduce", ranks, 4096, scale={"time": 100}).scenario),
-            time.monotonic(),
-        )
+        lab = saved(folder, collective("all_reduce", ranks, 4096, scale={"time": 100}).scenario)
+        start_s = time.monotonic()
         with _started([STEPWIRE, "run", lab, "--out", folder / "run"]) as process:
             wait_until(lambda: "warm-up 1" in _records(folder), "the ranks are connected")
             return time.monotonic() - start_s, *_weights(process.pid)
@@ -124,7 +120,8 @@ def predictions():
 def _cost(scenario):
     """A live run's wall time, and the most memory that its ranks held."""
     with scratch() as folder:
-        start_s, most = time.monotonic(), 0
+        start_s = time.monotonic()
+        most = 0
         with _started(
             [STEPWIRE, "run", saved(folder, scenario), "--out", folder / "run"], stdout=subprocess.DEVNULL
         ) as process:
@@ -151,7 +148,8 @@ def growth():
         ),
         ("40 and 400 flows", _flows(40), _flows(400)),
     ):
-        (small_s, small_bytes), (big_s, big_bytes) = _cost(small), _cost(big)
+        (small_s, small_bytes) = _cost(small)
+        (big_s, big_bytes) = _cost(big)
         shown = f"{small_s:.0f} s, {big_s:.0f} s", f"{big_s / small_s:.1f}"
         shown += f"{small_bytes / 1e6:.0f} MB, {big_bytes / 1e6:.0f} MB", f"{big_bytes / small_bytes:.2f}"
         table.row(title, *shown, met=big_s < 10 * small_s and big_bytes < 1.2 * small_bytes)

@@ -15,10 +15,12 @@ sys.stdin.read()
 """
 
 if __name__ == "__main__":
-    ranks, store = int(sys.argv[1]), sys.argv[2]
+    ranks = int(sys.argv[1])
+    store = sys.argv[2]
     Mininet.inited = True  # or Mininet overwrites the machine's sysctls for good
     net = Mininet(controller=None)
-    bridge, hosts = net.addHost("s0", ip=None), [net.addHost(f"h{rank}") for rank in range(ranks)]
+    bridge = net.addHost("s0", ip=None)
+    hosts = [net.addHost(f"h{rank}") for rank in range(ranks)]
     for host in hosts:
         net.addLink(host, bridge)
     net.start()

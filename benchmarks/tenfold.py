@@ -53,7 +53,8 @@ def tenfold():
         "Ten times the size (target: right, in ten times the time)", "usual case", "its time", "tenfold", "right"
     )
     for name, case in CASES.items():
-        right, walls_s = [], []
+        right = []
+        walls_s = []
         for size in (1, 10):
             with scratch() as folder:
                 start_s = time.monotonic()

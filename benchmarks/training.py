@@ -27,7 +27,8 @@ def layer_ms(row, **gpu):
     shape = stepwire.load(star(2, {"kind": "llm", "model": row["model"]})).settings.workload.model.model_dump()
 
     def passes_ms(layers):
-        tp, model = int(row["tp"]), shape | {"num_hidden_layers": layers}
+        tp = int(row["tp"])
+        model = shape | {"num_hidden_layers": layers}
         workload = {"kind": "llm", "model": model, "sequence": row["sequence"], "parallel": {"tp": tp}}
         tasks = stepwire.load(star(tp, workload | {"gpu": {"peak_tflops": 989, **gpu}})).plan.tasks
         return [
@@ -127,7 +128,8 @@ def overlap():
 
 def alone(ranks, steps):
     """The losses of one process that trains on every rank's sequences."""
-    model, losses = transformer(2, 64, seed=0), []
+    model = transformer(2, 64, seed=0)
+    losses = []
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     for step in range(steps):
         losses.append(loss_of(model, batch(step, 4 * ranks, 32, seed=0)))
@@ -142,14 +144,16 @@ def learning():
     table = Table(
         "32 steps on two sites of 2 GPUs, 100 km apart, virtual (target: 1e-4; about 8 times fewer)", *columns
     )
-    right, ddp_bytes = alone(4, 34), None
+    right = alone(4, 34)
+    ddp_bytes = None
     for strategy in ("ddp", "fsdp", "diloco", "streaming-diloco"):
         outcome = run(
             {"fabric": sites(100), "workload": {"kind": "train", "strategy": strategy}, "iterations": 32}, "virtual"
         )
         losses = [float(row["loss"]) for row in outcome.losses]
         carried = sum(int(row["bytes"]) for row in outcome.links if row["tier"] == "long-haul")
-        ddp_bytes, apart = ddp_bytes or carried, max(abs(a - b) for a, b in zip(losses, right, strict=True))
+        ddp_bytes = ddp_bytes or carried
+        apart = max(abs(a - b) for a, b in zip(losses, right, strict=True))
         local = strategy.endswith("diloco")
         table.row(
             *(strategy, f"{losses[0]:.3f} to {losses[-1]:.3f}", "" if local else f"{apart:.0e}"),

@@ -14,7 +14,8 @@ UNPRIVILEGED = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 def contention():
     columns = "", "valid", "at the first attempt", "inconclusive", "valid ones from the quiet median"
     table = Table(f"{_RUNS} live runs each (target: 27 quiet ones valid, and none valid beyond 5%)", *columns)
-    quiet, busy = [run(_CASE, "live", wrapper=UNPRIVILEGED) for _ in range(_RUNS)], []
+    quiet = [run(_CASE, "live", wrapper=UNPRIVILEGED) for _ in range(_RUNS)]
+    busy = []
     for number in range(_RUNS):
         with hogs((2, 4, 8)[number % 3]):
             busy.append(run(_CASE, "live", wrapper=UNPRIVILEGED))

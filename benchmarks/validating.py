@@ -62,11 +62,13 @@ def _million(folder):
     for title, sizes in (("the run's, 500,000 times", 1), ("all but two unmatched", 500_000)):
         with (folder / "fct.txt").open("w") as file:
             for n in range(1_000_000):
-                size, start = 200_000_000 + n // 2 % sizes, 2 * 10**9 + n // 2 * 10**8
+                size = 200_000_000 + n // 2 % sizes
+                start = 2 * 10**9 + n // 2 * 10**8
                 file.write(f"0b000{2 + n % 2}01 0b000101 10000 100 {size} {start} {33_000_000 + n} 16772160\n")
         start_s = time.monotonic()
         argv = [STEPWIRE, "compare", folder / "run", "--against", folder / "fct.txt"]
         _, status, used = os.wait4(subprocess.Popen(argv, stdout=subprocess.DEVNULL).pid, 0)
-        wall_s, peak = time.monotonic() - start_s, used.ru_maxrss * 1024
+        wall_s = time.monotonic() - start_s
+        peak = used.ru_maxrss * 1024
         met = os.waitstatus_to_exitcode(status) in (0, 5) and wall_s < 10 and peak < 1e9
         table.row(title, f"{wall_s:.1f} s", f"{peak / 1e6:.0f} MB", met=met)

@@ -22,7 +22,9 @@ def captures():
 
 
 def monitoring():
-    scenario, times_s, valid = collective("all_reduce", 4, 256 * MIB).scenario, {False: [], True: []}, 0
+    scenario = collective("all_reduce", 4, 256 * MIB).scenario
+    times_s = {False: [], True: []}
+    valid = 0
     for pair in range(10):
         for watched in (pair % 2 == 0, pair % 2 == 1):
             outcome = run(scenario, "live", *["--monitor", "--port", str(free_ports(3))] * watched)
@@ -30,10 +32,8 @@ def monitoring():
             valid += outcome.valid
     columns = "without", "with `--monitor`", "the median moves", "pair by pair", "valid"
     table = Table("Ten interleaved pairs of live runs (target: under 2%)", *columns)
-    moved, each = (
-        median(times_s[True]) / median(times_s[False]) - 1,
-        [b / a - 1 for a, b in zip(*times_s.values(), strict=True)],
-    )
+    moved = median(times_s[True]) / median(times_s[False]) - 1
+    each = [b / a - 1 for a, b in zip(*times_s.values(), strict=True)]
     shown = (
         f"{1e3 * median(some):.3f} ms ({1e3 * min(some):.3f} to {1e3 * max(some):.3f})" for some in times_s.values()
     )

@@ -65,7 +65,10 @@ class Controller:
     def __init__(
         self, timetable: Timetable, switches: CircuitSwitches, holds: Mapping[str, HeldMessage], driver: SwitchDriver
     ):
-        self._timetable, self._switches, self._holds, self._driver = timetable, switches, holds, driver
+        self._timetable = timetable
+        self._switches = switches
+        self._holds = holds
+        self._driver = driver
         self._ports_held = PortAssignment()
         self._timers: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()

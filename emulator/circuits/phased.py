@@ -111,7 +111,8 @@ class PhasedController(Controller):
             self._record(turn)
             candidates = [turn]
             if new:  # only then can an earlier set have come up
-                candidates, self._opening = [*self._opening, turn], []
+                candidates = [*self._opening, turn]
+                self._opening = []
             for candidate in candidates:
                 if self._is_up(candidate):
                     self._open(candidate, end_s if new else due_s)
@@ -135,7 +136,8 @@ class PhasedController(Controller):
             self._at(at_s, lambda: self._end(turn, at_s))
 
     def _record(self, turn: _ScheduledSet) -> None:
-        if (done := turn.switching) and not turn.absent:
+        done = turn.switching
+        if done and not turn.absent:
             self._driver.record(done._replace(stall_s=max(done.end_s - max(done.start_s, turn.asked_s), 0.0)))
             turn.switching = None
 

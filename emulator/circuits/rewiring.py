@@ -22,14 +22,17 @@ def _on_the_first(wanted: Counts, present: tuple[Counts, Counts], ports: tuple[i
     """
     import networkx
 
-    graph, demands = networkx.MultiDiGraph([("sink", "source")]), Counter[object]()
+    graph = networkx.MultiDiGraph([("sink", "source")])
+    demands: Counter[object] = Counter()
     for pair, circuits in wanted.items():
         for nth in range(circuits):
-            saves, costs = nth < present[0].get(pair, 0), nth >= circuits - present[1].get(pair, 0)
+            saves = nth < present[0].get(pair, 0)
+            costs = nth >= circuits - present[1].get(pair, 0)
             weight = 0 if saves == costs else -1 if saves else 1
             graph.add_edge(*(pair if pair[0] in left else pair[::-1]), capacity=1, weight=weight)
     for gpu, circuits in ports_used(wanted).items():
-        least, (start, end) = max(circuits - ports[1], 0), ("source", gpu) if gpu in left else (gpu, "sink")
+        least = max(circuits - ports[1], 0)
+        (start, end) = ("source", gpu) if gpu in left else (gpu, "sink")
         graph.add_edge(start, end, capacity=ports[0] - least)
         demands[start] += least
         demands[end] -= least
@@ -49,8 +52,11 @@ def _by_halves(wanted: Counts, present: Sequence[Counts], ports: int, left: set[
 
 def _by_search(wanted: Counts, present: Sequence[Counts], ports: int) -> list[Counts]:
     """Any way that fits. Each circuit tries first the switches that already have it."""
-    circuits, placed = sorted(Counter(wanted).elements()), [Counter[Pair]() for _ in present]
-    used, untried, chosen = Counter[tuple[int, int]](), list[list[int]](), list[int]()
+    circuits = sorted(Counter(wanted).elements())
+    placed = [Counter[Pair]() for _ in present]
+    used: Counter[tuple[int, int]] = Counter()
+    untried: list[list[int]] = []
+    chosen: list[int] = []
     for tries in count():
         if len(chosen) == len(circuits):
             break
@@ -59,12 +65,14 @@ def _by_search(wanted: Counts, present: Sequence[Counts], ports: int) -> list[Co
             free = (n for n in range(len(present)) if all(used[n, gpu] < ports for gpu in pair))
             untried.append(sorted(free, key=lambda n: (present[n].get(pair, 0) > placed[n][pair], -n)))
         if untried[-1]:
-            chosen.append(switch := untried[-1].pop())
+            switch = untried[-1].pop()
+            chosen.append(switch)
             placed[switch][pair] += 1
             used.update((switch, gpu) for gpu in pair)
         elif chosen and tries < _MAX_TRIES:
             untried.pop()
-            switch, pair = chosen.pop(), circuits[len(chosen)]
+            switch = chosen.pop()
+            pair = circuits[len(chosen)]
             placed[switch][pair] -= 1
             used.subtract((switch, gpu) for gpu in pair)
         else:
@@ -79,10 +87,12 @@ def least_rewiring(wanted: Counts, present: Sequence[Counts], ports: int) -> lis
     """
     import networkx
 
-    graph, placed = networkx.Graph(list(wanted)), [dict[Pair, int]() for _ in present]
+    graph = networkx.Graph(list(wanted))
+    placed = [dict[Pair, int]() for _ in present]
     for gpus in networkx.connected_components(graph):
         own = {pair: circuits for pair, circuits in wanted.items() if pair[0] in gpus}
-        if networkx.is_bipartite(part := graph.subgraph(gpus)):
+        part = graph.subgraph(gpus)
+        if networkx.is_bipartite(part):
             found = _by_halves(own, present, ports, networkx.bipartite.sets(part)[0])
         else:
             found = _by_search(own, present, ports)

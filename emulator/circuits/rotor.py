@@ -31,20 +31,24 @@ class RotorController(Controller):
         super().__init__(timetable, switches, holds, driver)
         self._queues: dict[Trunk, deque[tuple[str, float]]] = defaultdict(deque)
         self._busy_until_s: dict[Trunk, float] = {}  # for each direction of the slot's trunks
-        self._deadline_s = self._idle_since_s = 0.0
+        self._deadline_s = 0.0
+        self._idle_since_s = 0.0
         self._iteration: int | None = None
 
     def begin(self, iteration: int, at_s: float) -> None:
-        first, self._iteration = self._iteration is None, iteration
+        first = self._iteration is None
+        self._iteration = iteration
         if first:
             self._turn(0, at_s)
 
     def _turn(self, slot: int, due_s: float) -> None:
-        switches, stages = self._switches, self._timetable.stages
+        switches = self._switches
+        stages = self._timetable.stages
         self._busy_until_s = {}
 
         def switched(new: Sequence[Trunk], old: Sequence[Trunk], start_s: float) -> None:
-            up_s, end_s = due_s + switches.dark_s, due_s + switches.dark_s + switches.slot_s
+            up_s = due_s + switches.dark_s
+            end_s = due_s + switches.dark_s + switches.slot_s
             now_s = self._driver.now_s()
             self._deadline_s = end_s - GUARD * switches.slot_s - 2 * switches.ack_s
             ways = [trunk.turned(gpu) for trunk in stages[slot].trunks for gpu in trunk.pair]
@@ -90,5 +94,6 @@ class RotorController(Controller):
             end_s = start_s + self._holds[queue[0][0]].size_bytes * byte_s
             if end_s + 2 * added_delay_s > self._deadline_s:
                 return
-            self._busy_until_s[way], self._idle_since_s = end_s, max(self._idle_since_s, end_s)
+            self._busy_until_s[way] = end_s
+            self._idle_since_s = max(self._idle_since_s, end_s)
             self._driver.release(queue.popleft()[0], due_s)

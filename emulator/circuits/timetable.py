@@ -48,8 +48,12 @@ class PortAssignment:
 
 class _PortChooser:
     def __init__(self, ports: int, switches: int) -> None:
-        self._ports, self._switches, self._each = ports, switches, ports // switches
-        self._held, self._last_used, self._moment = PortAssignment(), defaultdict[PortId, int](int), 0
+        self._ports = ports
+        self._switches = switches
+        self._each = ports // switches
+        self._held = PortAssignment()
+        self._last_used: defaultdict[PortId, int] = defaultdict(int)
+        self._moment = 0
 
     def _up(self, pairs: Iterable[Pair]) -> dict[Pair, Trunk]:
         holders = ((pair, self._held.holders.get((pair[0], port))) for pair in pairs for port in range(self._ports))
@@ -81,13 +85,15 @@ class _PortChooser:
     def place(self, circuits: Circuits, dropped: Iterable[Pair]) -> tuple[Trunk, ...]:
         self._moment += 1
         self._last_used |= {port: 0 for trunk in self._up(dropped).values() for port in trunk.ports}
-        widths = self._shared_out(circuits, up := self._up(circuits))
+        up = self._up(circuits)
+        widths = self._shared_out(circuits, up)
         trunks = {pair: trunk for pair, trunk in up.items() if self._on_switches(trunk) == widths[pair]}
         self._last_used |= {port: self._moment for trunk in trunks.values() for port in trunk.ports}
-        for pair in (pair for pair in circuits if pair not in trunks):
-            trunks[pair] = Trunk(*pair, self._choose(pair[0], widths[pair]), self._choose(pair[1], widths[pair]))
-            self._held.change(*self._held.changes([trunks[pair]]))
-            self._last_used |= dict.fromkeys(trunks[pair].ports, self._moment)
+        for pair in circuits:
+            if pair not in trunks:
+                trunks[pair] = Trunk(*pair, self._choose(pair[0], widths[pair]), self._choose(pair[1], widths[pair]))
+                self._held.change(*self._held.changes([trunks[pair]]))
+                self._last_used |= dict.fromkeys(trunks[pair].ports, self._moment)
         return tuple(sorted(trunks.values()))
 
 
@@ -98,7 +104,8 @@ def assign_ports(
 
     `dropped` has, for each set, circuits that are no longer wanted. Raises `NoRoomError`.
     """
-    chooser, passes = _PortChooser(ports, switches), list[list[tuple[Trunk, ...]]]()
+    chooser = _PortChooser(ports, switches)
+    passes: list[list[tuple[Trunk, ...]]] = []
     while len(passes) < 4 and (len(passes) < 2 or passes[-1] != passes[-2]):
         passes.append([chooser.place(each, dropped[n] if dropped else ()) for n, each in enumerate(stages)])
     return passes[-1]
@@ -118,7 +125,9 @@ def blockers(stages: Sequence[CircuitSet]) -> list[set[int]]:
         ports = [(port, trunk) for trunk in stages[index].trunks for port in trunk.ports]
         for port, trunk in ports:
             if holders.get(port) != trunk:
-                holders[port], before[port], users[port] = trunk, users[port], []
+                holders[port] = trunk
+                before[port] = users[port]
+                users[port] = []
             users[port].append(index)
         result.append({earlier for port, _ in ports for earlier in before[port]})
     return result[len(stages) :]

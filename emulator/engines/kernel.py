@@ -9,7 +9,8 @@ from stepwire.emulator.host.system import libc
 
 CONFIG = Path(__file__).with_name("kernel.config")
 # The virtual time that the guest charges, so that a polling loop ends. Linux's own figures are 256 and 1,000.
-CLOCK_READ_NS, FAILED_CALL_NS = 1, 4
+CLOCK_READ_NS = 1
+FAILED_CALL_NS = 4
 _AMX_REGISTER_BYTES = 11008  # CPUID leaf 0xD on Sapphire Rapids
 _AT_MINSIGSTKSZ = 51
 

@@ -27,6 +27,7 @@ def common_prerequisites() -> list[Prerequisite]:
         found = find_spec(module) is not None
         detail = "installed" if found else "not installed"
         findings.append(Prerequisite(f"{module} (Python)", found, detail, "run scripts/setup, or reinstall stepwire"))
-    problem, fix = torch_problem(), f"run scripts/setup, or: pip install torch=={pinned_release()}"
+    problem = torch_problem()
+    fix = f"run scripts/setup, or: pip install torch=={pinned_release()}"
     findings.append(Prerequisite("torch (Python)", problem is None, problem or "installed", fix))
     return findings

@@ -76,9 +76,13 @@ def boot_command(image: Path, control: Path, memory_bytes: int, core: int, real_
 
 class _Guest:
     def __init__(self, process: "subprocess.Popen[bytes]", launch: Launch, control: Path, console: Path) -> None:
-        self._process, self._launch, self._control, self._console = process, launch, control, console
+        self._process = process
+        self._launch = launch
+        self._control = control
+        self._console = console
         self._cpu_ticks = self._written = -1
-        self._frozen_s = self._silent_s = 0.0
+        self._frozen_s = 0.0
+        self._silent_s = 0.0
         self._checked_s = time.monotonic()
 
     def finished(self) -> bool:
@@ -96,7 +100,8 @@ class _Guest:
 
     def _watch(self) -> None:
         # Counted in short steps, so that suspending this process or the machine does not look like a hang.
-        step_s, self._checked_s = min(time.monotonic() - self._checked_s, 1.0), time.monotonic()
+        step_s = min(time.monotonic() - self._checked_s, 1.0)
+        self._checked_s = time.monotonic()
         stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
         written = sum(entry.stat().st_size for entry in (*self._launch.folder.glob("*.jsonl"), self._launch.log))
         cpu_ticks = int(stat[11]) + int(stat[12])
@@ -104,7 +109,8 @@ class _Guest:
         frozen = cpu_ticks == self._cpu_ticks and not group_states(self._process.pid) & {"R", "D"}
         self._frozen_s = self._frozen_s + step_s if frozen else 0.0
         self._silent_s = self._silent_s + step_s if written == self._written else 0.0
-        self._cpu_ticks, self._written = cpu_ticks, written
+        self._cpu_ticks = cpu_ticks
+        self._written = written
         for symptom, lasted_s, limit_s in (
             ("used no CPU", self._frozen_s, FROZEN_S),
             ("been busy but recorded nothing", self._silent_s, max(SILENT_S, self._launch.wall_time_s)),
@@ -165,7 +171,8 @@ class Virtual:
     name = "virtual"
 
     def examine(self, thorough: bool = False) -> list[Prerequisite]:
-        if not (chip := processor()).ok:
+        chip = processor()
+        if not chip.ok:
             return [chip]
         image = kernel.cached()
         findings = [chip, *common_prerequisites(), *programs(dict.fromkeys(("taskset", "prlimit"), "util-linux"))]

@@ -22,7 +22,8 @@ class CircuitRouting:
         return src // self.gpus_per_site != dst // self.gpus_per_site
 
     def rails(self, gpus: int) -> list[range]:
-        sites, rails = range(0, gpus, self.gpus_per_site), self.gpus_per_server
+        sites = range(0, gpus, self.gpus_per_site)
+        rails = self.gpus_per_server
         return [range(first + rail, first + self.gpus_per_site, rails) for first in sites for rail in range(rails)]
 
     def by_packet(self, fabric: Fabric, src: int, dst: int) -> Route:
@@ -56,7 +57,8 @@ class CircuitRouting:
         if not legs:
             return self._inside(fabric, src, dst)
         hops = [hop for leg in legs for hop in (fabric.trunk_hops(leg, dst) if isinstance(leg, Trunk) else leg)]
-        near, far = fabric.ends(hops[0])[0], fabric.ends(hops[-1])[1]
+        near = fabric.ends(hops[0])[0]
+        far = fabric.ends(hops[-1])[1]
         return (*self._inside(fabric, src, near), *hops, *self._inside(fabric, far, dst))
 
     def _inside(self, fabric: Fabric, src: int, dst: int) -> Route:

@@ -106,7 +106,8 @@ class ClosSettings(ServerSettings):
         """The leaves of a pod, which has whole rows."""
         if room < rails:
             raise SettingError("radix", f"a spine cannot reach the leaves of {rails} rails; give a larger one")
-        if (given := self.leaves_per_pod) and (given > room or given % rails):
+        given = self.leaves_per_pod
+        if given and (given > room or given % rails):
             fix = f"a multiple of the {rails} rails, " if rails > 1 else ""
             raise SettingError("leaves_per_pod", f"a pod cannot have so many; give {fix}{room} at most")
         return min(given or rails * _evenly(leaves // rails, room // rails), leaves)
@@ -119,16 +120,19 @@ class ClosSettings(ServerSettings):
     def _wiring(self, nics_in_use: float) -> tuple[ClosWiring, _Tier, _Tier]:
         """The wiring, and its spines and cores, with uplinks bundled for so many NICs of a GPU."""
         each = self.gpus_per_server
-        gpus, nics = self.servers * each, min(self.nics_per_server or each, each)
+        gpus = self.servers * each
+        nics = min(self.nics_per_server or each, each)
         rails = nics if self.rail_optimised else 1
         servers_per_row, leaf_ports = self._row(rails)
         leaves = ceil(self.servers / servers_per_row) * rails
         if self.tiers == 2:
             self._check_reach(leaves, "leaves")
-            pod, core = leaves, _Tier(0, 0)
+            pod = leaves
+            core = _Tier(0, 0)
             spine = _Tier.above(leaves, leaf_ports, self.oversubscription, self.radix)
         else:
-            room = self._down_ports(ratio := self.core_oversubscription or 1.0)
+            ratio = self.core_oversubscription or 1.0
+            room = self._down_ports(ratio)
             pod = self._pod(leaves, rails, room)
             self._check_reach(ceil(leaves / pod), "pods")
             spine = _Tier.above(pod, leaf_ports, self.oversubscription, room)
@@ -153,12 +157,15 @@ class ClosSettings(ServerSettings):
         return wiring, spine, core
 
     def build(self, seed: int) -> Fabric:
-        each, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
+        each = self.gpus_per_server
+        gpus = self.servers * self.gpus_per_server
         check_gpus(gpus, "servers")
         wiring, spine, core = self._wiring(self.nics_in_use)
         uplink = self.uplink_link(self.uplink, self.nic.rate)
-        to_spine, to_core = uplink.times(spine.links_in_one), uplink.times(core.links_in_one)
-        nodes, nic = wiring.servers, self.nic_link(max(self.nics_in_use, 1))
+        to_spine = uplink.times(spine.links_in_one)
+        to_core = uplink.times(core.links_in_one)
+        nodes = wiring.servers
+        nic = self.nic_link(max(self.nics_in_use, 1))
         servers, scale_up = scale_up_domains(self.servers, each, self.scale_up_link(self.scale_up), nodes.first_server)
         nics, pcie = nodes.shared_nics(scale_up, nic)
         links = [Link(*ends, to_spine, LinkRole.UPLINK, "", spine.switches_in_one) for ends in wiring.leaf_links()]
@@ -185,8 +192,11 @@ class ClosSettings(ServerSettings):
         )
 
     def _levels(self, wiring: ClosWiring, to_spine: LinkProperties, to_core: LinkProperties) -> tuple[Level, ...]:
-        each, row, ranks = self.gpus_per_server, wiring.gpus_per_row, range(wiring.gpus)
-        pod, nic = row * wiring.leaves_per_pod // wiring.rails, self.nic_link()
+        each = self.gpus_per_server
+        row = wiring.gpus_per_row
+        ranks = range(wiring.gpus)
+        pod = row * wiring.leaves_per_pod // wiring.rails
+        nic = self.nic_link()
         leaf = Level(
             name="leaf",
             role=LinkRole.NIC,
@@ -224,7 +234,8 @@ class ClosSettings(ServerSettings):
 
     def describe(self) -> str:
         wiring, *_ = self._wiring(1)
-        servers, cores = wiring.gpus_per_row // self.gpus_per_server, wiring.spines * wiring.cores
+        servers = wiring.gpus_per_row // self.gpus_per_server
+        cores = wiring.spines * wiring.cores
         counts = {"leaves": wiring.leaves, "servers on each": servers, "uplinks of each": wiring.leaf_uplinks}
         counts |= {"spines": wiring.spines * wiring.pods} | ({"pods": wiring.pods, "cores": cores} if cores else {})
         said = f"The Clos's radix gives these: {'; '.join(f'{what}, {count:,}' for what, count in counts.items())}."

@@ -46,7 +46,8 @@ class ClosWiring:
             yield self.gpus + leaf, first_spine + leaf // self.leaves_per_pod * self.spines + port % self.spines
 
     def spine_links(self) -> Iterator[tuple[int, int]]:
-        first_spine, spines = self.gpus + self.leaves, self.pods * self.spines
+        first_spine = self.gpus + self.leaves
+        spines = self.pods * self.spines
         for spine, port in product(range(spines), range(self.spine_uplinks)):
             yield first_spine + spine, first_spine + spines + spine % self.spines * self.cores + port % self.cores
 
@@ -71,7 +72,8 @@ class ClosWiring:
         """The hops to the first leaf, that leaf, the last leaf, and the hops from there."""
         servers = self.servers
         relay = servers.relay(src, dst) if self.pxn else src
-        near, far = self.leaf(relay), self.leaf(dst)
+        near = self.leaf(relay)
+        far = self.leaf(dst)
         out = servers.inside(fabric, src, relay) + fabric.through(*servers.way_out(relay), self.gpus + near)
         return out, near, far, fabric.through(self.gpus + far, *reversed(servers.way_out(dst)))
 
@@ -86,8 +88,10 @@ class ClosWiring:
         choice, port = divmod(choice, self.leaf_uplinks)
         choice, lane = divmod(choice, self.leaf_uplinks // self.spines)
         plane = port % self.spines
-        up, down = near * self.leaf_uplinks + port, far * self.leaf_uplinks + lane * self.spines + plane
-        near_pod, far_pod = near // self.leaves_per_pod, far // self.leaves_per_pod
+        up = near * self.leaf_uplinks + port
+        down = far * self.leaf_uplinks + lane * self.spines + plane
+        near_pod = near // self.leaves_per_pod
+        far_pod = far // self.leaves_per_pod
         if near_pod == far_pod:
             return 2 * up, 2 * down + 1
         lane, port = divmod(choice, self.spine_uplinks)

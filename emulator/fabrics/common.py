@@ -258,7 +258,8 @@ class SpineSettings(ServerSettings):
         uplink = self.uplink_link(self.uplink, usual_bps)
         nics_per_uplink = max(uplink.rate_bps / (self.nic.rate * self.payload_share), 1)
         width = bundle_width(self.spines, self.nics_in_use / nics_per_uplink)
-        names, bundle = switch_names("spine", self.spines // width, width), uplink.times(width)
+        names = switch_names("spine", self.spines // width, width)
+        bundle = uplink.times(width)
         spines = range(first_spine, first_spine + len(names))
         return names, [
             Link(leaf, spine, bundle, LinkRole.UPLINK, switches=width) for leaf in leaves for spine in spines

@@ -27,24 +27,27 @@ class _Dimension(NamedTuple):
         return self.first_switch + gpu // (self.stride * self.size) * self.stride + gpu % self.stride
 
     def pairs(self, gpus: int) -> Iterator[tuple[int, int]]:
-        for first in (gpu for gpu in range(gpus) if not self.place(gpu)):
-            members = range(first, first + self.size * self.stride, self.stride)
-            if self.shape == "switch":
-                yield from ((gpu, self.switch(gpu)) for gpu in members)
-            elif self.shape == "full" or self.size == 2:
-                yield from combinations(members, 2)
-            else:
-                yield from pairwise([*members, first])
+        for first in range(gpus):
+            if not self.place(first):
+                members = range(first, first + self.size * self.stride, self.stride)
+                if self.shape == "switch":
+                    yield from ((gpu, self.switch(gpu)) for gpu in members)
+                elif self.shape == "full" or self.size == 2:
+                    yield from combinations(members, 2)
+                else:
+                    yield from pairwise([*members, first])
 
     def ways(self, gpu: int, place: int) -> list[list[int]]:
         """The shortest ways to another place, each as the nodes after this GPU. The preferred way comes first."""
         here = self.place(gpu)
-        base, ahead = gpu - here * self.stride, (place - here) % self.size
+        base = gpu - here * self.stride
+        ahead = (place - here) % self.size
         if self.shape == "switch":
             return [[self.switch(gpu), base + place * self.stride]]
         if self.shape == "full" or self.size == 2:
             return [[base + place * self.stride]]
-        forwards, backwards = range(1, ahead + 1), range(-1, ahead - self.size - 1, -1)
+        forwards = range(1, ahead + 1)
+        backwards = range(-1, ahead - self.size - 1, -1)
         if len(forwards) != len(backwards):
             options = [min(forwards, backwards, key=len)]
         elif here % 2 == 0:  # half way round, even places go forwards and odd ones back, to load both directions alike
@@ -93,10 +96,16 @@ class DimsSettings(FabricSettings):
         check_gpus(gpus, "dims")
         if gpus * sum(dim.links_per_gpu for dim in self.dims) > 2 * MAX_LINKS:
             raise SettingError("dims", f"this makes more than {MAX_LINKS:,} links; use smaller meshes")
-        names, links, dimensions, levels, stride = [f"gpu{rank}" for rank in range(gpus)], list[Link](), [], [], 1
+        names = [f"gpu{rank}" for rank in range(gpus)]
+        links: list[Link] = []
+        dimensions = []
+        levels = []
+        stride = 1
         for number, dim in enumerate(self.dims, 1):
-            dimension, properties = _Dimension(dim.shape, dim.size, stride, len(names)), dim.properties(self.efficiency)
-            name, switched = f"dim{number}", dim.shape == "switch"
+            dimension = _Dimension(dim.shape, dim.size, stride, len(names))
+            properties = dim.properties(self.efficiency)
+            name = f"dim{number}"
+            switched = dim.shape == "switch"
             if switched:
                 names += [f"{name}_switch{n}" for n in range(gpus // dim.size)]
             links += [Link(a, b, properties, LinkRole.GENERIC, label=name) for a, b in dimension.pairs(gpus)]
@@ -112,7 +121,8 @@ class DimsSettings(FabricSettings):
             levels.append(level)
             dimensions.append(dimension)
             stride *= dim.size
-        routing, period = DimensionOrder(tuple(dimensions)), gpus // self.dims[-1].size
+        routing = DimensionOrder(tuple(dimensions))
+        period = gpus // self.dims[-1].size
         return Fabric(
             names=tuple(names),
             gpus=gpus,

@@ -23,10 +23,13 @@ def _zigzags(nodes: int) -> list[Ring]:
 
 def _path_with_an_arc_of_each(rings: list[Ring]) -> Ring:
     """A path through all the nodes, found by climbing: an arc that is added may displace one other."""
-    random, missing = Random(0), list(range(len(rings)))
+    random = Random(0)
+    missing = list(range(len(rings)))
     nexts = [dict(pairwise((*ring, ring[0]))) for ring in rings]
     earlier = [{end: start for start, end in arcs.items()} for arcs in nexts]
-    after, before, ring_of = dict[int, int](), dict[int, int](), dict[int, int]()  # the last is by an arc's start
+    after: dict[int, int] = {}
+    before: dict[int, int] = {}
+    ring_of: dict[int, int] = {}  # by an arc's start
 
     def leads_to(node: int, goal: int) -> bool:
         while node != goal and node in after:
@@ -34,7 +37,8 @@ def _path_with_an_arc_of_each(rings: list[Ring]) -> Ring:
         return node == goal
 
     while missing:
-        number, node = random.choice(missing), random.choice(rings[0])
+        number = random.choice(missing)
+        node = random.choice(rings[0])
         onward = random.random() < 0.5
         ends = [each for each in rings[0] if each not in (after if onward else before)]
         node = node if random.random() < 1 / len(rings) ** 2 else random.choice(ends)  # now and then it steps down
@@ -44,7 +48,9 @@ def _path_with_an_arc_of_each(rings: list[Ring]) -> Ring:
         for displaced in [each for each in (start, before.get(end)) if each in after]:
             del before[after.pop(displaced)]
             missing.append(ring_of[displaced])
-        after[start], before[end], ring_of[start] = end, start, number
+        after[start] = end
+        before[end] = start
+        ring_of[start] = number
         missing.remove(number)
     path = [next(node for node in rings[0] if node not in before)]
     while path[-1] in after:
@@ -58,7 +64,9 @@ def decomposition(nodes: int) -> list[Ring]:
     assert nodes not in WITHOUT_ONE
     if nodes == 2 or nodes % 2:
         return _zigzags(nodes)
-    path, rings = _path_with_an_arc_of_each(smaller := _zigzags(nodes - 1)), []
+    smaller = _zigzags(nodes - 1)
+    path = _path_with_an_arc_of_each(smaller)
+    rings = []
     arcs = set(pairwise(path))
     for ring in smaller:
         at = next(at for at, node in enumerate(ring) if (ring[at - 1], node) in arcs)

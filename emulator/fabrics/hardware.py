@@ -18,9 +18,13 @@ _ROUNDING = 1e-6
 class PartsList:
     def __init__(self, prices: FabricPrices, port_bps: float | None, payload_share: float) -> None:
         """A link that is faster than `port_bps` is a bundle of several ports."""
-        self._prices, self._port_bps, self._payload_share = prices, port_bps, payload_share
-        self._counts, self._priced = Counter[str](), dict.fromkeys(_PARTS, 0.0)  # the latter, at the prices' rate
-        self._ports_by_switch, self._wavelengths = Counter[int](), 0
+        self._prices = prices
+        self._port_bps = port_bps
+        self._payload_share = payload_share
+        self._counts: Counter[str] = Counter()
+        self._priced = dict.fromkeys(_PARTS, 0.0)  # at the prices' rate
+        self._ports_by_switch: Counter[int] = Counter()
+        self._wavelengths = 0
         self._widths: dict[int, int] = {}  # of each node that stands for several switches
 
     def _ports(self, line_bps: float) -> int:
@@ -35,25 +39,27 @@ class PartsList:
             self._add(each, ends * self._ports(line_bps), ends * line_bps)
 
     def add_links(self, fabric: Fabric) -> None:
-        ends = Counter[tuple[int, float]]()
+        ends: Counter[tuple[int, float]] = Counter()
         self._widths = {link.b: link.switches for link in fabric.links if link.switches > 1}
         for link in fabric.links:
             if link.role in _CABLED:
                 ends[link.a, link.properties.rate_bps] += 1
                 ends[link.b, link.properties.rate_bps] += 1
         shared_nics = {link.b for link in fabric.links if link.role is LinkRole.PCIE}
-        alike = Counter[tuple[str, float]]()
+        alike: Counter[tuple[str, float]] = Counter()
         for (node, rate_bps), count in ends.items():
             on_a_switch = node >= fabric.gpus and node not in shared_nics
             alike["switch_port" if on_a_switch else "nic", rate_bps] += count
             if on_a_switch:
                 self._ports_by_switch[node] += count * self._ports(rate_bps / self._payload_share)
-        for links in fabric.switches.port_links if fabric.switches else ():
-            alike["nic", fabric.links[links[0]].properties.rate_bps] += 1
-            self._add("circuit_port", len(links))
+        if fabric.switches:
+            for links in fabric.switches.port_links:
+                alike["nic", fabric.links[links[0]].properties.rate_bps] += 1
+                self._add("circuit_port", len(links))
         fixed_bps = sum(link.properties.rate_bps for link in fabric.links if link.role is LinkRole.FIXED_CIRCUIT)
         if fixed_bps:  # its chips have optical ports of their own, and no NICs
-            self._add("circuit_port", ports := self._ports(2 * fixed_bps / self._payload_share))
+            ports = self._ports(2 * fixed_bps / self._payload_share)
+            self._add("circuit_port", ports)
             self._add("transceiver", ports, 2 * fixed_bps / self._payload_share)
         for (part, rate_bps), count in alike.items():
             self._add_ends(part, count, rate_bps / self._payload_share)

@@ -50,7 +50,8 @@ class LeafSpineSettings(SpineSettings):
         return self.gpus_per_server or 1
 
     def build(self, seed: int) -> Fabric:
-        gpus, each = self.leaves * self.gpus_per_leaf, self.gpus_per_server or 1
+        gpus = self.leaves * self.gpus_per_leaf
+        each = self.gpus_per_server or 1
         check_gpus(gpus, "leaves")
         if self.leaves > 1 and not self.spines:
             raise SettingError("spines", "without a spine the leaves are not connected; give 1 or more")

@@ -14,7 +14,8 @@ from stepwire.errors import SettingError
 from stepwire.settings import Count, Decibels, Distance, Power, Rate, Time
 from stepwire.units import format_rate
 
-_NEAR_KM, _NEAR_AT_MOST_KM = 120, 150
+_NEAR_KM = 120
+_NEAR_AT_MOST_KM = 150
 
 
 def _listed(given: Any) -> Any:
@@ -78,7 +79,8 @@ class LongHaulSettings(Impairments):
 
         If it cannot close, raises `SettingError` with the budget and what would work.
         """
-        line, lanes = self.line(distance_km), self.wavelengths * self.fibre_pairs
+        line = self.line(distance_km)
+        lanes = self.wavelengths * self.fibre_pairs
         delay_s = line.delay_s + self.dsp_delay
         if self.rate:
             return LongHaul(line, None, lanes, self.rate * efficiency, delay_s)
@@ -103,11 +105,14 @@ class LongHaulSettings(Impairments):
         closing = [each for each in (budget(line, mode) for mode in MODES.values()) if not each.faults]
         working = [each for each in closing if self.wavelengths <= line.channels(each.mode)]
         tried = budget(line, asked) if asked else next(iter(working + closing), budget(line, [*MODES.values()][-1]))
-        mode, key, where = tried.mode, "transceiver" if asked else "distance", f"at {line.distance_km:g} km"
+        mode = tried.mode
+        key = "transceiver" if asked else "distance"
+        where = f"at {line.distance_km:g} km"
         if tried.faults:
             problem = f"{mode.name} does not close {where}: {', and '.join(tried.faults)}"
         elif self.wavelengths > (room := line.channels(mode)):
-            key, more = "wavelengths", "use band: C+L, or " if self.band == "C" else ""
+            key = "wavelengths"
+            more = "use band: C+L, or " if self.band == "C" else ""
             problem = f"the {self.band} band holds {room} wavelengths of {mode.name}; {more}add fibre_pairs"
         else:
             return tried

@@ -138,12 +138,16 @@ class OcsSettings(ServerSettings):
         """
         if sites > 1 and self.packet and not self.packet.is_one_switch:
             raise SettingError("packet", "a gateway joins one packet switch at each site; give only its rate and delay")
-        ocs, rails, each = self.ocs, self.gpus_per_server, self.servers * self.gpus_per_server
-        gpus, prefixes = sites * each, [f"site{site}_" for site in range(sites)] if sites > 1 else [""]
+        ocs = self.ocs
+        rails = self.gpus_per_server
+        each = self.servers * self.gpus_per_server
+        gpus = sites * each
+        prefixes = [f"site{site}_" for site in range(sites)] if sites > 1 else [""]
         check_gpus(gpus, "servers")
         usual_s, usual_radix = TECHNOLOGIES[ocs.technology] if ocs.technology else (0.0, None)
         per_rail = ocs.switches or 1
-        radix, needed = ocs.radix or usual_radix, self.servers * ocs.ports_per_gpu // per_rail
+        radix = ocs.radix or usual_radix
+        needed = self.servers * ocs.ports_per_gpu // per_rail
         if radix and needed > radix:
             raise SettingError(
                 ("ocs", "radix" if ocs.radix else "technology"),
@@ -153,22 +157,26 @@ class OcsSettings(ServerSettings):
 
         names = [f"gpu{rank}" for rank in range(gpus)]
         names += [f"{at}ocs{n}" for at in prefixes for n in range(rails * per_rail)]
-        nic, wired_to = self._nic_link(), [port * per_rail // ocs.ports_per_gpu for port in range(ocs.ports_per_gpu)]
+        nic = self._nic_link()
+        wired_to = [port * per_rail // ocs.ports_per_gpu for port in range(ocs.ports_per_gpu)]
         firsts = ((gpu, gpus + (gpu // each * rails + gpu % rails) * per_rail) for gpu in range(gpus))
         links = [Link(gpu, first + switch, nic, LinkRole.CIRCUIT) for gpu, first in firsts for switch in wired_to]
         first_server = len(names)
         servers, scale_up = scale_up_domains(
             sites * self.servers, rails, self.scale_up_link(self.scale_up), first_server
         )
-        names, links = names + servers, links + scale_up
-        first_packet_switch, packet_paths = len(names) if self.packet or sites > 1 else None, None
+        names = names + servers
+        links = links + scale_up
+        first_packet_switch = len(names) if self.packet or sites > 1 else None
+        packet_paths = None
         if self.packet and not self.packet.is_one_switch:
             with under("packet"):
                 packet_names, packet_links = self.packet.build(gpus, len(names), self.payload_share)
             if taken := next((name for name in packet_names if name in names), None):
                 raise SettingError(("packet", "switches"), f'the fabric has another "{taken}"; choose another name')
             others = range(len(links))
-            names, links = names + list(packet_names), links + packet_links
+            names = names + list(packet_names)
+            links = links + packet_links
             packet_paths = ShortestPaths(len(names), gpus, links, without=others)
         elif first_packet_switch:
             properties = self._packet_link()

@@ -34,12 +34,15 @@ class PacketSettings(Impairments):
 
     @model_validator(mode="after")
     def _one_description(self) -> Self:
-        alike, listed = ("rate", "delay", "shape", "buffer", "ecn", "loss", "jitter"), ("kind", "gpus", "switches")
-        for key in (key for key in (alike if self.links else listed) if getattr(self, key)):
-            raise SettingError(key, "give either rate, delay and a shape, or links that each have their own")
-        for key, example in (("rate", "100 Gb/s"), ("delay", "1 us")) if not self.links else ():
-            if getattr(self, key) is None:
-                raise SettingError(key, f"missing; add it, like {key}: {example}")
+        alike = ("rate", "delay", "shape", "buffer", "ecn", "loss", "jitter")
+        listed = ("kind", "gpus", "switches")
+        for key in alike if self.links else listed:
+            if getattr(self, key):
+                raise SettingError(key, "give either rate, delay and a shape, or links that each have their own")
+        if not self.links:
+            for key, example in (("rate", "100 Gb/s"), ("delay", "1 us")):
+                if getattr(self, key) is None:
+                    raise SettingError(key, f"missing; add it, like {key}: {example}")
         check_jitter(self.jitter, self.delay or 0.0, ("jitter",))
         return self
 

@@ -72,7 +72,8 @@ class RailSettings(SpineSettings):
 
     def build(self, seed: int) -> Fabric:
         """There is a rail for each NIC of a server."""
-        each, gpus = self.gpus_per_server, self.servers * self.gpus_per_server
+        each = self.gpus_per_server
+        gpus = self.servers * self.gpus_per_server
         check_gpus(gpus, "servers")
         if self.pxn is False and not self.spines:
             raise SettingError("pxn", "without it, only a spine could join the rails; set spines, or remove it")

@@ -45,7 +45,8 @@ class RailXRouting:
 
     def _along(self, place: Place, dimension: int, to: int) -> list[Place]:
         """The nodes after this one. Half way round a ring, even places go forwards and odd ones back."""
-        here, size = place[dimension], self.sizes[dimension]
+        here = place[dimension]
+        size = self.sizes[dimension]
         ways = [[to] if here != to else []]
         if self.torus:
             ways = [[(here + way * n) % size for n in range(1, way * (to - here) % size + 1)] for way in (1, -1)]
@@ -53,8 +54,10 @@ class RailXRouting:
         return min(working[::-1] if here % 2 else working, key=len)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        (near, _), (far, chip) = divmod(src, self.chips), divmod(dst, self.chips)
-        start, end = self.places[near], self.places[far]
+        (near, _) = divmod(src, self.chips)
+        (far, chip) = divmod(dst, self.chips)
+        start = self.places[near]
+        end = self.places[far]
         order = list(range(len(self.sizes)))
         if _moved(start, 0, end[0]) not in self.number:
             order.reverse()
@@ -87,12 +90,15 @@ class RailXSettings(FabricSettings):
             raise SettingError(
                 "node_link", "missing; add the link between two chips, like {rate: 1600 Gb/s, delay: 10 ns}"
             )
-        for size in self.nodes if self.topology == "hyperx" else ():
-            if size in WITHOUT_ONE:
-                problem = f"no {size - 1} rings through {size} nodes use each ordered pair once"
-                raise SettingError("nodes", f"{problem}; give {size - 1} or {size + 1}, or use topology: torus")
-            if self.rails_of(size) % (size - 1):
-                raise SettingError("rails", f"a HyperX of {size} nodes needs {size - 1} rings; give a multiple of that")
+        if self.topology == "hyperx":
+            for size in self.nodes:
+                if size in WITHOUT_ONE:
+                    problem = f"no {size - 1} rings through {size} nodes use each ordered pair once"
+                    raise SettingError("nodes", f"{problem}; give {size - 1} or {size + 1}, or use topology: torus")
+                if self.rails_of(size) % (size - 1):
+                    raise SettingError(
+                        "rails", f"a HyperX of {size} nodes needs {size - 1} rings; give a multiple of that"
+                    )
         nodes = prod(self.nodes)
         if any(node >= nodes for node in self.failed or ()) or (nodes - len(set(self.failed or ()))) < 2:
             raise SettingError("failed", f"give nodes from 0 to {nodes - 1}, row by row, and leave two or more working")
@@ -111,7 +117,8 @@ class RailXSettings(FabricSettings):
 
     def _circuits(self, dimension: int, number: dict[Place, int]) -> Iterator[tuple[tuple[int, int], int]]:
         """Each pair of nodes, with its circuits. A switch joins a failed node's two neighbours to each other."""
-        size, rings = self.nodes[dimension], self._rings(self.nodes[dimension])
+        size = self.nodes[dimension]
+        rings = self._rings(self.nodes[dimension])
         for first in dict.fromkeys(_moved(place, dimension, 0) for place in number):
             line = {n: number[place] for n in range(size) if (place := _moved(first, dimension, n)) in number}
             cycles = ([line[n] for n in ring if n in line] for ring in rings)
@@ -121,13 +128,16 @@ class RailXSettings(FabricSettings):
             )
 
     def build(self, seed: int) -> Fabric:
-        chips, every = self.chips_per_node, (place[::-1] for place in product(*map(range, reversed(self.nodes))))
+        chips = self.chips_per_node
+        every = (place[::-1] for place in product(*map(range, reversed(self.nodes))))
         places = [place for n, place in enumerate(every) if n not in (self.failed or ())]
-        gpus, number = chips * len(places), {place: node for node, place in enumerate(places)}
+        gpus = chips * len(places)
+        number = {place: node for node, place in enumerate(places)}
         check_gpus(gpus, "nodes")
         if gpus * (chips - 1 + sum(2 if self.topology == "torus" else size - 1 for size in self.nodes)) > 2 * MAX_LINKS:
             raise SettingError("nodes", f"this makes more than {MAX_LINKS:,} links; use fewer nodes or chips")
-        links, levels = list[Link](), list[Level]()
+        links: list[Link] = []
+        levels: list[Level] = []
         if self.node_link and chips > 1:
             inside = self.node_link.properties(self.efficiency)
             pairs = (pair for first in range(0, gpus, chips) for pair in combinations(range(first, first + chips), 2))
@@ -157,7 +167,8 @@ class RailXSettings(FabricSettings):
                 rings=tuple(rings if len(rings) > 1 or size == 2 else [rings[0], rings[0][::-1]]),
             )
             levels.append(level)
-        paths, tiers = ShortestPaths(gpus, gpus, links), {link.tier for link in links}
+        paths = ShortestPaths(gpus, gpus, links)
+        tiers = {link.tier for link in links}
         if len(paths.costs_to(0)) < gpus:
             raise SettingError("failed", "some working nodes share no row or column with the others; name fewer")
         return Fabric(

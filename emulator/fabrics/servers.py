@@ -70,6 +70,7 @@ class ServerNodes:
         """The names of the NICs that GPUs share, and the links to them, which are never the bottleneck."""
         if self.nics == self.gpus_per_server:
             return [], []
-        gpus, pcie = len(scale_up), LinkProperties(max(scale_up[0].properties.rate_bps, nic.rate_bps), 0.0)
+        gpus = len(scale_up)
+        pcie = LinkProperties(max(scale_up[0].properties.rate_bps, nic.rate_bps), 0.0)
         names = [f"nic{number}" for number in range(gpus // self.gpus_per_server * self.nics)]
         return names, [Link(gpu, self.way_out(gpu)[1], pcie, LinkRole.PCIE) for gpu in range(gpus)]

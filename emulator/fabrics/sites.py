@@ -26,7 +26,8 @@ from stepwire.gpus import GpuProfile
 from stepwire.interconnects import Interconnect
 from stepwire.settings import Time
 
-MAX_SITES, MAX_HASHED = 64, 512
+MAX_SITES = 64
+MAX_HASHED = 512
 Site = Annotated[
     RailSettings | LeafSpineSettings | ClosSettings | GraphSettings | OcsSettings | DimsSettings,
     Field(discriminator="kind"),
@@ -53,7 +54,8 @@ class SiteRouting:
     lanes: dict[tuple[int, int], list[int]]  # hops, between neighbouring sites
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        near, far = self.site_of[src], self.site_of[dst]
+        near = self.site_of[src]
+        far = self.site_of[dst]
         if near == far:
             site, first_gpu, first_link = self.placed[near]
             inside = (site if fabric.hashed else site.without_ecmp).route(src - first_gpu, dst - first_gpu)
@@ -68,7 +70,8 @@ class SiteRouting:
         return (*out, *across, *_reversed(back))
 
     def routes(self, fabric: Fabric, src: int, dst: int) -> list[Route]:
-        near, far = self.site_of[src], self.site_of[dst]
+        near = self.site_of[src]
+        far = self.site_of[dst]
         if near == far:
             site, first_gpu, first_link = self.placed[near]
             inside = site.routes(src - first_gpu, dst - first_gpu)
@@ -113,7 +116,10 @@ def _inner_levels(sites: Sequence[Fabric], borders: Sequence[Border]) -> list[Le
 
 def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int) -> _Unjoined:
     firsts = [0, *accumulate(site.gpus for site in sites)]
-    names, links, moved, placed = [f"gpu{rank}" for rank in range(firsts[-1])], list[Link](), [], []
+    names = [f"gpu{rank}" for rank in range(firsts[-1])]
+    links: list[Link] = []
+    moved = []
+    placed = []
     for number, (site, border) in enumerate(zip(sites, borders, strict=True)):
         switches = [f"site{number}_{name}" for name in site.names[site.gpus :]]
         nodes = [*range(firsts[number], firsts[number + 1]), *range(len(names), len(names) + len(switches))]
@@ -121,7 +127,8 @@ def _side_by_side(sites: Sequence[Fabric], borders: Sequence[Border], seed: int)
         moved.append(border._replace(nodes=[nodes[node] for node in border.nodes]))
         names += switches
         links += [replace(link, a=nodes[link.a], b=nodes[link.b]) for link in site.links]
-    levels, gpus = tuple(_inner_levels(sites, borders)), firsts[-1]
+    levels = tuple(_inner_levels(sites, borders))
+    gpus = firsts[-1]
     fabric = Fabric(
         names=tuple(names),
         gpus=gpus,
@@ -217,7 +224,8 @@ class SitesSettings(FabricSettings):
 
     @property
     def circuits(self) -> OcsSettings | None:
-        return first if isinstance(first := self.listed[0], OcsSettings) else None
+        first = self.listed[0]
+        return first if isinstance(first, OcsSettings) else None
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -249,13 +257,15 @@ class SitesSettings(FabricSettings):
         if circuits := self.circuits:
             with under("site"):
                 fabric = circuits.side_by_side(self.sites, seed)
-            border, each = circuits.border(fabric), fabric.gpus // self.sites
+            border = circuits.border(fabric)
+            each = fabric.gpus // self.sites
             levels = [replace(level, places=[*level.places[:each]] * self.sites) for level in fabric.levels]
             borders = [border._replace(nodes=[node]) for node in border.nodes]
             return _Unjoined(
                 replace(fabric, levels=tuple(levels)), borders, [g // each for g in range(fabric.gpus)], []
             )
-        sites, borders = [], []
+        sites = []
+        borders = []
         for number, settings in enumerate(self.listed):
             with under(*(("each_site", number) if self.each_site else ("site",))):
                 sites.append(settings.build(seed + number))
@@ -265,14 +275,17 @@ class SitesSettings(FabricSettings):
 
     def build(self, seed: int) -> Fabric:
         fabric, borders, site_of, placed = self._unjoined(seed)
-        names, first_gateway = (*fabric.names, *(f"site{n}" for n in range(self.sites))), len(fabric.names)
+        names = (*fabric.names, *(f"site{n}" for n in range(self.sites)))
+        first_gateway = len(fabric.names)
         links = list(fabric.links)
         for number, border in enumerate(borders):
             delay_s = border.delay_s if self.gateway_delay is None else self.gateway_delay
             properties = LinkProperties(border.rate_bps / len(border.nodes), delay_s)
             links += [Link(node, first_gateway + number, properties, LinkRole.GATEWAY) for node in border.nodes]
-        inside, into_gateway = ShortestPaths(len(names), fabric.gpus, links), links[-1].properties
-        hauls, lanes = self.long_hauls([border.rate_bps for border in borders]), defaultdict(list)
+        inside = ShortestPaths(len(names), fabric.gpus, links)
+        into_gateway = links[-1].properties
+        hauls = self.long_hauls([border.rate_bps for border in borders])
+        lanes = defaultdict(list)
         for (a, b), haul in hauls.items():
             for properties in self._lanes(haul):
                 lanes[a, b].append(2 * len(links))

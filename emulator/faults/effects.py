@@ -114,7 +114,8 @@ def outage_s(cut: Effect, effects: Sequence[Effect]) -> float:
 
 def lowest_rate_bps(fabric: Fabric, effects: Sequence[Effect]) -> float:
     """A rate that no link falls below at any moment, cuts apart."""
-    factors, shares = [1.0] * len(fabric.links), [1.0] * len(fabric.links)
+    factors = [1.0] * len(fabric.links)
+    shares = [1.0] * len(fabric.links)
     for effect in effects:
         for link in effect.links:
             factors[link] = min(factors[link], effect.rate_factor or 1.0)
@@ -126,8 +127,9 @@ def lowest_rate_bps(fabric: Fabric, effects: Sequence[Effect]) -> float:
 def at_highest_rates(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     """The fabric with each link at the highest rate that it has at any moment."""
     factors: dict[int, float] = {}
-    for effect in (effect for effect in effects if (effect.rate_factor or 1.0) > 1):
-        factors |= {link: max(factors.get(link, 1.0), effect.rate_factor or 1.0) for link in effect.links}
+    for effect in effects:
+        if (effect.rate_factor or 1.0) > 1:
+            factors |= {link: max(factors.get(link, 1.0), effect.rate_factor or 1.0) for link in effect.links}
     if not factors:
         return fabric
     links = list(fabric.links)
@@ -150,7 +152,9 @@ def with_lasting_effects(fabric: Fabric, effects: Sequence[Effect]) -> Fabric:
     lasting = lasting_conditions(effects)
     if not lasting.hops:
         return fabric
-    links, factors, added_s = [], defaultdict[str, float](float), dict[str, float]()
+    links = []
+    factors: defaultdict[str, float] = defaultdict(float)
+    added_s: dict[str, float] = {}
     for index, link in enumerate(fabric.links):
         changed = lasting.properties(2 * index, link.properties)
         properties = replace(link.properties, rate_bps=changed.rate_bps, delay_s=changed.delay_s)
@@ -176,7 +180,8 @@ def worst_on_circuits(
     fabric: Fabric, effects: Sequence[Effect], among: Container[int] | None = None
 ) -> tuple[float, float]:
     """The least share of its rate that these effects leave a circuit, and the most delay that they add to one."""
-    rate_share, added_s = 1.0, defaultdict[int, float](float)
+    rate_share = 1.0
+    added_s: defaultdict[int, float] = defaultdict(float)
     for effect in effects:
         for index in effect.links:
             link = fabric.links[index]

@@ -134,9 +134,11 @@ class LostWavelengthSettings(_OnLink):
 
     def effects(self, target: EventTarget) -> list[Effect]:
         name, links = self._find(target.fabric)
-        lanes, earlier = self._long_haul(target, links)[1].lanes, target.lost_wavelengths.setdefault(min(links), [])
+        lanes = self._long_haul(target, links)[1].lanes
+        earlier = target.lost_wavelengths.setdefault(min(links), [])
         dark = {lane for event, taken in earlier if event.may_last_until(self, target) for lane in taken}
-        if (left := lanes - len(dark) - self.wavelengths) < 1:
+        left = lanes - len(dark) - self.wavelengths
+        if left < 1:
             beside = f", while an earlier event may still have {len(dark)}" if dark else ""
             problem = f"this leaves none of the link's {lanes}{beside}"
             raise SettingError("wavelengths", f"{problem}; lose fewer, or use kind: cut")

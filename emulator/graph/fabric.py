@@ -205,7 +205,8 @@ class Fabric:
         """The hops between two GPUs, or to or from a switch that reduces."""
         if max(src, dst) < self.gpus or isinstance(self.routing, RouteTable):
             return self.routing.route(self, src, dst)
-        nodes, toward = [min(src, dst)], self.next_toward(max(src, dst))
+        nodes = [min(src, dst)]
+        toward = self.next_toward(max(src, dst))
         while nodes[-1] != max(src, dst):
             nodes.append(toward[nodes[-1]])
         return self.through(*(nodes if src < dst else reversed(nodes)))
@@ -216,10 +217,12 @@ class Fabric:
     def next_toward(self, end: int) -> dict[int, int]:
         """Each node's next on a shortest path to `end` that passes through packet switches alone."""
         if end not in self._toward:
-            toward, found = {end: end}, [end]
+            toward = {end: end}
+            found = [end]
             for node in found:
                 if node == end or (node >= self.gpus and not self.is_circuit_switch(node)):
-                    found += (new := [other for other in self.neighbours[node] if other not in toward])
+                    new = [other for other in self.neighbours[node] if other not in toward]
+                    found += new
                     toward |= dict.fromkeys(new, node)
             self._toward[end] = toward
         return self._toward[end]
@@ -333,5 +336,6 @@ class Fabric:
     def _hop_between(self) -> dict[tuple[int, int], int]:
         between = {}
         for index, link in enumerate(self.links):
-            between[link.a, link.b], between[link.b, link.a] = 2 * index, 2 * index + 1
+            between[link.a, link.b] = 2 * index
+            between[link.b, link.a] = 2 * index + 1
         return between

@@ -16,7 +16,9 @@ class ShortestPaths:
     def __init__(
         self, nodes: int, gpus: int, links: Sequence[Link], without: Container[int] = (), preferred: Container[int] = ()
     ) -> None:
-        self._nodes, self._links, self._without = nodes, links, without
+        self._nodes = nodes
+        self._links = links
+        self._without = without
         self._cost_to_enter = [nodes * nodes] * gpus + [
             nodes - 1 if node in preferred else nodes for node in range(gpus, nodes)
         ]
@@ -51,7 +53,8 @@ class ShortestPaths:
     def exits(self, node: int, end: int) -> list[tuple[int, int]]:
         """The hops from a node that lie on a best path to `end`, each with the node that it reaches."""
         if (node, end) not in self._best:
-            costs, to_enter = self.costs_to(end), self._cost_to_enter
+            costs = self.costs_to(end)
+            to_enter = self._cost_to_enter
             self._best[node, end] = [
                 each for each in self._exits[node] if costs[each[1]] + to_enter[each[1]] == costs[node]
             ]

@@ -64,7 +64,8 @@ class PressureSampler:
         self._thread.join()
         start_s, cores_s, waited_s = self._before
         spans = [(idle - i, total - t) for (idle, total), (i, t) in zip(_core_times_s(), cores_s, strict=False)]
-        waiting_s, stalls_s = _waiting_s(), sorted((each for each in self._late_s if each > _STALL_S), reverse=True)
+        waiting_s = _waiting_s()
+        stalls_s = sorted((each for each in self._late_s if each > _STALL_S), reverse=True)
         self.reading = Pressure(
             timer_late_s=sum(self._late_s) / max(len(self._late_s), 1),
             stalled_s=sum(stalls_s),

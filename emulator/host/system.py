@@ -13,7 +13,8 @@ from typing import Literal, Self
 
 from stepwire.errors import RunError
 
-_CLONE_NEWNET, _PR_SET_TIMERSLACK = 0x40000000, 29
+_CLONE_NEWNET = 0x40000000
+_PR_SET_TIMERSLACK = 29
 libc = ctypes.CDLL(None, use_errno=True)
 
 

@@ -10,7 +10,9 @@ from stepwire.emulator.links.tap_process import TUN_DEVICE, TapProcess
 
 
 class DelayLine(TapProcess):
-    name, title, answer_s = "delay-line", "the delay line", 15
+    name = "delay-line"
+    title = "the delay line"
+    answer_s = 15
 
     def __init__(self, ports: Sequence[Port], seed: int, message_end: MessageEnd) -> None:
         self._start("stepwire.emulator.links.delay_loop", ports, seed, message_end)

@@ -26,7 +26,8 @@ from stepwire.emulator.links.backend import MessageEnd
 from stepwire.emulator.links.output_port import OutputPort
 
 _BATCH = 128  # frames handled in one go, so that neither reading nor delivering starves the other
-_ADDRESSES, _DESTINATION = slice(26, 34), slice(30, 34)
+_ADDRESSES = slice(26, 34)
+_DESTINATION = slice(30, 34)
 _IDENTITY = slice(26, 62)  # addresses and transport header, which forwarding leaves alone
 _PROTOCOL = 23
 _SEQUENCE = count()  # keeps frames that are due together in order
@@ -46,9 +47,11 @@ class Hop:
     def __init__(
         self, source: tuple[int, Node], target: tuple[int, Node], random: Random, in_flight: "InFlight"
     ) -> None:
-        (self.source_fd, self.source), (self.target_fd, self.target) = source, target
+        (self.source_fd, self.source) = source
+        (self.target_fd, self.target) = target
         self.port = OutputPort(self._schedule, random)
-        self.drops = self.delivered_bytes = 0
+        self.drops = 0
+        self.delivered_bytes = 0
         self._in_flight = in_flight
 
     def _schedule(self, frame: bytes, due_s: float) -> None:
@@ -62,7 +65,8 @@ class Loop:
     def __init__(self, control: Connection, ports: list[tuple[int, str]], seed: int, message_end: MessageEnd) -> None:
         nodes = {address: Node(address) for _, address in ports}
         ends = [(fd, nodes[address]) for fd, address in ports]
-        self._control, self._message_end = control, message_end
+        self._control = control
+        self._message_end = message_end
         self._in_flight: InFlight = []
         self._hops = [Hop(end, ends[hop ^ 1], Random(f"{seed} {hop}"), self._in_flight) for hop, end in enumerate(ends)]
         self._forwarding: set[Node] = set()
@@ -99,7 +103,8 @@ class Loop:
                 hop.drops += 1
 
     def _deliver(self) -> None:
-        in_flight, (protocol, flag_offset, flag_mask) = self._in_flight, self._message_end
+        in_flight = self._in_flight
+        (protocol, flag_offset, flag_mask) = self._message_end
         for _ in range(_BATCH):
             if not in_flight or in_flight[0][0] > (now_s := monotonic()):
                 return

@@ -13,9 +13,14 @@ from stepwire.emulator.roce.routes import Ends
 from stepwire.emulator.roce.transfers import Transfer
 
 _PREAMBLE = struct.Struct("6Q")  # its length with the payload, its kind, a tag, an offset, a length, another offset
-_DATA, _SEND_READY, _RECEIVE_READY = 1, 2, 3
-_TCP, _WRAP = 34, 2**32  # where the TCP header starts, and the range of its sequence numbers
-_FIN, _SYN, _PUSH = 0x01, 0x02, 0x08
+_DATA = 1
+_SEND_READY = 2
+_RECEIVE_READY = 3
+_TCP = 34  # where the TCP header starts
+_WRAP = 2**32  # the range of its sequence numbers
+_FIN = 0x01
+_SYN = 0x02
+_PUSH = 0x08
 _FRAMES_AT_ONCE = 16  # of one message, that the NIC may hand over together
 
 
@@ -45,9 +50,13 @@ def _with_checksum(frame: bytearray) -> bytes:
 
 class Stream:
     def __init__(self, ends: Ends, target_fd: int, first_sequence: int, byte_factor: int) -> None:
-        self.ends, self.target_fd, self._byte_factor = ends, target_fd, byte_factor
+        self.ends = ends
+        self.target_fd = target_fd
+        self._byte_factor = byte_factor
         self._first_sequence = first_sequence
-        self._read = self._parsed = self._released = 0  # offsets in the stream
+        self._read = 0
+        self._parsed = 0
+        self._released = 0  # offsets in the stream
         self._carried = b""  # the start of a preamble that the last frame ended with
         self._early: dict[int, bytes] = {}
         self.frames: deque[tuple[bytes, int]] = deque()  # each with the offset of its end
@@ -75,7 +84,8 @@ class Stream:
             elif not self.frames:
                 self.frames.append((frame, self._read))
             return []
-        pieces, start = [], self._read
+        pieces = []
+        start = self._read
         self._read += len(frame) - _payload_start(frame)
         self.frames.append((frame, self._read))
         if self._parsed < self._read:
@@ -85,7 +95,8 @@ class Stream:
 
     def _parse(self, frame: bytes, start: int) -> Iterator[Piece]:
         data = self._carried + frame[_payload_start(frame) + max(self._parsed - start, 0) :]
-        first, self._carried = self._parsed, b""
+        first = self._parsed
+        self._carried = b""
         while (at := self._parsed) < self._read:
             preamble = data[at - first :][: _PREAMBLE.size]
             if len(preamble) < _PREAMBLE.size and not frame[_TCP + 13] & _PUSH:
@@ -130,7 +141,8 @@ class Stream:
             yield self._zeroed(frame) if self._lost and self._lost[0][0] < self._released else frame, completed
 
     def _zeroed(self, frame: bytes) -> bytes:
-        changed, first = bytearray(frame), self._released - len(frame)  # the offset that the frame's byte 0 would have
+        changed = bytearray(frame)
+        first = self._released - len(frame)  # the offset that the frame's byte 0 would have
         while self._lost and self._lost[0][0] < self._released:
             start, stop = self._lost.popleft()
             changed[start - first : stop - first] = bytes(min(stop, self._released) - start)

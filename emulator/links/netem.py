@@ -90,12 +90,14 @@ class Netem:
     queue_frames = 1000
 
     def __init__(self, ports: Sequence[Port], seed: int, message_end: MessageEnd) -> None:
-        self._ports, self._seed = ports, seed
+        self._ports = ports
+        self._seed = seed
         self._properties: dict[int, LinkProperties] = {}
         self._queues: dict[int, int] = {}  # by hop: its ifb device's index
         self._cut_losses: dict[int, Losses] = {}  # by hop: what cuts have destroyed at its far end
         veth.add_pairs(ports)
-        self._netlinks, self._indices = dict[int, socket.socket](), []
+        self._netlinks: dict[int, socket.socket] = {}
+        self._indices = []
         for port in ports:
             with inside_network(port.pid):
                 self._indices.append(socket.if_nametoindex(port.name))
@@ -145,7 +147,8 @@ class Netem:
 
     def _queue(self, hop: int) -> list[str]:
         """The tc lines for a hop's exact queue. Call it inside the hop's node; it makes the ifb device if needed."""
-        port, properties = self._ports[hop].name, self._properties[hop]
+        port = self._ports[hop].name
+        properties = self._properties[hop]
         if hop in self._queues or not properties.has_queue:
             return queue_commands(f"q{port}", properties, new=False) if hop in self._queues else []
         execute(["ip", "link", "add", f"q{port}", "up", "type", "ifb"])
@@ -161,7 +164,8 @@ class Netem:
 
         The link must have an exact queue, which gave it a clsact qdisc. Adding one now would discard the port's frames.
         """
-        far, action = self._ports[hop ^ 1], f"gact index {hop + 1}"
+        far = self._ports[hop ^ 1]
+        action = f"gact index {hop + 1}"
         with inside_network(far.pid):
             if cut:
                 first = [f"actions add action drop index {hop + 1}"]

@@ -11,9 +11,16 @@ from typing import NamedTuple
 
 from stepwire.errors import RunError
 
-_GET_QDISC, _DUMP_REQUEST, _STATS, _ROOT = 38, 0x301, 3, 0xFFFFFFFF
-_ERROR, _DONE = 2, 3  # kinds of reply; both carry an error code
-_SET_LINK, _ACKED_REQUEST, _GRO_MAX_SIZE = 19, 0x5, 58
+_GET_QDISC = 38
+_DUMP_REQUEST = 0x301
+_STATS = 3
+_ROOT = 0xFFFFFFFF
+# Kinds of reply. Both carry an error code.
+_ERROR = 2
+_DONE = 3
+_SET_LINK = 19
+_ACKED_REQUEST = 0x5
+_GRO_MAX_SIZE = 58
 
 
 class Qdisc(NamedTuple):
@@ -40,7 +47,8 @@ def root_qdiscs(netlink: socket.socket) -> dict[int, Qdisc]:
     netlink.send(struct.pack("IHHII20x", 36, _GET_QDISC, _DUMP_REQUEST, 1, 0))
     found: dict[int, Qdisc] = {}
     while True:
-        data, start = netlink.recv(65536), 0
+        data = netlink.recv(65536)
+        start = 0
         while start < len(data):
             length, kind = struct.unpack_from("IH", data, start)
             if kind in (_ERROR, _DONE):

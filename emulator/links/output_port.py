@@ -14,7 +14,9 @@ from stepwire.emulator.graph.fabric import LinkProperties
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES, charged_bytes, is_bare_ack
 
 QueuedFrame = tuple[bytes, float]  # a frame, and when it arrived
-_TOS, _CE, _CHECKSUM = 15, 0x03, slice(24, 26)
+_TOS = 15
+_CE = 0x03
+_CHECKSUM = slice(24, 26)
 
 
 def _mark_congestion(frame: bytes) -> bytes:
@@ -42,7 +44,8 @@ class OutputPort:
     def __init__(
         self, on_transmit: Callable[[bytes, float], None], random: Random, queue: QueueDiscipline | None = None
     ) -> None:
-        self._on_transmit, self._random = on_transmit, random
+        self._on_transmit = on_transmit
+        self._random = random
         self._queue: QueueDiscipline = deque() if queue is None else queue
         self._waiting_bytes = 0
         self._idle_s = 0.0  # when the transmitter finishes its current frame
@@ -53,7 +56,9 @@ class OutputPort:
     def set_properties(self, properties: LinkProperties, now_s: float) -> None:
         """Frames in an exact queue take the new rate and delay. On other links they keep the old, as under netem."""
         self._transmit_until(now_s if properties.has_queue else inf)
-        self._properties, self._byte_s, self._exact = properties, 8 / properties.rate_bps, properties.has_queue
+        self._properties = properties
+        self._byte_s = 8 / properties.rate_bps
+        self._exact = properties.has_queue
         self.loses_in_flight = properties.cut or (self._exact and bool(properties.loss))
 
     def queued_bytes(self, at_s: float) -> float:
@@ -62,7 +67,8 @@ class OutputPort:
 
     def enqueue(self, frame: bytes, arrival_s: float) -> bool:
         """Returns False if the frame is dropped."""
-        properties, size = self._properties, charged_bytes(len(frame))
+        properties = self._properties
+        size = charged_bytes(len(frame))
         self.advance(arrival_s)
         if self._exact:
             queued = self.queued_bytes(arrival_s)
@@ -100,10 +106,13 @@ class OutputPort:
         return self._properties.cut or self._random.random() < self._properties.loss
 
     def _transmit(self, frame: bytes, size: int, arrival_s: float) -> None:
-        properties, start_s, sending_s = self._properties, max(arrival_s, self._idle_s), size * self._byte_s
+        properties = self._properties
+        start_s = max(arrival_s, self._idle_s)
+        sending_s = size * self._byte_s
         # netem counts a frame's delay from its arrival, unless a queue of its own holds the frame first.
         due_s = (start_s if self._exact else arrival_s) + properties.delay_s
         if properties.jitter_s:
             due_s += self._random.uniform(-properties.jitter_s, properties.jitter_s)
-        self._idle_s, self._last_due_s = start_s + sending_s, max(due_s, self._last_due_s) + sending_s
+        self._idle_s = start_s + sending_s
+        self._last_due_s = max(due_s, self._last_due_s) + sending_s
         self._on_transmit(frame, self._last_due_s)

@@ -17,7 +17,9 @@ class Pacing(NamedTuple):
 
 
 class RoceLinks(TapProcess):
-    name, title, answer_s = "roce", "the RoCE data plane", 120
+    name = "roce"
+    title = "the RoCE data plane"
+    answer_s = 120
 
     def __init__(self, ports: Sequence[Port], design: RoceDesign, pacing: Pacing) -> None:
         self._byte_factor = pacing.byte_factor

@@ -35,21 +35,32 @@ from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.errors import RunError
 
 _BATCH = 128  # frames read from one device in one go
-_SOURCE, _DESTINATION, _CONNECTION = slice(26, 30), slice(30, 34), slice(26, 38)
-_IPV4, _PROTOCOL, _TCP = b"\x08\x00", 23, 6
+_SOURCE = slice(26, 30)
+_DESTINATION = slice(30, 34)
+_CONNECTION = slice(26, 38)
+_IPV4 = b"\x08\x00"
+_PROTOCOL = 23
+_TCP = 6
 
 
 class Loop:
     def __init__(self, control: Connection, ports: list[tuple[int, str]], design: RoceDesign, pacing: Pacing) -> None:
-        self._control, self._fds, self._pacing = control, [fd for fd, _ in ports], pacing
+        self._control = control
+        self._fds = [fd for fd, _ in ports]
+        self._pacing = pacing
         self._fd_at = {socket.inet_aton(address): fd for fd, address in reversed(ports)}
         self._plane = DataPlane(design)
-        self._scheduler, self._statistics = self._plane.scheduler, Statistics(self._plane)
+        self._scheduler = self._plane.scheduler
+        self._statistics = Statistics(self._plane)
         self._streams: dict[bytes, Stream] = {}
         self._busy: dict[Stream, None] = {}  # those that hold frames or pieces
         self._inputs: dict[int, list[tuple[tuple[int, ...], Callable[[], object]]]] = defaultdict(list)  # by tick
-        self._running = self._bypassed = self._datagram_sent = False
-        self._origin_s, self._base_ps, self._reached_ps = 0.0, 0, 0
+        self._running = False
+        self._bypassed = False
+        self._datagram_sent = False
+        self._origin_s = 0.0
+        self._base_ps = 0
+        self._reached_ps = 0
         self._conditions = Conditions()
         self._deliveries: list[Delivery] = []
 
@@ -158,7 +169,8 @@ class Loop:
                 # A message cannot be handed over before the one in front of it on its connection.
                 stream.last_due_s = max(self._clock_s(piece.transfer.ended_ps) - piece.waited_s, stream.last_due_s)
                 message = piece.tag, piece.stop - piece.payload
-                due_s, share = min(stream.last_due_s, now_s), piece.transfer.arrived_share
+                due_s = min(stream.last_due_s, now_s)
+                share = piece.transfer.arrived_share
                 self._deliveries.append(Delivery(*stream.ends[:2], due_s, now_s, message, share))
         if not stream.pieces:
             del self._busy[stream]
@@ -168,7 +180,8 @@ class Loop:
     def _sleep_s(self) -> float | None:
         if not self._running:
             return None
-        next_ps, tick_ps = self._scheduler.next_ps(), self._pacing.tick_ps
+        next_ps = self._scheduler.next_ps()
+        tick_ps = self._pacing.tick_ps
         wanted_ps = min((stream.not_before_ps for stream in self._busy), default=NEVER_PS)
         if self._datagram_sent:  # nothing says when it will arrive
             wanted_ps = 0
@@ -186,7 +199,9 @@ class Loop:
         self._plane.begin(iteration)
 
     def start(self, origin_s: float | None) -> None:
-        self._origin_s, self._running, self._reached_ps = origin_s or monotonic(), True, self._base_ps
+        self._origin_s = origin_s or monotonic()
+        self._running = True
+        self._reached_ps = self._base_ps
         self._scheduler.skip_to(self._base_ps)
         self._statistics = Statistics(self._plane)
         self._plane.impose(self._conditions)
@@ -197,7 +212,8 @@ class Loop:
         self._plane.drain()
         self._datagram_sent = False
         self._note_ended()
-        self._running, self._reached_ps = False, max(self._reached_ps, self._scheduler.now_ps)
+        self._running = False
+        self._reached_ps = max(self._reached_ps, self._scheduler.now_ps)
         self._advance()
         return self._plane.lost_bytes
 
@@ -233,11 +249,13 @@ class Loop:
 
     def background(self) -> list[tuple[int, int, int, float]]:
         """For each flow: its effect, the packets that it offered and delivered, and their total delay."""
-        effects, flows = self._plane.design.effects, self._plane.background.items()
+        effects = self._plane.design.effects
+        flows = self._plane.background.items()
         return [(effects.index(key), f.offered_packets(), f.delivered_packets, f.total_delay_ps) for key, f in flows]
 
     def counters(self) -> tuple[list[tuple[int, int, int]], int, int]:
-        wires, nics = (port.wire for port in self._plane.ports), self._plane.nics
+        wires = (port.wire for port in self._plane.ports)
+        nics = self._plane.nics
         by_hop = [(wire.delivered_bytes, wire.drops, wire.dark_drops) for wire in wires]
         return by_hop, nics.arrived_packets, nics.retransmits
 
@@ -247,7 +265,8 @@ class Loop:
 
     def take_deliveries(self) -> list[Delivery]:
         self._plane.check_for_deadlock()
-        taken, self._deliveries = self._deliveries, []
+        taken = self._deliveries
+        self._deliveries = []
         return taken
 
 

@@ -14,7 +14,8 @@ from stepwire.emulator.links.backend import Port
 from stepwire.errors import RunError
 
 TUN_DEVICE = "/dev/net/tun"
-_TUNSETIFF, _IFF_TAP_NO_PI = 0x400454CA, 0x1002
+_TUNSETIFF = 0x400454CA
+_IFF_TAP_NO_PI = 0x1002
 
 
 def _open_tap(port: Port) -> int:

@@ -15,7 +15,9 @@ from stepwire.emulator.host.system import execute
 from stepwire.emulator.links.backend import Port
 from stepwire.emulator.links.netlink import set_gro_max_size
 
-_SIOCETHTOOL, _SET_TSO, _SET_GRO = 0x8946, 0x1F, 0x2C
+_SIOCETHTOOL = 0x8946
+_SET_TSO = 0x1F
+_SET_GRO = 0x2C
 
 
 def add_pairs(ports: Sequence[Port]) -> None:

@@ -59,7 +59,8 @@ class BackgroundFlows:
         self._start_s = start_s
         for flow in self._flows:
             for from_s, until_s, _ in (window for window in schedule.windows if window[2] is flow.effect):
-                flow.next_s, flow.end_s = max(from_s + offset_s, start_s), until_s + offset_s
+                flow.next_s = max(from_s + offset_s, start_s)
+                flow.end_s = until_s + offset_s
         stop, stopped = socket.socketpair()
         thread = threading.Thread(target=self._serve, args=(stopped,), daemon=True)
         with stop, stopped:
@@ -78,7 +79,8 @@ class BackgroundFlows:
             delays_s = [at_s - sent_s for at_s, sent_s in flow.arrived_s if self._start_s <= sent_s and at_s <= end_s]
             mean_s = fmean(delays_s) if delays_s else None
             carried.append(BackgroundResult(flow.effect, sent * PAYLOAD_BYTES, len(delays_s) * PAYLOAD_BYTES, mean_s))
-            flow.sent_s, flow.arrived_s = [], []
+            flow.sent_s = []
+            flow.arrived_s = []
         return carried
 
     def _serve(self, stopped: socket.socket) -> None:

@@ -16,8 +16,13 @@ from stepwire.emulator.network.network import Network
 from stepwire.errors import RunError
 
 HEADERS_BYTES = 66 + 2 * 48  # enough for gloo's preamble too, where every write starts a segment
-_EVERY_PROTOCOL, _ETHERNET = 3, 1
-_SO_RCVBUFFORCE, _SO_TIMESTAMPNS, _SOL_PACKET, _STATISTICS, _IGNORE_OUTGOING = 33, 35, 263, 6, 23
+_EVERY_PROTOCOL = 3
+_ETHERNET = 1
+_SO_RCVBUFFORCE = 33
+_SO_TIMESTAMPNS = 35
+_SOL_PACKET = 263
+_STATISTICS = 6
+_IGNORE_OUTGOING = 23
 _ROOM_BYTES = 2**28
 
 
@@ -25,7 +30,8 @@ class PacketCapture:
     """Captures both directions of some links. Timestamps are on the monotonic clock, as TCP's own are."""
 
     def __init__(self, net: Network, links: Sequence[int], path: Path, snap_bytes: int, stack: ExitStack) -> None:
-        self._snap_bytes, self._sockets = snap_bytes, []
+        self._snap_bytes = snap_bytes
+        self._sockets = []
         for port in (net.ports[2 * link + back] for link in links for back in (0, 1)):
             with net.inside(port.node):
                 tap = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
@@ -66,7 +72,8 @@ class PacketCapture:
             self._error = error
 
     def _drain(self) -> None:
-        frames, room = [], bytearray(self._snap_bytes)
+        frames = []
+        room = bytearray(self._snap_bytes)
         for tap in self._sockets:
             with suppress(BlockingIOError):
                 while True:

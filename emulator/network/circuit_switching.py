@@ -22,19 +22,24 @@ class EmulatedSwitches:
 
     def __init__(self, net: Network, crossing: Crossing):
         assert net.fabric.switches
-        self._net, self._fabric, self._switches = net, net.fabric, net.fabric.switches
-        self._crossing, self._options = crossing, net.host_stack.route_options()
+        self._net = net
+        self._fabric = net.fabric
+        self._switches = net.fabric.switches
+        self._crossing = crossing
+        self._options = net.host_stack.route_options()
         self._rates_bps: dict[int, float] = {}
         self._set_up = [hop for hop in net.fabric.hops[::2] if net.fabric.links[hop >> 1].role is LinkRole.SET_UP]
         ports = (port for port in net.ports if port.node in self._switches.nodes)
         self._net.tell("tc", [(port.node, f"qdisc replace dev {port.name} clsact") for port in ports])
         for hop in self._set_up:
-            gpu, hub = net.ports[hop], net.ports[hop ^ 1]
+            gpu = net.ports[hop]
+            hub = net.ports[hop ^ 1]
             self._net.tell("ip", [(hub.node, f"route add {route_line(gpu.address, hub.name)}")])
             self._net.tell("ip", [(gpu.node, f"rule add priority 1 table {_SET_UP_TABLE}")])
         # A scale-up switch that reduces is always reached over its own link.
-        for link in (link for link in net.fabric.links if link.role is LinkRole.SCALE_UP):
-            self._net.tell("ip", [(link.a, f"route add throw {address(link.b)} table {_SET_UP_TABLE}")])
+        for link in net.fabric.links:
+            if link.role is LinkRole.SCALE_UP:
+                self._net.tell("ip", [(link.a, f"route add throw {address(link.b)} table {_SET_UP_TABLE}")])
 
     def set_up_path(self, present: bool) -> None:
         """Route all traffic between GPUs over the set-up switch, or stop doing so."""
@@ -61,15 +66,14 @@ class EmulatedSwitches:
 
     def prepare(self, trunks: Sequence[Trunk]) -> None:
         """Give the GPUs' ports their trunks' rates and routes."""
-        properties_by_hop, routes = {}, []
+        properties_by_hop = {}
+        routes = []
         for way in (trunk.turned(gpu) for trunk in trunks for gpu in trunk.pair):
             rate_bps = self._switches.rate_bps(way.width)
             for hop in (self._switches.hop(way.a, port) for port in way.a_ports):
                 if self._rates_bps.get(hop) != rate_bps:
-                    self._rates_bps[hop], properties_by_hop[hop] = (
-                        rate_bps,
-                        replace(self._fabric.properties(hop), rate_bps=rate_bps),
-                    )
+                    self._rates_bps[hop] = rate_bps
+                    properties_by_hop[hop] = replace(self._fabric.properties(hop), rate_bps=rate_bps)
             for dst in {dst for _, dst in self._crossing.get(way.pair, ())}:
                 port = self._net.ports[self._fabric.trunk_hops(way, dst)[0]]
                 routes.append((way.a, f"route replace {route_line(address(dst), port.name)} {self._options}"))

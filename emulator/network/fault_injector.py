@@ -29,7 +29,9 @@ class FaultInjector:
         self._schedule = EffectSchedule(effects)
         roce = RoceFaults(net, effects) if isinstance(net, RoceNetwork) else None
         self._faults = roce or KernelFaults(net, effects, pairs, stack)
-        self._conditions, self._clock_s, self._offset_s = Conditions(), 0.0, 0.0
+        self._conditions = Conditions()
+        self._clock_s = 0.0
+        self._offset_s = 0.0
         self._noted: tuple[Effect, ...] = ()
         self._error: Exception | None = None
 
@@ -40,7 +42,9 @@ class FaultInjector:
 
     @contextmanager
     def iteration(self, start_s: float, on_change: Callable[[Change], None]) -> Iterator[None]:
-        self._offset_s, self._on_change, over = start_s - self._clock_s, on_change, threading.Event()
+        self._offset_s = start_s - self._clock_s
+        self._on_change = on_change
+        over = threading.Event()
         self._note(start_s, 0.0)
         thread = threading.Thread(target=self._serve, args=(over,), daemon=True)
         thread.start()
@@ -87,6 +91,9 @@ class FaultInjector:
         self._faults.impose(conditions)
 
     def _note(self, at_s: float, late_s: float) -> None:
-        now, then, self._noted = self._conditions.effects, self._noted, self._conditions.effects
-        for effect in (effect for effect in (*then, *now) if (effect in now) != (effect in then)):
-            self._on_change(Change(effect, effect in now, at_s, late_s if effect.links else 0.0))
+        now = self._conditions.effects
+        then = self._noted
+        self._noted = self._conditions.effects
+        for effect in (*then, *now):
+            if (effect in now) != (effect in then):
+                self._on_change(Change(effect, effect in now, at_s, late_s if effect.links else 0.0))

@@ -17,7 +17,9 @@ class KernelFaults(BackgroundFlows):
         self, net: Network, effects: Sequence[Effect], pairs: Iterable[tuple[int, int]], stack: ExitStack
     ) -> None:
         super().__init__(net, effects, stack)
-        self._net, self._options, self._detours = net, net.host_stack.route_options(), Detours(net.fabric, pairs)
+        self._net = net
+        self._options = net.host_stack.route_options()
+        self._detours = Detours(net.fabric, pairs)
         self._routes: dict[tuple[int, int], Route] = {}
         self._ruled: set[tuple[int, int]] = set()
         for effect in effects:
@@ -30,16 +32,19 @@ class KernelFaults(BackgroundFlows):
         self._reroute(conditions.avoided)
 
     def _reroute(self, avoided: frozenset[int]) -> None:
-        routes, fabric = self._detours(avoided), self._net.fabric
+        routes = self._detours(avoided)
+        fabric = self._net.fabric
         lines: list[tuple[int, str]] = []
         for verb, these, others in (("del", self._routes, routes), ("add", routes, self._routes)):
             for (src, dst), route in these.items():
-                for hop in route if others.get((src, dst)) != route else ():
-                    node, table = fabric.ends(hop)[0], _FIRST_TABLE + src
-                    way = route_line(address(dst), self._net.ports[hop].name)
-                    lines.append((node, f"route {verb} {way} table {table} {self._options}"))
-                    if (node, src) not in self._ruled:
-                        self._ruled.add((node, src))
-                        lines.append((node, f"rule add priority 2 from {address(src)} table {table}"))
+                if others.get((src, dst)) != route:
+                    for hop in route:
+                        node = fabric.ends(hop)[0]
+                        table = _FIRST_TABLE + src
+                        way = route_line(address(dst), self._net.ports[hop].name)
+                        lines.append((node, f"route {verb} {way} table {table} {self._options}"))
+                        if (node, src) not in self._ruled:
+                            self._ruled.add((node, src))
+                            lines.append((node, f"rule add priority 2 from {address(src)} table {table}"))
         self._routes = routes
         self._net.tell("ip", lines)

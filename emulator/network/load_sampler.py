@@ -14,7 +14,9 @@ class LoadSampler:
     """Measures a `with` block. Each sample is a time, and each hop's load then."""
 
     def __init__(self, net: Network, start_s: float, period_s: float) -> None:
-        self._net, self._start_s, self._period_s = net, start_s, period_s
+        self._net = net
+        self._start_s = start_s
+        self._period_s = period_s
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._sample, daemon=True)
         self._error: Exception | None = None
@@ -26,7 +28,8 @@ class LoadSampler:
             while not self._stop.wait(max(due_s - monotonic(), 0)):
                 self.samples.append((monotonic(), self._net.loads()))
                 if len(self.samples) == _MAX_SAMPLES:
-                    self.samples, self._period_s = self.samples[1::2], 2 * self._period_s
+                    self.samples = self.samples[1::2]
+                    self._period_s = 2 * self._period_s
                 due_s = self.samples[-1][0] + self._period_s
         except Exception as error:
             self._error = error

@@ -55,7 +55,8 @@ class _Router(_QuickNode, Switch):  # type: ignore[misc]
 
 class _Port(Intf):  # type: ignore[misc]
     def config(self, **params: Any) -> None:
-        self.ip, self.prefixLen = params.get("ip"), 32
+        self.ip = params.get("ip")
+        self.prefixLen = 32
 
 
 class _Link(Link):  # type: ignore[misc]

@@ -32,7 +32,8 @@ from stepwire.errors import RunError
 KernelLinks = type[netem.Netem] | type[DelayLine]
 BACKENDS: dict[str, KernelLinks] = {"netem": netem.Netem, "delay-line": DelayLine}
 FIRST_PORT = "eth0"  # like every port, it has its node's address
-_GET_FLAGS, _UP = 0x8913, 0x1
+_GET_FLAGS = 0x8913
+_UP = 0x1
 START_S = 60
 _EXPERIMENTAL_ETHERTYPE = 0x88B5
 
@@ -76,8 +77,11 @@ class Network:
         ports: list[Port],
         backend: str | None,
     ) -> None:
-        self.fabric, self.host_stack = fabric, host_stack  # in emulated units
-        self.mininet, self.pids, self.ports = mininet, pids, ports
+        self.fabric = fabric  # in emulated units
+        self.host_stack = host_stack
+        self.mininet = mininet
+        self.pids = pids
+        self.ports = ports
         self._properties: dict[int, LinkProperties] = {}  # as they would be without faults
         self._conditions = Conditions()
         self._lock = threading.Lock()
@@ -113,7 +117,8 @@ class Network:
     def impose(self, conditions: Conditions) -> None:
         """Apply these faults to the shaped links, replacing any earlier faults."""
         with self._lock:
-            before, self._conditions = self._conditions, conditions
+            before = self._conditions
+            self._conditions = conditions
             properties_by_hop = {
                 hop: conditions.properties(hop, self._properties[hop]) for hop in sorted(before.hops | conditions.hops)
             }
@@ -161,11 +166,14 @@ class Network:
 
     def counters(self) -> Counters:
         with self._lock:
-            devices, losses = [_device_counters(pid) for pid in self.pids], self.links.losses()
-        payload_bytes, drops = [], [each.frames for each in losses]
+            devices = [_device_counters(pid) for pid in self.pids]
+            losses = self.links.losses()
+        payload_bytes = []
+        drops = [each.frames for each in losses]
         for hop, near in enumerate(self.ports):
             far = self.ports[hop ^ 1]
-            sent, received = devices[near.node][near.name], devices[far.node][far.name]
+            sent = devices[near.node][near.name]
+            received = devices[far.node][far.name]
             payload_bytes.append(received[0] - self._header_bytes * received[1] - losses[hop].counted_bytes)
             drops[hop] += sent[11]  # the device's own queue overflowed
         transport = self.host_stack.counters(self.pids[: self.fabric.gpus])

@@ -20,8 +20,11 @@ from stepwire.units import format_time
 
 _ECHO_HEADERS = 42  # Ethernet, IPv4 and ICMP
 _ICMP_TYPE = 20  # its place in a packet
-_SMALL, _FULL = 8, 1472  # bytes of echo payload
-_REPEATS, _TRAIN = 3, 6
+# Bytes of echo payload.
+_SMALL = 8
+_FULL = 1472
+_REPEATS = 3
+_TRAIN = 6
 _SPACING_S = 0.003  # how long a probe may have the machine to itself before the next one leaves
 _PATIENCE_S = 2.0
 
@@ -69,7 +72,8 @@ def _set_round_trip_s(fabric: Fabric, echo: _Echo) -> float:
 
 class _Prober:
     def __init__(self, network: Network, fabric: Fabric, plane: int, sources: set[int], stack: ExitStack) -> None:
-        self._fabric, self._plane = fabric, plane
+        self._fabric = fabric
+        self._plane = plane
         self._selector = stack.enter_context(selectors.DefaultSelector())
         self._sockets = {}
         self._numbers = count()
@@ -104,13 +108,15 @@ class _Prober:
         while waiting and (ready := self._selector.select(max(deadline_s - monotonic(), 0))):
             for key, _ in ready:
                 assert isinstance(key.fileobj, socket.socket)
-                data, now_s = key.fileobj.recv(2048), monotonic()
+                data = key.fileobj.recv(2048)
+                now_s = monotonic()
                 if data[_ICMP_TYPE] == 8:  # another GPU's request
                     continue
                 packet = IP(data)
                 quoted = packet[ICMPerror] if ICMPerror in packet else packet[ICMP]
                 if echo := waiting.pop(quoted.id << 16 | quoted.seq, None):
-                    echo.answered_s, echo.answered_by = now_s, node_at(socket.inet_aton(packet.src))
+                    echo.answered_s = now_s
+                    echo.answered_by = node_at(socket.inet_aton(packet.src))
 
 
 @dataclass

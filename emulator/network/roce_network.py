@@ -59,7 +59,8 @@ class RoceFaults:
     error = None
 
     def __init__(self, net: RoceNetwork, effects: Sequence[Effect]) -> None:
-        self._net, self._effects = net, effects
+        self._net = net
+        self._effects = effects
         self._counts: list[tuple[int, int, int, float]] = []
 
     def impose(self, conditions: Conditions) -> None:
@@ -72,8 +73,10 @@ class RoceFaults:
         self._counts = self._net.ask("background")
 
     def take(self, end_s: float) -> list[BackgroundResult]:
-        pacing, counts = self._net.host_stack.pacing, {index: rest for index, *rest in self._counts}
-        packet_bytes, results = self._net.host_stack.design.config.mtu_bytes / pacing.byte_factor, []
+        pacing = self._net.host_stack.pacing
+        counts = {index: rest for index, *rest in self._counts}
+        packet_bytes = self._net.host_stack.design.config.mtu_bytes / pacing.byte_factor
+        results = []
         for index, effect in enumerate(self._effects):
             offered, delivered, delay_ps = counts.get(index, (0, 0, 0.0))
             delay_s = delay_ps / delivered / 1e12 * pacing.time_factor if delivered else None
@@ -114,7 +117,9 @@ class RoceSwitches(EmulatedSwitches):
 
     def _route(self, src: int, dst: int) -> Route:
         first = self._fabric.route(src, dst)
-        usual, route, node = {self._fabric.ends(hop)[0]: (hop,) for hop in first}, list[int](), src
+        usual = {self._fabric.ends(hop)[0]: (hop,) for hop in first}
+        route: list[int] = []
+        node = src
         while node != dst:
             if len(route) > len(self._fabric.links) or not (hops := self._exits.get((node, dst), usual.get(node))):
                 return first

@@ -60,8 +60,10 @@ def _ecn(config: RoceConfig, line_bps: float, own_bytes: int | None) -> EcnThres
 
 
 def _port(config: RoceConfig, link: LinkProperties, delay_s: float, nic_bps: float, reserve_bytes: int) -> PortPlan:
-    line_bps, own_bytes = link.rate_bps * config.wire_ratio, link.buffer_bytes
-    in_flight_bytes, packet_bytes = line_bps / 4 * delay_s, config.mtu_bytes + config.header_bytes
+    line_bps = link.rate_bps * config.wire_ratio
+    own_bytes = link.buffer_bytes
+    in_flight_bytes = line_bps / 4 * delay_s
+    packet_bytes = config.mtu_bytes + config.header_bytes
     # The packet that fills the buffer, the one that the pause frame waits for, and the sender's last.
     needed_bytes = round(in_flight_bytes) + 3 * packet_bytes + 128
     headroom_bytes = config.headroom_bytes or max(round(_MARGIN * in_flight_bytes), needed_bytes)
@@ -83,7 +85,7 @@ def _port(config: RoceConfig, link: LinkProperties, delay_s: float, nic_bps: flo
 def _longest_delays_s(fabric: Fabric, effects: Sequence[Effect]) -> list[float]:
     """For each link, the longest way from a transmitter to its far end. A circuit is two links."""
     delays_s = [link.properties.delay_s for link in fabric.links]
-    jitters_s = defaultdict[int, float](float)
+    jitters_s: defaultdict[int, float] = defaultdict(float)
     for effect in effects:
         for index in effect.links:
             delays_s[index] = max(delays_s[index], effect.delay_s or 0.0)
@@ -98,7 +100,8 @@ def _longest_delays_s(fabric: Fabric, effects: Sequence[Effect]) -> list[float]:
 
 def plan_buffers(config: RoceConfig, fabric: Fabric, effects: Sequence[Effect]) -> BufferPlan:
     """Raises `SettingError` if a buffer cannot hold its headroom."""
-    links, switch_bytes = at_highest_rates(fabric, effects).links, config.switch_buffer_bytes or DEFAULT_SWITCH_BYTES
+    links = at_highest_rates(fabric, effects).links
+    switch_bytes = config.switch_buffer_bytes or DEFAULT_SWITCH_BYTES
     for link in links:
         if not is_ethernet(link) and (link.properties.buffer_bytes or link.properties.ecn_bytes):
             raise SettingError(
@@ -106,12 +109,13 @@ def plan_buffers(config: RoceConfig, fabric: Fabric, effects: Sequence[Effect]) 
             )
     nics = (link for link in links if is_ethernet(link))
     first_nic = min(nics, key=lambda link: min(link.a, link.b), default=None)
-    nic_bps, reserve_bytes = first_nic.properties.rate_bps if first_nic else 1.0, 4 * max(config.mtu_bytes, 1024)
+    nic_bps = first_nic.properties.rate_bps if first_nic else 1.0
+    reserve_bytes = 4 * max(config.mtu_bytes, 1024)
     plan_of = cache(lambda properties, delay_s: _port(config, properties, delay_s, nic_bps, reserve_bytes))
     each = zip(links, _longest_delays_s(fabric, effects), strict=True)
     ports = [plan_of(link.properties, delay_s) if is_ethernet(link) else None for link, delay_s in each]
 
-    set_aside = Counter[int]()
+    set_aside: Counter[int] = Counter()
     for link, port in zip(links, ports, strict=True):
         if port and config.pfc and port.own_bytes is None:
             # A GPU's memory is no limit to what it sets aside, if it forwards at all.

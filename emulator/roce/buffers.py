@@ -8,7 +8,8 @@ class Pool:
     """Memory that ports share. A port with a buffer of its own has a pool to itself."""
 
     def __init__(self, size_bytes: int, dynamic: bool) -> None:
-        self.size_bytes, self.dynamic = size_bytes, dynamic
+        self.size_bytes = size_bytes
+        self.dynamic = dynamic
         self.used_bytes = 0
 
     def threshold(self, alpha: float) -> float:
@@ -20,8 +21,10 @@ class IngressBuffer:
     """Under PFC, what one ingress port holds. Packets fill its reserve, its share of the pool, then its headroom."""
 
     def __init__(self, pool: Pool, alpha: float, reserve_bytes: int, headroom_bytes: int, resume_bytes: int) -> None:
-        self._pool, self._alpha = pool, alpha
-        self._reserve_bytes, self._headroom_bytes = reserve_bytes, headroom_bytes
+        self._pool = pool
+        self._alpha = alpha
+        self._reserve_bytes = reserve_bytes
+        self._headroom_bytes = headroom_bytes
         self._resume_bytes = resume_bytes  # how far below its threshold it must drain before it resumes
         self._held_bytes = 0  # in the reserve and the pool
         self._in_headroom_bytes = 0
@@ -38,7 +41,8 @@ class IngressBuffer:
         return True
 
     def release(self, size_bytes: int) -> None:
-        before, from_headroom = self._in_pool_bytes(), min(self._in_headroom_bytes, size_bytes)
+        before = self._in_pool_bytes()
+        from_headroom = min(self._in_headroom_bytes, size_bytes)
         self._in_headroom_bytes -= from_headroom
         self._held_bytes -= size_bytes - from_headroom
         self._pool.used_bytes -= before - self._in_pool_bytes()
@@ -63,7 +67,8 @@ class EgressBuffer:
     """Without PFC, what one egress queue holds. It drops what would take it over its threshold."""
 
     def __init__(self, pool: Pool, alpha: float) -> None:
-        self._pool, self._alpha = pool, alpha
+        self._pool = pool
+        self._alpha = alpha
         self._held_bytes = 0
 
     def admit(self, size_bytes: int, luck: float) -> bool:

@@ -42,15 +42,19 @@ def packet_bytes_in_a_server(size_bytes: int, mtu_bytes: int) -> int:
 
 
 def _build_ports(design: RoceDesign, scheduler: Scheduler) -> list[Port]:
-    fabric, buffers, config = design.fabric, design.buffers, design.config
+    fabric = design.fabric
+    buffers = design.buffers
+    config = design.config
     pools = [Pool(size_bytes, dynamic=True) for size_bytes in buffers.pool_bytes]
     ports = [
         Port(scheduler, hop, is_ethernet(fabric.links[hop >> 1]), fabric.is_circuit_switch(fabric.ends(hop)[0]))
         for hop in fabric.hops
     ]
     for port in ports:
-        port.wire.opposite, port.acks_skip_pauses = ports[port.hop ^ 1], config.acks_skip_pauses
-        (near, far), plan = fabric.ends(port.hop), buffers.ports[port.hop >> 1]
+        port.wire.opposite = ports[port.hop ^ 1]
+        port.acks_skip_pauses = config.acks_skip_pauses
+        (near, far) = fabric.ends(port.hop)
+        plan = buffers.ports[port.hop >> 1]
         if plan is None:
             continue
         if plan.ecn:
@@ -68,18 +72,24 @@ def _build_ports(design: RoceDesign, scheduler: Scheduler) -> list[Port]:
 
 class DataPlane:
     def __init__(self, design: RoceDesign) -> None:
-        self.design, self._config, self._fabric = design, design.config, design.fabric
+        self.design = design
+        self._config = design.config
+        self._fabric = design.fabric
         self.scheduler = Scheduler()
-        self.nics, self.ports = Nics(self.scheduler, design.config), _build_ports(design, self.scheduler)
+        self.nics = Nics(self.scheduler, design.config)
+        self.ports = _build_ports(design, self.scheduler)
         self.router = Router(design, self.ports)
         self.queue_pairs: dict[tuple[Ends, int], QueuePair] = {}  # by their ends and their number
         self.background: dict[Effect, BackgroundSender] = {}  # of this iteration
-        self.posted_bytes = Counter[tuple[Ends, int]]()  # in this iteration
+        self.posted_bytes: Counter[tuple[Ends, int]] = Counter()  # in this iteration
         self.lost_bytes = 0
-        self._posts = Counter[Ends]()
-        self._conditions, self._circuit_rates_bps = Conditions(), dict[int, float]()
-        self._time_limits, self._timed = TimeLimits(), list[tuple[object, int, Transfer]]()
-        self._iteration, self._checked_ps = -1, 0
+        self._posts: Counter[Ends] = Counter()
+        self._conditions = Conditions()
+        self._circuit_rates_bps: dict[int, float] = {}
+        self._time_limits = TimeLimits()
+        self._timed: list[tuple[object, int, Transfer]] = []
+        self._iteration = -1
+        self._checked_ps = 0
         self._refresh(self._fabric.hops)
         self._seed()
 
@@ -95,7 +105,9 @@ class DataPlane:
             for kind, receiver, each in self._timed
         )
         self._time_limits.update(outcomes, warming_up=self._iteration < 0)
-        self._iteration, self._timed, self.lost_bytes = iteration, [], 0
+        self._iteration = iteration
+        self._timed = []
+        self.lost_bytes = 0
         self._posts.clear()
         self.posted_bytes.clear()
         self.background.clear()
@@ -114,7 +126,9 @@ class DataPlane:
 
     def post(self, ends: Ends, size_bytes: int, owner: object) -> Transfer:
         """Start a transfer now. `take_ended` gives it back once it has ended."""
-        config, packet_bytes, limit_s = self._config, self._config.mtu_bytes, None
+        config = self._config
+        packet_bytes = self._config.mtu_bytes
+        limit_s = None
         if config.queue_pairs == "per-flow":
             numbers = range(self._posts[ends], self._posts[ends] + 1)
             self._posts[ends] += 1
@@ -127,7 +141,8 @@ class DataPlane:
         if not (paths.ethernet or paths.timeout_ps):
             packet_bytes = packet_bytes_in_a_server(size_bytes, packet_bytes)
         # Warm-up is reliable, and so is a message of one packet, which may be a handshake or a count.
-        kind, best_effort = (size_bytes, paths.delay_ps), config.best_effort and size_bytes > packet_bytes
+        kind = (size_bytes, paths.delay_ps)
+        best_effort = config.best_effort and size_bytes > packet_bytes
         if best_effort and paths.ethernet and self._iteration >= 0:
             limit_s = self._time_limits.limit_s(kind)
         transfer = Transfer(size_bytes, packet_bytes, queue_pairs, round((limit_s or 0) * 1e12), owner)
@@ -169,7 +184,8 @@ class DataPlane:
     def check_for_deadlock(self) -> None:
         """Raises `DeadlockError` if ports that have been paused since the last check can never resume."""
         stopped = self.scheduler.next_ps() == NEVER_PS
-        since_ps, self._checked_ps = NEVER_PS if stopped else self._checked_ps, self.scheduler.now_ps
+        since_ps = NEVER_PS if stopped else self._checked_ps
+        self._checked_ps = self.scheduler.now_ps
         if self._config.pfc and (cycle := deadlocked_cycle(self.ports, since_ps)):
             names = [self._fabric.names[self._fabric.ends(hop)[0]] for hop in (*cycle, cycle[0])]
             raise DeadlockError(
@@ -179,7 +195,8 @@ class DataPlane:
 
     def impose(self, conditions: Conditions) -> None:
         """Apply these effects of the design, in place of any before."""
-        before, self._conditions = self._conditions, conditions
+        before = self._conditions
+        self._conditions = conditions
         if changed := before.hops | conditions.hops:
             self._refresh(changed)
             self.router.avoid(conditions.avoided)
@@ -221,11 +238,15 @@ class DataPlane:
 
     def _refresh(self, hops: Iterable[int]) -> None:
         for hop in hops:
-            port, properties = self.ports[hop], self._fabric.properties(hop)
+            port = self.ports[hop]
+            properties = self._fabric.properties(hop)
             if hop in self._circuit_rates_bps:
                 properties = replace(properties, rate_bps=self._circuit_rates_bps[hop])
-            properties, wire = self._conditions.properties(hop, properties), port.wire
+            properties = self._conditions.properties(hop, properties)
+            wire = port.wire
             if properties.rate_bps:  # a link that has lost all its wavelengths is cut
                 port.set_rate(properties.rate_bps * (self._config.wire_ratio if port.ethernet else 1))
-            wire.delay_ps, wire.jitter_ps = round(properties.delay_s * 1e12), round(properties.jitter_s * 1e12)
-            wire.loss, wire.cut = properties.loss, properties.cut
+            wire.delay_ps = round(properties.delay_s * 1e12)
+            wire.jitter_ps = round(properties.jitter_s * 1e12)
+            wire.loss = properties.loss
+            wire.cut = properties.cut

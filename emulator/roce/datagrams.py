@@ -15,12 +15,15 @@ class BackgroundSender(Sender):
 
     def __init__(self, nics: "Nics", paths: "QueuePairPaths", rate_bps: float) -> None:
         Sender.__init__(self, nics.scheduler)
-        self._nics, self._out = nics, paths.out
-        self._payload_bytes, self._header_bytes = nics.config.mtu_bytes, paths.header_bytes
+        self._nics = nics
+        self._out = paths.out
+        self._payload_bytes = nics.config.mtu_bytes
+        self._header_bytes = paths.header_bytes
         self._gap_ps = max(round(8e12 * self._payload_bytes / rate_bps), 1)
         self._started_ps = self.due_ps = self.scheduler.now_ps
         self._stopped_ps = -1
-        self.delivered_packets, self.total_delay_ps = 0, 0.0
+        self.delivered_packets = 0
+        self.total_delay_ps = 0.0
         self.ready = True
         self._out.port.serve(self)
 
@@ -41,7 +44,9 @@ class BackgroundSender(Sender):
 
     def take(self) -> Packet:
         packet = self._nics.new_packet(self)
-        packet.step, packet.sent_ps, packet.payload_bytes = self._out, self.due_ps, self._payload_bytes
+        packet.step = self._out
+        packet.sent_ps = self.due_ps
+        packet.payload_bytes = self._payload_bytes
         packet.wire_bytes = self._payload_bytes + self._header_bytes
         self.due_ps += self._gap_ps
         self.ready = self._stopped_ps < 0 or self.due_ps < self._stopped_ps
@@ -58,9 +63,12 @@ class Datagram(Sender):
 
     def __init__(self, nics: "Nics", first_step: Step, on_arrival: Callable[[], None]) -> None:
         Sender.__init__(self, nics.scheduler)
-        self._nics, self._on_arrival = nics, on_arrival
+        self._nics = nics
+        self._on_arrival = on_arrival
         packet = self._nics.new_packet(self)
-        packet.step, packet.wire_bytes, packet.is_ack = first_step, 0, True
+        packet.step = first_step
+        packet.wire_bytes = 0
+        packet.is_ack = True
         packet.step.port.send_ack(packet)
 
     def receive(self, packet: Packet) -> None:

@@ -12,16 +12,22 @@ _REFERENCE_BPS = 100e9  # the steps of increase are given at this line rate
 class Dcqcn:
     def __init__(self, config: DcqcnConfig) -> None:
         self._config = config
-        self._gain, self._alpha_period_ps = config.gain, round(config.alpha_period_s * 1e12)
+        self._gain = config.gain
+        self._alpha_period_ps = round(config.alpha_period_s * 1e12)
         self._decrease_period_ps = round(config.decrease_period_s * 1e12)
         self._increase_period_ps = round(config.increase_period_s * 1e12)
         self._restart(0.0)
 
     def _restart(self, line_bps: float) -> None:
-        self._line_bps = self._rate_bps = self._target_bps = line_bps
-        self._alpha, self._stage = 1.0, 0
+        self._line_bps = line_bps
+        self._rate_bps = line_bps
+        self._target_bps = line_bps
+        self._alpha = 1.0
+        self._stage = 0
         self._first_ps = -1  # of the first CNP, from which the periods count
-        self._alpha_ps = self._decrease_ps = self._increase_ps = _NEVER_PS
+        self._alpha_ps = _NEVER_PS
+        self._decrease_ps = _NEVER_PS
+        self._increase_ps = _NEVER_PS
         self._notified = False  # in this period of alpha
 
     def rate_bps(self, now_ps: int, line_bps: float) -> float:
@@ -39,7 +45,8 @@ class Dcqcn:
         """A congestion notification (CNP) has arrived."""
         self.rate_bps(now_ps, line_bps)
         if self._first_ps < 0:
-            self._first_ps, self._alpha_ps = now_ps, now_ps + self._alpha_period_ps
+            self._first_ps = now_ps
+            self._alpha_ps = now_ps + self._alpha_period_ps
         else:
             self._update_alpha(now_ps)
             self._notified = True
@@ -65,7 +72,8 @@ class Dcqcn:
         least_bps = min(self._config.min_rate_bps, self._line_bps)
         self._rate_bps = max(self._rate_bps * (1 - self._alpha / 2), least_bps)
         self._stage = 0
-        self._increase_ps, self._decrease_ps = self._decrease_ps + self._increase_period_ps, _NEVER_PS
+        self._increase_ps = self._decrease_ps + self._increase_period_ps
+        self._decrease_ps = _NEVER_PS
 
     def _increase(self) -> None:
         config = self._config
@@ -76,4 +84,5 @@ class Dcqcn:
         self._stage += 1
         self._increase_ps += self._increase_period_ps
         if self._rate_bps > self._line_bps - 1:  # nothing more can change before the next CNP
-            self._rate_bps, self._increase_ps = self._line_bps, _NEVER_PS
+            self._rate_bps = self._line_bps
+            self._increase_ps = _NEVER_PS

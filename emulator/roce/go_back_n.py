@@ -14,8 +14,12 @@ class GoBackN(QueuePair):
     def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
         QueuePair.__init__(self, nics, paths)
         self._oldest: Message | None = None  # that is not wholly acknowledged
-        self._acked_psn = self._requested_psn = 0
-        self._expected_psn, self._nacked_psn, self._next_nack_ps = 0, -1, 0  # the receiver's
+        self._acked_psn = 0
+        self._requested_psn = 0
+        # The receiver's state.
+        self._expected_psn = 0
+        self._nacked_psn = -1
+        self._next_nack_ps = 0
 
     def _posted(self, message: "Message") -> None:
         if self._oldest is None:
@@ -48,7 +52,8 @@ class GoBackN(QueuePair):
             if packet.is_nack:
                 # With an exact interval, the resent packet can meet the same part of a cycle of drops for ever.
                 wait_ps = int(self.paths.nack_interval_ps * (0.75 + self._back.port.random.uniform() / 2))
-                self._nacked_psn, self._next_nack_ps = self._expected_psn, now_ps + wait_ps
+                self._nacked_psn = self._expected_psn
+                self._next_nack_ps = now_ps + wait_ps
         self._answer(packet, self._expected_psn, packet.wants_ack)
 
     def _receive_ack(self, packet: "Packet") -> bool:
@@ -57,7 +62,8 @@ class GoBackN(QueuePair):
         self._acked_psn = packet.psn
         while self._oldest is not None and self._oldest.first_psn + self._oldest.packets <= self._acked_psn:
             done = self._oldest
-            self._oldest, done.following = done.following, None
+            self._oldest = done.following
+            done.following = None
         if packet.is_nack or self._next_psn < self._acked_psn:
             self._go_back()
         return True

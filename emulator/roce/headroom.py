@@ -14,24 +14,26 @@ _LISTED = 4
 def headroom_rows(design: RoceDesign) -> list[dict[str, Any]]:
     """One for each kind of link that joins sites, has a buffer of its own, or has too little headroom."""
     rows: dict[object, dict[str, Any]] = {}
-    for link, port in zip(design.fabric.links, design.buffers.ports, strict=True) if design.config.pfc else ():
-        if port and (link.role is LinkRole.LONG_HAUL or port.own_bytes or port.headroom_bytes < port.needed_bytes):
-            row = {
-                "link": [design.fabric.names[link.a], design.fabric.names[link.b]],
-                "round_trip_s": port.round_trip_s,
-                "needed_headroom_bytes": port.needed_bytes,
-                "headroom_bytes": port.headroom_bytes,
-                "lossless_buffer_bytes": port.needed_bytes + design.buffers.reserve_bytes,
-                "full_rate_buffer_bytes": 2 * port.needed_bytes + design.buffers.reserve_bytes,
-                "buffer_bytes": port.own_bytes,
-            }
-            rows.setdefault(port, row)
+    if design.config.pfc:
+        for link, port in zip(design.fabric.links, design.buffers.ports, strict=True):
+            if port and (link.role is LinkRole.LONG_HAUL or port.own_bytes or port.headroom_bytes < port.needed_bytes):
+                row = {
+                    "link": [design.fabric.names[link.a], design.fabric.names[link.b]],
+                    "round_trip_s": port.round_trip_s,
+                    "needed_headroom_bytes": port.needed_bytes,
+                    "headroom_bytes": port.headroom_bytes,
+                    "lossless_buffer_bytes": port.needed_bytes + design.buffers.reserve_bytes,
+                    "full_rate_buffer_bytes": 2 * port.needed_bytes + design.buffers.reserve_bytes,
+                    "buffer_bytes": port.own_bytes,
+                }
+                rows.setdefault(port, row)
     return sorted(rows.values(), key=lambda row: row["headroom_bytes"] - row["needed_headroom_bytes"])
 
 
 def headroom_notes(design: RoceDesign) -> Iterator[str]:
     for row in headroom_rows(design)[:_LISTED]:
-        lossless, full_rate = rounded_up(row["lossless_buffer_bytes"]), rounded_up(row["full_rate_buffer_bytes"])
+        lossless = rounded_up(row["lossless_buffer_bytes"])
+        full_rate = rounded_up(row["full_rate_buffer_bytes"])
         need = (
             f"PFC on {' - '.join(row['link'])} needs {rounded_up(row['needed_headroom_bytes'])} of headroom for its "
             f"round trip of {format_time(row['round_trip_s'])}. A `buffer` of {lossless} loses nothing, and one of "

@@ -5,14 +5,17 @@ from array import array
 
 class Message:
     def __init__(self, size_bytes: int, packet_bytes: int, transfer: object, time_limit_ps: int = 0) -> None:
-        self.size_bytes, self.packet_bytes, self.transfer = size_bytes, packet_bytes, transfer
+        self.size_bytes = size_bytes
+        self.packet_bytes = packet_bytes
+        self.transfer = transfer
         self.time_limit_ps = time_limit_ps  # if it has one, it is sent once and ends by then, whole or not
         self.packets = (size_bytes + packet_bytes - 1) // packet_bytes
         self.first_psn = 0  # packet sequence numbers run on through a queue pair's messages
         self.following: Message | None = None
         self.started_ps = self.ended_ps = -1
         self.in_order = 0  # packets that have arrived with none missing before them
-        self.arrived, self.arrived_bytes = 0, 0
+        self.arrived = 0
+        self.arrived_bytes = 0
 
     def allow_any_order(self) -> None:
         self.arrivals = array("q", bytes(8 * self.packets))  # for each packet, its number among all arrivals, or 0

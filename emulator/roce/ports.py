@@ -39,7 +39,8 @@ class PacketQueue:
     def __init__(self) -> None:
         self._blank = Packet()  # in every free place, so that filling one touches no packet that has left the cache
         self._ring = [self._blank] * 8
-        self._first, self._mask = 0, 7
+        self._first = 0
+        self._mask = 7
         self.count = 0
 
     def push(self, packet: Packet) -> None:
@@ -74,7 +75,9 @@ class Step:
     """A port on a route, and the steps that may follow it. Routes that start alike share their first steps."""
 
     def __init__(self, port: "Port", branches: "list[Step]", adaptive: bool) -> None:
-        self.port, self.branches, self._adaptive = port, branches, adaptive
+        self.port = port
+        self.branches = branches
+        self._adaptive = adaptive
         self._unused = 0  # branches in this round
 
     def choose(self, random: RandomNumbers) -> "Step":
@@ -123,26 +126,35 @@ class Port(Timer):
     def __init__(self, scheduler: Scheduler, hop: int, ethernet: bool, passive: bool) -> None:
         Timer.__init__(self, scheduler)
         self.scheduler.give_slot(self, True)
-        self.hop, self.ethernet = hop, ethernet
+        self.hop = hop
+        self.ethernet = ethernet
         self.passive = passive  # a circuit switch's: light passes through, and nothing is stored
         self.wire = Wire(scheduler, self)
         self.random = RandomNumbers()
-        self.rate_bps = self._byte_ps = 0.0
+        self.rate_bps = 0.0
+        self._byte_ps = 0.0
         self.buffer: EgressBuffer | None = None
-        self.ecn_min_bytes = self.ecn_max_bytes = self.ecn_probability = 0.0  # it marks only with a maximum
+        self.ecn_min_bytes = 0.0
+        self.ecn_max_bytes = 0.0
+        self.ecn_probability = 0.0  # it marks only with a maximum
         self.acks_skip_pauses = True
-        self.queue, self._acks = PacketQueue(), PacketQueue()
+        self.queue = PacketQueue()
+        self._acks = PacketQueue()
         self._senders: list[Sender] = []
         self._turn = 0  # the next sender to ask
         self._queue_is_next = False
         self.idle_ps = 0  # when it has sent its present packet
         self.paused_since_ps = -1
         self.origin: Port | None = None  # the congested port whose pauses have built up this queue
-        self.queued_bytes = self.peak_bytes = self.marks = self.pauses = 0
+        self.queued_bytes = 0
+        self.peak_bytes = 0
+        self.marks = 0
+        self.pauses = 0
         self.paused_ps: dict[int, int] = {}  # by the hop of the origin
 
     def set_rate(self, rate_bps: float) -> None:
-        self.rate_bps, self._byte_ps = rate_bps, 8e12 / rate_bps
+        self.rate_bps = rate_bps
+        self._byte_ps = 8e12 / rate_bps
 
     def sending_ps(self, size_bytes: int) -> int:
         return int(size_bytes * self._byte_ps + 0.5)
@@ -174,7 +186,8 @@ class Port(Timer):
     def set_paused(self, origin: "Port | None") -> None:
         """Pause on account of this congested port, or resume."""
         if origin is not None:
-            self.paused_since_ps, self.origin = self.scheduler.now_ps, origin
+            self.paused_since_ps = self.scheduler.now_ps
+            self.origin = origin
             self.pauses += 1
             return
         assert self.origin is not None
@@ -268,8 +281,10 @@ class Wire(Timer):
         Timer.__init__(self, scheduler)
         self.scheduler.give_slot(self, True)
         self.port = port
-        self.delay_ps = self.jitter_ps = 0
-        self.loss, self.cut = 0.0, False
+        self.delay_ps = 0
+        self.jitter_ps = 0
+        self.loss = 0.0
+        self.cut = False
         self.buffer: IngressBuffer | None = None
         self.switched = False  # it ends at a circuit switch, which passes its light only to the port `joined`
         self.joined: Port | None = None
@@ -279,7 +294,10 @@ class Wire(Timer):
         self.pausing = False
         self._deepest: Port | None = None  # of the queues that hold its packets
         self._last_ps = 0
-        self.delivered_bytes = self.data_packets = self.drops = self.dark_drops = 0
+        self.delivered_bytes = 0
+        self.data_packets = 0
+        self.drops = 0
+        self.dark_drops = 0
 
     def carry(self, packet: Packet, sent_ps: int) -> None:
         packet.arrives_ps = sent_ps + self.delay_ps

@@ -19,16 +19,25 @@ class Nics:
     """What all the NICs share: a stock of packets, their counters, and the messages that have just ended."""
 
     def __init__(self, scheduler: Scheduler, config: "RoceConfig") -> None:
-        self.scheduler, self.config = scheduler, config
+        self.scheduler = scheduler
+        self.config = config
         self.ended: list[Message] = []
         self.interrupt_at_ends = False
-        self.arrived_packets = self.cnps = self.retransmits = self.timeouts = 0
+        self.arrived_packets = 0
+        self.cnps = 0
+        self.retransmits = 0
+        self.timeouts = 0
         self._spare = PacketQueue()
 
     def new_packet(self, sender: Sender) -> Packet:
         packet = self._spare.pop_newest() if self._spare.count else Packet()
-        packet.sender, packet.sent_ps = sender, self.scheduler.now_ps
-        packet.is_ack = packet.is_nack = packet.wants_ack = packet.marked = packet.before_nic = False
+        packet.sender = sender
+        packet.sent_ps = self.scheduler.now_ps
+        packet.is_ack = False
+        packet.is_nack = False
+        packet.wants_ack = False
+        packet.marked = False
+        packet.before_nic = False
         return packet
 
     def recycle(self, packet: Packet) -> None:
@@ -45,21 +54,32 @@ class QueuePair(Sender):
 
     def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
         Sender.__init__(self, nics.scheduler)
-        config, self._nics = nics.config, nics
+        config = nics.config
+        self._nics = nics
         self._dcqcn = Dcqcn(config.dcqcn) if config.dcqcn and paths.ethernet else None
         self._cnp_gap_ps = round(config.dcqcn.cnp_interval_s * 1e12) if config.dcqcn else 0
         self._window_follows_rate = config.window_follows_rate
         self._sending: Message | None = None  # the message that holds `_next_psn`
         self._newest: Message | None = None
-        self._next_psn = self._posted_psn = self._unsent_psn = 0  # the last is the first that was never sent
-        self._unrequested = self._requested_ps = 0  # packets since an ACK was last asked for, and when that was
-        self._before_nic_bytes = self._deadline_ps = self._next_cnp_ps = 0
+        self._next_psn = 0
+        self._posted_psn = 0
+        self._unsent_psn = 0  # the last is the first that was never sent
+        self._unrequested = 0
+        self._requested_ps = 0  # packets since an ACK was last asked for, and when that was
+        self._before_nic_bytes = 0
+        self._deadline_ps = 0
+        self._next_cnp_ps = 0
         self._adopt(paths)
 
     def _adopt(self, paths: "QueuePairPaths") -> None:
-        self.paths, self._out, self._back, self._nic = paths, paths.out, paths.back, paths.nic
-        self._header_bytes, self._ack_bytes = paths.header_bytes, paths.ack_bytes
-        self._timeout_ps, self._window_packets = paths.timeout_ps, paths.window_packets
+        self.paths = paths
+        self._out = paths.out
+        self._back = paths.back
+        self._nic = paths.nic
+        self._header_bytes = paths.header_bytes
+        self._ack_bytes = paths.ack_bytes
+        self._timeout_ps = paths.timeout_ps
+        self._window_packets = paths.window_packets
         self._ack_every = 1 if paths.window_packets else self._nics.config.ack_every
         self._before_nic_limit = paths.before_nic_bytes
 
@@ -93,7 +113,8 @@ class QueuePair(Sender):
         return not self._has_data() and not self._unacknowledged()
 
     def take(self) -> Packet:
-        now_ps, packet = self.scheduler.now_ps, self._nics.new_packet(self)
+        now_ps = self.scheduler.now_ps
+        packet = self._nics.new_packet(self)
         self._pick(packet)
         message = packet.message
         index = packet.psn - message.first_psn
@@ -102,13 +123,15 @@ class QueuePair(Sender):
         if packet.psn < self._unsent_psn:
             self._nics.retransmits += 1
         self._unsent_psn = max(self._unsent_psn, packet.psn + 1)
-        packet.step, packet.payload_bytes = self._out, message.payload_bytes(index)
+        packet.step = self._out
+        packet.payload_bytes = message.payload_bytes(index)
         packet.wire_bytes = packet.payload_bytes + self._header_bytes
         self._unrequested += 1
         overdue = self._timeout_ps and now_ps - self._requested_ps > self._timeout_ps // 4
         if self._unrequested >= self._ack_every or index == message.packets - 1 or overdue or packet.wants_ack:
             packet.wants_ack = not message.time_limit_ps
-            self._unrequested, self._requested_ps = 0, now_ps
+            self._unrequested = 0
+            self._requested_ps = now_ps
         self._sent(packet)
         if self._timeout_ps and not self.is_set:
             self._restart_timer()
@@ -170,7 +193,8 @@ class QueuePair(Sender):
     def _pick_next(self, packet: Packet) -> None:
         message = self._sending
         assert message is not None
-        packet.message, packet.psn = message, self._next_psn
+        packet.message = message
+        packet.psn = self._next_psn
         self._next_psn += 1
         if self._next_psn == message.first_psn + message.packets:
             self._sending = message.following
@@ -193,7 +217,10 @@ class QueuePair(Sender):
         elif not needed:
             self._nics.recycle(packet)
             return
-        packet.is_ack, packet.psn, packet.wire_bytes, packet.step = True, psn, self._ack_bytes, self._back
+        packet.is_ack = True
+        packet.psn = psn
+        packet.wire_bytes = self._ack_bytes
+        packet.step = self._back
         self._back.port.send_ack(packet)
 
     def _posted(self, message: "Message") -> None:

@@ -33,19 +33,23 @@ class QueuePairPaths:
 
 class Router:
     def __init__(self, design: RoceDesign, ports: Sequence[Port]) -> None:
-        self._design, self._fabric, self._ports = design, design.fabric, ports
+        self._design = design
+        self._fabric = design.fabric
+        self._ports = ports
         self._pinned: dict[Ends, Route] = {}
         self._avoided: frozenset[int] = frozenset()
         self._detours: ShortestPaths | None = None
 
     def pin(self, ends: Ends, route: Route) -> bool:
         """Fix a route, as circuits do. Returns whether that changed it."""
-        before, self._pinned[ends] = self._pinned.get(ends), route
+        before = self._pinned.get(ends)
+        self._pinned[ends] = route
         return before != route
 
     def avoid(self, links: frozenset[int]) -> None:
         if links != self._avoided:
-            fabric, self._avoided = self._fabric, links
+            fabric = self._fabric
+            self._avoided = links
             self._detours = ShortestPaths(len(fabric.names), fabric.gpus, fabric.links, links) if links else None
 
     def _usable(self, route: Route) -> bool:
@@ -53,7 +57,9 @@ class Router:
 
     def _routes(self, ends: Ends, number: int, sprayed: bool) -> list[Route]:
         """The routes of a pair's queue pair with this number. The first queue pair's ECMP route is the flow model's."""
-        (src, dst, _), fabric, config = ends, self._fabric, self._design.config
+        (src, dst, _) = ends
+        fabric = self._fabric
+        config = self._design.config
         pinned = self._pinned.get(ends)
         route = pinned or fabric.route(src, dst)
         others = fabric.routes(src, dst) if config.spreads_over_paths and not pinned else [route]
@@ -86,10 +92,13 @@ class Router:
         return self._steps(self._routes(ends, 0, sprayed=False))[0]
 
     def paths(self, ends: Ends, number: int) -> QueuePairPaths:
-        design, config = self._design, self._design.config
+        design = self._design
+        config = self._design.config
         out, back = (self._routes(way, number, config.routing != "ecmp") for way in (ends, (ends[1], ends[0], ends[2])))
-        place, ports = self._nic_place(out[0]), [self._ports[hop] for hop in out[0] if not self._ports[hop].passive]
-        nic, slowest_bps = self._ports[out[0][place]], min(port.rate_bps for port in ports)
+        place = self._nic_place(out[0])
+        ports = [self._ports[hop] for hop in out[0] if not self._ports[hop].passive]
+        nic = self._ports[out[0][place]]
+        slowest_bps = min(port.rate_bps for port in ports)
         delays_ps = [sum(self._ports[hop].wire.delay_ps for hop in route) for route in (out[0], back[0])]
         round_trip_s = sum(delays_ps) / 1e12 + sum(8 * config.mtu_bytes / port.rate_bps for port in ports)
         may_drop = design.may_drop if nic.ethernet else any(hop >> 1 in design.lossy_links for hop in out[0])

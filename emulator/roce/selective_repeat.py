@@ -18,14 +18,21 @@ if TYPE_CHECKING:
 class SelectiveRepeat(QueuePair):
     def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
         QueuePair.__init__(self, nics, paths)
-        self._outstanding, self._lost = PacketQueue(), PacketQueue()  # the sender's notes of packets, oldest first
-        self._reported = self._reported_sent_ps = self._asked_ps = 0
-        self._arrivals = self._latest_sent_ps = self._reordering_ps = 0  # the receiver's
+        # The sender's notes of packets, oldest first.
+        self._outstanding = PacketQueue()
+        self._lost = PacketQueue()
+        self._reported = 0
+        self._reported_sent_ps = 0
+        self._asked_ps = 0
+        self._arrivals = 0
+        self._latest_sent_ps = 0
+        self._reordering_ps = 0  # the receiver's
         self._receiving: Message | None = None
 
     def _adopt(self, paths: "QueuePairPaths") -> None:
         QueuePair._adopt(self, paths)
-        self._multipath, self._round_trip_ps = paths.multipath, paths.round_trip_ps
+        self._multipath = paths.multipath
+        self._round_trip_ps = paths.round_trip_ps
 
     def _posted(self, message: "Message") -> None:
         message.allow_any_order()
@@ -42,7 +49,9 @@ class SelectiveRepeat(QueuePair):
     def _pick(self, packet: Packet) -> None:
         if self._lost.count:
             note = self._lost.pop()
-            packet.message, packet.psn, packet.wants_ack = note.message, note.psn, True
+            packet.message = note.message
+            packet.psn = note.psn
+            packet.wants_ack = True
             self._nics.recycle(note)
         else:
             self._pick_next(packet)
@@ -53,7 +62,8 @@ class SelectiveRepeat(QueuePair):
         message = packet.message
         if not message.time_limit_ps:
             note = self._nics.new_packet(self)
-            note.message, note.psn = message, packet.psn
+            note.message = message
+            note.psn = packet.psn
             self._outstanding.push(note)
             if packet.wants_ack:
                 self._asked_ps = packet.sent_ps
@@ -102,7 +112,8 @@ class SelectiveRepeat(QueuePair):
     def _receive_ack(self, packet: Packet) -> bool:
         if packet.psn <= self._reported:
             return False
-        self._reported, self._reported_sent_ps = packet.psn, packet.sent_ps
+        self._reported = packet.psn
+        self._reported_sent_ps = packet.sent_ps
         allowed_ps = self._round_trip_ps + 2 * self._reordering_ps if self._multipath else 0
         self._sort_notes(self._reported_sent_ps - allowed_ps if self._timeout_ps else 0)
         while self._lost.count and self._is_reported(self._lost.peek()):
@@ -126,7 +137,8 @@ class SelectiveRepeat(QueuePair):
 class TimeLimit(Timer):
     def __init__(self, scheduler: Scheduler, queue_pair: SelectiveRepeat, message: "Message") -> None:
         Timer.__init__(self, scheduler)
-        self._queue_pair, self._message = queue_pair, message
+        self._queue_pair = queue_pair
+        self._message = message
 
     def fire(self) -> None:
         if self._message.ended_ps < 0:

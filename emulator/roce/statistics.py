@@ -6,7 +6,9 @@ from typing import Any
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.ports import Port
 
-_MAX_SAMPLES, _TRACED_PAIRS, _LISTED = 200, 6, 16
+_MAX_SAMPLES = 200
+_TRACED_PAIRS = 6
+_LISTED = 16
 Pair = tuple[int, int]
 
 
@@ -14,10 +16,13 @@ class Statistics:
     """Counts from when it is made. Times are in seconds since then."""
 
     def __init__(self, plane: DataPlane) -> None:
-        self._plane, self._fabric, self._start_ps = plane, plane.design.fabric, plane.scheduler.now_ps
+        self._plane = plane
+        self._fabric = plane.design.fabric
+        self._start_ps = plane.scheduler.now_ps
         for port in plane.ports:
             port.peak_bytes = 0
-        self._before, self._totals_before = [self._of_port(port) for port in plane.ports], self._totals()
+        self._before = [self._of_port(port) for port in plane.ports]
+        self._totals_before = self._totals()
         self._samples: list[tuple[float, dict[str, float], dict[Pair, float]]] = []
 
     def _of_port(self, port: Port) -> tuple[int, int, Counter[int]]:
@@ -28,7 +33,8 @@ class Statistics:
         return port.pauses, port.marks, paused_ps
 
     def _totals(self) -> dict[str, float]:
-        nics, ports = self._plane.nics, self._plane.ports
+        nics = self._plane.nics
+        ports = self._plane.ports
         paused = [port for port in ports if port.pauses]
         return {
             "pauses": sum(port.pauses for port in paused),
@@ -46,13 +52,17 @@ class Statistics:
         """Note the totals, and the rate that congestion control allows each pair that is sending."""
         rates_bps: dict[Pair, float] = {}
         config = self._plane.design.config
-        for ((src, dst, _), _), each in self._plane.queue_pairs.items() if config.dcqcn else ():
-            if each.paths.ethernet and not each.is_idle():
-                rates_bps[src, dst] = min(each.rate_bps() / config.wire_ratio, rates_bps.get((src, dst), float("inf")))
+        if config.dcqcn:
+            for ((src, dst, _), _), each in self._plane.queue_pairs.items():
+                if each.paths.ethernet and not each.is_idle():
+                    rates_bps[src, dst] = min(
+                        each.rate_bps() / config.wire_ratio, rates_bps.get((src, dst), float("inf"))
+                    )
         self._samples.append(((time_ps - self._start_ps) / 1e12, self.totals(), rates_bps))
 
     def _ports(self) -> tuple[list[dict[str, Any]], dict[int, Counter[int]]]:
-        rows, reached = [], defaultdict[int, Counter[int]](Counter)
+        rows = []
+        reached: defaultdict[int, Counter[int]] = defaultdict(Counter)
         for port, (pauses, marks, paused_ps) in zip(self._plane.ports, self._before, strict=True):
             paused_ps = self._of_port(port)[2] - paused_ps
             for origin, time_ps in paused_ps.items():
@@ -65,7 +75,8 @@ class Statistics:
 
     def _origin(self, hop: int, reached_ps: Counter[int]) -> dict[str, Any]:
         """A victim crosses a port that this one has paused, and does not cross this one."""
-        culprits, victims = set[Pair](), set[Pair]()
+        culprits: set[Pair] = set()
+        victims: set[Pair] = set()
         for key in self._plane.posted_bytes:
             hops = {each for route in self._plane.queue_pairs[key].paths.routes for each in route}
             if hop in hops or not hops.isdisjoint(reached_ps):

@@ -5,7 +5,9 @@ from collections.abc import Hashable, Iterable
 from statistics import median
 from typing import NamedTuple
 
-_FIRST_MARGIN, _FIRST_SLACK_S, _GAIN = 1.25, 50e-6, 0.2
+_FIRST_MARGIN = 1.25
+_FIRST_SLACK_S = 50e-6
+_GAIN = 0.2
 
 
 class Outcome(NamedTuple):

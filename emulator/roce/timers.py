@@ -13,8 +13,10 @@ _NEVER_PS = NEVER_PS
 class Timer:
     def __init__(self, scheduler: "Scheduler") -> None:
         self.scheduler = scheduler
-        self.is_set, self.fires_ps = False, 0
-        self.slot, self.keeps_slot = -1, False
+        self.is_set = False
+        self.fires_ps = 0
+        self.slot = -1
+        self.keeps_slot = False
 
     def fire(self) -> None:
         raise NotImplementedError
@@ -22,7 +24,8 @@ class Timer:
 
 class Scheduler:
     def __init__(self) -> None:
-        self.now_ps = self.fired = 0
+        self.now_ps = 0
+        self.fired = 0
         self.interrupted = False  # a timer sets this to end `run` early
         self._timers: list[Timer | None] = []  # by slot
         self._free: list[int] = []
@@ -31,7 +34,8 @@ class Scheduler:
     def _grow(self, leaves: int) -> None:
         # Node 1 is the root, and node n's children are 2n and 2n + 1. Each holds its earliest time, and whose it is.
         self._leaves = leaves
-        self._times_ps, self._slots = array("q", [NEVER_PS]) * (2 * leaves), array("q", [0]) * (2 * leaves)
+        self._times_ps = array("q", [NEVER_PS]) * (2 * leaves)
+        self._slots = array("q", [0]) * (2 * leaves)
         for timer in self._timers:
             if timer is not None and timer.is_set:
                 self._replay(timer.slot, timer.fires_ps)
@@ -43,7 +47,8 @@ class Scheduler:
             self._timers.append(None)
             if len(self._timers) > self._leaves:
                 self._grow(2 * self._leaves)
-        timer.slot, timer.keeps_slot = self._free.pop(), for_good
+        timer.slot = self._free.pop()
+        timer.keeps_slot = for_good
         self._timers[timer.slot] = timer
 
     def next_ps(self) -> int:
@@ -52,7 +57,8 @@ class Scheduler:
     def set(self, timer: Timer, at_ps: int) -> None:
         if timer.slot < 0:
             self.give_slot(timer, False)
-        timer.is_set, timer.fires_ps = True, at_ps
+        timer.is_set = True
+        timer.fires_ps = at_ps
         self._replay(timer.slot, at_ps)
 
     def cancel(self, timer: Timer) -> None:
@@ -62,14 +68,16 @@ class Scheduler:
 
     def run(self, until_ps: int, most_timers: int) -> bool:
         """Fire the timers that are due by then. Returns whether it got there, and was not cut short."""
-        self.interrupted, last = False, self.fired + most_timers
+        self.interrupted = False
+        last = self.fired + most_timers
         until_ps = min(until_ps, _NEVER_PS - 1)
         while self._times_ps[1] <= until_ps:
             if self.interrupted or self.fired == last:
                 return False
             timer = self._timers[self._slots[1]]
             assert timer is not None
-            self.now_ps, timer.is_set = timer.fires_ps, False
+            self.now_ps = timer.fires_ps
+            timer.is_set = False
             self.fired += 1
             timer.fire()
             if not timer.is_set and timer.slot >= 0:  # most set themselves again, which saves a replay
@@ -89,10 +97,13 @@ class Scheduler:
 
     def _replay(self, slot: int, time_ps: int) -> None:
         node = self._leaves + slot
-        self._times_ps[node], self._slots[node] = time_ps, slot
+        self._times_ps[node] = time_ps
+        self._slots[node] = slot
         while node > 1:
-            rival_ps, rival = self._times_ps[node ^ 1], self._slots[node ^ 1]
+            rival_ps = self._times_ps[node ^ 1]
+            rival = self._slots[node ^ 1]
             slot = rival if rival_ps < time_ps + (node & 1) else slot  # the left one wins a tie
             time_ps = min(time_ps, rival_ps)
             node >>= 1
-            self._times_ps[node], self._slots[node] = time_ps, slot
+            self._times_ps[node] = time_ps
+            self._slots[node] = slot

@@ -14,7 +14,9 @@ class Transfer:
     def __init__(
         self, size_bytes: int, packet_bytes: int, queue_pairs: Sequence[QueuePair], time_limit_ps: int, owner: object
     ) -> None:
-        self.size_bytes, self.owner, self._packet_bytes = size_bytes, owner, packet_bytes
+        self.size_bytes = size_bytes
+        self.owner = owner
+        self._packet_bytes = packet_bytes
         packets = _divided_up(size_bytes, packet_bytes)
         self._queue_pairs = queue_pairs[:packets]
         sizes = [self._share(packets, stripe) * packet_bytes for stripe in range(len(self._queue_pairs))]
@@ -47,13 +49,15 @@ class Transfer:
 
     def lost_spans(self) -> Iterator[tuple[int, int]]:
         for stripe, message in enumerate(self.messages):
-            for index in message.missing() if message.ended_ps >= 0 and message.arrived < message.packets else ():
-                start = (index * len(self.messages) + stripe) * self._packet_bytes
-                yield start, min(start + self._packet_bytes, self.size_bytes)
+            if message.ended_ps >= 0 and message.arrived < message.packets:
+                for index in message.missing():
+                    start = (index * len(self.messages) + stripe) * self._packet_bytes
+                    yield start, min(start + self._packet_bytes, self.size_bytes)
 
     def earliest_ps(self, size_bytes: int, now_ps: int) -> int:
         """A time before which this many of its first bytes cannot have arrived or timed out, unless links change."""
-        packets, earliest_ps = _divided_up(size_bytes, self._packet_bytes), now_ps
+        packets = _divided_up(size_bytes, self._packet_bytes)
+        earliest_ps = now_ps
         for stripe, (queue_pair, message) in enumerate(zip(self._queue_pairs, self.messages, strict=True)):
             if message.ended_ps < 0 and (unsent := queue_pair.unsent_packets(message, self._share(packets, stripe))):
                 full_bytes = (min(unsent, message.packets) - 1) * self._packet_bytes

@@ -11,7 +11,8 @@ from stepwire.emulator.transports.tcp_stack import MAX_RTO_S, TcpStack
 from stepwire.emulator.transports.transport import RunSizing
 
 _MAX_WAIT_S = MAX_RTO_S / 2  # emulated: how long a connection may be planned to go without progress
-_LIVE_SLEEP_S, _VIRTUAL_SLEEP_S = 5e-4, 1.0
+_LIVE_SLEEP_S = 5e-4
+_VIRTUAL_SLEEP_S = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

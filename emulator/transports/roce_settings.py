@@ -10,7 +10,8 @@ from stepwire.settings import Rate, Settings, Share, Size, Time
 from stepwire.units import format_size
 
 Period = Annotated[Time, Field(ge=1e-9)]
-_MIN_MTU_BYTES, _MAX_MTU_BYTES = 64, 65_536
+_MIN_MTU_BYTES = 64
+_MAX_MTU_BYTES = 65_536
 
 
 class EcnSettings(Settings):
@@ -110,9 +111,12 @@ class RoceSettings(Settings):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        for key in ("recovery", "window") if self.kind == "best-effort" else ():
-            if getattr(self, key):
-                raise SettingError(key, "best-effort acknowledges and resends nothing; remove this, or use kind: roce")
+        if self.kind == "best-effort":
+            for key in ("recovery", "window"):
+                if getattr(self, key):
+                    raise SettingError(
+                        key, "best-effort acknowledges and resends nothing; remove this, or use kind: roce"
+                    )
         if self.headroom and not self._has_pfc:
             raise SettingError("headroom", "only PFC uses it; remove it, or set pfc: true")
         if self.window_follows_rate and not self.window:
@@ -124,7 +128,8 @@ class RoceSettings(Settings):
         return self.kind == "roce" if self.pfc is None else self.pfc
 
     def config(self) -> RoceConfig:
-        best_effort, thresholds = self.kind == "best-effort", self.ecn if isinstance(self.ecn, tuple) else [self.ecn]
+        best_effort = self.kind == "best-effort"
+        thresholds = self.ecn if isinstance(self.ecn, tuple) else [self.ecn]
         return RoceConfig(
             best_effort=best_effort,
             dcqcn=self.dcqcn.config() if self.congestion_control == "dcqcn" else None,

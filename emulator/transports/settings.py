@@ -29,15 +29,21 @@ def named_transport(given: Any) -> Any:
 
 
 def _known_kind(given: Any) -> Any:
-    named, choices = isinstance(given, str), (*_ROCE_KINDS, "tcp")
-    if not isinstance(given := named_transport(given), dict):
+    named = isinstance(given, str)
+    choices = (*_ROCE_KINDS, "tcp")
+    given = named_transport(given)
+    if not isinstance(given, dict):
         return given
-    if (kind := given.get("kind")) not in (None, *choices):
+    kind = given.get("kind")
+    if kind not in (None, *choices):
         advice = suggest(kind, (*choices, *_TCP_NAMES) if named else choices)
         raise SettingError(() if named else "kind", f'"{kind}" is not a choice here; {advice}')
-    for key in given.keys() - TransportSettings.model_fields.keys() if kind is None else ():
-        if key in RoceSettings.model_fields:
-            raise SettingError(key, "only RoCE has this key, and without a kind the transport is TCP; add kind: roce")
+    if kind is None:
+        for key in given.keys() - TransportSettings.model_fields.keys():
+            if key in RoceSettings.model_fields:
+                raise SettingError(
+                    key, "only RoCE has this key, and without a kind the transport is TCP; add kind: roce"
+                )
     return given
 
 
@@ -87,12 +93,14 @@ def choose_transport(
     if isinstance(given, RoceSettings):
         if fabric.interconnect and fabric.interconnect.is_tcp:
             raise SettingError((), f"`interconnect: sockets` is TCP, and this is {given.kind}; remove one of the two")
-        buffers = plan_buffers(config := given.config(), fabric, effects)
+        config = given.config()
+        buffers = plan_buffers(config, fabric, effects)
         design = RoceDesign(config=config, fabric=fabric, buffers=buffers, effects=(*effects,))
         if timeout_s and design.may_drop:
             design = replace(design, config=replace(config, timeout_s=timeout_s))
         return RoceTransport(design, outages_s)
-    given, ecn = given or TransportSettings(), _has_ecn(fabric)
+    given = given or TransportSettings()
+    ecn = _has_ecn(fabric)
     name = _tcp_name(given, fabric)
     if name == "lossless" and (ecn or not fabric.lossless):
         problem = "an open window cannot react to a link's buffer, loss or ecn"

@@ -10,7 +10,8 @@ from stepwire.emulator.transports.transport import RunSizing
 _LINUX_MIN_RTO_S = 0.2
 _MIN_RTO_S = 0.05  # emulated: five ticks of the slowest kernel clock
 # Emulated. Linux's longest timer must hold two round trips, and more where it backs off.
-_MAX_ROUND_TRIP_S, _MAX_LOSSLESS_ROUND_TRIP_S = 30.0, 58.0
+_MAX_ROUND_TRIP_S = 30.0
+_MAX_LOSSLESS_ROUND_TRIP_S = 58.0
 
 
 @dataclass(frozen=True, kw_only=True)

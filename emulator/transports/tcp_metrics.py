@@ -29,7 +29,8 @@ def _socket_in(host: Host, stack: ExitStack) -> socket.socket:
 
 def leave_a_record(near: Host, far: Host) -> None:
     with ExitStack() as stack:
-        listener, caller = _socket_in(far, stack), _socket_in(near, stack)
+        listener = _socket_in(far, stack)
+        caller = _socket_in(near, stack)
         listener.listen()
         caller.connect(listener.getsockname())
         with listener.accept()[0] as called:

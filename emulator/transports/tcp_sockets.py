@@ -17,7 +17,8 @@ from stepwire.emulator.graph.addressing import node_at, plane_of
 from stepwire.emulator.host.system import libc
 from stepwire.errors import RunError
 
-_PIDFD_GETFD, _SO_MAX_PACING_RATE = 438, 47
+_PIDFD_GETFD = 438
+_SO_MAX_PACING_RATE = 47
 _CWND = struct.Struct("80xI")  # within struct tcp_info
 
 
@@ -25,14 +26,17 @@ class RankSockets:
     def __init__(self, pids: Mapping[int, int], stack: ExitStack) -> None:
         self._sockets: dict[tuple[int, int], list[socket.socket]] = defaultdict(list)
         self._on_any_plane: list[tuple[tuple[int, int], socket.socket]] = []
-        self._pids, self._stack, self._known = pids, stack, set[str]()
+        self._pids = pids
+        self._stack = stack
+        self._known: set[str] = set()
 
     def refresh(self) -> None:
         """Include the connections that the ranks have made since the last call."""
         for rank, pid in self._pids.items():
             for entry in Path(f"/proc/{pid}/fd").iterdir():
                 with suppress(FileNotFoundError):  # a script has just closed it
-                    if (name := str(entry.readlink())).startswith("socket:") and name not in self._known:
+                    name = str(entry.readlink())
+                    if name.startswith("socket:") and name not in self._known:
                         self._known.add(name)
                         self._adopt(rank, pid, int(entry.name))
 

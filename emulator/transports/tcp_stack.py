@@ -16,7 +16,8 @@ from stepwire.units import format_time
 
 MAX_RTO_S = 120  # Linux's limit, whatever the time factor
 _MAX_SOCKET_BYTES = 2**30
-_ESTABLISHED, _WINDOW_COLUMN = "01", 15  # in /proc/net/tcp
+_ESTABLISHED = "01"  # a state in /proc/net/tcp
+_WINDOW_COLUMN = 15  # in /proc/net/tcp
 _UNSCALED_TIMERS = {
     "cubic": " Cubic's growth follows the emulated clock, which does not scale either.",
     "bbr": " BBR's 10 s and 200 ms timers follow the emulated clock, and do not scale either.",

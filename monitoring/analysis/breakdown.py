@@ -30,11 +30,15 @@ def breakdown(
     rank = min((rank for rank, total_s in computed_s.items() if total_s >= _AS_BUSY * most_s), default=0)
     starts_s = {(span.task, span.rank): span.start_s for span in spans if tasks[span.task].parallelism == "pp"}
     periods = [("switching", since_s, until_s) for gpus, since_s, until_s in stalls if rank in gpus]
-    for span in (span for span in spans if span.rank == rank and not tasks[span.task].idle):
-        task, since_s = tasks[span.task], began_s(tasks[span.task], span, starts_s)
-        periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
+    for span in spans:
+        if span.rank == rank and not tasks[span.task].idle:
+            task = tasks[span.task]
+            since_s = began_s(tasks[span.task], span, starts_s)
+            periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
     changes = [each for part, a, b in periods if a < b for each in ((a, part, 1), (b, part, -1))]
-    totals_s, going, now_s = dict.fromkeys(PARTS, 0.0), Counter[str](), start_s
+    totals_s = dict.fromkeys(PARTS, 0.0)
+    going: Counter[str] = Counter()
+    now_s = start_s
     for at_s, part, change in sorted([*changes, (end_s, "", 0)]):
         at_s = min(max(at_s, start_s), end_s)
         totals_s[next((each for each in PARTS if going[each]), "bubble" if starts_s else "other")] += at_s - now_s

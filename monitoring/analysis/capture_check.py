@@ -36,8 +36,10 @@ def captured_rows(run: "Run") -> list[Captured]:
         timed[flow.iteration, run.planned[flow.flow_id].src, run.planned[flow.flow_id].dst].append(flow)
     rows = []
     for (number, iteration, src, dst), flows in seen.items():
-        capture, own = run.records(Capture)[number], timed[iteration, src, dst]
-        link, last = _name(run, capture), dst in (capture.a, capture.b)
+        capture = run.records(Capture)[number]
+        own = timed[iteration, src, dst]
+        link = _name(run, capture)
+        last = dst in (capture.a, capture.b)
         for each, match in zip(flows, own if len(own) == len(flows) else [None] * len(flows), strict=True):
             row = Captured(
                 link=link,
@@ -63,7 +65,8 @@ def _name(run: "Run", capture: Capture) -> str:
 
 
 def capture_summaries(run: "Run") -> list[dict[str, Any]]:
-    rows, summaries = captured_rows(run), []
+    rows = captured_rows(run)
+    summaries = []
     for capture in run.records(Capture):
         own = [row for row in rows if row.link == _name(run, capture)]
         differences = [row.fct_s / row.rank_fct_s - 1 for row in own if row.at_receiver and row.rank_fct_s]

@@ -18,7 +18,8 @@ from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow
 from stepwire.scapy_cache import avoid_a_foreign_scapy_cache
 
 _PREAMBLE = struct.Struct("6Q")  # its length with the payload, its kind, a slot, an offset, a length, another offset
-_DATA, _NOTICES = 1, (2, 3)
+_DATA = 1
+_NOTICES = (2, 3)
 _WRAP = 2**32
 
 
@@ -46,7 +47,8 @@ class Stream:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self._whole = self._next = -1  # up to where all has been seen, and where the next preamble is
-        self._highest, self._highest_sent_s = -1, 0.0
+        self._highest = -1
+        self._highest_sent_s = 0.0
         self._early: list[Segment] = []
         self._open: deque[Message] = deque()
         self._odd: list[tuple[int, bool]] = []  # where segments came out of turn, and whether each was sent again
@@ -65,10 +67,12 @@ class Stream:
         if segment.start < self._highest:  # if it left after those that it follows, it is a second copy
             self._odd.append((segment.start, segment.stop <= self._whole or segment.sent_s > self._highest_sent_s))
         else:
-            self._highest, self._highest_sent_s = segment.stop, segment.sent_s
+            self._highest = segment.stop
+            self._highest_sent_s = segment.sent_s
         heappush(self._early, segment)
         while self._early and self._early[0].start <= self._whole:
-            if (ready := heappop(self._early)).stop > self._whole:
+            ready = heappop(self._early)
+            if ready.stop > self._whole:
                 self._whole = ready.stop
                 self._read(ready)
         while self._open and self._open[0].stop <= self._whole:
@@ -76,15 +80,16 @@ class Stream:
             self.messages[-1].seen_s = segment.seen_s
 
     def _read(self, segment: Segment) -> None:
-        start, data = segment.start, segment.head
+        start = segment.start
+        data = segment.head
         if self._carried:
-            start, data = self._next, self._carried + data[self._next + len(self._carried) - start :]
-        self._next, self._carried = (
-            max(self._next, start),
-            b"",
-        )  # having lost its place, it looks at each segment's start
+            data = self._carried + data[self._next + len(self._carried) - start :]
+            start = self._next
+        self._next = max(self._next, start)
+        self._carried = b""  # having lost its place, it looks at each segment's start
         while self._next < segment.stop:
-            if len(preamble := data[self._next - start :][: _PREAMBLE.size]) < _PREAMBLE.size:
+            preamble = data[self._next - start :][: _PREAMBLE.size]
+            if len(preamble) < _PREAMBLE.size:
                 self._carried = preamble if start + len(data) == segment.stop else b""
                 return
             length, kind, _, _, payload, _ = _PREAMBLE.unpack(preamble)
@@ -97,7 +102,8 @@ class Stream:
     def finish(self) -> list[Message]:
         stops = [message.stop for message in self.messages]
         for start, again in self._odd:
-            if (index := bisect_right(stops, start)) < len(stops):
+            index = bisect_right(stops, start)
+            if index < len(stops):
                 if again:
                     self.messages[index].retransmissions += 1
                 else:
@@ -118,12 +124,15 @@ def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
             if about.wirelen <= 66 or frame[12:14] != b"\x08\x00" or frame[23] != 6:  # scapy is slow, and half are ACKs
                 continue
             packet = IP(frame[14:])
-            tcp, seen_s = packet[TCP], about.sec + about.usec / 1e9
-            size, stamps = packet.len - 4 * (packet.ihl + tcp.dataofs), dict(tcp.options).get("Timestamp")
+            tcp = packet[TCP]
+            seen_s = about.sec + about.usec / 1e9
+            size = packet.len - 4 * (packet.ihl + tcp.dataofs)
+            stamps = dict(tcp.options).get("Timestamp")
             if size and stamps:
                 stream = streams[frame[28:30], frame[32:34], tcp.sport, tcp.dport]
                 sent_s = (int(seen_s * 1e3) + 1 - (int(seen_s * 1e3) + 1 - stamps[0]) % _WRAP + 0.5) / 1e3
-                start, head = stream.unwrap(tcp.seq), frame[14 + 4 * (packet.ihl + tcp.dataofs) :][:size]
+                start = stream.unwrap(tcp.seq)
+                head = frame[14 + 4 * (packet.ihl + tcp.dataofs) :][:size]
                 stream.add(Segment(start, start + size, head, sent_s, seen_s))
     for (src, dst, *_), stream in streams.items():
         yield from ((int.from_bytes(src) - 1, int.from_bytes(dst) - 1, message) for message in stream.finish())
@@ -131,7 +140,9 @@ def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
 
 def captured_flows(run: Run) -> list[CapturedFlow]:
     """The captured messages that ended during a measured iteration, in the scenario's units."""
-    scale, iterations, flows = run.manifest.scale, run.iterations, []
+    scale = run.manifest.scale
+    iterations = run.iterations
+    flows = []
     starts_s = [record.start_s for record in iterations]
     with_tiny_flows = {(flow.src, flow.dst) for flow in run.planned.values() if flow.bytes <= scale.bytes}
     for number, capture in enumerate(run.records(Capture)):
@@ -139,7 +150,8 @@ def captured_flows(run: Run) -> list[CapturedFlow]:
             if message.stop - message.start == 1 and (src, dst) not in with_tiny_flows:
                 continue  # a blocking send's signal
             start_s, end_s = ((at_s - capture.origin_s) / scale.time for at_s in (message.sent_s, message.seen_s))
-            if (index := bisect_right(starts_s, end_s) - 1) >= 0 and end_s <= iterations[index].end_s:
+            index = bisect_right(starts_s, end_s) - 1
+            if index >= 0 and end_s <= iterations[index].end_s:
                 flow = CapturedFlow(
                     iteration=iterations[index].iteration,
                     capture=number,

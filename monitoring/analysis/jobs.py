@@ -23,11 +23,13 @@ def job_iterations(run: "Run") -> list[JobIteration]:
     starts_s: dict[tuple[int, int, int], float] = {}
     ends_s: dict[tuple[int, int, int], float] = defaultdict(float)
     computed_s: dict[tuple[int, int, int], dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for span in run.spans if run.manifest.jobs else ():
-        task = run.manifest.tasks[span.task]
-        key = span.iteration, task.job, task.turn
-        starts_s[key], ends_s[key] = min(starts_s.get(key, span.start_s), span.start_s), max(ends_s[key], span.end_s)
-        computed_s[key][span.rank] += span.end_s - span.start_s if task.is_compute else 0.0
+    if run.manifest.jobs:
+        for span in run.spans:
+            task = run.manifest.tasks[span.task]
+            key = span.iteration, task.job, task.turn
+            starts_s[key] = min(starts_s.get(key, span.start_s), span.start_s)
+            ends_s[key] = max(ends_s[key], span.end_s)
+            computed_s[key][span.rank] += span.end_s - span.start_s if task.is_compute else 0.0
     result = []
     for iteration in (record.iteration for record in run.iterations):
         for number, job in enumerate(run.manifest.jobs):

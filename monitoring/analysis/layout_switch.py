@@ -14,7 +14,8 @@ def iterations_to_repay(transfer_s: float, before_s: float, after_s: float) -> i
 
 
 def with_transfer_time(figures: Mapping[str, Any], time_s: float) -> dict[str, Any]:
-    before_s, after_s = figures["iteration_before_s"], figures["iteration_after_s"]
+    before_s = figures["iteration_before_s"]
+    after_s = figures["iteration_after_s"]
     possible = before_s and after_s and figures.get("fits", True)
     repaid = iterations_to_repay(time_s, before_s, after_s) if possible else None
     return {**figures, "time_s": time_s, "iterations_to_repay": repaid}

@@ -19,7 +19,8 @@ def roce_records(run: "Run") -> list[Roce]:
 
 def port_rows(run: "Run") -> list[dict[str, Any]]:
     """Each port that was paused or marked packets, with the longest paused first."""
-    names, rows = run.manifest.nodes, dict[tuple[int, int], dict[str, Any]]()
+    names = run.manifest.nodes
+    rows: dict[tuple[int, int], dict[str, Any]] = {}
     for port in (port for record in roce_records(run) for port in record.ports):
         blank = {"src": names[port.ends[0]], "dst": names[port.ends[1]], "pauses": 0, "paused_s": 0.0, "marks": 0}
         row = rows.setdefault(port.ends, blank | {"peak_queue_bytes": 0})
@@ -29,8 +30,10 @@ def port_rows(run: "Run") -> list[dict[str, Any]]:
 
 
 def _origins(run: "Run") -> list[dict[str, Any]]:
-    names, reached_s = run.manifest.nodes, defaultdict[tuple[int, int], defaultdict[tuple[int, int], float]]()
-    victims, senders = defaultdict[tuple[int, int], set[tuple[int, int]]](set), Counter[tuple[int, int]]()
+    names = run.manifest.nodes
+    reached_s: defaultdict[tuple[int, int], defaultdict[tuple[int, int], float]] = defaultdict()
+    victims: defaultdict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
+    senders: Counter[tuple[int, int]] = Counter()
     for origin in (origin for record in roce_records(run) for origin in record.origins):
         for a, b, time_s in origin.reached:
             reached_s.setdefault(origin.ends, defaultdict(float))[a, b] += time_s
@@ -58,7 +61,8 @@ def roce_summary(run: "Run") -> dict[str, Any] | None:
         return None
     records = roce_records(run)
     rates_bps = (rate for record in records for pair in record.rates for rate in pair.rates_bps if rate)
-    sent_bytes, lost_bytes = sum(each.sent_bytes for each in records), sum(each.lost_bytes for each in records)
+    sent_bytes = sum(each.sent_bytes for each in records)
+    lost_bytes = sum(each.lost_bytes for each in records)
     return {key: sum(getattr(record, key) for record in records) for key in _TOTALS} | {
         "peak_queue_bytes": max((record.peak_queue_bytes for record in records), default=0),
         "lowest_rate_bps": min(rates_bps, default=None),

@@ -89,7 +89,8 @@ def _spans_by_iteration(run: "Run") -> dict[int, list[Span]]:
 
 def breakdowns(run: "Run") -> list[dict[str, float]]:
     """The breakdown of each measured iteration."""
-    spans, stalls = _spans_by_iteration(run), defaultdict(list)
+    spans = _spans_by_iteration(run)
+    stalls = defaultdict(list)
     for each in run.records(Switching):
         gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
         stalls[each.iteration].append((gpus, each.end_s - each.stall_s - each.slot_wait_s, each.end_s))
@@ -102,7 +103,8 @@ def breakdowns(run: "Run") -> list[dict[str, float]]:
 def _training(run: "Run") -> dict[str, Any] | None:
     if not (run.manifest.training and run.iterations):
         return None
-    spans, tasks = _spans_by_iteration(run), run.manifest.tasks
+    spans = _spans_by_iteration(run)
+    tasks = run.manifest.tasks
     local_s = fmean(local_end_s(tasks, spans[record.iteration]) - record.start_s for record in run.iterations)
     return training_figures(run.manifest.training, local_s, fmean(record.time_s for record in run.iterations))
 
@@ -128,7 +130,7 @@ def _peak_queue(run: "Run") -> dict[str, Any] | None:
 def _utilisation(run: "Run") -> dict[str, Any] | None:
     if not (run.manifest.levels and run.iterations):
         return None
-    carried = Counter[str]()
+    carried: Counter[str] = Counter()
     for record in run.iterations:
         for hop, size in enumerate(record.link_bytes):
             carried[run.manifest.links[hop // 2].tier] += size
@@ -150,7 +152,8 @@ def event_rows(run: "Run") -> list[dict[str, Any]]:
 
 def event_figures(run: "Run") -> dict[str, Any]:
     """The events, and how far into its iteration each began, if that iteration has ended."""
-    rows, starts_s = event_rows(run), {record.iteration: record.start_s for record in run.iterations}
+    rows = event_rows(run)
+    starts_s = {record.iteration: record.start_s for record in run.iterations}
     offsets_s = [
         max(row["start_s"] - starts_s[row["iteration"]], 0.0) if row["iteration"] in starts_s else None for row in rows
     ]
@@ -188,7 +191,8 @@ def _background(run: "Run") -> list[dict[str, Any]]:
             records.append(each)
     rows = []
     for (effect, src, dst), records in by_flow.items():
-        sent, delivered = sum(each.sent_bytes for each in records), sum(each.delivered_bytes for each in records)
+        sent = sum(each.sent_bytes for each in records)
+        delivered = sum(each.delivered_bytes for each in records)
         delay_s = sum((each.delay_s or 0) * each.delivered_bytes for each in records) / delivered if delivered else None
         what = {"name": run.manifest.effects[effect], "src": src, "dst": dst}
         rows.append(what | {"sent_bytes": sent, "delivered_bytes": delivered, "mean_delay_s": delay_s})
@@ -197,9 +201,12 @@ def _background(run: "Run") -> list[dict[str, Any]]:
 
 def _jobs(run: "Run") -> dict[str, Any]:
     """Each job's summary, with the keys of a run's summary that apply to a job."""
-    jobs, every_turn, fcts_s = {}, job_iterations(run), defaultdict(list)
-    for flow in completed_flows(run) if run.manifest.jobs else ():
-        fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)
+    jobs = {}
+    every_turn = job_iterations(run)
+    fcts_s = defaultdict(list)
+    if run.manifest.jobs:
+        for flow in completed_flows(run):
+            fcts_s[run.manifest.tasks[run.planned[flow.flow_id].task].job].append(flow.fct_s)
     for number, job in enumerate(run.manifest.jobs):
         own = [turn for turn in every_turn if turn.job == job.name]
         jobs[job.name] = {
@@ -215,10 +222,14 @@ def _jobs(run: "Run") -> dict[str, Any]:
 
 
 def summarise(run: "Run") -> dict[str, Any]:
-    manifest, verdict, built = run.manifest, _verdict(run), run.last(Built)
+    manifest = run.manifest
+    verdict = _verdict(run)
+    built = run.last(Built)
     times_s = [record.time_s for record in run.iterations]
     compute_s = list(compute_times_s(run).values())
-    parts_s, losses, wait_s = breakdowns(run), run.records(Loss), manifest.computed_wait_s
+    parts_s = breakdowns(run)
+    losses = run.records(Loss)
+    wait_s = manifest.computed_wait_s
     exposed_s = [total - compute for total, compute in zip(times_s, compute_s, strict=True)]
     return {
         "format_version": FORMAT_VERSION,

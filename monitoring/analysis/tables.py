@@ -33,7 +33,8 @@ class LinkUse(NamedTuple):
 
 
 def link_uses(run: Run) -> list[LinkUse]:
-    iterations, uses = run.iterations, []
+    iterations = run.iterations
+    uses = []
     total_s = sum(record.time_s for record in iterations)
     sampled = [record for record in iterations if record.peak_queue_bytes]
     sampled_s = sum(record.time_s for record in sampled)
@@ -130,7 +131,8 @@ class CollectiveTime(NamedTuple):
 
 
 def _timed_send(run: Run, index: int) -> bool:
-    before, task = run.manifest.tasks[max(index - 1, 0)], run.manifest.tasks[index]
+    before = run.manifest.tasks[max(index - 1, 0)]
+    task = run.manifest.tasks[index]
     return task.op == "send" and before.idle and before.turn >= 0
 
 
@@ -145,7 +147,8 @@ def collective_times(run: Run) -> Iterator[CollectiveTime]:
             if all(rank in by_rank for rank in group):
                 # In a pipeline, or for a flow that starts later, the receiver is ready long before the sender.
                 starters = group[:1] if task.parallelism == "pp" or _timed_send(run, index) else group
-                start_s, end_s = min(by_rank[r].start_s for r in starters), max(by_rank[r].end_s for r in group)
+                start_s = min(by_rank[r].start_s for r in starters)
+                end_s = max(by_rank[r].end_s for r in group)
                 yield CollectiveTime(iteration, index, number, start_s, end_s)
 
 
@@ -156,7 +159,8 @@ def _collectives(run: Run) -> Rows:
     )
     for iteration, index, number, start_s, end_s in collective_times(run):
         task = run.manifest.tasks[index]
-        what = iteration, task.name, task.op, task.algorithm, number, len(group := task.groups[number]), task.size_bytes
+        group = task.groups[number]
+        what = iteration, task.name, task.op, task.algorithm, number, len(group), task.size_bytes
         yield *what, start_s, end_s, end_s - start_s, task.parallelism, " ".join(map(str, group))
 
 

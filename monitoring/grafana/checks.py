@@ -49,9 +49,11 @@ def _data_source(grafana: Grafana) -> str:
         raise _CheckError(f'there is none with the uid "{UID}"', _SET_UP)
     if source.status != 200:
         raise _CheckError(f"Grafana answered {source.status} ({source.complaint})", "see its log")
-    if (kind := source.data.get("type")) != "prometheus":
+    kind = source.data.get("type")
+    if kind != "prometheus":
         raise _CheckError(f'"{UID}" is of the type {kind}, not prometheus', f"delete it, then {_SET_UP}")
-    address, health = source.data.get("url"), grafana.ask(f"/datasources/uid/{UID}/health")
+    address = source.data.get("url")
+    health = grafana.ask(f"/datasources/uid/{UID}/health")
     if health.data.get("messageId") == "plugin.notRegistered" or "plugin not registered" in health.complaint.lower():
         install = "grafana cli --pluginsDir DIR plugins install prometheus"
         raise _CheckError("Grafana has no Prometheus plugin", f"with its plugins folder for DIR, run: {install}")
@@ -109,7 +111,8 @@ def check_health(grafana: Grafana) -> Check:
 
 def check_grafana(grafana: Grafana, try_default_password: bool = False) -> list[Check]:
     """Run each check whose prerequisites passed. The default password is tried only on this machine's loopback."""
-    if not (health := check_health(grafana)).ok:
+    health = check_health(grafana)
+    if not health.ok:
         return [health]
     source = _check("data source", partial(_data_source, grafana))
     checks = [health, source]

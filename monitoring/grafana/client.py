@@ -45,7 +45,8 @@ class Grafana:
             usable = False
         if not usable:
             raise InputError(f"--grafana: give an address like http://127.0.0.1:3000, and any token in {TOKEN}")
-        self.url, self._token = url.rstrip("/"), "" if anonymous else os.environ.get(TOKEN, "").strip()
+        self.url = url.rstrip("/")
+        self._token = "" if anonymous else os.environ.get(TOKEN, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise InputError(f"{TOKEN} holds characters that no token has; set it again")
         prefix = f"{parts.path.strip('/')}/".lstrip("/")
@@ -92,7 +93,8 @@ class Grafana:
         return bool(answer.status_code == 200)
 
     def set_up(self, prometheus_url: str) -> None:
-        face, source = self._face, data_source(prometheus_url)
+        face = self._face
+        source = data_source(prometheus_url)
         with self._asking():
             if known := _found(lambda: face.api.GET(f"/datasources/uid/{UID}")):
                 if known.get("readOnly"):  # provisioning files made it, and the dashboards with it
@@ -110,7 +112,8 @@ class Grafana:
 
         A fault is placed when the monitor saw it, since the clocks differ.
         """
-        started_s, state = watched.started_s, watched.state
+        started_s = watched.started_s
+        state = watched.state
         marks = [("run", f"{watched.name} started", started_s)]
         for event in watched.summary["events"]:
             marks.append(

@@ -41,7 +41,8 @@ def configure(
     program: Path, folder: Path, host: str, port: int, prometheus_url: str
 ) -> tuple[list[str], dict[str, str]]:
     """Write all that it needs into `folder`, and return its command and the variables to run it with."""
-    home, config = _home(program), folder / "grafana.ini"
+    home = _home(program)
+    config = folder / "grafana.ini"
     provision(folder / "provisioning", prometheus_url)
     paths = {part: str(folder / part) for part in ("provisioning", "data", "logs", "plugins")}
     # Since 13.2 Prometheus is a bundled plugin, which Debian's package moves out of the home.
@@ -49,7 +50,8 @@ def configure(
     paths["bundled_plugins"] = str(_PACKAGE_PLUGINS if home == _PACKAGE_HOME and not bundled.exists() else bundled)
     sections = {"paths": paths, "server": {"http_addr": host, "http_port": str(port)}, **_VIEWING_ONLY, **_NO_DOWNLOADS}
 
-    lines, variables = [], {}
+    lines = []
+    variables = {}
     for section, settings in sections.items():
         lines.append(f"[{section}]")
         for key, value in settings.items():

@@ -69,17 +69,20 @@ def _times(figures: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _links(watched: WatchedRun) -> Iterator[_Sample]:
-    last, links = watched.run.iterations[-1], watched.run.manifest.links
+    last = watched.run.iterations[-1]
+    links = watched.run.manifest.links
     rates = [size / last.time_s for size in last.link_bytes]
     for tier in dict.fromkeys(link.tier for link in links):
         hops = [hop for hop in range(len(rates)) if links[hop // 2].tier == tier]
-        rate, capacity_bps = sum(rates[hop] for hop in hops), sum(links[hop // 2].rate_bps for hop in hops)
+        rate = sum(rates[hop] for hop in hops)
+        capacity_bps = sum(links[hop // 2].rate_bps for hop in hops)
         yield "tier_throughput_bytes_per_second", {"tier": tier}, rate
         yield "tier_utilisation_ratio", {"tier": tier}, 8 * rate / capacity_bps
         if last.peak_queue_bytes:
             yield "tier_peak_queue_bytes", {"tier": tier}, max(last.peak_queue_bytes[hop] for hop in hops)
     # Chosen by the plan, so that they are the same ones in every iteration.
-    planned, named = watched.run.manifest.planned_bytes, dict[str, float]()
+    planned = watched.run.manifest.planned_bytes
+    named: dict[str, float] = {}
     for hop in sorted(range(len(rates)), key=lambda hop: -planned[hop] / links[hop // 2].rate_bps)[:_LINKS]:
         name = " -> ".join(watched.run.hop_ends(hop))
         named[name] = named.get(name, 0) + rates[hop]
@@ -100,7 +103,9 @@ def _roce(watched: WatchedRun) -> Iterator[_Sample]:
 
 
 def _samples(watched: WatchedRun) -> Iterator[_Sample]:
-    run, summary, measured_s = watched.run, watched.summary, _times(watched.summary)
+    run = watched.run
+    summary = watched.summary
+    measured_s = _times(watched.summary)
     about = {"scenario": summary["name"], "engine": summary["engine"], "ranks": str(summary["ranks"])}
     yield "run_info", about, 1
     yield "run_start_time_seconds", {}, watched.started_s
@@ -116,7 +121,8 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     for model, figures in summary["predicted"].items():
         yield "prediction_doubts", {"model": model}, len(figures.get("doubts", figures.get("leaves_out", ())))
         for name, time_s in _times(figures).items():
-            labels, its_s = {"quantity": name, "model": model}, measured_s[name]
+            labels = {"quantity": name, "model": model}
+            its_s = measured_s[name]
             yield "predicted_time_seconds", labels, time_s
             yield "model_error_ratio", labels, time_s / its_s - 1 if time_s and its_s else None
     yield from (("iteration_part_seconds", {"part": part}, s) for part, s in (summary["breakdown_s"] or {}).items())
@@ -134,7 +140,8 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     designed = (link for link in summary["optics"] if link["budget"])
     for link in sorted(designed, key=lambda link: link["budget"]["spare_db"])[:_LINKS]:
         yield "optical_margin_decibels", {"link": "site{} - site{}".format(*link["sites"])}, link["budget"]["spare_db"]
-    yield "training_loss", {}, loss.loss if (loss := run.last(Loss)) else None
+    loss = run.last(Loss)
+    yield "training_loss", {}, loss.loss if loss else None
     yield "training_tokens_per_second", {}, (summary["training"] or {}).get("tokens_per_s")
     for key, value in summary["evidence"].items():
         yield (

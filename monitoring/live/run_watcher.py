@@ -22,14 +22,18 @@ class WatchedRun:
     """A run that is being followed. Figures derived from it are cached until it has a new iteration or a verdict."""
 
     def __init__(self, name: str, folder: Path) -> None:
-        self.name, self.run = name, Run(folder)
+        self.name = name
+        self.run = Run(folder)
         self._seen: tuple[int, int] | None = None
         self.derived: dict[str, Any] = {}
 
     def refresh(self) -> None:
         self.run.refresh()
-        if (seen := (len(self.run.records(Iteration)), len(self.run.records(Verdict)))) != self._seen:
-            self._seen, self.summary, self.derived = seen, summarise(self.run), {}
+        seen = (len(self.run.records(Iteration)), len(self.run.records(Verdict)))
+        if seen != self._seen:
+            self._seen = seen
+            self.summary = summarise(self.run)
+            self.derived = {}
 
     @property
     def title(self) -> str:
@@ -56,18 +60,22 @@ class WatchedRun:
 
     @property
     def stage(self) -> str:
-        return stage.name if (stage := self.run.last(Stage)) else "starting the engine"
+        stage = self.run.last(Stage)
+        return stage.name if stage else "starting the engine"
 
 
 class RunWatcher:
     """Finds the runs in `root` and in its sweeps, or with `only` just one of them."""
 
     def __init__(self, root: Path, only: str | None = None) -> None:
-        self._root, self._only, self._lock = root, only, threading.Lock()
+        self._root = root
+        self._only = only
+        self._lock = threading.Lock()
         self._known: dict[tuple[Path, int], WatchedRun] = {}
 
     def _manifests(self) -> Iterator[tuple[int, Path]]:
-        own, found = (MANIFEST, f"{POINTS}/*/{MANIFEST}"), list[Path]()
+        own = (MANIFEST, f"{POINTS}/*/{MANIFEST}")
+        found: list[Path] = []
         for pattern in own if self._only else (*own, *(f"*/{each}" for each in own)):
             found += (self._root / (self._only or "")).glob(pattern)
         for path in found:
@@ -78,7 +86,8 @@ class RunWatcher:
     def runs(self) -> Iterator[list[WatchedRun]]:
         """The runs, newest first. A folder that cannot be read at the moment is left out."""
         with self._lock:
-            known, self._known = self._known, {}
+            known = self._known
+            self._known = {}
             for written_ns, folder in sorted(self._manifests(), reverse=True)[:MAX_RUNS]:
                 with suppress(InputError, OSError):
                     name = str(folder.relative_to(self._root)) if folder != self._root else folder.resolve().name

@@ -32,11 +32,14 @@ _MAX_ITERATIONS = 500
 
 
 def _view(watched: WatchedRun) -> dict[str, Any]:
-    run, summary, manifest = watched.run, watched.summary, watched.run.manifest
+    run = watched.run
+    summary = watched.summary
+    manifest = watched.run.manifest
     shares = [share for last in run.iterations[-1:] for share in loads(manifest, last.link_bytes, last.time_s)]
     predicted_s = [each_s for _, each_s in predicted_flows(run)]
     predicted_s = predicted_s or [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
-    fcts_s, best = {"measured": completed_fcts_s(run), "flow model": predicted_s}, summary["best"]
+    fcts_s = {"measured": completed_fcts_s(run), "flow model": predicted_s}
+    best = summary["best"]
     statistics = {"measured": summary["fct_s"], "flow model": fct_statistics(predicted_s)}
     return {
         "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
@@ -97,20 +100,25 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def __init__(self, watcher: RunWatcher, registry: CollectorRegistry, *arguments: Any) -> None:
-        self._watcher, self._registry = watcher, registry
+        self._watcher = watcher
+        self._registry = registry
         super().__init__(*arguments)
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
         name = parse_qs(url.query).get("run", [""])[0]
         if url.path == "/metrics":
-            kind, body = "text/plain; version=0.0.4", generate_latest(self._registry)
+            kind = "text/plain; version=0.0.4"
+            body = generate_latest(self._registry)
         elif url.path == "/state":
-            kind, body = "application/json", json.dumps(state(self._watcher, name)).encode()
+            kind = "application/json"
+            body = json.dumps(state(self._watcher, name)).encode()
         elif url.path == "/report" and (report := _report(self._watcher, name)):
-            kind, body = "text/html", report
+            kind = "text/html"
+            body = report
         elif url.path == "/":
-            kind, body = "text/html", files(__package__).joinpath("page.html").read_bytes()
+            kind = "text/html"
+            body = files(__package__).joinpath("page.html").read_bytes()
         else:
             self.send_error(404)
             return

@@ -39,7 +39,9 @@ def _distributions(axes: Axes, samples: Sequence[Times], titles: tuple[str, str]
 
 def render_comparison(findings: Mapping[str, Any], samples: Sequence[Times], flows_s: Times) -> str:
     ours, theirs = titles = side_titles(findings)
-    beside, above, plots = partial(parity, by=theirs, of=ours), "A point above the line took longer in this run.", []
+    beside = partial(parity, by=theirs, of=ours)
+    above = "A point above the line took longer in this run."
+    plots = []
     if findings["whole"]:
         caption = "The whole, and its parts where both sides give them."
         plots.append(Plot("whole", "The iteration", caption, partial(_bars, findings=findings), 9.8, 2.4))

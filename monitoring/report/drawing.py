@@ -71,7 +71,8 @@ def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predi
     """Plot measured against predicted times. A large set is sampled evenly by error, which keeps the extremes."""
     pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
     shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MAX_POINTS).astype(int))]
-    (unit, unit_s), spread = time_unit(pairs_s.max()), 0 < 20 * pairs_s.min() < pairs_s.max()
+    (unit, unit_s) = time_unit(pairs_s.max())
+    spread = 0 < 20 * pairs_s.min() < pairs_s.max()
     limits = (pairs_s.min() / 1.3 if spread else 0) / unit_s, pairs_s.max() * (1.3 if spread else 1.08) / unit_s
     axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")
     some = f"{len(shown):,} of {len(pairs_s):,} {what}s" if len(shown) < len(pairs_s) else f"a {what}"
@@ -92,11 +93,13 @@ class Plot(NamedTuple):
         with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
             figure = Figure(figsize=(self.width, self.height), layout="constrained")
-            self.draw(axes := figure.subplots())
-            for axis in (axis for axis in (axes.xaxis, axes.yaxis) if axis.get_scale() == "log"):
-                # matplotlib's own labels are written as mathematics, which is off.
-                axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+            axes = figure.subplots()
+            self.draw(axes)
+            for axis in (axes.xaxis, axes.yaxis):
+                if axis.get_scale() == "log":
+                    # matplotlib's own labels are written as mathematics, which is off.
+                    axis.set_major_formatter("{x:g}")
+                    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
             if axes.get_legend_handles_labels()[0]:
                 figure.legend(loc="outside lower center", ncols=int(self.width / 1.9))
             if titled:
@@ -108,6 +111,7 @@ class Plot(NamedTuple):
 
     def figure(self) -> Markup:
         """The plot as inline SVG, under its title and above its caption. matplotlib escapes all of its text."""
-        self.save(text := io.StringIO(), "svg", titled=False)
+        text = io.StringIO()
+        self.save(text, "svg", titled=False)
         svg = Markup(text.getvalue().partition("<svg")[2])
         return _FIGURE.format(plot=self, svg=svg, width=self.width, least_width=_LEAST_SCALE * self.width)

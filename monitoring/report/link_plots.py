@@ -16,20 +16,21 @@ from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SIZES = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1))
 _LOAD = LinearSegmentedColormap.from_list("load", ["#9ecae1", "#b3261e"])
-_NAMED_GPUS, _ARC = 24, np.linspace(0, 1, 17)
+_NAMED_GPUS = 24
+_ARC = np.linspace(0, 1, 17)
 
 
 def topology(axes: Axes, run: Run) -> None:
     """Draw the fabric, with links coloured by utilisation. Links within one row are arcs."""
-    manifest, at = run.manifest, np.array(places(run.manifest))
+    manifest = run.manifest
+    at = np.array(places(run.manifest))
     carried = np.sum([record.link_bytes for record in run.iterations], axis=0).tolist()
-    shares, few = (
-        loads(manifest, carried, sum(record.time_s for record in run.iterations)),
-        manifest.ranks <= _NAMED_GPUS,
-    )
+    shares = loads(manifest, carried, sum(record.time_s for record in run.iterations))
+    few = manifest.ranks <= _NAMED_GPUS
     curves = []
     for link in drawn_links(manifest):
-        (x1, y1), (x2, y2) = at[link.a], at[link.b]
+        (x1, y1) = at[link.a]
+        (x2, y2) = at[link.b]
         arc = np.column_stack([x1 + (x2 - x1) * _ARC, y1 + 4 * min(2 * abs(x2 - x1), 0.6) * _ARC * (1 - _ARC)])
         curves.append(arc if y1 == y2 else at[[link.a, link.b]])
     order = np.argsort(shares)
@@ -94,7 +95,8 @@ def whole_frame_periods(shares: Sequence[float], edges: Sequence[float]) -> tupl
 
 
 def utilisation(axes: Axes, run: Run) -> None:
-    shown, traffic = slowest_iteration(run)[0], slowest_traffic(run)[0]
+    shown = slowest_iteration(run)[0]
+    traffic = slowest_traffic(run)[0]
     edges = (np.array(traffic.times_s) - shown.start_s) / over_an_iteration(axes, run, shown)
     for (tier, shares), colour in zip(traffic.tiers.items(), SERIES, strict=False):
         axes.stairs(
@@ -111,7 +113,8 @@ def slowest_queues(run: Run) -> list[Queues]:
 
 
 def queues(axes: Axes, run: Run) -> None:
-    shown, deepest = slowest_iteration(run)[0], slowest_queues(run)[0]
+    shown = slowest_iteration(run)[0]
+    deepest = slowest_queues(run)[0]
     times = (np.array(deepest.times_s) - shown.start_s) / over_an_iteration(axes, run, shown)
     size, size_bytes = next(each for each in _SIZES if max(map(max, deepest.bytes)) >= each[1])
     for hop, depths, colour in zip(deepest.hops, deepest.bytes, SERIES, strict=False):

@@ -22,7 +22,8 @@ def run_titles(runs: Sequence[Run]) -> list[str]:
 
 def _labels(runs: Sequence[Run]) -> Iterator[str]:
     for run, title in zip(runs, run_titles(runs), strict=True):
-        verdict = last.verdict if (last := run.last(Verdict)) else "unfinished"
+        last = run.last(Verdict)
+        verdict = last.verdict if last else "unfinished"
         yield f" {title[-28:]}" if verdict == "valid" else f" {title[-28:]} ({verdict})"
 
 
@@ -30,7 +31,8 @@ def iterations(axes: Axes, runs: Sequence[Run]) -> None:
     means_s = np.array(
         [np.mean([[each[part] for part in PART_TITLES] for each in breakdowns(run)], axis=0) for run in runs]
     )
-    (unit, unit_s), rows = time_unit(means_s.sum(axis=1).max()), range(len(runs))
+    (unit, unit_s) = time_unit(means_s.sum(axis=1).max())
+    rows = range(len(runs))
     for (part, title), widths_s, ends_s in zip(PART_TITLES.items(), means_s.T, means_s.cumsum(axis=1).T, strict=True):
         if (widths_s > 5e-4 * means_s.sum(axis=1)).any():
             axes.barh(

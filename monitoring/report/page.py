@@ -66,7 +66,9 @@ def _links(run: Run) -> list[LinkUse]:
 
 def _view(run: Run, title: str) -> dict[str, Any]:
     summary = summarise(run)
-    measured, best, bound = summary["iterations"], summary["best"], summary["bound"]
+    measured = summary["iterations"]
+    best = summary["best"]
+    bound = summary["bound"]
     return {
         "title": title,
         "manifest": run.manifest,

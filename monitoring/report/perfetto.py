@@ -13,12 +13,14 @@ _Slice = tuple[str, str, str, float, float, dict[str, Any]]
 
 
 def _slices(run: Run) -> Iterator[_Slice]:
-    tasks, starts_s = run.manifest.tasks, defaultdict[int, dict[tuple[int, int], float]](dict)
+    tasks = run.manifest.tasks
+    starts_s: defaultdict[int, dict[tuple[int, int], float]] = defaultdict(dict)
     for record in run.iterations:
         yield "fabric", "iterations", f"iteration {record.iteration}", record.start_s, record.end_s, {}
-    for each in (each for each in run.records(Switching) if each.iteration >= 0):
-        name = " ".join(f"{a}-{b}" for a, b, _ in each.circuits)
-        yield "fabric", "switchings", name, each.start_s, each.end_s, {"stall_s": each.stall_s}
+    for each in run.records(Switching):
+        if each.iteration >= 0:
+            name = " ".join(f"{a}-{b}" for a, b, _ in each.circuits)
+            yield "fabric", "switchings", name, each.start_s, each.end_s, {"stall_s": each.stall_s}
     for incident in run.records(Incident):
         name = run.manifest.effects[incident.effect] + ("" if incident.began else " (ends)")
         yield "fabric", "events", name, incident.at_s, incident.at_s, {}
@@ -44,10 +46,12 @@ def perfetto_trace(runs: Sequence[Run]) -> dict[str, Any]:
     for number, run in enumerate(runs, 1):
         prefix = f"{number} {run.folder.resolve().name}: " if len(runs) > 1 else ""
         for owner, track, name, start_s, end_s, details in sorted(_slices(run), key=lambda each: each[3]):
-            if (owner := prefix + owner) not in processes:
+            owner = prefix + owner
+            if owner not in processes:
                 processes[owner] = len(events) + 1
                 events.append({"ph": "M", "name": "process_name", "pid": processes[owner], "args": {"name": owner}})
-            own, pid = lanes[owner, track], processes[owner]
+            own = lanes[owner, track]
+            pid = processes[owner]
             lane = next((n for n, (_, free_s) in enumerate(own) if free_s <= start_s), len(own))
             if lane == len(own):
                 own.append((len(events) + 1, 0.0))
@@ -56,7 +60,8 @@ def perfetto_trace(runs: Sequence[Run]) -> dict[str, Any]:
                 )
             own[lane] = own[lane][0], end_s
             # Perfetto rounds both to nanoseconds, separately, which could make slices that touch overlap.
-            start_ns, end_ns = round(start_s * 1e9), round(end_s * 1e9)
+            start_ns = round(start_s * 1e9)
+            end_ns = round(end_s * 1e9)
             times = {"ts": start_ns / 1e3, "dur": (end_ns - start_ns) / 1e3}
             events.append({"ph": "X", "name": name, "pid": pid, "tid": own[lane][0], **times, "args": details})
     return {"traceEvents": events, "displayTimeUnit": "ns"}

@@ -13,7 +13,8 @@ from stepwire.monitoring.run_folder.outputs import PLOT_MARK, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
-_OF_FLOWS, _OF_LINKS = ("fct", "slowdown", "flows", "all-fct"), ("topology", "utilisation", "queues")
+_OF_FLOWS = ("fct", "slowdown", "flows", "all-fct")
+_OF_LINKS = ("topology", "utilisation", "queues")
 _TEXTS = {  # each plot's title and caption
     "topology": (
         "The fabric and its load",
@@ -87,7 +88,8 @@ def plots(run: Run) -> list[Plot]:
 
 
 def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
-    measured, timed = [run for run in runs if run.iterations], [run for run in runs if completed_fcts_s(run)]
+    measured = [run for run in runs if run.iterations]
+    timed = [run for run in runs if completed_fcts_s(run)]
     listed = (
         ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
         ("fct", multi_run_plots.fcts, timed, 3.4),

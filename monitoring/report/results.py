@@ -28,7 +28,9 @@ def write_results(run: Run) -> dict[str, Any]:
 
 def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> dict[str, Any]:
     """Write the summary, table and report for a collective that was run at several sizes."""
-    summaries, rows, reasons = list(map(summarise, runs)), [], []
+    summaries = list(map(summarise, runs))
+    rows = []
+    reasons = []
     for run, each in zip(runs, summaries, strict=True):
         task = run.manifest.tasks[0]
         row = size_row(task.op, each["ranks"], task.size_bytes, each["iteration_time_s"]["median"])
@@ -68,8 +70,9 @@ def write_report(folders: Sequence[Path], runs: Sequence[Run], output: Path | No
         if path.exists() and (Path(MANIFEST).exists() or Path(POINTS).is_dir()):
             raise InputError(f"{path} is this folder's own report, and would be replaced; {fix}")
     if in_place and (runs[0].folder != folders[0] or not (folders[0] / SUMMARY).exists()):
-        for run in (run for run in runs if not (run.folder / SUMMARY).exists()):
-            write_results(run)
+        for run in runs:
+            if not (run.folder / SUMMARY).exists():
+                write_results(run)
         if runs[0].folder != folders[0]:
             write_sizes(folders[0], runs)
     else:

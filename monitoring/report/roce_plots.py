@@ -56,9 +56,11 @@ def rates(axes: Axes, run: Run) -> None:
 
 
 def pause_spread(axes: Axes, run: Run) -> None:
-    record, names = slowest_record(run, "origins")[0], run.manifest.nodes
+    record = slowest_record(run, "origins")[0]
+    names = run.manifest.nodes
     ports = [port.ends for port in sorted(record.ports, key=lambda port: -port.paused_s) if port.paused_s][:_PORTS]
-    (unit, unit_s), drawn = time_unit(max(port.paused_s for port in record.ports)), np.zeros(len(ports))
+    (unit, unit_s) = time_unit(max(port.paused_s for port in record.ports))
+    drawn = np.zeros(len(ports))
 
     def name(ends: tuple[int, int]) -> str:
         return " → ".join(names[node] for node in ends)[:32]

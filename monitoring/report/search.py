@@ -15,7 +15,8 @@ _CAPTION = "No candidate is both faster and cheaper than a best trade-off. Numbe
 
 
 def _scatter(axes: Axes, summary: Mapping[str, Any], key: str, size: float, title: str) -> None:
-    kept, every = summary["candidates"], [*summary["candidates"], *summary["outside"]]
+    kept = summary["candidates"]
+    every = [*summary["candidates"], *summary["outside"]]
     unit, unit_s = time_unit(max(each["iteration_time_s"] for each in every))
 
     def plot(some: Sequence[Mapping[str, Any]], style: str, time: str = "iteration_time_s", **more: Any) -> None:
@@ -36,7 +37,8 @@ def _scatter(axes: Axes, summary: Mapping[str, Any], key: str, size: float, titl
 
 
 def render_search(summary: Mapping[str, Any], rows: Sequence[Sequence[str]]) -> str:
-    lead, candidates = ["No candidate is within the limit."], summary["candidates"]
+    lead = ["No candidate is within the limit."]
+    candidates = summary["candidates"]
     if candidates:
         where = ", ".join(f"{key} = {value}" for key, value in candidates[0]["settings"].items())
         times = f"predicted at {format_time(candidates[0]['iteration_time_s'])}"

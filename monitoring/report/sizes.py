@@ -15,7 +15,8 @@ _CAPTION = "As nccl-tests defines it, from the median iteration. Only valid runs
 
 def _bandwidth(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
     rows = sorted((row for row in rows if row["verdict"] == "valid"), key=lambda row: row["size_bytes"])
-    sizes, rates = [row["size_bytes"] for row in rows], [row["busbw_bytes_per_s"] / 1e9 for row in rows]
+    sizes = [row["size_bytes"] for row in rows]
+    rates = [row["busbw_bytes_per_s"] / 1e9 for row in rows]
     predicted = [rate * row["time_s"] / row["predicted_s"] for rate, row in zip(rates, rows, strict=True)]
     axes.plot(sizes, rates, "o-", color=MEASURED, label="measured")
     axes.plot(sizes, predicted, color=MODELS["flow"][0], linestyle="--", label="predicted")

@@ -32,7 +32,8 @@ def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
             places = {text: float(np.log2(amount)) for text, amount in places.items()}
     is_list = None in amounts.values()
     least_gap = 0 if is_list else _LABEL_GAP * (max(places.values()) - min(places.values()))
-    labels, last = {}, -np.inf
+    labels = {}
+    last = -np.inf
     for text, place in sorted(places.items(), key=lambda item: item[1]):
         labels[place], last = (text, place) if place - last >= least_gap else ("", last)
     crowded = sum(map(len, labels.values())) > 70
@@ -44,9 +45,11 @@ def _lines(
     axes: Axes, findings: Mapping[str, Any], scales: int, keys: tuple[str, str], unit: float, title: str
 ) -> None:
     """Plot one line for each combination of the other keys. `keys` name the measured and the predicted column."""
-    (across, *others), points = findings["keys"], findings["points"]
+    (across, *others) = findings["keys"]
+    points = findings["points"]
     places = _axis(axes, findings["amounts"])
-    lines, titles = defaultdict[str, list[Point]](list), key_titles(findings["keys"])
+    lines: defaultdict[str, list[Point]] = defaultdict(list)
+    titles = key_titles(findings["keys"])
     for point in points:
         lines[", ".join(f"{titles[key]} {point[key]}" for key in others)].append(point)
 
@@ -62,7 +65,8 @@ def _lines(
 
     styles = line_styles()
     for label, line in lines.items():
-        drawn, style = False, next(styles)
+        drawn = False
+        style = next(styles)
         for scale, fill_style in zip(range(scales), cycle(("full", "none", "left", "bottom"))):
             byte_factor = f"bytes / {line[scale]['byte_factor']}" if scales > 1 else ""
             name = ", ".join(filter(None, (label, byte_factor))) or "measured"
@@ -71,7 +75,8 @@ def _lines(
         named = f" {label}" if label and not drawn else None
         plot(line[::scales], keys[1], **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named)
     axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", label="predicted")
-    key, fastest = keys[0] if _any_valid(points) else keys[1], defaultdict[str, list[Point]](list)
+    key = keys[0] if _any_valid(points) else keys[1]
+    fastest: defaultdict[str, list[Point]] = defaultdict(list)
     for point in (points[row] for row in findings["fastest"] if points[row][key]):
         fastest[" ".join(point[each] for each in findings["keys"])].append(point)
     if fastest:
@@ -97,7 +102,8 @@ def render_study(
         slowdowns = partial(lines, keys=("slowdown", "predicted_slowdown"), unit=1, title="slowdown")
         plots.append(Plot("slowdown", "Slowdown against the baseline", caption, slowdowns, 7.5, height))
     if pairs_s := [(point["iteration_time_s"], point["model_s"]) for point in points if point["verdict"] == "valid"]:
-        draw, above = partial(parity, pairs_s=np.array(pairs_s), what="point"), "A point above the line took longer."
+        draw = partial(parity, pairs_s=np.array(pairs_s), what="point")
+        above = "A point above the line took longer."
         plots.append(Plot("parity", "Mean iterations, measured and predicted", above, draw))
     return fill(
         "table.html.jinja",

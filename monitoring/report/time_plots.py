@@ -22,7 +22,8 @@ def iterations(axes: Axes, run: Run) -> None:
     for name, time_s in predicted_s.items():
         colour, dashes = MODELS[name]
         each_s = run.manifest.predicted[name].get("iteration_times_s") or [time_s] * len(times_s)
-        edges, label = np.arange(len(each_s) + 1) - 0.5, f"{MODEL_TITLES[name]} (predicted)"
+        edges = np.arange(len(each_s) + 1) - 0.5
+        label = f"{MODEL_TITLES[name]} (predicted)"
         axes.stairs(
             np.array(each_s) / unit_s, edges, baseline=None, color=colour, linestyle=dashes, lw=1.5, label=label
         )
@@ -39,11 +40,11 @@ def breakdown(axes: Axes, run: Run) -> None:
     if predicted := model.get("mean_breakdown_s" if "iteration_times_s" in model else "breakdown_s"):
         bars["flow model"] = predicted
     most_s = max(sum(parts_s.values()) for parts_s in bars.values())
-    (unit, unit_s), lefts = time_unit(most_s), np.zeros(len(bars))
+    (unit, unit_s) = time_unit(most_s)
+    lefts = np.zeros(len(bars))
     for part, title in PART_TITLES.items():
-        if (
-            widths := np.array([parts_s.get(part, 0) for parts_s in bars.values()]) / unit_s
-        ).max() > 5e-4 * most_s / unit_s:
+        widths = np.array([parts_s.get(part, 0) for parts_s in bars.values()]) / unit_s
+        if (widths).max() > 5e-4 * most_s / unit_s:
             axes.barh(list(bars), widths, 0.65, lefts, color=PART_COLOURS[part], label=title)
         lefts += widths
     axes.set(xlabel=f"the busiest rank's mean iteration ({unit})", ylim=(len(bars) - 0.5, -0.5))

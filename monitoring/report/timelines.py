@@ -27,18 +27,22 @@ def _shown(run: Run) -> Iteration:
 
 def _periods(run: Run, iteration: int) -> Iterator[tuple[float, float, int, TaskInfo]]:
     """When each rank works on each task. A send call returns at once, so a sender is busy until its flow arrives."""
-    tasks, spans = run.manifest.tasks, [span for span in run.spans if span.iteration == iteration]
+    tasks = run.manifest.tasks
+    spans = [span for span in run.spans if span.iteration == iteration]
     starts_s = {(span.task, span.rank): span.start_s for span in spans}
-    for span in (span for span in spans if not tasks[span.task].idle):
-        yield began_s(tasks[span.task], span, starts_s), span.end_s, span.rank, tasks[span.task]
-    for flow in (flow for flow in run.flows if flow.iteration == iteration):
-        plan = run.planned[flow.flow_id]
-        yield flow.start_s, flow.end_s, plan.src, tasks[plan.task]
+    for span in spans:
+        if not tasks[span.task].idle:
+            yield began_s(tasks[span.task], span, starts_s), span.end_s, span.rank, tasks[span.task]
+    for flow in run.flows:
+        if flow.iteration == iteration:
+            plan = run.planned[flow.flow_id]
+            yield flow.start_s, flow.end_s, plan.src, tasks[plan.task]
 
 
 def rank_order(run: Run) -> list[int]:
     """The first of the ranks that compute longest, and then all the others."""
-    computed_s, iteration = [0.0] * run.manifest.ranks, _shown(run).iteration
+    computed_s = [0.0] * run.manifest.ranks
+    iteration = _shown(run).iteration
     for span in run.spans:
         if span.iteration == iteration and run.manifest.tasks[span.task].is_compute:
             computed_s[span.rank] += span.end_s - span.start_s
@@ -86,7 +90,8 @@ def ranks(axes: Axes, run: Run) -> None:
 
 def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
     """Each circuit's states over the iteration that is shown, with times from its start."""
-    shown, last = _shown(run), run.iterations[-1]
+    shown = _shown(run)
+    last = run.iterations[-1]
     bars = [("up", (a, b), shown.start_s, shown.end_s) for a, b, _ in run.manifest.fixed_circuits]
     removed_s: dict[tuple[int, int], float] = {}
     for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
@@ -103,7 +108,8 @@ def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
 
 
 def circuits(axes: Axes, run: Run) -> None:
-    bars, time_s = circuit_bars(run), _shown(run).time_s
+    bars = circuit_bars(run)
+    time_s = _shown(run).time_s
     unit, unit_s = time_unit(time_s)
     pairs = sorted({pair for _, pair, *_ in bars})
     rows = pairs[:_CIRCUIT_ROWS]
@@ -122,18 +128,22 @@ def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
 
     A step occupies its level from its send call, or from the previous step's arrival, until it arrives.
     """
-    shown, bars, free_s = _shown(run), [], dict[str, float]()
+    shown = _shown(run)
+    bars = []
+    free_s: dict[str, float] = {}
     planned = [(flow, run.planned[flow.flow_id]) for flow in run.flows if flow.iteration == shown.iteration]
     rank = min((plan.src for _, plan in planned if plan.stage), default=None)
     for flow, plan in sorted(planned, key=lambda each: each[0].end_s):
         if plan.stage and plan.src == rank:
-            start_s, free_s[plan.stage[1]] = max(flow.start_s, free_s.get(plan.stage[1], 0.0)), flow.end_s
+            start_s = max(flow.start_s, free_s.get(plan.stage[1], 0.0))
+            free_s[plan.stage[1]] = flow.end_s
             bars.append((plan.stage, start_s - shown.start_s, flow.end_s - shown.start_s))
     return bars
 
 
 def chunks(axes: Axes, run: Run) -> None:
-    bars, time_s = chunk_bars(run), _shown(run).time_s
+    bars = chunk_bars(run)
+    time_s = _shown(run).time_s
     unit, unit_s = time_unit(time_s)
     rows = [level.name for level in run.manifest.levels if any(stage[1] == level.name for stage, *_ in bars)]
     for op, alpha in (("reduce_scatter", 1.0), ("all_gather", 0.45)):

@@ -11,9 +11,16 @@ from pathlib import Path
 from stepwire.errors import InputError
 from stepwire.monitoring.run_folder.schema import Manifest, PlannedFlow, Record
 
-MANIFEST, PLAN, RECORDS = "run.json", "plan.jsonl", "records.jsonl"
-CAPTURES, POINTS = "captures", "points"
-SCENARIO, SUMMARY, REPORT, LOGS, ATTEMPTS = "scenario.yaml", "summary.json", "report.html", "logs", "attempts"
+MANIFEST = "run.json"
+PLAN = "plan.jsonl"
+RECORDS = "records.jsonl"
+CAPTURES = "captures"
+POINTS = "points"
+SCENARIO = "scenario.yaml"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+LOGS = "logs"
+ATTEMPTS = "attempts"
 
 
 def create_run_folder(out: Path | None, name: str) -> Path:

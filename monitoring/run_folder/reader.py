@@ -63,7 +63,8 @@ class Run:
         self.manifest = _read_manifest(folder)
         self.planned = _read_plan(folder)
         self._records: dict[type, list[Any]] = defaultdict(list)
-        self._offset = self._line = 0
+        self._offset = 0
+        self._line = 0
         self._cut_line: int | None = None
         self.refresh()
 
@@ -83,8 +84,10 @@ class Run:
                 except ValueError:
                     if not line.endswith(b"\n"):  # it is being written, or never will be
                         return
-                    data, self._cut_line = None, self._cut_line or self._line + 1
-                self._offset, self._line = self._offset + len(line), self._line + line.count(b"\n")
+                    data = None
+                    self._cut_line = self._cut_line or self._line + 1
+                self._offset = self._offset + len(line)
+                self._line = self._line + line.count(b"\n")
                 if data is not None:
                     yield self._record(data, path)
 
@@ -124,7 +127,8 @@ class Run:
         return [record for record in self.records(Span) if record.iteration >= 0]
 
     def hop_ends(self, hop: int) -> tuple[str, str]:
-        link, names = self.manifest.links[hop // 2], self.manifest.nodes
+        link = self.manifest.links[hop // 2]
+        names = self.manifest.nodes
         return (names[link.b], names[link.a]) if hop % 2 else (names[link.a], names[link.b])
 
 

@@ -57,7 +57,8 @@ def _rows(measured: Mapping[str, Any], models: Mapping[str, Any], prefix: str = 
     title = f"{prefix}merged messages' FCT" if merged else f"{prefix}FCT"
     for key in ("p50", "p99") if prefix else ("p50", "p99", "max"):
         predicted = {name: fct for name, model in models.items() if (fct := model.get("fct_s", {}).get(key))}
-        if (fct_s := measured.get("fct_s", {}).get(key)) or predicted:
+        fct_s = measured.get("fct_s", {}).get(key)
+        if fct_s or predicted:
             rows.append(Comparison(f"{title} {key}", fct_s, predicted))
     return rows
 
@@ -83,7 +84,9 @@ def side_by_side_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[s
     """A header, and a row of means for each of several runs. A prediction that has doubts is marked."""
     rows = [["", "mean iteration", "predicted", "error", "communication", "switching", "bubble", "tokens/s", "verdict"]]
     for name, summary in summaries.items():
-        mean_s, best, tokens = summary["iteration_time_s"]["mean"], summary["best"], summary["training"] or {}
+        mean_s = summary["iteration_time_s"]["mean"]
+        best = summary["best"]
+        tokens = summary["training"] or {}
         if not mean_s:
             rows.append([name, *"-------", summary["verdict"]])
             continue
@@ -104,7 +107,8 @@ def network_rows(summaries: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
     """A header, and each run's iteration split into computed wait and network time. Only the second tests a model."""
     rows = [["", "computed wait", "measured network (median)", "share", "flow model", "error"]]
     for name, summary in summaries.items():
-        wait_s, network_s = summary["computed_wait_s"], summary["network_time_s"]
+        wait_s = summary["computed_wait_s"]
+        network_s = summary["network_time_s"]
         if network_s is None:
             rows.append([name, *"-----"])
             continue
@@ -123,7 +127,8 @@ def parts(breakdown_s: Mapping[str, float]) -> list[tuple[str, float]]:
 
 
 def throughput(training: Mapping[str, Any]) -> str:
-    text, time_s = f"{training['tokens_per_s']:,.0f} tokens/s", training["time_to_train_s"]
+    text = f"{training['tokens_per_s']:,.0f} tokens/s"
+    time_s = training["time_to_train_s"]
     if time_s:
         taken = f"{time_s / 86400:,.1f} days" if time_s >= 2 * 86400 else f"{time_s / 3600:.3g} hours"
         text += f"; {_in_words(training['train_tokens'])} tokens take {taken}"
@@ -144,9 +149,11 @@ def marks(summary: Mapping[str, Any]) -> dict[str, str]:
 
 
 def footnotes(summary: Mapping[str, Any]) -> list[str]:
-    lines, best = [], best_of(summary["predicted"]) or {}
+    lines = []
+    best = best_of(summary["predicted"]) or {}
     for name, sign in ((name, sign) for name, sign in marks(summary).items() if sign):
-        model, said = summary["predicted"][name], []
+        model = summary["predicted"][name]
+        said = []
         if gaps := model.get("leaves_out"):
             said.append(f"leaves out {', '.join(gaps)}")
         if raised_s := model.get("raised_from_s"):

@@ -30,7 +30,8 @@ def format_power(watts: float) -> str:
 def hardware_phrase(hardware: Mapping[str, Any]) -> str:
     parts = ", ".join(f"{each['count']:,} {_TITLES[name]}" for name, each in hardware["parts"].items())
     phrase = f"{format_cost(hardware['cost_usd'])} and {format_power(hardware['power_w'])}, for {parts}"
-    if (ports := hardware["largest_switch_ports"]) > _LARGEST_SWITCH_PORTS:
+    ports = hardware["largest_switch_ports"]
+    if ports > _LARGEST_SWITCH_PORTS:
         return f"{phrase}. One switch has {ports:,} ports; a real one would be several tiers, and cost more"
     return phrase
 

@@ -70,7 +70,8 @@ def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
     slowest_s, number = max((time_s, number) for number, time_s in enumerate(times_s) if number >= first)
     took = f"The slowest iteration from then on, number {number}, took {format_time(slowest_s)}"
     if first:
-        usual_s, usual = median(times_s[:first]), "measured before any event"
+        usual_s = median(times_s[:first])
+        usual = "measured before any event"
     elif usual_s := summary["predicted"].get("flow", {}).get("without_events_s"):
         usual = "that the flow model predicts without events"
     else:
@@ -97,7 +98,8 @@ def what_happened(summary: Mapping[str, Any], times_s: Sequence[float]) -> list[
         sentences.append(f"The NICs and switches counted {counts_phrase(summary['roce'])}.")
         sentences += map(origin_sentence, summary["roce"]["origins"][:1])
     if summary["dark_time_s"]:
-        times, dark = summary["reconfigurations_per_iteration"], format_time(summary["dark_time_s"])
+        times = summary["reconfigurations_per_iteration"]
+        dark = format_time(summary["dark_time_s"])
         sentences.append(
             f"The most affected GPU's ports are switched {times:g} times an iteration, and are dark for {dark}."
         )
@@ -116,7 +118,8 @@ def computed_phrase(summary: Mapping[str, Any]) -> str:
     """How much of a run's iteration no packet measured."""
     if not (summary["computed_wait_s"] and summary["network_time_s"] is not None):
         return ""
-    wait_s, network_s = summary["computed_wait_s"], summary["network_time_s"]
+    wait_s = summary["computed_wait_s"]
+    network_s = summary["network_time_s"]
     share = wait_s / (wait_s + network_s)
     return (
         f"{format_time(wait_s)} ({share:.0%}) is waits of a computed length, and packets added {format_time(network_s)}"
@@ -140,7 +143,8 @@ def accuracy_phrase(accuracy: Mapping[str, Any]) -> str:
 
 
 def tuning_phrase(tuning: Mapping[str, Any]) -> str:
-    time, memory = format_time(tuning["iteration_time_s"]), f"{tuning['gpu_memory_bytes'] / 2**30:.2f} GiB"
+    time = format_time(tuning["iteration_time_s"])
+    memory = f"{tuning['gpu_memory_bytes'] / 2**30:.2f} GiB"
     return (
         f"NCCL's buffers hold this job back. These variables give {time}, and its buffers then take {memory} of a GPU:"
     )
@@ -155,7 +159,8 @@ def switch_phrase(switch: Mapping[str, Any]) -> str:
     if not (switch["iteration_before_s"] and switch["iteration_after_s"]):
         return moved
     before, after = (format_time(switch[key]) for key in ("iteration_before_s", "iteration_after_s"))
-    repaid = f"{count:,} iterations repay it" if (count := switch["iterations_to_repay"]) else "it is never repaid"
+    count = switch["iterations_to_repay"]
+    repaid = f"{count:,} iterations repay it" if count else "it is never repaid"
     if not switch.get("fits", True):
         repaid = "it might be repaid, but the new layout does not fit in the GPUs' memory"
     doubts = ", with doubts," if switch["doubts"] else ""

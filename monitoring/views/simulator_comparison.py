@@ -25,7 +25,8 @@ def conclusion(findings: Mapping[str, Any]) -> str:
 
 def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
     """A header, and for each kind of figure the `most` rows with the largest errors."""
-    fct, whole = findings["fct"] or {}, findings["whole"]
+    fct = findings["fct"] or {}
+    whole = findings["whole"]
     worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
     rows = [whole] if whole else []
     if len(findings["parts"]) > 1:

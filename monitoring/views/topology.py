@@ -27,16 +27,21 @@ def _sites(manifest: Manifest, neighbours: dict[int, list[int]]) -> list[int]:
 def places(manifest: Manifest) -> list[tuple[float, float]]:
     """Each node's position: x from 0 to 1, and y in rows above the GPUs."""
     neighbours: dict[int, list[int]] = defaultdict(list)
-    for link in (link for link in manifest.links if link.tier != "long-haul"):
-        neighbours[link.a].append(link.b)
-        neighbours[link.b].append(link.a)
-    sites, gpus = _sites(manifest, neighbours), range(manifest.ranks)
+    for link in manifest.links:
+        if link.tier != "long-haul":
+            neighbours[link.a].append(link.b)
+            neighbours[link.b].append(link.a)
+    sites = _sites(manifest, neighbours)
+    gpus = range(manifest.ranks)
     gaps = {site: number for number, site in enumerate(dict.fromkeys(sites))}
     across = {gpu: gpu + max(1, manifest.ranks / 16) * gaps[sites[gpu]] for gpu in gpus}
     below = {link.b for link in manifest.links if link.tier in ("scale-up", "dim1") and link.b >= manifest.ranks}
-    rows, front, row = dict.fromkeys(gpus, 0), list(gpus), 0
+    rows = dict.fromkeys(gpus, 0)
+    front = list(gpus)
+    row = 0
     while front := sorted({node for each in front for node in neighbours[each] if node not in rows}):
-        row, bands = row + 1, defaultdict(list)
+        row = row + 1
+        bands = defaultdict(list)
         for node in front:
             middle = fmean(across[each] for each in neighbours[node] if each in across)
             bands[sites[node], node in below].append((middle, node))

@@ -108,7 +108,8 @@ class GpuProfile(NetworkConstants):
     def _from_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        if (name := str(given.get("preset", "")).lower()) not in PRESETS:
+        name = str(given.get("preset", "")).lower()
+        if name not in PRESETS:
             problem = f'"{name}" is not a GPU preset' if name else "missing; a profile starts from a preset"
             raise SettingError("preset", f"{problem}; {suggest(name, PRESETS)}")
         return PRESETS[name] | given | {"preset": name}

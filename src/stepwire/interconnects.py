@@ -102,7 +102,8 @@ class NetworkConstants(Settings):
 
 
 def _known_name(given: Any) -> Any:
-    if (name := str(given).lower()) not in INTERCONNECTS:
+    name = str(given).lower()
+    if name not in INTERCONNECTS:
         raise ValueError(f'"{given}" is not an interconnect; {suggest(name, INTERCONNECTS)}')
     return name
 
@@ -115,9 +116,10 @@ class InterconnectSettings(NetworkConstants):
 
     @model_validator(mode="after")
     def _only_sockets_have_connections(self) -> Self:
-        for key in ("tcp_window", "connection_rate", "nccl_socket_window") if self.preset != "sockets" else ():
-            if getattr(self, key):
-                raise SettingError(key, "only sockets have this; remove it, or use preset: sockets")
+        if self.preset != "sockets":
+            for key in ("tcp_window", "connection_rate", "nccl_socket_window"):
+                if getattr(self, key):
+                    raise SettingError(key, "only sockets have this; remove it, or use preset: sockets")
         return self
 
 

@@ -72,7 +72,8 @@ class Settings(BaseModel):
 
 def one_or_several(item: Any) -> WrapValidator:
     """Validate a value or a list of them, without the errors of the alternative that was not meant."""
-    one, several = TypeAdapter(item), TypeAdapter(Annotated[tuple[item, ...], Field(min_length=1)])
+    one = TypeAdapter(item)
+    several = TypeAdapter(Annotated[tuple[item, ...], Field(min_length=1)])
 
     def read(given: Any, usual: Any, info: ValidationInfo) -> Any:
         if given is None:

@@ -101,7 +101,8 @@ def parse_table(path: Path, text: str, needed: Collection[str]) -> list[tuple[in
         raise ValueError(f"{path} is not a table ({error}); save it as CSV") from None
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise ValueError(f"{path}:{first}: two columns are named {twice}; keep one")
-    rows, width = [], max(index for index, name in enumerate(names) if name) + 1
+    rows = []
+    width = max(index for index, name in enumerate(names) if name) + 1
     for number, cells in listed:
         if any(cells) and list(map(column_name, cells)) != names:
             if len(cells) < width or any(cells[len(names) :]):

@@ -14,7 +14,8 @@ _REMOVER = 'read -r _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
 @contextmanager
 def removed_afterwards(path: Path) -> Iterator[None]:
     """Whatever is at this path goes when the block ends, or its process does."""
-    argv, quiet = ["/bin/sh", "-c", _REMOVER, "stepwire-remover", str(path.absolute())], subprocess.DEVNULL
+    argv = ["/bin/sh", "-c", _REMOVER, "stepwire-remover", str(path.absolute())]
+    quiet = subprocess.DEVNULL
     remover = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
         yield

@@ -52,7 +52,8 @@ def _split(value: object, unit_hint: str) -> tuple[Decimal, str]:
     match = _QUANTITY.fullmatch(text)
     if match is None:
         raise ValueError(f'"{value}" is not a quantity; write it like "2 {unit_hint}"')
-    number, unit = Decimal(match[1].replace("_", "")), match[2].replace(" ", "")
+    number = Decimal(match[1].replace("_", ""))
+    unit = match[2].replace(" ", "")
     if re.match(r"[,.']?\d", unit):
         raise ValueError(f'"{value}" is ambiguous; write the number with a decimal point and no separators')
     if number < 0:

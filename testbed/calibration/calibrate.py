@@ -36,7 +36,9 @@ from stepwire.testbed.loading.scenario import Scenario
 from stepwire.testbed.prediction.predict import predict
 from stepwire.testbed.scenario.parser import Source
 
-_FOLDS, _MAX_POINTS, _POOR = 5, 500, 0.1
+_FOLDS = 5
+_MAX_POINTS = 500
+_POOR = 0.1
 _WITHOUT = {
     IN_A_SERVER: "No nccl-tests log of one server was given, so NVLink and NCCL's start-up keep their constants.",
     BETWEEN_SERVERS: "No nccl-tests log across servers was given, so the interconnect keeps its constants.",
@@ -70,7 +72,8 @@ def _gpu_keys(scenario: Scenario) -> list[str]:
 
 def _profile(scenario: Scenario, values: Values) -> GpuProfile:
     """Network constants are marked with their interconnect, and replace any that the profile had for another."""
-    gpu, network = scenario.fabric.gpu, scenario.fabric.interconnect
+    gpu = scenario.fabric.gpu
+    network = scenario.fabric.interconnect
     assert gpu and network
     if values.keys() & NetworkConstants.model_fields.keys():
         others = {} if gpu.interconnect in (None, network.name) else dict.fromkeys(NetworkConstants.model_fields)
@@ -82,20 +85,23 @@ class _Point:
     """One measurement, with the scenario that reproduces it."""
 
     def __init__(self, scenario: Scenario, measured: Measurement) -> None:
-        self._scenario, self.measured = scenario, measured
+        self._scenario = scenario
+        self.measured = measured
         self._made: dict[GpuProfile, tuple[Scenario, float]] = {}
         made, predicted_s = self._predicted({})
         self.error_before = predicted_s / measured.time_s - 1
         self.constants: tuple[Constant, ...] = COMPUTE
         if not measured.is_step:
-            servers, idle = servers_of(made), quick_collective(made)
+            servers = servers_of(made)
+            idle = quick_collective(made)
             check_collective(measured, made.plan.collectives[0], servers)
             self.constants = IN_A_SERVER if servers.is_one else BETWEEN_SERVERS
             ratio = predicted_s / idle({})  # for links that the collective must share
             self._collective: QuickModel = lambda values: ratio * idle(values)
 
     def _predicted(self, values: Values) -> tuple[Scenario, float]:
-        if (gpu := _profile(self._scenario, values)) not in self._made:
+        gpu = _profile(self._scenario, values)
+        if gpu not in self._made:
             profiles = dict.fromkeys(_gpu_keys(self._scenario), gpu.model_dump(mode="json", exclude_none=True))
             try:
                 made = load(self._scenario, {**profiles, **self.measured.settings})
@@ -153,7 +159,8 @@ def calibrate(
     scenario: Scenario | Source, against: FilePath | Iterable[FilePath], out: FilePath | None = None
 ) -> Calibration:
     """Fit the scenario's `fabric.gpu` to nccl-tests' output and step times, and write the profile to `out` if given."""
-    scenario, notes = as_scenario(scenario), list[str]()
+    scenario = as_scenario(scenario)
+    notes: list[str] = []
     if scenario.fabric.gpu is None:
         raise scenario.error(("fabric",), "calibration starts from a real GPU; name the nearest, like gpu: h100")
     if scenario.settings.jobs or scenario.effects:
@@ -176,8 +183,9 @@ def calibrate(
         points.append(_Point(scenario, each))
     values = _fitted(scenario, points)
     gpu = _profile(scenario, values)
-    for step in (each for each in measurements if each.is_step):
-        check_compute(step, gpu)
+    for step in measurements:
+        if step.is_step:
+            check_compute(step, gpu)
     left_out: dict[_Point, float] = {}
     for fold in _folds(points):
         report("leaving measurements out", len(left_out) / len(points))

@@ -71,7 +71,8 @@ def first_values(scenario: Scenario, constants: Sequence[Constant]) -> dict[str,
 def with_values(servers: Servers, values: Values) -> Servers:
     of_network = {name: value for name, value in values.items() if name in NetworkConstants.model_fields}
     gpu = servers.gpu.model_copy(update={name: value for name, value in values.items() if name not in of_network})
-    first, network = servers.interconnect, replace(servers.interconnect, **of_network)  # type: ignore[arg-type]
+    first = servers.interconnect
+    network = replace(servers.interconnect, **of_network)  # type: ignore[arg-type]
     if servers.nic_bps / servers.nics_per_gpu > 0.999 * first.nic_limit:
         nic_factor = network.nic_limit / first.nic_limit
     else:
@@ -87,7 +88,8 @@ def with_values(servers: Servers, values: Values) -> Servers:
 
 def quick_collective(scenario: Scenario) -> QuickModel:
     """The scenario's one NCCL call on an idle cluster."""
-    (task,), servers = scenario.plan.collectives, servers_of(scenario)
+    (task,) = scenario.plan.collectives
+    servers = servers_of(scenario)
 
     def time_s(values: Values) -> float:
         other = with_values(servers, values)
@@ -98,7 +100,8 @@ def quick_collective(scenario: Scenario) -> QuickModel:
 
 def quick_step(scenario: Scenario, predicted_s: float) -> QuickModel:
     """A training step whose compute changes with the profile, and whose exposed communication stays as predicted."""
-    compute_s, gpu = scenario.models().alpha_beta.compute_chain_s(scenario.plan, computed_s), scenario.fabric.gpu
+    compute_s = scenario.models().alpha_beta.compute_chain_s(scenario.plan, computed_s)
+    gpu = scenario.fabric.gpu
     assert isinstance(gpu, GpuProfile)
     first = gpu.compute_slowdown
     return lambda values: predicted_s + compute_s * (values.get("compute_slowdown", first) / first - 1)
@@ -109,7 +112,8 @@ def _solve(
 ) -> dict[str, float]:
     from scipy.optimize import least_squares
 
-    names, starts = [each.name for each in constants], np.array([first[each.name] for each in constants])
+    names = [each.name for each in constants]
+    starts = np.array([first[each.name] for each in constants])
     spreads, highest = np.array([(constant.spread, constant.most) for constant in constants]).T
 
     def values(logs: NDArray[np.float64]) -> dict[str, float]:
@@ -119,7 +123,8 @@ def _solve(
         tried = {**known, **values(logs)}
         return np.concatenate([np.log([model(tried) / time_s for model, time_s in points]) / _NOISE, logs / spreads])
 
-    ceilings, bounds = np.array([each.is_a_ceiling for each in constants]), (-4, np.log(highest / starts))
+    ceilings = np.array([each.is_a_ceiling for each in constants])
+    bounds = (-4, np.log(highest / starts))
     beginnings = [ceilings * log(share) for share in (1, *(_LOWER_CEILINGS if ceilings.any() else ()))]
     found = (least_squares(residuals, each, bounds=bounds, x_scale=spreads, loss="soft_l1") for each in beginnings)
     return values(min(found, key=lambda each: each.cost).x)

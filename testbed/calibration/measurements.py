@@ -58,22 +58,25 @@ def _in_domains(hosts: list[int], domain_gpus: int) -> list[int]:
 
 def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
     """The fabric's ranks that stand for the log's: as many GPUs on as many servers."""
-    servers = defaultdict[int, list[int]](list)
+    servers: defaultdict[int, list[int]] = defaultdict(list)
     for rank, first in enumerate(first_rank_of_server(scenario.fabric)):
         servers[first].append(rank)
-    row, each = log.rows[-1], len(servers[0])
+    row = log.rows[-1]
+    each = len(servers[0])
     if len(log.hosts) > log.ranks:
         raise file.error(row.line, "the test was split into several communicators; give one that ran on all its ranks")
     ranks = log.ranks or (round(row.pieces) if row.pieces > 1.5 else scenario.ranks)
     if not log.ranks and row.pieces < 1.5 and row.reduces and 1 <= (ratio := row.busbw / max(row.algbw, 0.005)) < 1.9:
         ranks = round(2 / (2 - ratio))  # beyond about 16 ranks, two decimals cannot tell
-    hosts, gpu = list(Counter(log.hosts).values()), scenario.fabric.gpu
+    hosts = list(Counter(log.hosts).values())
+    gpu = scenario.fabric.gpu
     spans_hosts = each > _MOST_IN_A_HOST or (gpu is not None and gpu.preset == "gb200")
     counts = (_in_domains(hosts, each) if spans_hosts else hosts) or [
         min(ranks - first, each) for first in range(0, ranks, each)
     ]
     if len(counts) > len(servers) or max(counts) > each or ranks < 2:
-        its, ours = f"{len(counts)} x {max(counts)}", f"{len(servers)} x {each}"
+        its = f"{len(counts)} x {max(counts)}"
+        ours = f"{len(servers)} x {each}"
         raise file.error(row.line, f"this ran on {its} GPUs, and the fabric has {ours}; describe the whole cluster")
     return [rank for members, count in zip(servers.values(), counts, strict=False) for rank in members[:count]]
 
@@ -143,7 +146,8 @@ def _step_column(file: TextFile) -> str | None:
 
 
 def _steps(file: TextFile, scenario: Scenario, notes: list[str]) -> list[Measurement]:
-    workload, is_log = scenario.settings.workload, megatron_log.has_steps(file)
+    workload = scenario.settings.workload
+    is_log = megatron_log.has_steps(file)
     column = None if is_log else _step_column(file)
     if not (is_log or column):
         return []
@@ -156,7 +160,8 @@ def _steps(file: TextFile, scenario: Scenario, notes: list[str]) -> list[Measure
 
 
 def read_measurements(path: Path, scenario: Scenario, notes: list[str]) -> list[Measurement]:
-    file, log = TextFile(path), None
+    file = TextFile(path)
+    log = None
     if file.text.lstrip().startswith("{") and '"results"' in file.text:
         log = nccl_tests.read_json_log(file, file.json())
     elif nccl_tests.SIGNATURE.search(file.text):

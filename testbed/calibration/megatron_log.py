@@ -66,7 +66,7 @@ def logged_step(file: TextFile, workload: LlmSettings, ranks: int, notes: list[s
             steps.append((file.whole(number, stated[1], "the batch") if stated else wanted, number, time_s))
     if len(steps) == 1:
         notes.append(f"{file.path}: its only step may include the warm-up. Give a longer log.")
-    by_batch = defaultdict[int, list[tuple[int, float]]](list)
+    by_batch: defaultdict[int, list[tuple[int, float]]] = defaultdict(list)
     for batch, number, time_s in steps[1:] or steps:  # the first includes start-up and compilation
         by_batch[batch].append((number, time_s))
     batch = wanted if wanted in by_batch else steps[-1][0]

@@ -216,13 +216,16 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     with progress("planning"):
         scale = choose_scale(loaded, "live")
     require(ENGINES["live"].examine(), "build a fabric")
-    byte_factor, time_factor = scale.info.bytes, scale.info.time
+    byte_factor = scale.info.bytes
+    time_factor = scale.info.time
     scaled = f"Delays here are {time_factor:g} times the scenario's, and rates 1/{byte_factor * time_factor:g} of them."
     display.err.print(f"{scaled} Try: nodes, help")
-    fabric, wiring = loaded.fabric.scaled(byte_factor, time_factor), None
+    fabric = loaded.fabric.scaled(byte_factor, time_factor)
+    wiring = None
     if loaded.booking:
         spec = run_spec_for(loaded, scale)
-        fabric, wiring = spec.fabric, spec.wiring
+        fabric = spec.fabric
+        wiring = spec.wiring
         display.err.print("The iteration's first circuits are up, with routes for the pairs that the workload uses.")
     raise typer.Exit(1 if open_prompt(fabric, scale.host_stack, wiring) else 0)
 

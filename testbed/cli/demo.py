@@ -48,10 +48,12 @@ def demo(
     scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
     offer_kernel(engine.value)
     check_machine(scenarios["rail"], engine.value)
-    folder, summaries = create_run_folder(out, "demo"), {}
+    folder = create_run_folder(out, "demo")
+    summaries = {}
     with watching(folder, port, grafana) if monitor or grafana else nullcontext(), progress("planning") as show:
         for done, (name, scenario) in enumerate(scenarios.items()):
-            own, part = folder / POINTS / name, part_of(show, name, done, len(scenarios))
+            own = folder / POINTS / name
+            part = part_of(show, name, done, len(scenarios))
             summaries[name] = stepwire.run(
                 scenario, out=own, engine=engine.value, progress=part, capture=capture or ()
             ).summary

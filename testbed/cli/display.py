@@ -49,7 +49,9 @@ def rows_of(titled: Sequence[Sequence[str]]) -> None:
 def comparison(summary: Mapping[str, Any]) -> None:
     from stepwire.monitoring.views.comparison import MODEL_TITLES, comparisons, footnotes, marks, utilisations
 
-    measured, models, rows = "verdict" in summary, marks(summary), []
+    measured = "verdict" in summary
+    models = marks(summary)
+    rows = []
 
     def add_row(title: str, value: str, by_model: Mapping[str, tuple[str, str]]) -> None:
         """Each model has a prediction and its error. Without a measurement, only the predictions are shown."""
@@ -64,9 +66,11 @@ def comparison(summary: Mapping[str, Any]) -> None:
         errors = {model: "" if (error := row.error(model)) is None else f"{error:+.1%}" for model in row.predicted_s}
         times = {model: (format_time(row.predicted_s[model]) + models[model], errors[model]) for model in errors}
         add_row(row.title, format_time(row.measured_s) if row.measured_s else "-", times)
-    for level, share, predicted in levels if len(levels := utilisations(summary)) > 1 else ():
-        shares = {model: (f"{each:.1%}", "") for model, each in predicted.items()}
-        add_row(f"{level} utilisation", "-" if share is None else f"{share:.1%}", shares)
+    levels = utilisations(summary)
+    if len(levels) > 1:
+        for level, share, predicted in levels:
+            shares = {model: (f"{each:.1%}", "") for model, each in predicted.items()}
+            add_row(f"{level} utilisation", "-" if share is None else f"{share:.1%}", shares)
     if measured or models:
         table(rows[0], rows[1:])
     for line in (*footnotes(summary), ""):
@@ -101,7 +105,8 @@ def _best_rows(summary: Mapping[str, Any]) -> list[tuple[str | Text, ...]]:
     if best := summary["best"]:
         rows.append(("predicted" if "verdict" in summary else "best", best_phrase(summary)))
         rows += [(Text("doubt", "bold yellow"), doubt) for doubt in best["doubts"]]
-    if (bound := summary["bound"]) and bound["link"]:
+    bound = summary["bound"]
+    if bound and bound["link"]:
         rows.append(("at least", bound_phrase(bound)))
     if switch := summary.get("switch"):
         rows.append(("switch", switch_phrase(switch)))
@@ -182,8 +187,9 @@ def prediction(name: str, summary: Mapping[str, Any]) -> None:
         fields(_best_rows(summary))
         out.print()
         comparison(summary)
-    for figures in list(summary["predicted"].values())[-1:] if "parameters" in summary else ():
-        fields(_work_rows(figures))
+    if "parameters" in summary:
+        for figures in list(summary["predicted"].values())[-1:]:
+            fields(_work_rows(figures))
     if roce := summary["predicted"].get("packet", {}).get("roce"):
         losses = f"{roce['drops']:,} packets dropped, {roce['retransmits']:,} sent again"
         fields([("RoCE", counts_phrase(roce)), ("losses", losses)])

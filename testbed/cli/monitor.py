@@ -11,7 +11,8 @@ import typer
 
 from stepwire.errors import InputError, PrerequisiteError
 
-PORT, LOOPBACK = 9464, "127.0.0.1"
+PORT = 9464
+LOOPBACK = "127.0.0.1"
 PortOption = Annotated[
     int, typer.Option(min=1, max=65533, help="Of the live page and /metrics. Prometheus has the next.")
 ]
@@ -44,7 +45,8 @@ def monitor(
     from stepwire.monitoring.grafana.client import Grafana
     from stepwire.testbed.run.monitor import Addresses, Monitor
 
-    addresses, client = Addresses(host, port, prometheus_port), Grafana(grafana) if grafana else None
+    addresses = Addresses(host, port, prometheus_port)
+    client = Grafana(grafana) if grafana else None
     if provision:
         provisioning.provision(provision, addresses.prometheus_url)
         return

@@ -9,7 +9,8 @@ from time import monotonic
 from stepwire.progress import listening
 
 _QUIET_S = 2.0  # the longest silence
-_LONG_RUN_S, _LONG_QUIET_S = 30, 10.0  # after which lines come less often
+_LONG_RUN_S = 30  # after which lines come less often
+_LONG_QUIET_S = 10.0
 _REFRESH_S = 0.25
 
 
@@ -17,13 +18,19 @@ class _Display:
     """A command names its stages. Library code may add what it is doing within one, through `stepwire.progress`."""
 
     def __init__(self, stage: str) -> None:
-        self._stage, self._share, self._activity = stage, 0.0, ""
+        self._stage = stage
+        self._share = 0.0
+        self._activity = ""
         self._start_s = self._printed_s = monotonic()
         self._printed: tuple[str, int] | None = None
-        self._staged, self._terminal = False, sys.stderr.isatty()
+        self._staged = False
+        self._terminal = sys.stderr.isatty()
 
     def show(self, stage: str, share: float) -> None:
-        self._stage, self._share, self._activity, self._staged = stage, share, "", True
+        self._stage = stage
+        self._share = share
+        self._activity = ""
+        self._staged = True
         if (stage, int(share * 10)) != self._printed and not self._terminal:
             self._printed = stage, int(share * 10)
             self._print(stage)
@@ -42,7 +49,8 @@ class _Display:
 
     def follow(self, ended: threading.Event) -> None:
         while not ended.wait(_REFRESH_S):
-            elapsed_s, quiet_s = monotonic() - self._start_s, monotonic() - self._printed_s
+            elapsed_s = monotonic() - self._start_s
+            quiet_s = monotonic() - self._printed_s
             if self._terminal and (self._staged or elapsed_s > _QUIET_S):
                 self._draw_bar(ended)
             elif quiet_s > (_QUIET_S if elapsed_s < _LONG_RUN_S else _LONG_QUIET_S):
@@ -63,7 +71,8 @@ class _Display:
 @contextmanager
 def progress(stage: str) -> Iterator[Callable[[str, float], None]]:
     """Give a function that shows each later stage and the share done. A quick block with no stages shows nothing."""
-    display, ended = _Display(stage), threading.Event()
+    display = _Display(stage)
+    ended = threading.Event()
     thread = threading.Thread(target=display.follow, args=(ended,), daemon=True)
     with ExitStack() as stack:
         stack.enter_context(listening(display.hear))

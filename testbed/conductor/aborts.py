@@ -10,7 +10,8 @@ from stepwire.errors import RunError
 
 class AbortDetector:
     def __init__(self, net: Network, time_factor: float) -> None:
-        self._net, self._time_factor = net, time_factor
+        self._net = net
+        self._time_factor = time_factor
         self._drops_before: dict[Effect, int] = {}
         self._first_drop_s: dict[Effect, float] = {}
 
@@ -25,11 +26,12 @@ class AbortDetector:
 
     def check(self, conditions: Conditions) -> None:
         """Raises `RunError`."""
-        for cut in (each for each in conditions.effects if each in self._drops_before):
-            if cut.links <= conditions.avoided:
-                continue
-            assert cut.retries
-            if cut not in self._first_drop_s and self._drops(cut) > self._drops_before[cut]:
-                self._first_drop_s[cut] = monotonic()
-            if monotonic() - self._first_drop_s.get(cut, monotonic()) > cut.retries.times * cut.retries.timeout_s:
-                raise RunError(cut.retries.abort_message(cut.title, self._time_factor))
+        for cut in conditions.effects:
+            if cut in self._drops_before:
+                if cut.links <= conditions.avoided:
+                    continue
+                assert cut.retries
+                if cut not in self._first_drop_s and self._drops(cut) > self._drops_before[cut]:
+                    self._first_drop_s[cut] = monotonic()
+                if monotonic() - self._first_drop_s.get(cut, monotonic()) > cut.retries.times * cut.retries.timeout_s:
+                    raise RunError(cut.retries.abort_message(cut.title, self._time_factor))

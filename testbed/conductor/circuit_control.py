@@ -37,7 +37,9 @@ class CircuitControl:
 
     def __init__(self, net: Network, wiring: Wiring, stack: ExitStack, effects: Sequence[Effect] = ()) -> None:
         assert net.fabric.switches
-        self._net, self._wiring, self._stack = net, wiring, stack
+        self._net = net
+        self._wiring = wiring
+        self._stack = stack
         self._schedule = EffectSchedule(effects)
         self._fixed = wiring.timetable.mode == "fixed"
         moving = {} if self._fixed else wiring.crossing
@@ -77,7 +79,9 @@ class CircuitControl:
         def along(routes: Routes, plane: int = 0) -> list["Probe"]:
             return probe(self._net, routes, replace(self._net.fabric, routing=RouteTable(routes)), plane)
 
-        ports_held, covered, probes = PortAssignment(), set[PortId](), []
+        ports_held = PortAssignment()
+        covered: set[PortId] = set()
+        probes = []
         for index, stage in enumerate(self._wiring.timetable.stages):
             ports = {port for trunk in stage.trunks for port in trunk.ports}
             if not ports <= covered:
@@ -113,7 +117,8 @@ class CircuitControl:
             return time_s + next(offset for since, offset in reversed(self._offsets_s) if since <= max(time_s, 0))
 
         self._paused_at_s = end_s - self._offsets_s[-1][1]
-        done, self._switchings = self._switchings, []
+        done = self._switchings
+        self._switchings = []
         return [(each, real_s(each.start_s), real_s(each.end_s)) for each in done]
 
     def check(self) -> None:

@@ -37,8 +37,11 @@ from stepwire.workloads.runtime.protocol import CircuitAccess, CircuitNews
 if TYPE_CHECKING:
     from stepwire.workloads.runtime.rank import Rank
 
-_PYTORCH_BYTES, _MESSAGE_BYTES = 128 * 2**20, 1400
-_NOTICE_S, _NOTICE_PER_RANK_S = 0.005, 0.0005  # so that every rank hears of the start before it comes
+_PYTORCH_BYTES = 128 * 2**20
+_MESSAGE_BYTES = 1400
+# An iteration is announced this early, so that every rank hears of its start before it comes.
+_NOTICE_S = 0.005
+_NOTICE_PER_RANK_S = 0.0005
 
 
 def import_pytorch() -> None:
@@ -57,7 +60,9 @@ def _shared_bytes(spec: RunSpec) -> int:
 
 class Conductor:
     def __init__(self, spec: RunSpec, folder: Path) -> None:
-        self._spec, self._folder, self._logs = spec, folder, folder / LOGS
+        self._spec = spec
+        self._folder = folder
+        self._logs = folder / LOGS
         self._recorder = Recorder(folder, spec.fabric, spec.effects, spec.byte_factor, spec.time_factor)
         self._stage = ""
         self._participants: list[Participant] = []
@@ -92,7 +97,8 @@ class Conductor:
     def _start_ranks(self, stack: ExitStack) -> None:
         from stepwire.workloads.runtime.supervisor import RankSupervisor
 
-        spec, kind = self._spec, self._kind_of_rank(stack)
+        spec = self._spec
+        kind = self._kind_of_rank(stack)
         self._enter("starting the ranks")
         packet_ports = [port.name for port in self._net.ports if port.node == 0 and port.address != address(0)]
         self._supervisor = RankSupervisor(
@@ -168,7 +174,10 @@ class Conductor:
             self._recorder.add(record)
 
     def _iterate(self, number: int) -> None:
-        spec, net, supervisor, recorder = self._spec, self._net, self._supervisor, self._recorder
+        spec = self._spec
+        net = self._net
+        supervisor = self._supervisor
+        recorder = self._recorder
         if number < 0:
             self._enter(f"warm-up {number - spec.iterations.start + 1} of {-spec.iterations.start}")
         else:

@@ -27,7 +27,8 @@ _WHOLE_FRAME_BYTES = 1514
 
 class StaticRoutes(Participant):
     def __init__(self, net: Network, spec: RunSpec) -> None:
-        self._net, self._pairs = net, spec.pairs
+        self._net = net
+        self._pairs = spec.pairs
 
     def probe(self) -> Iterable["Probe"]:
         from stepwire.emulator.network.probes import probe
@@ -37,7 +38,9 @@ class StaticRoutes(Participant):
 
 class Circuits(Participant):
     def __init__(self, control: CircuitControl, spec: RunSpec, recorder: Recorder) -> None:
-        self._control, self._playback, self._recorder = control, spec.playback, recorder
+        self._control = control
+        self._playback = spec.playback
+        self._recorder = recorder
         self._in_use = False
 
     def attach(self, supervisor: "RankSupervisor") -> None:
@@ -68,8 +71,10 @@ class Circuits(Participant):
 
 class Faults(Participant):
     def __init__(self, net: Network, spec: RunSpec, recorder: Recorder, stack: ExitStack) -> None:
-        self._injector, self._recorder = FaultInjector(net, spec.effects, spec.pairs, stack), recorder
-        self._effects, self._aborts = spec.effects, AbortDetector(net, spec.time_factor)
+        self._injector = FaultInjector(net, spec.effects, spec.pairs, stack)
+        self._recorder = recorder
+        self._effects = spec.effects
+        self._aborts = AbortDetector(net, spec.time_factor)
 
     def prepare(self, number: int) -> None:
         self._injector.ready(number)
@@ -95,7 +100,9 @@ class Roce(Participant):
     """Runs the data plane's clock during each iteration, and records what it counted."""
 
     def __init__(self, net: RoceNetwork, recorder: Recorder) -> None:
-        self._net, self._recorder, self._lost_bytes = net, recorder, 0
+        self._net = net
+        self._recorder = recorder
+        self._lost_bytes = 0
 
     def start(self) -> None:
         self._net.ask("stop")
@@ -121,13 +128,18 @@ class LinkCapture(Participant):
     """Writes a pcap of all the links between two nodes."""
 
     def __init__(self, net: Network, ends: tuple[int, int], folder: Path, recorder: Recorder, stack: ExitStack) -> None:
-        self._net, self._ends, self._folder, self._recorder, self._stack = net, ends, folder, recorder, stack
+        self._net = net
+        self._ends = ends
+        self._folder = folder
+        self._recorder = recorder
+        self._stack = stack
 
     def start(self) -> None:
         from stepwire.emulator.network.capture import HEADERS_BYTES, PacketCapture
         from stepwire.emulator.network.mininet_nodes import prompt_names
 
-        net, ends = self._net, self._ends
+        net = self._net
+        ends = self._ends
         file = f"{CAPTURES}/{'-'.join(prompt_names(net.fabric)[node] for node in ends)}.pcap"
         (self._folder / CAPTURES).mkdir(exist_ok=True)
         links = [index for index, link in enumerate(net.fabric.links) if {link.a, link.b} == set(ends)]

@@ -31,7 +31,10 @@ class Recorder:
     def __init__(
         self, folder: Path, fabric: Fabric, effects: Sequence[Effect], byte_factor: int, time_factor: float
     ) -> None:
-        self._folder, self._fabric, self._byte_factor, self._time_factor = folder, fabric, byte_factor, time_factor
+        self._folder = folder
+        self._fabric = fabric
+        self._byte_factor = byte_factor
+        self._time_factor = time_factor
         self._effects = effects
         self._origin_s: float | None = None
         self._iteration = 0
@@ -46,7 +49,8 @@ class Recorder:
         self._pending.extend(records)
 
     def begin_iteration(self, number: int, start_s: float) -> None:
-        self._iteration, self._origin_s = number, self._origin_s or start_s
+        self._iteration = number
+        self._origin_s = self._origin_s or start_s
         self._start_s = start_s
         self._deliveries.clear()
         self._shares.clear()
@@ -112,12 +116,14 @@ class Recorder:
         """Record each tier's utilisation and the deepest queues in full, and return every hop's peak and mean queue."""
         if not (samples := [sample for sample in samples if sample[0] <= end_s]):
             return [], []
-        fabric, times_s = self._fabric, [self._at(time_s) for time_s, _ in samples]
+        fabric = self._fabric
+        times_s = [self._at(time_s) for time_s, _ in samples]
         depths, delivered = (
             np.array([fabric.reported([load[index] for load in loads]) for _, loads in samples]) for index in (0, 1)
         )
         links = [fabric.links[each[0]] for each in fabric.reported_links for _ in range(2)]
-        periods_s, shares = np.diff([time_s for time_s, _ in samples]), {}
+        periods_s = np.diff([time_s for time_s, _ in samples])
+        shares = {}
         for tier in dict.fromkeys(link.tier for link in links if len(samples) > 1):
             hops = [hop for hop, link in enumerate(links) if link.tier == tier]
             capacity = sum(links[hop].properties.rate_bps for hop in hops) / 8
@@ -182,7 +188,8 @@ class Recorder:
     def _join_flows(self) -> None:
         """A flow is recorded once both of its ends have reported it."""
         for flow_id in [flow_id for flow_id in self._arrived if flow_id in self._sent_s]:
-            (dst, arrived), sent_s = self._arrived.pop(flow_id), self._sent_s.pop(flow_id)
+            (dst, arrived) = self._arrived.pop(flow_id)
+            sent_s = self._sent_s.pop(flow_id)
             deliveries = self._deliveries[arrived.src, dst]
             earlier = bisect_right(deliveries, arrived.at_s, key=lambda delivery: delivery.at_s)
             late_s = (arrived.at_s - deliveries[earlier - 1].due_s) / self._time_factor if earlier else None

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 class SocketLimits(Participant):
     def __init__(self, net: Network, rates_bps: dict[tuple[int, int], float], stack: ExitStack) -> None:
         assert isinstance(net.host_stack, TcpStack) and net.host_stack.most_frames
-        self._net, self._most_frames = net, net.host_stack.most_frames
-        self._rates_bps, self._stack = rates_bps, stack
+        self._net = net
+        self._most_frames = net.host_stack.most_frames
+        self._rates_bps = rates_bps
+        self._stack = stack
         self._unrecorded = sorted(pair for pair in rates_bps if pair[0] < pair[1])
 
     def attach(self, supervisor: "RankSupervisor") -> None:
@@ -41,7 +43,8 @@ class SocketLimits(Participant):
         self._sockets.limit_rates(self._rates_bps)
 
     def record(self, end_s: float) -> None:
-        if (frames := self._sockets.widest_window(self._rates_bps)) > self._most_frames:
+        frames = self._sockets.widest_window(self._rates_bps)
+        if frames > self._most_frames:
             problem = (
                 f"this kernel let a TCP window grow to {frames} frames, where it was locked at {self._most_frames}"
             )

@@ -13,7 +13,9 @@ _NAMED = 4
 
 class StallDetector:
     def __init__(self, net: Network, timeout_s: float, time_factor: float) -> None:
-        self._net, self._timeout_s, self._time_factor = net, timeout_s, time_factor
+        self._net = net
+        self._timeout_s = timeout_s
+        self._time_factor = time_factor
         self._heard = -1
         self._since_s = monotonic()
         self._counters = net.counters()
@@ -21,7 +23,8 @@ class StallDetector:
     def check(self, heard: int, statuses: Mapping[int, Status]) -> None:
         """Raise `RunError` once no rank has made progress, and no GPU has received data, for the time-out."""
         if heard != self._heard or any(status.working for status in statuses.values()):
-            self._heard, self._since_s = heard, monotonic()
+            self._heard = heard
+            self._since_s = monotonic()
             return
         # Reading every node's counters takes a while, so it is left until the ranks have gone quiet.
         if monotonic() - self._since_s < self._timeout_s / 2:
@@ -30,7 +33,8 @@ class StallDetector:
         # Only arrivals at a GPU count: retransmissions keep the links before a cut busy for ever.
         delivered = now.since(self._counters).received_packets
         if delivered:
-            self._counters, self._since_s = now, monotonic()
+            self._counters = now
+            self._since_s = monotonic()
         elif monotonic() - self._since_s >= self._timeout_s:
             waited = f"{self._timeout_s:.0f} s ({format_time(self._timeout_s / self._time_factor)} of the scenario's)"
             raise RunError(f"nothing has moved for {waited}: {self._cause(statuses, now.drops)}")

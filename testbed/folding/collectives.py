@@ -31,14 +31,18 @@ def _in_place_of_a_switch(fabric: Fabric, kept: Sequence[int], src: int, switch:
 
 def phases_of(task: Collective, group: tuple[int, ...], fabric: Fabric, kept: KeptRanks) -> list[Phase]:
     """What a group's kept ranks send. Rounds that overlap, or that are very many, are taken together."""
-    nodes, members, each = task.nodes(group), [rank for rank in group if rank in kept.number], rounds_of(task, group)
-    intact, known = len(members) == len(group), dict[object, dict[Pair, float]]()
+    nodes = task.nodes(group)
+    members = [rank for rank in group if rank in kept.number]
+    each = rounds_of(task, group)
+    intact = len(members) == len(group)
+    known: dict[object, dict[Pair, float]] = {}
 
     def shares_of(rounds: Rounds) -> dict[Pair, float]:
         shares: dict[Pair, float] = defaultdict(float)
         for position in range(len(nodes)) if intact else (task.groups.place[rank][1] for rank in members):
             for peer, share in rounds.messages(position):
-                src, dst = nodes[position], nodes[peer]
+                src = nodes[position]
+                dst = nodes[peer]
                 if not intact:
                     dst = (
                         kept.stand_in(src, dst)
@@ -50,7 +54,8 @@ def phases_of(task: Collective, group: tuple[int, ...], fabric: Fabric, kept: Ke
         # In order of their offsets, so that the ranks do not all send to the same peer first.
         return shares if intact else dict(sorted(shares.items(), key=lambda each: kept.offset(*each[0]), reverse=True))
 
-    sizes, steps = defaultdict[object, dict[Pair, float]](lambda: defaultdict(float)), defaultdict[object, int](int)
+    sizes: defaultdict[object, dict[Pair, float]] = defaultdict(lambda: defaultdict(float))
+    steps: defaultdict[object, int] = defaultdict(int)
     for number, rounds in enumerate(each):
         if (rounds.peers, rounds.shares) not in known:
             known[rounds.peers, rounds.shares] = shares_of(rounds)
@@ -86,7 +91,8 @@ class FoldedPhase:
 
     def time_s(self, share: float, steps: int, window: int) -> float:
         """With this share of the bytes. A rank begins a step when the one `window` earlier has arrived."""
-        free_s, ends_s = [0.0] * len(self._messages), list[dict[int, float]]()
+        free_s = [0.0] * len(self._messages)
+        ends_s: list[dict[int, float]] = []
         for step in range(steps):
             starts_s = ends_s[step - window] if step >= window else {}
             ends_s.append(dict(starts_s))

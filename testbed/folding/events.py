@@ -19,7 +19,9 @@ def folded_effects(
     effects: Sequence[Effect], whole: Fabric, part: Subfabric, loads: Loads, shares: Mapping[str, float]
 ) -> tuple[list[Effect], list[str]]:
     """The effects that the folded job can have, and a doubt for each that it has only in part."""
-    folded, doubts, node = [], [], part.node_number
+    folded = []
+    doubts = []
+    node = part.node_number
     for effect in effects:
         shared = [link for link in effect.links if loads.is_shared(link)]
         if any(link not in part.link_number or loads.bundles.width(link) > 1 for link in shared):

@@ -23,7 +23,8 @@ from stepwire.workloads.plan.schedule import Method, Rounds
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task, changed
 
 _MESSAGES = 10_000  # in an iteration: the collectives that lose ranks take as many steps as this allows
-_MOST_STEPS, _LEAST_STEPS = 16, 2
+_MOST_STEPS = 16
+_LEAST_STEPS = 2
 _LARGEST_SERVER = 256
 Group = tuple[int, ...]
 
@@ -51,9 +52,15 @@ class Fold:
 class Folder:
     def __init__(self, fabric: Fabric, plan: Plan, kept: KeptRanks, spread: bool, simulate: bool) -> None:
         """With `simulate`, a collective that has no closed form is timed by the flow model, and not by alpha-beta."""
-        self._whole, self._plan, self._kept, self._spread, self._simulate = fabric, plan, kept, spread, simulate
-        self._loads, self._idle_times = Loads(fabric, kept.ranks, spread), IdleTimes(fabric)
-        self._groups, self._folded_groups = cache(self._find_groups), cache(self._fold_groups)
+        self._whole = fabric
+        self._plan = plan
+        self._kept = kept
+        self._spread = spread
+        self._simulate = simulate
+        self._loads = Loads(fabric, kept.ranks, spread)
+        self._idle_times = IdleTimes(fabric)
+        self._groups = cache(self._find_groups)
+        self._folded_groups = cache(self._fold_groups)
         self._phases = {
             (task.pattern, task.size_bytes): {g: phases_of(task, g, fabric, kept) for g in self._groups(task.groups)}
             for task, _ in plan.distinct_collectives
@@ -84,12 +91,11 @@ class Folder:
 
     def _carried(self) -> tuple[dict[int, float], dict[int, float], dict[str, float]]:
         """The bytes on each hop in the whole job and from the kept ranks, and the whole job's on each tier."""
-        whole, kept, tiers = (
-            defaultdict[int, float](float),
-            defaultdict[int, float](float),
-            defaultdict[str, float](float),
-        )
-        rounds, links = defaultdict[object, list[tuple[Rounds, RoundLoad]]](list), self._whole.links
+        whole: defaultdict[int, float] = defaultdict(float)
+        kept: defaultdict[int, float] = defaultdict(float)
+        tiers: defaultdict[str, float] = defaultdict(float)
+        rounds: defaultdict[object, list[tuple[Rounds, RoundLoad]]] = defaultdict(list)
+        links = self._whole.links
         for task, count in self._plan.distinct_collectives:
             listed = (each for alike in self._loads.of(task) for each in alike)
             rounds[task.pattern] += [(replace(each, count=count * each.count), load) for each, load in listed]
@@ -109,14 +115,16 @@ class Folder:
         """Among each tier's shared links."""
         busiest_s: dict[str, float] = defaultdict(float)
         for hop, size in hop_bytes.items():
-            if min((link := self._whole.links[hop >> 1]).a, link.b) >= self._whole.gpus:
+            link = self._whole.links[hop >> 1]
+            if min(link.a, link.b) >= self._whole.gpus:
                 busiest_s[link.tier] = max(busiest_s[link.tier], 8 * size / link.properties.rate_bps)
         return busiest_s
 
     def fold(self, effects: Sequence[Effect]) -> Fold:
         """The busiest shared link of each tier takes as long for an iteration's bytes as it does in the whole job."""
         whole_bytes, kept_bytes, tier_bytes = self._carried()
-        whole_s, kept_s = self._busiest_s(whole_bytes), self._busiest_s(kept_bytes)
+        whole_s = self._busiest_s(whole_bytes)
+        kept_s = self._busiest_s(kept_bytes)
         shares = {tier: kept_s[tier] / time_s for tier, time_s in whole_s.items() if kept_s[tier]}
         pairs = {
             pair
@@ -126,7 +134,8 @@ class Folder:
             for pair in phase.pair_bytes
         }
         part = Subfabric(self._whole, self._kept, pairs | {e.flow for e in effects if e.flow}, self._loads.bundles)
-        fabric, number = part.build(shares), self._kept.number
+        fabric = part.build(shares)
+        number = self._kept.number
         fields = {
             (task.pattern, task.size_bytes): self._fields(task, count, fabric, part.node_number)
             for task, count in self._plan.distinct_collectives
@@ -184,7 +193,9 @@ class Folder:
 
     def _fields(self, task: Collective, count: int, fabric: Fabric, node: Mapping[int, int]) -> dict[str, Any]:
         """What changes in a collective, apart from its groups. It occurs `count` times."""
-        by_group, idle, timed = self._phases[task.pattern, task.size_bytes], self._idle_time(task), []
+        by_group = self._phases[task.pattern, task.size_bytes]
+        idle = self._idle_time(task)
+        timed = []
         for side_by_side in zip_longest(*by_group.values(), fillvalue=Phase({}, 1)):
             pair_bytes: dict[Pair, float] = defaultdict(float)
             for (src, dst), size in (each for phase in side_by_side for each in phase.pair_bytes.items()):
@@ -200,12 +211,14 @@ class Folder:
         share = min(min(idle.sending_s, idle.time_s) / sending_s, 1.0) if sending_s else 1.0
         window, time_s = narrowest_window(timed, share, idle.time_s)
         self._excess_s[task.groups] += count * max(time_s - idle.time_s, 0.0)
-        if self._leaves_a_server(group := next(iter(by_group))):
+        group = next(iter(by_group))
+        if self._leaves_a_server(group):
             self._estimated_s[task.groups] += count * self._uncertain_s(task, group, idle)
             self._shortened_s[task.groups] += count * idle.time_s
         methods = {}
         for phases, kept in zip(by_group.values(), self._groups(task.groups).values(), strict=True):
-            position, scale = {rank: place for place, rank in enumerate(kept)}, share / task.size_bytes
+            position = {rank: place for place, rank in enumerate(kept)}
+            scale = share / task.size_bytes
             exchange = [
                 ExchangePhase(
                     {(position[src], position[dst]): size * scale for (src, dst), size in phase.pair_bytes.items()},

@@ -34,7 +34,9 @@ def largest_run(gains: Sequence[float], most: int) -> float:
     """
     laps = max(most // len(gains) - 1, 0)
     most -= laps * len(gains)
-    sums, starts, best = [0, *accumulate(islice(cycle(gains), len(gains) + most))], deque([0]), gains[0]
+    sums = [0, *accumulate(islice(cycle(gains), len(gains) + most))]
+    starts = deque([0])
+    best = gains[0]
     for end in range(1, len(sums)):
         if starts[0] < end - most:
             starts.popleft()
@@ -65,7 +67,9 @@ class IdleTimes:
     def _price(self, load: RoundLoad) -> tuple[RoundPrice, list[_Edge]]:
         """The price, and the edges in order if each position's first peers make a ring."""
         if id(load) not in self._prices:
-            times_s, edges, position = hop_times_s(self._fabric, load.hop_bytes), list[_Edge](), 0
+            times_s = hop_times_s(self._fabric, load.hop_bytes)
+            edges: list[_Edge] = []
+            position = 0
             while position in load.first_edges and len(edges) < len(load.first_edges) and (position or not edges):
                 position, route = load.first_edges[position]
                 alone_s = 8 / min(self._fabric.properties(hop).rate_bps for hop in route)
@@ -108,13 +112,20 @@ class IdleTimes:
             busiest_s = max(hop_times_s(self._fabric, total_bytes(each)).values())
             time_s = max(pipelined_s(priced, rounds_time_s), busiest_s)
             return IdleTime(time_s, busiest_s, time_s - busiest_s)
-        time_s = sending_s = estimated_s = limited_s = overlap_s = 0.0
+        time_s = 0.0
+        sending_s = 0.0
+        estimated_s = 0.0
+        limited_s = 0.0
+        overlap_s = 0.0
         for (rounds, load), (_, (price,)) in zip(each, priced, strict=True):
             ring_s = self._ring_s(rounds, load)
-            own_s, own_sending_s = ring_s or rounds_time_s(rounds, price), rounds.count * rounds.size * price.beta_s
+            own_s = ring_s or rounds_time_s(rounds, price)
+            own_sending_s = rounds.count * rounds.size * price.beta_s
             own_limited_s = _limited_s(rounds, price)
-            time_s, sending_s = time_s + max(own_s, own_limited_s), sending_s + own_sending_s
-            limited_s, overlap_s = limited_s + own_limited_s, overlap_s + window_overlap_s(op, rounds, price)
+            time_s = time_s + max(own_s, own_limited_s)
+            sending_s = sending_s + own_sending_s
+            limited_s = limited_s + own_limited_s
+            overlap_s = overlap_s + window_overlap_s(op, rounds, price)
             if ring_s is None and (rounds.count * rounds.depth > 1 or (len(each) > 1 and load.most_peers > 1)):
                 estimated_s += max(own_s - max(own_sending_s, own_limited_s), 0.0)
         if op == "all_to_all" and len(each) > 2:  # its rounds are unequal, and some ranks run ahead of others
@@ -131,7 +142,9 @@ def _limited_s(rounds: Rounds, price: RoundPrice) -> float:
 
 def total_bytes(each: Sequence[tuple[Rounds, RoundLoad]]) -> dict[int, float]:
     """What each hop carries in all these rounds."""
-    sizes, loads, total = defaultdict[int, float](float), dict[int, RoundLoad](), defaultdict[int, float](float)
+    sizes: defaultdict[int, float] = defaultdict(float)
+    loads: dict[int, RoundLoad] = {}
+    total: defaultdict[int, float] = defaultdict(float)
     for rounds, load in each:
         sizes[id(load)] += rounds.count * rounds.size
         loads[id(load)] = load

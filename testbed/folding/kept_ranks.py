@@ -14,7 +14,7 @@ _CIRCUIT_RING = 3  # servers, so that each has two neighbours
 
 def _singled_out(digit: Digit, marked: Sequence[Collection[int]]) -> set[int]:
     """The digit's values among ranks to which something happens, unless it happens at every value alike."""
-    values = set[int]()
+    values: set[int] = set()
     for ranks in (np.array(sorted(each)) for each in marked if each):
         if not np.array_equal(np.sort(digit.counted_on(ranks)), ranks):
             values |= set(digit.values(ranks).tolist())
@@ -23,7 +23,8 @@ def _singled_out(digit: Digit, marked: Sequence[Collection[int]]) -> set[int]:
 
 def _kept_values(digit: Digit, each: int, marked: Sequence[Collection[int]]) -> list[int]:
     """The last value is always kept, since that is where a ring leaves a server, a leaf or a site."""
-    special, in_server = _singled_out(digit, marked), digit.role is LinkRole.SCALE_UP
+    special = _singled_out(digit, marked)
+    in_server = digit.role is LinkRole.SCALE_UP
     if not digit.symmetric or (special and in_server):
         return list(range(digit.size))
     count = max(each, _CIRCUIT_RING if digit.role is LinkRole.CIRCUIT else 1 if digit.local else 2)
@@ -39,7 +40,8 @@ class KeptRanks:
         With `each` of 1, only a group that lies in one server is cut to one rank. `marked` has the ranks that each
         event affects.
         """
-        self.digits, self._values = digits, [_kept_values(digit, each, marked) for digit in digits]
+        self.digits = digits
+        self._values = [_kept_values(digit, each, marked) for digit in digits]
         self._places = [{value: place for place, value in enumerate(values)} for values in self._values]
 
     @cached_property
@@ -67,7 +69,8 @@ class KeptRanks:
         found = 0
         for digit, values, places in zip(self.digits, self._values, self._places, strict=True):
             here = digit.of(src)
-            if (ahead := (digit.of(dst) - here) % digit.size) and len(values) > 1:
+            ahead = (digit.of(dst) - here) % digit.size
+            if ahead and len(values) > 1:
                 here = values[(places[here] + 1 + (ahead - 1) * (len(values) - 1) // (digit.size - 1)) % len(values)]
             found += here * digit.stride
         return found

@@ -69,7 +69,10 @@ class RoundLoad:
 class Loads:
     def __init__(self, fabric: Fabric, kept: Iterable[int], spread: bool) -> None:
         """With `spread`, traffic is divided evenly among equal-cost routes, and is not hashed."""
-        self._fabric, self._kept, self._spread, self.bundles = fabric, list(kept), spread, Bundles(fabric)
+        self._fabric = fabric
+        self._kept = list(kept)
+        self._spread = spread
+        self.bundles = Bundles(fabric)
         self._known: dict[object, dict[int, list[RoundLoad]]] = {}
         self.routed_share: dict[object, float] = {}  # of each pattern's groups
         self.sampled = False
@@ -87,7 +90,8 @@ class Loads:
 
     def _route(self, task: Collective, by_group: Sequence[list[Rounds]]) -> dict[int, list[RoundLoad]]:
         """Groups without a kept rank matter only if they share links with those that have one."""
-        members, place = task.groups.members, task.groups.place
+        members = task.groups.members
+        place = task.groups.place
         with_kept = {place[rank][0][0] for rank in self._kept if rank in place}
         chosen = [number for number, group in enumerate(members) if group[0] in with_kept]
         found = self._loads(task, by_group, chosen)
@@ -98,7 +102,8 @@ class Loads:
             for hop in load.hop_bytes
         }
         if len(chosen) < len(members) and any(self.is_shared(hop >> 1) for hop in hops):
-            found = self._loads(task, by_group, chosen := list(range(len(members))))
+            chosen = list(range(len(members)))
+            found = self._loads(task, by_group, chosen)
         self.routed_share[task.pattern] = len(chosen) / len(members)
         return found
 
@@ -127,7 +132,8 @@ class Loads:
         return [loads[rounds.peers, rounds.shares] for rounds in each]
 
     def _round(self, groups: list[Group], rounds: Rounds, every: int) -> RoundLoad:
-        ranks, offsets = len(groups[0]), list(rounds.peers(0))
+        ranks = len(groups[0])
+        offsets = list(rounds.peers(0))
         every = min(every, len(offsets) // _LEAST_SAMPLES) if rounds.rotates else 1
         sample = offsets[every // 2 :: every | 1] if every > 1 else []  # an odd step, so as to meet every rail
         self.sampled |= bool(sample)
@@ -137,14 +143,17 @@ class Loads:
                 return rounds.messages(position)
             return (((position + offset) % ranks, len(offsets) / len(sample)) for offset in sample)
 
-        load, spread = RoundLoad(), self._spread or bool(sample)
-        route_of, hop_bytes = (self._fabric.without_ecmp if spread else self._fabric).route, load.hop_bytes
+        load = RoundLoad()
+        spread = self._spread or bool(sample)
+        route_of = (self._fabric.without_ecmp if spread else self._fabric).route
+        hop_bytes = load.hop_bytes
         for position in range(ranks):
             sent = list(messages(position))
             load.most_peers = max(load.most_peers, len(sent))
             for peer, share in sent:
                 for group in reversed(groups):
-                    for hop in (route := route_of(group[position], group[peer])):
+                    route = route_of(group[position], group[peer])
+                    for hop in route:
                         hop_bytes[hop] += share
                 load.routes.add(route)
                 load.route_shares[route] = max(load.route_shares.get(route, 0.0), 1.0 if sample else share)

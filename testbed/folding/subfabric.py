@@ -27,7 +27,8 @@ class KeptRoutes:
 
 class Subfabric:
     def __init__(self, whole: Fabric, kept: KeptRanks, pairs: Iterable[tuple[int, int]], bundles: Bundles) -> None:
-        self._whole, self._kept = whole, kept
+        self._whole = whole
+        self._kept = kept
         pairs = {*pairs, *((kept.ranks[0], rank) for rank in kept.ranks[1:])}
         self._routes = {pair: whole.without_ecmp.route(*pair) for a, b in pairs for pair in ((a, b), (b, a))}
         links = {hop >> 1 for route in self._routes.values() for hop in route}
@@ -47,7 +48,10 @@ class Subfabric:
 
     def build(self, shares: Mapping[str, float]) -> Fabric:
         """`shares` has the part of their rate and buffer that each tier's shared links keep."""
-        whole, node, ranks, links = self._whole, self.node_number, self._kept.ranks, list[Link]()
+        whole = self._whole
+        node = self.node_number
+        ranks = self._kept.ranks
+        links: list[Link] = []
         for link in map(whole.links.__getitem__, self.link_number):
             share = shares.get(link.tier, 1.0) if min(link.a, link.b) >= whole.gpus else 1.0
             links.append(replace(link, a=node[link.a], b=node[link.b], properties=link.properties.times(share)))
@@ -72,7 +76,10 @@ class Subfabric:
         return self._with_circuits(fabric) if whole.switches else fabric
 
     def _with_circuits(self, fabric: Fabric) -> Fabric:
-        switches, routing, node, ranks = self._whole.switches, self._whole.routing, self.node_number, self._kept.ranks
+        switches = self._whole.switches
+        routing = self._whole.routing
+        node = self.node_number
+        ranks = self._kept.ranks
         assert switches and isinstance(routing, CircuitRouting)
         kept = [node[each] for each in switches.nodes if each in node]
         packet = [link.b for link in fabric.links if link.role is LinkRole.PACKET]

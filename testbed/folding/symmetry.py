@@ -43,7 +43,8 @@ class Digit:
 
 def _regular_levels(fabric: Fabric) -> Iterator[tuple[Level, int, int]]:
     """From the innermost out, each level that is evenly filled, with the ranks in one place and in all of it."""
-    ranks, stride = np.arange(fabric.gpus), 1
+    ranks = np.arange(fabric.gpus)
+    stride = 1
     for level in fabric.levels:
         size = max(level.places) + 1
         if fabric.gpus % (stride * size) or not np.array_equal(level.places, ranks // stride % size):
@@ -86,9 +87,11 @@ def _treats_ranks_alike(task: Collective) -> bool:
 
 def _examined(digit: Digit, tables: dict[Groups, list[Ranks]], rigid: set[Groups]) -> tuple[set[Groups], bool]:
     """The groups that span a digit, and whether the plan is symmetric in it. A `rigid` group cannot lose a rank."""
-    spanning, symmetric = set(), True
+    spanning = set()
+    symmetric = True
     for groups, table in ((groups, table) for groups, each in tables.items() for table in each):
-        values, moved = digit.values(table), digit.counted_on(table)
+        values = digit.values(table)
+        moved = digit.counted_on(table)
         if (values != values[:, :1]).any():
             spanning.add(groups)
             symmetric = symmetric and groups not in rigid and np.array_equal(np.sort(moved), np.sort(table))
@@ -112,7 +115,8 @@ def digits_of(fabric: Fabric, plan: Plan, circuits_follow_demand: bool) -> list[
         if stride <= fabric.gpus and all(max(stride, edge) % min(stride, edge) == 0 for edge in edges):
             edges.add(stride)
 
-    digits, communicating = list[Digit](), {task.groups for task in collectives}
+    digits: list[Digit] = []
+    communicating = {task.groups for task in collectives}
     for level, start, stop in levels:
         own = [Digit(a, b // a) for a, b in pairwise(sorted(edge for edge in edges if start <= edge <= stop))]
         found = [_examined(digit, tables, rigid) for digit in own]
@@ -125,6 +129,7 @@ def digits_of(fabric: Fabric, plan: Plan, circuits_follow_demand: bool) -> list[
             across = spanning & communicating
             local = level.role is LinkRole.SCALE_UP and all(_lie_within(stop, tables[groups]) for groups in across)
             digits.append(Digit(digit.stride, digit.size, level.role, bool(across), symmetric and alike, local))
-    if (reached := levels[-1][2] if levels else 1) < fabric.gpus:
+    reached = levels[-1][2] if levels else 1
+    if reached < fabric.gpus:
         digits.append(Digit(reached, fabric.gpus // reached, spanned=True))
     return digits

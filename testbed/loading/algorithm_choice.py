@@ -56,8 +56,12 @@ class AlgorithmChooser:
         self, fabric: Fabric, nccl: NcclSettings, time_plans: PlanTimer, key_of_job: Callable[[int], Key]
     ) -> None:
         self._fabric = fabric
-        self._time_plans, self._key_of_job, self._ranks = time_plans, key_of_job, fabric.gpus
-        self._grid, self._servers, self._placed = Grids(fabric).of, ServerFinder(fabric, nccl).of, cache(self._place)
+        self._time_plans = time_plans
+        self._key_of_job = key_of_job
+        self._ranks = fabric.gpus
+        self._grid = Grids(fabric).of
+        self._servers = ServerFinder(fabric, nccl).of
+        self._placed = cache(self._place)
         self._software = SoftwareLatency(fabric, self._servers) if fabric.gpu else None
         self._fitted: dict[object, tuple[dict[str, object], str]] = {}  # a task's new fields, and what was picked
         self._methods: dict[object, dict[int, Method]] = {}  # tasks that differ only in size share one
@@ -75,7 +79,8 @@ class AlgorithmChooser:
     def _task(self, task: Task) -> Task:
         if isinstance(task, Compute) or (task.algorithm in FIXED and task.op in FIXED[task.algorithm].ops):
             return task
-        if (fitted := self._fitted.get(key := _likeness(task))) is None:
+        key = _likeness(task)
+        if (fitted := self._fitted.get(key)) is None:
             like = self.made_for_its_groups(task)
             fields = {name: getattr(like, name) for name in _FITTED_FIELDS}
             fitted = self._fitted[key] = fields, self._pick(task, like)
@@ -98,15 +103,16 @@ class AlgorithmChooser:
 
     def _place(self, groups: Groups, on_servers: bool, switches: str | None) -> list[_AlikeGroups]:
         alike: dict[object, _AlikeGroups] = {}
-        for group in (group for group in groups.members if len(group) > 1):
-            if on_servers:
-                servers, nodes = self._servers(group, switches)
-                if id(servers) not in alike:
-                    alike[id(servers)] = _AlikeGroups(len(group), Grid(servers=servers), {})
-                alike[id(servers)].switches[group[0]] = nodes
-            else:
-                grid = self._grid(group)
-                alike.setdefault(grid, _AlikeGroups(len(group), grid, {})).switches[group[0]] = ()
+        for group in groups.members:
+            if len(group) > 1:
+                if on_servers:
+                    servers, nodes = self._servers(group, switches)
+                    if id(servers) not in alike:
+                        alike[id(servers)] = _AlikeGroups(len(group), Grid(servers=servers), {})
+                    alike[id(servers)].switches[group[0]] = nodes
+                else:
+                    grid = self._grid(group)
+                    alike.setdefault(grid, _AlikeGroups(len(group), grid, {})).switches[group[0]] = ()
         return list(alike.values())
 
     def _calls(self, spec: AlgorithmSpec, task: Collective) -> Iterator[tuple[Call, dict[int, tuple[int, ...]]]]:
@@ -127,7 +133,8 @@ class AlgorithmChooser:
         return [spec for spec in ALGORITHMS.values() if not self._misfit(spec, task)]
 
     def _checked(self, task: Collective) -> Collective:
-        key, spec = (*self._key_of_job(task.job), *task.origin), algorithm_named(task.algorithm)
+        key = (*self._key_of_job(task.job), *task.origin)
+        spec = algorithm_named(task.algorithm)
         if problem := self._misfit(spec, task):
             raise SettingError(key, f"{problem}; use one of: {', '.join(each.name for each in self._fitting(task))}")
         if spec.name in ALGORITHMS:
@@ -142,14 +149,16 @@ class AlgorithmChooser:
         if spec.fixed:
             return task
 
-        made, switches = list[tuple[LibraryCall, Grid, Iterable[int]]](), dict[int, tuple[int, ...]]()
+        made: list[tuple[LibraryCall, Grid, Iterable[int]]] = []
+        switches: dict[int, tuple[int, ...]] = {}
         for call, groups in self._calls(spec, task):
             one = spec.library(call, task.calls) if spec.library else LibraryCall(spec.make(call, task.tuning))
             made.append((one, call.grid, groups))
             if count := one.algorithm.switches:
                 switches |= {first: nodes[:count] for first, nodes in groups.items()}
         self._library_picks[_likeness(task)] = " or ".join(sorted({one.picked for one, *_ in made}))
-        if (shared := (task.groups, *(id(one.algorithm) for one, *_ in made))) not in self._methods:
+        shared = (task.groups, *(id(one.algorithm) for one, *_ in made))
+        if shared not in self._methods:
             self._methods[shared] = {}
             for one, grid, firsts in made:
                 self._methods[shared] |= dict.fromkeys(firsts, Method(one.algorithm, grid))

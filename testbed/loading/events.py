@@ -40,7 +40,8 @@ def effects_of(
 ) -> tuple[Effect, ...]:
     """Events are taken in the order of their times, however they are listed."""
     target = EventTarget(settings.fabric, fabric, cache(shortest_iteration_s))
-    effects, lasting_bps = list[Effect](), Counter[int]()
+    effects: list[Effect] = []
+    lasting_bps: Counter[int] = Counter()
     for section, listed in (("events", settings.events), ("background", settings.background)):
         for index, each in sorted(enumerate(listed or ()), key=lambda item: (item[1].iteration, item[1].at)):
             with under(section, index):
@@ -56,7 +57,8 @@ def effects_of(
 
 def fabric_at_the_start(settings: ScenarioSettings, fabric: Fabric) -> Fabric:
     """A link that is degraded from the start, and for good, is part of the cluster that algorithms are chosen for."""
-    target, effects = EventTarget(settings.fabric, fabric, lambda: 0.0), list[Effect]()
+    target = EventTarget(settings.fabric, fabric, lambda: 0.0)
+    effects: list[Effect] = []
     for index, event in enumerate(settings.events or ()):
         if isinstance(event, DegradeSettings):
             with under("events", index):
@@ -72,13 +74,13 @@ def _check_rank_computes(effect: Effect, plan: Plan) -> None:
 
 
 def _check_room(effect: Effect, fabric: Fabric, lasting_bps: Counter[int]) -> None:
-    for hop in fabric.route(*effect.flow) if effect.flow and effect.end_s == inf else ():
-        lasting_bps[hop] += round(effect.flow_bps)
-        if lasting_bps[hop] >= fabric.properties(hop).rate_bps:
-            problem = (
-                f"background flows would fill {fabric.hop_name(hop)} ({format_rate(fabric.properties(hop).rate_bps)})"
-            )
-            raise SettingError("rate", f"{problem} for good; lower the rate, or give a duration")
+    if effect.flow and effect.end_s == inf:
+        for hop in fabric.route(*effect.flow):
+            lasting_bps[hop] += round(effect.flow_bps)
+            rate_bps = fabric.properties(hop).rate_bps
+            if lasting_bps[hop] >= rate_bps:
+                problem = f"background flows would fill {fabric.hop_name(hop)} ({format_rate(rate_bps)})"
+                raise SettingError("rate", f"{problem} for good; lower the rate, or give a duration")
 
 
 def with_exact_queues(fabric: Fabric, effects: tuple[Effect, ...]) -> Fabric:

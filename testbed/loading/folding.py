@@ -26,8 +26,10 @@ from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
 _QUICK_MESSAGES = 1000  # merged tensor-parallel messages are large, so more of them make a run slow
-_CHECKED_MESSAGES, _CHECKED_WORK = 150_000, 15_000_000
-_CLOSE_ENOUGH, _TOO_FAR = 0.005, 0.015  # the latter leaves some of 2% for the byte factor
+_CHECKED_MESSAGES = 150_000
+_CHECKED_WORK = 15_000_000
+_CLOSE_ENOUGH = 0.005
+_TOO_FAR = 0.015  # this leaves some of 2% for the byte factor
 _PHASED_POLICIES = ("on-demand", "provisioned")
 
 
@@ -102,10 +104,13 @@ class WholeJob:
             kept = self._kept(2)
             fold = self._fold(kept) if len(kept.ranks) < self.fabric.gpus else None
             return self._folding(fold) if fold and count_messages(fold.plan) <= _QUICK_MESSAGES else self.smallest()
-        difference, closest = _TOO_FAR, None
+        difference = _TOO_FAR
+        closest = None
         for fold in (self._fold(kept, simulate=True) for kept in self._larger_and_larger()):
-            if abs(own := (self._mean_s(fold.fabric, fold.plan, fold.effects) or inf) / whole_s - 1) < abs(difference):
-                difference, closest = own, fold
+            own = (self._mean_s(fold.fabric, fold.plan, fold.effects) or inf) / whole_s - 1
+            if abs(own) < abs(difference):
+                difference = own
+                closest = fold
             if abs(difference) <= _CLOSE_ENOUGH:
                 break
         return self._folding(closest, difference) if closest else None
@@ -115,7 +120,8 @@ class WholeJob:
         if count_messages(plan) * (settings.iterations if effects else 1) > _CHECKED_MESSAGES:
             return None
         with suppress(WorkLimitError, SettingError, AbortError):
-            booking, iterations = self._booking(fabric, plan, effects), range(-settings.warmup, settings.iterations)
+            booking = self._booking(fabric, plan, effects)
+            iterations = range(-settings.warmup, settings.iterations)
             models = Models.of(fabric, booking, iterations, sharing=settings.flow_model or "fifo")
             models = models._replace(max_work=_CHECKED_WORK)
             each = (

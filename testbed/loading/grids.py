@@ -12,9 +12,11 @@ from stepwire.workloads.plan.grid import Grid, GridLevel
 
 def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
     """A level as a group uses it. A group that has only part of a ring or a mesh cannot use all of a rank's links."""
-    shape, rate_bps = level.shape, level.rate_bps
+    shape = level.shape
+    rate_bps = level.rate_bps
     if size < whole and shape == "ring" and level.role is not LinkRole.CIRCUIT:
-        shape, rate_bps = "line", rate_bps / 2
+        shape = "line"
+        rate_bps = rate_bps / 2
     elif shape == "full":
         rate_bps *= (size - 1) / (whole - 1)
     port, port_bps = level.shared_port or (level.tier, rate_bps)
@@ -32,7 +34,8 @@ def _as_used(level: fabrics.Level, size: int, whole: int) -> GridLevel:
 
 class Grids:
     def __init__(self, fabric: Fabric) -> None:
-        self._fabric, self._paths = fabric, Paths(fabric)
+        self._fabric = fabric
+        self._paths = Paths(fabric)
         self._sizes = [max(level.places) + 1 for level in fabric.levels]
 
     def of(self, group: Sequence[int]) -> Grid:

@@ -18,7 +18,8 @@ def _prices(settings: FabricSettings, circuits: OcsSettings | None) -> FabricPri
 
 
 def hardware_of(settings: FabricSettings, fabric: Fabric, circuits: OcsSettings | None) -> dict[str, Any]:
-    prices, site = _prices(settings, circuits), settings.listed[0] if isinstance(settings, SitesSettings) else settings
+    prices = _prices(settings, circuits)
+    site = settings.listed[0] if isinstance(settings, SitesSettings) else settings
     port = site.nic if isinstance(site, ServerSettings) else site.port if isinstance(site, RailXSettings) else None
     parts = PartsList(prices, port.rate if port else None, site.payload_share)
     parts.add_links(fabric)

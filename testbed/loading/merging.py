@@ -24,7 +24,7 @@ _LAYER_PARALLELISM = ("tp", "cp", "ep")
 
 def unmerged_messages(plan: Plan) -> int:
     """About how many messages the plan would have without merging."""
-    calls = Counter[object]()
+    calls: Counter[object] = Counter()
     for task in plan.collectives:
         calls[task.pattern, task.size_bytes] += task.calls
     distinct = (task for task, _ in plan.distinct_collectives)
@@ -33,7 +33,8 @@ def unmerged_messages(plan: Plan) -> int:
 
 class MergedCalls:
     def __init__(self, fabric: Fabric, chooser: AlgorithmChooser) -> None:
-        self._fabric, self._chooser = fabric, chooser
+        self._fabric = fabric
+        self._chooser = chooser
         self._farthest: dict[Groups, Groups] = {}
         self._loads: dict[Groups, Loads] = {}
         self._idle_times = IdleTimes(fabric)

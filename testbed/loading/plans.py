@@ -65,7 +65,8 @@ def check_circuits(recording: Recording, booking: Booking) -> None:
 
 def plan_of(settings: ScenarioSettings, fabric: Fabric, merge: bool) -> Plan:
     """With `merge`, a workload that leaves the choice open gives its simpler plan."""
-    gpus, cluster = fabric.gpus, cluster_of(fabric, settings.seed)
+    gpus = fabric.gpus
+    cluster = cluster_of(fabric, settings.seed)
 
     def build(workload: WorkloadSettings, job: int, ranks: Sequence[int]) -> Plan:
         with under(*workload_key(settings, job)):

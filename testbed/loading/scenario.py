@@ -224,7 +224,8 @@ def _merged_or_not(merged: Scenario, build_unmerged: Callable[[], Scenario]) -> 
     unmerged = build_unmerged()
     if added_waits_s(merged.plan) > MERGING_LIMIT * merged.plan.compute_time_s():
         return unmerged
-    merged_s, unmerged_s = merged.whole_job.mean_s(), unmerged.whole_job.mean_s()
+    merged_s = merged.whole_job.mean_s()
+    unmerged_s = unmerged.whole_job.mean_s()
     if not (merged_s and unmerged_s):
         return merged
     change = merged_s / unmerged_s - 1
@@ -285,6 +286,7 @@ def _whole(settings: ScenarioSettings, name: str, document: Document, fabric: Fa
 
 def circuit_settings(settings: ScenarioSettings) -> tuple[OcsSettings | None, Key]:
     """The settings of the fabric or the sites that have circuit switches, if any do, and their key."""
-    if isinstance(fabric := settings.fabric, SitesSettings):
+    fabric = settings.fabric
+    if isinstance(fabric, SitesSettings):
         return fabric.circuits, ("fabric", "site") if fabric.site else ("fabric", "each_site", 0)
     return fabric if isinstance(fabric, OcsSettings) else None, ("fabric",)

@@ -20,7 +20,8 @@ def first_rank_of_server(fabric: Fabric) -> list[int]:
     """For each rank. Where the fabric has no scale-up links, each GPU is a server."""
     if places := next((level.places for level in fabric.levels if level.role is LinkRole.SCALE_UP), None):
         return [rank - place for rank, place in enumerate(places)]
-    switch_of, first_on = _scale_up_switches(fabric), dict[int, int]()
+    switch_of = _scale_up_switches(fabric)
+    first_on: dict[int, int] = {}
     return [first_on.setdefault(switch_of.get(rank, rank), rank) for rank in range(fabric.gpus)]
 
 
@@ -32,7 +33,9 @@ def _scale_up_switches(fabric: Fabric) -> dict[int, int]:
 
 class ServerFinder:
     def __init__(self, fabric: Fabric, nccl: NcclSettings) -> None:
-        self._fabric, self._nccl, self._server_of = fabric, nccl, first_rank_of_server(fabric)
+        self._fabric = fabric
+        self._nccl = nccl
+        self._server_of = first_rank_of_server(fabric)
         self._shared: dict[Servers, Servers] = {}  # equal groups share one object, and its caches
         self._by_shape: dict[tuple[int, ...], Servers] = {}
 
@@ -71,13 +74,16 @@ class ServerFinder:
         """The group's servers, and the node of each switch that they name. `switches` is `AlgorithmSpec`'s."""
         if switches:
             return self._find(group, switches)
-        if (shape := self._shape(group)) not in self._by_shape:
+        shape = self._shape(group)
+        if shape not in self._by_shape:
             self._by_shape[shape] = self._find(group, None)[0]
         return self._by_shape[shape], ()
 
     def _shape(self, group: Sequence[int]) -> tuple[int, ...]:
         """A key that is equal only for groups that have the same `Servers`."""
-        levels, first, last = self._fabric.levels, group[0], group[-1]
+        levels = self._fabric.levels
+        first = group[0]
+        last = group[-1]
         if len(group) > 2 or not self._sites_of_switches:
             return tuple([rank - first + first % self._fabric.period for rank in group])
         apart = [level.places[first] != level.places[last] for level in levels]
@@ -90,10 +96,12 @@ class ServerFinder:
         return self._fabric.has_long_haul and len(inner) > 1 and all(level.shape == "switch" for level in inner)
 
     def _find(self, group: Sequence[int], switches: str | None) -> tuple[Servers, tuple[int, ...]]:
-        fabric, by_server = self._fabric, defaultdict[int, list[int]](list)
+        fabric = self._fabric
+        by_server: defaultdict[int, list[int]] = defaultdict(list)
         for rank in sorted(group):
             by_server[self._server_of[rank]].append(rank)
-        servers, positions = list(by_server.values()), {rank: position for position, rank in enumerate(group)}
+        servers = list(by_server.values())
+        positions = {rank: position for position, rank in enumerate(group)}
 
         def position(node: int) -> int:
             return positions.setdefault(node, len(positions))
@@ -118,7 +126,9 @@ class ServerFinder:
 
     def _root(self, gpus: Sequence[int]) -> list[int]:
         """The switch that all these GPUs are on, or else the one half-way between the outermost two, if any."""
-        fabric, first, last = self._fabric, min(gpus), max(gpus)
+        fabric = self._fabric
+        first = min(gpus)
+        last = max(gpus)
         if fabric.switches and self._server_of[first] != self._server_of[last]:
             return []
         if self._server_of[first] == self._server_of[last] and first in self._scale_up_switch:
@@ -126,16 +136,19 @@ class ServerFinder:
         common = set.intersection(*(set(fabric.neighbours[gpu]) for gpu in gpus)) - self._nics
         if nearest := [node for node in sorted(common) if node >= fabric.gpus and not fabric.is_circuit_switch(node)]:
             return nearest[:1]
-        toward, path = fabric.next_toward(last), [first]
+        toward = fabric.next_toward(last)
+        path = [first]
         while path[-1] != last and path[-1] in toward:
             path.append(toward[path[-1]])
         return [path[len(path) // 2]] if len(path) > 2 else []
 
     def _tree(self, gpus: Sequence[int]) -> list[tuple[int, int]]:
         """Edges from the GPUs to a root switch. Every switch where branches meet reduces."""
-        if not (root := self._root(gpus)) or not all(gpu in self._fabric.next_toward(root[0]) for gpu in gpus):
+        root = self._root(gpus)
+        if not root or not all(gpu in self._fabric.next_toward(root[0]) for gpu in gpus):
             return []
-        toward, used = self._fabric.next_toward(root[0]), set(root)
+        toward = self._fabric.next_toward(root[0])
+        used = set(root)
         for node in gpus:
             while node not in used:
                 used.add(node)

@@ -16,7 +16,9 @@ from stepwire.workloads.plan.tasks import Collective, Plan
 
 class SoftwareLatency:
     def __init__(self, fabric: Fabric, servers_of: Callable[[Sequence[int], None], tuple[Servers, object]]) -> None:
-        self._ranks, self._servers_of, self._model = fabric.gpus, servers_of, AlphaBeta(Paths(fabric))
+        self._ranks = fabric.gpus
+        self._servers_of = servers_of
+        self._model = AlphaBeta(Paths(fabric))
 
     def wait_s(self, task: Collective) -> float:
         """With the protocol that suits it best."""

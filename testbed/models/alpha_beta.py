@@ -67,7 +67,8 @@ def window_overlap_s(op: Op, rounds: Rounds, price: RoundPrice) -> float:
     """
     if op in ("send", "broadcast"):
         return 0.0
-    waiting_s, sending_s = round_trips(rounds, price) * price.round_trip_s, rounds.count * rounds.size * price.beta_s
+    waiting_s = round_trips(rounds, price) * price.round_trip_s
+    sending_s = rounds.count * rounds.size * price.beta_s
     return min(waiting_s, sending_s) if 2 * waiting_s > sending_s else 0.0
 
 
@@ -136,9 +137,11 @@ def _common(groups: Groups, earlier: Groups) -> tuple[Indices | slice, Indices |
 
 class AlphaBeta:
     def __init__(self, paths: Paths, share_all: bool = False) -> None:
-        self._paths, self._fabric = paths, paths.fabric
+        self._paths = paths
+        self._fabric = paths.fabric
         self._everyone = tuple(range(self._fabric.gpus))
-        self._members, self._common = cache(_members), cache(_common)
+        self._members = cache(_members)
+        self._common = cache(_common)
         self._share_all = share_all or self._fabric.gpu is not None  # real servers share NICs, and relay for each other
         self.has_contention = False  # whether a round priced so far needs longer on some link than its price allows
         self._prices: dict[object, tuple[Collective, list[list[RoundPrice]]]] = {}  # the task keeps its key unique
@@ -192,7 +195,8 @@ class AlphaBeta:
         for index, task in enumerate(plan.tasks):
             if finish or not index % _REPORT_EVERY:
                 report("running alpha-beta", index / len(plan.tasks))
-            ends, (ranks, firsts, group_of) = stream_ends[task.stream], self._members(task.groups)
+            ends = stream_ends[task.stream]
+            (ranks, firsts, group_of) = self._members(task.groups)
             for earlier in task.after:
                 both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)
                 ends[both] = np.maximum(ends[both], task_ends[earlier][among_earlier])
@@ -205,7 +209,8 @@ class AlphaBeta:
                 each = zip(ready.tolist(), self.priced_rounds(index, task), strict=True)
                 own = np.array([finish(*group, cost) for group in each])[group_of]
             else:
-                if (time_s := durations.get(key := (task.pattern, task.size_bytes, task.wait_s))) is None:
+                key = (task.pattern, task.size_bytes, task.wait_s)
+                if (time_s := durations.get(key)) is None:
                     report("running alpha-beta", index / len(plan.tasks))
                     priced = self.priced_rounds(index, task)
                     time_s = durations[key] = np.array(
@@ -225,7 +230,8 @@ class AlphaBeta:
 
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
         """Each group's rounds with their prices. Prices do not depend on the size, so similar tasks share them."""
-        by_group, key = rounds_by_group(task), task.pattern
+        by_group = rounds_by_group(task)
+        key = task.pattern
         if key not in self._prices:
             self._prices[key] = task, self._price_groups(list(map(task.nodes, task.groups.members)), by_group)
         return [
@@ -264,11 +270,18 @@ class AlphaBeta:
 
     def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[RoundPrice, set[int]]:
         """Price one round, and add its bytes to `loads_s`. Also returns the shared hops that it crosses."""
-        links, everyone = self._fabric.links, self._everyone
+        links = self._fabric.links
+        everyone = self._everyone
         symmetric = not self._shared or (self._fabric.gpu is not None and len(group) > _PRICED_IN_FULL)
         repeats = rounds.rotates and symmetric and len(group) == len(everyone) and group == everyone
-        senders, shared = range(self._fabric.period if repeats else len(group)), set()
-        alpha_s = beta_s = store_byte_s = port_beta_s = connection_share = round_trip_s = 0.0
+        senders = range(self._fabric.period if repeats else len(group))
+        shared = set()
+        alpha_s = 0.0
+        beta_s = 0.0
+        store_byte_s = 0.0
+        port_beta_s = 0.0
+        connection_share = 0.0
+        round_trip_s = 0.0
         crossings: dict[str, float] = defaultdict(float)
         for position in senders:
             src = group[position]
@@ -295,14 +308,16 @@ class AlphaBeta:
                 alpha_s = max(alpha_s, path.delay_s + notice_s)
                 store_byte_s = max(store_byte_s, path.store_byte_s)
                 if path.leaves_server:
-                    connection_share, round_trip_s = max(connection_share, share), max(round_trip_s, 2 * path.delay_s)
+                    connection_share = max(connection_share, share)
+                    round_trip_s = max(round_trip_s, 2 * path.delay_s)
                 for hop in path.hops:
                     link = links[hop >> 1]
                     crossings[link.tier] += share
                     loads_s[hop] += share * 8 / link.properties.rate_bps
                     if link.tier in self._shared:
                         shared.add(hop)
-            beta_s, port_beta_s = max([beta_s, *ports.values()]), max([port_beta_s, *own.values()])
+            beta_s = max([beta_s, *ports.values()])
+            port_beta_s = max([port_beta_s, *own.values()])
         in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
         return RoundPrice(
             alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all, connection_share, round_trip_s

@@ -70,7 +70,8 @@ def _similar_collectives(by_size: Sequence[tuple[Collective, int]], paths: Paths
     listed = [rounds_by_group(task) for task, _ in by_size]
     totals: dict[int, list[tuple[Rounds, float]]] = {}  # groups that behave identically share one list of rounds
     for number, group in enumerate(map(by_size[0][0].nodes, by_size[0][0].groups.members)):
-        if id(first := listed[0][number]) not in totals:
+        first = listed[0][number]
+        if id(first) not in totals:
             sizes: dict[object, float] = defaultdict(float)
             for (_, count), by_group in zip(by_size, listed, strict=True):
                 for like, rounds in zip(first, by_group[number], strict=True):
@@ -95,7 +96,9 @@ def _loads(plan: Plan, paths: Paths) -> Iterator[_Load]:
 
 def busiest_link(fabric: Fabric, hop_bytes: dict[int, float], tier_bytes: dict[str, float]) -> LinkBound:
     """A GPU's circuit ports count as one link. Some hop of a tier carries at least the tier's mean."""
-    tier_bps, busiest, links = defaultdict[str, float](float), dict[str, tuple[float, int]](), fabric.links
+    tier_bps: defaultdict[str, float] = defaultdict(float)
+    busiest: dict[str, tuple[float, int]] = {}
+    links = fabric.links
     first_port = {link: each[0] for each in (fabric.switches.port_links if fabric.switches else ()) for link in each}
     for link in (link for index, link in enumerate(links) if first_port.get(index, index) == index):
         tier_bps[link.tier] += 2 * link.properties.rate_bps
@@ -104,7 +107,9 @@ def busiest_link(fabric: Fabric, hop_bytes: dict[int, float], tier_bytes: dict[s
         carried[2 * first_port.get(hop >> 1, hop >> 1) + hop % 2] += size_bytes
     for hop in sorted(carried):
         link = links[hop >> 1]
-        if (time_s := 8 * carried[hop] / link.properties.rate_bps) > busiest.get(tier := link.tier, (-1.0, 0))[0]:
+        time_s = 8 * carried[hop] / link.properties.rate_bps
+        tier = link.tier
+        if time_s > busiest.get(tier, (-1.0, 0))[0]:
             busiest[tier] = time_s, hop
     if not busiest:
         return LinkBound(0.0, None, 0)
@@ -116,8 +121,10 @@ def busiest_link(fabric: Fabric, hop_bytes: dict[int, float], tier_bytes: dict[s
 
 def link_bound(plan: Plan, paths: Paths, effects: Sequence[Effect] = ()) -> LinkBound:
     """The bound for every iteration. A message that an event may reroute is left out, since its links are unknown."""
-    fabric, avoided = paths.fabric, {link for effect in effects if effect.avoided for link in effect.links}
-    hop_bytes, tier_bytes = defaultdict[int, float](float), defaultdict[str, float](float)
+    fabric = paths.fabric
+    avoided = {link for effect in effects if effect.avoided for link in effect.links}
+    hop_bytes: defaultdict[int, float] = defaultdict(float)
+    tier_bytes: defaultdict[str, float] = defaultdict(float)
     for path, size_bytes, copies in _loads(plan, paths):
         if avoided and any(hop >> 1 in avoided for hop in path.hops):
             continue

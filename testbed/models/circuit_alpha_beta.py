@@ -30,7 +30,9 @@ _STEPS_A_SWITCHING = 4  # asking, going dark, connecting and being told
 class CircuitAlphaBeta(AlphaBeta):
     def __init__(self, paths: CircuitPaths) -> None:
         super().__init__(paths)
-        self._circuits, self._switches, self._timetable = paths, paths.switches, paths.booking.timetable
+        self._circuits = paths
+        self._switches = paths.switches
+        self._timetable = paths.booking.timetable
         self._parts: dict[tuple[int, Group], list[list[RoundPrice]]] = {}
 
     def ends_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> list[float]:
@@ -38,7 +40,8 @@ class CircuitAlphaBeta(AlphaBeta):
         self._ports_held = PortAssignment()
         self._idle_s: dict[PortId, float] = defaultdict(float)
         self._up_s: dict[Trunk, float] = {}
-        self._origin_s, measured = 0.0, []
+        self._origin_s = 0.0
+        measured = []
         finish = {"fixed": self._back_to_back, "cycle": self._in_slots}.get(self._timetable.mode, self._in_stages)
         for number in self._circuits.iterations:
             ends_s = self.longest_paths(plan, cost, declared_s, finish)
@@ -62,17 +65,20 @@ class CircuitAlphaBeta(AlphaBeta):
         return super().longest_paths(plan, cost, compute_cost, finish or self._back_to_back)
 
     def _in_stages(self, ready_s: float, priced: PricedRounds, cost: RoundCost) -> float:
-        ready_s = now_s = ready_s + self._origin_s
+        ready_s += self._origin_s
+        now_s = ready_s
+        whole_s = None
         stages = {price.stage for _, prices in priced for price in prices if price.stage is not None}
         if is_pipelined(priced) and len(stages) <= 1:  # the pipeline runs whole, once its circuits are up
             whole = [RoundPrice(0, 0, 0, next(iter(stages), None))]
-            time_s = pipelined_s(priced, cost)
-            priced, cost = [(priced[0][0], whole)], lambda _rounds, _price: time_s
+            whole_s = pipelined_s(priced, cost)
+            priced = [(priced[0][0], whole)]
         for rounds, prices in priced:
             ends_s = [now_s]
             for price in prices:
                 trunks = () if price.stage is None else self._timetable.stages[price.stage].trunks
-                ends_s.append(max(now_s, self._bring_up(trunks, ready_s)) + cost(rounds, price))
+                start_s = max(now_s, self._bring_up(trunks, ready_s))
+                ends_s.append(start_s + (cost(rounds, price) if whole_s is None else whole_s))
                 for port in (port for trunk in trunks for port in trunk.ports):
                     self._idle_s[port] = max(self._idle_s[port], ends_s[-1] + self._switches.ack_s)
             now_s = max(ends_s)
@@ -100,8 +106,10 @@ class CircuitAlphaBeta(AlphaBeta):
         """When traffic that needs its rotor slot for `busy_s` has all arrived."""
         if price.stage is None:
             return now_s + busy_s
-        period_s, window_s = self._switches.dark_s + self._switches.slot_s, sending_s(self._switches)
-        cycle_s, opens_s = period_s * len(self._timetable.stages), price.stage * period_s + self._switches.dark_s
+        period_s = self._switches.dark_s + self._switches.slot_s
+        window_s = sending_s(self._switches)
+        cycle_s = period_s * len(self._timetable.stages)
+        opens_s = price.stage * period_s + self._switches.dark_s
         cycles, into_s = divmod(now_s - opens_s, cycle_s)
         more, rest_s = divmod(min(into_s, window_s) + max(busy_s - price.alpha_s, 1e-15), window_s)
         return opens_s + (cycles + more) * cycle_s + rest_s + price.alpha_s
@@ -126,12 +134,14 @@ class CircuitAlphaBeta(AlphaBeta):
             assignment = next(
                 assignment for n, _, assignment in self._circuits.booking.assignments[task, src, dst] if n == number
             )
-            path, load = self._circuits.assigned(src, dst, assignment), loads[assignment.stage]
+            path = self._circuits.assigned(src, dst, assignment)
+            load = loads[assignment.stage]
             crossed = {
                 self._fabric.trunk_hops(t, dst)[0]: 8 / self._switches.rate_bps(t.width) for t in assignment.trunks
             }
             known = prices.get(assignment.stage, RoundPrice(0, 0, 0))
-            beta_s, links = max(known.beta_s, share * path.byte_s), self._fabric.links
+            beta_s = max(known.beta_s, share * path.byte_s)
+            links = self._fabric.links
             far = {
                 hop: 8 / links[hop >> 1].properties.rate_bps
                 for hop in path.hops

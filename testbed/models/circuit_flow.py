@@ -87,5 +87,6 @@ class CircuitSimulation(Simulation):
 
     def record(self, switching: Reconfiguration) -> None:
         if waited_s := switching.stall_s + switching.slot_wait_s:
-            end_s, gpus = switching.end_s - self._origin_s, {gpu for trunk in switching.trunks for gpu in trunk.pair}
+            end_s = switching.end_s - self._origin_s
+            gpus = {gpu for trunk in switching.trunks for gpu in trunk.pair}
             self._stalls.append((gpus, end_s - waited_s, end_s))

@@ -10,7 +10,8 @@ _EVENT_WORK = 5
 
 class Clock:
     def __init__(self) -> None:
-        self.now_s, self.next_s = 0.0, inf
+        self.now_s = 0.0
+        self.next_s = inf
         self.work = 0  # events handled and rates recomputed, each of which takes about a microsecond
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = 0

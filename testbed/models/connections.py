@@ -25,7 +25,8 @@ class _Pace:
     rate_free_s: float = 0.0
 
     def last_byte_s(self, flow: ModelledFlow, limit: ConnectionLimit, round_trip_s: float, now_s: float) -> float:
-        windows, byte_s = flow.size_bytes / limit.window_bytes, max(flow.path.byte_s, 8 / limit.rate_bps)
+        windows = flow.size_bytes / limit.window_bytes
+        byte_s = max(flow.path.byte_s, 8 / limit.rate_bps)
         waits = limit.round_trips(flow.size_bytes)
         from_a_whole_window_s = now_s + waits * round_trip_s + (windows - waits) * limit.window_bytes * byte_s
         behind_others_s = self.window_free_s + (windows - 1) * round_trip_s if self.window_free_s > now_s else 0.0
@@ -45,12 +46,17 @@ class Connections:
         arrive: Callable[[ModelledFlow], None],
     ) -> None:
         """With `paces_credit`, `slices` leaves out those of windows."""
-        self._paths, self._clock, self._slices, self._arrive = paths, clock, slices, arrive
-        self._paces_credit, self._header_bytes = paces_credit, header_bytes
+        self._paths = paths
+        self._clock = clock
+        self._slices = slices
+        self._arrive = arrive
+        self._paces_credit = paces_credit
+        self._header_bytes = header_bytes
 
     def begin(self, links: LinkModel) -> None:
         """At the start of each iteration."""
-        self._links, self._origin_s = links, self._clock.now_s
+        self._links = links
+        self._origin_s = self._clock.now_s
         self._credited: dict[object, CreditedSends] = defaultdict(CreditedSends)
         self._paces: dict[object, _Pace] = defaultdict(_Pace)
         self._turns = NicTurns()
@@ -66,7 +72,8 @@ class Connections:
         if (slices := self._slices.get(flow.flow_id)) is None:
             self._links.send(flow)
             return
-        self.transfers[flow], self._slices_left[flow] = [], len(slices)
+        self.transfers[flow] = []
+        self._slices_left[flow] = len(slices)
         for part in slices:
             piece = flow.piece(f"{flow.flow_id}#{part.start}", part.stop - part.start + self._header_bytes)
             self._on_landing[piece] = partial(self._slice_landed, flow, piece, part)

@@ -20,7 +20,8 @@ _MIN_FREE_SHARE = 0.05  # of a link, however much background is offered
 class FairShares(LinkModel):
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         super().__init__(fabric, detours, clock, arrive)
-        self._capacities, self._taken = self._nominal_rates.copy(), dict[int, float]()
+        self._capacities = self._nominal_rates.copy()
+        self._taken: dict[int, float] = {}
         self._port_free_s: dict[int, float] = defaultdict(float)
         self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
         self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
@@ -38,7 +39,8 @@ class FairShares(LinkModel):
     def _enqueue(self, flow: ModelledFlow) -> None:
         connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
         connection.append(flow)
-        flow.left_bytes, flow.rate = flow.size_bytes, 0.0
+        flow.left_bytes = flow.size_bytes
+        flow.rate = 0.0
         if len(connection) == 1:
             self._join(flow)
 
@@ -72,7 +74,8 @@ class FairShares(LinkModel):
         self._changed.append(hop)
 
     def impose(self, conditions: Conditions) -> None:
-        routes, taken = self._routes, self._taken
+        routes = self._routes
+        taken = self._taken
         super().impose(conditions)
         self._taken = defaultdict(float)
         for _, route, rate in self._background():
@@ -88,9 +91,11 @@ class FairShares(LinkModel):
     def settle(self) -> None:
         """Recompute the rates of all flows that share links, directly or indirectly, with a changed hop."""
         touched: dict[ModelledFlow, None] = {}
-        seen, now_s = set(), self._clock.now_s
+        seen = set()
+        now_s = self._clock.now_s
         while self._changed:
-            if (hop := self._changed.pop()) not in seen:
+            hop = self._changed.pop()
+            if hop not in seen:
                 seen.add(hop)
                 for flow in self._users[hop]:
                     if flow not in touched:
@@ -100,5 +105,7 @@ class FairShares(LinkModel):
         for flow, rate in zip(touched, max_min_rates([flow.hops for flow in touched], self._capacities), strict=True):
             if rate != flow.rate:
                 flow.left_bytes = max(flow.left_bytes - flow.rate * (now_s - flow.updated_s), 0)
-                flow.rate, flow.updated_s, flow.version = rate, now_s, flow.version + 1
+                flow.rate = rate
+                flow.updated_s = now_s
+                flow.version = flow.version + 1
                 self._clock.at(now_s + flow.left_bytes / rate, self._transmitted, flow, flow.version)

@@ -53,7 +53,9 @@ class FifoQueues(LinkModel):
             self._advance(hop).parcels[0].size = 0.0
 
     def settle(self) -> None:
-        dirty, self._dirty, clock = self._dirty, {}, self._clock
+        dirty = self._dirty
+        self._dirty = {}
+        clock = self._clock
         for hop, queue in dirty.items():
             by_hop = queue.serve()
             clock.work += queue.work
@@ -79,18 +81,21 @@ class FifoQueues(LinkModel):
 
     def _refresh(self, hop: int) -> None:
         queue = self._advance(hop)
-        queue.rate, queue.delay_s = self._rate(hop), self._properties(hop).delay_s
+        queue.rate = self._rate(hop)
+        queue.delay_s = self._properties(hop).delay_s
 
     def impose(self, conditions: Conditions) -> None:
         """Apply new conditions. Data that has not yet crossed a link that is now avoided is resent by the new route."""
         super().impose(conditions)
-        for stream in list(self._under_way) if conditions.avoided else ():
-            flow, dead = stream.flow, [hop for hop in stream.route if hop >> 1 in conditions.avoided]
-            if flow and dead and (flow.src, flow.dst) in self._routes:
-                left = stream.size - min(stream.passed[hop] for hop in dead)
-                if left > CLOSE * stream.size:
-                    del self._under_way[stream]
-                    self._inject(flow, left)
+        if conditions.avoided:
+            for stream in list(self._under_way):
+                flow = stream.flow
+                dead = [hop for hop in stream.route if hop >> 1 in conditions.avoided]
+                if flow and dead and (flow.src, flow.dst) in self._routes:
+                    left = stream.size - min(stream.passed[hop] for hop in dead)
+                    if left > CLOSE * stream.size:
+                        del self._under_way[stream]
+                        self._inject(flow, left)
         rates = {(effect, route): rate for effect, route, rate in self._background()}
         for key in [key for key in self._steady if key not in rates]:
             self._feed(key[1][0], [(self._steady.pop(key), 0.0)])

@@ -16,7 +16,9 @@ class Stream:
     """A flow, or what was left of it when its route changed, or a background flow."""
 
     def __init__(self, route: Route, flow: Any = None, size: float = inf) -> None:
-        self.route, self.flow, self.size = route, flow, size
+        self.route = route
+        self.flow = flow
+        self.size = size
         self.source: object = None  # messages of one source keep their order
         # At its sender's port, a smaller message may go first after this many of its bytes, and a credit sooner.
         self.turn = inf
@@ -36,7 +38,8 @@ Change = tuple[Stream, float | None]  # a new rate, or None for its last byte
 
 class Parcel:
     def __init__(self, mix: Rates, size: float) -> None:
-        self.mix, self.size = mix, size  # the mix is in shares
+        self.mix = mix  # in shares
+        self.size = size
         self.last: list[Stream] = []  # those whose last byte is at its tail
         self.handed_over_s = -inf  # if it is a whole message of the node's own
 
@@ -49,18 +52,24 @@ class Parcel:
 
 class FifoQueue:
     def __init__(self, hop: int, rate: float, delay_s: float) -> None:
-        self.hop, self.rate, self.delay_s = hop, rate, delay_s
+        self.hop = hop
+        self.rate = rate
+        self.delay_s = delay_s
         self.inflow: Rates = {}
         self.outflow: Rates = {}
         self.parcels: deque[Parcel] = deque()
         self.growing: Parcel | None = None  # the last parcel, while the inflow feeds it
-        self.in_rate = self.out_rate = self.updated_s = 0.0
+        self.in_rate = 0.0
+        self.out_rate = 0.0
+        self.updated_s = 0.0
         self.delivered_s = 0.0  # so that nothing overtakes when the delay shrinks
         self.empties_s = inf  # when the first parcel will have left, or infinity
-        self.version = self.work = 0
+        self.version = 0
+        self.work = 0
 
     def advance(self, now_s: float) -> None:
-        passed_s, self.updated_s = now_s - self.updated_s, now_s
+        passed_s = now_s - self.updated_s
+        self.updated_s = now_s
         if self.growing is not None:
             self.growing.size += self.in_rate * passed_s
         if self.parcels:
@@ -149,14 +158,17 @@ class FifoQueue:
 
     def serve(self) -> dict[int | None, list[Change]]:
         """Set the outflow from now on. Returns its changes by each stream's next hop, which is None at its end."""
-        ended, total = self._drop_empty_parcels(), 0.0
+        ended = self._drop_empty_parcels()
+        total = 0.0
         for rate in self.inflow.values():
             total += rate
-        self.in_rate, self.version = total, self.version + 1
+        self.in_rate = total
+        self.version = self.version + 1
         if total and self.growing is None and (self.parcels or total > self.rate * (1 + CLOSE)):
             self.growing = Parcel({each: its / total for each, its in self.inflow.items()}, 0.0)
             self.parcels.append(self.growing)
-        before, self.outflow = self.outflow, self._new_outflow()
+        before = self.outflow
+        self.outflow = self._new_outflow()
         self.work = len(before) + len(self.outflow) + len(self.inflow)
         self.delivered_s = max(self.updated_s + self.delay_s, self.delivered_s)
         by_hop: dict[int | None, list[Change]] = {}

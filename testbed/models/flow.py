@@ -64,9 +64,11 @@ def median_timeline(timelines: Sequence[Timeline]) -> Timeline:
 def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
     """For each job, how long each of its own iterations took."""
     ends_s = [[job.start_s] + [0.0] * job.repeat for job in plan.jobs]
-    for (index, _), (_, end_s) in timeline.spans_s.items() if plan.jobs else ():
-        if (task := plan.tasks[index]).turn >= 0:
-            ends_s[task.job][task.turn + 1] = max(ends_s[task.job][task.turn + 1], end_s)
+    if plan.jobs:
+        for (index, _), (_, end_s) in timeline.spans_s.items():
+            task = plan.tasks[index]
+            if task.turn >= 0:
+                ends_s[task.job][task.turn + 1] = max(ends_s[task.job][task.turn + 1], end_s)
     return [[end_s - start_s for start_s, end_s in pairwise(each)] for each in ends_s]
 
 
@@ -74,7 +76,9 @@ class Simulation:
     def __init__(
         self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel, slicing: Slicing
     ) -> None:
-        self._plan, self._paths, self._schedule = plan, paths, EffectSchedule(effects)
+        self._plan = plan
+        self._paths = paths
+        self._schedule = EffectSchedule(effects)
         self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
         for node in plan.nodes:
             report("listing the flow model's messages", min(node / plan.ranks, 1))
@@ -84,7 +88,8 @@ class Simulation:
         for src, program in enumerate(self._programs):
             for index, action in enumerate(program):
                 task = plan.tasks[action.task]
-                native, limit = is_native(task), task.limit if isinstance(task, Collective) else None
+                native = is_native(task)
+                limit = task.limit if isinstance(task, Collective) else None
                 for sent in action.sends:
                     self._flows[sent.flow_id] = ModelledFlow(
                         flow_id=sent.flow_id,
@@ -122,8 +127,11 @@ class Simulation:
 
         Raises `AbortError`, and `WorkLimitError` as soon as it is clear that `max_work` will not be enough.
         """
-        timelines, self._max_work, self._review_at = [], max_work, 0
-        self._ended, self._to_end = 0, len(iterations) * (sum(map(len, self._programs)) + len(self._flows))
+        timelines = []
+        self._max_work = max_work
+        self._review_at = 0
+        self._ended = 0
+        self._to_end = len(iterations) * (sum(map(len, self._programs)) + len(self._flows))
         for number in iterations:
             self._start(number)
             timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
@@ -135,12 +143,14 @@ class Simulation:
         return timelines
 
     def _check_for_an_abort(self) -> None:
-        for flow in self._flows.values() if self._outages else ():
-            if not flow.missing and not flow.end_s:
-                self._outages.check(flow, self._origin_s + flow.handed_over_s, self._clock.now_s)
+        if self._outages:
+            for flow in self._flows.values():
+                if not flow.missing and not flow.end_s:
+                    self._outages.check(flow, self._origin_s + flow.handed_over_s, self._clock.now_s)
 
     def _land_after_time_outs(self, flow: ModelledFlow) -> None:
-        sent_s, now_s = self._origin_s + flow.handed_over_s, self._clock.now_s
+        sent_s = self._origin_s + flow.handed_over_s
+        now_s = self._clock.now_s
         self._outages.check(flow, sent_s, now_s)
         added_s = 0.0 if self._links.resends else self._outages.added_s(flow, sent_s, now_s)
         self._clock.at(now_s + added_s, self._connections.landed, flow)
@@ -154,16 +164,15 @@ class Simulation:
             self._clock.at(time_s, lambda: self._links.impose(self._schedule.at(self._clock.now_s)))
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
-        self._origin_s, self._spans_s, self._stalls = (
-            self._clock.now_s,
-            dict[tuple[int, int], list[float]](),
-            list[Stall](),
-        )
+        self._origin_s = self._clock.now_s
+        self._spans_s: dict[tuple[int, int], list[float]] = {}
+        self._stalls: list[Stall] = []
         self._flows = (
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
         )
         for flow in self._flows.values():
-            flow.missing, flow.end_s = 2 if flow.inside_gloo else 1, 0.0
+            flow.missing = 2 if flow.inside_gloo else 1
+            flow.end_s = 0.0
         self._unmet = [[len(action.after) for action in program] for program in self._programs]
         # An action ends once it has begun, its sends have been let go and its receives have arrived.
         self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
@@ -197,7 +206,8 @@ class Simulation:
         )
 
     def _review_work(self) -> None:
-        work, share = self._clock.work - self._set_up_work, self._ended / self._to_end
+        work = self._clock.work - self._set_up_work
+        share = self._ended / self._to_end
         self._review_at = self._clock.work + _REPORT_WORK
         report("running the flow model", share)
         on_course_for_twice = work > self._max_work / 5 and work > 2 * self._max_work * share

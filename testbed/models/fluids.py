@@ -85,9 +85,13 @@ class LinkModel(ABC):
     resends = False
 
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
-        self._fabric, self._detours, self._clock, self._arrive = fabric, detours, clock, arrive
+        self._fabric = fabric
+        self._detours = detours
+        self._clock = clock
+        self._arrive = arrive
         self._nominal_rates = [fabric.properties(hop).rate_bps / 8 for hop in fabric.hops]  # without faults
-        self._conditions, self._routes = Conditions(), detours(frozenset())
+        self._conditions = Conditions()
+        self._routes = detours(frozenset())
 
     @abstractmethod
     def send(self, flow: ModelledFlow) -> None: ...
@@ -123,7 +127,8 @@ class LinkModel(ABC):
 
     def impose(self, conditions: Conditions) -> None:
         changed = self._conditions.hops | conditions.hops
-        self._conditions, self._routes = conditions, self._detours(conditions.avoided)
+        self._conditions = conditions
+        self._routes = self._detours(conditions.avoided)
         for hop in sorted(changed):
             self._refresh(hop)
 

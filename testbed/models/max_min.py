@@ -24,7 +24,8 @@ def max_min_rates(routes: Sequence[Sequence[int]], capacities: Sequence[float]) 
         share, hop = heappop(shares)
         if not unfixed[hop]:
             continue
-        if (current := spare[hop] / unfixed[hop]) > share:  # shares only rise, so a stale one is too low
+        current = spare[hop] / unfixed[hop]
+        if current > share:  # shares only rise, so a stale one is too low
             heappush(shares, (current, hop))
             continue
         for flow in users[hop]:

@@ -13,7 +13,8 @@ class AbortError(Exception):
 
 class Outages:
     def __init__(self, effects: Iterable[Effect], schedule: EffectSchedule) -> None:
-        listed, self._schedule = list(effects), schedule
+        listed = list(effects)
+        self._schedule = schedule
         self._lengths_s = {effect: outage_s(effect, listed) for effect in listed if effect.cut and effect.retries}
 
     def __bool__(self) -> bool:

@@ -41,28 +41,35 @@ class PacketLinks(LinkModel):
         arrive: Callable[[ModelledFlow], None],
     ) -> None:
         super().__init__(fabric, detours, clock, arrive)
-        self._plane, self._timers_left = DataPlane(design), _TIMERS_A_HOP * max_packet_hops
-        self._scheduler, self._origin_s, self._origin_ps = self._plane.scheduler, 0.0, 0
+        self._plane = DataPlane(design)
+        self._timers_left = _TIMERS_A_HOP * max_packet_hops
+        self._scheduler = self._plane.scheduler
+        self._origin_s = 0.0
+        self._origin_ps = 0
         self._stuck = False
 
     def _time_ps(self, time_s: float) -> int:
         return NEVER_PS - 1 if time_s >= NEVER_S else self._origin_ps + round((time_s - self._origin_s) * 1e12)
 
     def _catch_up(self) -> None:
-        self._plane.run(now_ps := self._time_ps(self._clock.now_s))
+        now_ps = self._time_ps(self._clock.now_s)
+        self._plane.run(now_ps)
         self._scheduler.skip_to(now_ps)
 
     def begin(self, iteration: int) -> None:
         self._catch_up()
         self._plane.drain()
         self._plane.begin(iteration)
-        self._origin_s, self._origin_ps = self._clock.now_s, self._scheduler.now_ps
-        self._statistics, self._retransmits = Statistics(self._plane), self._plane.nics.retransmits
+        self._origin_s = self._clock.now_s
+        self._origin_ps = self._scheduler.now_ps
+        self._statistics = Statistics(self._plane)
+        self._retransmits = self._plane.nics.retransmits
         self._drops = sum(port.wire.drops for port in self._plane.ports)
         self._plane.impose(self._conditions)
 
     def counted(self) -> dict[str, float]:
-        plane, sent_bytes = self._plane, self._plane.posted_bytes.total()
+        plane = self._plane
+        sent_bytes = self._plane.posted_bytes.total()
         return self._statistics.totals() | {
             "drops": sum(port.wire.drops for port in plane.ports) - self._drops,
             "retransmits": plane.nics.retransmits - self._retransmits,
@@ -71,10 +78,12 @@ class PacketLinks(LinkModel):
 
     def send(self, flow: ModelledFlow) -> None:
         self._catch_up()
-        flow.hops, network = flow.path.hops, 0
+        flow.hops = flow.path.hops
+        network = 0
         if self._fabric.switches:
             on_circuits = any(self._fabric.is_circuit_switch(self._fabric.ends(hop)[0]) for hop in flow.hops)
-            network, back = int(not on_circuits), tuple(hop ^ 1 for hop in reversed(flow.hops))
+            network = int(not on_circuits)
+            back = tuple(hop ^ 1 for hop in reversed(flow.hops))
             self._plane.pin([((flow.src, flow.dst, network), flow.hops), ((flow.dst, flow.src, network), back)])
         self._plane.post((flow.src, flow.dst, network), flow.size_bytes, flow)
 
@@ -95,13 +104,17 @@ class PacketLinks(LinkModel):
 
     def advance(self, until_s: float) -> None:
         """Run up to the next message's end, or to this time. Raises `DeadlockError` and `WorkLimitError`."""
-        nics, any_ended = self._plane.nics, False
+        nics = self._plane.nics
+        any_ended = False
         while not (any_ended or self._stuck):
-            arrived, nics.interrupt_at_ends = nics.arrived_packets, True
+            arrived = nics.arrived_packets
+            nics.interrupt_at_ends = True
             reached = bool(nics.ended) or self._scheduler.run(self._time_ps(until_s), TIMERS_AT_ONCE)
-            nics.interrupt_at_ends, stripes_ended = False, bool(nics.ended)
+            nics.interrupt_at_ends = False
+            stripes_ended = bool(nics.ended)
             for transfer in self._plane.take_ended():
-                end_s, any_ended = self._origin_s + (transfer.ended_ps - self._origin_ps) / 1e12, True
+                end_s = self._origin_s + (transfer.ended_ps - self._origin_ps) / 1e12
+                any_ended = True
                 self._clock.at(max(end_s, self._clock.now_s), self._arrive, transfer.owner)
             if not stripes_ended:
                 if not reached or until_s == inf:

@@ -26,8 +26,10 @@ from stepwire.testbed.routing.slices import NONE_OVERTAKEN, Overtaken
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Plan
 
-_QUICK_MESSAGES, _QUICK_WORK = 40_000, 3_000_000
-_QUICK_SLICES, _SLICES_WITH_EVENTS = 30_000, 100_000  # a formula cannot follow what an event does to a window
+_QUICK_MESSAGES = 40_000
+_QUICK_WORK = 3_000_000
+_QUICK_SLICES = 30_000
+_SLICES_WITH_EVENTS = 100_000  # a formula cannot follow what an event does to a window
 _LINK_MODELS: dict[str, type[LinkModel]] = {"fifo": FifoQueues, "max-min": FairShares}
 
 

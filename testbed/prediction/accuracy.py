@@ -59,7 +59,8 @@ def accuracy_of(scenario: Scenario, compute_s: float, time_s: float, is_window_l
     """As under `accuracy` in results. A textbook cluster stands for no real one, and has none."""
     if scenario.fabric.gpu is None:
         return None
-    record = RECORDS[kind := kind_of(scenario.whole_plan, compute_s, time_s)]
+    kind = kind_of(scenario.whole_plan, compute_s, time_s)
+    record = RECORDS[kind]
     return {
         "kind": kind,
         "measurements": record.rows,

@@ -12,13 +12,16 @@ from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.plan.tasks import Collective
 
-SHARED_LINKS, JITTER = "links that several senders share", "jitter"
-LOSS_RECOVERY, CONGESTION_CONTROL = "loss recovery", "congestion control"
+SHARED_LINKS = "links that several senders share"
+JITTER = "jitter"
+LOSS_RECOVERY = "loss recovery"
+CONGESTION_CONTROL = "congestion control"
 
 
 def left_out(scenario: Scenario, model: str, estimate: Estimate, models: Models) -> list[str]:
     """What a model does not cover in this scenario. Call it after the model has made its prediction."""
-    effects, simple = scenario.effects, model == "alpha_beta"
+    effects = scenario.effects
+    simple = model == "alpha_beta"
     background = any(effect.flow for effect in effects)
     gaps = {
         SHARED_LINKS: simple and (models.alpha_beta.has_contention or estimate.raised_from_s is not None),
@@ -60,7 +63,8 @@ def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
 
 def notes_for(scenario: Scenario, models: Models) -> list[str]:
     notes = [*scenario.plan.notes, *merging_notes(scenario), *_gloo_notes(scenario, models.alpha_beta)]
-    if (recording := scenario.recording) and any(recording.measured):
+    recording = scenario.recording
+    if recording and any(recording.measured):
         notes.append("The program's iterations differ. Alpha-beta, and links' planned bytes, are for the commonest.")
     if recording and recording.trace.for_gpus:
         notes.append(
@@ -74,7 +78,8 @@ def notes_for(scenario: Scenario, models: Models) -> list[str]:
 
 def realism_notes(scenario: Scenario) -> Iterator[str]:
     """How the scenario relates to a real cluster. Doubts only concern how the models relate to the emulation."""
-    gpu, algorithms = scenario.fabric.gpu, {task.algorithm for task, _ in scenario.plan.distinct_collectives}
+    gpu = scenario.fabric.gpu
+    algorithms = {task.algorithm for task, _ in scenario.plan.distinct_collectives}
     if scenario.settings.nccl and "nccl" not in algorithms:
         yield "Nothing here uses `algorithm: nccl`, so the `nccl` keys change nothing."
     if gpu is None:

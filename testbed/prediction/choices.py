@@ -75,7 +75,8 @@ def _is_one_way_ring(task: Task, server_of: Sequence[int]) -> bool:
 
 
 def _one_way_rings(scenario: Scenario, models: Models) -> Iterator[str]:
-    plan, circuits = scenario.whole_plan, circuit_settings(scenario.settings)[0]
+    plan = scenario.whole_plan
+    circuits = circuit_settings(scenario.settings)[0]
     server_of = first_rank_of_server(scenario.whole_fabric) if circuits else []
     rings = {
         task.pattern: task for task, _ in plan.distinct_collectives if circuits and _is_one_way_ring(task, server_of)
@@ -116,7 +117,8 @@ def _idle_rails(scenario: Scenario) -> Iterator[str]:
 
 def _competing_phases(plan: Plan) -> bool:
     """Whether the user listed several messages, or collectives that one rank runs side by side."""
-    listed, streams = [task for task in plan.collectives if not task.parallelism], defaultdict[int, set[int]](set)
+    listed = [task for task in plan.collectives if not task.parallelism]
+    streams: defaultdict[int, set[int]] = defaultdict(set)
     for task in listed:
         for rank in task.groups.place:
             streams[rank].add(task.stream)
@@ -142,7 +144,8 @@ def _left_to_packets(scenario: Scenario, models: Models) -> Iterator[str]:
     circuits = circuit_settings(scenario.settings)[0]
     if not (circuits and circuits.packet and circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS):
         return
-    fabric, plan = scenario.fabric, scenario.plan
+    fabric = scenario.fabric
+    plan = scenario.plan
     if count_messages(plan) > _MAX_MESSAGES:
         return
     packet_bps = {link.properties.rate_bps for link in fabric.links if link.role is LinkRole.PACKET}
@@ -157,9 +160,11 @@ def _left_to_packets(scenario: Scenario, models: Models) -> Iterator[str]:
 
 
 def _parallel_links(scenario: Scenario) -> Iterator[str]:
-    fabric, rates_bps = scenario.fabric, defaultdict[tuple[int, int], set[float]](set)
-    for link in (link for link in fabric.links if link.role is LinkRole.GENERIC):
-        rates_bps[min(link.a, link.b), max(link.a, link.b)].add(link.properties.rate_bps)
+    fabric = scenario.fabric
+    rates_bps: defaultdict[tuple[int, int], set[float]] = defaultdict(set)
+    for link in fabric.links:
+        if link.role is LinkRole.GENERIC:
+            rates_bps[min(link.a, link.b), max(link.a, link.b)].add(link.properties.rate_bps)
     for (a, b), rates in [each for each in rates_bps.items() if len(each[1]) > 1][:3]:
         yield (
             f"{fabric.names[a]} and {fabric.names[b]} are joined by parallel links of unequal rates "
@@ -169,7 +174,8 @@ def _parallel_links(scenario: Scenario) -> Iterator[str]:
 
 
 def _ecmp(scenario: Scenario) -> Iterator[str]:
-    fabric, plan = scenario.whole_fabric, scenario.whole_plan
+    fabric = scenario.whole_fabric
+    plan = scenario.whole_plan
     spread = scenario.roce and scenario.roce.config.spreads_over_paths
     if scenario.booking or spread or count_messages(plan) > _MAX_MESSAGES:
         return
@@ -197,12 +203,14 @@ def _nics(scenario: Scenario) -> Iterator[str]:
 
 def _transport(scenario: Scenario) -> Iterator[str]:
     given = scenario.settings.transport
-    if (name := scenario.transport.kernel_congestion_control) and not (given and given.congestion_control):
+    name = scenario.transport.kernel_congestion_control
+    if name and not (given and given.congestion_control):
         yield f"A link has `buffer`, `loss` or `ecn`, so `transport` was chosen as {name}."
 
 
 def _roce(scenario: Scenario) -> Iterator[str]:
-    given, design = scenario.settings.transport, scenario.roce
+    given = scenario.settings.transport
+    design = scenario.roce
     if not (design and isinstance(given, RoceSettings)):
         return
     if design.config.routing != "ecmp" and not design.config.best_effort:

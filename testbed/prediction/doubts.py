@@ -49,7 +49,8 @@ def _of_the_transport(scenario: Scenario, gaps: list[str]) -> Iterator[str]:
 
 
 def _of_packets(scenario: Scenario, models: Models, time_s: float) -> Iterator[str]:
-    plan, model = scenario.plan, models.alpha_beta
+    plan = scenario.plan
+    model = models.alpha_beta
     if not plan.collectives:
         return
     jitter_s = scenario.largest_jitter_s
@@ -90,14 +91,15 @@ def _of_windows(scenario: Scenario, models: Models, time_s: float) -> Iterator[s
     """For a model that followed windows by formula."""
     if not any(task.limit and task.op != "send" for task, _ in scenario.plan.distinct_collectives):
         return
-    added_s = defaultdict[Groups, float](float)
+    added_s: defaultdict[Groups, float] = defaultdict(float)
     for index, task in enumerate(scenario.plan.tasks):
         if isinstance(task, Collective) and task.limit and task.op != "send":
             priced = models.alpha_beta.priced_rounds(index, task)[0]
             added_s[task.groups] += sum(
                 window_overlap_s(task.op, rounds, p) for rounds, prices in priced for p in prices
             )
-    if (share := max(added_s.values()) / time_s) > DOUBT_THRESHOLD:
+    share = max(added_s.values()) / time_s
+    if share > DOUBT_THRESHOLD:
         yield (
             "Windows were followed by a formula, which leaves out that credits and ACKs queue behind data. That may "
             f"add up to {share:.0%}."
@@ -115,7 +117,9 @@ def _shared(scenario: Scenario, models: Models, estimate: Estimate) -> list[str]
 
 
 def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants: Variants) -> list[str]:
-    doubts, mean_s, fifo_s = _shared(scenario, models, estimate), variants.mean_s, variants.other_sharing_s
+    doubts = _shared(scenario, models, estimate)
+    mean_s = variants.mean_s
+    fifo_s = variants.other_sharing_s
     if variants.by_formula or scenario.tcp_limit:
         doubts += _of_windows(scenario, models, mean_s)
     if (
@@ -136,7 +140,8 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
             f"Their order is a race, which may add {variants.notices_wait_s / mean_s:.0%} to a run."
         )
     if any(abs(time_s / mean_s - 1) > DOUBT_THRESHOLD for time_s in variants.nudged_s):
-        least_s, most_s = min(mean_s, *variants.nudged_s), max(mean_s, *variants.nudged_s)
+        least_s = min(mean_s, *variants.nudged_s)
+        most_s = max(mean_s, *variants.nudged_s)
         doubts.append(
             "The time depends on the exact order in which messages reach a port or a circuit. With ranks and messages "
             f"slightly early or late, the model gives {format_time(least_s)} to {format_time(most_s)}."
@@ -145,7 +150,8 @@ def flow_doubts(scenario: Scenario, models: Models, estimate: Estimate, variants
 
 
 def packet_doubts(scenario: Scenario, estimate: Estimate) -> list[str]:
-    doubts, counts = list(_of_gloo(scenario)), estimate.roce or {}
+    doubts = list(_of_gloo(scenario))
+    counts = estimate.roce or {}
     if counts["marks"] or counts["drops"]:
         times_s = estimate.iteration_times_s or [estimate.iteration_time_s]
         doubts.append(
@@ -167,7 +173,9 @@ def _may_overlap(scenario: Scenario) -> bool:
 def alpha_beta_doubts(
     scenario: Scenario, models: Models, estimate: Estimate, flow: Estimate | None, why_no_flow: str = ""
 ) -> list[str]:
-    doubts, time_s, gaps = _shared(scenario, models, estimate), estimate.iteration_time_s, estimate.leaves_out or []
+    doubts = _shared(scenario, models, estimate)
+    time_s = estimate.iteration_time_s
+    gaps = estimate.leaves_out or []
     if estimate.raised_from_s:
         doubts.append(
             f"Alpha-beta's own figure of {format_time(estimate.raised_from_s)} is faster than the busiest link allows, "
@@ -192,7 +200,8 @@ def alpha_beta_doubts(
 
 def disagreements(estimates: Mapping[str, Estimate], variants: Variants | None) -> Iterator[str]:
     """Notes on models and sharings that are over 3% from the best prediction, and are no reason to doubt it."""
-    flow, alpha_beta = estimates.get("flow"), estimates.get("alpha_beta")
+    flow = estimates.get("flow")
+    alpha_beta = estimates.get("alpha_beta")
     if not (flow and variants):
         return
     if alpha_beta and abs(apart := alpha_beta.iteration_time_s / flow.iteration_time_s - 1) > DOUBT_THRESHOLD:

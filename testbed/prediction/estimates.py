@@ -58,9 +58,12 @@ def _utilisation(scenario: Scenario, tier_bytes: Mapping[str, float], time_s: fl
 
 def alpha_beta_estimate(scenario: Scenario, models: Models, bound: LinkBound) -> Estimate:
     """Alpha-beta does not see every shared link, so its figure is raised to the bound where it falls below."""
-    plan, model = scenario.plan, models.alpha_beta
+    plan = scenario.plan
+    model = models.alpha_beta
     ends_s = model.ends_s(plan)
-    time_s, used, training = max(*ends_s, bound.time_s), None, None
+    time_s = max(*ends_s, bound.time_s)
+    used = None
+    training = None
     if not (scenario.booking or scenario.recording):
         used = _utilisation(scenario, model.tier_bytes(plan), time_s)
     if info := training_info(plan):
@@ -113,15 +116,18 @@ def _mean_parts(breakdowns: Sequence[dict[str, float]]) -> dict[str, float]:
 
 
 def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline]) -> Estimate:
-    plan, times_s = scenario.plan, [timeline.time_s for timeline in timelines]
+    plan = scenario.plan
+    times_s = [timeline.time_s for timeline in timelines]
     flows = [flow for timeline in timelines for flow in timeline.flows]
-    measurable, differ = list(filter(is_measurable, flows)), bool(scenario.effects) or len(timelines) > 1
+    measurable = list(filter(is_measurable, flows))
+    differ = bool(scenario.effects) or len(timelines) > 1
     tasks = {id(its): task_infos(its.tasks) for its in {id(line.plan): line.plan for line in timelines}.values()}
     parts_s = [
         breakdown(tasks[id(line.plan)], _spans(line), line.stalls, 0, line.time_s)
         for line in sorted(timelines, key=lambda line: line.time_s)
     ]
-    training, merged = None, scenario.folding is not None or any(task.calls > 1 for task in plan.collectives)
+    training = None
+    merged = scenario.folding is not None or any(task.calls > 1 for task in plan.collectives)
     if info := training_info(plan):
         local_s = fmean(local_end_s(tasks[id(line.plan)], _spans(line)) for line in timelines)
         training = training_figures(info, local_s, fmean(times_s))
@@ -147,7 +153,8 @@ def flow_estimate(scenario: Scenario, models: Models, timelines: list[Timeline])
 
 def for_the_whole_job(folded: Estimate, bound: LinkBound) -> Estimate:
     """The flow model's estimate of a folded job, without its FCTs, which are those of merged flows."""
-    time_s, jobs = max(folded.iteration_time_s, bound.time_s), folded.jobs or {}
+    time_s = max(folded.iteration_time_s, bound.time_s)
+    jobs = folded.jobs or {}
     doubts = folded.doubts or []
     if time_s > (1 + DOUBT_THRESHOLD) * folded.iteration_time_s:
         doubts = [*doubts, "The folded job is faster than the busiest link allows, so this is that link's bound."]
@@ -169,7 +176,8 @@ def packet_estimate(scenario: Scenario, models: Models, timelines: list[Timeline
 
 
 def _tier_bytes(scenario: Scenario, flows: list[ModelledFlow], iterations: int) -> dict[str, float]:
-    tiers, carried = [link.tier for link in scenario.fabric.links], Counter[str]()
+    tiers = [link.tier for link in scenario.fabric.links]
+    carried: Counter[str] = Counter()
     for flow in flows:
         for hop in flow.hops:
             carried[tiers[hop >> 1]] += flow.size_bytes

@@ -33,13 +33,15 @@ def _queueing_hops(fabric: Fabric, route: Route) -> Iterator[int]:
 
 def notices_wait_s(scenario: Scenario, models: Models, timeline: Timeline, byte_factor: int) -> float:
     """What the rings may lose if, once in each pass, a "ready" notice just misses its turn in a queue of segments."""
-    queues, notice_hops = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+    queues: defaultdict[int, set[int]] = defaultdict(set)
+    notice_hops: defaultdict[int, set[int]] = defaultdict(set)
     for flow in {(flow.task, flow.src, flow.dst): flow for flow in timeline.flows if flow.inside_gloo}.values():
         queues[flow.task].update(_queueing_hops(scenario.fabric, flow.path.hops))
         notice_hops[flow.task].update(models.paths.back(flow.task, flow.src, flow.dst, flow.number).hops)
     total_s = 0.0
     for index, hops in queues.items():
-        task, shared = timeline.plan.tasks[index], hops & notice_hops[index]
+        task = timeline.plan.tasks[index]
+        shared = hops & notice_hops[index]
         if shared and isinstance(task, Collective) and task.op in RING_PASSES:
             segment_bytes = task.size_bytes / (WINDOW * task.groups.largest)
             if task.op != "all_gather":

@@ -25,7 +25,8 @@ def link_info(link: Link) -> LinkInfo:
 
 
 def level_infos(fabric: Fabric, effects: Sequence[Effect]) -> list[LevelInfo]:
-    fabric, capacities_bps = at_highest_rates(fabric, effects), defaultdict[str, float](float)
+    fabric = at_highest_rates(fabric, effects)
+    capacities_bps: defaultdict[str, float] = defaultdict(float)
     for link in (fabric.links[links[0]] for links in fabric.reported_links):
         capacities_bps[link.tier] += 2 * link.properties.rate_bps
     return [LevelInfo(each.name, each.tier, each.rate_bps, capacities_bps[each.tier]) for each in fabric.levels]

@@ -21,7 +21,8 @@ def merging_notes(scenario: Scenario) -> Iterator[str]:
         return
     note = "Each pass's like collectives are merged into one, so their FCTs are not the job's own."
     plan = scenario.whole_plan
-    if (waits_s := added_waits_s(plan)) > _WORTH_SAYING * plan.compute_time_s():
+    waits_s = added_waits_s(plan)
+    if waits_s > _WORTH_SAYING * plan.compute_time_s():
         note += f" The links' delays that the separate calls would meet are a computed wait of {format_time(waits_s)}."
     if scenario.merging_change:
         note += f" By the flow model, merging changes the iteration by {scenario.merging_change:+.1%}."

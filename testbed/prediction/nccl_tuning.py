@@ -36,7 +36,8 @@ def shortfalls(scenario: Scenario, model: AlphaBeta) -> Iterator[Shortfall]:
     for task, count in scenario.plan.distinct_collectives:
         if not (task.limit and task.limit.set_by in NcclSettings.model_fields):
             continue
-        worst, window_bytes = None, task.limit.window_bytes / task.calls
+        worst = None
+        window_bytes = task.limit.window_bytes / task.calls
         for group, priced in zip(task.groups.members, model.priced_rounds(indices.get(id(task), 0), task), strict=True):
             for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
                 price = price._replace(round_trip_s=max(price.round_trip_s, longer_s))
@@ -56,7 +57,8 @@ def _power_of_two_from(least: float) -> int:
 
 def _cure(shortfall: Shortfall, nccl: NcclSettings) -> dict[str, int]:
     """Larger buffers, and more channels once those are as large as NCCL takes."""
-    key, servers = shortfall.key, shortfall.servers
+    key = shortfall.key
+    servers = shortfall.servers
     if key == "nvls_enable":  # NVLS's slots do not follow NCCL_BUFFSIZE
         return {key: 0}
     is_send = key == "p2p_net_chunksize"
@@ -64,7 +66,8 @@ def _cure(shortfall: Shortfall, nccl: NcclSettings) -> dict[str, int]:
     wanted_bytes = _power_of_two_from(now_bytes * shortfall.factor * _HEADROOM)
     size_bytes = min(wanted_bytes, MAX_BUFFER_BYTES // (SLOTS if is_send else 1))
     cure = {key: size_bytes} | ({"buffsize": SLOTS * size_bytes} if is_send else {})
-    if (more := wanted_bytes // size_bytes) > 1:
+    more = wanted_bytes // size_bytes
+    if more > 1:
         channels = min(more * (peer_channels if is_send else collective_channels)(servers), MAX_CHANNELS)
         cure |= {"min_nchannels": channels} | ({"nchannels_per_net_peer": channels} if is_send else {})
     return cure
@@ -94,7 +97,7 @@ def _memory_bytes(scenario: Scenario) -> int:
             known = communicators.setdefault((task.parallelism, servers.members), _Communicator(servers, set(), set()))
             known.algorithms.add(pick(task.op, task.size_bytes / task.calls, servers).algorithm)
             known.ranks.update(task.groups.place)
-    by_rank = Counter[int]()
+    by_rank: Counter[int] = Counter()
     for servers, algorithms, ranks in communicators.values():
         by_rank.update(dict.fromkeys(ranks, gpu_memory_bytes(servers, algorithms)))
     return max(by_rank.values())
@@ -114,7 +117,8 @@ def nccl_tuning(
         return None
     if scenario.folding and not (scenario.folding.fold.may_be_held_back or scenario.effects):
         return None
-    tuned, given = _whole(scenario), scenario.settings.nccl_variables
+    tuned = _whole(scenario)
+    given = scenario.settings.nccl_variables
     found = list(shortfalls(tuned, (models if tuned is scenario else tuned.models()).alpha_beta))
     if sum(shortfall.added_s for shortfall in found) < WORTH_TUNING * time_s:
         return None
@@ -124,7 +128,8 @@ def nccl_tuning(
         may_have_changed = any(shortfall.key == "nvls_enable" for shortfall in found)
         if not (may_have_changed and (found := list(shortfalls(tuned, tuned.models().alpha_beta)))):
             break
-    if (tuned_s := time_of(tuned)) is None or time_s - tuned_s <= WORTH_TUNING * time_s:
+    tuned_s = time_of(tuned)
+    if tuned_s is None or time_s - tuned_s <= WORTH_TUNING * time_s:
         return None
     changed = (key for key in NcclSettings.model_fields if getattr(nccl, key) != getattr(given, key))
     return {

@@ -19,11 +19,14 @@ class _Wait(NamedTuple):
 
 
 def _waits_behind_other_streams(fabric: Fabric, timeline: Timeline) -> Iterator[_Wait]:
-    tasks, by_port = timeline.plan.tasks, defaultdict[int, list[ModelledFlow]](list)
+    tasks = timeline.plan.tasks
+    by_port: defaultdict[int, list[ModelledFlow]] = defaultdict(list)
     for flow in sorted(timeline.flows, key=lambda flow: flow.handed_over_s):
         by_port[flow.path.hops[0]].append(flow)
     for port, flows in by_port.items():
-        byte_s, free_s, ahead = 8 / fabric.properties(port).rate_bps, 0.0, flows[0]
+        byte_s = 8 / fabric.properties(port).rate_bps
+        free_s = 0.0
+        ahead = flows[0]
         for flow in flows:
             if (
                 free_s > flow.handed_over_s
@@ -31,7 +34,8 @@ def _waits_behind_other_streams(fabric: Fabric, timeline: Timeline) -> Iterator[
                 and tasks[flow.task].stream != tasks[ahead.task].stream
             ):
                 yield _Wait(free_s - flow.handed_over_s, flow, ahead)
-            free_s, ahead = max(free_s, flow.handed_over_s) + flow.size_bytes * byte_s, flow
+            free_s = max(free_s, flow.handed_over_s) + flow.size_bytes * byte_s
+            ahead = flow
 
 
 def port_order_notes(fabric: Fabric, timeline: Timeline) -> Iterator[str]:

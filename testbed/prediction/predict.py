@@ -84,14 +84,18 @@ class _FoldedPrediction(Prediction):
 @without_cycle_collection()
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
     """Predict with `"alpha-beta"`, `"flow"` or RoCE's `"packet"` model, or with the first two. Needs no privileges."""
-    if (model := "alpha-beta" if model == "alpha_beta" else model) not in (None, *MODELS):
+    model = "alpha-beta" if model == "alpha_beta" else model
+    if model not in (None, *MODELS):
         raise InputError(f'model: "{model}" is not a model; use one of: {", ".join(MODELS)}')
     scenario = as_scenario(scenario)
-    plan, models = scenario.whole_plan, scenario.models()
+    plan = scenario.whole_plan
+    models = scenario.models()
     smaller = folded_if_large(scenario, asked=model is not None) if model in (None, "flow") else scenario
-    bound, choices = _bound(scenario, smaller, models), choices_made(scenario, models)
+    bound = _bound(scenario, smaller, models)
+    choices = choices_made(scenario, models)
     found = _by_packets(scenario, models) if model == "packet" else _by_fluids(scenario, smaller, models, bound, model)
-    predicted, followed = {name: estimate.as_json() for name, estimate in found.estimates.items()}, found.followed
+    predicted = {name: estimate.as_json() for name, estimate in found.estimates.items()}
+    followed = found.followed
     notes = [*notes_for(scenario, models), *fold_notes(followed), *choices, *found.notes, *realism_notes(scenario)]
     summary: dict[str, Any] = {
         "ranks": plan.ranks,
@@ -160,13 +164,20 @@ def _by_flow_model(scenario: Scenario, models: Models, timelines: list[Timeline]
 
 def _by_fluids(scenario: Scenario, smaller: Scenario, models: Models, bound: LinkBound, model: str | None) -> _Findings:
     """Alpha-beta takes the scenario, and the flow model takes `smaller`, which may be the same."""
-    estimates, timelines, notes, variants, never_ends = dict[str, Estimate](), list[Timeline](), [], None, ""
-    followed, its_models = scenario, models
+    estimates: dict[str, Estimate] = {}
+    timelines: list[Timeline] = []
+    notes = []
+    variants = None
+    never_ends = ""
+    followed = scenario
+    its_models = models
     if model != "alpha-beta":
         smaller_models = models if smaller is scenario else smaller.models()
         try:
             timelines = timelines_of(smaller, smaller_models, asked=model is not None)
-            followed, its_models, variants = smaller, smaller_models, variants_of(smaller, smaller_models, timelines)
+            followed = smaller
+            its_models = smaller_models
+            variants = variants_of(smaller, smaller_models, timelines)
         except NoFlowModelError as error:
             notes.append(str(error))
             never_ends = str(error) if isinstance(error, NeverEndsError) else ""
@@ -218,14 +229,16 @@ def _size_rows(scenario: Scenario, model: str | None) -> list[dict[str, Any]]:
 
 def _by_iteration(timelines: list[Timeline]) -> dict[str, list[float]]:
     fcts_s: dict[str, list[float]] = defaultdict(list)
-    for timeline in timelines if len(timelines) > 1 else ():
-        for flow in filter(is_measurable, timeline.flows):
-            fcts_s[flow.flow_id].append(flow.fct_s)
+    if len(timelines) > 1:
+        for timeline in timelines:
+            for flow in filter(is_measurable, timeline.flows):
+                fcts_s[flow.flow_id].append(flow.fct_s)
     return {flow_id: each_s for flow_id, each_s in fcts_s.items() if len(each_s) == len(timelines)}
 
 
 def _flows(timeline: Timeline) -> list[PredictedFlow]:
-    plan, sizes = timeline.plan, Counter[str]()
+    plan = timeline.plan
+    sizes: Counter[str] = Counter()
     for flow in timeline.flows:
         sizes[message_id(flow.flow_id)] += flow.size_bytes
     return [

@@ -25,7 +25,8 @@ def _harmless_bytes(design: RoceDesign, hop: int) -> float:
     """A queue below this is neither marked, paused nor dropped from."""
     buffers = design.buffers
     pool_bytes = buffers.pool_bytes[design.fabric.ends(hop)[0]]
-    port, shared_bytes = buffers.ports[hop >> 1], pool_bytes * design.config.alpha / (1 + design.config.alpha) / 2
+    port = buffers.ports[hop >> 1]
+    shared_bytes = pool_bytes * design.config.alpha / (1 + design.config.alpha) / 2
     own = [each for each in set(buffers.ports) if each and each.own_bytes]
     own_bytes = ((each.own_bytes or 0) - (each.headroom_bytes if design.config.pfc else 0) for each in own)
     return min(shared_bytes, *own_bytes, port.ecn.min_bytes if port and port.ecn else shared_bytes)
@@ -36,12 +37,18 @@ def congested_hop(design: RoceDesign, timeline: Timeline) -> int | None:
 
     Returns None if there is none, and -1 if that takes too long to find out.
     """
-    fabric, changes = design.fabric, []
+    fabric = design.fabric
+    changes = []
     for flow in timeline.flows:
-        if len(route := _from_the_nic(design, flow.hops or flow.path.hops)) > 1:
+        route = _from_the_nic(design, flow.hops or flow.path.hops)
+        if len(route) > 1:
             changes += [(flow.handed_over_s, route, 1), (flow.end_s - flow.path.delay_s, route, -1)]
     limits = {hop: _harmless_bytes(design, hop) for hop in {hop for _, route, _ in changes for hop in route[1:]}}
-    active, queues, loads_bps, work, before_s = Counter[Route](), defaultdict[int, float](float), Counter[int](), 0, 0.0
+    active: Counter[Route] = Counter()
+    queues: defaultdict[int, float] = defaultdict(float)
+    loads_bps: Counter[int] = Counter()
+    work = 0
+    before_s = 0.0
     for now_s, together in groupby(sorted(changes), key=lambda change: change[0]):
         for hop in {*loads_bps, *queues}:
             queues[hop] += (loads_bps[hop] - fabric.properties(hop).rate_bps) / 8 * (now_s - before_s)
@@ -51,10 +58,13 @@ def congested_hop(design: RoceDesign, timeline: Timeline) -> int | None:
                 del queues[hop]
         for _, route, change in together:
             active[route] += change
-        active, before_s, work = +active, now_s, work + len(active)
+        work = work + len(active)
+        before_s = now_s
+        active = +active
         if work > _MAX_WORK:
             return -1
-        sharing, loads_bps = Counter(route[0] for route in active), Counter()
+        sharing = Counter(route[0] for route in active)
+        loads_bps = Counter()
         for route in active:
             rate_bps = round(fabric.properties(route[0]).rate_bps / sharing[route[0]])
             loads_bps.update(dict.fromkeys(route[1:], rate_bps))
@@ -96,10 +106,12 @@ def _of_congestion(design: RoceDesign, timeline: Timeline | None) -> Iterator[st
 def roce_doubts(
     design: RoceDesign, paths: Paths, timelines: Sequence[Timeline], variants: Variants | None
 ) -> list[str]:
-    config, timeline = design.config, max(timelines, key=lambda each: each.time_s, default=None)
+    config = design.config
+    timeline = max(timelines, key=lambda each: each.time_s, default=None)
     if timeline and not timeline.flows:
         return []
-    doubts, flows = list(_of_congestion(design, timeline)), timeline.flows if timeline else []
+    doubts = list(_of_congestion(design, timeline))
+    flows = timeline.flows if timeline else []
     if paths.spread and (not timeline or any(min(paths.hop_shares(flow.path).values()) < 1 for flow in flows)):
         how = f"`routing: {config.routing}`" if config.routing != "ecmp" else f"`queue_pairs: {config.queue_pairs}`"
         doubts.append(f"The model gives each pair the one path that ECMP would, and leaves out {how}. {_ASK} it.")

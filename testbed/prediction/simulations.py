@@ -21,14 +21,19 @@ from stepwire.testbed.prediction.gloo_segments import change_with_fewer_segments
 from stepwire.workloads.actions.expansion import count_messages, expand
 
 # For each of these, the first applies unless the flow model was asked for by name.
-_UNASKED_MESSAGES, _MAX_MESSAGES = 300_000, 5_000_000
-_UNASKED_WORK, _MAX_WORK = 30_000_000, 1_000_000_000
-_PACKET_RUNS, _MAX_PACKET_HOPS = 3, 3_000_000_000
-_RESENDINGS, _SPARE_HOPS = 100, 50_000_000  # the second is for background flows, and long cuts
+_UNASKED_MESSAGES = 300_000
+_MAX_MESSAGES = 5_000_000
+_UNASKED_WORK = 30_000_000
+_MAX_WORK = 1_000_000_000
+_PACKET_RUNS = 3
+_MAX_PACKET_HOPS = 3_000_000_000
+_RESENDINGS = 100
+_SPARE_HOPS = 50_000_000  # the second is for background flows, and long cuts
 _VARIANT_WORK = 300_000
 _NUDGED_WORK = 3  # times a large plan's own: ranks that start apart no longer change their rates together
 _NETWORK_SHARE = 0.1  # of an iteration, from which a large plan's order is tested
-_START_SKEW, _FRAME_SHARE = 0.004, 0.005  # shares of an iteration and of a message
+_START_SKEW = 0.004
+_FRAME_SHARE = 0.005  # shares of an iteration and of a message
 
 
 class NoFlowModelError(Exception):
@@ -70,7 +75,8 @@ def folded_if_large(scenario: Scenario, asked: bool) -> Scenario:
 
 def timelines_of(scenario: Scenario, models: Models, asked: bool) -> list[Timeline]:
     """One typical iteration, or every iteration where they differ. Raises `NoFlowModelError`."""
-    messages, iterations = _messages(scenario), scenario.settings.iterations if scenario.effects else 1
+    messages = _messages(scenario)
+    iterations = scenario.settings.iterations if scenario.effects else 1
     offer = " Ask for it with `predict --model flow`." if messages <= _MAX_MESSAGES else ""
     if messages > (_MAX_MESSAGES if asked else _quick_messages(scenario)):
         if asked:
@@ -100,7 +106,8 @@ def packet_timelines_of(scenario: Scenario, models: Models) -> list[Timeline]:
         problem = "the packet model is RoCE's NICs and switches, and this scenario uses TCP; add transport: roce"
         raise scenario.error(("transport",), problem)
     measured = scenario.settings.iterations if scenario.effects else min(scenario.settings.iterations, _PACKET_RUNS)
-    iterations, plan = range(-min(scenario.settings.warmup, _PACKET_RUNS), measured), scenario.plan
+    iterations = range(-min(scenario.settings.warmup, _PACKET_RUNS), measured)
+    plan = scenario.plan
     too_many = (
         f"the packet model takes {_MAX_PACKET_HOPS:,} packet-hops and {_UNASKED_MESSAGES:,} messages an iteration"
     )
@@ -141,7 +148,8 @@ def _mean_s(scenario: Scenario, models: Models, starts_s: list[float] | None = N
 
 
 def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -> Variants:
-    mean_s, sizes = fmean(timeline.time_s for timeline in timelines), [flow.size_bytes for flow in timelines[0].flows]
+    mean_s = fmean(timeline.time_s for timeline in timelines)
+    sizes = [flow.size_bytes for flow in timelines[0].flows]
     if not sizes:
         return Variants(mean_s=mean_s, other_sharing_s=mean_s)
     variants = Variants(
@@ -150,7 +158,8 @@ def variants_of(scenario: Scenario, models: Models, timelines: list[Timeline]) -
         scaled_change=change_with_fewer_segments(scenario, models, timelines),
         notices_wait_s=notices_wait_s(scenario, models, timelines[0], scenario.settings.scale.bytes or 1),
     )
-    random, shortest_s = Random(0), min(timeline.time_s for timeline in timelines)
+    random = Random(0)
+    shortest_s = min(timeline.time_s for timeline in timelines)
 
     def nudged_s(*each: Models) -> tuple[float, ...]:
         starts_s = ([_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)] for _ in each)

@@ -72,7 +72,8 @@ class Booking:
         if not (self.slice_bytes and fabric.switches):
             return self
         rate_share, added_delay_s = worst_on_circuits(fabric, effects)
-        if (size := rotor.slice_bytes(fabric.switches, rate_share, added_delay_s)) < 1:
+        size = rotor.slice_bytes(fabric.switches, rate_share, added_delay_s)
+        if size < 1:
             problem = f"a circuit's round trip would outlast the rotor's slot of {format_time(fabric.switches.slot_s)}"
             raise SettingError("events", f"{problem}; add less delay, or give a longer ocs.slot")
         return replace(self, slice_bytes=size)
@@ -90,7 +91,8 @@ def _stages_used(traffic: Traffic, stages: Sequence[Circuits]) -> list[dict[Pair
 
     Rounds use sets in order, so none waits for a later set.
     """
-    result, first = [], 0
+    result = []
+    first = 0
     for each in traffic.rounds:
         later = range(first, len(stages))
         if each.together and later:
@@ -105,7 +107,8 @@ def _stages_given(
     traffic: Traffic, stages: Sequence[Circuits], rounds: Sequence[int], may_share: bool
 ) -> list[dict[Pair, int]]:
     """The same, where the policy names each set's round. A round may share the set before it, if that is the same."""
-    result, shared = [dict[Pair, int]() for _ in traffic.rounds], 0
+    result = [dict[Pair, int]() for _ in traffic.rounds]
+    shared = 0
     for index, (circuits, number) in enumerate(zip(stages, rounds, strict=True)):
         shared = shared if may_share and circuits == stages[shared] else index
         result[number] = {pair: shared for pair in circuits if pair in traffic.rounds[number].bytes} | result[number]
@@ -152,7 +155,8 @@ def _fixed(
     schedule: Fixed, traffics: Sequence[Traffic], fabric: Fabric, demand: Demand
 ) -> tuple[Timetable, RoundAssignments]:
     assert fabric.switches and isinstance(fabric.routing, CircuitRouting)
-    (trunks,), loads = assign_ports([schedule.circuits], demand.ports, fabric.switches.per_rail), Counter[Pair]()
+    (trunks,) = assign_ports([schedule.circuits], demand.ports, fabric.switches.per_rail)
+    loads: Counter[Pair] = Counter()
     for each in (each for traffic in traffics for each in traffic.rounds):
         loads.update(each.bytes)
     if demand.routing:
@@ -168,7 +172,8 @@ def _fixed(
 
 def _refusal(traffic: Traffic, each: Round, timetable: Timetable, ports: int) -> SettingError:
     shown = ", ".join(map(str, traffic.group[:8])) + (", ..." if len(traffic.group) > 8 else "")
-    phase, other_way = f'"{traffic.task.name}" on ranks {shown}', "or add a packet network"
+    phase = f'"{traffic.task.name}" on ranks {shown}'
+    other_way = "or add a packet network"
     if timetable.mode == "cycle" and is_native(traffic.task):
         problem = f"{phase} is gloo's own, which cannot be held until a slot; use another algorithm, {other_way}"
         return SettingError(("ocs", "policy"), problem)
@@ -181,10 +186,13 @@ def _refusal(traffic: Traffic, each: Round, timetable: Timetable, ports: int) ->
 
 def book(settings: OcsSettings, fabric: Fabric, plan: Plan, warmup: int = 0) -> Booking:
     """Assign the plan's messages to circuits. Raises `SettingError` if the ports cannot serve the plan."""
-    switches, routing, hybrid = fabric.switches, fabric.routing, settings.packet is not None
+    switches = fabric.switches
+    routing = fabric.routing
+    hybrid = settings.packet is not None
     assert switches and isinstance(routing, CircuitRouting)
     traffics = list(traffic_of(plan, routing, (settings.packet and settings.packet.below) or 0))
-    schedule = schedule_for(settings, demand := demand_of(traffics, settings, fabric, plan, warmup))
+    demand = demand_of(traffics, settings, fabric, plan, warmup)
+    schedule = schedule_for(settings, demand)
     try:
         if isinstance(schedule, Fixed):
             timetable, offers = _fixed(schedule, traffics, fabric, demand)

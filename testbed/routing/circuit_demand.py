@@ -48,27 +48,31 @@ def leaves_its_site(traffic: Traffic, routing: CircuitRouting) -> bool:
 def traffic_of(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[Traffic]:
     count = 0
     for index, task in enumerate(plan.tasks):
-        for group in task.groups.members if isinstance(task, Collective) else ():
-            assert isinstance(task, Collective)
-            traffic, native, loads = Traffic(index, task, group), is_native(task), Counter[tuple[int, int]]()
-            nodes = task.nodes(group)
-            for rounds in rounds_of(task, group):
-                if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
-                    traffic.legs.append([])
-                    loads = Counter()
-                for src, dst in ((node, nodes[q]) for p, node in enumerate(nodes) for q in rounds.peers(p)):
-                    ends = routing.crossing(src, dst) if max(src, dst) < plan.ranks else None
-                    traffic.legs[-1].append(PairTraffic(src, dst, inf if native else rounds.count, ends))
-                    if ends and rounds.size >= below_bytes and not (native and leaves_its_site(traffic, routing)):
-                        loads[ends] += round(rounds.size * rounds.count) or 1
-                    if (count := count + 1) > _MAX_LEGS:
-                        problem = "the workload has too many pairs for circuits"
-                        raise SettingError("servers", f"{problem}; use fewer servers, or `fold: true` if not set")
-                heavier = {pair_of(a, b): float(max(load, loads[b, a])) for (a, b), load in loads.items()}
-                traffic.rounds[len(traffic.legs) - 1 :] = [
-                    Round(heavier, together=native or rounds.count * rounds.depth > 1)
-                ]
-            yield traffic
+        if isinstance(task, Collective):
+            for group in task.groups.members:
+                assert isinstance(task, Collective)
+                traffic = Traffic(index, task, group)
+                native = is_native(task)
+                loads: Counter[tuple[int, int]] = Counter()
+                nodes = task.nodes(group)
+                for rounds in rounds_of(task, group):
+                    if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
+                        traffic.legs.append([])
+                        loads = Counter()
+                    for src, dst in ((node, nodes[q]) for p, node in enumerate(nodes) for q in rounds.peers(p)):
+                        ends = routing.crossing(src, dst) if max(src, dst) < plan.ranks else None
+                        traffic.legs[-1].append(PairTraffic(src, dst, inf if native else rounds.count, ends))
+                        if ends and rounds.size >= below_bytes and not (native and leaves_its_site(traffic, routing)):
+                            loads[ends] += round(rounds.size * rounds.count) or 1
+                        count = count + 1
+                        if count > _MAX_LEGS:
+                            problem = "the workload has too many pairs for circuits"
+                            raise SettingError("servers", f"{problem}; use fewer servers, or `fold: true` if not set")
+                    heavier = {pair_of(a, b): float(max(load, loads[b, a])) for (a, b), load in loads.items()}
+                    traffic.rounds[len(traffic.legs) - 1 :] = [
+                        Round(heavier, together=native or rounds.count * rounds.depth > 1)
+                    ]
+                yield traffic
 
 
 def _latest(waits: Sequence[Wait], then_s: float = 0.0) -> Wait:
@@ -80,7 +84,9 @@ def _latest(waits: Sequence[Wait], then_s: float = 0.0) -> Wait:
 
 def waits_of(plan: Plan) -> list[Wait]:
     """For each collective and group, in the order of `traffic_of`. Only a blocking send holds up its sender."""
-    waits, of_task, of_stream = list[Wait](), dict[tuple[int, int], Wait](), dict[tuple[int, int], Wait]()
+    waits: list[Wait] = []
+    of_task: dict[tuple[int, int], Wait] = {}
+    of_stream: dict[tuple[int, int], Wait] = {}
     for index, task in enumerate(plan.tasks):
         for group in task.groups.members:
             ready = {
@@ -101,7 +107,8 @@ def waits_of(plan: Plan) -> list[Wait]:
                     ends[group[0]] = _latest(ready[group[0]], task.wait_s)
                 waits.append(_latest([wait for own in ready.values() for wait in own], task.wait_s))
             for rank, end in ends.items():
-                of_task[index, rank] = of_stream[task.stream, rank] = end
+                of_task[index, rank] = end
+                of_stream[task.stream, rank] = end
     return waits
 
 
@@ -115,9 +122,12 @@ def _packet_network(fabric: Fabric, routing: CircuitRouting) -> PacketNetwork:
 
 
 def demand_of(traffics: Sequence[Traffic], settings: OcsSettings, fabric: Fabric, plan: Plan, warmup: int) -> Demand:
-    switches, routing, ocs = fabric.switches, fabric.routing, settings.ocs
+    switches = fabric.switches
+    routing = fabric.routing
+    ocs = settings.ocs
     assert switches and isinstance(routing, CircuitRouting)
-    packet, weights = _packet_network(fabric, routing) if settings.packet else None, None
+    packet = _packet_network(fabric, routing) if settings.packet else None
+    weights = None
     if packet and settings.routing:
         weight = packet.rate_bps / switches.port_bps if ocs.circuit_weight is None else ocs.circuit_weight
         weights = PathWeights(weight, ocs.max_changes if settings.routing == "mixed" else 0)

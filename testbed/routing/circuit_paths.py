@@ -14,7 +14,9 @@ class CircuitPaths(Paths):
     def __init__(self, fabric: Fabric, booking: Booking, iterations: range, frame_bytes: int = 0) -> None:
         super().__init__(fabric, frame_bytes)
         assert fabric.switches and isinstance(fabric.routing, CircuitRouting)
-        self.booking, self.switches, self._routing = booking, fabric.switches, fabric.routing
+        self.booking = booking
+        self.switches = fabric.switches
+        self._routing = fabric.routing
         self._given = iterations
         self._assigned: dict[tuple[int, int, CircuitAssignment], RoutePath] = {}
 

@@ -34,12 +34,14 @@ class _Span(NamedTuple):
 
 def _spans(messages: Sequence[Queued]) -> Iterator[_Span]:
     """Slots run on from one message of a task to the next."""
-    filled_bytes, task = 0.0, -1
+    filled_bytes = 0.0
+    task = -1
     for number, message in enumerate(messages):
         cuts: list[int] = []
         if message.window:
             if message.task != task:
-                filled_bytes, task = 0.0, message.task
+                filled_bytes = 0.0
+                task = message.task
             slot_bytes = message.window.slot_bytes
             slack_bytes = _ROUNDING * slot_bytes
             slots = ceil((filled_bytes + message.size_bytes - slack_bytes) / slot_bytes)
@@ -51,7 +53,8 @@ def _spans(messages: Sequence[Queued]) -> Iterator[_Span]:
 
 def _awaited(messages: Sequence[Queued], spans: Sequence[_Span]) -> Iterator[int | None]:
     """For each slice, the earlier one that must have arrived before it fits. Each protocol has a buffer of its own."""
-    in_flight, held_bytes = defaultdict[float, deque[int]](deque), defaultdict[float, int](int)
+    in_flight: defaultdict[float, deque[int]] = defaultdict(deque)
+    held_bytes: defaultdict[float, int] = defaultdict(int)
     for number, span in enumerate(spans):
         awaited = None
         if window := messages[span.message].window:
@@ -77,7 +80,8 @@ def credit_slices(messages: Sequence[Queued]) -> list[tuple[Slice, ...]]:
     credits_by: dict[int | None, int] = {number: count for count, number in enumerate(crediting, 1)}
     slices: list[list[Slice]] = [[] for _ in messages]
     for number, ((index, start, stop), earlier) in enumerate(zip(spans, awaited, strict=True)):
-        message, needed = messages[index], credits_by.get(earlier, 0)
+        message = messages[index]
+        needed = credits_by.get(earlier, 0)
         nic_s = (stop - start) * message.nic_byte_s if message.window else 0.0
         slices[index].append(Slice(start, stop, needed, number in credits_by, nic=message.nic, nic_s=nic_s))
     return list(map(tuple, slices))

@@ -17,7 +17,9 @@ def forwarded(trunks: Mapping[Pair, Trunk], loads: Counter[Pair]) -> dict[Pair, 
     """For each pair that can be reached, the least loaded of its shortest chains of trunks."""
     import networkx
 
-    graph, carried, found = networkx.Graph(list(trunks)), Counter[Pair](), dict[Pair, Legs]()
+    graph = networkx.Graph(list(trunks))
+    carried: Counter[Pair] = Counter()
+    found: dict[Pair, Legs] = {}
     for (a, b), load in sorted(loads.items(), key=lambda item: (item[0] not in trunks, -item[1])):
         if a in graph and b in graph and networkx.has_path(graph, a, b):
             chains = (list(pairwise(path)) for path in islice(networkx.all_shortest_paths(graph, a, b), 16))
@@ -30,10 +32,11 @@ def forwarded(trunks: Mapping[Pair, Trunk], loads: Counter[Pair]) -> dict[Pair, 
 def busiest_s(legs: Mapping[Pair, Legs], loads: Counter[Pair], demand: Demand) -> float:
     """What the busiest trunk or packet port needs, if the pairs that have no legs take the packet network."""
     assert demand.packet
-    times_s = defaultdict[Pair | int, float](float)
+    times_s: defaultdict[Pair | int, float] = defaultdict(float)
     for pair, load in loads.items():
-        for trunk in (leg for leg in legs.get(pair, ()) if isinstance(leg, Trunk)):
-            times_s[pair_of(*trunk.pair)] += 8 * load / (trunk.width * demand.port_bps)
+        for trunk in legs.get(pair, ()):
+            if isinstance(trunk, Trunk):
+                times_s[pair_of(*trunk.pair)] += 8 * load / (trunk.width * demand.port_bps)
         if pair not in legs:
             for gpu in pair:
                 times_s[gpu] += 8 * load / demand.packet.rate_bps
@@ -46,24 +49,28 @@ def _lightest_from(src: int, trunks: Mapping[int, list[Trunk]], demand: Demand) 
     Of two paths that weigh the same, the one with fewer hops of the packet network wins.
     """
     assert demand.packet and demand.routing
-    gpus, most, order = sum(map(len, demand.rails)), demand.routing.changes, count()
+    gpus = sum(map(len, demand.rails))
+    most = demand.routing.changes
+    order = count()
     waiting: list[tuple[float, float, int, int, int, tuple[Trunk | Pair, ...]]] = [(0.0, 0.0, next(order), src, 0, ())]
-    found, seen = dict[int, tuple[Trunk | Pair, ...]](), set[tuple[int, bool, int]]()
+    found: dict[int, tuple[Trunk | Pair, ...]] = {}
+    seen: set[tuple[int, bool, int]] = set()
     while waiting:
         weight, hops, _, gpu, changes, legs = heappop(waiting)
         by_circuit = bool(legs) and isinstance(legs[-1], Trunk)
-        if (state := (gpu, by_circuit, 0 if most is None else changes)) in seen or (
-            most is not None and changes > most
-        ):
+        state = (gpu, by_circuit, 0 if most is None else changes)
+        if state in seen or (most is not None and changes > most):
             continue
         seen.add(state)
         found.setdefault(gpu, legs)
         for trunk in trunks.get(gpu, ()):
             changed = changes + 1 if legs and not by_circuit else changes
             heappush(waiting, (weight + demand.routing.circuit, hops, next(order), trunk.b, changed, (*legs, trunk)))
-        for other in (other for other in range(gpus) if other != gpu and (by_circuit or not legs)):
-            more, changed = demand.packet.hops(gpu, other), changes + 1 if legs else 0
-            heappush(waiting, (weight + more, hops + more, next(order), other, changed, (*legs, (gpu, other))))
+        for other in range(gpus):
+            if other != gpu and (by_circuit or not legs):
+                more = demand.packet.hops(gpu, other)
+                changed = changes + 1 if legs else 0
+                heappush(waiting, (weight + more, hops + more, next(order), other, changed, (*legs, (gpu, other))))
     return found
 
 
@@ -71,7 +78,9 @@ def lightest(
     trunks: Iterable[Trunk], pairs: Iterable[Pair], demand: Demand, by_packet: Callable[[int, int], Route]
 ) -> dict[Pair, Legs]:
     """For each pair whose lightest path has a circuit."""
-    at, known, found = defaultdict[int, list[Trunk]](list), dict[int, dict[int, tuple[Trunk | Pair, ...]]](), {}
+    at: defaultdict[int, list[Trunk]] = defaultdict(list)
+    known: dict[int, dict[int, tuple[Trunk | Pair, ...]]] = {}
+    found = {}
     for trunk in (each.turned(gpu) for each in trunks for gpu in each.pair):
         at[trunk.a].append(trunk)
     for a, b in pairs:

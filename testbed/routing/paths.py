@@ -29,7 +29,8 @@ class Paths(dict[tuple[int, int], RoutePath]):
     """
 
     def __init__(self, fabric: Fabric, frame_bytes: int = 0) -> None:
-        self.fabric, self._frame_bytes = fabric, frame_bytes
+        self.fabric = fabric
+        self._frame_bytes = frame_bytes
         self.spread = False  # a run may use any of a pair's equal-cost routes; the models still use ECMP's
         self._shares: dict[Route, dict[int, float]] = {}
 

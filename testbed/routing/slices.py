@@ -17,7 +17,8 @@ from stepwire.workloads.actions.expansion import Action, Message, call_of, expan
 from stepwire.workloads.plan.tasks import Collective, ConnectionLimit, Plan, Slice
 
 # A slot's sending time adds to each round trip. A window has as few slots as keep that small.
-_SLOT_LOSS, _MAX_SLOTS = 0.0125, 64
+_SLOT_LOSS = 0.0125
+_MAX_SLOTS = 64
 _UNEVEN = 2  # connections that share a link are not all busy at once, so each may get this many times its share
 _TURNS_FOR_MESSAGES = 32  # the most into which a message is cut so that other messages can pass it
 _TURNS_FOR_CREDITS = 1024
@@ -90,15 +91,17 @@ class Slicer:
         overtaken: Overtaken,
     ) -> None:
         """The messages of an `overtaken` use are cut even where their window does not slow them."""
-        self._plan, self._programs, self._paths = plan, programs, paths
+        self._plan = plan
+        self._programs = programs
+        self._paths = paths
         self._lasting = lasting_conditions(effects)
         self._cut_links = {link for effect in effects if effect.cut for link in effect.links}
         self._faster_links = {link for effect in effects if (effect.rate_factor or 1) > 1 for link in effect.links}
-        self._longest_delays_s = defaultdict[int, float](float)
+        self._longest_delays_s: defaultdict[int, float] = defaultdict(float)
         for effect in effects:
             for link in effect.links:
                 self._longest_delays_s[link] = max(self._longest_delays_s[link], effect.delay_s or 0.0)
-        self._sent = defaultdict[Connection, list[_Sent]](list)
+        self._sent: defaultdict[Connection, list[_Sent]] = defaultdict(list)
         for connection, sent in self._credited():
             self._sent[connection].append(sent)
         self.windows = self._letting_others_pass(overtaken) | self._holding_back()
@@ -115,15 +118,17 @@ class Slicer:
             for index, task in enumerate(self._plan.tasks)
             if isinstance(task, Collective) and task.limit and not task.limit.is_tcps_own
         }
-        for src, program in self._programs.items() if limits else ():
-            for action in (action for action in program if action.task in limits):
-                for message in action.sends:
-                    path = self._paths.of(action.task, src, message.peer, message.number)
-                    if path.leaves_server and not message.is_signal:
-                        connection = Connection(
-                            src, message.peer, self._plan.tasks[action.task].stream, message.channel
-                        )
-                        yield connection, _Sent(action.task, message, path, limits[action.task])
+        if limits:
+            for src, program in self._programs.items():
+                for action in program:
+                    if action.task in limits:
+                        for message in action.sends:
+                            path = self._paths.of(action.task, src, message.peer, message.number)
+                            if path.leaves_server and not message.is_signal:
+                                connection = Connection(
+                                    src, message.peer, self._plan.tasks[action.task].stream, message.channel
+                                )
+                                yield connection, _Sent(action.task, message, path, limits[action.task])
 
     def _longest_round_trip_s(self, path: RoutePath) -> float:
         if not self._longest_delays_s:
@@ -139,10 +144,11 @@ class Slicer:
         """Messages that could fill their window if they had their path to themselves."""
         for connection, listed in self._sent.items():
             total_bytes = sum(sent.message.size_bytes for sent in listed)
-            for sent in (sent for sent in listed if sent.limit.window_bytes < total_bytes):
-                filled_s = sent.limit.window_bytes * sent.path.byte_s
-                if filled_s < self._longest_round_trip_s(sent.path) or self._may_be_cut(sent.path):
-                    yield connection, sent
+            for sent in listed:
+                if sent.limit.window_bytes < total_bytes:
+                    filled_s = sent.limit.window_bytes * sent.path.byte_s
+                    if filled_s < self._longest_round_trip_s(sent.path) or self._may_be_cut(sent.path):
+                        yield connection, sent
 
     def _lasting_rate_bps(self, hop: int) -> float:
         return self._lasting.properties(hop, self._paths.fabric.properties(hop)).rate_bps
@@ -154,7 +160,8 @@ class Slicer:
         windows = {}
         for key, (task, _, path, limit) in suspects.items():
             shares = [self._lasting_rate_bps(hop) / 8 / sharers[task, hop] for hop in path.hops]
-            rate, round_trip_s = min(*shares, 1 / path.byte_s), self._longest_round_trip_s(path)
+            rate = min(*shares, 1 / path.byte_s)
+            round_trip_s = self._longest_round_trip_s(path)
             if limit.window_bytes < _UNEVEN * rate * round_trip_s or self._may_be_cut(path):
                 slots = max(_slots(limit.window_bytes, rate, each_s) for each_s in (_round_trip_s(path), round_trip_s))
                 windows[key] = Window(limit.window_bytes, limit.window_bytes / slots)
@@ -204,13 +211,16 @@ class Slicer:
         slices: Slices = {}
         credited = {connection for connection, _ in self.windows}
         for src, program in self._programs.items():
-            for action in (action for action in program if len(action.sends) > 1):
-                task = self._plan.tasks[action.task]
-                if isinstance(task, Collective) and task.calls == 1 and task.pattern in patterns:
-                    free = (m for m in action.sends if Connection(src, m.peer, task.stream, m.channel) not in credited)
-                    for message in self._sharing_a_nic(src, [each for each in free if each.size_bytes > 1]):
-                        cut = message.size_bytes - max(round(message.size_bytes * _TAIL_SHARE), 1)
-                        slices[message.flow_id] = Slice(0, cut), Slice(cut, message.size_bytes, is_tail=True)
+            for action in program:
+                if len(action.sends) > 1:
+                    task = self._plan.tasks[action.task]
+                    if isinstance(task, Collective) and task.calls == 1 and task.pattern in patterns:
+                        free = (
+                            m for m in action.sends if Connection(src, m.peer, task.stream, m.channel) not in credited
+                        )
+                        for message in self._sharing_a_nic(src, [each for each in free if each.size_bytes > 1]):
+                            cut = message.size_bytes - max(round(message.size_bytes * _TAIL_SHARE), 1)
+                            slices[message.flow_id] = Slice(0, cut), Slice(cut, message.size_bytes, is_tail=True)
         return slices
 
     def _sharing_a_nic(self, src: int, messages: Sequence[Message]) -> list[Message]:

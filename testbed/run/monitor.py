@@ -23,7 +23,10 @@ from stepwire.monitoring.live.run_watcher import RunWatcher
 from stepwire.monitoring.live.server import serving
 
 HOME = ".monitor"
-_START_S, _GRAFANA_START_S, _LAST_SCRAPE_S, _ROUND_S = 30, 90, 15, 2
+_START_S = 30
+_GRAFANA_START_S = 90
+_LAST_SCRAPE_S = 15
+_ROUND_S = 2
 _PAGE_POLL_S = 1.5
 
 
@@ -52,8 +55,10 @@ class Monitor:
         self, root: Path, only: str | None, addresses: Addresses, say: Callable[[str], None], for_one_run: bool = False
     ) -> None:
         self._for_one_run = for_one_run
-        self._watcher, self._home = RunWatcher(root, only), root.resolve() / HOME
-        self._addresses, self._say = addresses, say
+        self._watcher = RunWatcher(root, only)
+        self._home = root.resolve() / HOME
+        self._addresses = addresses
+        self._say = say
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._grafana: Grafana | None = None
         self._local_grafana: Grafana | None = None
@@ -65,7 +70,8 @@ class Monitor:
     @contextmanager
     def running(self, grafana: Grafana | None, local_grafana: bool) -> Iterator[None]:
         """Run the servers during this block. Raises `PrerequisiteError` only if the exporter cannot listen."""
-        self._grafana, stop = grafana, threading.Event()
+        self._grafana = grafana
+        stop = threading.Event()
         with self._watcher.runs() as runs:
             self._announced = {watched.name for watched in runs if watched.state != "running"}
         with ExitStack() as stack:
@@ -113,7 +119,8 @@ class Monitor:
         if (program := shutil.which("prometheus", path=tool_path())) is None:
             fix = "run: sudo apt-get install --no-install-recommends prometheus"
             raise PrerequisiteError(f"Prometheus is not installed, so no history is kept; {fix}")
-        addresses, port = self._addresses, self._addresses.ports[1]
+        addresses = self._addresses
+        port = self._addresses.ports[1]
         self._home.mkdir(parents=True, exist_ok=True)
         arguments = prometheus.configure(self._home, addresses.reach(addresses.port), f"{addresses.host}:{port}")
         self._start("Prometheus", [program, *arguments], port, stack)
@@ -139,7 +146,8 @@ class Monitor:
     def _start_grafana(self, stack: ExitStack) -> None:
         if (program := shutil.which("grafana", path=tool_path())) is None:
             return
-        addresses, port = self._addresses, self._addresses.ports[2]
+        addresses = self._addresses
+        port = self._addresses.ports[2]
         argv, env = local.configure(
             Path(program), self._home / "grafana", addresses.host, port, addresses.prometheus_url
         )

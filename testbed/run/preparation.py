@@ -26,12 +26,15 @@ from stepwire.workloads.kinds.script import TRACE
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.playback import ScriptPlayback
 
-_QUEUE_SAMPLES, _MAX_LANES = 100, 128
+_QUEUE_SAMPLES = 100
+_MAX_LANES = 128
 
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
-    paths, predicted_s = scenario.models().paths, {flow.flow_id: flow.fct_s for flow in prediction.flows}
-    fabric, flows = scenario.fabric, []
+    paths = scenario.models().paths
+    predicted_s = {flow.flow_id: flow.fct_s for flow in prediction.flows}
+    fabric = scenario.fabric
+    flows = []
     for task, src, sent in data_messages(scenario.plan):
         path = paths.of(task, src, sent.peer, sent.number)
         slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.properties(hop).rate_bps))
@@ -77,9 +80,13 @@ def _paced(scenario: Scenario, pairs: set[tuple[int, int]], slowdown: float) -> 
 
 
 def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
-    settings, byte_factor, time_factor = scenario.settings, scale.info.bytes, scale.info.time
-    plan, wiring = scenario.plan.scaled(byte_factor, time_factor), None
-    if isinstance(paths := scenario.models(byte_factor).paths, CircuitPaths):
+    settings = scenario.settings
+    byte_factor = scale.info.bytes
+    time_factor = scale.info.time
+    plan = scenario.plan.scaled(byte_factor, time_factor)
+    wiring = None
+    paths = scenario.models(byte_factor).paths
+    if isinstance(paths, CircuitPaths):
         plan = paths.booking.sliced(plan)
         wiring = wiring_for(paths, plan)
         pairs = set(wiring.first_routes)
@@ -129,7 +136,8 @@ def prepare(
     captures: Sequence[tuple[int, int]] = (),
 ) -> list[str]:
     """Fill a new run folder, and return the command that executes the run."""
-    fabric, settings = scenario.fabric, scenario.settings
+    fabric = scenario.fabric
+    settings = scenario.settings
     reported = fabric.reported_links
     dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}
     retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []

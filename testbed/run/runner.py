@@ -79,7 +79,9 @@ def run(
     fewer ranks that have the same iteration time. Bad input raises `InputError`, and a machine that cannot run the
     engine `PrerequisiteError`, both before anything is written.
     """
-    started_s, scenario, folder = time.monotonic(), as_scenario(scenario, fold), None if out is None else Path(out)
+    started_s = time.monotonic()
+    scenario = as_scenario(scenario, fold)
+    folder = None if out is None else Path(out)
     engine_named(engine)
     if capture and scenario.roce:
         raise InputError(
@@ -101,9 +103,11 @@ def _run_sizes(
 ) -> Result:
     from stepwire.monitoring.report.results import write_sizes
 
-    scales, runs = {size: choose_scale(each, engine) for size, each in sizes.items()}, list[Run]()
+    scales = {size: choose_scale(each, engine) for size, each in sizes.items()}
+    runs: list[Run] = []
     check_machine(scenario, engine)
-    write_atomically((folder := create_run_folder(out, scenario.name)) / SCENARIO, scenario.to_yaml())
+    folder = create_run_folder(out, scenario.name)
+    write_atomically(folder / SCENARIO, scenario.to_yaml())
     try:
         for size, each in sizes.items():
             show = progress and part_of(progress, f"size {len(runs) + 1} of {len(sizes)}", len(runs), len(sizes))
@@ -142,12 +146,14 @@ def emulate(
     started_s: float | None = None,
 ) -> Result:
     """Run at this scale. If the result is inconclusive, run again with a larger time factor."""
-    started_s, runner = started_s or time.monotonic(), engine_named(engine)
+    started_s = started_s or time.monotonic()
+    runner = engine_named(engine)
     check_machine(scenario, engine)
     prediction = predict(scenario.without_folding())
     folder = create_run_folder(out, scenario.name)
 
-    attempt, workload = 1, scenario.settings.workload
+    attempt = 1
+    workload = scenario.settings.workload
     own_folder = Path(workload.folder) if isinstance(workload, ScriptSettings) and workload.folder != "/" else None
     with removed_afterwards(folder / SPEC_FILE):  # in case the conductor never takes it
         while True:
@@ -172,7 +178,8 @@ def emulate(
             if slower is None:
                 return result
             archive_attempt(folder, attempt)
-            scale, attempt = slower, attempt + 1
+            scale = slower
+            attempt = attempt + 1
 
 
 def conclude(recorded: Run, scale: Scale, wall_time_s: float) -> Result:
@@ -210,7 +217,8 @@ def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | 
             time.sleep(0.1)
             recorded.refresh()
             if progress:
-                stage, ended = recorded.last(Stage), len(recorded.records(Iteration))
+                stage = recorded.last(Stage)
+                ended = len(recorded.records(Iteration))
                 # A script's iterations have fewer records than its plans, so whole iterations are counted too.
                 done = max((len(recorded.records(Flow)) + len(recorded.records(Span))) / each, ended)
                 share = done / (manifest.warmup + manifest.iterations)

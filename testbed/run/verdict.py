@@ -17,7 +17,8 @@ from stepwire.testbed.scaling import machine_delay
 from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
 from stepwire.units import format_time
 
-_SATURATED, _BUSY = 0.9, 0.8
+_SATURATED = 0.9
+_BUSY = 0.8
 
 
 def _probe_error_s(run: Run) -> float:
@@ -40,7 +41,8 @@ def _stalls_cost_s(run: Run, machine: Machine) -> float:
     """
     if machine.link_late_s is not None:  # the delay line reports what it could not make up
         return 0.0
-    manifest, stalls_s = run.manifest, machine.longest_stalls_s
+    manifest = run.manifest
+    stalls_s = machine.longest_stalls_s
     frame_s = 8 * PAYLOAD_BYTES * manifest.scale.bytes / max((link.rate_bps for link in manifest.links), default=inf)
     costly_s = [each for place, each in enumerate(stalls_s) if place < manifest.scale.dependent_steps or each > frame_s]
     return machine.stalled_s if len(costly_s) == len(stalls_s) else sum(costly_s)
@@ -52,7 +54,8 @@ def _turns_cost_s(run: Run, machine: Machine) -> float:
 
 
 def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s: float, shortest_s: float) -> float:
-    scale, once_s = run.manifest.scale, max(record.machine.worst_delay_s, _stalls_cost_s(run, record.machine))
+    scale = run.manifest.scale
+    once_s = max(record.machine.worst_delay_s, _stalls_cost_s(run, record.machine))
     total_s = machine_delay.added_s(scale.skew_response, scale.dependent_steps, message_s, once_s) + switching_s
     total_s += _turns_cost_s(run, record.machine)
     total_s += sum(each.late_s for each in run.records(Incident) if each.iteration == record.iteration)
@@ -60,7 +63,8 @@ def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s:
 
 
 def _unasked_losses(run: Run) -> list[str]:
-    links, reasons = run.manifest.links, []
+    links = run.manifest.links
+    reasons = []
     faulty = set(run.manifest.dropping_links)
     lossless = [link.buffer_bytes is None and not link.loss and i not in faulty for i, link in enumerate(links)]
     if roce := "may_drop" in run.manifest.transport:
@@ -118,11 +122,13 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
     """Judge a run whose conductor has ended."""
     if failure := run.last(Failure):
         return Verdict("failed", [failure.message], wall_time_s)
-    records, scale = run.iterations, run.manifest.scale
+    records = run.iterations
+    scale = run.manifest.scale
     if len(records) < run.manifest.iterations:
         return Verdict("failed", [f"only {len(records)} of {run.manifest.iterations} iterations ran"], wall_time_s)
 
-    probe_error_s, flows = _probe_error_s(run), completed_flows(run)
+    probe_error_s = _probe_error_s(run)
+    flows = completed_flows(run)
     each_added_s = [_added_per_message_s(record.machine, probe_error_s) for record in records]
     added_s = sum(each_added_s) / len(records)
     # A late switching that nobody waited for cost nothing.

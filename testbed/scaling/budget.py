@@ -42,7 +42,8 @@ def slowness() -> float:
     """How many times slower than the reference machine this kernel passes datagrams. Measuring takes about 10 ms."""
     near, far = socket.socketpair(type=socket.SOCK_DGRAM)
     with near, far:
-        frame, best_s = bytes(1500), float("inf")
+        frame = bytes(1500)
+        best_s = float("inf")
         for _ in range(40):
             start_s = perf_counter()
             for _ in range(100):

@@ -13,16 +13,21 @@ from stepwire.workloads.kinds.flows import FlowsSettings
 from stepwire.workloads.kinds.traffic import TrafficSettings
 
 MIN_BUFFER_FRAMES = 50
-_GUARD_FRAMES, _MIN_SLOT_BYTES = 4, 64
+_GUARD_FRAMES = 4
+_MIN_SLOT_BYTES = 64
 _LOOSER = 0.02  # the distortion that a run may have if it would otherwise take too long
 _ROCE_SHARE = 0.1  # of the usual limit: exact sizes cost few frames there, and congestion control amplifies a change
-_SOME_FRAMES, _MANY_FRAMES, _TOO_MANY_FRAMES = 100_000, 400_000, 4_000_000  # in an iteration, counted at each hop
+# In an iteration, counted at each hop.
+_SOME_FRAMES = 100_000
+_MANY_FRAMES = 400_000
+_TOO_MANY_FRAMES = 4_000_000
 _BYTE_FACTORS: list[int] = sorted({round(step * 2**power) for power in range(40) for step in (1, 1.25, 1.5, 1.75)})
 
 
 def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
     """Choose the byte factor. A large run may also reduce what its frames distort, which allows a larger one."""
-    given, plain = scenario.settings.scale, scenario.is_plain
+    given = scenario.settings.scale
+    plain = scenario.is_plain
     if scenario.roce and not given.distortion:
         limit *= _ROCE_SHARE
     for key, is_given in (("split", (given.split or 1) > 1), ("cut_through", given.cut_through)):
@@ -36,7 +41,8 @@ def choose_bytes(scenario: Scenario, limit: float) -> tuple[int, Distortion]:
 
     def better_of(split: int, cut_through: bool) -> tuple[int, Distortion]:
         if (other := distortion.scenario.with_frames(split, cut_through)) is not distortion.scenario:
-            larger = _byte_factor(other, finer := Distortion(other), limit)
+            finer = Distortion(other)
+            larger = _byte_factor(other, finer, limit)
             if larger >= 1.5 * byte_factor and finer.frames(larger) < distortion.frames(byte_factor):
                 return larger, finer
         return byte_factor, distortion
@@ -79,7 +85,8 @@ def _byte_factor(scenario: Scenario, distortion: Distortion, limit: float) -> in
             problem = f"{least} would hold under {MIN_BUFFER_FRAMES} frames"
             raise scenario.error(("scale", "bytes"), f"{problem}; give {most} or less")
         return given
-    if (guard_s := rotor_guard_s(scenario)) and scenario.fabric.switches:
+    guard_s = rotor_guard_s(scenario)
+    if guard_s and scenario.fabric.switches:
         most = min(most, max(guard_s * scenario.fabric.switches.port_bps / 8 / (_GUARD_FRAMES * PAYLOAD_BYTES), 1))
     most = min(most, most_for_slots)
     # Beyond a frame for the largest buffer there is nothing more to save.

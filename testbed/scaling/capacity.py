@@ -16,7 +16,10 @@ from stepwire.workloads.actions.expansion import count_messages, is_native, rece
 from stepwire.workloads.plan.tasks import Collective, Plan
 from stepwire.workloads.runtime.protocol import UNCOPIED_BYTES
 
-_BASE_BYTES, _RANK_BYTES, _NODE_BYTES, _MESSAGE_BYTES = 400 * 2**20, 12 * 2**20, 2**20, 6144
+_BASE_BYTES = 400 * 2**20
+_RANK_BYTES = 12 * 2**20
+_NODE_BYTES = 2**20
+_MESSAGE_BYTES = 6144
 _FRAME_BYTES = 1300  # what the kernel keeps beside a frame's payload
 
 
@@ -35,11 +38,8 @@ def check_size_limits(scenario: Scenario) -> None:
     messages = count_messages(scenario.plan.scaled(2**40, 1))
     if scenario.booking and scenario.booking.slice_bytes:
         messages = count_messages(scenario.booking.sliced(scenario.plan))
-    if (
-        messages
-        <= MAX_MESSAGES
-        < messages + (slices := 2 * Slicer.of(scenario.plan, scenario.models().paths, scenario.effects).count)
-    ):
+    slices = 2 * Slicer.of(scenario.plan, scenario.models().paths, scenario.effects).count
+    if messages <= MAX_MESSAGES < messages + slices:
         problem = f"NCCL's windows make {slices:,} slices and credits an iteration, and the most is {MAX_MESSAGES:,}"
         raise scenario.too_large(("workload",), f"{problem}; use `nccl: tuned`, or a smaller job. {_instead(scenario)}")
     if messages > MAX_MESSAGES:
@@ -72,7 +72,8 @@ def memory_for(
     distortion: Distortion, scaled: Plan, byte_factor: int, engine_bytes: int, flows: Sequence[ModelledFlow] = ()
 ) -> int:
     """The memory for the engine, the ranks and their buffers, and with `flows` also for frames in flight."""
-    scenario, messages = distortion.scenario, count_messages(scaled)
+    scenario = distortion.scenario
+    messages = count_messages(scaled)
     sending = (task for task in scaled.collectives if task.groups.largest > 1)
     buffers = (task.size_bytes * len(task.groups.place) * _copies(task, bool(scenario.booking)) for task in sending)
     # RoCE's NICs hold the frames a second time.
@@ -111,7 +112,8 @@ def _within_memory(
     ranks_bytes += _MESSAGE_BYTES * messages + engine_bytes
     if scenario.recording:
         ranks_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
-    needed, available = _BASE_BYTES + ranks_bytes + data_bytes, available_memory_bytes()
+    needed = _BASE_BYTES + ranks_bytes + data_bytes
+    available = available_memory_bytes()
     if needed > available:
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
         gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)

@@ -28,14 +28,18 @@ from stepwire.workloads.actions.expansion import count_messages, data_messages
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Plan
 
-_MAX_SAMPLED_MESSAGES, _MIN_SAMPLED_RANKS = 30_000, 32
+_MAX_SAMPLED_MESSAGES = 30_000
+_MIN_SAMPLED_RANKS = 32
 
 
 class Distortion:
     def __init__(self, scenario: Scenario) -> None:
-        self.scenario, plan, models = scenario, scenario.plan, scenario.models()
+        self.scenario = scenario
+        plan = scenario.plan
+        models = scenario.models()
         self._simulated_s: dict[int, float] = {}
-        self._plan, self.model = plan, models.alpha_beta
+        self._plan = plan
+        self.model = models.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
         # Of a large plan, some ranks stand for all, so that one that cannot fit is refused at once.
         senders = min(
@@ -61,7 +65,8 @@ class Distortion:
         """The connections whose long messages must leave room at their port. RoCE's NICs take turns by themselves."""
         if self.scenario.roce or not any(task.limit for task, _ in self._plan.distinct_collectives):
             return NONE_OVERTAKEN
-        timeline, models = self._true_timeline, self.scenario.models()
+        timeline = self._true_timeline
+        models = self.scenario.models()
         if models.sharing != "fifo":
             timeline = models._replace(every_slice=True, sharing="fifo").simulate(self._plan)
         turns: dict[Use, float] = {}
@@ -105,7 +110,8 @@ class Distortion:
             return resized(rounds, price) + byte_factor * framing_s(rounds, price, self.scenario.fabric.split)
 
         scaled = self._plan.scaled(byte_factor, 1)
-        resized_s, framed_s = self._by_job(scaled, resized), self._by_job(scaled, framed)
+        resized_s = self._by_job(scaled, resized)
+        framed_s = self._by_job(scaled, framed)
         usual = float(max((abs(resized_s - self._true_s) + framed_s - resized_s) / self._true_s))
         return max(usual, self._during_events(scaled, byte_factor)) + self._queued_notices(byte_factor)
 
@@ -122,11 +128,13 @@ class Distortion:
 
     def _during_events(self, scaled: Plan, byte_factor: int) -> float:
         """An event can expose messages that compute hides, and a frame takes longer on a link that it has slowed."""
-        fabric, effects = self.scenario.fabric, [each for each in self.scenario.effects if each.links or each.flow]
+        fabric = self.scenario.fabric
+        effects = [each for each in self.scenario.effects if each.links or each.flow]
         if not effects or not self._plan.collectives or self.scenario.roce:
             return 0.0
         slowdown = max(1 / ((each.rate_factor or 1) * (each.remaining_share or 1)) for each in effects)
-        slowdown, true_s = max(slowdown, 1), float(min(self._true_s))
+        slowdown = max(slowdown, 1)
+        true_s = float(min(self._true_s))
         framing = byte_factor * max(self.model.longest_paths(scaled, framing_s, lambda _: 0.0))
         lasting = slowdown * framing / max(true_s, slowdown * self._communication_s)
         slow_frame_s = 8 * byte_factor * PAYLOAD_BYTES / lowest_rate_bps(fabric, effects) if slowdown > 1 else 0.0

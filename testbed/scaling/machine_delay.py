@@ -21,7 +21,8 @@ def skew_response(plan: Plan, models: Models, timeline: Timeline) -> SkewRespons
     Usually by no more than the skew. But where partners change from step to step, a late message meets the next
     step's at the receiver's port, and its lateness can double each time.
     """
-    random, response = Random(0), []
+    random = Random(0)
+    response = []
     offsets = [random.random() for _ in range(plan.ranks)]
     for skew_s in (share * timeline.time_s for share in _SKEWS):
         grown_s = models.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s

@@ -15,8 +15,12 @@ from stepwire.testbed.models.flow import Timeline
 from stepwire.testbed.scaling.budget import EngineCosts
 from stepwire.testbed.scaling.machine_delay import SkewResponse
 
-_OF_A_STEP, _OF_THE_MEDIAN_FCT, _OF_A_SHORT_FCT, _OF_A_GUARD = 5e-4, 2e-3, 1e-2, 0.1
-_SEND_S, _MARGIN = 0.5e-6, 1.5  # what one send call takes in virtual time
+_OF_A_STEP = 5e-4
+_OF_THE_MEDIAN_FCT = 2e-3
+_OF_A_SHORT_FCT = 1e-2
+_OF_A_GUARD = 0.1
+_SEND_S = 0.5e-6  # what one send call takes in virtual time
+_MARGIN = 1.5
 
 
 def rounded_down(time_s: float) -> float:

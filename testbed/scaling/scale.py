@@ -81,7 +81,8 @@ class _Forecast:
     """What the flow model expects of a scenario whose bytes have been scaled, and whose time has not."""
 
     def __init__(self, distortion: Distortion, plan: Plan, byte_factor: int) -> None:
-        scenario, fabric = distortion.scenario, distortion.scenario.fabric
+        scenario = distortion.scenario
+        fabric = distortion.scenario.fabric
         models = scenario.models(byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)
         models = models._replace(every_slice=True, overtaken=distortion.overtaken)
         self.timeline = models.simulate(plan)
@@ -108,15 +109,20 @@ class _Forecast:
         background_bps = sum(e.flow_bps * (len(fabric.route(*e.flow)) + 1) for e in scenario.effects if e.flow)
         self.background_frames_per_s = background_bps / (8 * byte_factor * PAYLOAD_BYTES)
 
-        self.packet_hops, self.background_packets_per_s, self.longest_tick_s = list[int](), 0.0, 0.0
+        self.packet_hops: list[int] = []
+        self.background_packets_per_s = 0.0
+        self.longest_tick_s = 0.0
         if roce := scenario.roce:
-            step_s, guard_s = self.shortest_job_s / max(self.dependent_steps, 1), rotor_guard_s(scenario)
+            step_s = self.shortest_job_s / max(self.dependent_steps, 1)
+            guard_s = rotor_guard_s(scenario)
             self.longest_tick_s = longest_tick_s(self.on_the_links, step_s, self.skew_response, guard_s)
             self.packet_hops = [packet_hops(roce, f.path.hops, f.size_bytes * byte_factor) for f in self.timeline.flows]
-            self.background_packets_per_s, self.background_frames_per_s = background_bps / 8 / roce.config.mtu_bytes, 0
+            self.background_packets_per_s = background_bps / 8 / roce.config.mtu_bytes
+            self.background_frames_per_s = 0
             self.round_trip_s = _roce_round_trip_s(scenario, self.round_trip_s, sum(self.packet_hops))
 
-        hop_bytes, self.connection_bytes = [0.0] * len(fabric.hops), Counter[tuple[int, int]]()
+        hop_bytes = [0.0] * len(fabric.hops)
+        self.connection_bytes: Counter[tuple[int, int]] = Counter()
         for flow in self.timeline.flows:
             self.connection_bytes[flow.src, flow.dst] += flow.size_bytes
             for hop, share in models.paths.hop_shares(flow.path).items():
@@ -129,7 +135,8 @@ def _roce_round_trip_s(scenario: Scenario, by_flow_model_s: float, hops: int) ->
     assert scenario.roce
     if hops * PACKET_HOP_S < _TRIAL_S:
         with suppress(WorkLimitError, DeadlockError):
-            design, most_hops = replace(scenario.roce, effects=()), 4 * _TRIAL_S / PACKET_HOP_S
+            design = replace(scenario.roce, effects=())
+            most_hops = 4 * _TRIAL_S / PACKET_HOP_S
             flows = (
                 scenario.models().simulate_packets(scenario.plan, design, range(1), most_hops)[0].on_the_links().flows
             )
@@ -139,20 +146,23 @@ def _roce_round_trip_s(scenario: Scenario, by_flow_model_s: float, hops: int) ->
 
 def _check_retries(scenario: Scenario) -> None:
     """TCP's timer stands in for a NIC's only until its first retry, after which it doubles."""
-    for cut in (effect for effect in scenario.effects if not scenario.roce):
-        if cut.retries and 1 < outage_s(cut, scenario.effects) / cut.retries.timeout_s <= cut.retries.times:
-            problem = f'"{cut.title}" lasts for several of NCCL\'s time-outs, and TCP would double each'
-            raise scenario.error(("events",), f"{problem}; add transport: roce")
+    for cut in scenario.effects:
+        if True:
+            if not scenario.roce and cut.retries and 1 < outage_s(cut, scenario.effects) / cut.retries.timeout_s <= cut.retries.times:
+                problem = f'"{cut.title}" lasts for several of NCCL\'s time-outs, and TCP would double each'
+                raise scenario.error(("events",), f"{problem}; add transport: roce")
 
 
 def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) -> Scale:
     """Raises `InputError` if the scenario cannot be emulated here."""
     check_size_limits(scenario)
     _check_retries(scenario)
-    given, costs = scenario.settings.scale, budget(engine, scenario.ranks)
+    given = scenario.settings.scale
+    costs = budget(engine, scenario.ranks)
     report("choosing the byte factor")
     byte_factor, distortion = choose_bytes(scenario, given.distortion or costs.distortion)
-    scenario, plan = distortion.scenario, scenario.plan.scaled(byte_factor, 1)
+    scenario = distortion.scenario
+    plan = scenario.plan.scaled(byte_factor, 1)
     host_bytes = costs.host_rank_bytes * len(plan.nodes)
     memory_for(distortion, plan, byte_factor, host_bytes)  # what cannot fit is refused before the flow model runs
     forecast = _Forecast(distortion, plan, byte_factor)
@@ -233,14 +243,16 @@ def _time_factor(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, mi
             raise scenario.error(("scale",), f"{problem}; give a smaller scale.bytes, or raise the slowest link's rate")
         return chosen
     if given > largest:
-        round_trip, rate = format_time(forecast.round_trip_s * given), format_rate(forecast.slowest_bps / given)
+        round_trip = format_time(forecast.round_trip_s * given)
+        rate = format_rate(forecast.slowest_bps / given)
         problem = f"this makes a round trip of {round_trip} and a link of {rate}, beyond TCP's timers or netem's rates"
         raise scenario.error(("scale", "time"), f"{problem}; give {two_digits(largest, floor):g} or less")
     return TimeFactor(given, "scale.time", given)
 
 
 def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts, largest: float) -> Iterator[Bound]:
-    timeline, per_message = forecast.timeline, costs
+    timeline = forecast.timeline
+    per_message = costs
     if scenario.fabric.cut_through and all(
         flow.size_bytes <= _FEW_FRAMES * flow.path.frame_bytes for flow in timeline.flows
     ):
@@ -265,7 +277,8 @@ def _accuracy_bounds(scenario: Scenario, forecast: _Forecast, costs: EngineCosts
         yield script_bound(scenario.recording, timeline.time_s, costs)
     if guard_s := rotor_guard_s(scenario):
         yield rotor_bound(guard_s, per_message if scenario.roce else costs)
-    if (jitter_s := scenario.largest_jitter_s) and not scenario.roce:
+    jitter_s = scenario.largest_jitter_s
+    if jitter_s and not scenario.roce:
         yield jitter_bound(jitter_s)
 
 

@@ -49,7 +49,8 @@ def choose_time_factor(bounds: Sequence[Bound]) -> TimeFactor:
     >>> choose_time_factor([Bound("a", minimum=123), Bound("b", minimum=2, maximum=50.5)])
     TimeFactor(factor=50.0, set_by='b', wanted=130.0)
     """
-    lower, upper = max(bounds, key=lambda bound: bound.minimum), min(bounds, key=lambda bound: bound.maximum)
+    lower = max(bounds, key=lambda bound: bound.minimum)
+    upper = min(bounds, key=lambda bound: bound.maximum)
     wanted = two_digits(lower.minimum)
     allowed = two_digits(upper.maximum, floor) if upper.maximum < inf else inf
     return TimeFactor(wanted, lower.name, wanted) if wanted <= allowed else TimeFactor(allowed, upper.name, wanted)
@@ -59,7 +60,8 @@ def iteration_bound(
     timeline: Timeline, shortest_s: float, steps: int, response: SkewResponse, costs: EngineCosts
 ) -> Bound:
     """The machine's delays must stay a small share of the shortest job's iteration."""
-    spare_s, once_s = shortest_s * costs.machine_error * costs.aim, costs.longest_stall_s
+    spare_s = shortest_s * costs.machine_error * costs.aim
+    once_s = costs.longest_stall_s
     if not costs.real_time:  # whatever any rank does moves the one clock
         once_s += sum(map(_frames, timeline.flows)) * costs.handover_s
     elif timeline.flows:  # frames that are handed over at one moment enter their links one after another
@@ -103,7 +105,8 @@ def _concurrent_per_s(flows: Sequence[ModelledFlow], counts: Sequence[int]) -> f
     """The 90th percentile, over the slower flows, of the whole fabric's rate during each."""
     starts, ends = np.array([(flow.handed_over_s, flow.end_s) for flow in flows]).T
     fcts = ends - starts
-    moments, own_rates = np.concatenate([starts, ends]), np.array(counts) / fcts
+    moments = np.concatenate([starts, ends])
+    own_rates = np.array(counts) / fcts
     order = np.argsort(moments)
     rates = np.cumsum(np.concatenate([own_rates, -own_rates])[order])
     carried = np.concatenate([[0], np.cumsum(rates[:-1] * np.diff(moments[order]))])
@@ -118,7 +121,8 @@ def script_bound(recording: Recording, iteration_s: float, costs: EngineCosts) -
     def late_s(charged_s: float, work: Work, factor: float) -> float:
         return max((costs.work_slowness * work.cpu_s + work.slept_s) / factor - charged_s, 0)
 
-    factor, spare_s = 1.0, iteration_s * costs.machine_error * costs.aim
+    factor = 1.0
+    spare_s = iteration_s * costs.machine_error * costs.aim
     while max(sum(late_s(*each, factor) for each in rank) for rank in ranks) > spare_s:
         factor *= 1.1
     return Bound("the script's own computation", minimum=factor)

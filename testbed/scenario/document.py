@@ -17,7 +17,8 @@ MAX_BYTES = 4 * 2**20
 MAX_VALUES = 500_000  # with aliases expanded
 MAX_DEPTH = 32
 _LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
 # What word processors and web pages put in place of spaces and quotation marks.
 _TYPOGRAPHY = str.maketrans({"\xa0": " ", "\u202f": " ", "\u201c": '"', "\u201d": '"'})
 
@@ -63,7 +64,8 @@ class Document:
             if depth == len(parts):
                 parent[step] = parse_yaml(value, origin).data if isinstance(value, str) else value
             elif isinstance(parent, dict) and parent.get(step) is None:
-                parent[step], self.places[key] = {}, given_by
+                parent[step] = {}
+                self.places[key] = given_by
             parent = parent[step]
         self.places = {old: place for old, place in self.places.items() if old[: len(key)] != key} | {key: given_by}
 
@@ -81,7 +83,8 @@ def read(path: Path) -> Document:
 
 def _check_limits(text: str, origin: str) -> None:
     """Check depth and length while the text is parsed, so that an oversized document is never built."""
-    depth = values = 0
+    depth = 0
+    values = 0
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.CollectionStartEvent):
             depth += 1
@@ -98,7 +101,8 @@ def _check_limits(text: str, origin: str) -> None:
 def parse_yaml(text: str, origin: str) -> Document:
     document = Document(origin)
     try:
-        _check_limits(text := text.translate(_TYPOGRAPHY).replace("\t", "  "), origin)
+        text = text.translate(_TYPOGRAPHY).replace("\t", "  ")
+        _check_limits(text, origin)
         node = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has a limit of its own

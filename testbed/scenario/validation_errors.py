@@ -49,22 +49,27 @@ def _key(data: Any, location: Key) -> Key:
     """The scenario key for pydantic's error location, without the union tags that pydantic inserts."""
     key: list[str | int] = []
     just_entered = False
-    for part in (part for part in location if part not in _UNION_TAGS):
-        if just_entered and isinstance(data, dict) and data.get("kind") == part:
-            just_entered = False
-            continue
-        key.append(part)
-        try:
-            data, just_entered = data[part], True
-        except (LookupError, TypeError):
-            data = None
+    for part in location:
+        if part not in _UNION_TAGS:
+            if just_entered and isinstance(data, dict) and data.get("kind") == part:
+                just_entered = False
+                continue
+            key.append(part)
+            try:
+                data = data[part]
+                just_entered = True
+            except (LookupError, TypeError):
+                data = None
     return tuple(key)
 
 
 def _explain(error: ErrorDetails, key: Key) -> tuple[Key, str]:
-    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    kind = error["type"]
+    context = error.get("ctx", {})
+    given = error["input"]
     shown = "nothing" if given is None else f'"{given}"' if isinstance(given, str | int | float) else "this"
-    if isinstance(cause := context.get("error"), Exception):
+    cause = context.get("error")
+    if isinstance(cause, Exception):
         return key + (cause.key if isinstance(cause, SettingError) else ()), str(cause)
     if kind == "missing":
         example = _EXAMPLES.get(str(key[-1]))

@@ -21,7 +21,8 @@ from stepwire.workloads.kinds.llm.job import TrainingJob
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 # So that the ranking shows more than the winner, layouts that cannot win are predicted too, up to either of these.
-_SHOWN_LAYOUTS, _SHOWN_MESSAGES = 16, 10_000
+_SHOWN_LAYOUTS = 16
+_SHOWN_MESSAGES = 10_000
 _MARGIN = 1.005  # for a folded prediction that is a little short
 Candidate = dict[str, Any]
 
@@ -54,7 +55,8 @@ def outcome_of(parsed: ParsedScenario) -> Outcome:
     except InputError as error:
         return Outcome(None, str(error))
     summary = prediction.summary
-    best, hardware = summary["best"], summary["hardware"]
+    best = summary["best"]
+    hardware = summary["hardware"]
     figures = {
         "iteration_time_s": best_mean_s(best),
         "model": best["model"],
@@ -87,7 +89,9 @@ class LayoutSearch:
 
     def __init__(self, parsed: ParsedScenario, suit_events: bool, tally: Tally) -> None:
         """With `suit_events`, the work is also shared out to suit the slow ranks."""
-        settings, self._parsed, self._tally = parsed.settings, parsed, tally
+        settings = parsed.settings
+        self._parsed = parsed
+        self._tally = tally
         if not isinstance(settings.workload, LlmSettings) or settings.workload.switch_to:
             problem = "only one job of `kind: llm`, without switch_to, has layouts to try"
             raise parsed.document.error(("workload",), f"{problem}; use --vary alone")
@@ -111,7 +115,8 @@ class LayoutSearch:
 
     def _variants(self) -> Iterator[list[dict[str, Any]]]:
         """Candidates in sets that have the same compute and memory."""
-        ranks, unequal = self._cluster.ranks, self._slowdowns or isinstance(self._workload.gpu, tuple)
+        ranks = self._cluster.ranks
+        unequal = self._slowdowns or isinstance(self._workload.gpu, tuple)
         for parallel in layouts(self._workload, ranks):
             each = [changes_for(self._workload, ranks, parallel, placement) for placement in placements(parallel)]
             yield from ([one] for one in each) if unequal or self._workload.sync_every > 1 else [each]
@@ -120,7 +125,8 @@ class LayoutSearch:
         for alike in self._variants():
             try:
                 alike = [self._suited(alike[0])] if self._slowdowns else alike
-                if not (job := self._job(alike[0])).memory.fits:
+                job = self._job(alike[0])
+                if not job.memory.fits:
                     self._tally.too_large += len(alike)
                     continue
                 time_s = least_time_s(job)
@@ -132,7 +138,7 @@ class LayoutSearch:
 
     def _next(self, limit_s: float, most: int) -> list[dict[str, Any]]:
         """A least time counts compute alone at first, and the network once the candidate comes to the front."""
-        chosen = list[dict[str, Any]]()
+        chosen: list[dict[str, Any]] = []
         while self._waiting and self._waiting[0][0] <= limit_s and len(chosen) < most:
             _, order, with_network, changes = heappop(self._waiting)
             if with_network:
@@ -147,7 +153,9 @@ class LayoutSearch:
     def run(self, point: Mapping[str, Any], predictor: Predictor, batch: int, exact: int, within: float) -> None:
         """The `exact` fastest are all predicted, and so is any that is `within` that share of the fastest."""
         self._list()
-        times_s, limit_s, settings = list[float](), float("inf"), self._parsed.settings
+        times_s: list[float] = []
+        limit_s = float("inf")
+        settings = self._parsed.settings
         messages = 0
         while chosen := self._next(limit_s, batch):
             each = (settings.model_copy(update={"workload": self._workload.model_copy(update=c)}) for c in chosen)

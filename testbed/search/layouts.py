@@ -9,7 +9,8 @@ from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 
 def layouts(workload: LlmSettings, ranks: int) -> Iterator[ParallelSettings]:
-    model, sharded = workload.model, bool(workload.parallel and workload.parallel.sharded)
+    model = workload.model
+    sharded = bool(workload.parallel and workload.parallel.sharded)
     tps = divisors(ranks, model.num_attention_heads, model.num_key_value_heads or model.num_attention_heads)
     pps = [pp for pp in divisors(ranks) if pp <= model.num_hidden_layers + 2]
     for tp, pp, cp, ep in product(tps, pps, divisors(ranks, workload.sequence), divisors(ranks, model.experts)):

@@ -30,7 +30,8 @@ class BusiestLinks:
     """A collective takes at least its library's wait, and the time that its busiest link needs."""
 
     def __init__(self, fabric: Fabric, nccl: NcclSettings, spread: bool) -> None:
-        self._fabric, self._chooser = fabric, AlgorithmChooser(fabric, nccl, lambda _: (), lambda _: ("workload",))
+        self._fabric = fabric
+        self._chooser = AlgorithmChooser(fabric, nccl, lambda _: (), lambda _: ("workload",))
         self._loads = cache(lambda rank: Loads(fabric, [rank], spread))
         self._groups = cache(Groups)
         self.time_s: CollectiveTime = cache(self._time_s)
@@ -75,12 +76,14 @@ def _reduction_s(config: TrainingConfig, stage: int, collective_s: CollectiveTim
 
 def _pipeline_s(pipeline: Pipeline, collective_s: CollectiveTime) -> float:
     """A stage is idle while the first micro-batch crosses the earlier stages, and the last one crosses them back."""
-    first, stages = pipeline[0], list(enumerate(pipeline))
+    first = pipeline[0]
+    stages = list(enumerate(pipeline))
     chunks = range(first.schedule.model_chunks)
     chunks_s = [
         [_passes_s(c, stage, c.chunk_parts(stage, chunk), collective_s) for chunk in chunks] for stage, c in stages
     ]
-    idle_s, count = [0.0, *accumulate(each_s[0] for each_s in chunks_s)], first.micro_batches
+    idle_s = [0.0, *accumulate(each_s[0] for each_s in chunks_s)]
+    count = first.micro_batches
     busy_s = max(idle_s[stage] + count * sum(each_s) for stage, each_s in enumerate(chunks_s))
     before = (
         count - 1 if len(chunks) == 1 and first.zero < 2 else 0

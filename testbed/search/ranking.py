@@ -19,10 +19,11 @@ def objective(minimise: str, vary: Mapping[str, Sequence[Any]]) -> Callable[[Can
         raise InputError(
             f'--minimise: "{minimise}" is not a figure or a varied key; {suggest(minimise, [*_FIGURES, *vary])}'
         )
-    for value in (value for value in vary[minimise] if magnitude(value) is None):
-        raise InputError(
-            f'--minimise: {minimise} is "{value_text(value)}", which is no amount; minimise time, cost or power'
-        )
+    for value in vary[minimise]:
+        if magnitude(value) is None:
+            raise InputError(
+                f'--minimise: {minimise} is "{value_text(value)}", which is no amount; minimise time, cost or power'
+            )
     return lambda candidate: magnitude(candidate["settings"][minimise]) or 0.0
 
 

@@ -13,7 +13,8 @@ from stepwire.testbed.search.candidates import Candidate, Tally
 from stepwire.testbed.studies.values import value_text
 from stepwire.units import format_time
 
-TABLE, CONFIRMED = "search.csv", "confirmed.csv"
+TABLE = "search.csv"
+CONFIRMED = "confirmed.csv"
 _MAX_PROBLEMS = 3
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "iteration_time_s": ("predicted", format_time),

@@ -99,14 +99,18 @@ def search(
 
     `within` is like "5%" or 0.05. Files are written if `out` is given or `confirm` emulates some candidates.
     """
-    values, share = listed_values(vary or {}), None if within is None else share_of(within, "--within")
-    score, fixed, layouts = objective(minimise, values), dict(overrides or {}), layouts or after_events
+    values = listed_values(vary or {})
+    share = None if within is None else share_of(within, "--within")
+    score = objective(minimise, values)
+    fixed = dict(overrides or {})
+    layouts = layouts or after_events
     engine_named(engine)
     if not (layouts or values):
         raise InputError("search: there is only one candidate; give --layouts, or --vary KEY=VALUES")
     if baseline is not None and share is None:
         raise InputError("--baseline: it is what --within is measured from; add --within, like --within 5%")
-    if (count := prod(map(len, values.values()))) > MAX_POINTS:
+    count = prod(map(len, values.values()))
+    if count > MAX_POINTS:
         raise InputError(f"--vary: this makes {count:,} combinations, and the most is {MAX_POINTS:,}; vary less")
 
     def with_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -119,7 +123,8 @@ def search(
     if after_events:
         fixed |= after_the_events(parsed(scenario, with_settings({})))
     points = [dict(zip(values, map(plain, each), strict=True)) for each in product(*values.values())]
-    tally, valid = Tally(), list[tuple[dict[str, Any], ParsedScenario]]()
+    tally = Tally()
+    valid: list[tuple[dict[str, Any], ParsedScenario]] = []
     for point in points:
         try:
             valid.append((point, parsed(scenario, with_settings(point))))
@@ -130,11 +135,14 @@ def search(
         check_folder(folder)
     reference_s = None if baseline is None else best_mean_s(predict(baseline).summary["best"])
     with _predictor(ray) as (predictor, batch):
-        for point, each in valid if layouts else ():
-            try:
-                LayoutSearch(each, after_events, tally).run(point, predictor, batch, max(confirm, _EXACT), share or 0.0)
-            except SettingError as error:
-                tally.problems[each.document.message(error.key, str(error))] += 1
+        if layouts:
+            for point, each in valid:
+                try:
+                    LayoutSearch(each, after_events, tally).run(
+                        point, predictor, batch, max(confirm, _EXACT), share or 0.0
+                    )
+                except SettingError as error:
+                    tally.problems[each.document.message(error.key, str(error))] += 1
         for first in () if layouts else range(0, len(valid), batch):
             some = valid[first : first + batch]
             for (point, _), outcome in zip(some, predictor([each for _, each in some]), strict=True):

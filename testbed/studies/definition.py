@@ -71,11 +71,13 @@ def study_of(
 ) -> Study:
     """Load every point of a sweep. Raises `InputError` only if no point is a valid scenario."""
     scales = [{"scale.bytes": factor} for factor in settings.scales or ()] or [{}]
-    if (count := prod(map(len, settings.vary.values())) * len(scales) * settings.repeat) > MAX_POINTS:
+    count = prod(map(len, settings.vary.values())) * len(scales) * settings.repeat
+    if count > MAX_POINTS:
         raise InputError(f"{name}: this makes {count:,} runs, and the most is {MAX_POINTS:,}; vary less")
     if settings.repeat > 1 and "seed" in settings.vary:
         raise InputError(f"{name}: repeat varies the seed too; keep one of them")
-    points, baselines = [], dict[str, Scenario]()
+    points = []
+    baselines: dict[str, Scenario] = {}
     for chosen, repeat, scale in product(product(*settings.vary.values()), range(settings.repeat), scales):
         given = dict(zip(settings.vary, chosen, strict=True))
         values = {key: each.name if isinstance(each, _Named) else each for key, each in given.items()}
@@ -117,6 +119,7 @@ def load_study(source: str) -> Study:
         )
     except InputError as error:
         raise document.error(("vary",), str(error)) from None
-    for point in (point for point in study.points if point.problem):
-        raise document.error(("vary",), _located(point))
+    for point in study.points:
+        if point.problem:
+            raise document.error(("vary",), _located(point))
     return study

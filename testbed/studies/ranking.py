@@ -13,9 +13,11 @@ from stepwire.units import format_time
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 Row = Mapping[str, Any]
-INTERRUPTED, NOT_RUN = "interrupted", "not run"
+INTERRUPTED = "interrupted"
+NOT_RUN = "not run"
 _TIE = {"measured": 0.01, "predicted": 0.001}  # a run's scale may change it by the first
-_NAMED, _MOST_KINDS_OF_WORK = 3, 4
+_NAMED = 3
+_MOST_KINDS_OF_WORK = 4
 _HOW_AND_NOT_WHAT = {"algorithm", "chunks", "chunk_order", "channels"}
 _UNSEEN_BY_MODELS = re.compile(r"^transport(\.|$)|\.(buffer|ecn|loss|jitter)$")
 
@@ -48,7 +50,8 @@ def work_of(scenario: Scenario | None) -> object:
     """A key that is equal where an iteration achieves the same, however it is done."""
     if scenario is None:
         return None
-    workload, plan = scenario.settings.workload, scenario.whole_plan
+    workload = scenario.settings.workload
+    plan = scenario.whole_plan
     if isinstance(workload, LlmSettings) and plan.training:
         return workload.model.model_dump_json(), workload.sequence, plan.training.tokens
     work = scenario.settings.model_dump(mode="json", include={"workload", "jobs"})
@@ -67,7 +70,7 @@ def _time_s(row: Row, source: str) -> float | None:
 
 def _settings(rows: Sequence[Row], numbers: Sequence[int], keys: Sequence[str], source: str) -> list[_Setting]:
     """Fastest first."""
-    by_title = defaultdict[str, list[int]](list)
+    by_title: defaultdict[str, list[int]] = defaultdict(list)
     for number in numbers:
         if _time_s(rows[number], source):
             by_title[_title(rows[number], keys)].append(number)
@@ -84,7 +87,8 @@ def _settings(rows: Sequence[Row], numbers: Sequence[int], keys: Sequence[str], 
 
 
 def _ranked(settings: Sequence[_Setting], source: str) -> Answer:
-    first, last = settings[0], settings[-1]
+    first = settings[0]
+    last = settings[-1]
     tied = [setting for setting in settings if setting.mean_s <= first.mean_s * (1 + _TIE[source])]
     time = f"a {source} mean iteration of {format_time(first.mean_s)}"
     if len(tied) == len(settings):
@@ -107,7 +111,7 @@ def _unseen_keys(rows: Sequence[Row], keys: Sequence[str]) -> Iterator[str]:
     """Keys that the models leave out, and that indeed changed no prediction."""
     for key in filter(_UNSEEN_BY_MODELS.search, keys):
         others = [other for other in (*keys, "seed") if other != key]
-        times_s = defaultdict[str, set[float | None]](set)
+        times_s: defaultdict[str, set[float | None]] = defaultdict(set)
         for row in rows:
             times_s[_title(row, others)].add(_time_s(row, "predicted"))
         if len({row[key] for row in rows}) > 1 and all(len(each - {None}) <= 1 for each in times_s.values()):
@@ -123,7 +127,8 @@ def answer(rows: Sequence[Row], varied: Sequence[str], works: Sequence[object]) 
     sentences = (
         [f"The models cannot see {listed(unseen)}, so only a run can tell those points apart."] if unseen else []
     )
-    keys, by_work = [key for key in varied if key not in (*unseen, "seed")], defaultdict[object, list[int]](list)
+    keys = [key for key in varied if key not in (*unseen, "seed")]
+    by_work: defaultdict[object, list[int]] = defaultdict(list)
     for number, work in enumerate(works):
         if work is not None:
             by_work[work].append(number)
@@ -133,10 +138,11 @@ def answer(rows: Sequence[Row], varied: Sequence[str], works: Sequence[object]) 
         how = "so each kind is ranked alone" if 0 < len(rankable) <= _MOST_KINDS_OF_WORK else "so they are not ranked"
         sentences.append(f"The points do different work, {how}.")
     fastest = []
-    for numbers, settings in rankable if len(rankable) <= _MOST_KINDS_OF_WORK else ():
-        ranked = _ranked(settings, source)
-        fixed = [key for key in keys if len({rows[number][key] for number in numbers}) == 1]
-        lead = f"With {_title(rows[numbers[0]], fixed)}: " if len(by_work) > 1 and fixed else ""
-        sentences += [lead + sentence for sentence in ranked.sentences]
-        fastest += ranked.fastest
+    if len(rankable) <= _MOST_KINDS_OF_WORK:
+        for numbers, settings in rankable:
+            ranked = _ranked(settings, source)
+            fixed = [key for key in keys if len({rows[number][key] for number in numbers}) == 1]
+            lead = f"With {_title(rows[numbers[0]], fixed)}: " if len(by_work) > 1 and fixed else ""
+            sentences += [lead + sentence for sentence in ranked.sentences]
+            fastest += ranked.fastest
     return Answer(sentences, fastest)

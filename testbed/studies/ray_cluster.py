@@ -22,7 +22,8 @@ _RETRIES = 3  # after a worker or a node has died
 def _packed(spec: PointSpec) -> tuple[str, bytes]:
     """Run one point on the cluster, and return any problem with the zipped run folder."""
     with temporary_folder() as scratch:
-        (folder := scratch / "run").mkdir()
+        folder = scratch / "run"
+        folder.mkdir()
         problem = measure(spec, folder)
         return problem, Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
 
@@ -88,7 +89,8 @@ def cluster_slots(address: str, engine: str) -> Iterator[list[WorkerSlot]]:
         import ray
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        task, slots = ray.remote(_packed), list[WorkerSlot]()
+        task = ray.remote(_packed)
+        slots: list[WorkerSlot] = []
         for node in {node["NodeManagerHostname"]: node for node in nodes}.values() if engine == "live" else nodes:
             near = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
             slot = partial(_remotely, task.options(num_cpus=1, max_retries=_RETRIES, scheduling_strategy=near))

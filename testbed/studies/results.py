@@ -17,7 +17,8 @@ from stepwire.testbed.studies.values import magnitude, value_text
 from stepwire.units import format_size, format_time
 
 AGREEMENT = 0.10
-_MAX_NOTES, _NAMED_POINTS = 8, 3
+_MAX_NOTES = 8
+_NAMED_POINTS = 3
 _ROCE_COLUMNS = ("pauses", "paused_s", "marks", "cnps", "delivered")
 _HARDWARE_COLUMNS = ("cost_usd", "power_w")
 _LAST_COLUMNS = (*_ROCE_COLUMNS, *_HARDWARE_COLUMNS, "folded_ranks", "fct_p50_s")
@@ -50,7 +51,8 @@ class Outcome(NamedTuple):
 
     def model_s(self, name: str) -> float | None:
         """A model's mean iteration, which is the statistic that is measured."""
-        return mean_iteration_s(model) if (model := self.get("predicted", name)) else None
+        model = self.get("predicted", name)
+        return mean_iteration_s(model) if model else None
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -62,7 +64,9 @@ def _ratio(a: float | None, b: float | None) -> float | None:
 
 
 def _row(point: Point, own: Outcome, base: Outcome | None) -> Row:
-    flow_s, alpha_beta_s, best = own.model_s("flow"), own.model_s("alpha_beta"), own.best
+    flow_s = own.model_s("flow")
+    alpha_beta_s = own.model_s("alpha_beta")
+    best = own.best
     levels = own.get("utilisation", "levels") or (best and own.get("predicted", best["model"], "utilisation", "levels"))
     row = {key: value_text(value) for key, value in point.values.items()} | {
         "byte_factor": own.get("scale", "bytes"),
@@ -123,7 +127,8 @@ def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
     firsts = [first + scale for first in range(0, len(rows), scales * repeat) for scale in range(scales)]
     by_seed = [_spread(rows[first : first + scales * repeat : scales], "seed_spread") for first in firsts]
     by_scale = [_spread(rows[first : first + scales], "scale_spread") for first in range(0, len(rows), scales)]
-    notes, spreads = [], [each for each in by_scale if each is not None]
+    notes = []
+    spreads = [each for each in by_scale if each is not None]
     if spreads:
         agreeing = sum(spread <= AGREEMENT for spread in spreads)
         notes.append(
@@ -139,7 +144,8 @@ def _spread_notes(rows: Sequence[Row], scales: int, repeat: int) -> list[str]:
 
 def flat_row(row: Row) -> Row:
     """A row for the CSV file, which cannot nest."""
-    best, bound = row["best"] or {}, row["bound"] or {}
+    best = row["best"] or {}
+    bound = row["bound"] or {}
     return {key: value for key, value in row.items() if key not in ("best", "bound", *_LAST_COLUMNS)} | {
         "best_model": best.get("model"),
         "best_s": best_mean_s(best) if best else None,
@@ -168,7 +174,8 @@ def _point_notes(study: Study, rows: Sequence[Row], said: Sequence[Sequence[str]
 
 def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
     """A header, and a row for each point. Times are mean iterations, and a prediction that has doubts is marked."""
-    points, share = findings["points"], "{:.1%}".format
+    points = findings["points"]
+    share = "{:.1%}".format
     formats = {
         "seed": ("seed", str),
         "byte_factor": ("bytes /", str),
@@ -208,7 +215,8 @@ def shown_rows(findings: Mapping[str, Any]) -> list[list[str]]:
     columns |= {key: how for key, how in formats.items() if useful.get(key, any(point[key] for point in points))}
 
     def cell(point: Row, key: str) -> str:
-        best, alpha_beta_s = point["best"], point["alpha_beta_s"]
+        best = point["best"]
+        alpha_beta_s = point["alpha_beta_s"]
         if point[key] is None:
             return "-"
         if best and key == ("predicted_s" if best["model"] == "flow" else "alpha_beta_s"):

@@ -57,7 +57,8 @@ def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
 def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
     path = points / f"{_stem(scenario, None)}.json"
     if (summary := _stored(path)) is None:
-        write_atomically(path, json.dumps(summary := predict(scenario).summary))
+        summary = predict(scenario).summary
+        write_atomically(path, json.dumps(summary))
     return Outcome("predicted", why, summary)
 
 
@@ -65,7 +66,8 @@ def _side_by_side(
     slots: Sequence[WorkerSlot], specs: Mapping[Path, PointSpec], stop: threading.Event, wait_for_slots: bool
 ) -> Generator[tuple[Path, str], None, None]:
     """Run the points on these slots, and yield each as it ends, with any problem. Closing this stops the others."""
-    waiting, ended = SimpleQueue[Path](), SimpleQueue[tuple[Path, str]]()
+    waiting = SimpleQueue[Path]()
+    ended = SimpleQueue[tuple[Path, str]]()
 
     def serve(slot: WorkerSlot) -> None:
         with suppress(Empty):
@@ -84,8 +86,9 @@ def _side_by_side(
         yield from (ended.get() for _ in specs)
     finally:
         stop.set()
-        for thread in threads if wait_for_slots else ():
-            thread.join(_STOP_S)
+        if wait_for_slots:
+            for thread in threads:
+                thread.join(_STOP_S)
 
 
 def _local_slots(engine: str, scales: Mapping[str, Scale], stop: threading.Event) -> list[WorkerSlot]:
@@ -125,22 +128,27 @@ def _measure(
     scenarios: Mapping[str, Scenario], points: Path, engine: str, ray: str | None, progress: Progress
 ) -> tuple[dict[str, Outcome], BaseException | None]:
     """Each point's outcome. After an interruption, those so far and the exception, for the caller to raise."""
-    outcomes, own, places = dict[str, Outcome](), dict[str, Scale](), {stem: _place(points, stem) for stem in scenarios}
+    outcomes: dict[str, Outcome] = {}
+    own: dict[str, Scale] = {}
+    places = {stem: _place(points, stem) for stem in scenarios}
     for stem, (folder, summary) in places.items():
         outcomes |= {stem: Outcome.of_run(folder, summary)} if summary else {}
-    for stem, scenario in scenarios.items() if len(outcomes) < len(scenarios) else ():
-        progress("planning", 0)
-        try:
-            own[stem] = choose_scale(scenario, engine)
-        except TooLargeError as error:
-            outcomes.setdefault(stem, _predicted(scenario, points, f"too large to emulate: {error}"))
-        except InputError as error:
-            outcomes.setdefault(stem, Outcome("failed", str(error)))
+    if len(outcomes) < len(scenarios):
+        for stem, scenario in scenarios.items():
+            progress("planning", 0)
+            try:
+                own[stem] = choose_scale(scenario, engine)
+            except TooLargeError as error:
+                outcomes.setdefault(stem, _predicted(scenario, points, f"too large to emulate: {error}"))
+            except InputError as error:
+                outcomes.setdefault(stem, Outcome("failed", str(error)))
     if not (stems := {places[stem][0]: stem for stem in own if stem not in outcomes}):
         return outcomes, None
-    scales, specs = shared_scales(scenarios, own, engine), {}
+    scales = shared_scales(scenarios, own, engine)
+    specs = {}
     for folder, stem in stems.items():
-        scenario, info = scenarios[stem], scales[stem].info
+        scenario = scenarios[stem]
+        info = scales[stem].info
         # A retry may raise the time factor.
         fixed = {key: value for key, value in info.settings.items() if key != "time"}
         specs[folder] = PointSpec(scenario.name, scenario.to_yaml(**fixed), engine, info.time, scenario.label)

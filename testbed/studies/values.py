@@ -27,7 +27,8 @@ _KINDS: Sequence[tuple[Callable[[object], float], Callable[[Any], str]]] = (
 
 
 def _in_one_unit(given: Sequence[tuple[str, str | None]]) -> tuple[list[Decimal], Callable[[Decimal], str]]:
-    if len(named := {unit for _, unit in given if unit}) <= 1:
+    named = {unit for _, unit in given if unit}
+    if len(named) <= 1:
         unit = "".join(f" {each}" for each in named)
         return [Decimal(number) for number, _ in given], lambda value: f"{value.normalize():f}{unit}"
     for read, show in _KINDS:
@@ -44,11 +45,13 @@ def _range(text: str) -> list[str]:
     """
     if (match := _RANGE.fullmatch(text)) is None:
         raise ValueError("it is not a range")
-    times, ends = match[5] in ("x", "*"), [(match[1], match[2]), (match[3], match[4])]
+    times = match[5] in ("x", "*")
+    ends = [(match[1], match[2]), (match[3], match[4])]
     if not match[6] and (match[2] or match[4]):
         raise ValueError("it needs a step")
     (value, last, *steps), show = _in_one_unit(ends if times else [*ends, (match[6] or "1", match[7])])
-    values, step = list[str](), Decimal(match[6]) if times else steps[0]
+    values: list[str] = []
+    step = Decimal(match[6]) if times else steps[0]
     while value <= last and len(values) <= MAX_POINTS:
         values.append(show(value))
         value = value * step if times else value + step

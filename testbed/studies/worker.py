@@ -38,7 +38,8 @@ def measure(spec: PointSpec, folder: Path, stop: threading.Event | None = None) 
     """Run one point, or until `stop` is set. Returns what went wrong if the run has no verdict, and otherwise ""."""
     with temporary_folder() as scratch, ExitStack() as afterwards:
         afterwards.callback(_remove_hidden, folder)
-        log, file = scratch / "log", scratch / "order.json"
+        log = scratch / "log"
+        file = scratch / "order.json"
         file.write_text(json.dumps(spec))
         argv = [sys.executable, "-P", "-m", __name__, str(file), str(folder.resolve())]
         with (

@@ -126,7 +126,8 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
                 actions.append(_signal(index, group, position, task.signals - 1, (len(actions) - 1,)))
         awaited = {i for action in actions[first:] for i in action.after}
         last = tuple(i for i in range(first, len(actions)) if i not in awaited)
-        last_of_task[index] = last_of_stream[task.stream] = last
+        last_of_task[index] = last
+        last_of_stream[task.stream] = last
     return actions
 
 
@@ -152,10 +153,14 @@ def _reducer_actions(plan: Plan, node: int) -> list[Action]:
     actions: list[Action] = []
     for index, task in enumerate(plan.tasks):
         if isinstance(task, Collective) and task.switches:
-            numbers, offset = Counter[tuple[int, int]](), 0
-            for group in (group for group in task.groups.members if node in task.switches.get(group[0], ())):
-                actions += _steps(plan, index, group, task.nodes(group).index(node), len(actions), (), numbers, offset)
-                offset += call_of(task, group)[1].size
+            numbers: Counter[tuple[int, int]] = Counter()
+            offset = 0
+            for group in task.groups.members:
+                if node in task.switches.get(group[0], ()):
+                    actions += _steps(
+                        plan, index, group, task.nodes(group).index(node), len(actions), (), numbers, offset
+                    )
+                    offset += call_of(task, group)[1].size
     return actions
 
 
@@ -177,7 +182,8 @@ def _steps(
         for position, (start, stop), reduce in transfers:
             peer = nodes[position]
             src, dst = (nodes[me], peer) if outgoing else (peer, nodes[me])
-            number, most = numbers[src, dst], plan.slice_bytes or max(stop - start, 1)
+            number = numbers[src, dst]
+            most = plan.slice_bytes or max(stop - start, 1)
             numbers[src, dst] += 1
             # Two switches may serve several groups, which take their turns in no fixed order.
             channel = group[0] if min(src, dst) >= plan.ranks else step.channel
@@ -248,7 +254,7 @@ def count_messages(plan: Plan) -> int:
     """The messages in one iteration, including gloo's own segments. Exact unless a buffer is smaller than its group."""
     total = 0
     for task, count in plan.distinct_collectives:
-        by_list = dict[int, int]()
+        by_list: dict[int, int] = {}
         for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
             if id(each) not in by_list:
                 by_list[id(each)] = _count(each, len(task.nodes(group)), plan.slice_bytes)
@@ -257,7 +263,8 @@ def count_messages(plan: Plan) -> int:
 
 
 def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
-    total, in_round = 0, dict[object, int]()
+    total = 0
+    in_round: dict[object, int] = {}
     for rounds in each:
         if rounds.peers not in in_round:
             senders = range(1 if rounds.rotates else ranks)

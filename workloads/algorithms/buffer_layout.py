@@ -11,9 +11,11 @@ class Layout:
     """A buffer cut into parts. Each part holds an equal share of every position's piece, in that part's own order."""
 
     def __init__(self, call: Call, orders: Sequence[Sequence[int]]) -> None:
-        self._ranks, parts = call.ranks, len(orders)
+        self._ranks = call.ranks
+        parts = len(orders)
         starts, stops = np.array([call.piece(position) for position in range(call.ranks)]).T
-        order, part = np.array(orders), np.arange(parts)[:, None]
+        order = np.array(orders)
+        part = np.arange(parts)[:, None]
         lengths = (stops - starts)[order]
         self._starts = (starts[order] + lengths * part // parts).ravel()
         self._stops = (starts[order] + lengths * (part + 1) // parts).ravel()

@@ -20,7 +20,8 @@ from stepwire.workloads.algorithms.tree import tree
 from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, LibraryCall
 from stepwire.workloads.plan.tasks import Op, Tuning
 
-DEFAULT_CHUNKS, _RAILX_CHUNKS = 64, 16
+DEFAULT_CHUNKS = 64
+_RAILX_CHUNKS = 16
 _CHUNKINGS = (Tuning(chunks=1), Tuning(chunks=8), Tuning(chunks=DEFAULT_CHUNKS))
 
 

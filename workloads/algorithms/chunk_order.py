@@ -81,7 +81,9 @@ def _simulate(
     ready: list[list[Urgency]] = [[] for _ in levels]
     held: dict[int, tuple[float, Urgency]] = {}  # without filling: the pass that has a level, and its next step's time
     free_s: dict[int | str, float] = defaultdict(float)  # by level, and by port
-    progress, slots, end_s = [(0, 0)] * len(chunks), [], 0.0
+    progress = [(0, 0)] * len(chunks)
+    slots = []
+    end_s = 0.0
 
     def offer(chunk: int, index: int, at_s: float) -> None:
         level, _, size = chunks[chunk][index]
@@ -101,7 +103,8 @@ def _simulate(
         while coming[index] and coming[index][0][0] <= now_s * _SAME_MOMENT:
             heappush(ready[index], heappop(coming[index])[1])
         urgency = held.pop(index)[1] if index in held else heappop(ready[index])
-        level, chunk = levels[index], urgency[2]
+        level = levels[index]
+        chunk = urgency[2]
         number, step = progress[chunk]
         _, op, size = chunks[chunk][number]
         shares = step_shares(level, op)

@@ -28,7 +28,7 @@ class Edge(NamedTuple):
 
 def up_and_down(tree: ReductionTree, parts: range, first_stage: int = 0) -> list[Edge]:
     """Reduce to the tree's root, and send the sum back the same way."""
-    heights = defaultdict[int, int](int)
+    heights: defaultdict[int, int] = defaultdict(int)
     for child, parent in tree:
         heights[parent] = max(heights[parent], heights[child] + 1)
     last = first_stage + 2 * max(heights.values(), default=0)
@@ -62,7 +62,7 @@ class EdgeGraph:
     @cached_property
     def at(self) -> dict[int, list[Edge]]:
         """For each position, the edges that start or end there."""
-        edges = defaultdict[int, list[Edge]](list)
+        edges: defaultdict[int, list[Edge]] = defaultdict(list)
         for edge in self.edges:
             edges[edge.src].append(edge)
             edges[edge.dst].append(edge)
@@ -78,7 +78,8 @@ class EdgeGraph:
     @cached_property
     def _port_loads_s(self) -> NDArray[np.float64]:
         """For each kind of GPU port and each stage, the time that a chunk of one byte takes there."""
-        servers, loads = self.servers, defaultdict[object, list[float]](lambda: [0.0] * self.stages)
+        servers = self.servers
+        loads: defaultdict[object, list[float]] = defaultdict(lambda: [0.0] * self.stages)
         for edge in self.edges:
             inside = self._is_inside(edge)
             time_s = 8 * len(edge.parts) / self.parts / (servers.scale_up_bps if inside else servers.nic_bps)
@@ -94,7 +95,8 @@ class EdgeGraph:
 
     def byte_s(self, chunks: int) -> float:
         """The time for each byte of the buffer, where only the GPUs' own ports limit it."""
-        loads, beats = self._port_loads_s, np.arange(chunks + self.stages - 1)
+        loads = self._port_loads_s
+        beats = np.arange(chunks + self.stages - 1)
         before = np.pad(loads.cumsum(axis=1), ((0, 0), (1, 0)))
         in_beat = before[:, np.minimum(beats + 1, self.stages)] - before[:, np.maximum(beats - chunks + 1, 0)]
         return float(in_beat.max(axis=0).sum()) / chunks
@@ -116,7 +118,8 @@ class EdgeGraph:
     @cached_property
     def longest_delays(self) -> float:
         """`delay_s` over the farthest servers, counted in delays of the longest edge."""
-        servers, direct = self.servers, [edge for edge in self.edges if max(edge.src, edge.dst) < self.servers.ranks]
+        servers = self.servers
+        direct = [edge for edge in self.edges if max(edge.src, edge.dst) < self.servers.ranks]
         if self._delays[1]:
             longest_s = servers.farthest_s * (0.5 if all(map(self._is_inside, direct)) else 1)
         else:
@@ -137,7 +140,9 @@ class ChunkPipeline:
     lag: int = 1  # beats for each stage, so that chunks can be under way on a long link
 
     def steps(self, call: Call, me: int) -> list[Step]:
-        edges, parts, steps = self.graph.at.get(me, []), self.graph.parts, list[Step]()
+        edges = self.graph.at.get(me, [])
+        parts = self.graph.parts
+        steps: list[Step] = []
         incoming = [(number, edge) for number, edge in enumerate(edges) if edge.dst == me]
         needs = [
             [n for n, other in incoming if other.stage < edge.stage and _overlap(edge.parts, other.parts)]
@@ -152,7 +157,8 @@ class ChunkPipeline:
         arrivals: dict[tuple[int, int], int] = {}
         last_send: tuple[int, ...] = ()
         for *_, number, chunk in timed:
-            edge, after = edges[number], tuple(arrivals[earlier, chunk] for earlier in needs[number])
+            edge = edges[number]
+            after = tuple(arrivals[earlier, chunk] for earlier in needs[number])
             start, stop = (
                 call.size * (chunk * parts + part) // (self.chunks * parts)
                 for part in (edge.parts.start, edge.parts.stop)
@@ -168,7 +174,8 @@ class ChunkPipeline:
         return steps
 
     def rounds(self, call: Call) -> list[Rounds]:
-        graph, chunks = self.graph, self.chunks
+        graph = self.graph
+        chunks = self.chunks
         return [
             Rounds(
                 graph.peers,

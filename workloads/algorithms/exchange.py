@@ -43,9 +43,11 @@ class Exchange:
 
     def _messages(self, call: Call, me: int) -> Iterator[tuple[ExchangePhase, int, list[Transfer], list[Copy]]]:
         """Each step's phase and number, what a position sends in it, and what it receives."""
-        sent, received = defaultdict[int, float](float), call.size
+        sent: defaultdict[int, float] = defaultdict(float)
+        received = call.size
         for phase, step in ((each, step) for each in self.phases if each.shares for step in range(each.steps)):
-            sends, copies = [], []
+            sends = []
+            copies = []
             for (src, dst), share in phase.shares.items():
                 start = int(sent[src])
                 sent[src] += call.size * share / phase.steps / self._most_sent
@@ -57,7 +59,8 @@ class Exchange:
             yield phase, step, sends, copies
 
     def steps(self, call: Call, me: int) -> list[Step]:
-        steps, before = list[Step](), tuple[int, ...]()
+        steps: list[Step] = []
+        before = tuple[int, ...]()
         for phase, step, sends, copies in self._messages(call, me):
             after = (len(steps) - phase.window,) if step >= phase.window else before
             steps.append(Step(tuple(sends), tuple(Transfer(copy.sender, copy.target) for copy in copies), after))

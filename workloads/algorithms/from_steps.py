@@ -50,7 +50,8 @@ def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int
     """Execute the steps with one random number for each stretch between cuts. Returns the messages, round by round."""
     at = {cut: index for index, cut in enumerate(cuts)}
     inputs = np.random.default_rng(0).integers(2**63, size=(call.ranks, len(cuts) - 1), dtype=np.uint64)
-    buffers, rounds = inputs.copy(), list[_Round]()
+    buffers = inputs.copy()
+    rounds: list[_Round] = []
     under_way: dict[tuple[int, int, int], tuple[Transfer, np.ndarray, int]] = {}
     numbers: dict[tuple[int, int, bool], count[int]] = defaultdict(count)
     awaited = [
@@ -59,7 +60,8 @@ def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int
     ]
     begun: dict[tuple[int, int], int] = {}  # in which round
     ended: dict[tuple[int, int], int] = {}
-    left, woken = [list(range(len(steps))) for steps in programs], deque(range(call.ranks))
+    left = [list(range(len(steps))) for steps in programs]
+    woken = deque(range(call.ranks))
     while woken:
         me = woken.popleft()
         for index in left[me]:
@@ -113,7 +115,8 @@ class _ExplicitSteps:
         def shrunk(offset: int) -> int:
             """Scale an offset, so that pieces keep their boundaries and offsets keep their order."""
             position = min(((offset + 1) * call.ranks - 1) // self.size, call.ranks - 1)
-            (start, stop), (new_start, new_stop) = given.piece(position), call.piece(position)
+            (start, stop) = given.piece(position)
+            (new_start, new_stop) = call.piece(position)
             return new_start + (offset - start) * (new_stop - new_start) // (stop - start)
 
         def each(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
@@ -144,7 +147,9 @@ def _filled(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:
 
 def from_steps(steps: Steps, call: Call) -> Algorithm:
     """Raises `ValueError` if the steps are malformed, deadlock, or give a wrong result."""
-    programs, cuts, messages = [], {cut for position in range(call.ranks) for cut in call.piece(position)}, 0
+    programs = []
+    cuts = {cut for position in range(call.ranks) for cut in call.piece(position)}
+    messages = 0
     for me in range(call.ranks):
         programs.append(list(steps(call, me)))
         _check_form(call, me, programs[me])
@@ -152,7 +157,8 @@ def from_steps(steps: Steps, call: Call) -> Algorithm:
             step._replace(sends=_filled(step.sends), receives=_filled(step.receives)) for step in programs[me]
         ]
         cuts |= {cut for step in programs[me] for each in (*step.sends, *step.receives) for cut in each.span}
-        if (messages := messages + sum(len(step.sends) for step in programs[me])) > MAX_MESSAGES:
+        messages = messages + sum(len(step.sends) for step in programs[me])
+        if messages > MAX_MESSAGES:
             raise ValueError(f"it makes more than {MAX_MESSAGES:,} messages")
     fixed = _ExplicitSteps(call.size, programs, _rehearse(call, programs, sorted(cuts)))
     return Algorithm((call.op,), fixed.steps, fixed.rounds, parts=ceil((len(cuts) - 1) / call.ranks))

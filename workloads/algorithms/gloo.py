@@ -23,7 +23,8 @@ SENDS_BEFORE_RECEIVING = ("all_gather", "all_to_all")
 
 def _ring(call: Call) -> tuple[int, int, int, int]:
     """The direction, the number of passes, the segments sent in each pass, and a segment's size."""
-    n, passes = call.ranks, RING_PASSES[call.op]
+    n = call.ranks
+    passes = RING_PASSES[call.op]
     if call.op == "all_gather":
         return 1, passes, 2 * (n - 1), ceil(call.size / (2 * n))
     per_rank = max(2, ceil(call.size / SEGMENT_BYTES / n))

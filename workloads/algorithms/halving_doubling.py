@@ -37,7 +37,8 @@ class _Cube:
     def exchanges(self) -> list[tuple[bool, int]]:
         """For each round, whether it reduces, and the distance between partners."""
         widths = [1 << bit for bit in range(self.corners.bit_length() - 1)]
-        halving, doubling = [(True, w) for w in reversed(widths)], [(False, w) for w in widths]
+        halving = [(True, w) for w in reversed(widths)]
+        doubling = [(False, w) for w in widths]
         return [row for op in self.call.passes for row in (halving if op == "reduce_scatter" else doubling)]
 
     def partner(self, width: int, position: int) -> Iterable[int]:
@@ -60,13 +61,12 @@ def steps(call: Call, me: int) -> list[Step]:
     cube = _Cube(call)
     if cube.folded(me):
         return [Step((Transfer(me - 1, cube.handed_in(me)),), (Transfer(me - 1, cube.handed_back(me)),))]
-    result, corner = [], cube.corner(me)
+    result = []
+    corner = cube.corner(me)
     for reduce, width in cube.exchanges():
-        peer, mine, theirs = (
-            cube.position(corner ^ width),
-            cube.block(corner, width),
-            cube.block(corner ^ width, width),
-        )
+        peer = cube.position(corner ^ width)
+        mine = cube.block(corner, width)
+        theirs = cube.block(corner ^ width, width)
         sent, received = (theirs, mine) if reduce else (mine, theirs)
         result.append(Step((Transfer(peer, sent),), (Transfer(peer, received, reduce),)))
     if cube.folded(me + 1):
@@ -77,7 +77,8 @@ def steps(call: Call, me: int) -> list[Step]:
 
 def rounds(call: Call) -> list[Rounds]:
     cube = _Cube(call)
-    uneven, result = cube.surplus and call.op != "all_reduce", []
+    uneven = cube.surplus and call.op != "all_reduce"
+    result = []
     for reduce, width in cube.exchanges():
         shares = partial(cube.share, reduce, width) if uneven else None
         result.append(Rounds(partial(cube.partner, width), call.size * width / cube.corners, shares=shares))

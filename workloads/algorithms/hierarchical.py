@@ -43,7 +43,9 @@ class _Pipelined:
         return self._layout(call).spans()
 
     def steps(self, call: Call, me: int) -> list[Step]:
-        grid, layout, steps = call.grid, self._layout(call), list[Step]()
+        grid = call.grid
+        layout = self._layout(call)
+        steps: list[Step] = []
         last_send: dict[str, tuple[int, ...]] = {}
         last_arrival: dict[int, tuple[int, ...]] = {}
 
@@ -54,7 +56,8 @@ class _Pipelined:
             return within(grid.levels[level]).steps(Call(op, size, 2 * size), grid.place(level, me))
 
         def placed(slot: Slot, transfer: Transfer) -> Transfer:
-            first, width = 0, call.ranks
+            first = 0
+            width = call.ranks
             for level in self.orders[slot.chunk]:
                 width //= grid.levels[level].size
                 if level == slot.level:
@@ -67,15 +70,19 @@ class _Pipelined:
             return Transfer(grid.moved(slot.level, me, transfer.peer), (start, stop), transfer.reduce)
 
         for slot in self.slots:
-            level, step = grid.levels[slot.level], inner(slot.level, slot.op)[slot.step]
+            level = grid.levels[slot.level]
+            step = inner(slot.level, slot.op)[slot.step]
             sends, receives = (tuple(placed(slot, each) for each in some) for some in (step.sends, step.receives))
             after = (*last_send.get(level.port, ()), *last_arrival.get(slot.chunk, ()))
-            last_send[level.port], last_arrival[slot.chunk] = (len(steps),), (len(steps) + 1,)
+            last_send[level.port] = (len(steps),)
+            last_arrival[slot.chunk] = (len(steps) + 1,)
             steps += [Step(sends, (), after, ChunkPass(slot.chunk, level.name, slot.op)), Step((), receives)]
         return steps
 
     def rounds(self, call: Call) -> list[Rounds]:
-        grid, rounds, last = call.grid, list[Rounds](), dict[int, int]()
+        grid = call.grid
+        rounds: list[Rounds] = []
+        last: dict[int, int] = {}
 
         @cache
         def inner(level: int, op: Op) -> list[Rounds]:
@@ -84,7 +91,8 @@ class _Pipelined:
             return [one for r in each for one in [Rounds(partial(_peers, grid, level, r), r.size)] * r.count]
 
         for slot in self.slots:
-            order, one = self.orders[slot.chunk], inner(slot.level, slot.op)[slot.step]
+            order = self.orders[slot.chunk]
+            one = inner(slot.level, slot.op)[slot.step]
             size = call.size / len(self.orders) / prod(grid.levels[i].size for i in order[: order.index(slot.level)])
             turn = PipelineSlot(last.get(slot.chunk), grid.levels[slot.level].port, slot.level)
             last[slot.chunk] = len(rounds)

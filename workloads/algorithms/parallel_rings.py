@@ -11,7 +11,8 @@ Rings = Sequence[Sequence[int]]
 
 
 def _steps(rings: Rings, call: Call, me: int) -> list[Step]:
-    n, places = call.ranks, [ring.index(me) for ring in rings]
+    n = call.ranks
+    places = [ring.index(me) for ring in rings]
 
     def share(channel: int, back: int) -> Span:
         """One ring's share of the piece that belongs to the position this far behind."""
@@ -25,7 +26,8 @@ def _steps(rings: Rings, call: Call, me: int) -> list[Step]:
         )
 
     # A reduce-scatter starts one piece further back, so that it ends with this position's own piece complete.
-    scatter, gather = [step(i + 1, True) for i in range(n - 1)], [step(i, False) for i in range(n - 1)]
+    scatter = [step(i + 1, True) for i in range(n - 1)]
+    gather = [step(i, False) for i in range(n - 1)]
     return [each for op in call.passes for each in (scatter if op == "reduce_scatter" else gather)]
 
 

@@ -5,7 +5,8 @@ from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Step, Tran
 
 def steps(call: Call, me: int) -> list[Step]:
     n = call.ranks
-    left, right = (me - 1) % n, (me + 1) % n
+    left = (me - 1) % n
+    right = (me + 1) % n
     if call.op == "all_to_all":
         return [
             Step(
@@ -37,7 +38,8 @@ def steps(call: Call, me: int) -> list[Step]:
 
 
 def rounds(call: Call) -> list[Rounds]:
-    n, piece = call.ranks, call.size / call.ranks
+    n = call.ranks
+    piece = call.size / call.ranks
     if call.op == "all_to_all":
         return [Rounds(shift(by, n), piece, rotates=True) for by in range(1, n)]
     if call.op == "broadcast":

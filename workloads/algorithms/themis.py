@@ -8,7 +8,9 @@ _THRESHOLD = 1 / 16  # of a chunk
 
 def themis_orders(call: Call, chunks: int) -> list[Order]:
     """Each chunk's order of levels. An all-gather alone runs its order backwards, from the most loaded level."""
-    levels, size, orders = call.levels, call.size / chunks, []
+    levels = call.levels
+    size = call.size / chunks
+    orders = []
     baseline = tuple(range(len(levels)))
     loads_s = [sum(len(step_shares(level, op)) for op in call.passes) * level.delay_s for level in levels]
 

@@ -84,7 +84,8 @@ class _Trees:
 
     def _fill_rounds(self, op: Op) -> float:
         """At each level, a chunk waits only for that level's messages. A round has those of all levels."""
-        at_level, in_round = defaultdict[int, Counter[tuple[int, bool]]](Counter), Counter[int]()
+        at_level: defaultdict[int, Counter[tuple[int, bool]]] = defaultdict(Counter)
+        in_round: Counter[int] = Counter()
         for position, edges in enumerate(self.edges):
             for edge in edges:
                 at_level[edge.beat][position, edge.src == position] += len(self._carried(op, edge))
@@ -96,12 +97,14 @@ class _Trees:
         return Layout(call, self.orders * self.chunks).spans()
 
     def steps(self, call: Call, me: int) -> list[Step]:
-        layout, steps = Layout(call, self.orders * self.chunks), list[Step]()
+        layout = Layout(call, self.orders * self.chunks)
+        steps: list[Step] = []
         arrivals: dict[int, list[int]] = {}
         last_send: tuple[int, ...] = ()
         timed = sorted((edge.beat * self.lag + c, edge, c) for edge in self.edges[me] for c in range(self.chunks))
         for _, edge, chunk in timed:
-            part, places = 2 * chunk + edge.tree, self._carried(call.op, edge)
+            part = 2 * chunk + edge.tree
+            places = self._carried(call.op, edge)
             span = layout.offset(part, places.start), layout.offset(part, places.stop)
             if edge.src == me:
                 steps.append(Step((Transfer(edge.dst, span),), after=(*last_send, *arrivals.get(part, ()))))

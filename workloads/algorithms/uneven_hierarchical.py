@@ -14,7 +14,9 @@ def _holders(part: Sequence[int], span: Span, size: int) -> Iterator[tuple[int, 
     """Which positions of a part hold which bytes of a span, after the part's reduce-scatter."""
     for place, position in enumerate(part):
         start, stop = Call("all_reduce", len(part), size).piece(place)
-        if (start := max(start, span[0])) < (stop := min(stop, span[1])):
+        start = max(start, span[0])
+        stop = min(stop, span[1])
+        if start < stop:
             yield position, (start, stop)
 
 
@@ -29,7 +31,8 @@ def steps(call: Call, me: int) -> list[Step]:
         Step(_among(mine, step.sends), _among(mine, step.receives))
         for step in ring.steps(Call("all_reduce", len(mine), call.size), mine.index(me))
     ]
-    handed_in, taken_in = [], []  # each part sums one share of the buffer
+    handed_in = []
+    taken_in = []  # each part sums one share of the buffer
     for number, part in enumerate(parts):
         share = Call("all_reduce", len(parts), call.size).piece(number)
         for span in (span for position, span in _holders(mine, share, call.size) if position == me):

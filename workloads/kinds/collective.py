@@ -35,7 +35,8 @@ class CollectiveSettings(TuningSettings, WorkloadSettings):
         sizes = (self.size,) if isinstance(self.size, int) else self.size
         if twice := next((size for size in sizes if sizes.count(size) > 1), None):
             raise SettingError("size", f"{format_size(twice)} is listed twice; keep one")
-        everyone, tuning = Groups.everyone(cluster.ranks), self.tuning([self.algorithm])
+        everyone = Groups.everyone(cluster.ranks)
+        tuning = self.tuning([self.algorithm])
         tasks = (
             Collective(
                 name=self.op if isinstance(self.size, int) else f"{self.op} {format_size(size, exact=True)}",

@@ -26,7 +26,8 @@ _STARTS = {
 
 
 def _quantity(cells: dict[str, str], units: dict[str, str], parse: Callable[[object], float]) -> str | None:
-    if len(names := [name for name in units if name in cells]) > 1:
+    names = [name for name in units if name in cells]
+    if len(names) > 1:
         raise ValueError(f"{names[0]} and {names[1]} both give it; keep one of those columns")
     if not names:
         return None
@@ -42,7 +43,8 @@ def _quantity(cells: dict[str, str], units: dict[str, str], parse: Callable[[obj
 def _flow(cells: dict[str, str]) -> dict[str, Any]:
     flow: dict[str, Any] = {}
     for key in ("src", "dst"):
-        if not (rank := cells.get(key, "").lower().removeprefix("gpu").removesuffix(".0")).isdecimal():
+        rank = cells.get(key, "").lower().removeprefix("gpu").removesuffix(".0")
+        if not rank.isdecimal():
             raise ValueError(f'{key}: "{cells.get(key, "")}" is not a rank; give a whole number from 0')
         flow[key] = int(rank)
     if (size := _quantity(cells, _SIZES, parse_size)) is None:
@@ -54,7 +56,8 @@ def _flow(cells: dict[str, str]) -> dict[str, Any]:
 
 def read_trace(path: Path) -> list[dict[str, Any]]:
     """Each row as a flow's settings. Raises `ValueError` with the place."""
-    rows, flows = read_table(path, ("src", "dst")), []
+    rows = read_table(path, ("src", "dst"))
+    flows = []
     if not 0 < len(rows) <= MAX_FLOWS:
         raise ValueError(f"{path} has {len(rows):,} flows; give 1 to {MAX_FLOWS:,}")
     timed = any(name in _STARTS for _, cells in rows for name in cells)

@@ -33,7 +33,9 @@ class FlowsSettings(WorkloadSettings):
 
     def build(self, cluster: Cluster) -> Plan:
         """Each sender has its own stream, so that no send waits behind a receive."""
-        tasks, clocks_s, groups = list[Task](), dict[int, float](), dict[tuple[int, ...], Groups]()
+        tasks: list[Task] = []
+        clocks_s: dict[int, float] = {}
+        groups: dict[tuple[int, ...], Groups] = {}
 
         def among(*ranks: int) -> Groups:
             return groups.setdefault(ranks, Groups((ranks,)))
@@ -44,7 +46,8 @@ class FlowsSettings(WorkloadSettings):
                     raise SettingError(("flows", index, key), f"there is no rank {rank}; use 0 to {cluster.ranks - 1}")
             if flow.src == flow.dst:
                 raise SettingError(("flows", index, "dst"), f"rank {flow.src} sends to itself; name another rank")
-            name, src = flow.name or f"flow {index}", flow.src
+            name = flow.name or f"flow {index}"
+            src = flow.src
             if flow.start > clocks_s.get(src, 0.0):
                 clocks_s[src] = flow.start
                 wait = Compute(name=f"before {name}", groups=among(src), stream=src, phase=IDLE, duration_s=flow.start)

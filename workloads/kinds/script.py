@@ -24,7 +24,8 @@ from stepwire.workloads.script.trace import TRACE_VERSION, Trace
 
 TRACE = "trace.json"
 BUNDLED = Path(__file__).parents[1] / "script" / "examples"  # stored scenarios hold this path
-_MAX_RANKS, _MAX_TRACE_BYTES = 256, 2**28
+_MAX_RANKS = 256
+_MAX_TRACE_BYTES = 2**28
 _DDP_WARMUP = 2  # it rebuilds its buckets in the second step
 
 
@@ -120,7 +121,8 @@ class TrainSettings(RehearsedSettings):
     hadamard: bool | None = None
 
     def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
-        local, streaming = self.strategy.endswith("diloco"), self.strategy == "streaming-diloco"
+        local = self.strategy.endswith("diloco")
+        streaming = self.strategy == "streaming-diloco"
         for key, heeded in (("sync_every", local), ("fragments", streaming)):
             if getattr(self, key) and not heeded:
                 raise SettingError(key, f"{self.strategy} does not use it; remove it, or use streaming-diloco")
@@ -132,12 +134,14 @@ class TrainSettings(RehearsedSettings):
             raise SettingError(
                 "fragments", f"each needs a step and a layer of its own; give at most {min(every, self.layers + 2)}"
             )
-        warmup, iterations = _DDP_WARMUP if warmup is None else warmup, iterations or (2 * every if local else 6)
+        warmup = _DDP_WARMUP if warmup is None else warmup
+        iterations = iterations or (2 * every if local else 6)
         # With one site, each rank is an island.
         islands = list(cluster.site_of if len(set(cluster.site_of)) > 1 else range(cluster.ranks))
         order = self.model_dump(exclude={"kind", "compute", "gpu"}) | {"sync_every": every, "fragments": fragments}
         order |= {"warmup": warmup, "steps": warmup + iterations, "islands": islands, "seed": cluster.seed}
-        argv, uses = ("-m", "stepwire.workloads.kinds.training.trainer", json.dumps(order)), "optim fsdp stepwire.step"
+        argv = ("-m", "stepwire.workloads.kinds.training.trainer", json.dumps(order))
+        uses = "optim fsdp stepwire.step"
         program = Program(argv, "/", tuple(cluster.server_of), cluster.seed, uses)
         return self._record(program, warmup, iterations, self.flop_s(cluster, _TOY.flop_s))
 
@@ -172,7 +176,8 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
         if len(trace.ranks) != cluster.ranks:
             problem = f"it was recorded on {len(trace.ranks)} ranks, and here there are {cluster.ranks}"
             raise SettingError("trace", f"{problem}; use a fabric of that size")
-        flop_s, tuning = self.flop_s(cluster, trace.flop_s), self.tuning([self.algorithm])
+        flop_s = self.flop_s(cluster, trace.flop_s)
+        tuning = self.tuning([self.algorithm])
         if flop_s is None and not trace.timed:
             raise SettingError("compute", "the script's compute was charged by FLOPs, and not measured; remove this")
         try:
@@ -186,7 +191,8 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
             name = "direct" if task.op == "send" and self.algorithm != "gloo" else self.algorithm
             return replace(task, algorithm=name, tuning=tuning) if task.op in algorithm_named(name).operations else task
 
-        plan, measured = recording.patterns[0].plan, recording.measured
+        plan = recording.patterns[0].plan
+        measured = recording.measured
         some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."
         tasks = tuple(task if isinstance(task, Compute) else chosen(task) for task in plan.tasks)
         return replace(plan, tasks=tasks, notes=(some,) if any(measured) else ())

@@ -42,11 +42,16 @@ class StepSettings(TuningSettings):
     def _one_kind_of_step(self) -> Self:
         if self.compute is not None or self.wait is not None:
             what = "wait" if self.compute is None else "compute"
-            needed, optional = [what], ["ranks"]
+            needed = [what]
+            optional = ["ranks"]
         elif self.op == "send":
-            what, needed, optional = "send", ["op", "size", "src", "dst"], []
+            what = "send"
+            needed = ["op", "size", "src", "dst"]
+            optional = []
         elif self.op is not None:
-            what, needed, optional = self.op, ["op", "size"], ["algorithm", *Tuning._fields]
+            what = self.op
+            needed = ["op", "size"]
+            optional = ["algorithm", *Tuning._fields]
             optional += ["group_size", "group_stride"] if self.group_size else ["groups"]
         else:
             raise ValueError("a step needs compute or op; write it like {compute: 30 ms}")
@@ -88,7 +93,8 @@ class StepsSettings(TuningSettings, WorkloadSettings):
     def _groups(self, index: int, ranks: int) -> tuple[tuple[int, ...], ...]:
         step = self.steps[index]
         if (members := step.members()) is None:
-            size, stride = step.group_size or ranks, step.group_stride or 1
+            size = step.group_size or ranks
+            stride = step.group_stride or 1
             if ranks % (size * stride):
                 problem = f"{ranks} ranks do not fall into groups of {size} that are {stride} apart"
                 raise SettingError(("steps", index, "group_size"), f"{problem}; make size x stride divide them")
@@ -105,12 +111,14 @@ class StepsSettings(TuningSettings, WorkloadSettings):
     def _task(self, index: int, groups: Groups) -> Task:
         step = self.steps[index]
         name = step.name or f"step {index} {step.op or ('compute' if step.wait is None else 'wait')}"
-        stream, after = step.stream or 0, step.after or ()
+        stream = step.stream or 0
+        after = step.after or ()
         if after and max(after) >= index:
             problem = f"step {max(after)} does not come before this one, which is step {index}"
             raise SettingError(("steps", index, "after"), f"{problem}; name earlier steps, counting from 0")
         if step.op is None:
-            phase, duration_s = "" if step.wait is None else IDLE, step.compute or step.wait or 0.0
+            phase = "" if step.wait is None else IDLE
+            duration_s = step.compute or step.wait or 0.0
             return Compute(name=name, groups=groups, stream=stream, after=after, phase=phase, duration_s=duration_s)
         assert step.size is not None
         algorithm = point_to_point(self.algorithm) if step.op == "send" else step.algorithm or self.algorithm

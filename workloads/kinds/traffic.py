@@ -27,9 +27,12 @@ class TrafficSettings(WorkloadSettings):
 
     def _flows(self, ranks: int, random: Random) -> Iterator[FlowSettings]:
         """Starts are a Poisson process, and the nth most popular pair's share goes as 1 ÷ n ** skew (Zipf's law)."""
-        pairs, sizes = min(ranks * (ranks - 1), _MAX_PAIRS), self.size if isinstance(self.size, tuple) else (self.size,)
-        shares, start_s = list(accumulate((n + 1) ** -self.skew for n in range(pairs))), 0.0
-        for period in range(periods := self.shifts + 1):
+        pairs = min(ranks * (ranks - 1), _MAX_PAIRS)
+        sizes = self.size if isinstance(self.size, tuple) else (self.size,)
+        shares = list(accumulate((n + 1) ** -self.skew for n in range(pairs)))
+        start_s = 0.0
+        periods = self.shifts + 1
+        for period in range(periods):
             popular = random.sample(range(ranks * (ranks - 1)), pairs)
             count = self.flows * (period + 1) // periods - self.flows * period // periods
             for src, other in (

@@ -20,7 +20,8 @@ def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
             before = (len(tasks),)
             tasks.append(replace(wait, phase=IDLE, job=number, turn=-1))
         for turn in range(place.repeat):
-            first, last = len(tasks), dict[tuple[int, Groups], int]()
+            first = len(tasks)
+            last: dict[tuple[int, Groups], int] = {}
             for task in plan.tasks:
                 after = tuple(first + index for index in task.after)
                 if (task.stream, task.groups) not in last:

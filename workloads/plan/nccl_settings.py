@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 from stepwire.errors import SettingError
 from stepwire.settings import Settings, Size, suggest
 
-MAX_BUFFER_BYTES, MAX_CHANNELS = 2**30, 64  # NCCL keeps a buffer's size in an int
+MAX_BUFFER_BYTES = 2**30  # NCCL keeps a buffer's size in an int
+MAX_CHANNELS = 64
 ALGORITHMS = ("ring", "tree", "nvls", "nvlstree", "pat", "collnetdirect", "collnetchain")
 PROTOCOLS = ("ll", "ll128", "simple")
 _IB_TIMEOUT_UNIT_S = 4.096e-6
@@ -63,9 +64,10 @@ class NcclSettings(Settings):
 
     @model_validator(mode="after")
     def _tuned_has_no_sizes(self) -> Self:
-        for key in ("buffsize", "ll_buffsize", "ll128_buffsize", "p2p_net_chunksize") if self.tuned else ():
-            if getattr(self, key) != NcclSettings.model_fields[key].default:
-                raise SettingError(key, "with tuned: true no buffer is a limit; remove one of the two")
+        if self.tuned:
+            for key in ("buffsize", "ll_buffsize", "ll128_buffsize", "p2p_net_chunksize"):
+                if getattr(self, key) != NcclSettings.model_fields[key].default:
+                    raise SettingError(key, "with tuned: true no buffer is a limit; remove one of the two")
         return self
 
     def allows(self, key: Literal["algo", "proto"], name: str) -> bool:
@@ -79,9 +81,11 @@ class NcclSettings(Settings):
 
 
 def _word_or_mapping(given: Any) -> Any:
-    for key in given if isinstance(given, dict) else ():
-        if (own := str(key).lower().removeprefix("nccl_")) != key and own in NcclSettings.model_fields:
-            raise SettingError(key, f'these keys are in lower case and have no prefix; write "{own}"')
+    if isinstance(given, dict):
+        for key in given:
+            own = str(key).lower().removeprefix("nccl_")
+            if own != key and own in NcclSettings.model_fields:
+                raise SettingError(key, f'these keys are in lower case and have no prefix; write "{own}"')
     if not isinstance(given, str):
         return given
     if given.lower() not in ("tuned", "default"):

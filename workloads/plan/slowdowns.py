@@ -16,4 +16,5 @@ def finish_s(start_s: float, work_s: float, slowdowns: Slowdowns) -> float:
         change_s = min((at_s for *times_s, _ in slowdowns for at_s in times_s if at_s > start_s), default=inf)
         if start_s + work_s * factor <= change_s:
             return start_s + work_s * factor
-        start_s, work_s = change_s, work_s - (change_s - start_s) / factor
+        work_s = work_s - (change_s - start_s) / factor
+        start_s = change_s

@@ -224,7 +224,7 @@ class Plan:
     @cached_property
     def distinct_collectives(self) -> list[tuple[Collective, int]]:
         """The first of each set of collectives that send the same messages, with the size of that set."""
-        alike = defaultdict[object, list[Collective]](list)
+        alike: defaultdict[object, list[Collective]] = defaultdict(list)
         for task in self.collectives:
             alike[task.pattern, task.size_bytes].append(task)
         return [(tasks[0], len(tasks)) for tasks in alike.values()]

@@ -86,9 +86,15 @@ class Iteration:
         tell: Callable[[CircuitNews], None],
     ) -> None:
         actions = program.actions
-        self._plan, self._rank, self._actions = plan, rank, actions
-        self._peers, self._spawn, self._emit = peers, spawn, emit
-        self._access, self._tell, self._outbox = access, tell, HeldSends()
+        self._plan = plan
+        self._rank = rank
+        self._actions = actions
+        self._peers = peers
+        self._spawn = spawn
+        self._emit = emit
+        self._access = access
+        self._tell = tell
+        self._outbox = HeldSends()
         self._followers = followers(actions)
         self._unmet = [len(action.after) for action in actions]
         self._awaited = [len(action.receives) for action in actions]
@@ -111,7 +117,10 @@ class Iteration:
         self._slices = SliceSender(spawn)
         self._lock = threading.Lock()
         self._finished = threading.Event()
-        self.start_s = self.end_s = self.worst_reaction_s = self.compute_late_s = 0.0
+        self.start_s = 0.0
+        self.end_s = 0.0
+        self.worst_reaction_s = 0.0
+        self.compute_late_s = 0.0
         self.reactions_s: list[float] = []  # to messages
         self.releases_s: list[float] = []  # how late held messages left
 
@@ -151,7 +160,8 @@ class Iteration:
 
     def post_receives(self) -> None:
         """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
-        messages, credits = self._post_messages(), self._post_credits()
+        messages = self._post_messages()
+        credits = self._post_credits()
         for expected in messages.values():
             self._spawn(partial(self._await_line, expected))
         for (line, tag), works in credits.items():
@@ -173,22 +183,26 @@ class Iteration:
         for index, action in enumerate(self._actions):
             inboxes = {message.flow_id: self._inbox(action.task, message) for message in action.receives}
             for message, part in in_sending_order(action.receives, self._plan.slices):
-                line, tag = self._peers.line(message), _tag(self._plan.tasks[action.task], message)
+                line = self._peers.line(message)
+                tag = _tag(self._plan.tasks[action.task], message)
                 inbox = inboxes[message.flow_id][part.start : part.stop] if part else inboxes[message.flow_id]
                 posted[line, tag].append(_Expected(index, message, part, self._peers.receive(line, inbox, tag)))
         return posted
 
     def _post_credits(self) -> dict[tuple[PeerConnection, int], deque[Any]]:
         posted: dict[tuple[PeerConnection, int], deque[Any]] = defaultdict(deque)
-        for action in self._actions if self._plan.slices else ():
-            for message, part in in_sending_order(action.sends, self._plan.slices):
-                if part and part.returns_credit:
-                    line, tag = self._peers.line(message), _tag(self._plan.tasks[action.task], message)
-                    posted[line, tag].append(self._peers.receive(line, _one_byte(), _credit_tag(tag)))
+        if self._plan.slices:
+            for action in self._actions:
+                for message, part in in_sending_order(action.sends, self._plan.slices):
+                    if part and part.returns_credit:
+                        line = self._peers.line(message)
+                        tag = _tag(self._plan.tasks[action.task], message)
+                        posted[line, tag].append(self._peers.receive(line, _one_byte(), _credit_tag(tag)))
         return posted
 
     def run(self, at_s: float, slowdowns: Slowdowns) -> None:
-        self._origin_s, self._slowdowns = at_s, slowdowns
+        self._origin_s = at_s
+        self._slowdowns = slowdowns
         sleep(max(at_s - monotonic(), 0))
         self.start_s = self.end_s = monotonic()
         with self._lock:
@@ -198,12 +212,14 @@ class Iteration:
     def verify(self, exact: bool) -> None:
         for work in self._sending:
             work.wait()
-        for index, values in self._values.items() if exact else ():
-            values.check(self._buffers[index], self._plan.tasks[index].name)
+        if exact:
+            for index, values in self._values.items():
+                values.check(self._buffers[index], self._plan.tasks[index].name)
 
     def status(self) -> tuple[bool, list[int]]:
         """Whether the rank is computing, and the ranks that it is waiting for."""
-        computing, waiting_for = False, set()
+        computing = False
+        waiting_for = set()
         for index in self._running.copy():
             action = self._actions[index]
             task = self._plan.tasks[action.task]
@@ -217,7 +233,8 @@ class Iteration:
         while line:
             index, message, part, work = line.popleft()
             work.wait()
-            now_s, tag = monotonic(), _tag(self._plan.tasks[self._actions[index].task], message)
+            now_s = monotonic()
+            tag = _tag(self._plan.tasks[self._actions[index].task], message)
             if part and part.returns_credit:
                 self._send(self._peers.line(message), _one_byte(), _credit_tag(tag))
             size_bytes = part.stop - part.start if part else message.size_bytes
@@ -323,7 +340,8 @@ class Iteration:
 
     def _begin_send(self, task: int, message: Message, tails: list[Callable[[], None]]) -> None:
         data = self._buffers[task][slice(*message.span)]
-        line, tag = self._peers.line(message), _tag(self._plan.tasks[task], message)
+        line = self._peers.line(message)
+        tag = _tag(self._plan.tasks[task], message)
         slices = self._plan.slices.get(message.flow_id)
         if len(data) <= UNCOPIED_BYTES and not slices and message.flow_id not in self._access.held:
             self._report(message, Sent(message.flow_id, monotonic()))
@@ -351,12 +369,14 @@ class Iteration:
         """Apply what the action received, and return the actions that can now begin."""
         action = self._actions[index]
         self._running.remove(index)
-        for message in (each for each in action.receives if each.flow_id in self._inboxes):
-            target, inbox = self._buffers[action.task][slice(*message.span)], self._inboxes.pop(message.flow_id)
-            if message.reduce:
-                target += inbox
-            else:
-                target[:] = inbox
+        for message in action.receives:
+            if message.flow_id in self._inboxes:
+                target = self._buffers[action.task][slice(*message.span)]
+                inbox = self._inboxes.pop(message.flow_id)
+                if message.reduce:
+                    target += inbox
+                else:
+                    target[:] = inbox
         self._left_in_task[action.task] -= 1
         if not self._left_in_task[action.task]:
             del self._left_in_task[action.task]

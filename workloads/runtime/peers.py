@@ -35,7 +35,8 @@ class _Store(Store):
 
     def __init__(self, put: Callable[[str, bytes], None], get: Callable[[str], bytes]) -> None:
         super().__init__()
-        self._put, self._get = put, get
+        self._put = put
+        self._get = get
 
     def set(self, key: str, value: Any) -> None:
         self._put(key, value)
@@ -59,7 +60,8 @@ class Peers:
         self._rank = rank
         self._store = _Store(put, get)
         self._devices = [_Gloo.create_device(interface=name) for name in interfaces]  # each serves all its groups
-        self._by_packet, self._lanes = access.by_packet, access.lanes
+        self._by_packet = access.by_packet
+        self._lanes = access.lanes
         self._pairs: dict[PeerConnection, Any] = {}
         self._groups: dict[int, Any] = {}  # by task
 
@@ -78,8 +80,10 @@ class Peers:
         groups: dict[object, Any] = {}
         for index in dict.fromkeys(action.task for action in actions if is_native(plan.tasks[action.task])):
             task = plan.tasks[index]
-            members, plane = task.groups.place[me][0], int(whole_id(index, me) in self._by_packet)
-            new = (key := (members, task.stream, plane)) not in groups
+            members = task.groups.place[me][0]
+            plane = int(whole_id(index, me) in self._by_packet)
+            key = (members, task.stream, plane)
+            new = key not in groups
             self._groups[index] = groups[key] = self._group(f"group {key}", members, plane, 1) if new else groups[key]
             if new:  # a handshake offers a window of 64 kB at most; a byte each way opens it fully
                 ranks = len(members)
@@ -87,7 +91,9 @@ class Peers:
 
     def _group(self, name: str, members: tuple[int, ...], plane: int, threads: int) -> Any:
         options = _Gloo._Options()
-        options._devices, options._threads, options._timeout = [self._devices[plane]], threads, NEVER
+        options._devices = [self._devices[plane]]
+        options._threads = threads
+        options._timeout = NEVER
         return _Gloo(PrefixStore(f"{name} {plane}", self._store), members.index(self._rank), len(members), options)
 
     def send(self, line: PeerConnection, data: Bytes, tag: int) -> Any:
@@ -98,7 +104,8 @@ class Peers:
 
     def collective(self, task: int, call: Call, buffer: Bytes) -> Any:
         """Start one of gloo's own collectives on a working buffer."""
-        group, data = self._groups[task], torch.from_numpy(buffer)
+        group = self._groups[task]
+        data = torch.from_numpy(buffer)
         mine = data[slice(*call.piece(group.rank()))]
         if call.op == "all_reduce":
             return group.allreduce([data])

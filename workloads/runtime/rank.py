@@ -48,7 +48,9 @@ def _core_waits(listener: int) -> tuple[float, float, int]:
     """How long the threads that await messages, and gloo's, have waited for a core, and how often gloo's have run."""
     ours = _python_threads()
     idle = {os.getpid(), listener}  # no message waits for these
-    python_s, gloo_s, gloo_runs = 0.0, 0.0, 0
+    python_s = 0.0
+    gloo_s = 0.0
+    gloo_runs = 0
     for thread in _threads():
         try:
             _, waited_ns, runs = map(int, Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split())
@@ -57,7 +59,8 @@ def _core_waits(listener: int) -> tuple[float, float, int]:
         if thread in ours:
             python_s += 0 if thread in idle else waited_ns / 1e9
         else:
-            gloo_s, gloo_runs = gloo_s + waited_ns / 1e9, gloo_runs + runs
+            gloo_s = gloo_s + waited_ns / 1e9
+            gloo_runs = gloo_runs + runs
     return python_s, gloo_s, gloo_runs
 
 
@@ -81,8 +84,12 @@ class Rank:
         access: CircuitAccess,
         supervisor: Connection,
     ) -> None:
-        self._plan, self._rank, self._program = plan, rank, program
-        self._interfaces, self._access, self._supervisor = interfaces, access, supervisor
+        self._plan = plan
+        self._rank = rank
+        self._program = program
+        self._interfaces = interfaces
+        self._access = access
+        self._supervisor = supervisor
         self._telling = threading.RLock()
         self._orders: SimpleQueue[Order] = SimpleQueue()
         self._stored: SimpleQueue[Put] = SimpleQueue()

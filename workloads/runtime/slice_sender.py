@@ -14,7 +14,9 @@ Send = Callable[[], None]
 
 class SliceSender:
     def __init__(self, spawn: Callable[[Send], None]) -> None:
-        self._spawn, self._lock, self._turns = spawn, threading.Lock(), NicTurns()
+        self._spawn = spawn
+        self._lock = threading.Lock()
+        self._turns = NicTurns()
         self._connections: dict[Hashable, CreditedSends] = defaultdict(CreditedSends)
         self._waiting: dict[int, deque[tuple[float, Send]]] = defaultdict(deque)  # by NIC
 
@@ -27,7 +29,8 @@ class SliceSender:
             self._connections[connection].credit()
 
     def _in_its_turn(self, part: Slice, send: Send) -> None:
-        waiting, now_s = self._waiting[part.nic], monotonic()
+        waiting = self._waiting[part.nic]
+        now_s = monotonic()
         turn_s = self._turns.take(part, now_s)
         if turn_s <= now_s and not waiting:
             send()

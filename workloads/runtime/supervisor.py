@@ -59,9 +59,16 @@ class RankSupervisor:
         kind: Callable[[Plan, int, RankProgram, Sequence[str], CircuitAccess, Connection], Rank] = Rank,
     ) -> None:
         self._kind = kind
-        self._plan, self._interfaces, self._logs, self._tick_s = plan, interfaces, logs, tick_s
-        self._enter, self._on_events, self._on_tick = enter, on_events, on_tick
-        self._access, self._on_news, self._sending = access, on_news, threading.Lock()
+        self._plan = plan
+        self._interfaces = interfaces
+        self._logs = logs
+        self._tick_s = tick_s
+        self._enter = enter
+        self._on_events = on_events
+        self._on_tick = on_tick
+        self._access = access
+        self._on_news = on_news
+        self._sending = threading.Lock()
         self.programs = rank_programs(plan)
         self.pids: dict[int, int] = {}
         self._lines: dict[int, Connection] = {}
@@ -104,7 +111,8 @@ class RankSupervisor:
             log = os.open(self._log(rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
             for stream in (1, 2):
                 os.dup2(log, stream)
-            sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+            sys.stdout = sys.__stdout__
+            sys.stderr = sys.__stderr__
             Path("/proc/self/comm").write_text(f"rank-{rank}")
             gc.disable()
             self._enter(rank)
@@ -142,7 +150,8 @@ class RankSupervisor:
         except (EOFError, OSError):
             self._explain(rank, "closed its connection")
         if isinstance(message, Status):
-            self._unanswered[rank], self.statuses[rank] = 0, message
+            self._unanswered[rank] = 0
+            self.statuses[rank] = message
             self.heard += len(message.events)
             self._on_events(rank, message.events)
             return

@@ -68,7 +68,8 @@ class Values:
 
     def _places(self) -> Iterator[tuple[slice, slice]]:
         """Where each span lies in the caller's layout, and in the algorithm's."""
-        ends, at = iter(self.layout), 0
+        ends = iter(self.layout)
+        at = 0
         for start, stop in zip(ends, ends, strict=True):
             yield slice(start, stop), slice(at, at := at + stop - start)
 
@@ -83,7 +84,9 @@ class Values:
 
     def _expected(self) -> list[tuple[Span, Bytes, Span]]:
         """Each part of the result: its span, and the pattern and source span that it must equal."""
-        call, me, everything = self.call, self.me, (0, self.call.size)
+        call = self.call
+        me = self.me
+        everything = (0, self.call.size)
         positions = range(call.ranks)
         if self.copies is not None:
             return [(copy.target, self._pattern(copy.sender), copy.source) for copy in self.copies]

@@ -59,10 +59,13 @@ class CudaStandIn:
     """Until a script asks for NCCL or CUDA, its tensors' operations are left alone, since watching them takes time."""
 
     def __init__(self) -> None:
-        self.in_use, self._local_rank, self._local_ranks = False, 0, 1
+        self.in_use = False
+        self._local_rank = 0
+        self._local_ranks = 1
 
     def install(self, local_rank: int, local_ranks: int) -> None:
-        self._local_rank, self._local_ranks = local_rank, local_ranks
+        self._local_rank = local_rank
+        self._local_ranks = local_ranks
         for module in (dist, dist.distributed_c10d):
             for name, position in (("init_process_group", 0), ("new_group", 2)):
                 on_gloo = _changing(getattr(module, name), position, "backend", self._backend)
@@ -71,7 +74,8 @@ class CudaStandIn:
         anything.cuda.set_device = lambda _: self.begin()
         anything.Tensor.cuda = anything.Tensor.pin_memory = self._unmoved
         mesh = _changing(device_mesh.init_device_mesh, 0, "device_type", self._device_type)
-        device_mesh.init_device_mesh = anything.distributed.init_device_mesh = mesh
+        device_mesh.init_device_mesh = mesh
+        anything.distributed.init_device_mesh = mesh
         anything.cuda._exchange_device = anything.cuda._maybe_exchange_device = lambda _: -1  # for `cuda.device`
         anything.load = self._loading_to_the_cpu(torch.load)
         anything.autocast.__init__ = self._casting_on_the_cpu(torch.autocast.__init__)
@@ -127,7 +131,8 @@ class CudaStandIn:
         @wraps(initialise)
         def call(autocast: object, device_type: str, dtype: object = None, *more: Any, **named: Any) -> None:
             if device_type == "cuda":
-                device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+                device_type = "cpu"
+                dtype = dtype or torch.get_autocast_dtype("cuda")
             initialise(autocast, device_type, dtype, *more, **named)
 
         return call

@@ -52,10 +52,15 @@ class Pending:
 
     def __init__(self, kernel: str, named: dict[str, Any], launch: Callable[[], Any]) -> None:
         group = dist.ProcessGroup.unbox(named["process_group"])
-        self._kernel, self._named, self._launch, self._group = kernel, named, launch, group.group_name
-        self._ranks, self._inference = dist.get_process_group_ranks(group), torch.is_inference_mode_enabled()
+        self._kernel = kernel
+        self._named = named
+        self._launch = launch
+        self._group = group.group_name
+        self._ranks = dist.get_process_group_ranks(group)
+        self._inference = torch.is_inference_mode_enabled()
         self._rank = self._ranks[group.rank()]
-        self.op, self.done = _KERNELS[kernel][0], False
+        self.op = _KERNELS[kernel][0]
+        self.done = False
         self.source: int = named.get("src", 0)
         self.from_anyone = kernel == "recv_any_source_"
         self.arguments = list(named.values())
@@ -64,7 +69,8 @@ class Pending:
 
     def issued(self) -> Issued:
         """Describe the call. A receive from any source can be described only once it has completed."""
-        (op, index, piece), ranks = _KERNELS[self._kernel], self._ranks
+        (op, index, piece) = _KERNELS[self._kernel]
+        ranks = self._ranks
         size = sum(each.numel() * each.element_size() for each in tensors(self.arguments[index]))
         size = 1 if op == "barrier" else max(size * (len(ranks) if piece else 1), 1)
         if op == "send":
@@ -107,13 +113,15 @@ def intercept(
 
     def caught(name: str, keys: Any, *arguments: Any) -> Any:
         op = getattr(torch.ops.c10d, name).default
-        schema, launch = op._schema, partial(op.redispatch, keys.remove(_Key.BackendSelect), *arguments)
+        schema = op._schema
+        launch = partial(op.redispatch, keys.remove(_Key.BackendSelect), *arguments)
         named = dict(zip((argument.name for argument in schema.arguments), arguments, strict=False))
         if not keys.has(_Key.CPU) or dist.ProcessGroup.unbox(named["process_group"]).size() == 1:
             return launch()
         pending = Pending(name, named, launch)
         work = _create_work_from_future(pending._future)
-        pendings[work], latest[:] = pending, [work]
+        pendings[work] = pending
+        latest[:] = [work]
         on_call(pending)
         return (arguments[0], work.boxed()) if len(schema.returns) == 2 else work.boxed()
 
@@ -132,5 +140,7 @@ def intercept(
     def source_rank(work: Any) -> Any:
         return pendings[work].source if work in pendings else real_source_rank(work)
 
-    real_wait, real_source_rank = _Work.wait, _Work._source_rank
-    _Work.wait, _Work._source_rank = wait, source_rank
+    real_wait = _Work.wait
+    real_source_rank = _Work._source_rank
+    _Work.wait = wait
+    _Work._source_rank = source_rank

@@ -122,6 +122,8 @@ def _use_file_rendezvous(path: str, rank: int, ranks: int, interface: str) -> No
         # In stretched time the script's own time-outs mean nothing. The run decides when it is stuck.
         return original(*given, **named | ({} if interface == "lo" else {"timeout": NEVER}))
 
-    meetings, c10d = iter(range(2**31)), vars(dist.distributed_c10d)
-    original, c10d["_new_process_group_helper"] = c10d["_new_process_group_helper"], new_group
+    meetings = iter(range(2**31))
+    c10d = vars(dist.distributed_c10d)
+    original = c10d["_new_process_group_helper"]
+    c10d["_new_process_group_helper"] = new_group
     sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers.update(env=handler, tcp=handler, file=handler)

@@ -74,8 +74,10 @@ class ScriptRank(Rank):
         supervisor: Connection,
     ) -> None:
         super().__init__(plan, rank, program, interfaces, access, supervisor)
-        self._playback, self._store_fd = playback, store_fd
-        self._paused, self._admitted = threading.Event(), threading.Semaphore(0)
+        self._playback = playback
+        self._store_fd = store_fd
+        self._paused = threading.Event()
+        self._admitted = threading.Semaphore(0)
         self._in_step = False
         self._losses: SimpleQueue[float | None] = SimpleQueue()
 

@@ -32,9 +32,13 @@ _READS_NO_DATA = {
 def _flops(op: Any, arguments: Any, named: Any, result: Any) -> int:
     """The FLOPs of a matrix product, a convolution or attention. Causal attention does half of the products."""
     if op is _aten._scaled_dot_product_flash_attention_for_cpu:
-        (query, key), products, causal = arguments[:2], 2, arguments[4:5]
+        (query, key) = arguments[:2]
+        products = 2
+        causal = arguments[4:5]
     elif op is _aten._scaled_dot_product_flash_attention_for_cpu_backward:
-        (query, key), products, causal = arguments[1:3], 4, arguments[7:8]
+        (query, key) = arguments[1:3]
+        products = 4
+        causal = arguments[7:8]
     else:
         return int(flop_registry[op](*arguments, **named, out_val=result)) if op in flop_registry else 0
     return int(products * query.numel() * key.shape[-2] * (1 if any(causal) else 2))
@@ -57,8 +61,11 @@ class RehearsalRecorder(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.seen: list[tuple[Work, Issued | Pending | int | str]] = []  # a call, the number of one awaited, or an end
         self._unawaited: dict[Pending, tuple[int, list[tuple[int, int]]]] = {}
-        self._cpu_s = self._slept_s = 0.0
-        self._flops = self._calls = self._depth = 0
+        self._cpu_s = 0.0
+        self._slept_s = 0.0
+        self._flops = 0
+        self._calls = 0
+        self._depth = 0
         self._since_s = time.thread_time()
 
     @contextmanager
@@ -70,12 +77,15 @@ class RehearsalRecorder(TorchDispatchMode):
         try:
             yield lately_s
         finally:
-            self._depth, self._since_s = self._depth - 1, time.thread_time()
+            self._depth = self._depth - 1
+            self._since_s = time.thread_time()
 
     def _note(self, what: Issued | Pending | int | str, ago_s: float = 0.0) -> None:
         with self.aside():
             self.seen.append((Work(max(self._cpu_s - ago_s, 0), self._slept_s, self._flops), what))
-            self._cpu_s, self._slept_s, self._flops = ago_s, 0.0, 0
+            self._cpu_s = ago_s
+            self._slept_s = 0.0
+            self._flops = 0
 
     def ended(self, by: str) -> None:
         """Record the end of a step. Old calls that were never awaited are dropped, which frees their tensors."""
@@ -89,7 +99,8 @@ class RehearsalRecorder(TorchDispatchMode):
     def called(self, call: Pending) -> None:
         self._touched(tensors(call.arguments))
         self._note(call if call.from_anyone else call.issued())
-        self._unawaited[call], self._calls = (self._calls, list(map(_extent, call.outputs))), self._calls + 1
+        self._unawaited[call] = (self._calls, list(map(_extent, call.outputs)))
+        self._calls = self._calls + 1
 
     def awaited(self, call: Pending, ago_s: float = 0.0) -> None:
         if call in self._unawaited:
@@ -105,7 +116,8 @@ class RehearsalRecorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with self.aside() as lately_s:
-            named, op = kwargs or {}, getattr(func, "overloadpacket", None)
+            named = kwargs or {}
+            op = getattr(func, "overloadpacket", None)
             if FakeTensor in types or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE):
                 return func(*args, **named)  # DTensor is working out a shape
             if any(kind is not torch.Tensor for kind in types):

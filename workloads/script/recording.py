@@ -62,18 +62,23 @@ def _nodes(
     calls: list[list[object]] = [[] for _ in steps]
     behind: dict[object, set[object]] = {}
     for rank, events in enumerate(steps):
-        numbers, last, awaited, done = Counter[object](), list[object](), list[object](), set[object]()
+        numbers: Counter[object] = Counter()
+        last: list[object] = []
+        awaited: list[object] = []
+        done: set[object] = set()
         for place, event in enumerate(events):
             duration_s = charged_s(event.work, flop_s)
             if duration_s or (awaited and event.issued) or (not last and not event.issued):
                 nodes[rank, place] = _Node([rank], last + awaited, duration_s)
-                last, awaited = [(rank, place)], []
+                last = [(rank, place)]
+                awaited = []
             if event.awaited is not None:
                 awaited.append(calls[rank][event.awaited])
                 done.add(awaited[-1])
             elif issued := event.issued:
                 line = (issued.channel, issued.members) if issued.op == "send" else issued.channel
-                node = nodes[key := (line, numbers[line])]
+                key = (line, numbers[line])
+                node = nodes[key]
                 node.ranks.append(rank)
                 node.ends.append(issued)
                 node.after += last
@@ -101,30 +106,40 @@ def _in_time_order(nodes: dict[object, _Node]) -> list[object]:
     return sorted(times_s, key=times_s.__getitem__)
 
 
+def _check_met(call: _Node) -> None:
+    first = call.ends[0]
+    is_alike = all((end.op, end.members) == (first.op, first.members) for end in call.ends)
+    if not is_alike or sorted(first.members) != call.ranks:
+        problem = f"rank {call.ranks[0]}'s {first.op} is not met by all of its group in the same iteration"
+        raise ValueError(f"{problem}; end each iteration with stepwire.step(), at the same place on every rank")
+
+
 def _pattern(steps: Sequence[Step], flop_s: float | None) -> Pattern:
     nodes, calls, behind = _nodes(steps, flop_s)
-    for node in (node for node in nodes.values() if node.ends):
-        if len({(end.op, end.members) for end in node.ends}) > 1 or sorted(node.ends[0].members) != node.ranks:
-            problem = f"rank {node.ranks[0]}'s {node.ends[0].op} is not met by all of its group in the same iteration"
-            raise ValueError(f"{problem}; end each iteration with stepwire.step(), at the same place on every rank")
-    order, groups, tasks = _in_time_order(nodes), dict[tuple[int, ...], Groups](), list[Task]()
+    for node in nodes.values():
+        if node.ends:
+            _check_met(node)
+    order = _in_time_order(nodes)
+    groups: dict[tuple[int, ...], Groups] = {}
+    tasks: list[Task] = []
     index = {key: number for number, key in enumerate(order)}
     streams: dict[object, dict[int, object]] = defaultdict(dict)  # by channel or pair: each stream's last call
-    new_streams, names = count(1), Counter[str]()
+    new_streams = count(1)
+    names: Counter[str] = Counter()
     for key in order:
         node = nodes[key]
         members = node.ends[0].members if node.ends else tuple(node.ranks)
-        group, after = (
-            groups.setdefault(members, Groups((members,))),
-            tuple(sorted({index[each] for each in node.after})),
-        )
+        group = groups.setdefault(members, Groups((members,)))
+        after = tuple(sorted({index[each] for each in node.after}))
         if not node.ends:
             tasks.append(Compute(name="compute", groups=group, after=after, duration_s=node.duration_s))
             continue
-        op, own = node.ends[0].op, streams[members if node.ends[0].op == "send" else node.ends[0].channel]
+        op = node.ends[0].op
+        own = streams[members if node.ends[0].op == "send" else node.ends[0].channel]
         # Sends do not queue, so one shares a stream only with those that are known to be over.
         free = (stream for stream, last in own.items() if op != "send" or last in behind[key])
-        own[stream := next(free, None) or next(new_streams)] = key
+        stream = next(free, None) or next(new_streams)
+        own[stream] = key
         size = round(fmean(end.size_bytes for end in node.ends))
         call = Collective(
             name=f"{op} {names[op]}",
@@ -150,7 +165,8 @@ def _typical(instances: Sequence[Step]) -> Step:
 
     def middle(events: Sequence[Event]) -> Event:
         works = [event.work for event in events]
-        cpu_s, slept_s = median(work.cpu_s for work in works), median(work.slept_s for work in works)
+        cpu_s = median(work.cpu_s for work in works)
+        slept_s = median(work.slept_s for work in works)
         return replace(events[0], work=Work(cpu_s, slept_s, round(median(work.flops for work in works))))
 
     return [middle(events) for events in zip(*instances, strict=True)]
@@ -164,7 +180,9 @@ def record(program: Program | None, trace: Trace) -> Recording:
     shapes: dict[object, list[int]] = defaultdict(list)
     for number, steps in enumerate(zip(*trace.ranks, strict=True)):
         shapes[tuple(tuple((event.issued, event.awaited) for event in step) for step in steps)].append(number)
-    measured, patterns, order = range(trace.warmup, trace.steps), list[Pattern](), [0] * len(trace.ranks[0])
+    measured = range(trace.warmup, trace.steps)
+    patterns: list[Pattern] = []
+    order = [0] * len(trace.ranks[0])
     for numbers in sorted(shapes.values(), key=lambda numbers: -sum(number in measured for number in numbers)):
         timed = [number for number in numbers if number in measured]
         typical = [_typical([steps[number] for number in timed or numbers]) for steps in trace.ranks]

@@ -40,7 +40,8 @@ def rehearse(program: Program, max_steps: int | None, timed: bool, _version: obj
     """
     require_pinned_torch()
     started_s = time.monotonic()
-    reports, wall_s = _run(program, max_steps, traced=True), time.monotonic() - started_s
+    reports = _run(program, max_steps, traced=True)
+    wall_s = time.monotonic() - started_s
     _check_they_met(reports)
     if timed:
         reports = [_retimed(*both) for both in zip(reports, _run(program, max_steps, traced=False), strict=True)]
@@ -77,7 +78,9 @@ def _stretches(report: Report) -> list[list[tuple[Work, Issued | int | str]]]:
 
 def _retimed(traced: Report, bare: Report) -> Report:
     """Give each stretch its untraced CPU time, divided among its events as in the traced run."""
-    if len(stretches := _stretches(traced)) != len(bare_stretches := _stretches(bare)):
+    stretches = _stretches(traced)
+    bare_stretches = _stretches(bare)
+    if len(stretches) != len(bare_stretches):
         raise ValueError("the script made other calls when it was run again; it must do the same each time")
     events = []
     for stretch, again in zip(stretches, bare_stretches, strict=True):
@@ -89,7 +92,8 @@ def _retimed(traced: Report, bare: Report) -> Report:
 def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     with temporary_folder() as folder:
-        root, scratch = folder.resolve() / SCRATCH_ROOT, folder / "tmp"
+        root = folder.resolve() / SCRATCH_ROOT
+        scratch = folder / "tmp"
         scratch.mkdir()
         (folder / "order").write_bytes(pickle.dumps((_in_scratch(program, root), max_steps, traced)))
         environment = os.environ | single | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)}
@@ -118,8 +122,10 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
     Also says whether a call outlasted its step.
     """
     steps: list[Step] = [[]]
-    first = calls = 0
-    carried, overruns = Work(0, 0, 0), False
+    first = 0
+    calls = 0
+    carried = Work(0, 0, 0)
+    overruns = False
     for work, what in report.events:
         work = Work(carried.cpu_s + work.cpu_s, carried.slept_s + work.slept_s, carried.flops + work.flops)
         carried = Work(0, 0, 0)
@@ -134,7 +140,8 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
                 steps.append([])
             first = calls
         else:
-            carried, overruns = work, overruns or isinstance(what, int)
+            carried = work
+            overruns = overruns or isinstance(what, int)
     return steps, overruns
 
 
@@ -145,7 +152,8 @@ def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: fl
     ranks, overruns = zip(*(_steps(report, ended_by) for report in reports), strict=True)
     tail = ended_by != "exit"
     if max_steps and min(len(steps[:-1] if tail else steps) for steps in ranks) > max_steps:
-        ranks, tail = tuple(steps[:max_steps] for steps in ranks), False
+        ranks = tuple(steps[:max_steps] for steps in ranks)
+        tail = False
     for rank, steps in enumerate(ranks):
         if len(steps) != len(ranks[0]):
             first, own = (len(each[:-1] if tail else each) for each in (ranks[0], steps))

@@ -33,8 +33,11 @@ class RehearsalWorker:
 
     def __init__(self, program: Program, max_steps: int | None, traced: bool, result: Path) -> None:
         self._traced = traced
-        self._program, self._max_steps, self._result = program, max_steps, result
-        self._recorder, self._steps = RehearsalRecorder(), Counter[bool]()
+        self._program = program
+        self._max_steps = max_steps
+        self._result = result
+        self._recorder = RehearsalRecorder()
+        self._steps: Counter[bool] = Counter()
         self._groups: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
         self._waiters = ThreadPoolExecutor(2**16)
         self._memory_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -45,7 +48,8 @@ class RehearsalWorker:
             if threading.current_thread() is threading.main_thread():
                 self._recorder.slept(time_s)
 
-        real_sleep, vars(time)["sleep"] = time.sleep, sleep
+        real_sleep = time.sleep
+        vars(time)["sleep"] = sleep
         intercept(self._called, self._recorder.awaited, self._recorder.aside)
         try:
             with self._recorder if self._traced else nullcontext():
@@ -87,9 +91,8 @@ class RehearsalWorker:
         return Report(events, 1024 * added_kib, STAND_IN.in_use)
 
     def _write(self, result: Report | str) -> None:
-        (draft := self._result.with_name(f"{self._result.name}.{threading.get_ident()}")).write_bytes(
-            pickle.dumps(result)
-        )
+        draft = self._result.with_name(f"{self._result.name}.{threading.get_ident()}")
+        draft.write_bytes(pickle.dumps(result))
         draft.replace(self._result)
 
     def _stop(self, result: Report | str) -> NoReturn:
@@ -120,18 +123,22 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
     A rank's death is reported before the failures that it caused.
     """
     reports: dict[int, Report] = {}
-    failure, polls_left = None, 25
+    failure = None
+    polls_left = 25
     while len(reports) < len(pids):
         if select.select([sys.stdin], [], [], 0.02)[0]:  # the caller has gone
             os.killpg(0, signal.SIGKILL)
-        for rank in (rank for rank in range(len(pids)) if rank not in reports):
-            if death := _describe_silent_exit(folder, rank, pids[rank]):
-                return death
-            if (path := folder / str(rank)).exists():
-                if isinstance(result := pickle.loads(path.read_bytes()), str):
-                    failure = failure or f"rank {rank} failed:\n{result}"
-                else:
-                    reports[rank] = result
+        for rank in range(len(pids)):
+            if rank not in reports:
+                if death := _describe_silent_exit(folder, rank, pids[rank]):
+                    return death
+                path = folder / str(rank)
+                if path.exists():
+                    result = pickle.loads(path.read_bytes())
+                    if isinstance(result, str):
+                        failure = failure or f"rank {rank} failed:\n{result}"
+                    else:
+                        reports[rank] = result
         if failure and not (polls_left := polls_left - 1):
             return failure
     return [reports[rank]._replace(last_output=_last_output(folder, rank)) for rank in range(len(pids))]

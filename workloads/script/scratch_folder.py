@@ -32,10 +32,12 @@ def mirror(folder: Path, root: Path) -> None:
     for entry in (entry for ancestor in folder.parents for entry in _entries(ancestor)):
         with suppress(FileExistsError):
             inside(root, entry).symlink_to(entry)
-    waiting, made = deque([folder]), 0
+    waiting = deque([folder])
+    made = 0
     while waiting:
         for entry in _entries(waiting.popleft()):
-            own, made = inside(root, entry), made + 1
+            own = inside(root, entry)
+            made = made + 1
             is_plain = not (entry.is_symlink() or entry.name.startswith(".") or root.is_relative_to(entry))
             if is_plain and entry.is_dir() and made < _MOST_ENTRIES:
                 own.mkdir()
@@ -69,4 +71,5 @@ def copy_on_write(root: Path) -> None:
         original(obj, f, *more, **named)
 
     sys.addaudithook(before)
-    original, vars(torch)["save"] = torch.save, save
+    original = torch.save
+    vars(torch)["save"] = save

@@ -10,7 +10,8 @@ from stepwire.emulator.graph.trunk import Pair
 from stepwire.units import format_decimal_size
 
 _USUAL_ALPHA = 8
-_USUAL_REQUESTS, _MAX_REQUESTS = 100_000, 2_000_000  # in an iteration
+_USUAL_REQUESTS = 100_000
+_MAX_REQUESTS = 2_000_000  # in an iteration
 _MAX_REPLAYS = 3
 
 
@@ -18,7 +19,9 @@ class OnlineMatching(ABC):
     """A request costs its path's `length`, or nothing over a circuit. Adding or removing a circuit costs `alpha`."""
 
     def __init__(self, b: int, alpha: float, length: Callable[[int, int], float]) -> None:
-        self._b, self._alpha, self._length = b, alpha, length
+        self._b = b
+        self._alpha = alpha
+        self._length = length
         self.circuits: dict[int, dict[Pair, None]] = defaultdict(dict)  # of each GPU, oldest first
         self.removed: list[Pair] = []
         self.cost = 0.0
@@ -69,7 +72,7 @@ def _in_turn(counts: Counter[Pair]) -> Iterator[Pair]:
 
 def _circuits_for(each: Round, matching: OnlineMatching, left: dict[Pair, float], size: float) -> Circuits:
     """A message cannot be split. It takes a circuit that served at least half of its requests, and is still there."""
-    counts = Counter[Pair]()
+    counts: Counter[Pair] = Counter()
     for pair, pair_bytes in each.bytes.items():
         whole, left[pair] = divmod(left.get(pair, 0.0) + pair_bytes, size)
         counts[pair] = int(whole)
@@ -80,11 +83,14 @@ def _circuits_for(each: Round, matching: OnlineMatching, left: dict[Pair, float]
 def replayed(demand: Demand, make: Callable[[int, float, Callable[[int, int], float]], OnlineMatching]) -> Phased:
     """The schedule of the first iteration after the warm-up. Each circuit is set up when it is first used."""
     assert demand.packet
-    dark_bytes, left = demand.dark_s * demand.port_bps / 8, dict[Pair, float]()
+    dark_bytes = demand.dark_s * demand.port_bps / 8
+    left: dict[Pair, float] = {}
     size = _request_bytes(demand, dark_bytes)
     matching = make(demand.ports, dark_bytes / size, demand.packet.hops)
     for _ in range(min(demand.warmup, _MAX_REPLAYS) + 1):
-        stages, dropped, matching.cost = [], [], 0.0
+        stages = []
+        dropped = []
+        matching.cost = 0.0
         for phase in demand.phases:
             matching.removed = []
             stages.append([_circuits_for(each, matching, left, size) for each in phase.rounds])

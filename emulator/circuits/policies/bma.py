@@ -13,7 +13,7 @@ class Bma(OnlineMatching):
 
     def __init__(self, b: int, alpha: float, length: Callable[[int, int], float]) -> None:
         super().__init__(b, alpha, length)
-        self._paid = Counter[Pair]()
+        self._paid: Counter[Pair] = Counter()
         self._pairs: dict[int, set[Pair]] = defaultdict(set)  # of each GPU, that have paid anything
 
     def _is_saturated(self, pair: Pair) -> bool:
@@ -25,13 +25,15 @@ class Bma(OnlineMatching):
         self._paid[pair] += 1
         for gpu in pair:
             self._pairs[gpu].add(pair)
-        for gpu in pair if self._is_saturated(pair) else ():
-            if sum(1 for other in self._pairs[gpu] - {pair} if self._is_saturated(other)) >= self._b:
-                for each in self._pairs.pop(gpu):
-                    del self._paid[each]
         if self._is_saturated(pair):
-            for gpu in (gpu for gpu in pair if len(self.circuits[gpu]) == self._b):
-                self._remove(next(other for other in self.circuits[gpu] if not self._is_saturated(other)))
+            for gpu in pair:
+                if sum(1 for other in self._pairs[gpu] - {pair} if self._is_saturated(other)) >= self._b:
+                    for each in self._pairs.pop(gpu):
+                        del self._paid[each]
+        if self._is_saturated(pair):
+            for gpu in pair:
+                if len(self.circuits[gpu]) == self._b:
+                    self._remove(next(other for other in self.circuits[gpu] if not self._is_saturated(other)))
             self._add(pair)
 
 

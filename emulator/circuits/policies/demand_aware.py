@@ -17,8 +17,11 @@ from stepwire.emulator.graph.trunk import Pair
 from stepwire.units import format_decimal_size
 
 Weights = NDArray[np.float64]  # of the lightest path between each two GPUs
-_EXHAUSTIVE_GPUS, _MAX_GPUS = 10, 128
-_TRIED, _TRIED_EXACTLY = 512, 4  # circuits, for each one that is added
+_EXHAUSTIVE_GPUS = 10
+_MAX_GPUS = 128
+# For each circuit that is added, so many are tried by an estimate, and the best few of those exactly.
+_TRIED = 512
+_TRIED_EXACTLY = 4
 
 
 def _then(first: Weights, second: Weights) -> Weights:
@@ -44,9 +47,11 @@ def matchings(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
 class _Paths:
     def __init__(self, demand: Demand, loads: Loads) -> None:
         assert demand.packet and demand.routing
-        gpus, self._routing = range(sum(map(len, demand.rails))), demand.routing
+        gpus = range(sum(map(len, demand.rails)))
+        self._routing = demand.routing
         self._static = np.array([[demand.packet.hops(a, b) if a != b else 0.0 for b in gpus] for a in gpus])
-        self._ends, self._sizes = tuple(np.array(list(loads)).T), np.array(list(loads.values()))
+        self._ends = tuple(np.array(list(loads)).T)
+        self._sizes = np.array(list(loads.values()))
 
     def weights(self, circuits: Sequence[Pair]) -> Weights:
         changes = self._routing.changes
@@ -55,7 +60,8 @@ class _Paths:
             weights = _with_edge(weights, pair, self._routing.circuit)
         if changes is None:
             return weights
-        by_circuit, by_packet = weights, self._static  # by how the path ends
+        by_circuit = weights  # the lightest paths that end on a circuit
+        by_packet = self._static  # and those that end on the packet network
         for _ in range(min(changes, len(weights))):
             by_circuit, by_packet = _then(by_packet, weights), _then(by_circuit, self._static)
         return np.asarray(np.minimum(by_circuit, by_packet))
@@ -65,7 +71,9 @@ class _Paths:
 
     def most_promising(self, circuits: Sequence[Pair], pairs: Sequence[Pair], loads: Loads) -> list[Pair]:
         """By what each would save if paths could change to it freely, and by what its own pair would save."""
-        weights, (src, dst), circuit = self.weights(circuits), self._ends, self._routing.circuit
+        weights = self.weights(circuits)
+        (src, dst) = self._ends
+        circuit = self._routing.circuit
         by_own = sorted(pairs, key=lambda pair: (circuit - weights[pair]) * loads.get(pair, 0))
 
         def cost(pair: Pair) -> float:
@@ -76,7 +84,8 @@ class _Paths:
 
 
 def _greedy(paths: _Paths, pairs: list[Pair], loads: Loads, ports: int) -> list[Pair]:
-    circuits, used = list[Pair](), Counter[int]()
+    circuits: list[Pair] = []
+    used: Counter[int] = Counter()
     while pairs:
         best = min(paths.most_promising(circuits, pairs, loads), key=lambda pair: paths.cost([*circuits, pair]))
         if paths.cost([*circuits, best]) >= paths.cost(circuits):
@@ -88,11 +97,13 @@ def _greedy(paths: _Paths, pairs: list[Pair], loads: Loads, ports: int) -> list[
 
 
 def demand_aware(demand: Demand, loads: Loads) -> Fixed:
-    if (gpus := sum(map(len, demand.rails))) > _MAX_GPUS:
+    gpus = sum(map(len, demand.rails))
+    if gpus > _MAX_GPUS:
         raise ValueError(f"`routing` chooses circuits for at most {_MAX_GPUS} GPUs; use fewer, or a policy of your own")
     if not loads:
         return Fixed({})
-    paths, pairs = _Paths(demand, loads), [pair for rail in demand.rails for pair in combinations(rail, 2)]
+    paths = _Paths(demand, loads)
+    pairs = [pair for rail in demand.rails for pair in combinations(rail, 2)]
     exhaustive = gpus <= _EXHAUSTIVE_GPUS and demand.ports == 1
     chosen = (
         min(matchings(pairs), key=lambda each: (paths.cost(each), len(each)))

@@ -15,7 +15,8 @@ class RandomisedBma(OnlineMatching):
 
     def __init__(self, seed: int, b: int, alpha: float, length: Callable[[int, int], float]) -> None:
         super().__init__(b, alpha, length)
-        self._random, self._requests = Random(seed), Counter[Pair]()
+        self._random = Random(seed)
+        self._requests: Counter[Pair] = Counter()
         self._caches: dict[int, dict[Pair, bool]] = defaultdict(dict)  # whether each entry is marked
 
     def _learn(self, pair: Pair) -> None:

@@ -40,12 +40,19 @@ class _Replay:
     """Plays the plan on ideal links, seeing each round only once it could start."""
 
     def __init__(self, demand: Demand) -> None:
-        self._demand, self._waits, self._now_s = demand, demand.waits(), 0.0
+        self._demand = demand
+        self._waits = demand.waits()
+        self._now_s = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
-        self._order, self._waiting, self._busy_s = count(), dict[Transfer, None](), dict[int, float]()
-        self._packets_free_s, self._up = defaultdict[int, float](float), dict[int, Circuits]()
-        self._starts_s, self._unmet = [wait.start_s for wait in self._waits], [len(wait.after) for wait in self._waits]
-        self._unfinished, self._followers = [0] * len(demand.phases), defaultdict[int, list[int]](list)
+        self._order = count()
+        self._waiting: dict[Transfer, None] = {}
+        self._busy_s: dict[int, float] = {}
+        self._packets_free_s: defaultdict[int, float] = defaultdict(float)
+        self._up: dict[int, Circuits] = {}
+        self._starts_s = [wait.start_s for wait in self._waits]
+        self._unmet = [len(wait.after) for wait in self._waits]
+        self._unfinished = [0] * len(demand.phases)
+        self._followers: defaultdict[int, list[int]] = defaultdict(list)
         for phase, wait in enumerate(self._waits):
             for earlier in wait.after:
                 self._followers[earlier].append(phase)
@@ -56,7 +63,8 @@ class _Replay:
         heappush(self._events, (time_s, next(self._order), action))
 
     def _transfer(self, phase: int, number: int, loads: Loads) -> Transfer:
-        circuits, gpus = fill(loads, self._demand.ports), frozenset(gpu for pair in loads for gpu in pair)
+        circuits = fill(loads, self._demand.ports)
+        gpus = frozenset(gpu for pair in loads for gpu in pair)
         time_s = max(8 * loads[pair] / (width * self._demand.port_bps) for pair, width in circuits.items())
         return Transfer(phase, number, circuits, gpus, time_s)
 
@@ -88,7 +96,8 @@ class _Replay:
         parts: list[Loads] = [each.bytes] if each.together else [{pair: size} for pair, size in each.bytes.items()]
         self._unfinished[phase] = len(parts)
         for loads in parts:
-            transfer, end_s = self._transfer(phase, number, loads), self._by_packet_s(loads)
+            transfer = self._transfer(phase, number, loads)
+            end_s = self._by_packet_s(loads)
             if end_s - self._now_s <= self._impact_s(transfer) or (
                 end_s < inf and ports_needed(loads) > self._demand.ports
             ):
@@ -127,7 +136,8 @@ class _Replay:
 
 def stable(demand: Demand) -> Phased:
     stages: list[list[Circuits]] = [[] for _ in demand.phases]
-    rounds, order = [list[int]() for _ in demand.phases], list[tuple[int, int]]()
+    rounds = [list[int]() for _ in demand.phases]
+    order: list[tuple[int, int]] = []
     for transfer in _Replay(demand).started():
         order.append((transfer.phase, len(stages[transfer.phase])))
         stages[transfer.phase].append(transfer.circuits)

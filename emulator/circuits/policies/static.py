@@ -22,8 +22,10 @@ def _ring(loads: Loads) -> list[Pair]:
     chain_at = {gpu: [gpu] for pair in loads for gpu in pair}  # by the GPUs at the ends of chains
     for a, b in heaviest_first(loads):
         if a in chain_at and b in chain_at and chain_at[a] is not chain_at[b]:
-            left, right = chain_at.pop(a), chain_at.pop(b)
+            left = chain_at.pop(a)
+            right = chain_at.pop(b)
             chain = (left if left[-1] == a else left[::-1]) + (right if right[0] == b else right[::-1])
-            chain_at[chain[0]] = chain_at[chain[-1]] = chain
+            chain_at[chain[0]] = chain
+            chain_at[chain[-1]] = chain
     order = [gpu for end, chain in chain_at.items() if end == chain[0] for gpu in chain]
     return sorted({(min(both), max(both)) for both in zip(order, order[1:] + order[:1], strict=True)})

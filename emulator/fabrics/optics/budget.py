@@ -12,7 +12,8 @@ from stepwire.emulator.fabrics.optics.parts import LIGHT_KM_S, Fibre, Mode
 _REFERENCE_HZ = 12.5e9  # 0.1 nm
 _NOISE_FLOOR_DBM = -58  # a photon's energy at 1550 nm, times that bandwidth
 _WAVELENGTH_NM = 1550
-_USUAL_DBM, _AT_GIGABAUD = 1.0, 60.14  # other modes are launched at the same spectral density
+_USUAL_DBM = 1.0
+_AT_GIGABAUD = 60.14  # other modes are launched at the same spectral density
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,8 @@ class LinkBudget:
     @property
     def faults(self) -> list[str]:
         """The reasons why the link does not close, if any."""
-        limit, faults = self.mode.dispersion_limit_ps_per_nm, []
+        limit = self.mode.dispersion_limit_ps_per_nm
+        faults = []
         if self.spare_db < 0:
             faults.append(f"its OSNR is {-self.spare_db:.2f} dB short")
         if limit and self.dispersion_ps_per_nm > limit:
@@ -75,7 +77,8 @@ def _interference(line: LineSystem, mode: Mode, launch_dbm: float) -> float:
 
     The closed form of the Gaussian-noise model: Poggiolini, J. Lightwave Technol. 30(24), 2012, equation 15.
     """
-    fibre, baud = line.fibre, mode.gigabaud * 1e9
+    fibre = line.fibre
+    baud = mode.gigabaud * 1e9
     power_w = 1e-3 * 10 ** ((launch_dbm - line.connectors_db / 2) / 10)
     asymptotic_km = 10 / (log(10) * fibre.loss_db_per_km)
     effective_km = asymptotic_km * (1 - exp(-line.span_km / asymptotic_km))

@@ -33,7 +33,8 @@ class Mode(Settings):
     penalty_from_ps_per_nm: float = Field(default=0, ge=0)  # the penalty rises in a straight line from here
 
     def needed_osnr_db(self, dispersion_ps_per_nm: float) -> float:
-        limit, start = self.dispersion_limit_ps_per_nm, self.penalty_from_ps_per_nm
+        limit = self.dispersion_limit_ps_per_nm
+        start = self.penalty_from_ps_per_nm
         if limit is None or limit <= start or dispersion_ps_per_nm <= start:
             return self.osnr
         return self.osnr + self.dispersion_penalty * min((dispersion_ps_per_nm - start) / (limit - start), 1)

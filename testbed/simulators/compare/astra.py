@@ -15,12 +15,15 @@ _REST = re.compile(
 
 
 def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
-    run, ends = only(runs), dict[int, tuple[int, int, str | None]]()
+    run = only(runs)
+    ends: dict[int, tuple[int, int, str | None]] = {}
     for number, line in enumerate(file.lines, 1):
         if start := _START.search(line):
-            if not (rest := _REST.match(line, start.end())) or not int(rest[1]):
+            rest = _REST.match(line, start.end())
+            if not rest or not int(rest[1]):
                 raise file.error(number, "this line is cut short, or has no time; give all of the output")
-            if (rank := int(start[1])) in ends:
+            rank = int(start[1])
+            if rank in ends:
                 problem = f"sys[{rank}] finished on line {ends[rank][0]} too, so this holds several runs"
                 raise file.error(number, f"{problem}; keep one")
             if rank >= run.manifest.ranks:

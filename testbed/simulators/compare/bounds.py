@@ -19,7 +19,8 @@ def _finding(
     predicted_s: float,
     port: bool,
 ) -> dict[str, Any]:
-    factor, link = bound_s / max(predicted_s, 1e-12), " -> ".join(ends)
+    factor = bound_s / max(predicted_s, 1e-12)
+    link = " -> ".join(ends)
     by = f"{factor:.{0 if abs(factor - round(factor)) < 0.05 else 1}f} times" if factor >= 1.5 else f"{factor - 1:.1%}"
     whose = result.whose[0].upper() + result.whose[1:]
     text = (
@@ -45,7 +46,8 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict
         bound_s = max(times_s, default=0.0)
         if bound_s > _SLACK * pair.predicted_s and not manifest.effects:  # an event may move the bytes
             hop = next(hop for hop, time_s in enumerate(times_s) if time_s > bound_s * (1 - 1e-4))
-            link, size = manifest.links[hop // 2], manifest.planned_bytes[hop]
+            link = manifest.links[hop // 2]
+            size = manifest.planned_bytes[hop]
             port = min(link.a, link.b) < manifest.ranks
             yield _finding(
                 result, f"the {pair.name}", each.run.hop_ends(hop), size, times_s[hop], pair.predicted_s, port
@@ -58,7 +60,8 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict
     if fast and result.format != "run":
         share, flow_id, bound_s, nodes = min(fast)
         what = f"flow {flow_id} (the worst of {len(fast):,})" if len(fast) > 1 else f"flow {flow_id}"
-        ends, size = tuple(run.manifest.nodes[node] for node in nodes), run.run.planned[flow_id].bytes
+        ends = tuple(run.manifest.nodes[node] for node in nodes)
+        size = run.run.planned[flow_id].bytes
         yield _finding(result, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)
 
 

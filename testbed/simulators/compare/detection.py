@@ -21,7 +21,8 @@ _SNIFF_CHARACTERS = 2**20  # characters at each end
 
 
 def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
-    others, result = measured_in(folder), SimulatorResult("run", "the other run's")
+    others = measured_in(folder)
+    result = SimulatorResult("run", "the other run's")
     if others[0].manifest.ranks != runs[0].manifest.ranks:
         counts = f"it has {others[0].manifest.ranks} ranks, and the run {runs[0].manifest.ranks}"
         raise InputError(f"{folder}: {counts}; `stepwire report` sets unlike runs side by side")
@@ -29,16 +30,20 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         {(name, each.op, each.size_bytes): each for run in some for name, each in run.collectives.items()}
         for some in (runs, others)
     )
-    several, unmatched = len(runs) > 1 or len(others) > 1, [key[0] for key in theirs if key not in ours]
-    for key in (key for key in theirs if key in ours):
-        result.collectives.append(
-            Pair(f"{key[0]} {key[2]} B" if several else key[0], ours[key].time_s, theirs[key].time_s)
-        )
+    several = len(runs) > 1 or len(others) > 1
+    unmatched = [key[0] for key in theirs if key not in ours]
+    for key in theirs:
+        if key in ours:
+            result.collectives.append(
+                Pair(f"{key[0]} {key[2]} B" if several else key[0], ours[key].time_s, theirs[key].time_s)
+            )
     if several:
         result.on = "collectives"
     else:
-        (run,), (other,) = runs, others
-        result.whole, result.iterations_s = Pair(MEDIAN_ITERATION, run.typical_s, other.typical_s), other.iterations_s
+        (run,) = runs
+        (other,) = others
+        result.whole = Pair(MEDIAN_ITERATION, run.typical_s, other.typical_s)
+        result.iterations_s = other.iterations_s
         if run.manifest.effects or other.manifest.effects:  # a median would hide what an event cost
             both = run.iterations_s.keys() & other.iterations_s.keys()
             result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s[n] for n in both) for each in (run, other)))
@@ -51,9 +56,10 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
             else:
                 unmatched.append(flow_id)
     result.not_in_run(unmatched)
-    for other in (other for other in others if other.summary["verdict"] != "valid"):
-        result.valid = False
-        result.notes.append(f"The other run is {other.summary['verdict']}: {other.summary['reasons'][0]}")
+    for other in others:
+        if other.summary["verdict"] != "valid":
+            result.valid = False
+            result.notes.append(f"The other run is {other.summary['verdict']}: {other.summary['reasons'][0]}")
     return result
 
 

@@ -26,7 +26,8 @@ Table = NDArray[np.int64]
 
 
 def _table(file: TextFile) -> Table:
-    values, headed = array("q"), False
+    values = array("q")
+    headed = False
     for number, line in enumerate(io.StringIO(file.text), 1):
         if not (match := _ROW.fullmatch(line)):
             words = words_of(line.lower())
@@ -56,9 +57,11 @@ def _rates_note(run: MeasuredRun, ideals_s: dict[str, float]) -> str:
     """A note on whether both sides give links the same payload rate, judged from the largest flow's ideal FCT."""
     plan = max(map(run.run.planned.__getitem__, ideals_s), key=lambda plan: plan.bytes)
     delay_s = plan.delay_s or 0.0
-    if (ours_s := plan.ideal_fct_s - delay_s) < 20 * delay_s:
+    ours_s = plan.ideal_fct_s - delay_s
+    if ours_s < 20 * delay_s:
         return "ns-3's rates are line rates, and a scenario's are payload. These flows are too short to check that."
-    if abs((ratio := ours_s / max(ideals_s[plan.flow_id] - 2 * delay_s, 1e-12)) - 1) < 0.01:
+    ratio = ours_s / max(ideals_s[plan.flow_id] - 2 * delay_s, 1e-12)
+    if abs(ratio - 1) < 0.01:
         return "ns-3's rates are line rates. Its ideal FCTs show the same payload rate as the run's, within 1%."
     return (
         f"ns-3's rates are line rates, and its ideal FCTs show {ratio:.3f} times the run's payload rate. That is "
@@ -80,8 +83,12 @@ def _spans(run: MeasuredRun, passes: Table) -> Pair:
 
 
 def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
-    run, table, result = only(runs), _table(file), SimulatorResult("ns3-fct", "ns-3's", on="p99")
-    numbers, planned, ours = node_numbers(run.manifest.nodes), run.run.planned, defaultdict(list)
+    run = only(runs)
+    table = _table(file)
+    result = SimulatorResult("ns3-fct", "ns-3's", on="p99")
+    numbers = node_numbers(run.manifest.nodes)
+    planned = run.run.planned
+    ours = defaultdict(list)
     for plan in map(planned.__getitem__, run.flows):
         ours[numbers[plan.src], numbers[plan.dst], plan.bytes].append(plan.flow_id)
     theirs = list(zip(ours.values(), _alike(table, list(ours)), strict=True))
@@ -112,7 +119,8 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     if not result.unmatched:
         result.whole = _spans(run, np.stack([table[taken[flow_id]] for flow_id in run.flows], axis=1))
         result.alone.append((run, result.whole))
-    if None in (delays_s := [planned[flow_id].delay_s for flow_id in taken]):
+    delays_s = [planned[flow_id].delay_s for flow_id in taken]
+    if None in delays_s:
         result.notes.append("ns-3's FCTs include the returning ACK, and this run does not record its paths' delays.")
     else:
         most = format_time(max(delay_s or 0.0 for delay_s in delays_s))

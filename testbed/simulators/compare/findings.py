@@ -45,7 +45,9 @@ def _share(percentile_name: str) -> float:
 
 class Comparison:
     def __init__(self, folder: Path, against: Path) -> None:
-        self._folder, self._against, self._runs = folder, against, measured_in(folder)
+        self._folder = folder
+        self._against = against
+        self._runs = measured_in(folder)
         self._result = result = read_result(against, self._runs)
         self._run = run = self._runs[0]
         ours = {flow_id: [flow.fct_s for flow in run.flows[flow_id]] for flow_id in result.flows_s}
@@ -79,7 +81,8 @@ class Comparison:
     def _fct(self) -> dict[str, Any] | None:
         if not self._flows:
             return None
-        (area_s, gap), errors = distances(*self._samples), [abs(pair.error) for pair in self._flows]
+        (area_s, gap) = distances(*self._samples)
+        errors = [abs(pair.error) for pair in self._flows]
         return {
             "matched": len(self._flows),
             "percentiles": [self._percentile(name).as_json() for name in ("p50", "p99", "max")],
@@ -94,13 +97,17 @@ class Comparison:
         """A note, if the figure that decides covers too little of the run to pass it."""
         if on == "iteration":
             return []
-        what, matched, whole = "flows", len(self._flows), len(self._run.flows)
+        what = "flows"
+        matched = len(self._flows)
+        whole = len(self._run.flows)
         if on == "collectives":
             ours = [each for run in self._runs for each in run.collectives.values()]
             if self._result.format == "nccl-tests":  # which times one operation
                 timed = {pair.name.partition(" ")[0] for pair in self._result.collectives}
                 ours = [each for each in ours if each.op in timed]
-            what, matched, whole = "collectives", len(self._result.collectives), len(ours)
+            what = "collectives"
+            matched = len(self._result.collectives)
+            whole = len(ours)
         only = f"Only {matched:,} of the run's {whole:,} {what} are matched"
         if 2 * matched <= whole:
             return [f"{only}, which is too few to pass. Give them all."]
@@ -112,21 +119,24 @@ class Comparison:
 
     def findings(self, on: str | None, tolerance: float) -> dict[str, Any]:
         result = self._result
-        deciding = self._deciding(on := (on or result.on or "iteration").lower())
+        on = (on or result.on or "iteration").lower()
+        deciding = self._deciding(on)
         unsound = [run.summary for run in self._runs if run.summary["verdict"] != "valid"]
         notes = result.notes + [f"The run is {each['verdict']}: {each['reasons'][0]}" for each in unsound]
-        scales, whole = [run.manifest.scale for run in self._runs], on in ("iteration", "collectives")
-        if (
-            coarse := max(each.iteration_distortion if whole else each.fct_distortion for each in scales)
-        ) > tolerance / 2:
+        scales = [run.manifest.scale for run in self._runs]
+        whole = on in ("iteration", "collectives")
+        coarse = max(each.iteration_distortion if whole else each.fct_distortion for each in scales)
+        if (coarse) > tolerance / 2:
             notes.append(
                 f"The run's scale may lengthen this by {coarse:.1%}. Lower scale.distortion for this tolerance."
             )
         if (result.unmatched and self._flows) or self._unpredicted:
             notes.append("FCTs are compared over the flows that both have.")
-        impossible, unjudged = list(bound_violations(result, self._run)), self._too_little(on, deciding, tolerance)
+        impossible = list(bound_violations(result, self._run))
+        unjudged = self._too_little(on, deciding, tolerance)
         if result.format == "nccl-tests":  # what was measured is possible
-            notes, impossible = [*map(beats_the_run, impossible[-1:]), *notes], []
+            notes = [*map(beats_the_run, impossible[-1:]), *notes]
+            impossible = []
         verdict = "within" if abs(deciding.error) <= tolerance and not impossible else "outside"
         if unsound or not result.valid or (unjudged and verdict == "within"):
             verdict = "inconclusive"
@@ -194,5 +204,6 @@ def compare(
 ) -> Rows:
     """Set a simulator's output, or another run, beside a run. There is a row for each figure. Nothing is written."""
     comparison = Comparison(*(each.folder if isinstance(each, Result) else Path(each) for each in (run, against)))
-    findings, (titles, *rows) = comparison.findings(on, share_of(tolerance, "tolerance")), comparison.rows()
+    findings = comparison.findings(on, share_of(tolerance, "tolerance"))
+    (titles, *rows) = comparison.rows()
     return Rows((dict(zip(map(str, titles), row, strict=True)) for row in rows), findings)

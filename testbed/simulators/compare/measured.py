@@ -29,7 +29,9 @@ class MeasuredCollective(NamedTuple):
 
 class MeasuredRun:
     def __init__(self, run: Run) -> None:
-        self.run, self.manifest, self.summary = run, run.manifest, summarise(run)
+        self.run = run
+        self.manifest = run.manifest
+        self.summary = summarise(run)
         if not run.iterations:
             raise InputError(f"{run.folder}: no iteration finished ({self.summary['reasons'][0]}); run it again")
         self.iterations_s = {record.iteration: record.time_s for record in run.iterations}
@@ -45,7 +47,8 @@ class MeasuredRun:
 
     @cached_property
     def rank_ends_s(self) -> dict[int, float]:
-        starts_s, ends_s = {each.iteration: each.start_s for each in self.run.iterations}, defaultdict(dict)  # type: ignore[var-annotated]
+        starts_s = {each.iteration: each.start_s for each in self.run.iterations}
+        ends_s: defaultdict[int, dict[int, float]] = defaultdict(dict)
         for span in sorted(self.run.spans, key=lambda span: span.end_s):
             if span.iteration in starts_s:
                 ends_s[span.rank][span.iteration] = span.end_s - starts_s[span.iteration]
@@ -54,7 +57,9 @@ class MeasuredRun:
     @cached_property
     def collectives(self) -> dict[str, MeasuredCollective]:
         """Each collective's median time on its slowest group. A repeated name gets " #2", and so on."""
-        tasks, names, seen = self.manifest.tasks, dict[int, str](), Counter[str]()
+        tasks = self.manifest.tasks
+        names: dict[int, str] = {}
+        seen: Counter[str] = Counter()
         for index, task in enumerate(tasks):
             seen[task.name] += 1
             names[index] = _PHASE.sub("", task.name) + (f" #{seen[task.name]}" if seen[task.name] > 1 else "")
@@ -65,7 +70,8 @@ class MeasuredRun:
                 periods[names[each.task]][each.iteration].append((each.start_s, each.end_s))
         found = {}
         for name, by_iteration in periods.items():
-            task, cut = first[name], _PHASE.search(first[name].name)
+            task = first[name]
+            cut = _PHASE.search(first[name].name)
             times_s = (
                 max(end_s for _, end_s in some) - min(some)[0] if cut else max(b - a for a, b in some)
                 for some in by_iteration.values()

@@ -31,12 +31,14 @@ def _same_size(row: Row, ours: MeasuredCollective) -> bool:
 
 def _matched(file: TextFile, log: NcclLog, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     rows, listed, _, notes = log
-    result, unmatched = SimulatorResult("nccl-tests", "nccl-tests'", on="collectives", notes=notes), []
+    result = SimulatorResult("nccl-tests", "nccl-tests'", on="collectives", notes=notes)
+    unmatched = []
     ours = [each for run in runs for each in run.collectives.values() if each.op not in (None, "send")]
     several = len({row.named for row in rows}) > 1
     for row in rows:
         alike = [each for each in ours if _same_size(row, each) and (not several or each.op == row.named)]
-        if not (fitting := [each for each in alike if not misfit(row, each.op or "", each.ranks, listed)]) and alike:
+        fitting = [each for each in alike if not misfit(row, each.op or "", each.ranks, listed)]
+        if not fitting and alike:
             why = misfit(row, alike[0].op or "", alike[0].ranks, listed)
             problem = f"{why}; the run has {alike[0].op} on {alike[0].ranks} ranks"
             raise file.error(row.line, f"{problem}, so give the output of that")

@@ -20,20 +20,24 @@ Rows = Sequence[tuple[int, Mapping[str, Any]]]
 
 
 def _time_s(file: TextFile, line: int, row: Mapping[str, Any], stem: str) -> float:
-    if len(given := [unit for unit in _UNITS if f"{stem}_{unit}" in row]) != 1:
+    given = [unit for unit in _UNITS if f"{stem}_{unit}" in row]
+    if len(given) != 1:
         problem = f"one of {', '.join(f'{stem}_{unit}' for unit in _UNITS)} is needed, and this has {len(given)}"
         raise file.error(line, f"{problem}; name the unit, and give every row a value")
-    return file.number(line, row[name := f"{stem}_{given[0]}"], name, positive=True) / _UNITS[given[0]]
+    name = f"{stem}_{given[0]}"
+    return file.number(line, row[name], name, positive=True) / _UNITS[given[0]]
 
 
 def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple[int, float]]]:
     """The rows' times by name. A name may appear once for each iteration or group."""
-    found, seen = defaultdict(list), dict[object, int]()
+    found = defaultdict(list)
+    seen: dict[object, int] = {}
     for line, row in rows:
         if key not in row:
             raise file.error(line, f"this has no {key}; add one")
         name = _FORMULA_GUARD.sub("", str(row[key])).lower()
-        if (once := (name, str(row.get("iteration")), str(row.get("group")))) in seen:
+        once = (name, str(row.get("iteration")), str(row.get("group")))
+        if once in seen:
             raise file.error(line, f'"{row[key]}" is on line {seen[once]} too; keep one, or add the column iteration')
         seen[once] = line
         found[name].append((line, _time_s(file, line, row, stem)))
@@ -43,13 +47,12 @@ def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple
 def _result(
     file: TextFile, run: MeasuredRun, kind: str, iterations: Rows, collectives: Rows, flows: Rows
 ) -> SimulatorResult:
-    result, unmatched = (
-        SimulatorResult(kind, "the predicted", on=None if iterations else "p99" if flows else "collectives"),
-        [],
-    )
+    result = SimulatorResult(kind, "the predicted", on=None if iterations else "p99" if flows else "collectives")
+    unmatched = []
     if iterations:
         for place, (line, row) in enumerate(iterations):
-            if (number := file.whole(line, row.get("iteration", place), "iteration")) in result.iterations_s:
+            number = file.whole(line, row.get("iteration", place), "iteration")
+            if number in result.iterations_s:
                 raise file.error(line, f"iteration {number} is given twice; keep one")
             result.iterations_s[number] = _time_s(file, line, row, "iteration_time")
         if run.manifest.effects and len(iterations) > 1:  # a median would hide what an event cost
@@ -106,13 +109,16 @@ def read_csv(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
 def _entries(file: TextFile, given: Any, key: str, value: str) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The entries of a JSON list of objects, or of a mapping from names to seconds."""
     entries = [{key: name, value: each} for name, each in given.items()] if isinstance(given, dict) else given
-    line, at = 1, 0
+    line = 1
+    at = 0
     for entry in entries if isinstance(entries, list) else [None]:
         if not isinstance(entry, dict):
             raise file.error(line, f'this must be a list like [{{"{key}": "...", "{value}": 0.001}}]; correct it')
         entry = {name.lower(): each for name, each in entry.items()}
-        if (found := file.text.find(f'"{entry.get(key)}"', at)) >= 0:
-            line, at = line + file.text.count("\n", at, found), found
+        found = file.text.find(f'"{entry.get(key)}"', at)
+        if found >= 0:
+            line = line + file.text.count("\n", at, found)
+            at = found
         yield line, entry
 
 
@@ -127,12 +133,14 @@ def read_json(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     ):
         each_s = model.get("iteration_times_s")  # of `predict --json`
         data = {"iteration_time_s": each_s or model.get("iteration_time_s")}
-    line, iterations = file.line_of("iteration_time"), list[tuple[int, Mapping[str, Any]]]()
-    for key in (key for key in data if key.startswith("iteration_time") and key != "iteration_times_s"):
-        if iterations:
-            raise file.error(line, "the iteration time is given in two units; keep one")
-        given = data[key].get("median") if isinstance(data[key], dict) else data[key]
-        iterations = [(line, {key: each}) for each in (given if isinstance(given, list) else [given])]
+    line = file.line_of("iteration_time")
+    iterations: list[tuple[int, Mapping[str, Any]]] = []
+    for key in data:
+        if key.startswith("iteration_time") and key != "iteration_times_s":
+            if iterations:
+                raise file.error(line, "the iteration time is given in two units; keep one")
+            given = data[key].get("median") if isinstance(data[key], dict) else data[key]
+            iterations = [(line, {key: each}) for each in (given if isinstance(given, list) else [given])]
     collectives = list(_entries(file, data.get("collectives", []), "collective", "time_s"))
     flows = list(_entries(file, data.get("flows", []), "flow_id", "fct_s"))
     if not (iterations or collectives or flows):

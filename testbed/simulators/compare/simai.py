@@ -34,7 +34,9 @@ def _first_number(cell: str, separator: str) -> str:
 
 
 def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
-    run, rows, result = only(runs), _rows(file), SimulatorResult("simai", "SimAI's")
+    run = only(runs)
+    rows = _rows(file)
+    result = SimulatorResult("simai", "SimAI's")
     names = [list(map(column_name, cells)) for _, cells in rows]
     top, layers = (
         next((i for i, each in enumerate(names) if key in each), None) for key in ("expose_dp_comm", "layer_name")
@@ -69,7 +71,8 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
 
     result.about(run, total_s("total_time"))
     result.compute(run, total_s("total_comp"))
-    unmatched, known = [], {name.lower(): each for name, each in run.collectives.items()}
+    unmatched = []
+    known = {name.lower(): each for name, each in run.collectives.items()}
     for index, (line, cells) in enumerate(row for row in body if row[1][0].upper() != "SUM"):
         if len(cells) < len(names[layers]):
             raise file.error(
@@ -77,7 +80,8 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
             )
         row = dict(zip(names[layers], cells, strict=False))
         for part in ("fwd", "ig", "wg"):
-            name, cell = collective_name(index, cells[0], part), row.get(f"{part}_total_comm", "")
+            name = collective_name(index, cells[0], part)
+            cell = row.get(f"{part}_total_comm", "")
             if cell.lower() not in ("nan", "-nan", "none") and (time_us := file.number(line, cell, "a time")):
                 if ours := known.get(name.lower()):
                     result.collectives.append(Pair(ours.name, ours.time_s, time_us / 1e6))

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from stepwire.errors import InputError
 from stepwire.testbed.simulators.compare.measured import MeasuredRun
 
-MEDIAN_ITERATION, MEAN_ITERATION = "iteration time", "mean iteration"
+MEDIAN_ITERATION = "iteration time"
+MEAN_ITERATION = "mean iteration"
 
 
 class Pair(NamedTuple):
@@ -46,7 +47,8 @@ class SimulatorResult:
 
     def compute(self, run: MeasuredRun, compute_s: float) -> None:
         assert self.whole
-        ours_s, exposed_s = run.summary["compute_time_s"], run.summary["exposed_comm_time_s"]
+        ours_s = run.summary["compute_time_s"]
+        exposed_s = run.summary["exposed_comm_time_s"]
         if ours_s:
             self.parts.append(Pair("compute", ours_s, compute_s))
         if exposed_s > 0:
@@ -57,7 +59,8 @@ class SimulatorResult:
             self.notes.append("Compute is an input to both, and it differs. Check that they ran the same workload.")
 
     def not_in_run(self, names: Sequence[str]) -> None:
-        self.unmatched, self.list_unmatched = len(names), lambda: names
+        self.unmatched = len(names)
+        self.list_unmatched = lambda: names
 
 
 def only(runs: Sequence[MeasuredRun]) -> MeasuredRun:

@@ -19,7 +19,8 @@ from stepwire.workloads.algorithms.catalogue import DEFAULT_CHUNKS
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute
 
 _NAMES = {"ring": "Ring", "direct": "Direct", "halving-doubling": "HalvingDoubling"}
-_SAME, _SAME_BUT_FOR_CHUNK_ORDER = 0.005, 0.05
+_SAME = 0.005
+_SAME_BUT_FOR_CHUNK_ORDER = 0.05
 
 
 def _levels(scenario: Scenario) -> list[Level]:
@@ -34,15 +35,17 @@ def _levels(scenario: Scenario) -> list[Level]:
 
 def _check_one_dimension_each(scenario: Scenario, levels: list[Level]) -> None:
     """ASTRA-sim's analytical back end charges a message only for the first dimension in which its ends differ."""
-    for a, b in sorted(connections(scenario.plan)) if len(levels) > 1 else ():
-        if len(crossed := [level.name for level in levels if level.places[a] != level.places[b]]) > 1:
-            problem = (
-                f"ranks {a} and {b} exchange messages across {' and '.join(crossed)}, and ASTRA-sim would charge those "
-                f"only for {crossed[0]}"
-            )
-            raise scenario.error(
-                work_key(scenario), f"{problem}; use algorithm: hierarchical, or a fabric of one level"
-            )
+    if len(levels) > 1:
+        for a, b in sorted(connections(scenario.plan)):
+            crossed = [level.name for level in levels if level.places[a] != level.places[b]]
+            if len(crossed) > 1:
+                problem = (
+                    f"ranks {a} and {b} exchange messages across {' and '.join(crossed)}, and ASTRA-sim would charge "
+                    f"those only for {crossed[0]}"
+                )
+                raise scenario.error(
+                    work_key(scenario), f"{problem}; use algorithm: hierarchical, or a fabric of one level"
+                )
 
 
 def _network(scenario: Scenario, levels: list[Level]) -> str:
@@ -59,7 +62,8 @@ def _network(scenario: Scenario, levels: list[Level]) -> str:
 
 def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -> tuple[list[str], int]:
     """ASTRA-sim's algorithm for a collective in each dimension, and its number of chunks."""
-    names, chunks = [], 1
+    names = []
+    chunks = 1
     if task.algorithm == "hierarchical":
         chunks = task.tuning.chunks or (DEFAULT_CHUNKS if len(levels) > 1 else 1)
         for level, size in ((level, max(level.places) + 1) for level in levels):
@@ -80,23 +84,24 @@ def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -
 
 def _system(scenario: Scenario, levels: list[Level]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
-    for task in (task for task in scenario.plan.collectives if task.op != "send" and task.groups.largest > 1):
-        if task.op not in CHUNKED_OPS or task.skew:
-            problem = f'ASTRA-sim cannot simulate "{task.name}", {"an uneven " if task.skew else "a "}{task.op}'
-            raise scenario.error(work_key(scenario), f"{problem}; remove it")
-        wanted: dict[str, Any] = {"preferred-dataset-splits": 1}
-        if task.groups.largest == scenario.ranks:
-            wanted[implementation_key(task.op)], wanted["preferred-dataset-splits"] = _implementation(
-                scenario, task, levels
-            )
-        elif task.algorithm != "ring" or task.op == "all_to_all":
-            problem = f'on some of the ranks ASTRA-sim only passes data round a ring, unlike "{task.name}"'
-            raise scenario.error(work_key(scenario), f"{problem}; use algorithm: ring, and no all-to-all")
-        for key, value in wanted.items():
-            if chosen.setdefault(key, value) != value:
-                raise scenario.error(
-                    work_key(scenario), f'ASTRA-sim has one {key} for all, and "{task.name}" needs another'
+    for task in scenario.plan.collectives:
+        if task.op != "send" and task.groups.largest > 1:
+            if task.op not in CHUNKED_OPS or task.skew:
+                problem = f'ASTRA-sim cannot simulate "{task.name}", {"an uneven " if task.skew else "a "}{task.op}'
+                raise scenario.error(work_key(scenario), f"{problem}; remove it")
+            wanted: dict[str, Any] = {"preferred-dataset-splits": 1}
+            if task.groups.largest == scenario.ranks:
+                wanted[implementation_key(task.op)], wanted["preferred-dataset-splits"] = _implementation(
+                    scenario, task, levels
                 )
+            elif task.algorithm != "ring" or task.op == "all_to_all":
+                problem = f'on some of the ranks ASTRA-sim only passes data round a ring, unlike "{task.name}"'
+                raise scenario.error(work_key(scenario), f"{problem}; use algorithm: ring, and no all-to-all")
+            for key, value in wanted.items():
+                if chosen.setdefault(key, value) != value:
+                    raise scenario.error(
+                        work_key(scenario), f'ASTRA-sim has one {key} for all, and "{task.name}" needs another'
+                    )
     rings = {implementation_key(op): ["ring"] * len(levels) for op in CHUNKED_OPS}
     fixed = {"scheduling-policy": "FIFO", "endpoint-delay": 1, "active-chunks-per-dimension": 1}
     free = {"preferred-dataset-splits": 1, "collective-optimization": "localBWAware", "local-mem-bw": 10**9}
@@ -104,7 +109,9 @@ def _system(scenario: Scenario, levels: list[Level]) -> dict[str, Any]:
 
 
 def _trace(scenario: Scenario, rank: int, groups: dict[tuple[int, ...], str]) -> bytes:
-    nodes, by_task, by_stream = list[TraceNode](), dict[int, list[int]](), dict[int, list[int]]()
+    nodes: list[TraceNode] = []
+    by_task: dict[int, list[int]] = {}
+    by_stream: dict[int, list[int]] = {}
     for index, task in enumerate(scenario.plan.tasks):
         if rank not in task.groups.place:
             continue
@@ -117,7 +124,8 @@ def _trace(scenario: Scenario, rank: int, groups: dict[tuple[int, ...], str]) ->
         if isinstance(task, Compute):
             if task.from_start:
                 raise scenario.error(work_key(scenario), "a Chakra trace has no start times; export ns3 instead")
-            node.duration_us, node.attributes["is_cpu_op"] = round(task.duration_s * 1e6), task.phase == IDLE
+            node.duration_us = round(task.duration_s * 1e6)
+            node.attributes["is_cpu_op"] = task.phase == IDLE
         elif task.op == "send":
             node.kind = chakra.SEND if rank == group[0] else chakra.RECEIVE
             node.attributes |= {
@@ -152,7 +160,8 @@ def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
 
 def export_astra(scenario: Scenario, notes: list[str]) -> dict[str, bytes]:
     check_exportable(scenario, "ASTRA-sim's inputs")
-    levels, groups = _levels(scenario), dict[tuple[int, ...], str]()
+    levels = _levels(scenario)
+    groups: dict[tuple[int, ...], str] = {}
     if not levels:
         raise scenario.error(("fabric",), "ASTRA-sim's network needs two GPUs or more; add some")
     texts = {
@@ -166,7 +175,8 @@ def export_astra(scenario: Scenario, notes: list[str]) -> dict[str, bytes]:
         texts["groups.json"] = json.dumps({name: group for group, name in groups.items()}) + "\n"
     files = {name: text.encode() for name, text in texts.items()} | files
     chunked = any(task.algorithm == "hierarchical" and task.tuning.chunks != 1 for task in scenario.plan.collectives)
-    if abs(change := _read_back(scenario, files)) > (_SAME_BUT_FOR_CHUNK_ORDER if chunked else _SAME):
+    change = _read_back(scenario, files)
+    if abs(change) > (_SAME_BUT_FOR_CHUNK_ORDER if chunked else _SAME):
         problem = (
             f"by ASTRA-sim's rules this would take {change:+.1%}: it runs one collective at a time, orders chunks and "
             "groups its own way, and has whole microseconds of compute"

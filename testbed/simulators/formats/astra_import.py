@@ -26,7 +26,8 @@ def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Netw
     sizes = [len(topology.hosts)]
     if logical:
         file = TextFile(logical)
-        if not (isinstance(data := file.json(), dict) and isinstance(dims := data.get("logical-dims"), list) and dims):
+        data = file.json()
+        if not (isinstance(data, dict) and isinstance(dims := data.get("logical-dims"), list) and dims):
             raise file.error(1, 'this is not a logical topology; write it like {"logical-dims": ["8", "2"]}')
         sizes = [file.whole(line := file.line_of("logical-dims"), each, "a dimension", least=1) for each in dims]
         if prod(sizes) > len(topology.hosts):
@@ -40,7 +41,8 @@ def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Netw
 
 def _split(file: TextFile, line: int, network: Network, model: int) -> list[tuple[Dimension, ...]]:
     """The dimensions that the first `model` ranks span, and the rest. One may be cut in two."""
-    inner, outer = [], []
+    inner = []
+    outer = []
     for number, size, stride in network.dimensions:
         part = max(min(model // stride, size), 1)
         inner.append(Dimension(number, part, stride))
@@ -52,7 +54,8 @@ def _split(file: TextFile, line: int, network: Network, model: int) -> list[tupl
 
 
 def _text_workload(path: Path, network: Network, notes: list[str]) -> list[Work]:
-    read, every = read_layers(TextFile(path), notes), network.dimensions
+    read = read_layers(TextFile(path), notes)
+    every = network.dimensions
     spans = {  # by strategy: the model's dimensions, and the data's
         **dict.fromkeys(("DATA", "MICRO"), ((), every)),
         **dict.fromkeys(("MODEL", "DISTRIBUTED_INFERENCE"), (every, ())),

@@ -31,8 +31,11 @@ def implementation_key(op: str) -> str:
 
 class System:
     def __init__(self, path: Path, network: Network, notes: list[str]) -> None:
-        self._file, self._network, self._notes = TextFile(path), network, notes
-        if not isinstance(data := self._file.json(), dict):
+        self._file = TextFile(path)
+        self._network = network
+        self._notes = notes
+        data = self._file.json()
+        if not isinstance(data, dict):
             raise self._file.error(1, "this is not ASTRA-sim's system file; give a JSON object")
         self._data: dict[str, Any] = {key.lower(): value for key, value in data.items()}
         self._chunks = self._whole("preferred-dataset-splits", None, least=1)
@@ -62,7 +65,8 @@ class System:
         return self._file.number(self._file.line_of(key), self._data.get(key, default), key)
 
     def _choice(self, key: str, *choices: str) -> str:
-        if (value := str(self._data.get(key, choices[0])).lower()) not in choices:
+        value = str(self._data.get(key, choices[0])).lower()
+        if value not in choices:
             raise self._error(key, f'"{value}" is not a choice; {suggest(value, choices)}')
         if value == "explicit":
             self._notes.append("Ignored: explicit priorities. Collectives go first come, first served.")
@@ -80,7 +84,8 @@ class System:
         if f"{key}-custom" in self._data:
             problem = "algorithms in Chakra files are not inlined; import that prefix itself as --workload"
             raise self._error(f"{key}-custom", problem)
-        if not (isinstance(names := self._data.get(key), list) and names):
+        names = self._data.get(key)
+        if not (isinstance(names, list) and names):
             raise self._error(key, f"the workload has {op}, so this must list an algorithm for each dimension")
         names = [str(name).lower() for name in names]
         if len(names) != len(self._network.sizes) and not names[0].startswith("one"):
@@ -90,13 +95,15 @@ class System:
 
     def _algorithm(self, op: str, name: str, size: int) -> str:
         """stepwire's name for an algorithm. "relay" is ASTRA-sim's neighbour-to-neighbour all-to-all."""
-        if window := re.fullmatch(r"direct(\d{1,6})", name := name.removeprefix("one")):
+        name = name.removeprefix("one")
+        if window := re.fullmatch(r"direct(\d{1,6})", name):
             if op == "all_to_all" and window[1] == "1":
                 return "ring"
             if int(window[1]) < size - 1:
                 self._notes.append(f"Ignored: the window of {name}. All of a step's messages are handed over at once.")
             return "direct"
-        if op not in _SUPPORTED_OPS.get(algorithm := _ALGORITHMS.get(name, ""), CHUNKED_OPS) or not algorithm:
+        algorithm = _ALGORITHMS.get(name, "")
+        if op not in _SUPPORTED_OPS.get(algorithm, CHUNKED_OPS) or not algorithm:
             able = (each for each, ours in _ALGORITHMS.items() if op in _SUPPORTED_OPS.get(ours, CHUNKED_OPS))
             raise self._error(implementation_key(op), f'"{name}" is not an algorithm for {op}; {suggest(name, able)}')
         if algorithm == "tree":
@@ -109,9 +116,11 @@ class System:
             self._notes.append("Assumed: a communicator of some of the ranks is one ring, as in ASTRA-sim.")
             yield from self._phase(work, work.op, size, Dimension(0, len(work.members[0]), 0), "ring")
             return
-        names, dimensions = self._names(work.op), work.dimensions
+        names = self._names(work.op)
+        dimensions = work.dimensions
         if names[0].startswith("one"):
-            if (ranks := prod(each.size for each in dimensions)) < self._network.ranks:
+            ranks = prod(each.size for each in dimensions)
+            if ranks < self._network.ranks:
                 problem = "it spans all ranks, and a collective only some dimensions; list an algorithm for each"
                 raise self._error(implementation_key(work.op), problem)
             if len(dimensions) > 1 and self._network.fabric:
@@ -133,17 +142,23 @@ class System:
             yield from self._phase(work, op, part, dimension, names[dimension.number])
 
     def _phase(self, work: Work, op: str, size: float, dimension: Dimension, name: str) -> Iterator[Work]:
-        n, times, algorithm = dimension.size, 1, self._algorithm(op, name, dimension.size)
+        n = dimension.size
+        times = 1
+        algorithm = self._algorithm(op, name, dimension.size)
         if algorithm == "relay":
             self._notes.append(
                 "Assumed: a ring all-to-all passes pieces from neighbour to neighbour, n(n-1)/2 times. "
                 "Ring all-gathers with the same bytes stand for it."
             )
             times = ceil(n / 2)
-            op, algorithm, size = "all_gather", "ring", size * n / 2 / times
-        passes, moved = 2 if op == "all_reduce" else 1, size * (n - 1) / n
+            op = "all_gather"
+            algorithm = "ring"
+            size = size * n / 2 / times
+        passes = 2 if op == "all_reduce" else 1
+        moved = size * (n - 1) / n
         steps = passes * {"ring": n - 1, "direct": 1}.get(algorithm, ceil(log2(n)))
-        rate_bps, delay_s = self._network.rates_bps[dimension.number], self._network.delays_s[dimension.number]
+        rate_bps = self._network.rates_bps[dimension.number]
+        delay_s = self._network.delays_s[dimension.number]
         estimate_s = steps * delay_s + passes * 8 * moved / rate_bps
         local_s = (steps + 1) * self._endpoint_s
         if op in ("all_reduce", "reduce_scatter") and self._memory_bytes_s:
@@ -161,7 +176,9 @@ class System:
 
         Each dimension has a stream for each chunk that may be active on it.
         """
-        result, ends, seen = list[Work](), list[list[int]](), Counter[str]()
+        result: list[Work] = []
+        ends: list[list[int]] = []
+        seen: Counter[str] = Counter()
         first_stream = max([FIRST_NETWORK, *(work.stream + 1 for work in graph)])
         for number, work in enumerate(graph):
             after = [end for earlier in work.after for end in ends[earlier]]
@@ -175,7 +192,8 @@ class System:
             chunks = min(self._chunks, max(int(work.amount) // ranks, 1))
             ends.append([])
             for chunk in range(chunks):
-                phases, before = list(self._phases(work, work.amount / chunks)), after
+                phases = list(self._phases(work, work.amount / chunks))
+                before = after
                 for count, phase in enumerate(phases):
                     lane = self._streams.setdefault((phase.dimensions, chunk % self._active), len(self._streams))
                     name = f"{title} [chunk {chunk}, phase {count}]" if chunks * len(phases) > 1 else title

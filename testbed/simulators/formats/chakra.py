@@ -89,7 +89,9 @@ def read_trace(path: Path) -> list[TraceNode]:
         raise InputError(f"{path}: its compression is damaged ({error}); copy it again") from None
     if data[257:262] == b"ustar":
         raise InputError(f"{path}: this is a tar archive; unpack it, and name the traces inside")
-    nodes, stream, at = [], io.BytesIO(data), 0
+    nodes = []
+    stream = io.BytesIO(data)
+    at = 0
     try:
         _next_message(GlobalMetadata, stream)
         while (at := stream.tell()) < len(data):

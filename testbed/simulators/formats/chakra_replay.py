@@ -35,7 +35,8 @@ def trace_files(prefix: Path) -> list[Path]:
 
 def read_communicators(path: Path, ranks: int) -> Communicators:
     file = TextFile(path)
-    if not (isinstance(data := file.json(), dict) and all(isinstance(each, list) for each in data.values())):
+    data = file.json()
+    if not (isinstance(data, dict) and all(isinstance(each, list) for each in data.values())):
         raise file.error(1, 'this is not a group file; write it like {"1": [0, 1], "2": [2, 3]}')
     groups = {}
     for name, members in data.items():
@@ -64,10 +65,11 @@ def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
         twice = Counter(node.id for node in nodes).most_common(1)[0][0]
         raise InputError(f"{path}: node {twice}: two nodes have this id; write the trace again")
     for node in nodes:
-        for missing in (each for each in node.after if each not in by_id):
-            raise InputError(
-                f"{path}: node {node.id}: it depends on node {missing}, which is absent; is the file whole?"
-            )
+        for missing in node.after:
+            if missing not in by_id:
+                raise InputError(
+                    f"{path}: node {node.id}: it depends on node {missing}, which is absent; is the file whole?"
+                )
     # PyTorch's traces name parents that they leave out, and a root as its own parent.
     for node in nodes:
         node.after += [each for each in node.controlled_by if each in by_id and each != node.id]
@@ -76,9 +78,11 @@ def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
         sorter.prepare()
     except CycleError as error:
         raise InputError(f"{path}: node {error.args[1][0]}: it depends on itself; write the trace again") from None
-    heapify(ready := list(sorter.get_ready()))
+    ready = list(sorter.get_ready())
+    heapify(ready)
     while ready:
-        yield by_id[first := heappop(ready)]
+        first = heappop(ready)
+        yield by_id[first]
         sorter.done(first)
         for each in sorter.get_ready():
             heappush(ready, each)
@@ -86,9 +90,12 @@ def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
 
 class Traces:
     def __init__(self, network: Network, system: System, groups: Communicators, notes: list[str]) -> None:
-        self._network, self._system, self._groups, self._notes = network, system, groups, notes
+        self._network = network
+        self._system = system
+        self._groups = groups
+        self._notes = notes
         self._joined: dict[object, _Joined] = {}
-        self._counts = Counter[object]()
+        self._counts: Counter[object] = Counter()
         self._untimed = 0  # nodes that have operations to do and no time
 
     def add(self, rank: int, path: Path) -> None:
@@ -101,9 +108,8 @@ class Traces:
                 continue
             channel, work, needed = found
             self._counts[channel, rank] += 1
-            joined = self._joined.setdefault(
-                key := (channel, self._counts[channel, rank]), _Joined(work, where, needed)
-            )
+            key = (channel, self._counts[channel, rank])
+            joined = self._joined.setdefault(key, _Joined(work, where, needed))
             if (work.op, work.amount) != (joined.work.op, joined.work.amount):
                 mine, theirs = (f"{each.op} of {each.amount:,.0f} bytes" for each in (work, joined.work))
                 raise InputError(f"{where}: its {mine} meets {theirs} in {joined.where}; give traces of one run")
@@ -126,7 +132,8 @@ class Traces:
             raise InputError(f"{where}: only compute and communication can be replayed, not remote memory; remove it")
         if node.kind < chakra.LOAD:
             return None
-        duration_s, on_cpu = node.duration_us / 1e6, given.get("is_cpu_op")
+        duration_s = node.duration_us / 1e6
+        on_cpu = given.get("is_cpu_op")
         if node.kind == chakra.COMPUTE or on_cpu:
             roofline_s = self._system.roofline_s(need("num_ops"), need("tensor_size")) if "num_ops" in given else None
             duration_s = duration_s if on_cpu or roofline_s is None else roofline_s
@@ -144,27 +151,31 @@ class Traces:
         if peer == rank or peer >= self._network.ranks:
             raise InputError(f"{where}: its peer {peer} is not another of the {self._network.ranks} ranks; correct it")
         self._notes.append("Assumed: a send ends once it is handed over, and receives are posted ahead.")
-        pair, size = (rank, peer) if node.kind == chakra.SEND else (peer, rank), need("comm_size")
+        pair = (rank, peer) if node.kind == chakra.SEND else (peer, rank)
+        size = need("comm_size")
         work = Work(node.name, "send", size, stream=FIRST_NETWORK + 1 + pair[0], members=(pair,))
         return (pair, given.get("comm_tag", 0)), replace(work, estimate_s=8 * size / self._network.rates_bps[0]), 2
 
     def _collective(
         self, rank: int, node: TraceNode, where: str, need: Callable[[str], int]
     ) -> tuple[object, Work, int] | None:
-        op = chakra.OPS[kind] if (kind := need("comm_type")) < len(chakra.OPS) else f"type {kind}"
+        kind = need("comm_type")
+        op = chakra.OPS[kind] if kind < len(chakra.OPS) else f"type {kind}"
         if op == "broadcast":
             self._notes.append("Assumed: a broadcast takes its recorded time and sends nothing, as in ASTRA-sim.")
             return rank, Work(node.name, "wait", node.duration_us / 1e6, stream=FIRST_NETWORK, members=((rank,),)), 1
         if op not in CHUNKED_OPS:
             raise InputError(f"{where}: ASTRA-sim has no algorithm for {op}; remove it")
-        ranks, name = self._network.ranks, node.attributes.get("pg_name", "")
+        ranks = self._network.ranks
+        name = node.attributes.get("pg_name", "")
         if name not in ("", "0") and rank not in self._groups.get(name, ()):
             raise InputError(
                 f"{where}: rank {rank} is not known to be in group {name}; give the group file as --groups"
             )
         work = Work(node.name, op, 0, stream=FIRST_NETWORK)
         if name not in ("", "0") and (size := len(self._groups[name])) < ranks:
-            channel, work.members = ("group", name), (self._groups[name],)
+            channel = ("group", name)
+            work.members = (self._groups[name],)
         else:
             involved = [*node.attributes.get("involved_dim", ()), *[True] * len(self._network.sizes)]
             work.dimensions = tuple(each for each in self._network.dimensions if involved[each.number])
@@ -188,9 +199,12 @@ class Traces:
             )
         graph, ranks_of = self._merged()
         # A rank runs one collective at a time.
-        last, ordered, numbers = dict[int, int](), list[Work](), dict[int, int]()
+        last: dict[int, int] = {}
+        ordered: list[Work] = []
+        numbers: dict[int, int] = {}
         for index in in_order(graph):
-            work, numbers[index] = graph[index], len(ordered)
+            work = graph[index]
+            numbers[index] = len(ordered)
             after = {numbers[earlier] for earlier in work.after}
             if work.stream == FIRST_NETWORK:
                 after |= {last[rank] for rank in ranks_of[index] if rank in last}
@@ -209,10 +223,13 @@ class Traces:
         depth: dict[object, int] = {}
         for key in keys:
             depth[key] = 1 + max((depth[each] for each in self._joined[key].after), default=0)
-        graph, ranks_of, index_of = list[Work](), list[set[int]](), dict[object, int]()
+        graph: list[Work] = []
+        ranks_of: list[set[int]] = []
+        index_of: dict[object, int] = {}
         alike: dict[object, list[int]] = defaultdict(list)
         for key in sorted(keys, key=lambda key: (depth[key], place[key])):
-            work, ranks = self._joined[key].work, set(self._joined[key].ranks)
+            work = self._joined[key].work
+            ranks = set(self._joined[key].ranks)
             after = sorted({index_of[each] for each in self._joined[key].after})
             same = alike[work.op, work.amount, work.stream, work.dimensions, len(ranks), work.name, tuple(after)]
             index = next((each for each in same if work.op != "send" and not ranks & ranks_of[each]), len(graph))

@@ -43,13 +43,16 @@ def _message_classes() -> dict[str, Any]:
             field = message.field.add(name=name, number=number)
             field.label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
             if kind in _MESSAGES:
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+                field.type = _Field.TYPE_MESSAGE
+                field.type_name = f".{kind}"
             else:
-                field.type, field.options.packed = _Field.Type.Value(f"TYPE_{kind.upper()}"), repeated
+                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
+                field.options.packed = repeated
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
 _CLASSES = _message_classes()
-GlobalMetadata, Node = _CLASSES["GlobalMetadata"], _CLASSES["Node"]
+GlobalMetadata = _CLASSES["GlobalMetadata"]
+Node = _CLASSES["Node"]

@@ -10,7 +10,8 @@ def work_key(scenario: Scenario) -> Key:
 
 
 def check_exportable(scenario: Scenario, what: str, workload: bool = True, queues: bool = False) -> None:
-    settings, all_properties = scenario.settings, {link.properties for link in scenario.fabric.links}
+    settings = scenario.settings
+    all_properties = {link.properties for link in scenario.fabric.links}
     found: list[tuple[object, Key, str]] = [
         (scenario.booking, ("fabric",), "circuit switches"),
         (

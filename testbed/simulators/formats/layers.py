@@ -50,7 +50,8 @@ class Layers:
 
 
 def _header(file: TextFile, line: int, words: list[str]) -> Layers:
-    read, rest = Layers(file, line, words[0].upper()), " ".join(words[1:]).replace(":", " ").lower().split()
+    read = Layers(file, line, words[0].upper())
+    rest = " ".join(words[1:]).replace(":", " ").lower().split()
 
     def take(what: str, least: int = 0) -> int:
         return file.whole(line, rest.pop(0) if rest else "", what, least)
@@ -58,7 +59,8 @@ def _header(file: TextFile, line: int, words: list[str]) -> Layers:
     if "DLRM" in read.strategy:
         read.numbers["last_bottom"] = take("the last bottom layer")
     while rest:
-        if (key := rest.pop(0)) in _LISTS:
+        key = rest.pop(0)
+        if key in _LISTS:
             read.lists[key] = [take(key) for _ in range(take(key))]
         elif key in _NUMBERS:
             read.numbers[key] = int(file.number(line, rest.pop(0), key)) if key == "pp_comm" and rest else take(key, 1)
@@ -83,8 +85,11 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
     if first is None or len(rows) < first + 2:
         problem = "this is not a workload: it must start with a strategy, such as DATA, and the number of layers"
         raise file.error(rows[first or 0][0] if rows else 1, problem)
-    read, (line, words), rest = _header(file, *rows[first]), rows[first + 1], rows[first + 2 :]
-    if len(rest) < (count := file.whole(line, " ".join(words), "the number of layers", least=1)):
+    read = _header(file, *rows[first])
+    (line, words) = rows[first + 1]
+    rest = rows[first + 2 :]
+    count = file.whole(line, " ".join(words), "the number of layers", least=1)
+    if len(rest) < count:
         raise file.error(len(file.lines), f"the file ends after {len(rest)} of its {count} layers; give all of it")
     if len(rest) > count:
         notes.append(f"Ignored: the {len(rest) - count} lines after the {count} layers that the workload declares.")

@@ -43,22 +43,28 @@ class Row(NamedTuple):
 
 def _without_debugging(file: TextFile) -> Iterator[tuple[int, str]]:
     """Each line with its number. A row that NCCL's own log lines split is put together again."""
-    first, pieces = 0, ""
+    first = 0
+    pieces = ""
     for number, line in enumerate(file.lines, 1):
         piece, logged = _DEBUG.subn("", without_prefix(line) if pieces else line)
         if logged and not words_of(pieces + piece):
             continue
-        first, pieces = first or number, pieces + piece
+        first = first or number
+        pieces = pieces + piece
         if not logged or number == len(file.lines):
             yield first, pieces
-            first, pieces = 0, ""
+            first = 0
+            pieces = ""
 
 
 def _rows(file: TextFile, notes: list[str]) -> Iterator[Row]:
-    named, columns, test = None, None, 0
+    named = None
+    columns = None
+    test = 0
     for number, line in _without_debugging(file):
         if match := _NAMED.search(line):
-            named, columns = match[1].lower().replace("alltoall", "all_to_all"), None
+            named = match[1].lower().replace("alltoall", "all_to_all")
+            columns = None
         if _HEADER.search(line):
             test += 1
         words = [word.lower() for word in words_of(line)]
@@ -106,19 +112,22 @@ class NcclLog(NamedTuple):
 
 def read_log(file: TextFile) -> NcclLog:
     listed = {match[1]: match for line in file.lines if (match := _RANK.match(without_prefix(line)))}
-    hosts, notes = [host[1] for match in listed.values() if (host := _HOST.search(match.string))], list[str]()
+    hosts = [host[1] for match in listed.values() if (host := _HOST.search(match.string))]
+    notes: list[str] = []
     rows = list(_one_for_each_size(file, list(_rows(file, notes)), notes))
     return NcclLog(rows, _group_size(match[2] for match in listed.values()), hosts, notes)
 
 
 def read_json_log(file: TextFile, data: Mapping[str, Any]) -> NcclLog:
     """The file that the option -J writes."""
-    line, rows = file.line_of('"results"'), []
+    line = file.line_of('"results"')
+    rows = []
     try:
         program = re.search(r"(\w+?)_perf", " ".join(data.get("args", ())[:1]))
         named = program[1].replace("alltoall", "all_to_all") if program else None
         devices = data.get("config", {}).get("devices", ())
-        ranks, hosts = _group_size(each.get("group") for each in devices), [each.get("hostname") for each in devices]
+        ranks = _group_size(each.get("group") for each in devices)
+        hosts = [each.get("hostname") for each in devices]
         for each in data["results"]:
             size, count = (file.whole(line, each[key], key) for key in ("size", "count"))
             if size and count:
@@ -126,7 +135,8 @@ def read_json_log(file: TextFile, data: Mapping[str, Any]) -> NcclLog:
                 time_us = file.number(line, timed["time"], "the time", positive=True)
                 variant = str(each["redop"]), str(each["type"]), str(each.get("root", ""))
                 algbw, busbw = (file.number(line, timed[key], "a bandwidth") for key in ("alg_bw", "bus_bw"))
-                pieces, reduces = size / count / _WIDTHS[each["type"]], each["redop"] != "none"
+                pieces = size / count / _WIDTHS[each["type"]]
+                reduces = each["redop"] != "none"
                 rows.append(Row(line, 0, named, size, pieces, reduces, time_us / 1e6, algbw, busbw, variant))
     except (AttributeError, LookupError, TypeError) as error:
         problem = f"this is not as nccl-tests writes its JSON ({type(error).__name__}: {error})"
@@ -156,7 +166,8 @@ def _one_for_each_size(file: TextFile, rows: Sequence[Row], notes: list[str]) ->
     repeats: dict[tuple[str | None, int], list[Row]] = defaultdict(list)
     firsts: dict[tuple[str | None, int], Row] = {}
     for row in rows:
-        if (first := firsts.setdefault((row.named, row.size_bytes), row)).test != row.test:
+        first = firsts.setdefault((row.named, row.size_bytes), row)
+        if first.test != row.test:
             raise file.error(row.line, f"this size is on line {first.line} too, so this holds several tests; keep one")
     rows = _one_variant(rows, notes)
     for row in rows:
@@ -168,14 +179,16 @@ def _one_for_each_size(file: TextFile, rows: Sequence[Row], notes: list[str]) ->
 
 def misfit(row: Row, op: str, ranks: int, listed: int) -> str | None:
     """Why this row cannot belong to that collective, if it cannot."""
-    split, ratio = op in SPLIT, bus_factor(op, ranks)
+    split = op in SPLIT
+    ratio = bus_factor(op, ranks)
     if row.named not in (None, op) or split != (row.pieces > 1.5):
         return f"this is {row.named or ('a collective that splits' if row.pieces > 1.5 else 'one on whole buffers')}"
     if row.reduces and op not in ("all_reduce", "reduce_scatter"):
         return "this collective reduces"
     if row.reduces is False and op in ("all_reduce", "reduce_scatter"):
         return "this collective does not reduce"
-    if (its := round(row.pieces) if split else listed or ranks) != ranks:
+    its = round(row.pieces) if split else listed or ranks
+    if its != ranks:
         return f"this is for {its} ranks"
     if not split and abs(row.busbw - ratio * row.algbw) > 0.016 + 1e-3 * row.busbw:  # it prints two decimals
         return f"its busbw is {row.busbw / max(row.algbw, 0.005):.3f} times its algbw, and would be {ratio:.3f}"

@@ -13,7 +13,9 @@ from stepwire.settings import MAX_GPUS
 from stepwire.testbed.simulators.formats.text import TextFile
 
 HEADER_BYTES = 48  # of each packet, without HPCC's telemetry
-PAYLOAD_BYTES, SIMAI_PAYLOAD_BYTES = 1000, 9000  # in the configurations that the tools ship
+# In the configurations that the tools ship.
+PAYLOAD_BYTES = 1000
+SIMAI_PAYLOAD_BYTES = 9000
 _LEAST_BARE_BPS = 1e6
 
 
@@ -87,11 +89,14 @@ def _link(file: TextFile, line: int, words: list[str], nodes: int) -> Link:
         raise file.error(line, f"a link must join two of the nodes 0 to {nodes - 1}; correct the line")
     try:
         # To ns-3, a bare rate is in bit/s and a bare time in seconds.
-        rate, delay = re.sub(r"(?<=[\d.])$|BPS$", "bps", words[2]), re.sub(r"(?<=[\d.])$", "s", words[3])
-        rate_bps, delay_s = units.parse_rate(rate), units.parse_time(delay)
+        rate = re.sub(r"(?<=[\d.])$|BPS$", "bps", words[2])
+        delay = re.sub(r"(?<=[\d.])$", "s", words[3])
+        rate_bps = units.parse_rate(rate)
+        delay_s = units.parse_time(delay)
     except ValueError as error:
         raise file.error(line, str(error)) from None
-    if (loss := file.number(line, words[4], "the error rate")) > 0.99 or not rate_bps:
+    loss = file.number(line, words[4], "the error rate")
+    if loss > 0.99 or not rate_bps:
         raise file.error(line, "this link carries nothing; give it a rate, and an error rate below 1")
     if rate_bps < _LEAST_BARE_BPS and words[2][-1].isdecimal():
         raise file.error(line, f'"{words[2]}" has no unit, so ns-3 would read bit/s; write it like {words[2]}Gbps')
@@ -120,7 +125,8 @@ def _joined_nvswitches(topology: Topology, notes: list[str]) -> Topology:
         return topology
     joined: dict[frozenset[int], Link] = {}
     for link in (replace(x, a=moved.get(x.a, x.a), b=moved.get(x.b, x.b)) for x in topology.links):
-        earlier_bps = joined[ends].properties.rate_bps if (ends := frozenset((link.a, link.b))) in joined else 0.0
+        ends = frozenset((link.a, link.b))
+        earlier_bps = joined[ends].properties.rate_bps if ends in joined else 0.0
         joined[ends] = replace(
             link, properties=replace(link.properties, rate_bps=link.properties.rate_bps + earlier_bps)
         )
@@ -140,13 +146,16 @@ def read_topology(file: TextFile, notes: list[str]) -> Topology:
         del header[2]
     if len(header) not in (3, 6):
         raise file.error(line, "a topology starts with the counts of its nodes, switches and links; correct the line")
-    simai, counts = len(header) == 6, [file.whole(line, word, "a count") for word in header[:5]]
+    simai = len(header) == 6
+    counts = [file.whole(line, word, "a count") for word in header[:5]]
     nodes, nvswitches, switches, links = (counts[0], *counts[2:]) if simai else (counts[0], 0, *counts[1:])
     if not links or nodes > MAX_GPUS:
         raise file.error(line, f"a topology needs a link, and at most {MAX_GPUS:,} nodes; correct the line")
-    ids, first = list[int](), 0
+    ids: list[int] = []
+    first = 0
     while len(ids) < nvswitches + switches and first < len(rows):
-        (line, words), first = rows[first], first + 1
+        (line, words) = rows[first]
+        first = first + 1
         ids += [file.whole(line, word, "a switch's number") for word in words]
     if len(set(ids)) != nvswitches + switches or len(ids) != len(set(ids)) or max(ids, default=0) >= nodes:
         raise file.error(line, f"{nvswitches + switches} different switches below {nodes} should be listed; correct it")
@@ -175,7 +184,8 @@ def named_files(path: Path, notes: list[str]) -> Config:
 
 def read_config(file: TextFile, topology: Path | None, notes: list[str]) -> Config:
     """Follow a configuration file to the flows, and to the topology unless that is given."""
-    path, given = file.path, config_entries(file)
+    path = file.path
+    given = config_entries(file)
 
     def named(key: str) -> Path | None:
         """Its paths count from wherever ns-3 was started, so the file is also looked for beside it."""
@@ -197,13 +207,16 @@ def read_config(file: TextFile, topology: Path | None, notes: list[str]) -> Conf
 
 def read_flows(file: TextFile, topology: Topology, notes: list[str]) -> list[Flow]:
     (line, header), *rows = _body(file)
-    count, hosts, flows = file.whole(line, " ".join(header), "the number of flows", least=1), set(topology.hosts), []
+    count = file.whole(line, " ".join(header), "the number of flows", least=1)
+    hosts = set(topology.hosts)
+    flows = []
     for line, words in _counted(file, rows, count, "flows", "src dst priority port bytes start", notes):
         src, dst = (file.whole(line, word, "a node") for word in words[:2])
         if src == dst or not {src, dst} <= hosts:
             raise file.error(
                 line, f"{src} and {dst} are not two hosts of {topology.path}; give files that belong together"
             )
-        size_bytes, start_s = file.whole(line, words[4], "the size", least=1), file.number(line, words[5], "the start")
+        size_bytes = file.whole(line, words[4], "the size", least=1)
+        start_s = file.number(line, words[5], "the start")
         flows.append(Flow(src, dst, size_bytes, start_s))
     return flows

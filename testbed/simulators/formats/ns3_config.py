@@ -10,7 +10,8 @@ from stepwire.testbed.simulators.formats.text import TextFile
 from stepwire.testbed.simulators.formats.work_graph import time_text
 from stepwire.units import format_rate, format_size
 
-REFERENCE_BPS, _NACK_INTERVAL = 100e9, "500 us"
+REFERENCE_BPS = 100e9
+_NACK_INTERVAL = "500 us"
 _DCQCN = 1
 _OTHER_MODES = {3: "HPCC", 7: "TIMELY", 8: "DCTCP", 10: "HPCC-PINT"}
 PERIODS = {
@@ -32,7 +33,9 @@ _NO_EFFECT = re.compile(
 
 class _Reader:
     def __init__(self, file: TextFile, notes: list[str]) -> None:
-        self._file, self._notes, self._entries = file, notes, config_entries(file)
+        self._file = file
+        self._notes = notes
+        self._entries = config_entries(file)
         self.unread = set(self._entries)
 
     def has(self, key: str) -> bool:
@@ -71,7 +74,8 @@ class _Reader:
 
 def _ecn(reader: _Reader, rates_bps: Sequence[float], marking_bps: Container[float]) -> list[dict[str, Any]]:
     """SimAI's NVSwitches mark nothing, so their rate needs no entry."""
-    maps, entries = [reader.by_rate(key) for key in MAPS], []
+    maps = [reader.by_rate(key) for key in MAPS]
+    entries = []
     for rate_bps in rates_bps:
         if rate_bps not in marking_bps:
             entries.append({"rate": format_rate(rate_bps, exact=True), **_NEVER_MARKS})
@@ -106,16 +110,24 @@ def _largest_bdp_bytes(topology: Topology, payload: int) -> int:
     """Over all pairs of hosts: the base round trip, as ns-3 counts it, times the slowest link's rate."""
     import networkx
 
-    graph, hosts, most = networkx.Graph(), set(topology.hosts), 0.0
+    graph = networkx.Graph()
+    hosts = set(topology.hosts)
+    most = 0.0
     graph.add_edges_from((link.a, link.b, {"link": link.properties}) for link in topology.links)
     for host in hosts & set(graph):
-        found, waiting = {host: (0.0, float("inf"))}, [host]
+        found = {host: (0.0, float("inf"))}
+        waiting = [host]
         for node in waiting:
-            for other, edge in graph[node].items() if node == host or node not in hosts else ():
-                if other not in found:
-                    link, (trip_s, rate_bps) = edge["link"], found[node]
-                    found[other] = trip_s + 2 * link.delay_s + 8 * payload / link.rate_bps, min(rate_bps, link.rate_bps)
-                    waiting.append(other)
+            if node == host or node not in hosts:
+                for other, edge in graph[node].items():
+                    if other not in found:
+                        link = edge["link"]
+                        (trip_s, rate_bps) = found[node]
+                        found[other] = (
+                            trip_s + 2 * link.delay_s + 8 * payload / link.rate_bps,
+                            min(rate_bps, link.rate_bps),
+                        )
+                        waiting.append(other)
         most = max([most, *(trip_s * bps / 8 for node, (trip_s, bps) in found.items() if node in hosts - {host})])
     return round(most)
 
@@ -180,9 +192,10 @@ def read_transport(file: TextFile, topology: Topology, payload: int, notes: list
     changed = {key for key, value in usual.items() if reader.number(key, value) != value}
     loss = reader.number("ERROR_RATE_PER_LINK", 0)
     unread = reader.unread - {"PACKET_PAYLOAD_SIZE", "GLOBAL_T", "VAR_WIN", "RATE_BOUND"}
-    if ignored := sorted(
+    ignored = sorted(
         key for key in unread | changed if re.fullmatch(r"[A-Z]\w+", key) and not _NO_EFFECT.fullmatch(key)
-    ):
+    )
+    if ignored:
         notes.append(f"Ignored: {', '.join(ignored)}.")
     notes.append("Assumed: a retransmission timer, which ns-3 lacks. ECMP hashes differ, and so do the random marks.")
     notes += filter(None, [_truncation_note(rates_bps, payload)])

@@ -9,7 +9,8 @@ from stepwire.testbed.simulators.formats.ns3_config import MAPS, PERIODS, REFERE
 
 def config_text(design: RoceDesign, rates_gbps: Sequence[str], notes: list[str]) -> str:
     """Raises `SettingError` for what ns-3 cannot do. `rates_gbps` are the links' rates in the topology file."""
-    config, dcqcn = design.config, design.config.dcqcn
+    config = design.config
+    dcqcn = design.config.dcqcn
     lacking = {
         "kind": config.best_effort,
         "pfc": not config.pfc,

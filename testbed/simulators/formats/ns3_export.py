@@ -14,7 +14,9 @@ from stepwire.testbed.simulators.formats.ns3_config_export import config_text
 from stepwire.workloads.actions.expansion import connections, expand
 from stepwire.workloads.plan.tasks import IDLE, Compute
 
-_FIRST_PORT, _PORT, _PRIORITY = 10_000, 100, 3
+_FIRST_PORT = 10_000
+_PORT = 100
+_PRIORITY = 3
 _MAX_FLOW_BYTES = 2**32 - 1
 
 
@@ -30,13 +32,15 @@ def _thresholds_note(rates_gbps: Sequence[str]) -> str:
         return f"  {name} {len(rates)} " + " ".join(f"{int(rate * 1e9)} {value(rate)}" for rate in rates)
 
     lead = "Needed: ns-3 stops at a rate that has no ECN thresholds. Put these in its configuration:"
-    least, most = line("KMIN_MAP", lambda rate: round(4 * rate)), line("KMAX_MAP", lambda rate: round(16 * rate))
+    least = line("KMIN_MAP", lambda rate: round(4 * rate))
+    most = line("KMAX_MAP", lambda rate: round(16 * rate))
     return "\n".join((lead, least, most, line("PMAX_MAP", lambda _: 0.2)))
 
 
 def _topology(scenario: Scenario, payload: int, notes: list[str]) -> dict[str, str]:
     """The topology, and under RoCE the configuration."""
-    fabric, numbers = scenario.fabric, node_numbers(scenario.fabric.names)
+    fabric = scenario.fabric
+    numbers = node_numbers(scenario.fabric.names)
     (a, b), count = Counter((min(x.a, x.b), max(x.a, x.b)) for x in fabric.links).most_common(1)[0]
     if count > 1:
         problem = f"ns-3 takes one link between two nodes, and {fabric.names[a]} has {count} to {fabric.names[b]}"
@@ -50,14 +54,13 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> dict[str, s
     lines = [f"{max(numbers) + 1} {len(numbers) - fabric.gpus} {len(fabric.links)}"]
     lines.append(" ".join(map(str, numbers[fabric.gpus :])))
     for link in fabric.links:
-        rate, delay = link.properties.rate_bps * (payload + HEADER_BYTES) / payload / 1e9, link.properties.delay_s * 1e3
+        rate = link.properties.rate_bps * (payload + HEADER_BYTES) / payload / 1e9
+        delay = link.properties.delay_s * 1e3
         lines.append(
             f"{numbers[link.a]} {numbers[link.b]} {_plain(rate)}Gbps {_plain(delay)}ms {_plain(link.properties.loss)}"
         )
-    files, rates_gbps = (
-        {"topology.txt": "\n".join(lines) + "\n"},
-        [x.split()[2].removesuffix("Gbps") for x in lines[2:]],
-    )
+    files = {"topology.txt": "\n".join(lines) + "\n"}
+    rates_gbps = [x.split()[2].removesuffix("Gbps") for x in lines[2:]]
     if not scenario.roce:
         notes.append(_thresholds_note(rates_gbps))
     else:
@@ -72,11 +75,14 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> dict[str, s
 
 
 def _timed_flows(scenario: Scenario) -> list[Flow]:
-    flows, plan, instead = [], scenario.plan, "use a flows workload, --topology-only, or export plan"
+    flows = []
+    plan = scenario.plan
+    instead = "use a flows workload, --topology-only, or export plan"
     for rank in range(plan.ranks):
         ends_s: list[float | None] = []  # None where it waits for a message
         for action in expand(plan, rank):
-            task, earlier_s = plan.tasks[action.task], [ends_s[each] for each in action.after]
+            task = plan.tasks[action.task]
+            earlier_s = [ends_s[each] for each in action.after]
             start_s = None if None in earlier_s else max(filter(None, earlier_s), default=0.0)
             if isinstance(task, Compute):
                 if task.phase != IDLE or start_s is None:
@@ -99,10 +105,14 @@ def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes:
         raise InputError("--payload: under RoCE the payload is the scenario's; use --set transport.mtu=SIZE")
     files = _topology(scenario, scenario.roce.config.mtu_bytes if scenario.roce else payload or PAYLOAD_BYTES, notes)
     if with_flows:
-        flows, numbers = _timed_flows(scenario), node_numbers(scenario.fabric.names)
-        for flow in (flow for flow in flows if flow.size_bytes > _MAX_FLOW_BYTES):
-            problem = f"the flow from rank {flow.src} to {flow.dst} has {flow.size_bytes:,} bytes"
-            raise scenario.error(work_key(scenario), f"{problem}, and ns-3 reads at most {_MAX_FLOW_BYTES:,}; split it")
+        flows = _timed_flows(scenario)
+        numbers = node_numbers(scenario.fabric.names)
+        for flow in flows:
+            if flow.size_bytes > _MAX_FLOW_BYTES:
+                problem = f"the flow from rank {flow.src} to {flow.dst} has {flow.size_bytes:,} bytes"
+                raise scenario.error(
+                    work_key(scenario), f"{problem}, and ns-3 reads at most {_MAX_FLOW_BYTES:,}; split it"
+                )
         lines = (f"{numbers[a]} {numbers[b]} {_PRIORITY} {_PORT} {size} {_plain(at_s)}\n" for a, b, size, at_s in flows)
         files["flow.txt"] = f"{len(flows)}\n{''.join(lines)}"
     return {name: text.encode() for name, text in files.items()}
@@ -111,13 +121,16 @@ def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes:
 def fct_text(run: Run, notes: list[str]) -> str:
     if not (flows := completed_flows(run)):
         raise InputError(f"{run.folder}: it has no flows of a finished iteration; gloo's own collectives give none")
-    numbers, ports, lines = node_numbers(run.manifest.nodes), Counter[tuple[int, int]](), []
+    numbers = node_numbers(run.manifest.nodes)
+    ports: Counter[tuple[int, int]] = Counter()
+    lines = []
     for flow in sorted(flows, key=lambda flow: flow.start_s):
         plan = run.planned[flow.flow_id]
         if plan.delay_s is None:
             raise InputError(f"{run.folder}: it does not record its paths' delays; run its scenario.yaml again")
         ends = " ".join(f"{0x0B000001 + (numbers[rank] << 8):08x}" for rank in (plan.src, plan.dst))
-        port, ports[plan.src, plan.dst] = _FIRST_PORT + ports[plan.src, plan.dst], ports[plan.src, plan.dst] + 1
+        port = _FIRST_PORT + ports[plan.src, plan.dst]
+        ports[plan.src, plan.dst] = ports[plan.src, plan.dst] + 1
         times_ns = (
             round(1e9 * each) for each in (flow.start_s, flow.fct_s + plan.delay_s, plan.ideal_fct_s + plan.delay_s)
         )

@@ -22,9 +22,12 @@ from stepwire.workloads.kinds.steps import strided
 def pairs_in(workload: Mapping[str, Any], ranks: int) -> Iterable[Sequence[int]]:
     """The groups of a `steps` workload, any two of whose ranks might talk."""
     groups: set[tuple[int, ...]] = set()
-    for step in (step for step in workload["steps"] if "op" in step):
-        listed = [(step["src"], step["dst"])] if step["op"] == "send" else step.get("groups")
-        groups |= set(map(tuple, listed or strided(ranks, step.get("group_size", ranks), step.get("group_stride", 1))))
+    for step in workload["steps"]:
+        if "op" in step:
+            listed = [(step["src"], step["dst"])] if step["op"] == "send" else step.get("groups")
+            groups |= set(
+                map(tuple, listed or strided(ranks, step.get("group_size", ranks), step.get("group_stride", 1)))
+            )
     return groups
 
 
@@ -36,14 +39,21 @@ def _used_links(topology: Topology, hosts: Sequence[int], groups: Iterable[Seque
     place = {node: index for index, node in enumerate(order)}
     links = [replace(link, a=place[link.a], b=place[link.b]) for link in topology.links]
     paths = ShortestPaths(len(order), len(topology.hosts), links, preferred={place[n] for n in topology.nvswitches})
-    ranks, used, joined = [place[host] for host in hosts], set[int](), networkx.utils.UnionFind()
-    for host in (host for host in hosts if place[host] not in paths.costs_to(ranks[0])):
-        raise InputError(f"{topology.path}: host {host} has no path to host {hosts[0]}; add the links that join them")
+    ranks = [place[host] for host in hosts]
+    used: set[int] = set()
+    joined = networkx.utils.UnionFind()
+    for host in hosts:
+        if place[host] not in paths.costs_to(ranks[0]):
+            raise InputError(
+                f"{topology.path}: host {host} has no path to host {hosts[0]}; add the links that join them"
+            )
 
     def follow(nodes: Iterable[int], end: int, choices: int | None) -> None:
-        waiting, seen = list(nodes), set(nodes)
+        waiting = list(nodes)
+        seen = set(nodes)
         while waiting:
-            for hop, there in paths.exits(here := waiting.pop(), end)[:choices]:
+            here = waiting.pop()
+            for hop, there in paths.exits(here, end)[:choices]:
                 used.add(hop >> 1)
                 joined.union(here, there)
                 if there not in seen:

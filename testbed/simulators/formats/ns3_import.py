@@ -32,7 +32,8 @@ def import_ns3(
         named = named_files(topology, notes)
     else:
         raise InputError("give ns-3's configuration with --config, or its topology with --topology")
-    flows, payload = flows or named.flows, payload or named.payload_bytes
+    flows = flows or named.flows
+    payload = payload or named.payload_bytes
     read = read_topology(TextFile(named.topology), notes)
     if not settings:
         return _scenario(read, flows, payload, notes, over_tcp=True)
@@ -49,13 +50,15 @@ def _scenario(
 ) -> dict[str, Any]:
     if flows is None:
         ends = {node for link in read.links for node in (link.a, link.b)}
-        if len(hosts := [host for host in read.hosts if host in ends]) < 2:
+        hosts = [host for host in read.hosts if host in ends]
+        if len(hosts) < 2:
             raise InputError(f"{read.path}: fewer than two hosts have a link; give a topology with more")
         notes.append("Assumed: with no flow file, the workload is a 1 GiB all-reduce on all hosts. Replace it.")
         workload = {"kind": "collective", "op": "all_reduce", "size": "1 GiB"}
         return {"fabric": as_graph(read, hosts, [range(len(hosts))], payload, notes, over_tcp), "workload": workload}
     listed = read_flows(TextFile(flows), read, notes)
-    hosts, first_s = sorted({host for flow in listed for host in flow[:2]}), min(flow.start_s for flow in listed)
+    hosts = sorted({host for flow in listed for host in flow[:2]})
+    first_s = min(flow.start_s for flow in listed)
     rank = {host: index for index, host in enumerate(hosts)}
     if first_s:
         notes.append(f"Converted: times count from the first flow's start, at {time_text(first_s)}.")

@@ -16,13 +16,15 @@ PLAN_VERSION = 1
 
 def _items(plan: Plan, rank: int) -> Iterator[dict[str, Any]]:
     actions = expand(plan, rank)
-    later, matters = followers(actions), [False] * len(actions)
+    later = followers(actions)
+    matters = [False] * len(actions)
     for index in reversed(range(len(actions))):
         own = actions[index].sends or actions[index].wait_s or isinstance(plan.tasks[actions[index].task], Compute)
         matters[index] = bool(own) or any(matters[each] for each in later[index])
     ended: dict[int, set[tuple[str, str]]] = {}  # what has happened once an action has ended
     for index, action in ((index, action) for index, action in enumerate(actions) if matters[index]):
-        task, before = plan.tasks[action.task], {each for earlier in action.after for each in ended[earlier]}
+        task = plan.tasks[action.task]
+        before = {each for earlier in action.after for each in ended[earlier]}
         if isinstance(task, Compute) or action.wait_s:
             wait = (
                 task
@@ -45,8 +47,10 @@ def _waits(before: set[tuple[str, str]]) -> dict[str, list[str]]:
 
 def plan_json(scenario: Scenario) -> dict[str, Any]:
     check_exportable(scenario, "a plan", queues=True)
-    plan, fabric = scenario.plan, scenario.fabric
-    if (count := count_messages(plan)) > MAX_MESSAGES:
+    plan = scenario.plan
+    fabric = scenario.fabric
+    count = count_messages(plan)
+    if count > MAX_MESSAGES:
         raise scenario.error(
             work_key(scenario), f"{count:,} messages are too many to list; the most is {MAX_MESSAGES:,}"
         )

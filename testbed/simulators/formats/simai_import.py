@@ -60,7 +60,8 @@ def _check_ranks(file: TextFile, line: int, wanted: int, available: int) -> None
 
 def _simulated(file: TextFile, available: int, notes: list[str]) -> tuple[int, list[Work]]:
     read = read_layers(file, notes)
-    numbers, ranks = read.numbers, read.numbers.get("all_gpus", available)
+    numbers = read.numbers
+    ranks = read.numbers.get("all_gpus", available)
     _check_ranks(file, read.line, ranks, available)
     tp = numbers.get("model_parallel_npu_group", ranks if read.strategy == "MODEL" else 1)
     if "TRANSFORMER" not in read.strategy and read.strategy not in ("MICRO", "DATA", "MODEL"):
@@ -87,7 +88,8 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
     """Read AICB's table for real clusters. Its first epoch is set-up, and is skipped."""
     rows = file.table("comm_type", "comm_group", "comm_group_size", "msg_size")
     span = re.search(r"(?i)\[rank0 *~ *rank(\d{1,7})\]", file.text)
-    _check_ranks(file, 1, ranks := int(span[1]) + 1 if span else available, available)
+    ranks = int(span[1]) + 1 if span else available
+    _check_ranks(file, 1, ranks, available)
     calls = [(line, _plain(row, "comm_type"), _plain(row, "comm_group"), row) for line, row in rows]
     ends = [index for index, call in enumerate(calls) if call[1] == "epoch_end"]
     if len(ends) < 2:
@@ -96,7 +98,8 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
     calls = calls[ends[0] + 1 : ends[1]]
     if skipped := Counter(op for _, op, _, _ in calls if op not in _OPS):
         notes.append(f"Ignored: {', '.join(f'{count} rows of {op}' for op, count in skipped.items())}.")
-    calls, sizes = [call for call in calls if call[1] in _OPS], dict[str, int]()
+    calls = [call for call in calls if call[1] in _OPS]
+    sizes: dict[str, int] = {}
     for line, _, name, row in calls:
         if name not in _AICB_GROUPS:
             raise file.error(line, f'"{name}" is not a group; use one of: {", ".join(_AICB_GROUPS)}')
@@ -105,15 +108,19 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
             raise file.error(line, f"{name} has {size} ranks here, and {sizes[name]} above; correct the table")
     tp = sizes.get("tp_group", 1)
     pp = max(ranks // (tp * sizes["dp_group"]), 1) if "dp_group" in sizes else 1
-    groups, graph = _groups(file, 1, ranks, tp, pp, sizes.get("ep_group", 1)), list[Work]()
+    groups = _groups(file, 1, ranks, tp, pp, sizes.get("ep_group", 1))
+    graph: list[Work] = []
     for line, op, name, row in calls:
-        if (group := groups[_AICB_GROUPS[name]]).size != sizes[name]:
+        group = groups[_AICB_GROUPS[name]]
+        if group.size != sizes[name]:
             raise file.error(line, f"groups of {sizes[name]} do not fit {ranks} GPUs and the other groups; correct it")
-        if len(graph) + (count := file.whole(line, row.get("count", 1), "count")) > _MAX_CALLS:
+        count = file.whole(line, row.get("count", 1), "count")
+        if len(graph) + count > _MAX_CALLS:
             raise file.error(line, f"this makes over {_MAX_CALLS:,} collectives; give a shorter workload")
         for _ in range(count):
             if work := _collective(op, file.whole(line, row.get("msg_size"), "msg_size"), group):
-                work.name, work.stream = f"{len(graph)} {row.get('stage', op)}", 0
+                work.name = f"{len(graph)} {row.get('stage', op)}"
+                work.stream = 0
                 work.after = [len(graph) - 1] if graph else []
                 graph.append(work)
     return ranks, graph
@@ -124,7 +131,8 @@ def import_simai(
 ) -> dict[str, Any]:
     if (topology is None) == (fabric is None):
         raise InputError("give either --topology, one of ns-3's files, or --fabric, a scenario whose fabric to use")
-    file, config = TextFile(workload), named_files(topology, notes) if topology else None
+    file = TextFile(workload)
+    config = named_files(topology, notes) if topology else None
     read = read_topology(TextFile(config.topology), notes) if config else None
     payload = payload or (config.payload_bytes if config else None)
     borrowed = load(fabric) if fabric else None

@@ -22,7 +22,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def without_prefix(line: str) -> str:
-    return line[match.end() :] if (match := _PREFIX.match(line)) else line
+    match = _PREFIX.match(line)
+    return line[match.end() :] if match else line
 
 
 def words_of(line: str) -> list[str]:
@@ -66,7 +67,8 @@ class TextFile:
 
     def json(self) -> Any:
         def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            if len(mapping := dict(pairs)) < len(pairs):
+            mapping = dict(pairs)
+            if len(mapping) < len(pairs):
                 keys = [key for key, _ in pairs]
                 key = next(key for key in keys if keys.count(key) > 1)
                 raise self.error(self.line_of(key), f'"{key}" is given twice; keep one')
@@ -84,18 +86,21 @@ class TextFile:
 
     def _decimal(self, line: int, word: object, what: str) -> Decimal:
         try:
-            if 0 <= (value := Decimal(str(word))) < _LARGEST:
+            value = Decimal(str(word))
+            if 0 <= value < _LARGEST:
                 return value
         except InvalidOperation:
             pass
         raise self.error(line, f'{what} is "{str(word)[:40]}"; it must be a number, 0 or more')
 
     def number(self, line: int, word: object, what: str, positive: bool = False) -> float:
-        if (value := float(self._decimal(line, word, what))) < 1e-18 and positive:
+        value = float(self._decimal(line, word, what))
+        if value < 1e-18 and positive:
             raise self.error(line, f'{what} is "{word}"; it must be more than 0')
         return value
 
     def whole(self, line: int, word: object, what: str, least: int = 0) -> int:
-        if (value := self._decimal(line, word, what)) < least or value != int(value):
+        value = self._decimal(line, word, what)
+        if value < least or value != int(value):
             raise self.error(line, f'{what} is "{word}"; it must be a whole number, {least} or more')
         return int(value)

@@ -11,10 +11,12 @@ Place = Callable[[Layer, str], Work | None]
 
 class _Loop:
     def __init__(self, read: Layers, place: Place) -> None:
-        self._layers, self._place = read.layers, place
+        self._layers = read.layers
+        self._place = place
         self.graph: list[Work] = []
         self._after: list[int] = []  # what the loop is waiting for
-        self._pending_s, self._pending = 0.0, ""
+        self._pending_s = 0.0
+        self._pending = ""
 
     def compute(self, index: int, part: str) -> None:
         """Add a layer's compute. Consecutive compute is merged into one step."""
@@ -29,7 +31,8 @@ class _Loop:
     def flush(self) -> None:
         if self._pending_s:
             self._after = self._add(Work(self._pending, "compute", self._pending_s, stream=GPU), self._after)
-        self._pending_s, self._pending = 0.0, ""
+        self._pending_s = 0.0
+        self._pending = ""
 
     def issue(self, index: int, part: str, again: bool = False) -> list[int]:
         layer = self._layers[index]
@@ -89,7 +92,9 @@ def _hybrid(loop: _Loop, count: int) -> None:
 
 
 def one_pass(read: Layers, place: Place, notes: list[str]) -> list[Work]:
-    loop, count, strategy = _Loop(read, place), len(read.layers), read.strategy
+    loop = _Loop(read, place)
+    count = len(read.layers)
+    strategy = read.strategy
     notes.append("Assumed: times in the workload are nanoseconds. One pass is replayed, to its last collective's end.")
     if strategy == "MICRO":
         notes.append("Assumed: MICRO runs each layer's weight-gradient collective in turn, with no compute.")

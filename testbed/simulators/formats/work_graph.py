@@ -8,7 +8,10 @@ from typing import Any, NamedTuple
 
 from stepwire.units import format_size, format_time
 
-GPU, CPU, FIRST_NETWORK = 0, 1, 2  # streams
+# Streams.
+GPU = 0
+CPU = 1
+FIRST_NETWORK = 2
 Members = tuple[tuple[int, ...], ...]
 
 
@@ -45,28 +48,37 @@ def in_order(graph: Sequence[Work]) -> list[int]:
 
     A simulator decides that as it goes. Real ranks that did so could deadlock, so it is fixed beforehand.
     """
-    unmet, followers = [len(set(work.after)) for work in graph], defaultdict(list)
+    unmet = [len(set(work.after)) for work in graph]
+    followers = defaultdict(list)
     for index, work in enumerate(graph):
         for earlier in set(work.after):
             followers[earlier].append(index)
     ready: dict[object, list[tuple[int, float, int]]] = defaultdict(list)
-    busy, ends, order = set[object](), list[tuple[float, int]](), list[int]()
+    busy: set[object] = set()
+    ends: list[tuple[float, int]] = []
+    order: list[int] = []
     places = [(work.stream, work.members) for work in graph]
-    now_s, freed, touched = 0.0, [index for index, count in enumerate(unmet) if not count], list[object]()
+    now_s = 0.0
+    freed = [index for index, count in enumerate(unmet) if not count]
+    touched: list[object] = []
     while True:
         for index in freed:
             heappush(ready[places[index]], (graph[index].urgency, now_s, index))
         for place in [*touched, *(places[index] for index in freed)]:
             if place not in busy and ready[place]:
-                work = graph[index := heappop(ready[place])[2]]
+                index = heappop(ready[place])[2]
+                work = graph[index]
                 busy.add(place)
                 order.append(index)
                 heappush(ends, (now_s + (work.amount if work.timed else work.estimate_s) + work.then_wait_s, index))
         if not ends:
             return order
-        now_s, freed, touched = ends[0][0], [], []
+        now_s = ends[0][0]
+        freed = []
+        touched = []
         while ends and ends[0][0] == now_s:
-            busy.remove(places[index := heappop(ends)[1]])
+            index = heappop(ends)[1]
+            busy.remove(places[index])
             touched.append(places[index])
             for follower in followers[index]:
                 unmet[follower] -= 1
@@ -98,7 +110,8 @@ def _what(work: Work, ranks: int) -> dict[str, Any]:
 
 def as_steps(graph: Sequence[Work], ranks: int) -> dict[str, Any]:
     """The graph as a `steps` workload. Each collective must span one dimension, or list its members."""
-    steps, numbers = list[dict[str, Any]](), dict[int, int]()
+    steps: list[dict[str, Any]] = []
+    numbers: dict[int, int] = {}
     for index in in_order(graph):
         work = graph[index]
         stream = {"stream": work.stream} if work.stream else {}

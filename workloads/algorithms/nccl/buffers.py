@@ -11,8 +11,10 @@ from stepwire.workloads.algorithms.nccl.tuner import Candidate
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.tasks import ConnectionLimit
 
-SLOTS, _SHARED_SLOTS = 8, 16
-_NVLS_SLOT_BYTES, _MANY_SERVERS_NVLS_SLOT_BYTES = 128 * 2**10, 64 * 2**10
+SLOTS = 8
+_SHARED_SLOTS = 16
+_NVLS_SLOT_BYTES = 128 * 2**10
+_MANY_SERVERS_NVLS_SLOT_BYTES = 64 * 2**10
 # A NIC lets its connections take turns packet by packet. Turns this long are few, and short beside an iteration.
 _TURN_BYTES = 4 * 2**20
 _BUFFER_KEYS = {"Simple": "buffsize", "LL": "ll_buffsize", "LL128": "ll128_buffsize"}
@@ -42,9 +44,11 @@ def limit_of(picked: Candidate, servers: Servers, rails: int, lanes: int) -> Con
     if len(servers.members) == 1:
         return None
     if servers.interconnect.is_tcp:
-        window_bytes, key = servers.interconnect.nccl_socket_window, "nccl_socket_window"
+        window_bytes = servers.interconnect.nccl_socket_window
+        key = "nccl_socket_window"
     elif servers.nccl.tuned:
-        window_bytes, key = inf, ""
+        window_bytes = inf
+        key = ""
     else:
         window_bytes, key = _in_flight(picked, servers, rails)
     return ConnectionLimit(window_bytes / lanes, set_by=key, turn_bytes=_TURN_BYTES / lanes)
@@ -52,7 +56,8 @@ def limit_of(picked: Candidate, servers: Servers, rails: int, lanes: int) -> Con
 
 def gpu_memory_bytes(servers: Servers, algorithms: set[str]) -> int:
     """The buffers that one GPU holds for a group. A connection between servers has one at each end."""
-    nccl, several = servers.nccl, len(servers.members) > 1
+    nccl = servers.nccl
+    several = len(servers.members) > 1
     ends = 2 if several else 1
     peers = {"Ring": 1, "Tree": 3, "SHARP": 1, "PAT": (servers.ranks - 1).bit_length(), "NVLSTree": 3}
     connections = sum(min(peers.get(name, 0), servers.ranks - 1) for name in algorithms)

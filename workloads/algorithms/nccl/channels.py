@@ -5,7 +5,8 @@ from math import ceil
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.nccl_settings import MAX_CHANNELS
 
-_FAST_CHANNEL_BPS, _VERY_FAST_CHANNEL_BPS = 8 * 25e9, 8 * 50e9
+_FAST_CHANNEL_BPS = 8 * 25e9
+_VERY_FAST_CHANNEL_BPS = 8 * 50e9
 _INSIDE_A_SERVER = {80: 12, 90: 12, 100: 16}  # by compute capability
 _PEER_CHANNELS = 2
 CHANNEL_BYTES = 4096  # a channel is used once it has this much of each piece: 8 bytes for each of 512 threads

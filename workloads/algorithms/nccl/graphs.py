@@ -44,7 +44,8 @@ def _owners(servers: Servers) -> int:
 def _to_owners(servers: Servers, back: bool, first_stage: int) -> list[Edge]:
     """Give each server's nth GPU the server's sum of the nth share, or with `back` spread each share from there."""
     rails = _owners(servers)
-    shares, whole = [range(2 * rail, 2 * rail + 2) for rail in range(rails)], range(2 * rails)
+    shares = [range(2 * rail, 2 * rail + 2) for rail in range(rails)]
+    whole = range(2 * rails)
     if not servers.scale_up_switches:
         return [
             Edge(first_stage, owner, other, share) if back else Edge(first_stage, other, owner, share, reduce=True)

@@ -25,7 +25,9 @@ from stepwire.workloads.plan.tasks import Op
 OPERATIONS: tuple[Op, ...] = (*REDUCTIONS, "all_to_all", "broadcast", "send")
 # NCCL has many small chunks. Few and large ones make a run shorter, so more are used only where filling a deep pipeline
 # would otherwise take longer than NCCL does.
-_USUAL_CHUNKS, _MAX_CHUNKS, _MIN_CHUNK_BYTES = 32, 1024, 2**15
+_USUAL_CHUNKS = 32
+_MAX_CHUNKS = 1024
+_MIN_CHUNK_BYTES = 2**15
 _FILL_SHARE = 0.04  # of the sending time, which filling may always take
 _NEGLIGIBLE_DELAY = 0.01  # of a ring step's sending time
 _SLICES_A_STEP = 2  # on each of NCCL's channels
@@ -34,11 +36,13 @@ _MAX_LANES = 4
 
 def _remote_peers_first(servers: Servers, call: Call, me: int) -> list[Step]:
     """NCCL serves its peers side by side. Here, sending to other servers first keeps the NICs busy from the start."""
-    count, here = len(servers.members), servers.server_of[me]
+    count = len(servers.members)
+    here = servers.server_of[me]
     place = servers.members[here].index(me)
 
     def distance(peer: int) -> tuple[int, int]:
-        members = servers.members[there := servers.server_of[peer]]
+        there = servers.server_of[peer]
+        members = servers.members[there]
         return (there - here - 1) % count, (members.index(peer) - place) % len(members)
 
     return [
@@ -70,7 +74,8 @@ def _pipelined(pipeline: ChunkPipeline, op: Op, wire_ratio: float) -> Algorithm:
 
 
 def _pipeline(graph: EdgeGraph, wire_bytes: float, channels: int, allowed_s: float) -> ChunkPipeline:
-    servers, most = graph.servers, min(max(int(wire_bytes / channels / _MIN_CHUNK_BYTES), 1), _MAX_CHUNKS)
+    servers = graph.servers
+    most = min(max(int(wire_bytes / channels / _MIN_CHUNK_BYTES), 1), _MAX_CHUNKS)
     chunks = min(_USUAL_CHUNKS, most)
     enough_s = max(allowed_s / wire_bytes, (1 + _FILL_SHARE) * graph.round_s)
     while graph.byte_s(chunks) > enough_s and 2 * chunks <= most:
@@ -81,7 +86,8 @@ def _pipeline(graph: EdgeGraph, wire_bytes: float, channels: int, allowed_s: flo
 
 def _ring_byte_s(servers: Servers, channels: int) -> float:
     """For each byte that passes a ring's hop. One channel in turn leaves each GPU by its NIC, and not by NVLink."""
-    if (count := len(servers.members)) == 1:
+    count = len(servers.members)
+    if count == 1:
         return 8 / servers.scale_up_bps
     inside = 1 if count % 2 or channels < servers.rails else 1 - 1 / channels
     return 8 * max(inside / servers.scale_up_bps if servers.ranks > count else 0, 1 / (channels * servers.nic_bps))
@@ -99,7 +105,8 @@ def _ring_lanes(servers: Servers, piece_bytes: float) -> int:
 
     A server's other GPUs hide it as well, and between two ranks nothing is passed on.
     """
-    added_s, sending_s = servers.farthest_s - servers.nic_delay_s, 8 * piece_bytes / servers.nic_bps
+    added_s = servers.farthest_s - servers.nic_delay_s
+    sending_s = 8 * piece_bytes / servers.nic_bps
     if servers.rails > 1 or servers.ranks < 3 or servers.circuits or added_s < _NEGLIGIBLE_DELAY * sending_s:
         return 1
     wanted = 2 if servers.farthest_s < sending_s / 2 else _MAX_LANES
@@ -107,8 +114,11 @@ def _ring_lanes(servers: Servers, piece_bytes: float) -> int:
 
 
 def _ring_messages(call: Call, servers: Servers, wire_ratio: float, rails: int) -> _Messages:
-    count, passes, piece_bytes = len(servers.members), len(call.passes), call.size * wire_ratio / call.ranks
-    steps, lanes = passes * (call.ranks - 1), _ring_lanes(servers, piece_bytes)
+    count = len(servers.members)
+    passes = len(call.passes)
+    piece_bytes = call.size * wire_ratio / call.ranks
+    steps = passes * (call.ranks - 1)
+    lanes = _ring_lanes(servers, piece_bytes)
     sending_s = steps * piece_bytes * _ring_byte_s(servers, rails)
     delays_s = passes * ((call.ranks - count) * servers.scale_up_delay_s + (count - 1) * servers.nic_delay_s)
     if rails == 1:  # one lane sends while another's message is in flight
@@ -119,11 +129,13 @@ def _ring_messages(call: Call, servers: Servers, wire_ratio: float, rails: int) 
 
 
 def _messages(call: Call, servers: Servers, picked: Candidate, rails: int, time_s: float) -> _Messages:
-    wire_ratio, several = picked.protocol.wire_ratio, len(servers.members) > 1
+    wire_ratio = picked.protocol.wire_ratio
+    several = len(servers.members) > 1
     others_bytes = call.size * (call.ranks - 1) / call.ranks
     if picked.algorithm == "Send/Recv":
         piece_bytes = call.size if call.op == "send" else call.size / call.ranks
-        local, remote = servers.rails - 1, servers.ranks - servers.rails
+        local = servers.rails - 1
+        remote = servers.ranks - servers.rails
         sending_s = 8 * piece_bytes * max(local / servers.scale_up_bps, remote / servers.nic_bps)
         delay_s = servers.nic_delay_s if several else servers.scale_up_delay_s
         return _Messages(_grouped_sends(servers), delay_s + sending_s, lane_bytes=piece_bytes)
@@ -135,7 +147,8 @@ def _messages(call: Call, servers: Servers, picked: Candidate, rails: int, time_
     if call.op in ("all_gather", "reduce_scatter"):
         sent_bytes = call.size + (call.size / call.ranks if call.op == "reduce_scatter" else 0)
         return _Messages(MULTICAST, servers.scale_up_delay_s + 8 * sent_bytes / servers.scale_up_bps)
-    graph, wire_bytes = _graph(servers, picked.algorithm, rails), call.size * wire_ratio
+    graph = _graph(servers, picked.algorithm, rails)
+    wire_bytes = call.size * wire_ratio
     pipeline = _pipeline(graph, wire_bytes, rails, time_s - graph.delay_s(servers.nic_delay_s))
     messages_s = wire_bytes * graph.byte_s(pipeline.chunks) + graph.delay_s(servers.nic_delay_s)
     trees = 2 if picked.algorithm in ("Tree", "NVLSTree") else 1
@@ -152,10 +165,12 @@ def _rails_in_use(picked: Candidate, servers: Servers, size_bytes: float) -> int
 
 def nccl_call(call: Call, calls: int = 1) -> LibraryCall:
     """`calls` equal calls share the buffer, and their messages are sent as those of one."""
-    servers, each_bytes = call.grid.servers, call.size / calls
+    servers = call.grid.servers
+    each_bytes = call.size / calls
     assert servers
     picked = pick(call.op, each_bytes, servers)
-    rails, time_s = _rails_in_use(picked, servers, each_bytes), calls * idle_time_s(picked, each_bytes, servers)
+    rails = _rails_in_use(picked, servers, each_bytes)
+    time_s = calls * idle_time_s(picked, each_bytes, servers)
     messages = _messages(call, servers, picked, rails, time_s)
     covered_s = messages.time_s
     if limit := limit_of(picked, servers, rails, messages.lanes):

@@ -12,7 +12,8 @@ from stepwire.workloads.plan.schedule import Algorithm, Call, Rounds, Step, Tran
 def _switch_steps(call: Call) -> list[Step]:
     listed = []
     for owner in range(call.ranks):
-        piece, gathers = call.piece(owner), call.op == "all_gather"
+        piece = call.piece(owner)
+        gathers = call.op == "all_gather"
         one = (Transfer(owner, piece),)
         all_of_them = tuple(Transfer(gpu, piece, reduce=not gathers) for gpu in range(call.ranks))
         others = all_of_them[:owner] + all_of_them[owner + 1 :]
@@ -21,7 +22,8 @@ def _switch_steps(call: Call) -> list[Step]:
 
 
 def steps(call: Call, me: int) -> list[Step]:
-    if me == (switch := call.ranks):
+    switch = call.ranks
+    if me == switch:
         return _switch_steps(call)
     pieces = tuple(Transfer(switch, call.piece(owner)) for owner in range(call.ranks))
     if call.op == "all_gather":

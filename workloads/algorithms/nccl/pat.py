@@ -20,7 +20,8 @@ def _offsets(distance: int, ranks: int) -> range:
 def steps(call: Call, me: int) -> list[Step]:
     listed = []
     for distance in _distances(call):
-        child, parent = (me + distance) % call.ranks, (me - distance) % call.ranks
+        child = (me + distance) % call.ranks
+        parent = (me - distance) % call.ranks
         offsets = _offsets(distance, call.ranks)
         with_child = tuple(Transfer(child, call.piece(me - offset), call.op == "reduce_scatter") for offset in offsets)
         with_parent = tuple(Transfer(parent, call.piece(me - distance - offset)) for offset in offsets)
@@ -29,7 +30,8 @@ def steps(call: Call, me: int) -> list[Step]:
 
 
 def rounds(call: Call) -> list[Rounds]:
-    direction, listed = -1 if call.op == "reduce_scatter" else 1, []
+    direction = -1 if call.op == "reduce_scatter" else 1
+    listed = []
     for distance in _distances(call):
         pieces = len(_offsets(distance, call.ranks))
         listed.append(Rounds(shift(direction * distance, call.ranks), call.size / call.ranks, pieces, window=pieces))

@@ -45,7 +45,8 @@ class RingChannels:
         ) // self.channels
 
     def steps(self, call: Call, me: int) -> list[Step]:
-        places, steps = [order.index(me) for order in self._orders], list[Step]()
+        places = [order.index(me) for order in self._orders]
+        steps: list[Step] = []
         for op in call.passes:
             reduce = op == "reduce_scatter"
             # A reduce-scatter starts one piece further back, so that it ends with this position's own piece complete.

@@ -49,7 +49,8 @@ def idle_time_s(picked: Candidate, size_bytes: float, servers: Servers) -> float
     the slices have their full size.
     """
     start_s = servers.gpu.nccl_startup + picked.base_us * 1e-6
-    hops_s, posting_s = _hops_s(picked, servers), _posting_s(picked, size_bytes, servers)
+    hops_s = _hops_s(picked, servers)
+    posting_s = _posting_s(picked, size_bytes, servers)
     moving_s = transfer_s(picked, size_bytes)
     latency_s = start_s + hops_s
     ramp_s = _ramp(picked, servers) * sqrt(latency_s * min(moving_s, _FULL_SLICES * latency_s))

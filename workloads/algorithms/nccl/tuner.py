@@ -56,7 +56,9 @@ def _tree_nics_bps(servers: Servers) -> float:
 
 
 def _ring(op: Op, servers: Servers, protocol: Protocol) -> Candidate:
-    ranks, count, passes = servers.ranks, len(servers.members), 2 if op == "all_reduce" else 1
+    ranks = servers.ranks
+    count = len(servers.members)
+    passes = 2 if op == "all_reduce" else 1
     base_us, hop_us, network_us = protocol.ring
     bus_bps = min(_scale_up_bps(servers), _nics_bps(servers)) * protocol.ring_share
     bus_bps = min(bus_bps, _ll_limit_bps(servers, protocol))
@@ -82,7 +84,8 @@ def _ring(op: Op, servers: Servers, protocol: Protocol) -> Candidate:
 
 
 def _tree(size_bytes: float, servers: Servers, protocol: Protocol) -> Candidate:
-    count, power = len(servers.members), max(int(size_bytes) >> 6, 1).bit_length() - 1
+    count = len(servers.members)
+    power = max(int(size_bytes) >> 6, 1).bit_length() - 1
     correction = protocol.tree_correction[power] / 10 if power < len(protocol.tree_correction) else 1.0
     bus_bps = min(_scale_up_bps(servers), 2 * _tree_nics_bps(servers)) * protocol.tree_share
     bus_bps = min(bus_bps, _ll_limit_bps(servers, protocol))
@@ -113,7 +116,9 @@ def _nvls_bps(servers: Servers) -> float:
 
 
 def _all_reduce_in_switches(servers: Servers) -> Iterator[Candidate]:
-    count, rails, hop_us = len(servers.members), servers.rails, SIMPLE.tree.network_hop_us
+    count = len(servers.members)
+    rails = servers.rails
+    hop_us = SIMPLE.tree.network_hop_us
     inside_bps = _scale_up_bps(servers) / 2
     if servers.scale_up_switches:
         inside_bps = _nvls_bps(servers) * rails / (rails + 1)
@@ -133,7 +138,8 @@ def _all_reduce_in_switches(servers: Servers) -> Iterator[Candidate]:
 
 
 def _grouped_sends(op: Op, servers: Servers) -> Candidate:
-    local, remote = servers.rails - 1, servers.ranks - servers.rails
+    local = servers.rails - 1
+    remote = servers.ranks - servers.rails
     piece = 1 if op == "send" else 1 / servers.ranks
     inside_s = local / (servers.scale_up_bps * servers.gpu.nccl_send_efficiency)
     across_s = remote / (servers.nic_bps * (1 if op == "send" else servers.interconnect.all_to_all_efficiency))
@@ -162,7 +168,8 @@ def protocols_of(servers: Servers) -> list[Protocol]:
 
 def _candidates(op: Op, size_bytes: float, servers: Servers) -> Iterator[Candidate]:
     """Circuits join a GPU to few others at a time, so across them only rings are tried."""
-    protocols, several = protocols_of(servers), len(servers.members) > 1
+    protocols = protocols_of(servers)
+    several = len(servers.members) > 1
     yield from (_ring(op, servers, protocol) for protocol in protocols)
     if op == "broadcast" or (several and servers.circuits):
         return

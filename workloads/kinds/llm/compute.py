@@ -65,7 +65,8 @@ class LayerRow(Settings):
 def _table(given: Any, info: ValidationInfo) -> Any:
     if not isinstance(given, str):
         return [given] if isinstance(given, dict) else given
-    path, rows = (info.context or {}).get("folder", Path()) / Path(given).expanduser(), []
+    path = (info.context or {}).get("folder", Path()) / Path(given).expanduser()
+    rows = []
     for line, cells in read_table(path, ("forward_ms", "backward_ms")):
         try:
             rows.append(LayerRow.model_validate({key: cells[key] for key in LayerRow.model_fields if key in cells}))
@@ -88,11 +89,13 @@ def _at_one_rate(shape: Shape, sequence: int, flop_s: float, backward_ratio: flo
 
     def block(matmul_flops: float, other_flops: float, core_flops: float, redone_flops: float) -> BlockTimes:
         # The weights' gradients are half of the backward work on matrices.
-        whole, weights_s = both_ways(matmul_flops + other_flops), both_ways(matmul_flops).backward_s / 2
+        whole = both_ways(matmul_flops + other_flops)
+        weights_s = both_ways(matmul_flops).backward_s / 2
         return BlockTimes(whole, both_ways(core_flops), weights_s, redone_flops * flop_s)
 
     def times(layer: Layer) -> LayerTimes:
-        scores, routed = layer.attention.score_flops(sequence), 2 * sequence * layer.top_k * weights(layer.expert)
+        scores = layer.attention.score_flops(sequence)
+        routed = 2 * sequence * layer.top_k * weights(layer.expert)
         attention = block(2 * sequence * weights(layer.attention.matrices + layer.router), scores, scores, scores)
         return LayerTimes(attention, block(2 * sequence * weights(layer.dense) + routed, 0, routed, 0))
 
@@ -106,7 +109,9 @@ def by_flops(shape: Shape, gpu: GpuSettings, batch: Batch) -> ComputeTimes:
 
 def by_table(shape: Shape, rows: Sequence[LayerRow], batch: Batch) -> ComputeTimes:
     """Take the times from the one matching row, without interpolating. The row stands for the model's mean layer."""
-    tp, sequence, micro_batch = batch.tp, batch.sequence, batch.sequences
+    tp = batch.tp
+    sequence = batch.sequence
+    micro_batch = batch.sequences
     heads = shape.num_attention_heads
     wanted = {"hidden": shape.hidden_size, "ffn": shape.intermediate_size, "heads": heads}
     wanted |= {

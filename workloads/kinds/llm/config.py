@@ -102,8 +102,11 @@ class TrainingConfig:
         return [part for chunk in range(self.schedule.model_chunks) for part in self.chunk_parts(stage, chunk)]
 
     def chunk_parts(self, stage: int, model_chunk: int) -> list[Part]:
-        shape, tp, ep = self.shape, self.placement.degrees["tp"], self.placement.degrees["ep"]
-        chunk, parts = model_chunk * self.stages + stage, []
+        shape = self.shape
+        tp = self.placement.degrees["tp"]
+        ep = self.placement.degrees["ep"]
+        chunk = model_chunk * self.stages + stage
+        parts = []
         for number in self._chunk_layers[chunk]:
             expert = shape.layers[number].expert_parameters if ep > 1 else 0
             parts.append(

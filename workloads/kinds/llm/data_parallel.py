@@ -16,7 +16,9 @@ from stepwire.workloads.plan.tasks import SYNC, Collective, Groups, Op
 
 MAX_BUCKETS = 100_000
 _DEFAULT_BUCKETS = 8
-_MAIN_STREAM, _GRADIENT_STREAM, _PARAMETER_STREAM = 0, 1, 3
+_MAIN_STREAM = 0
+_GRADIENT_STREAM = 1
+_PARAMETER_STREAM = 3
 # The kinds of parallelism over which each kind of parameter is reduced. Each rank of an expert- or context-parallel
 # group has its own tokens, so gradients of non-expert parameters are reduced across dp × ep × cp ranks.
 _REDUCED_OVER = {"dense": ("dp", "ep", "cp"), "expert": ("dp", "cp")}
@@ -44,7 +46,10 @@ class DataParallel(ABC):
     """One pipeline stage's data parallelism. The stage calls it as each pass goes through the stage's units."""
 
     def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
-        self._config, self._stage, self._streams, self._prefix = config, stage, streams, prefix
+        self._config = config
+        self._stage = stage
+        self._streams = streams
+        self._prefix = prefix
         self._totals = {kind: total for kind in _REDUCED_OVER if (total := parameters_of(config.parts(stage), kind))}
         self._groups = {kind: replica_groups(config, stage, kind) for kind in self._totals}
         self._shared_kinds = [kind for kind, groups in self._groups.items() if groups.largest > 1]
@@ -78,17 +83,20 @@ class DataParallel(ABC):
 
     def step_optimizer(self) -> None:
         """Each rank updates the parameters that it owns, once their gradients have been reduced."""
-        config, streams = self._config, self._streams
+        config = self._config
+        streams = self._streams
         owned = sum(total / shards(config, self._stage, kind) for kind, total in self._totals.items())
         if config.times.optimizer_s:
             self.await_reductions()
-            streams.name, streams.phase = f"{self._prefix}optimizer", "optimizer"
+            streams.name = f"{self._prefix}optimizer"
+            streams.phase = "optimizer"
             streams.compute(owned * config.times.optimizer_s)
             streams.flush()
 
     def sync_between_sites(self) -> None:
         """Each rank averages its share of the stage with the ranks that hold that share at the other sites."""
-        config, streams = self._config, self._streams
+        config = self._config
+        streams = self._streams
         streams.wait(*self._reductions[-len(_REDUCED_OVER) :])
         streams.flush()
         streams.phase = SYNC
@@ -135,7 +143,8 @@ class Replicated(DataParallel):
     def __init__(self, config: TrainingConfig, stage: int, streams: Streams, prefix: str) -> None:
         super().__init__(config, stage, streams, prefix)
         self._buckets = {kind: deque(self._bucket_ends(ceil(self._totals[kind]))) for kind in self._shared_kinds}
-        self._finished, self._sent = dict.fromkeys(self._shared_kinds, 0.0), dict.fromkeys(self._shared_kinds, 0)
+        self._finished = dict.fromkeys(self._shared_kinds, 0.0)
+        self._sent = dict.fromkeys(self._shared_kinds, 0)
 
     def communicates_in(self, this: Pass) -> bool:
         last = this.micro_batch == self._config.micro_batches - 1
@@ -152,7 +161,8 @@ class Replicated(DataParallel):
 
     @cached_property
     def _at_bucket_edges(self) -> set[Part]:
-        parts, found = self._config.parts(self._stage)[::-1], set[Part]()
+        parts = self._config.parts(self._stage)[::-1]
+        found: set[Part] = set()
         for kind, ends in self._buckets.items():
             finished = list(accumulate(parameters_of([part], kind) for part in parts))
             found |= {parts[bisect_left(finished, end - 1)] for end in ends}
@@ -178,7 +188,8 @@ class Replicated(DataParallel):
 
     def _bucket_ends(self, parameters: int) -> list[int]:
         """Parameters are counted in the order in which the backward pass finishes them."""
-        each, buckets = self._config.bucket_parameters, self._config.buckets or _DEFAULT_BUCKETS
+        each = self._config.bucket_parameters
+        buckets = self._config.buckets or _DEFAULT_BUCKETS
         if each is None:
             return sorted({-(-parameters * (i + 1) // buckets) for i in range(buckets)})
         if parameters > each * MAX_BUCKETS:
@@ -188,9 +199,11 @@ class Replicated(DataParallel):
     def _send_full_buckets(self) -> None:
         for kind, ends in self._buckets.items():
             while ends and ends[0] <= ceil(self._finished[kind] * (1 + 1e-14)):
-                bucket, size = f"bucket {len(self._reductions)}", ends[0] - self._sent[kind]
+                bucket = f"bucket {len(self._reductions)}"
+                size = ends[0] - self._sent[kind]
                 self._streams.flush(f"{self._streams.name} to {bucket}" if self._config.overlap else "")
-                self._sent[kind], size_bytes = ends.popleft(), size * self._config.gradient_bytes
+                self._sent[kind] = ends.popleft()
+                size_bytes = size * self._config.gradient_bytes
                 task = self._issue(
                     _GRADIENT_STREAM, self._prefix + bucket, self._reduction, self._groups[kind], size_bytes
                 )
@@ -213,7 +226,8 @@ class ShardedOptimizer(Replicated):
         spans = ((*ends, kind) for kind in self._shared_kinds for ends in pairwise(self._forward_edges(kind)))
         streams.phase = str(Direction.FORWARD)
         for number, (start, stop, kind) in enumerate(sorted(spans, key=lambda span: span[0] / self._totals[span[2]])):
-            name, size_bytes = f"{prefix}all-gather bucket {number}", (stop - start) * config.value_bytes
+            name = f"{prefix}all-gather bucket {number}"
+            size_bytes = (stop - start) * config.value_bytes
             task = self._issue(_PARAMETER_STREAM, name, "all_gather", self._groups[kind], size_bytes)
             self._gathers[kind].append((start if config.overlap else -1, task))
 
@@ -229,10 +243,11 @@ class ShardedOptimizer(Replicated):
 
     def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
         for unit in units:
-            for kind, gathers in self._gathers.items() if this.direction is Direction.FORWARD else ():
-                self._used[kind] += parameters_of(unit, kind)
-                while gathers and gathers[0][0] < self._used[kind] - 1:
-                    self._streams.wait(gathers.popleft()[1])
+            if this.direction is Direction.FORWARD:
+                for kind, gathers in self._gathers.items():
+                    self._used[kind] += parameters_of(unit, kind)
+                    while gathers and gathers[0][0] < self._used[kind] - 1:
+                        self._streams.wait(gathers.popleft()[1])
             yield unit
 
     def after_backward(self, unit: Unit, last_micro_batch: bool) -> None:
@@ -273,7 +288,8 @@ class Sharded(DataParallel):
         if not (first_pass or self._config.reshard):
             yield from units
             return
-        fetches, prefetched = list[list[int]](), 1 if self._config.overlap else 0
+        fetches: list[list[int]] = []
+        prefetched = 1 if self._config.overlap else 0
         for index, unit in enumerate(units):
             for ahead in units[len(fetches) : index + 1 + prefetched]:
                 fetches.append(
@@ -284,9 +300,10 @@ class Sharded(DataParallel):
 
     def after_backward(self, unit: Unit, last_micro_batch: bool) -> None:
         self._reduce_scatter(unit, self._sharing)
-        for kind, groups in self._copies.items() if last_micro_batch else ():
-            shard_bytes = self._config.gradient_bytes / self._sharing[kind].largest
-            self._reductions += self._for_unit(_GRADIENT_STREAM, "all_reduce", unit, {kind: groups}, shard_bytes)
+        if last_micro_batch:
+            for kind, groups in self._copies.items():
+                shard_bytes = self._config.gradient_bytes / self._sharing[kind].largest
+                self._reductions += self._for_unit(_GRADIENT_STREAM, "all_reduce", unit, {kind: groups}, shard_bytes)
 
     def end_of_step(self) -> None:
         """Every unit's gradients have been sent already."""

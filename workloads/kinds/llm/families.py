@@ -101,7 +101,8 @@ _SAME_AS = {"kimi_k2": "deepseek_v3"}
 
 def _family(config: dict[str, Any]) -> str:
     """A model with a type of its own may name a known class under `architectures`."""
-    given, classes = str(config.get("model_type")), config.get("architectures")
+    given = str(config.get("model_type"))
+    classes = config.get("architectures")
     named = [_BY_ARCHITECTURE.get(str(name).lower()) for name in classes] if isinstance(classes, list) else []
     family = next((each for each in (given, _SAME_AS.get(given), *named) if each in FAMILIES), None)
     if family is None:
@@ -141,7 +142,8 @@ def shape_keys(config: dict[str, Any]) -> dict[str, Any]:
             _refuse_if_it_shapes_the_model(family, key, name, value)
         elif value is not None or name in NULLABLE:
             keys[name] = value
-    heads, usual = str(keys.get("num_attention_heads")), DEFAULTS[family].get("num_key_value_heads", 1)
+    heads = str(keys.get("num_attention_heads"))
+    usual = DEFAULTS[family].get("num_key_value_heads", 1)
     if "num_key_value_heads" not in config and heads.isdecimal() and int(heads) % usual:
         keys["num_key_value_heads"] = None  # the default cannot serve these heads, so each has its own
     if family == "gpt2" and str(keys.get("hidden_size")).isdecimal():

@@ -24,7 +24,8 @@ class Handovers:
     """Writes every stage's passes in turn, each as far as the other stages' sends allow."""
 
     def __init__(self, config: TrainingConfig, stages: Sequence[PipelineStage]) -> None:
-        self._config, self._stages = config, stages
+        self._config = config
+        self._stages = stages
         self._tasks: dict[Handover, int] = {}
         self._posted: dict[int, Batch] = {}  # by stage
         self._awaited = 0  # batches, so far
@@ -63,7 +64,8 @@ class Handovers:
     def _blocking(self, number: int) -> Iterator[bool]:
         """As in Megatron's and PyTorch's 1F1B, a send and a receive with the same neighbour are posted together."""
         for before, this in pairwise([None, *self._config.passes(number), None]):
-            send, receive = self._output(number, before), self._input(number, this)
+            send = self._output(number, before)
+            receive = self._input(number, this)
             same_neighbour = send and receive and send[0].receiver == receive[0].sender
             for batch in [send + receive] if same_neighbour else [send, receive]:
                 self._post(number, batch)

@@ -26,7 +26,9 @@ class TrainingJob:
 
     @cached_property
     def layers(self) -> tuple[int, ...] | None:
-        given, stages, total = self.given_layers, self.config.stages, self.config.shape.num_hidden_layers
+        given = self.given_layers
+        stages = self.config.stages
+        total = self.config.shape.num_hidden_layers
         if given and (len(given), sum(given)) != (stages, total):
             problem = f"it has {sum(given)} layers in {len(given)} stages"
             raise SettingError("layers", f"{problem}; list {stages} numbers that add up to {total}")

@@ -49,7 +49,8 @@ class KernelModel:
 
     def matmul_s(self, rows: float, inner: float, columns: float, fp8: bool = False) -> float:
         """Small or thin matrices are slower, since their memory traffic and launch weigh more."""
-        flops, size_bytes = 2 * rows * inner * columns, (rows * inner + inner * columns + rows * columns) * 2
+        flops = 2 * rows * inner * columns
+        size_bytes = (rows * inner + inner * columns + rows * columns) * 2
         rate = self._peak_flops * self.gpu.matmul_efficiency
         if fp8 and self.gpu.fp8_tflops > self.gpu.peak_tflops:
             rate *= _FP8_EFFICIENCY * self.gpu.fp8_tflops / self.gpu.peak_tflops
@@ -65,7 +66,8 @@ class KernelModel:
         return self._kernel_s(values * self._value_bytes * passes, launches=kernels * passes)
 
     def scores(self, attention: Attention) -> PassTimes:
-        batch, widths = self.batch, (attention.query_width + attention.value_width) / self.batch.tp
+        batch = self.batch
+        widths = (attention.query_width + attention.value_width) / self.batch.tp
         if self.flash_attention:
             share = self.gpu.attention_efficiency if self.stack.vendor_attention else self.gpu.flash_2_efficiency
             padded = sum(_padded(width, attention.heads) for width in (attention.query_width, attention.value_width))
@@ -93,13 +95,12 @@ class KernelModel:
         return _NORM_AND_RESIDUAL * self.batch.own_tokens * self.shape.hidden_size
 
     def _attention(self, attention: Attention) -> BlockTimes:
-        tokens, scores = self.batch.tokens, self.scores(attention)
+        tokens = self.batch.tokens
+        scores = self.scores(attention)
         # Rotary embeddings, or else a change of layout, read and write the queries and keys.
         rotated = tokens * (2 * attention.query_width + attention.key_value_width) / self.batch.tp
-        matmul_s, elementwise_s = (
-            self._matmuls_s(attention.matrices, tokens),
-            self._elementwise_s(self._outer_values + rotated, 3),
-        )
+        matmul_s = self._matmuls_s(attention.matrices, tokens)
+        elementwise_s = self._elementwise_s(self._outer_values + rotated, 3)
         whole = _together(self._linear(matmul_s, elementwise_s, weights(attention.matrices)), scores)
         keys_and_output = self.shape.hidden_size * (attention.key_value_width / 2 + attention.value_width)
         redone_s = matmul_s * min(keys_and_output / weights(attention.matrices), 1)
@@ -109,32 +110,36 @@ class KernelModel:
         return tokens * (matrices[0].outputs + matrices[1].inputs) / self.batch.tp if matrices else 0.0
 
     def _feed_forward(self, layer: Layer) -> BlockTimes:
-        batch, routed = self.batch, self.batch.tokens * layer.top_k
+        batch = self.batch
+        routed = self.batch.tokens * layer.top_k
         # Tokens are sorted by expert and back, and an expert's output is weighted.
         values = self._outer_values + self._activation_values(layer.dense, batch.tokens)
         values += 4 * layer.top_k * batch.own_tokens * self.shape.hidden_size
-        matmul_s, elementwise_s = (
-            self._matmuls_s(layer.dense + layer.router, batch.tokens),
-            self._elementwise_s(values, 3),
-        )
-        outer, core = self._linear(matmul_s, elementwise_s, weights(layer.dense)), PassTimes(0, 0)
+        matmul_s = self._matmuls_s(layer.dense + layer.router, batch.tokens)
+        elementwise_s = self._elementwise_s(values, 3)
+        outer = self._linear(matmul_s, elementwise_s, weights(layer.dense))
+        core = PassTimes(0, 0)
         if local := layer.experts // batch.ep:
             experts_s = local * self._matmuls_s(layer.expert, routed / local)
             activations_s = self._elementwise_s(self._activation_values(layer.expert, routed), 1)
             core = self._linear(experts_s, activations_s, local * weights(layer.expert))
-            matmul_s, elementwise_s = matmul_s + experts_s, elementwise_s + activations_s
+            matmul_s = matmul_s + experts_s
+            elementwise_s = elementwise_s + activations_s
         first, last = layer.dense or layer.expert
         up_s = matmul_s * (first.weights - last.weights) / (first.weights + last.weights)  # none without a gate
         return BlockTimes(_together(outer, core), core, matmul_s, self._selective_s(up_s, elementwise_s))
 
     def _head(self) -> PassTimes:
-        tokens, hidden, vocabulary = self.batch.tokens, self.shape.hidden_size, self.shape.vocab_size
+        tokens = self.batch.tokens
+        hidden = self.shape.hidden_size
+        vocabulary = self.shape.vocab_size
         loss_s = self._kernel_s(tokens * vocabulary / self.batch.tp * self.stack.loss_bytes, launches=6)
         matmul_s = self.matmul_s(tokens, hidden, vocabulary / self.batch.tp)
         return self._linear(matmul_s, loss_s / (1 + _ELEMENTWISE_BACKWARD), hidden * vocabulary)
 
     def times(self) -> ComputeTimes:
-        shape, gpu = self.shape, self.gpu
+        shape = self.shape
+        gpu = self.gpu
         look_up_s = self._elementwise_s(2 * self.batch.tokens * shape.hidden_size, 1)
         return ComputeTimes(
             layers={

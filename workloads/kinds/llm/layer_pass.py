@@ -81,13 +81,17 @@ def _ring_attention(config: TrainingConfig, name: str, layer: Layer, times: Bloc
 
 
 def _layer(config: TrainingConfig, number: int, backward: bool) -> list[Item]:
-    layer, batch, size_bytes = config.shape.layers[number], config.batch, config.activation_bytes
-    times, name = config.times.layers[layer], f"layer {number}"
+    layer = config.shape.layers[number]
+    batch = config.batch
+    size_bytes = config.activation_bytes
+    times = config.times.layers[layer]
+    name = f"layer {number}"
     core = _ring_attention(config, name, layer, times.attention, backward)
     attention = list(_block(config, f"{name} attention", times.attention, core, size_bytes, backward))
     core = []
     if layer.experts and batch.ep > 1:
-        routed_bytes, experts = size_bytes * layer.top_k, times.feed_forward.core
+        routed_bytes = size_bytes * layer.top_k
+        experts = times.feed_forward.core
         own_bytes = routed_bytes // batch.tp if batch.sequence_parallel else routed_bytes
         core = [RoutedExperts(number, own_bytes, experts.backward_s if backward else experts.forward_s)]
         size_bytes = routed_bytes if batch.sequence_parallel else size_bytes
@@ -133,7 +137,9 @@ def merged(items: Sequence[Item], even_experts: bool) -> list[Item]:
     Like ones run beside equally long compute, or one's spare compute would hide another's messages.
     Routed experts stay apart where their loads are skewed, since the busiest rank differs from layer to layer.
     """
-    work_s, kept, alike = 0.0, list[Item](), defaultdict[object, list[Exchange]](list)
+    work_s = 0.0
+    kept: list[Item] = []
+    alike: defaultdict[object, list[Exchange]] = defaultdict(list)
     for item in items:
         if isinstance(item, Exchange):
             alike[item[:3], item.beside_s].append(item._replace(name=item.op.replace("_", "-")))
@@ -147,5 +153,6 @@ def merged(items: Sequence[Item], even_experts: bool) -> list[Item]:
 
 
 def _as_one(exchanges: Sequence[Exchange]) -> Exchange:
-    first, calls = exchanges[0], len(exchanges)
+    first = exchanges[0]
+    calls = len(exchanges)
     return first._replace(size_bytes=first.size_bytes * calls, beside_s=sum(e.beside_s for e in exchanges), calls=calls)

@@ -7,7 +7,8 @@ from stepwire.workloads.kinds.llm.data_parallel import parameters_of, shards
 from stepwire.workloads.kinds.llm.layer import Layer
 from stepwire.workloads.kinds.llm.schedules import peak_in_flight
 
-PARAMETER_BYTES, OPTIMIZER_BYTES = 2, 12  # the latter for the fp32 parameter and Adam's two moments
+PARAMETER_BYTES = 2
+OPTIMIZER_BYTES = 12  # for the fp32 parameter and Adam's two moments
 # What a layer keeps for its backward pass, from Korthikanti et al. (2022), section 4.
 _OUTER_VALUES = 5  # for each token and unit of width: two norms' inputs and outputs, and two dropout masks
 _SCORE_BYTES = 5  # for each attention score, unless attention is flash or is recomputed
@@ -23,7 +24,8 @@ def _state_bytes(config: TrainingConfig, stage: int, kind: str) -> float:
 
 
 def _layer_bytes(config: TrainingConfig, layer: Layer, with_scores: bool) -> float:
-    batch, attention = config.batch, layer.attention
+    batch = config.batch
+    attention = layer.attention
     inner = attention.query_width + attention.key_value_width + attention.value_width
     for matrices, count in ((layer.dense, 1), (layer.expert, layer.top_k)):
         inner += count * (matrices[0].outputs + matrices[1].inputs) if matrices else 0

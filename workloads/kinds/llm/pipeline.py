@@ -34,24 +34,31 @@ def _joined(each: Sequence[TimedTasks], placement: Placement) -> tuple[Task, ...
     """All replicas make the same data-parallel collectives in the same order. Each of those becomes one task."""
     keys: dict[object, int] = {}
     timed: TimedTasks = []
-    after, earlier = defaultdict[int, set[int]](set), defaultdict[int, set[int]](set)
+    after: defaultdict[int, set[int]] = defaultdict(set)
+    earlier: defaultdict[int, set[int]] = defaultdict(set)
     for number, own in enumerate(each):
-        indices, made, last = list[int](), Counter[object](), dict[object, int]()
+        indices: list[int] = []
+        made: Counter[object] = Counter()
+        last: dict[object, int] = {}
         for start_s, task in own:
             stream = placement.place(task.groups.members[0][0], "pp"), task.stream
             shared = isinstance(task, Collective) and task.parallelism in ("dp", SYNC)
             made[kind := (None if shared else number, stream)] += 1
-            indices.append(index := keys.setdefault((kind, made[kind]), len(keys)))
+            index = keys.setdefault((kind, made[kind]), len(keys))
+            indices.append(index)
             timed[index : index + 1] = [max([(start_s, task), *timed[index : index + 1]], key=lambda both: both[0])]
             after[index] |= {indices[i] for i in task.after}
             earlier[index] |= after[index] | {last.get(stream, index)} - {index}
             last[stream] = index
-    sorter, ready, position = TopologicalSorter(earlier), list[tuple[float, int]](), dict[int, int]()
+    sorter = TopologicalSorter(earlier)
+    ready: list[tuple[float, int]] = []
+    position: dict[int, int] = {}
     sorter.prepare()
     while sorter.is_active():
         for index in sorter.get_ready():
             heappush(ready, (timed[index][0], index))
-        sorter.done(index := heappop(ready)[1])
+        index = heappop(ready)[1]
+        sorter.done(index)
         position[index] = len(position)
     return tuple(changed(timed[index][1], after=tuple(sorted(position[i] for i in after[index]))) for index in position)
 

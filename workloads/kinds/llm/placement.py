@@ -26,7 +26,8 @@ class ParallelSettings(Settings):
     sharded: bool = False
 
     def check(self, shape: Shape, ranks: int) -> None:
-        heads, layers = shape.num_attention_heads, shape.num_hidden_layers
+        heads = shape.num_attention_heads
+        layers = shape.num_hidden_layers
         kv_heads = shape.num_key_value_heads or heads
         all_heads = f"{heads} heads" if kv_heads == heads else f"{heads} heads and {kv_heads} key-value heads"
         limits = {
@@ -41,7 +42,8 @@ class ParallelSettings(Settings):
         if self.pp > layers + 2:
             problem = f"{layers} layers, the embedding and the head cannot fill {self.pp} stages"
             raise SettingError(("parallel", "pp"), f"{problem}; use {layers + 2} or fewer")
-        if self.dp * (others := self.tp * self.pp * self.cp * self.ep) != ranks:
+        others = self.tp * self.pp * self.cp * self.ep
+        if self.dp * others != ranks:
             fix = f"set dp: {ranks // others}"
             if ranks % others:
                 tps, eps = (divisors(*limits[kind][1], ranks) for kind in ("tp", "ep"))
@@ -65,7 +67,9 @@ class Placement:
         order = [*order, *(kind for kind in KINDS if kind not in (*order, "cp"))]
         if "cp" not in order:
             order.insert(order.index("tp") + 1, "cp")
-        self.degrees, self.ranks, self.site_of = degrees, prod(degrees.values()), site_of
+        self.degrees = degrees
+        self.ranks = prod(degrees.values())
+        self.site_of = site_of
         self._strides = {kind: prod(degrees[each] for each in order[:index]) for index, kind in enumerate(order)}
         self._stages: dict[int, list[int]] = defaultdict(list)
         for rank in range(self.ranks):
@@ -85,7 +89,8 @@ class Placement:
 
     def groups(self, stage: int, *kinds: str, by_site: bool = False) -> Groups:
         """A stage's ranks, in groups that differ only in these kinds."""
-        if (key := (stage, kinds, by_site)) not in self._made:
+        key = (stage, kinds, by_site)
+        if key not in self._made:
             members: dict[object, list[int]] = defaultdict(list)
             varying = [(self._strides[kind], self.degrees[kind]) for kind in kinds if self.degrees[kind] > 1]
             for rank in self._stages[stage]:
@@ -118,13 +123,15 @@ class Placement:
 
     def onward(self, stage: int, by: int) -> Groups:
         """Pairs of each rank of a stage and its counterpart `by` stages further on."""
-        if (key := (stage, by)) not in self._made:
+        key = (stage, by)
+        if key not in self._made:
             self._made[key] = Groups(tuple((rank, rank + by * self._strides["pp"]) for rank in self._stages[stage]))
         return self._made[key]
 
     def with_expert(self, stage: int, place: int, having: bool) -> Groups:
         """A stage's ranks that have this expert-parallel place, or with `having` false all its other ranks."""
-        if (key := (stage, "ep", place, having)) not in self._made:
+        key = (stage, "ep", place, having)
+        if key not in self._made:
             ranks = (rank for rank in self._stages[stage] if (self.place(rank, "ep") == place) == having)
             self._made[key] = Groups((tuple(ranks),))
         return self._made[key]

@@ -47,7 +47,9 @@ class Replicas:
 
     def __init__(self, config: TrainingConfig, kinds: Sequence[GpuKind], kind_of: Sequence[int]) -> None:
         """`kind_of` is for each rank."""
-        self._config, self._kinds, placement = config, kinds, config.placement
+        self._config = config
+        self._kinds = kinds
+        placement = config.placement
         self._cells: dict[tuple[int, int], set[int]] = defaultdict(set)
         for rank, kind in enumerate(kind_of if len(kinds) > 1 else ()):
             self._cells[placement.place(rank, "dp"), placement.place(rank, "pp")].add(kind)
@@ -65,7 +67,8 @@ class Replicas:
         return max(kinds, key=lambda kind: self._stage_s(kind, stage, None)) if len(kinds) > 1 else min(kinds)
 
     def _factors(self, slowdowns: Mapping[int, float]) -> dict[tuple[int, int], float]:
-        factors, placement = defaultdict[tuple[int, int], float](lambda: 1.0), self._config.placement
+        factors: defaultdict[tuple[int, int], float] = defaultdict(lambda: 1.0)
+        placement = self._config.placement
         for rank, factor in slowdowns.items():
             cell = placement.place(rank, "dp"), placement.place(rank, "pp")
             factors[cell] = max(factors[cell], factor)
@@ -93,7 +96,9 @@ class Replicas:
 
     def micro_batches(self, layers: tuple[int, ...] | None, slowdowns: Mapping[int, float]) -> list[int]:
         """To suit each replica's speed. From ZeRO 2 on, every micro-batch has collectives that all must join."""
-        config, factors, replicas = self._config, self._factors(slowdowns), self._config.placement.degrees["dp"]
+        config = self._config
+        factors = self._factors(slowdowns)
+        replicas = self._config.placement.degrees["dp"]
         if config.zero > 1 or (len(self._kinds) == 1 and not slowdowns):
             return [config.micro_batches] * replicas
         times_s = [
@@ -103,7 +108,8 @@ class Replicas:
         return micro_batches_to_suit(replicas * config.micro_batches, times_s)
 
     def _alike(self, micro_batches: Sequence[int]) -> dict[tuple[int, tuple[frozenset[int], ...]], list[int]]:
-        alike, stages = defaultdict(list), range(self._config.stages)
+        alike = defaultdict(list)
+        stages = range(self._config.stages)
         only = (frozenset([0]),) * len(stages)
         for replica, count in enumerate(micro_batches):
             kinds = tuple(frozenset(self._cells[replica, stage]) for stage in stages) if self._cells else only
@@ -112,9 +118,12 @@ class Replicas:
 
     def pipelines(self, layers: tuple[int, ...] | None, micro_batches: Sequence[int]) -> list[Pipeline]:
         """One for each set of replicas that are alike."""
-        alike, whole, pipelines = self._alike(micro_batches), self._config.placement, list[Pipeline]()
+        alike = self._alike(micro_batches)
+        whole = self._config.placement
+        pipelines: list[Pipeline] = []
         for (count, _), replicas in alike.items():
-            placement, kinds = whole if len(alike) == 1 else whole.of_replicas(set(replicas)), range(len(self._kinds))
+            placement = whole if len(alike) == 1 else whole.of_replicas(set(replicas))
+            kinds = range(len(self._kinds))
             by_kind = [replace(self._with(kind, layers), micro_batches=count, placement=placement) for kind in kinds]
             pipelines.append([by_kind[self._slowest(replicas[0], stage)] for stage in range(self._config.stages)])
         return pipelines
@@ -124,7 +133,8 @@ class Replicas:
 
         Among even stages, the first has most activations, the second may have more layers, and the last has the head.
         """
-        last, uses = self._config.stages - 1, []
+        last = self._config.stages - 1
+        uses = []
         for count, by_stage in self._alike(micro_batches):
             config = replace(self._config, micro_batches=count, layers=layers)
             for stage in range(last + 1) if layers or self._cells else {0, min(1, last), last}:

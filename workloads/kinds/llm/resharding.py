@@ -25,7 +25,9 @@ class _Cuts(NamedTuple):
 
 
 def _cuts(config: TrainingConfig, stage: int, kind: str) -> _Cuts:
-    placement, count, holders = config.placement, shards(config, stage, kind), defaultdict(list)
+    placement = config.placement
+    count = shards(config, stage, kind)
+    holders = defaultdict(list)
     experts = placement.degrees["ep"] if kind == "expert" else 1
     for group in replica_groups(config, stage, kind).members:
         for position, rank in enumerate(group):
@@ -40,7 +42,8 @@ def overlaps(place: int, count: int, others: int) -> Iterator[tuple[int, float]]
     >>> list(overlaps(0, 2, 1)), list(overlaps(1, 2, 4))
     ([(0, 0.5)], [(2, 0.25), (3, 0.25)])
     """
-    start, stop = place * others, (place + 1) * others
+    start = place * others
+    stop = (place + 1) * others
     for other in range(start // count, -(-stop // count)):
         yield other, (min(stop, (other + 1) * count) - max(start, other * count)) / (count * others)
 
@@ -48,7 +51,7 @@ def overlaps(place: int, count: int, others: int) -> Iterator[tuple[int, float]]
 def _moving(old: TrainingConfig, new: TrainingConfig) -> Counter[tuple[int, int, str, str]]:
     """The parameters for each old stage, new stage, old kind and new kind. Without `ep`, experts count as dense."""
     before = {part.name: (stage, part) for stage in range(old.stages) for part in old.parts(stage)}
-    moving = Counter[tuple[int, int, str, str]]()
+    moving: Counter[tuple[int, int, str, str]] = Counter()
     for stage, part in ((number, each) for number in range(new.stages) for each in new.parts(number)):
         source, was = before[part.name]
         both = (old, was), (new, part)
@@ -62,19 +65,23 @@ def _moving(old: TrainingConfig, new: TrainingConfig) -> Counter[tuple[int, int,
 
 def transfers(old: TrainingConfig, new: TrainingConfig, cluster: Cluster, parameter_bytes: int) -> dict[Cell, int]:
     """The bytes from each rank to each other. A part comes from the nearest holder, and then the least loaded."""
-    sizes, sent = defaultdict[Cell, float](float), [0.0] * cluster.ranks
+    sizes: defaultdict[Cell, float] = defaultdict(float)
+    sent = [0.0] * cluster.ranks
     for (source, stage, old_kind, new_kind), parameters in _moving(old, new).items():
-        before, after = _cuts(old, source, old_kind), _cuts(new, stage, new_kind)
+        before = _cuts(old, source, old_kind)
+        after = _cuts(new, stage, new_kind)
         for cell, ranks in after.holders.items():
             across, along = (list(overlaps(*each)) for each in zip(cell, after.counts, before.counts, strict=True))
             for (x, width), (y, height) in ((a, b) for a in across for b in along):
-                holders, size_bytes = before.holders[x, y], width * height * parameters * parameter_bytes
-                for dst in (rank for rank in ranks if rank not in holders):
-                    near = [rank for rank in holders if cluster.server_of[rank] == cluster.server_of[dst]]
-                    near = near or [rank for rank in holders if cluster.site_of[rank] == cluster.site_of[dst]]
-                    src = min(near or holders, key=sent.__getitem__)
-                    sent[src] += size_bytes
-                    sizes[src, dst] += size_bytes
+                holders = before.holders[x, y]
+                size_bytes = width * height * parameters * parameter_bytes
+                for dst in ranks:
+                    if dst not in holders:
+                        near = [rank for rank in holders if cluster.server_of[rank] == cluster.server_of[dst]]
+                        near = near or [rank for rank in holders if cluster.site_of[rank] == cluster.site_of[dst]]
+                        src = min(near or holders, key=sent.__getitem__)
+                        sent[src] += size_bytes
+                        sizes[src, dst] += size_bytes
                 if len(sizes) > _MAX_TRANSFERS:
                     raise SettingError(
                         "switch_to", f"this needs over {_MAX_TRANSFERS:,} transfers; change less at once"
@@ -84,11 +91,9 @@ def transfers(old: TrainingConfig, new: TrainingConfig, cluster: Cluster, parame
 
 def in_rounds(sizes: dict[Cell, int]) -> list[list[Cell]]:
     """Largest first, each transfer takes the first round in which its sender and its receiver are free for it."""
-    rounds, sending, receiving = (
-        defaultdict[int, list[Cell]](list),
-        defaultdict[int, set[int]](set),
-        defaultdict[int, set[int]](set),
-    )
+    rounds: defaultdict[int, list[Cell]] = defaultdict(list)
+    sending: defaultdict[int, set[int]] = defaultdict(set)
+    receiving: defaultdict[int, set[int]] = defaultdict(set)
     for src, dst in sorted(sizes, key=lambda pair: (-sizes[pair], pair[0] ^ pair[1])):
         taken = sending[src] | receiving[dst]
         number = min(set(range(len(taken) + 1)) - taken)
@@ -100,7 +105,8 @@ def in_rounds(sizes: dict[Cell, int]) -> list[list[Cell]]:
 
 def transfer_tasks(sizes: dict[Cell, int], algorithm: str) -> Sequence[Task]:
     """A rank sends in a round once what it received in the rounds before has arrived."""
-    tasks, received = list[Task](), dict[int, tuple[int, ...]]()
+    tasks: list[Task] = []
+    received: dict[int, tuple[int, ...]] = {}
     for number, pairs in enumerate(in_rounds(sizes)):
         arriving = {}
         for src, dst in pairs:

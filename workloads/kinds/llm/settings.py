@@ -27,7 +27,8 @@ from stepwire.workloads.kinds.llm.times import Batch, ComputeTimes
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, Plan, Training
 
-_MAX_LAYER_PASSES, _MAX_MERGED_PASSES = 100_000, 300_000
+_MAX_LAYER_PASSES = 100_000
+_MAX_MERGED_PASSES = 300_000
 NOTHING_TO_MOVE = "every GPU already has the state that it needs there"
 _DTYPE_BYTES = {"fp8": 1, "bf16": 2, "fp16": 2, "fp32": 4}
 
@@ -120,7 +121,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
 
     def sequences(self, ranks: int) -> int:
         """The global batch."""
-        own, given = self.parallel or ParallelSettings(dp=ranks), self.micro_batches or 1
+        own = self.parallel or ParallelSettings(dp=ranks)
+        given = self.micro_batches or 1
         count = sum(in_blocks(given if isinstance(given, tuple) else [given], own.dp, "micro_batches", "replicas"))
         return self.global_batch or count * own.ep * self.micro_batch
 
@@ -135,7 +137,9 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             new = after.job(cluster)
             moved_bytes = OPTIMIZER_BYTES + (PARAMETER_BYTES if layout.weights else 0)
             new_config = new.pipelines[0][0]
-            if (sequences := after.sequences(cluster.ranks)) != (wanted := before.sequences(cluster.ranks)):
+            sequences = after.sequences(cluster.ranks)
+            wanted = before.sequences(cluster.ranks)
+            if sequences != wanted:
                 raise SettingError("micro_batches", f"they make a global batch of {sequences}; keep it at {wanted}")
         sizes = transfers(old.pipelines[0][0], new_config, cluster, moved_bytes)
         if not sizes:
@@ -238,7 +242,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             return SCHEDULES[self.schedule if stages > 1 else "1f1b"]
         if stages == 1 or self.schedule != "1f1b":
             raise SettingError("virtual_stages", "interleaving needs parallel.pp of 2 or more, and schedule: 1f1b")
-        if self.virtual_stages > (most := (self.model.num_hidden_layers + 2) // stages):
+        most = (self.model.num_hidden_layers + 2) // stages
+        if self.virtual_stages > most:
             raise SettingError("virtual_stages", f"the layers cannot fill so many chunks; use {most} or fewer")
         return interleaved(self.virtual_stages)
 
@@ -248,7 +253,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
 
     def _times(self, given: GpuSettings | None, cluster: Cluster, batch: Batch) -> ComputeTimes:
         """By kernel if there is a stack, unless the user gave figures of their own for the GPU or the layers."""
-        profile, by_kernel = given.profile if given else cluster.gpu, None
+        profile = given.profile if given else cluster.gpu
+        by_kernel = None
         if profile and self._stack:
             by_kernel = KernelModel(
                 shape=self.model,
@@ -269,7 +275,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         return by_flops(self.model, gpu, batch)
 
     def config(self, cluster: Cluster, merged: bool | None) -> TrainingConfig:
-        parallel, stack = self.parallel or ParallelSettings(dp=cluster.ranks), self._stack
+        parallel = self.parallel or ParallelSettings(dp=cluster.ranks)
+        stack = self._stack
         self._check(parallel, cluster.ranks)
         placement = Placement({kind: getattr(parallel, kind) for kind in KINDS}, self.placement, cluster.site_of)
         usual = bool(stack and stack.sequence_parallel)
@@ -312,9 +319,11 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             raise SettingError(
                 "shard_group", f"it must divide the {replicas} ranks that hold the same parameters; correct it"
             )
-        passes, most = config.micro_batches * self.model.num_hidden_layers, _MAX_LAYER_PASSES
+        passes = config.micro_batches * self.model.num_hidden_layers
+        most = _MAX_LAYER_PASSES
         if config.merged and config.skew == 1 and not (config.reshard or config.zero == 2):
-            passes, most = config.micro_batches * config.stages * self.virtual_stages, _MAX_MERGED_PASSES
+            passes = config.micro_batches * config.stages * self.virtual_stages
+            most = _MAX_MERGED_PASSES
         if passes > most and (config.placement.degrees["dp"] < config.placement.ranks or config.zero > 1):
             problem = f"with the layers, this makes over {most:,} passes; use fewer and larger ones"
             raise SettingError("global_batch" if self.global_batch else "micro_batches", problem)
@@ -323,7 +332,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         self, cluster: Cluster, merged: bool | None = None, slowdowns: Mapping[int, float] | None = None
     ) -> TrainingJob:
         """A global batch is shared out to suit the GPUs, and any ranks that are slowed by these factors."""
-        config, gpus = self.config(cluster, self.merge if merged is None else merged), list(dict.fromkeys(self._gpus))
+        config = self.config(cluster, self.merge if merged is None else merged)
+        gpus = list(dict.fromkeys(self._gpus))
         self._check_size(config)
         kinds = [
             GpuKind(self._times(gpu, cluster, config.batch) if n else config.times, own.memory if own else None)

@@ -90,8 +90,11 @@ class Shape(BaseModel):
 
     def _latent_attention(self) -> tuple[Attention, int]:
         assert self.kv_lora_rank and self.qk_nope_head_dim and self.qk_rope_head_dim and self.v_head_dim
-        hidden, heads, rank = self.hidden_size, self.num_attention_heads, self.q_lora_rank
-        queries, values = heads * (self.qk_nope_head_dim + self.qk_rope_head_dim), heads * self.v_head_dim
+        hidden = self.hidden_size
+        heads = self.num_attention_heads
+        rank = self.q_lora_rank
+        queries = heads * (self.qk_nope_head_dim + self.qk_rope_head_dim)
+        values = heads * self.v_head_dim
         down = Matrix(hidden, (rank or 0) + self.kv_lora_rank + self.qk_rope_head_dim, None)
         matrices = (
             down,
@@ -125,9 +128,12 @@ class Shape(BaseModel):
         """A layer's attention, and the parameters of its biases and inner norms."""
         if self.model_type == "deepseek_v3":
             return self._latent_attention()
-        hidden, heads, family = self.hidden_size, self.num_attention_heads, self.model_type
+        hidden = self.hidden_size
+        heads = self.num_attention_heads
+        family = self.model_type
         head = self.head_dim or hidden // heads
-        queries, keys = heads * head, (self.num_key_value_heads or heads) * head
+        queries = heads * head
+        keys = (self.num_key_value_heads or heads) * head
         attention = Attention(
             matrices=(Matrix(hidden, queries + 2 * keys, "outputs"), Matrix(queries, hidden, "inputs")),
             heads=heads,
@@ -151,7 +157,8 @@ class Shape(BaseModel):
         return layer >= (self.first_k_dense_replace or 0) and (layer + 1) % step == 0
 
     def _layer(self, number: int) -> Layer:
-        (attention, vectors), family = self._attention(number), self.model_type
+        (attention, vectors) = self._attention(number)
+        family = self.model_type
         vectors += 2 * self._norm
         if not self._is_sparse(number):
             dense = self._feed_forward(self.intermediate_size_mlp or self.intermediate_size)

@@ -42,10 +42,12 @@ def layers_to_suit(kinds: Sequence[TrainingConfig], stages: Sequence[Set[tuple[i
     Each stage comes with its kinds of GPU, and each of those with how many times slower than usual it is.
     """
     config = kinds[0]
-    count, chunks = config.shape.num_hidden_layers, config.schedule.model_chunks
+    count = config.shape.num_hidden_layers
+    chunks = config.schedule.model_chunks
     layers = [Part("", number, 0) for number in range(count)]
     mean_layer_s = [passes_s(kind, layers) / count for kind in kinds]
-    ends_s, layer_s = [], []
+    ends_s = []
+    layer_s = []
     for number, gpus in enumerate(stages):
         ends = [part for part in config.parts(number) if part.layer is None]
         ends_s.append(max(factor * passes_s(kinds[kind], ends) for kind, factor in gpus))

@@ -13,12 +13,16 @@ from stepwire.workloads.kinds.llm.schedules import Direction, Pass
 from stepwire.workloads.kinds.llm.streams import Progress, Streams, TimedTasks
 from stepwire.workloads.plan.tasks import Collective, Skew
 
-_BESIDE, _FIRST_PIPE = 2, 4  # streams
+# Streams.
+_BESIDE = 2
+_FIRST_PIPE = 4
 
 
 class PipelineStage:
     def __init__(self, config: TrainingConfig, strategy: type[DataParallel], number: int, timed: TimedTasks) -> None:
-        self._config, self._number, self._placement = config, number, config.placement
+        self._config = config
+        self._number = number
+        self._placement = config.placement
         self._prefix = f"stage {number} " if config.stages > 1 else ""
         self.streams = Streams(timed, config.placement.groups(number, *(kind for kind in KINDS if kind != "pp")))
         self._data_parallel = strategy(config, number, self.streams, self._prefix)
@@ -27,11 +31,14 @@ class PipelineStage:
         self._units = [self._data_parallel.units(parts) for parts in self._parts]
         # With nothing but gradients to send, only the last micro-batch needs tasks of its own.
         self._accumulates = config.placement.degrees["dp"] == config.placement.ranks and config.zero < 2
-        self._items, self._collective, self._send = cache(self._list_items), cache(self._made), cache(self._made_send)
+        self._items = cache(self._list_items)
+        self._collective = cache(self._made)
+        self._send = cache(self._made_send)
 
     def run(self, this: Pass) -> None:
         """Write one pass, whose input has arrived."""
-        config, data_parallel = self._config, self._data_parallel
+        config = self._config
+        data_parallel = self._data_parallel
         backward = this.direction is Direction.BACKWARD
         last = this.micro_batch == config.micro_batches - 1
         self._name_pass(this, last)
@@ -92,10 +99,12 @@ class PipelineStage:
     def _name_pass(self, this: Pass, last: bool) -> None:
         streams = self.streams
         if self._accumulates and not last:
-            streams.name, streams.phase = "earlier micro-batches", "accumulate"
+            streams.name = "earlier micro-batches"
+            streams.phase = "accumulate"
             return
         streams.flush()
-        streams.name, streams.phase = f"{self._prefix}{this.direction}", str(this.direction)
+        streams.name = f"{self._prefix}{this.direction}"
+        streams.phase = str(this.direction)
         if self._config.micro_batches > 1 and not self._accumulates:
             streams.name += f" {this.micro_batch}"
         if self._config.schedule.model_chunks > 1:
@@ -135,8 +144,11 @@ class PipelineStage:
 
     def _experts(self, routed: RoutedExperts) -> None:
         """Send tokens to their experts and back. With skew, one rank of each group gets more; it differs by layer."""
-        config, streams, ep = self._config, self.streams, self._config.batch.ep
-        hot, cold = Random(f"{config.seed} {routed.layer}").randrange(ep), (ep - config.skew) / (ep - 1)
+        config = self._config
+        streams = self.streams
+        ep = self._config.batch.ep
+        hot = Random(f"{config.seed} {routed.layer}").randrange(ep)
+        cold = (ep - config.skew) / (ep - 1)
         loads = tuple(config.skew if place == hot else cold for place in range(ep))
         for name, back in (("dispatch", False), ("combine", True)):
             exchange = Exchange("ep", "all_to_all", routed.size_bytes, f"{name} layer {routed.layer}")

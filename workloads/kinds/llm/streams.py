@@ -12,7 +12,8 @@ TimedTasks = list[tuple[float, Task]]  # each with when it would start if commun
 def in_time_order(timed: TimedTasks) -> tuple[Task, ...]:
     """Sort tasks by their nominal start. Circuits are assigned in the plan's order, which should match their use."""
     order = np.argsort([start_s for start_s, _ in timed], kind="stable")
-    moved, tasks = np.argsort(order).tolist(), (timed[index][1] for index in order.tolist())
+    moved = np.argsort(order).tolist()
+    tasks = (timed[index][1] for index in order.tolist())
     return tuple(changed(task, after=tuple([moved[i] for i in task.after])) if task.after else task for task in tasks)
 
 
@@ -27,10 +28,13 @@ class Streams:
     """Consecutive compute is merged into one task, until a collective or a wait must follow it."""
 
     def __init__(self, timed: TimedTasks, everyone: Groups) -> None:
-        self._timed, self._everyone = timed, everyone
+        self._timed = timed
+        self._everyone = everyone
         self._compute = Compute(name="", groups=everyone, duration_s=0.0)
-        self.name = self.phase = ""  # of the compute that is gathering
-        self._clock_s = self._gathered_s = 0.0
+        self.name = ""
+        self.phase = ""  # of the compute that is gathering
+        self._clock_s = 0.0
+        self._gathered_s = 0.0
         self._last: tuple[int, ...] = ()  # on the main stream
         self._awaited: tuple[int, ...] = ()  # by whatever comes next there
 
@@ -40,12 +44,16 @@ class Streams:
     def flush(self, name: str = "") -> None:
         if self._gathered_s:
             self._last = (self._add_compute(name, self._everyone, self._gathered_s),)
-            self._clock_s, self._gathered_s, self._awaited = self._clock_s + self._gathered_s, 0.0, ()
+            self._clock_s = self._clock_s + self._gathered_s
+            self._gathered_s = 0.0
+            self._awaited = ()
 
     def uneven(self, durations_s: dict[Groups, float]) -> None:
         """Compute that differs between ranks. Call `flush` first."""
         self._last = tuple(self._add_compute("", *each) for each in durations_s.items())
-        self._clock_s, self._gathered_s, self._awaited = self._clock_s + max(durations_s.values()), 0.0, ()
+        self._clock_s = self._clock_s + max(durations_s.values())
+        self._gathered_s = 0.0
+        self._awaited = ()
 
     def progress(self) -> Progress:
         self.flush()
@@ -63,7 +71,8 @@ class Streams:
             self._clock_s = max(self._clock_s, other_stage.clock_s)
         index = self._add(changed(like, name=name, phase=self.phase, stream=stream, after=after))
         if not stream:
-            self._last, self._awaited = (index,), ()
+            self._last = (index,)
+            self._awaited = ()
         return index
 
     def wait(self, *tasks: int) -> None:
@@ -73,7 +82,8 @@ class Streams:
             self._clock_s = max(self._clock_s, *(self._timed[index][0] for index in tasks))
 
     def _add_compute(self, name: str, groups: Groups, duration_s: float) -> int:
-        like, name = self._compute, name or self.name
+        like = self._compute
+        name = name or self.name
         return self._add(
             changed(like, name=name, groups=groups, phase=self.phase, after=self._awaited, duration_s=duration_s)
         )

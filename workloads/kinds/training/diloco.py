@@ -8,7 +8,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
-_OUTER_RATE, _OUTER_MOMENTUM = 0.7, 0.9
+_OUTER_RATE = 0.7
+_OUTER_MOMENTUM = 0.9
 _KEPT = 0.5  # of the local parameters, where they have moved on while their change was on its way
 
 
@@ -31,7 +32,8 @@ class Fragment:
         """Take a Nesterov step on the mean change, if a change has been sent."""
         if self._under_way is None:
             return
-        (change, work), self._under_way = self._under_way, None
+        (change, work) = self._under_way
+        self._under_way = None
         work.wait()
         change /= dist.get_world_size()
         self._velocity.mul_(_OUTER_MOMENTUM).add_(change)

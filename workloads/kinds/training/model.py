@@ -4,14 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-VOCABULARY, _HEAD_WIDTH, _LIKELY = 64, 16, 0.9
+VOCABULARY = 64
+_HEAD_WIDTH = 16
+_LIKELY = 0.9
 
 
 class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
-        self.into_attention, self.out_of_attention = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
+        self.into_attention = nn.Linear(width, 3 * width, bias=False)
+        self.out_of_attention = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -35,9 +35,11 @@ def _wrapped(layers: nn.Sequential, settings: SimpleNamespace) -> nn.Module:
 
 def main(settings: SimpleNamespace) -> None:
     dist.init_process_group("gloo")
-    rank, ranks = dist.get_rank(), dist.get_world_size()
+    rank = dist.get_rank()
+    ranks = dist.get_world_size()
     layers = transformer(settings.layers, settings.width, settings.seed)
-    model, streaming = _wrapped(layers, settings), settings.strategy == "streaming-diloco"
+    model = _wrapped(layers, settings)
+    streaming = settings.strategy == "streaming-diloco"
     optimizer = torch.optim.AdamW(model.parameters(), lr=settings.learning_rate)
     count = settings.fragments if settings.strategy.endswith("diloco") else 0
     fragments = [Fragment(list(layers)[first::count]) for first in range(count)]
@@ -45,8 +47,9 @@ def main(settings: SimpleNamespace) -> None:
         # Periods count from the end of warm-up, and the fragments' syncs are spread evenly over one.
         place = (step - settings.warmup + 1) % settings.sync_every if step >= settings.warmup else None
         due = [fragment for n, fragment in enumerate(fragments) if place == n * settings.sync_every // count]
-        for fragment in due if streaming else ():
-            fragment.send()
+        if streaming:
+            for fragment in due:
+                fragment.send()
         loss = loss_of(
             model, batch(step, ranks * settings.micro_batch, settings.sequence, settings.seed).chunk(ranks)[rank]
         )

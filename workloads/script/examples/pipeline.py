@@ -14,7 +14,9 @@ parser.add_argument("--micro-batches", type=int, default=8)
 options = parser.parse_args()
 
 dist.init_process_group("gloo")
-rank, stages, width = dist.get_rank(), dist.get_world_size(), options.width
+rank = dist.get_rank()
+stages = dist.get_world_size()
+width = options.width
 torch.manual_seed(0)
 inputs = torch.randn(32 * options.micro_batches, width)
 torch.manual_seed(1 + rank)
