@@ -6,14 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.harness import Table, ms
+from benchmarks.table import Table
+from tests.support.harness import ms
 
 _ROOT = Path(__file__).parents[1]
 _REPEATS = 3
 # A script's time is its rehearsal's, which is PyTorch's.
 _TIME_EACH_EXAMPLE = """
 import json, time, stepwire
-from stepwire.testbed.examples import examples
+from stepwire.testbed.scenario.examples import examples
 
 stepwire.predict("llama-dp")
 times_s = {}

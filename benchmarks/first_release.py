@@ -7,7 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.harness import STEPWIRE, Table, scratch, stepwire
+from benchmarks.table import Table
+from tests.support.harness import STEPWIRE, scratch, stepwire
 
 COMMIT = "ebd9cf651683f38d4f3eb168d70f603ad29139e8"
 

@@ -12,11 +12,12 @@ from itertools import count, islice
 from random import Random
 from statistics import median
 
-from benchmarks.harness import Table, ms, scratch
-from benchmarks.invariants import changes_that_matter, checked, impossibilities
-from benchmarks.relations import RELATIONS, Compared, summary_of
-from benchmarks.scenario_generator import ordinary_scenario
+from benchmarks.table import Table
 from stepwire.monitoring.analysis.best import best_mean_s
+from tests.support.harness import ms, scratch
+from tests.support.invariants import changes_that_matter, checked, impossibilities
+from tests.support.relations import RELATIONS, Compared, summary_of
+from tests.support.scenario_generator import ordinary_scenario
 from tests.virtual.shared_boot import run_all
 
 # A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.

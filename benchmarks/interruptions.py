@@ -11,11 +11,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import STEPWIRE, Table, saved, scratch, stepwire
-from benchmarks.processes import wait_until
 from benchmarks.real_clusters import nccl_tests_output
+from benchmarks.table import Table
 from stepwire.monitoring.run_folder.reader import Run
+from tests.support.closed_forms import MIB, collective
+from tests.support.harness import STEPWIRE, saved, scratch, stepwire
+from tests.support.processes import wait_until
 
 _KILLS = 200
 _RING = collective("all_reduce", 4, 256 * MIB, iterations=500).scenario

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from benchmarks.harness import Table, ms
 from benchmarks.netem import RING
+from benchmarks.table import Table
+from tests.support.harness import ms
 
 _PAGE = "http://127.0.0.1:9464"
 _PROMETHEUS = "http://127.0.0.1:9465"

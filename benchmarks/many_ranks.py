@@ -3,10 +3,11 @@
 import subprocess
 from math import log2
 
-from benchmarks.cases import ALPHA_S, BETA_S, GIB, collective
-from benchmarks.fabrics import THEMIS_SCHEDULES, THEMIS_TOPOLOGIES, all_reduce, dims, rail
 from benchmarks.first_release import first_release
-from benchmarks.harness import Table, ms, run
+from benchmarks.table import Table
+from tests.support.closed_forms import ALPHA_S, BETA_S, GIB, collective
+from tests.support.fabrics import THEMIS_SCHEDULES, THEMIS_TOPOLOGIES, all_reduce, dims, rail
+from tests.support.harness import ms, run
 
 _COLUMNS = "from the closed form", "verdict", "wall time", "memory"
 

@@ -1,9 +1,10 @@
 """NCCL's windows over distance, and TCP's under gloo."""
 
 import stepwire
-from benchmarks import nccl_cases
-from benchmarks.harness import Table, ms, run
-from benchmarks.published import predicted_s
+from benchmarks.table import Table
+from tests.support import nccl_cases
+from tests.support.harness import ms, run
+from tests.support.published import predicted_s
 
 _ONCE = {"iterations": 1, "warmup": 0}
 _TRANSPORTS = {"TCP": {}, "RoCE": {"transport": "roce"}}

@@ -5,11 +5,12 @@ import re
 import subprocess
 import sys
 
-from benchmarks.cases import ALPHA_S, BETA_S, GIB, NIC, collective, on_circuits
-from benchmarks.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
-from benchmarks.harness import STEPWIRE, Outcome, Table, ms, run, scratch
+from benchmarks.table import Table
 from tests.emulator.link_contract.suite import overtaken
-from tests.support import table as read_table
+from tests.support.closed_forms import ALPHA_S, BETA_S, GIB, NIC, collective, on_circuits
+from tests.support.command import table as read_table
+from tests.support.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
+from tests.support.harness import STEPWIRE, Outcome, ms, run, scratch
 from tests.virtual.shared_boot import run_all
 
 RING = collective("all_reduce", 4, GIB, iterations=2)

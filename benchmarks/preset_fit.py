@@ -15,17 +15,17 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import stepwire
-from benchmarks import published
-from benchmarks.harness import Table
-from benchmarks.published import median_size
+from benchmarks.table import Table
 from stepwire.gpus import PRESETS, GpuProfile
 from stepwire.interconnects import INTERCONNECTS
-from stepwire.testbed.calibration.fitting import quick_collective
-from stepwire.testbed.loading.plans import cluster_of
-from stepwire.testbed.prediction.accuracy import RECORDS
-from stepwire.workloads.kinds.llm.kernels import KernelModel
+from stepwire.testbed.predict.accuracy import RECORDS
+from stepwire.testbed.scenario.building.plans import cluster_of
+from stepwire.testbed.tools.calibration.fitting import quick_collective
 from stepwire.workloads.kinds.llm.layer_pass import Exchange, pass_over
-from stepwire.workloads.kinds.llm.stacks import STACKS
+from stepwire.workloads.transformer.kernels import KernelModel
+from stepwire.workloads.transformer.stacks import STACKS
+from tests.support import published
+from tests.support.published import median_size
 
 _A100 = ("a100", "a100-40gb")
 _H100 = ("h100", "h100-500w", "h200")

@@ -6,12 +6,13 @@ from itertools import groupby
 from pathlib import Path
 
 import stepwire
-from benchmarks import published
-from benchmarks.harness import SAMPLES, Table, ms, run, scratch
-from benchmarks.published import LARGE_BYTES, median_size
+from benchmarks.table import Table
 from stepwire.monitoring.analysis.sizes import bus_factor
-from stepwire.testbed.simulators.formats.nccl_tests import read_log
-from stepwire.testbed.simulators.formats.text import TextFile
+from stepwire.testbed.tools.simulators.formats.nccl_tests import read_log
+from stepwire.testbed.tools.simulators.formats.text import TextFile
+from tests.support import published
+from tests.support.harness import SAMPLES, ms, run, scratch
+from tests.support.published import LARGE_BYTES, median_size
 
 _PLOT = Path(__file__).parents[1] / "docs/real-clusters.png"
 _WHOLE_LOGS = {

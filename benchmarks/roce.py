@@ -5,13 +5,14 @@ from collections import defaultdict
 from statistics import fmean
 
 import stepwire
-from benchmarks import ns3_cases, roce_cases
-from benchmarks.fabrics import all_reduce
-from benchmarks.harness import Table, ms, run, scratch, study
+from benchmarks.table import Table
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.units import format_size
+from tests.support import ns3_cases, roce_cases
+from tests.support.fabrics import all_reduce
+from tests.support.harness import ms, run, scratch, study
 from tests.virtual.shared_boot import run_all
 
 _LEAF_SPINE = {"kind": "leaf-spine", "leaves": 4, "gpus_per_leaf": 2, "spines": 4}

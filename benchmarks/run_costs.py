@@ -5,8 +5,9 @@ import time
 import psutil
 
 import stepwire
-from benchmarks.cases import GIB, collective
-from benchmarks.harness import Table, scratch
+from benchmarks.table import Table
+from tests.support.closed_forms import GIB, collective
+from tests.support.harness import scratch
 
 _RANKS = 32
 _MESSAGES = _RANKS * 2 * (_RANKS - 1)

@@ -1,8 +1,9 @@
 """Long-distance fabrics: delay, optics, all-reduce at distance, buffers and cuts."""
 
 import stepwire
-from benchmarks.fabrics import GNPY, KM_S, all_reduce, rail, sending, sites
-from benchmarks.harness import Table, ms, run, study
+from benchmarks.table import Table
+from tests.support.fabrics import GNPY, KM_S, all_reduce, rail, sending, sites
+from tests.support.harness import ms, run, study
 
 
 def distance():

@@ -7,10 +7,11 @@ from statistics import fmean, linear_regression
 import torch
 
 import stepwire
-from benchmarks.cases import star
-from benchmarks.fabrics import dims, rail, sites
-from benchmarks.harness import Table, ms, run, study
+from benchmarks.table import Table
 from stepwire.workloads.kinds.training.model import batch, loss_of, transformer
+from tests.support.closed_forms import star
+from tests.support.fabrics import dims, rail, sites
+from tests.support.harness import ms, run, study
 
 LAYER_TIMES = Path(__file__).parents[2] / "shared/samples/h200-layer-times.csv"
 LLAMA = {"kind": "llm", "model": "llama-3.1-8b", "micro_batches": 4}

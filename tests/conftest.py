@@ -6,9 +6,9 @@ from functools import cache
 import pytest
 from hypothesis import settings
 
-from benchmarks.harness import SAMPLES
 from stepwire.emulator.engines import ENGINES
-from tests.support import STORED_RUNS
+from tests.support.command import STORED_RUNS
+from tests.support.harness import SAMPLES
 
 os.environ["PY_IGNORE_IMPORTMISMATCH"] = "1"  # a compiled module's doctests are collected from its source file
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)

@@ -12,17 +12,17 @@ import pytest
 import yaml
 
 import stepwire
-from benchmarks.cases import MIB, collective
 from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import TABLES
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.testbed.examples import examples
-from stepwire.testbed.loading.scenario import build
-from stepwire.testbed.scenario.parser import parse
-from stepwire.testbed.scenario.schema import ScenarioSettings
+from stepwire.testbed.scenario.examples import examples
+from stepwire.testbed.scenario.parsing.parser import parse
+from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
+from stepwire.testbed.scenario.scenario import build
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
-from tests.support import ROOT, STORED_RUNS, stepwire_cli
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import ROOT, STORED_RUNS, stepwire_cli
 
 SETTINGS_PAGES = (
     "scenario.md",

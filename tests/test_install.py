@@ -11,7 +11,7 @@ from zipfile import ZipFile
 import pytest
 
 from stepwire.emulator.engines.live import namespaces_fix
-from tests.support import ROOT
+from tests.support.command import ROOT
 
 pytestmark = pytest.mark.slow
 VERSION = re.search(r"torch==([\d.]+)", (ROOT / "pyproject.toml").read_text())[1]

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from tests.monitoring.watching import monitor, program
-from tests.support import ROOT
+from tests.support.command import ROOT
 
 pytestmark = pytest.mark.slow
 

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks import published
-from tests.real_clusters import call, job, servers
+from tests.support import published
+from tests.support.real_gpus import call, job, servers
 
 
 def test_one_size_of_each_small_clusters_test_is_met():

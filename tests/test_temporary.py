@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
-from benchmarks.processes import wait_until
 from stepwire.temporary import temporary_folder
+from tests.support.processes import wait_until
 
 HOLD = """
 import pathlib, sys, time

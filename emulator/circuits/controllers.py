@@ -6,7 +6,7 @@ from stepwire.emulator.circuits.rotor import RotorController
 
 CONTROLLERS: dict[str, type[Controller]] = {
     "fixed": Controller,
-    "asked": PhasedController,
-    "ahead": PhasedController,
+    "on-demand": PhasedController,
+    "provisioned": PhasedController,
     "cycle": RotorController,
 }

@@ -48,7 +48,7 @@ class PhasedController(Controller):
     def begin(self, iteration: int, at_s: float) -> None:
         self._turns = self._next or self._line_up(iteration, [], at_s)
         self._next = self._line_up(iteration + 1, self._turns, at_s)
-        for turn in self._turns + self._next if self._timetable.mode == "ahead" else self._turns:
+        for turn in self._turns + self._next if self._timetable.mode == "provisioned" else self._turns:
             self._claim(turn)
 
     def _line_up(self, iteration: int, earlier: list[_ScheduledSet], at_s: float) -> list[_ScheduledSet]:
@@ -85,7 +85,7 @@ class PhasedController(Controller):
             self._at(idle_s, lambda: self._end(turn, idle_s))
 
     def _claim(self, turn: _ScheduledSet) -> None:
-        ahead = self._timetable.mode == "ahead"
+        ahead = self._timetable.mode == "provisioned"
         if turn.claimed or turn.blockers:
             return
         # Circuits that are there already cost nothing, so nobody need wait for the rest of the group.

@@ -20,7 +20,7 @@ class CircuitSet(NamedTuple):
 
 @dataclass(frozen=True)
 class Timetable:
-    mode: Literal["fixed", "asked", "ahead", "cycle"]
+    mode: Literal["fixed", "on-demand", "provisioned", "cycle"]
     stages: tuple[CircuitSet, ...]
 
     @property

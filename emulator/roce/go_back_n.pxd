@@ -1,12 +1,12 @@
-from stepwire.emulator.roce.messages cimport Message
+from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet
 from stepwire.emulator.roce.queue_pairs cimport Nics, QueuePair
 
 
 cdef class GoBackN(QueuePair):
-    cdef Message _oldest
+    cdef WorkRequest _oldest
     cdef long long _acked_psn, _requested_psn, _expected_psn, _nacked_psn, _next_nack_ps
-    cdef void _posted(self, Message message)
+    cdef void _posted(self, WorkRequest message)
     cdef bint _has_data(self) noexcept
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.roce.queue_pairs import Nics, QueuePair
 
 if TYPE_CHECKING:
-    from stepwire.emulator.roce.messages import Message
+    from stepwire.emulator.roce.messages import WorkRequest
     from stepwire.emulator.roce.ports import Packet
     from stepwire.emulator.roce.routes import QueuePairPaths
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class GoBackN(QueuePair):
     def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
         QueuePair.__init__(self, nics, paths)
-        self._oldest: Message | None = None  # that is not wholly acknowledged
+        self._oldest: WorkRequest | None = None  # that is not wholly acknowledged
         self._acked_psn = 0
         self._requested_psn = 0
         # The receiver's state.
@@ -21,7 +21,7 @@ class GoBackN(QueuePair):
         self._nacked_psn = -1
         self._next_nack_ps = 0
 
-    def _posted(self, message: "Message") -> None:
+    def _posted(self, message: "WorkRequest") -> None:
         if self._oldest is None:
             self._oldest = message
 

@@ -3,7 +3,7 @@
 from array import array
 
 
-class Message:
+class WorkRequest:
     def __init__(self, size_bytes: int, packet_bytes: int, transfer: object, time_limit_ps: int = 0) -> None:
         self.size_bytes = size_bytes
         self.packet_bytes = packet_bytes
@@ -11,7 +11,7 @@ class Message:
         self.time_limit_ps = time_limit_ps  # if it has one, it is sent once and ends by then, whole or not
         self.packets = (size_bytes + packet_bytes - 1) // packet_bytes
         self.first_psn = 0  # packet sequence numbers run on through a queue pair's messages
-        self.following: Message | None = None
+        self.following: WorkRequest | None = None
         self.started_ps = self.ended_ps = -1
         self.in_order = 0  # packets that have arrived with none missing before them
         self.arrived = 0

@@ -1,7 +1,7 @@
 cimport cython
 
 from stepwire.emulator.roce.buffers cimport EgressBuffer, IngressBuffer
-from stepwire.emulator.roce.messages cimport Message
+from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.random_numbers cimport RandomNumbers
 from stepwire.emulator.roce.timers cimport Scheduler, Timer
 
@@ -19,7 +19,7 @@ cdef class Packet:
     cdef Sender sender
     cdef Step step
     cdef readonly Wire ingress
-    cdef Message message
+    cdef WorkRequest message
     cdef long long psn, wire_bytes, payload_bytes, sent_ps, arrives_ps
     cdef bint is_ack, is_nack, wants_ack, marked, before_nic
 

@@ -11,7 +11,7 @@ from stepwire.emulator.roce.timers import Scheduler, Timer
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer
-    from stepwire.emulator.roce.messages import Message
+    from stepwire.emulator.roce.messages import WorkRequest
 
 _PAUSE_BYTES = 64
 
@@ -20,7 +20,7 @@ class Packet:
     sender: "Sender"  # of the data; it receives both the data and the ACKs
     step: "Step"
     ingress: "Wire | None"  # in a switch: the Ethernet link that brought it
-    message: "Message"
+    message: "WorkRequest"
     psn: int
     wire_bytes: int
     payload_bytes: int

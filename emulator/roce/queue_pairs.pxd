@@ -1,7 +1,7 @@
 cimport cython
 
 from stepwire.emulator.roce.dcqcn cimport Dcqcn
-from stepwire.emulator.roce.messages cimport Message
+from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet, PacketQueue, Port, Sender, Step
 from stepwire.emulator.roce.timers cimport Scheduler
 
@@ -16,7 +16,7 @@ cdef class Nics:
     cdef PacketQueue _spare
     cdef Packet new_packet(self, Sender sender)
     cdef void recycle(self, Packet packet) noexcept
-    cdef void end(self, Message message)
+    cdef void end(self, WorkRequest message)
 
 
 cdef class QueuePair(Sender):
@@ -25,16 +25,16 @@ cdef class QueuePair(Sender):
     cdef Dcqcn _dcqcn
     cdef Step _out, _back
     cdef Port _nic
-    cdef Message _sending, _newest
+    cdef WorkRequest _sending, _newest
     cdef bint _window_follows_rate
     cdef double _window_packets
     cdef long long _header_bytes, _ack_bytes, _ack_every, _timeout_ps, _cnp_gap_ps, _before_nic_limit
     cdef long long _next_psn, _posted_psn, _unsent_psn, _unrequested, _requested_ps
     cdef long long _before_nic_bytes, _deadline_ps, _next_cnp_ps
     cdef void _adopt(self, object paths)
-    cpdef void post(self, Message message)
+    cpdef void post(self, WorkRequest message)
     cpdef double rate_bps(self)
-    cpdef long long unsent_packets(self, Message message, long long count)
+    cpdef long long unsent_packets(self, WorkRequest message, long long count)
     cdef Packet take(self)
     cdef void passed_nic(self, Packet packet)
     cdef void receive(self, Packet packet)
@@ -45,7 +45,7 @@ cdef class QueuePair(Sender):
     cdef void _pick_next(self, Packet packet)
     cdef void _accept(self, Packet packet)
     cdef void _answer(self, Packet packet, long long psn, bint needed)
-    cdef void _posted(self, Message message)
+    cdef void _posted(self, WorkRequest message)
     cdef bint _has_data(self) noexcept
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept

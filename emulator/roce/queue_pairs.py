@@ -11,7 +11,7 @@ from stepwire.emulator.roce.timers import Scheduler
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.config import RoceConfig
-    from stepwire.emulator.roce.messages import Message
+    from stepwire.emulator.roce.messages import WorkRequest
     from stepwire.emulator.roce.routes import QueuePairPaths
 
 
@@ -21,7 +21,7 @@ class Nics:
     def __init__(self, scheduler: Scheduler, config: "RoceConfig") -> None:
         self.scheduler = scheduler
         self.config = config
-        self.ended: list[Message] = []
+        self.ended: list[WorkRequest] = []
         self.interrupt_at_ends = False
         self.arrived_packets = 0
         self.cnps = 0
@@ -43,7 +43,7 @@ class Nics:
     def recycle(self, packet: Packet) -> None:
         self._spare.push(packet)
 
-    def end(self, message: "Message") -> None:
+    def end(self, message: "WorkRequest") -> None:
         message.ended_ps = self.scheduler.now_ps
         self.ended.append(message)
         self.scheduler.interrupted |= self.interrupt_at_ends
@@ -59,8 +59,8 @@ class QueuePair(Sender):
         self._dcqcn = Dcqcn(config.dcqcn) if config.dcqcn and paths.ethernet else None
         self._cnp_gap_ps = round(config.dcqcn.cnp_interval_s * 1e12) if config.dcqcn else 0
         self._window_follows_rate = config.window_follows_rate
-        self._sending: Message | None = None  # the message that holds `_next_psn`
-        self._newest: Message | None = None
+        self._sending: WorkRequest | None = None  # the message that holds `_next_psn`
+        self._newest: WorkRequest | None = None
         self._next_psn = 0
         self._posted_psn = 0
         self._unsent_psn = 0  # the last is the first that was never sent
@@ -88,7 +88,7 @@ class QueuePair(Sender):
         self._adopt(paths)
         self._offer()
 
-    def post(self, message: "Message") -> None:
+    def post(self, message: "WorkRequest") -> None:
         message.first_psn = self._posted_psn
         self._posted_psn += message.packets
         if self._newest is not None:
@@ -105,7 +105,7 @@ class QueuePair(Sender):
             return self._nic.rate_bps
         return self._dcqcn.rate_bps(self.scheduler.now_ps, self._nic.rate_bps)
 
-    def unsent_packets(self, message: "Message", count: int) -> int:
+    def unsent_packets(self, message: "WorkRequest", count: int) -> int:
         """How many packets it must yet send before the first `count` of this message have all left once."""
         return max(message.first_psn + count - self._unsent_psn, 0)
 
@@ -223,7 +223,7 @@ class QueuePair(Sender):
         packet.step = self._back
         self._back.port.send_ack(packet)
 
-    def _posted(self, message: "Message") -> None:
+    def _posted(self, message: "WorkRequest") -> None:
         raise NotImplementedError
 
     def _has_data(self) -> bool:

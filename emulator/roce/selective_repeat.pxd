@@ -1,4 +1,4 @@
-from stepwire.emulator.roce.messages cimport Message
+from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet, PacketQueue
 from stepwire.emulator.roce.queue_pairs cimport Nics, QueuePair
 from stepwire.emulator.roce.timers cimport Scheduler, Timer
@@ -6,19 +6,19 @@ from stepwire.emulator.roce.timers cimport Scheduler, Timer
 
 cdef class SelectiveRepeat(QueuePair):
     cdef PacketQueue _outstanding, _lost
-    cdef Message _receiving
+    cdef WorkRequest _receiving
     cdef bint _multipath
     cdef long long _round_trip_ps, _reported, _reported_sent_ps, _asked_ps, _arrivals, _latest_sent_ps, _reordering_ps
     cdef void _adopt(self, object paths)
-    cdef void _posted(self, Message message)
+    cdef void _posted(self, WorkRequest message)
     cdef bint _has_data(self) noexcept
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept
     cdef void _pick(self, Packet packet)
     cdef void _sent(self, Packet packet)
     cdef void _receive_data(self, Packet packet)
-    cdef void _end_what_was_passed(self, Message message, long long index)
-    cdef void give_up(self, Message message)
+    cdef void _end_what_was_passed(self, WorkRequest message, long long index)
+    cdef void give_up(self, WorkRequest message)
     cdef bint _is_reported(self, Packet note) noexcept
     cdef bint _receive_ack(self, Packet packet)
     cdef void _time_out(self)
@@ -27,5 +27,5 @@ cdef class SelectiveRepeat(QueuePair):
 
 cdef class TimeLimit(Timer):
     cdef SelectiveRepeat _queue_pair
-    cdef Message _message
+    cdef WorkRequest _message
     cdef void fire(self)

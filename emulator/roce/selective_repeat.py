@@ -11,7 +11,7 @@ from stepwire.emulator.roce.queue_pairs import Nics, QueuePair
 from stepwire.emulator.roce.timers import Scheduler, Timer
 
 if TYPE_CHECKING:
-    from stepwire.emulator.roce.messages import Message
+    from stepwire.emulator.roce.messages import WorkRequest
     from stepwire.emulator.roce.routes import QueuePairPaths
 
 
@@ -27,14 +27,14 @@ class SelectiveRepeat(QueuePair):
         self._arrivals = 0
         self._latest_sent_ps = 0
         self._reordering_ps = 0  # the receiver's
-        self._receiving: Message | None = None
+        self._receiving: WorkRequest | None = None
 
     def _adopt(self, paths: "QueuePairPaths") -> None:
         QueuePair._adopt(self, paths)
         self._multipath = paths.multipath
         self._round_trip_ps = paths.round_trip_ps
 
-    def _posted(self, message: "Message") -> None:
+    def _posted(self, message: "WorkRequest") -> None:
         message.allow_any_order()
 
     def _has_data(self) -> bool:
@@ -86,7 +86,7 @@ class SelectiveRepeat(QueuePair):
         completed = message.ended_ps >= 0 and not message.time_limit_ps
         self._answer(packet, self._arrivals, packet.wants_ack or completed)
 
-    def _end_what_was_passed(self, message: "Message", index: int) -> None:
+    def _end_what_was_passed(self, message: "WorkRequest", index: int) -> None:
         """On one path, nothing more can come of a message once its last packet, or a later message's, has."""
         if self._receiving is not None and self._receiving.first_psn < message.first_psn:
             self.give_up(self._receiving)
@@ -96,7 +96,7 @@ class SelectiveRepeat(QueuePair):
             if index == message.packets - 1:
                 self.give_up(message)
 
-    def give_up(self, message: "Message") -> None:
+    def give_up(self, message: "WorkRequest") -> None:
         """End a message that has a time limit, with whatever has arrived."""
         if message.ended_ps >= 0:
             return
@@ -135,7 +135,7 @@ class SelectiveRepeat(QueuePair):
 
 
 class TimeLimit(Timer):
-    def __init__(self, scheduler: Scheduler, queue_pair: SelectiveRepeat, message: "Message") -> None:
+    def __init__(self, scheduler: Scheduler, queue_pair: SelectiveRepeat, message: "WorkRequest") -> None:
         Timer.__init__(self, scheduler)
         self._queue_pair = queue_pair
         self._message = message

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from stepwire.emulator.roce.messages import Message
+from stepwire.emulator.roce.messages import WorkRequest
 from stepwire.emulator.roce.queue_pairs import QueuePair
 
 
@@ -21,7 +21,7 @@ class Transfer:
         self._queue_pairs = queue_pairs[:packets]
         sizes = [self._share(packets, stripe) * packet_bytes for stripe in range(len(self._queue_pairs))]
         sizes[(packets - 1) % len(sizes)] -= packets * packet_bytes - size_bytes
-        self.messages = [Message(size, packet_bytes, self, time_limit_ps) for size in sizes]
+        self.messages = [WorkRequest(size, packet_bytes, self, time_limit_ps) for size in sizes]
         self.unended = len(sizes)
         for queue_pair, message in zip(self._queue_pairs, self.messages, strict=True):
             queue_pair.post(message)

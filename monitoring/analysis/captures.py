@@ -32,7 +32,7 @@ class Segment(NamedTuple):
 
 
 @dataclass
-class Message:
+class CapturedMessage:
     start: int
     stop: int
     sent_s: float
@@ -45,12 +45,12 @@ class Stream:
     """One direction of a connection."""
 
     def __init__(self) -> None:
-        self.messages: list[Message] = []
+        self.messages: list[CapturedMessage] = []
         self._whole = self._next = -1  # up to where all has been seen, and where the next preamble is
         self._highest = -1
         self._highest_sent_s = 0.0
         self._early: list[Segment] = []
-        self._open: deque[Message] = deque()
+        self._open: deque[CapturedMessage] = deque()
         self._odd: list[tuple[int, bool]] = []  # where segments came out of turn, and whether each was sent again
         self._carried = b""  # the part of a preamble that the last segment ended with
 
@@ -94,12 +94,12 @@ class Stream:
                 return
             length, kind, _, _, payload, _ = _PREAMBLE.unpack(preamble)
             if (length, kind) == (_PREAMBLE.size + payload, _DATA):
-                self._open.append(Message(self._next + _PREAMBLE.size, self._next + length, segment.sent_s))
+                self._open.append(CapturedMessage(self._next + _PREAMBLE.size, self._next + length, segment.sent_s))
             elif length != _PREAMBLE.size or kind not in _NOTICES:
                 return
             self._next += length
 
-    def finish(self) -> list[Message]:
+    def finish(self) -> list[CapturedMessage]:
         stops = [message.stop for message in self.messages]
         for start, again in self._odd:
             index = bisect_right(stops, start)
@@ -111,7 +111,7 @@ class Stream:
         return self.messages
 
 
-def read_messages(path: Path) -> Iterator[tuple[int, int, Message]]:
+def read_messages(path: Path) -> Iterator[tuple[int, int, CapturedMessage]]:
     """Each message in a pcap, with its sender's and its receiver's rank. Times are on the file's clock."""
     avoid_a_foreign_scapy_cache()
     from scapy.layers.inet import IP, TCP

@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from stepwire.emulator.circuits.policy import Cycle, Demand, Fixed, Phased
     from stepwire.errors import InputError, PrerequisiteError, RunError, StepwireError
     from stepwire.rows import Rows
-    from stepwire.testbed.calibration.calibrate import Calibration, calibrate
-    from stepwire.testbed.loading.loader import load
-    from stepwire.testbed.loading.scenario import Scenario
-    from stepwire.testbed.prediction.predict import Prediction, predict
+    from stepwire.testbed.predict.loading.loader import load
+    from stepwire.testbed.predict.predict import Prediction, predict
     from stepwire.testbed.run.check import check
     from stepwire.testbed.run.runner import Result, run
-    from stepwire.testbed.search.search import search
-    from stepwire.testbed.simulators.compare.findings import compare
-    from stepwire.testbed.studies.sweep import sweep
+    from stepwire.testbed.scenario.scenario import Scenario
+    from stepwire.testbed.tools.calibration.calibrate import Calibration, calibrate
+    from stepwire.testbed.tools.search.search import search
+    from stepwire.testbed.tools.simulators.compare.findings import compare
+    from stepwire.testbed.tools.sweeps.sweep import sweep
     from stepwire.workloads.plan.schedule import Call, Step, Transfer
     from stepwire.workloads.script.marker import step
 

@@ -32,7 +32,7 @@ from stepwire.testbed.cli.options import (
     print_json,
 )
 from stepwire.testbed.cli.progress import progress
-from stepwire.testbed.conductor import CONDUCTOR
+from stepwire.testbed.run.conductor import CONDUCTOR
 
 app = typer.Typer(
     help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
@@ -111,7 +111,7 @@ def predict(
         from stepwire.monitoring.analysis.tables import to_csv
         from stepwire.monitoring.run_folder.files import write_atomically
         from stepwire.monitoring.run_folder.outputs import check_named
-        from stepwire.testbed.prediction.predict import PredictedFlow
+        from stepwire.testbed.predict.predict import PredictedFlow
 
         check_named(flows, "--flows")
         if "folded" in prediction.summary and not (loaded.folding or model):
@@ -183,7 +183,7 @@ app.command(epilog="Example: stepwire doctor")(doctor.doctor)
 def examples(name: Annotated[str | None, typer.Argument(help="Print this one.")] = None) -> None:
     """List the bundled scenarios, or print one."""
     from stepwire.testbed.cli import display
-    from stepwire.testbed.examples import description, examples
+    from stepwire.testbed.scenario.examples import description, examples
 
     bundled = examples()
     if name is None:
@@ -197,7 +197,7 @@ def examples(name: Annotated[str | None, typer.Argument(help="Print this one.")]
 @app.command(epilog="Example: stepwire schema > scenario.schema.json")
 def schema() -> None:
     """Print the JSON Schema of scenarios, for an editor."""
-    from stepwire.testbed.scenario.json_schema import scenario_schema
+    from stepwire.testbed.scenario.parsing.json_schema import scenario_schema
 
     print_json(scenario_schema())
 
@@ -208,9 +208,9 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     from stepwire.emulator.engines import ENGINES
     from stepwire.emulator.engines.engine import require
     from stepwire.testbed.cli import display
-    from stepwire.testbed.conductor.shell import open_prompt
+    from stepwire.testbed.run.conductor.shell import open_prompt
     from stepwire.testbed.run.preparation import run_spec_for
-    from stepwire.testbed.scaling.scale import choose_scale
+    from stepwire.testbed.run.scaling.scale import choose_scale
 
     loaded = load_with(scenario, settings)
     with progress("planning"):
@@ -222,7 +222,7 @@ def shell(scenario: ScenarioArgument, settings: SetOption = None) -> None:
     display.err.print(f"{scaled} Try: nodes, help")
     fabric = loaded.fabric.scaled(byte_factor, time_factor)
     wiring = None
-    if loaded.booking:
+    if loaded.circuit_plan:
         spec = run_spec_for(loaded, scale)
         fabric = spec.fabric
         wiring = spec.wiring

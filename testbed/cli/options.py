@@ -11,7 +11,7 @@ from stepwire.errors import InputError
 from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
-    from stepwire.testbed.loading.scenario import Scenario
+    from stepwire.testbed.scenario.scenario import Scenario
 
 EXIT_CODES = {"valid": 0, "within": 0, "failed": 1, "inconclusive": 4, "outside": 5}
 
@@ -54,8 +54,8 @@ def overrides_of(settings: list[str] | None) -> dict[str, str]:
 
 def load_with(source: str, settings: list[str] | None, fold: bool = False) -> "Scenario":
     with progress("loading"):
-        from stepwire.testbed.loading.loader import load
-        from stepwire.testbed.scenario.document import CommandLineOverrides
+        from stepwire.testbed.predict.loading.loader import load
+        from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
 
         return load(source, CommandLineOverrides(overrides_of(settings) | ({"fold": "true"} if fold else {})))
 

@@ -46,9 +46,9 @@ def search(
 ) -> None:
     """Rank layouts or settings by predicted time, cost or power."""
     from stepwire.testbed.cli import display
-    from stepwire.testbed.scenario.document import CommandLineOverrides
-    from stepwire.testbed.search.results import shown_rows
-    from stepwire.testbed.studies.values import varied
+    from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
+    from stepwire.testbed.tools.search.results import shown_rows
+    from stepwire.testbed.tools.sweeps.values import varied
 
     offer_kernel(engine.value if confirm and not ray else None)
     with progress("searching") as show:

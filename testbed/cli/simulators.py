@@ -46,7 +46,7 @@ def _deliver(text: str, output: Path | None, force: bool, notes: list[str]) -> N
 
 
 def _imported(data: Mapping[str, Any], source: Path, notes: list[str], output: Path | None, force: bool) -> None:
-    from stepwire.testbed.simulators.formats.scenario_output import scenario_text
+    from stepwire.testbed.tools.simulators.formats.scenario_output import scenario_text
 
     notes = sorted(dict.fromkeys(notes), key=lambda note: note.partition(":")[0])
     with progress("checking the scenario"):
@@ -75,7 +75,7 @@ def import_astra_sim(
     force: ForceOption = False,
 ) -> None:
     """ASTRA-sim's network, system and workload."""
-    from stepwire.testbed.simulators.formats.astra_import import import_astra
+    from stepwire.testbed.tools.simulators.formats.astra_import import import_astra
 
     notes: list[str] = []
     with progress("importing"):
@@ -94,7 +94,7 @@ def import_ns3(
     force: ForceOption = False,
 ) -> None:
     """An ns-3 topology, its flows, and its PFC and DCQCN."""
-    from stepwire.testbed.simulators.formats import ns3_import
+    from stepwire.testbed.tools.simulators.formats import ns3_import
 
     notes: list[str] = []
     with progress("importing"):
@@ -113,7 +113,7 @@ def import_simai(
     force: ForceOption = False,
 ) -> None:
     """A workload of SimAI's or AICB's."""
-    from stepwire.testbed.simulators.formats import simai_import
+    from stepwire.testbed.tools.simulators.formats import simai_import
 
     notes: list[str] = []
     with progress("importing"):
@@ -126,7 +126,7 @@ def export_astra_sim(
     scenario: ScenarioArgument, output: FolderOption, settings: SetOption = None, force: ForceOption = False
 ) -> None:
     """ASTRA-sim's network, system and Chakra traces."""
-    from stepwire.testbed.simulators.formats.astra_export import export_astra
+    from stepwire.testbed.tools.simulators.formats.astra_export import export_astra
 
     notes: list[str] = []
     loaded = load_with(scenario, settings)
@@ -145,7 +145,7 @@ def export_ns3(
     force: ForceOption = False,
 ) -> None:
     """ns-3's topology and flow files, and under RoCE its configuration."""
-    from stepwire.testbed.simulators.formats import ns3_export
+    from stepwire.testbed.tools.simulators.formats import ns3_export
 
     notes: list[str] = []
     loaded = load_with(scenario, settings)
@@ -160,7 +160,7 @@ def export_fct(
 ) -> None:
     """A run's measured flows, as ns-3's fct.txt."""
     from stepwire.monitoring.run_folder.reader import Run
-    from stepwire.testbed.simulators.formats.ns3_export import fct_text
+    from stepwire.testbed.tools.simulators.formats.ns3_export import fct_text
 
     notes: list[str] = []
     with progress("exporting"):
@@ -173,7 +173,7 @@ def export_plan(
     scenario: ScenarioArgument, output: FileOption = None, settings: SetOption = None, force: ForceOption = False
 ) -> None:
     """Links, routes, compute and messages as JSON, for a simulator of your own."""
-    from stepwire.testbed.simulators.formats.plan_export import plan_json
+    from stepwire.testbed.tools.simulators.formats.plan_export import plan_json
 
     loaded = load_with(scenario, settings)
     with progress("exporting"):
@@ -197,7 +197,7 @@ def compare(
     """Set a simulator's result beside a run's."""
     from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion
     from stepwire.testbed.cli import display
-    from stepwire.testbed.simulators.compare.findings import Comparison
+    from stepwire.testbed.tools.simulators.compare.findings import Comparison
     from stepwire.units import share_of
 
     allowed = share_of(tolerance, "--tolerance")

@@ -19,7 +19,7 @@ from stepwire.testbed.cli.options import (
 from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
-    from stepwire.testbed.studies.definition import Study
+    from stepwire.testbed.tools.sweeps.definition import Study
 
 PredictOption = Annotated[bool, typer.Option("--predict", "--predict-only", help="Emulate nothing: only the models.")]
 RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the points on this Ray cluster.")]
@@ -27,8 +27,8 @@ RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the 
 
 def _run(study: "Study", out: Path, table: str, engine: str | None, ray: str | None, as_json: bool) -> None:
     from stepwire.testbed.cli import display
-    from stepwire.testbed.studies.results import shown_rows
-    from stepwire.testbed.studies.runner import run_study
+    from stepwire.testbed.tools.sweeps.results import shown_rows
+    from stepwire.testbed.tools.sweeps.runner import run_study
 
     offer_kernel(None if ray else engine)
     with progress("planning") as show:
@@ -61,8 +61,8 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Run and plot a scenario at each combination of settings."""
-    from stepwire.testbed.studies.definition import StudySettings, study_of
-    from stepwire.testbed.studies.values import varied
+    from stepwire.testbed.tools.sweeps.definition import StudySettings, study_of
+    from stepwire.testbed.tools.sweeps.values import varied
 
     given = {"set": overrides_of(settings), "vary": varied(vary), "baseline": baseline, "repeat": repeat}
     with progress("loading the points"):
@@ -84,8 +84,8 @@ def study(
 ) -> None:
     """Run a sweep that is written in a file, or a bundled one."""
     from stepwire.testbed.cli import display
-    from stepwire.testbed.examples import description, studies
-    from stepwire.testbed.studies.definition import load_study
+    from stepwire.testbed.scenario.examples import description, studies
+    from stepwire.testbed.tools.sweeps.definition import load_study
 
     if name is None:
         display.fields((each, description(path)) for each, path in studies().items())

@@ -3,13 +3,13 @@
 from typing import Any
 
 from stepwire.emulator.roce.headroom import headroom_rows
-from stepwire.testbed.loading.loader import as_scenario
-from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.prediction.choices import choices_made
-from stepwire.testbed.prediction.fold_doubts import fold_notes, fold_summary
+from stepwire.testbed.predict.loading.loader import as_scenario
+from stepwire.testbed.predict.notices.choices import choices_made
+from stepwire.testbed.predict.notices.folding import fold_notes, fold_summary
 from stepwire.testbed.run.runner import engine_named
-from stepwire.testbed.scaling.scale import choose_scale
-from stepwire.testbed.scenario.parser import Source
+from stepwire.testbed.run.scaling.scale import choose_scale
+from stepwire.testbed.scenario.parsing.parser import Source
+from stepwire.testbed.scenario.scenario import Scenario
 
 
 def check(scenario: Scenario | Source, *, engine: str = "live", fold: bool = False) -> dict[str, Any]:

@@ -11,16 +11,16 @@ from pathlib import Path
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.monitoring.run_folder.files import SCENARIO, write_atomically, write_plan
 from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
-from stepwire.testbed.conductor.circuit_wiring import wiring_for
-from stepwire.testbed.conductor.run_spec import RunSpec
-from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.loading.servers import first_rank_of_server
-from stepwire.testbed.prediction.manifest_parts import level_infos, link_info, task_infos, training_info
-from stepwire.testbed.prediction.predict import Prediction
-from stepwire.testbed.routing.circuit_paths import CircuitPaths
-from stepwire.testbed.routing.slices import Slicer
+from stepwire.testbed.predict.manifest_parts import level_infos, link_info, task_infos, training_info
+from stepwire.testbed.predict.predict import Prediction
+from stepwire.testbed.run.conductor.circuit_wiring import wiring_for
+from stepwire.testbed.run.conductor.run_spec import RunSpec
+from stepwire.testbed.run.scaling.scale import Scale
 from stepwire.testbed.run.versions import versions_for
-from stepwire.testbed.scaling.scale import Scale
+from stepwire.testbed.scenario.building.servers import first_rank_of_server
+from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
+from stepwire.testbed.scenario.messages.slices import Slicer
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import connections, data_messages, sent_messages
 from stepwire.workloads.kinds.script import TRACE
 from stepwire.workloads.plan.tasks import Plan
@@ -87,7 +87,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     wiring = None
     paths = scenario.models(byte_factor).paths
     if isinstance(paths, CircuitPaths):
-        plan = paths.booking.sliced(plan)
+        plan = paths.circuit_plan.sliced(plan)
         wiring = wiring_for(paths, plan)
         pairs = set(wiring.first_routes)
         fabric = replace(scenario.fabric.with_set_up_path(), routing=RouteTable(wiring.first_routes))
@@ -102,8 +102,8 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)
-    if scenario.booking and fabric.switches:  # nothing moves while a message waits for its circuit
-        patience_s += time_factor * scenario.booking.longest_wait_s(fabric.switches)
+    if scenario.circuit_plan and fabric.switches:  # nothing moves while a message waits for its circuit
+        patience_s += time_factor * scenario.circuit_plan.longest_wait_s(fabric.switches)
     if scenario.recording:  # nor while a program works between its calls
         patience_s += 3 * scenario.recording.trace.wall_s
     return RunSpec(
@@ -158,7 +158,9 @@ def prepare(
         predicted=prediction.summary["predicted"],
         notes=prediction.summary["notes"] + scale.notes + retried,
         hardware=scenario.hardware,
-        fixed_circuits=[(t.a, t.b, t.width) for t in scenario.booking.timetable.fixed] if scenario.booking else [],
+        fixed_circuits=[(t.a, t.b, t.width) for t in scenario.circuit_plan.timetable.fixed]
+        if scenario.circuit_plan
+        else [],
         levels=level_infos(fabric, scenario.effects),
         optics=scenario.optics,
         transport=scale.host_stack.describe(scale.info.time),

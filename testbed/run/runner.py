@@ -24,16 +24,16 @@ from stepwire.monitoring.run_folder.files import (
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Span, Stage, Verdict
 from stepwire.temporary import removed_afterwards
-from stepwire.testbed.conductor.run_spec import SPEC_FILE
-from stepwire.testbed.loading.loader import as_scenario
-from stepwire.testbed.loading.scenario import Scenario
-from stepwire.testbed.prediction.predict import predict
+from stepwire.testbed.predict.loading.loader import as_scenario
+from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.run.capture_links import capture_ends
+from stepwire.testbed.run.conductor.run_spec import SPEC_FILE
 from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT
+from stepwire.testbed.run.scaling.scale import Scale, choose_scale
 from stepwire.testbed.run.verdict import judge
-from stepwire.testbed.scaling.budget import FCT_LIMIT
-from stepwire.testbed.scaling.scale import Scale, choose_scale
-from stepwire.testbed.scenario.parser import Source
+from stepwire.testbed.scenario.parsing.parser import Source
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.kinds.script import ScriptSettings
 
 MAX_ATTEMPTS = 3

@@ -13,8 +13,8 @@ from stepwire.monitoring.analysis.jobs import busy_times_s
 from stepwire.monitoring.analysis.summary import completed_flows, over_switchings, percentile
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
-from stepwire.testbed.scaling import machine_delay
-from stepwire.testbed.scaling.budget import FCT_LIMIT, EngineCosts
+from stepwire.testbed.run.scaling import machine_delay
+from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT, EngineCosts
 from stepwire.units import format_time
 
 _SATURATED = 0.9

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepwire.emulator.engines import kernel
 from stepwire.provenance import code_digest, digest_of
-from stepwire.testbed.loading.scenario import Scenario
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.kinds.script import ScriptSettings
 
 

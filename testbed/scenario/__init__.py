@@ -1,1 +1,1 @@
-"""Parses scenario files into settings. It builds nothing and runs nothing."""
+"""What a scenario is: its file, and the fabric, plan and circuits that are built from it."""

@@ -1,4 +1,4 @@
-"""Policies, their booking and their controllers, without a network."""
+"""Policies, their circuit plans and their controllers, without a network."""
 
 from itertools import combinations
 
@@ -7,16 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
-from benchmarks.fabrics import sites
-from benchmarks.harness import saved
 from stepwire.emulator.circuits.matchings import decompose
 from stepwire.emulator.circuits.policies import POLICIES
-from stepwire.testbed.models.circuit_flow import CircuitSimulation
-from stepwire.testbed.models.fair_shares import FairShares
-from stepwire.testbed.models.fifo import FifoQueues
-from stepwire.testbed.models.flow import Slicing
+from stepwire.testbed.predict.solvers.circuit_flow import CircuitSimulation
+from stepwire.testbed.predict.solvers.fair_shares import FairShares
+from stepwire.testbed.predict.solvers.fifo import FifoQueues
+from stepwire.testbed.predict.solvers.flow import Slicing
 from stepwire.workloads.actions.expansion import message_id, sent_messages
+from tests.support.closed_forms import BETA_S, NIC, alternating, on_circuits
+from tests.support.fabrics import sites
+from tests.support.harness import saved
 
 RING = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
 

@@ -5,8 +5,8 @@ import networkx
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC
-from benchmarks.design_cases import SCALE_UP, h100s, two_sites
+from tests.support.closed_forms import NIC
+from tests.support.design_cases import SCALE_UP, h100s, two_sites
 
 ALL_REDUCE = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
 

@@ -3,11 +3,11 @@ from random import Random
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, NIC, collective, incast
-from benchmarks.fabrics import sending
-from benchmarks.invariants import checked
-from benchmarks.scenario_generator import ordinary_scenario
 from stepwire.workloads.actions.expansion import sending_pairs, sent_messages
+from tests.support.closed_forms import GIB, NIC, collective, incast
+from tests.support.fabrics import sending
+from tests.support.invariants import checked
+from tests.support.scenario_generator import ordinary_scenario
 
 
 def cut_through(scenario, overrides=None):

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC
-from benchmarks.design_cases import h100s, two_sites
+from tests.support.closed_forms import NIC
+from tests.support.design_cases import h100s, two_sites
 
 PARTS = "nics", "switch_ports", "transceivers", "circuit_ports"
 RING = {"kind": "collective", "op": "all_gather", "size": "1 GB"}

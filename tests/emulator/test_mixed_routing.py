@@ -4,8 +4,8 @@ import networkx
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC
-from benchmarks.optical_cases import ALL_TO_ALL, circuits, flows, ring_of_eight
+from tests.support.closed_forms import NIC
+from tests.support.optical_cases import ALL_TO_ALL, circuits, flows, ring_of_eight
 
 
 def paths_of(source):
@@ -41,7 +41,7 @@ def test_paths_are_the_lightest_over_both_networks_and_beat_the_ring_alone():
         "workload": ALL_TO_ALL | {"size": "12 MB"},
     }
     graph = networkx.cycle_graph(12)
-    graph.add_edges_from((trunk.pair for trunk in stepwire.load(source).booking.timetable.fixed), weight=0.7)
+    graph.add_edges_from((trunk.pair for trunk in stepwire.load(source).circuit_plan.timetable.fixed), weight=0.7)
     right = sum(sum(each.values()) for _, each in networkx.all_pairs_dijkstra_path_length(graph))
     assert sum(weight(tiers, 0.7) for _, tiers in paths_of(source)) == pytest.approx(right)
     assert right < 0.5 * 12 * 36  # on the ring alone, a GPU is 36 hops from all the others together

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.optical_cases import PORT, SHIFTING, circuits, flows, two_pairs_in_turn
 from stepwire.emulator.circuits.policies.bma import Bma
 from stepwire.emulator.circuits.policies.r_bma import RandomisedBma
 from stepwire.emulator.circuits.policies.stable import Transfer, stable_matching
+from tests.support.optical_cases import PORT, SHIFTING, circuits, flows, two_pairs_in_turn
 
 PAIRS = st.tuples(st.integers(0, 4), st.integers(0, 4)).filter(lambda pair: pair[0] < pair[1])
 
@@ -45,7 +45,7 @@ def test_no_gpu_ever_has_more_than_b_circuits(make, b, bursts):
 
 
 def by_packet(scenario):
-    return [rounds[0][2].packet for _, rounds in sorted(stepwire.load(scenario).booking.assignments.items())]
+    return [rounds[0][2].packet for _, rounds in sorted(stepwire.load(scenario).circuit_plan.assignments.items())]
 
 
 @pytest.mark.parametrize(("policy", "paid", "total"), [("bma", (4, 8), 18), ("r-bma", (2, 2), 10)])
@@ -75,7 +75,7 @@ def test_the_circuit_that_the_policy_drops_is_the_one_that_loses_its_port():
         workload = flows((0, 1, 100), (0, 2, 100), (0, 3, 100), (0, 1, 1), (0, 2, 1), every_ms=10)
         stages = stepwire.load(
             {"fabric": fabric, "workload": workload, "warmup": 0, "seed": seed}
-        ).booking.timetable.stages
+        ).circuit_plan.timetable.stages
         *first, (kept,) = (stage.trunks for stage in stages)
         assert len(first) == 3 and (kept,) in first and kept.a_ports != first[2][0].a_ports
 

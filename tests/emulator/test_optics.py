@@ -4,9 +4,9 @@ from math import log10
 import pytest
 
 import stepwire
-from benchmarks.fabrics import DSP_S, GNPY, KM_S, all_reduce, rail, sites
-from benchmarks.harness import saved
-from tests.support import stepwire_cli
+from tests.support.command import stepwire_cli
+from tests.support.fabrics import DSP_S, GNPY, KM_S, all_reduce, rail, sites
+from tests.support.harness import saved
 
 
 def link(km, **long_haul):

@@ -4,8 +4,8 @@ from itertools import permutations
 import pytest
 
 import stepwire
-from benchmarks.optical_cases import ALL_REDUCE, ALL_TO_ALL, railx
 from stepwire.emulator.fabrics.hamiltonian import decomposition
+from tests.support.optical_cases import ALL_REDUCE, ALL_TO_ALL, railx
 
 
 def summary(fabric, workload):

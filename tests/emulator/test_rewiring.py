@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.optical_cases import ALL_REDUCE, TWO_SWITCHES, circuits
 from stepwire.emulator.circuits.matchings import ports_used
 from stepwire.emulator.circuits.rewiring import least_rewiring
+from tests.support.optical_cases import ALL_REDUCE, TWO_SWITCHES, circuits
 
 
 def shift(by):
@@ -56,7 +56,7 @@ def test_on_more_switches_everything_fits_and_what_is_already_right_stays(data, 
 
 def test_in_a_scenario_four_circuits_are_torn_down_and_each_lies_on_one_switch():
     scenario = stepwire.load(TWO_SWITCHES)
-    first, second = (set(stage.trunks) for stage in scenario.booking.timetable.stages)
+    first, second = (set(stage.trunks) for stage in scenario.circuit_plan.timetable.stages)
     assert {trunk.pair for trunk in first - second} == shift(0).keys() and len(second - first) == 4
     fabric = scenario.fabric
     switches = [{fabric.ends(fabric.switches.hop(*port))[1] for port in trunk.ports} for trunk in first]
@@ -70,7 +70,7 @@ def test_a_triangle_needs_three_switches_or_two_ports_on_one():
             {"fabric": circuits(3, policy="static", **ocs), "workload": ALL_REDUCE | {"algorithm": "ring"}}
         )
 
-    assert len(load(ports_per_gpu=3, switches=3).booking.timetable.fixed) == 3
-    assert [trunk.width for trunk in load(ports_per_gpu=4, switches=2).booking.timetable.fixed] == [2, 2, 2]
+    assert len(load(ports_per_gpu=3, switches=3).circuit_plan.timetable.fixed) == 3
+    assert [trunk.width for trunk in load(ports_per_gpu=4, switches=2).circuit_plan.timetable.fixed] == [2, 2, 2]
     with pytest.raises(stepwire.InputError, match=r"fabric.ocs.switches: some circuits, such as a ring through an odd"):
         load(switches=2)

@@ -7,7 +7,6 @@ from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 
 import stepwire
-from benchmarks.roce_cases import incast
 from stepwire.emulator.links.gloo_stream import Stream
 from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer, Pool
 from stepwire.emulator.roce.data_plane import COMPILED, DataPlane
@@ -15,6 +14,7 @@ from stepwire.emulator.roce.dcqcn import Dcqcn
 from stepwire.emulator.roce.time_limits import Outcome, TimeLimits
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.emulator.transports.roce_settings import DcqcnSettings
+from tests.support.roce_cases import incast
 
 US, LINE = 10**6, 100e9
 

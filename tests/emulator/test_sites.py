@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import NIC, on_circuits, star
-from benchmarks.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
+from tests.support.closed_forms import NIC, on_circuits, star
+from tests.support.fabrics import DSP_S, KM_S, all_reduce, dims, rail, sending, sites
 
 KINDS = {
     "rail": rail(2, 2),

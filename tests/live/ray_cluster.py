@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.harness import STEPWIRE
-from benchmarks.processes import descendants, processes, wait_until
+from tests.support.harness import STEPWIRE
+from tests.support.processes import descendants, processes, wait_until
 
 HOST = "192.0.2.1"
 ADDRESS = f"{HOST}:6379"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.cases import star
-from benchmarks.harness import STEPWIRE, saved
-from benchmarks.processes import descendants, processes, wait_until
 from stepwire.emulator.engines.live import Live
 from stepwire.emulator.host.system import tool_path
-from tests.support import running, stepwire_cli, summary_of, table
+from tests.support.closed_forms import star
+from tests.support.command import running, stepwire_cli, summary_of, table
+from tests.support.harness import STEPWIRE, saved
+from tests.support.processes import descendants, processes, wait_until
 
 pytestmark = pytest.mark.live
 STEPS = [{"op": "all_reduce", "size": "64 MiB", "groups": [[0, 1], [2, 3]]}]

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import free_ports, saved
-from benchmarks.processes import wait_until
 from tests.monitoring.stand_in_grafana import grafana
 from tests.monitoring.watching import Monitor, monitor, taken
-from tests.support import running, stepwire_cli, summary_of, table
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import running, stepwire_cli, summary_of, table
+from tests.support.harness import free_ports, saved
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.live
 

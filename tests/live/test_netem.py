@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from benchmarks.harness import STEPWIRE, saved
 from benchmarks.netem import DCTCP, DCTCP_LEAST_S, EVENT, EVENT_S, RING
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.engine import Launch
 from stepwire.emulator.engines.virtual import boot
-from tests.support import ROOT, summary_of, table
+from tests.support.command import ROOT, summary_of, table
+from tests.support.harness import STEPWIRE, saved
 
 pytestmark = [pytest.mark.live, pytest.mark.virtual]
 

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks.roce_cases import S, victim
-from tests.support import stepwire_cli, table
+from tests.support.command import stepwire_cli, table
+from tests.support.roce_cases import S, victim
 
 pytestmark = pytest.mark.live
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, MIB, alternating, collective, counter_error, star
-from benchmarks.harness import saved
-from stepwire.testbed.scaling import scale
-from tests.support import running, stepwire_cli, summary_of, table
+from stepwire.testbed.run.scaling import scale
+from tests.support.closed_forms import GIB, MIB, alternating, collective, counter_error, star
+from tests.support.command import running, stepwire_cli, summary_of, table
+from tests.support.harness import saved
 
 pytestmark = pytest.mark.live
 

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import star
-from tests.support import stepwire_cli, table
+from tests.support.closed_forms import star
+from tests.support.command import stepwire_cli, table
 from tests.workloads.test_scripts import EVERY_CALL, scenario_of
 
 pytestmark = pytest.mark.live

@@ -5,10 +5,10 @@ import json
 import pytest
 
 import stepwire
-from benchmarks.fabrics import KM_S, sending, sites
-from benchmarks.harness import saved
 from stepwire.emulator.engines.live import Live
-from tests.support import stepwire_cli, summary_of, table
+from tests.support.command import stepwire_cli, summary_of, table
+from tests.support.fabrics import KM_S, sending, sites
+from tests.support.harness import saved
 
 pytestmark = pytest.mark.live
 

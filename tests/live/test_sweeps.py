@@ -5,13 +5,13 @@ import tempfile
 
 import pytest
 
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import STEPWIRE, saved
-from benchmarks.processes import wait_until
 from stepwire.emulator.engines.engine import environment
 from stepwire.emulator.engines.live import isolated
 from stepwire.monitoring.run_folder.reader import Run
-from tests.support import ROOT, stepwire_cli, summary_of, table
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import ROOT, stepwire_cli, summary_of, table
+from tests.support.harness import STEPWIRE, saved
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.live
 

@@ -1,4 +1,4 @@
-"""Small cases of benchmarks/interruptions.py and benchmarks/size.py, and the demo."""
+"""Small cases of benchmarks/interruptions.py and benchmarks/start_up_and_growth.py, and the demo."""
 
 import json
 import subprocess
@@ -6,13 +6,13 @@ from operator import itemgetter
 
 import pytest
 
-from benchmarks.cases import MIB, NIC
-from benchmarks.harness import STEPWIRE, saved
+from benchmarks.busy_machine import UNPRIVILEGED
 from benchmarks.interruptions import filled, killed
-from benchmarks.processes import wait_until
-from benchmarks.size import own_start, stock_start
-from benchmarks.trust import UNPRIVILEGED
-from tests.support import stepwire_cli, table
+from benchmarks.start_up_and_growth import own_start, stock_start
+from tests.support.closed_forms import MIB, NIC
+from tests.support.command import stepwire_cli, table
+from tests.support.harness import STEPWIRE, saved
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.live
 

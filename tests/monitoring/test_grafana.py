@@ -11,8 +11,6 @@ from urllib.parse import parse_qs, urlsplit
 import jsonschema
 import pytest
 
-from benchmarks.harness import free_ports
-from benchmarks.processes import wait_until
 from stepwire.monitoring.grafana import local
 from stepwire.monitoring.grafana.client import Grafana
 from stepwire.monitoring.grafana.dashboards import dashboards
@@ -21,7 +19,9 @@ from stepwire.monitoring.run_folder.files import append
 from stepwire.monitoring.run_folder.schema import Verdict
 from tests.monitoring.stand_in_grafana import grafana, install
 from tests.monitoring.watching import ODD, monitor
-from tests.support import stepwire_cli
+from tests.support.command import stepwire_cli
+from tests.support.harness import free_ports
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import stepwire
-from benchmarks.fabrics import all_reduce, rail
-from benchmarks.harness import free_ports
-from benchmarks.processes import descendants, processes, wait_until
 from stepwire.monitoring.grafana.dashboards import dashboards
 from stepwire.monitoring.live.metrics import METRICS, RunCollector
 from stepwire.monitoring.live.run_watcher import RunWatcher
@@ -19,10 +16,13 @@ from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow
 from stepwire.testbed.run.preparation import prepare
-from stepwire.testbed.scaling.scale import choose_scale
+from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.units import format_time
 from tests.monitoring.watching import ODD, browse, check_narrow_window, monitor, program, taken
-from tests.support import ROOT, STORED_RUNS, stepwire_cli, summary_of
+from tests.support.command import ROOT, STORED_RUNS, stepwire_cli, summary_of
+from tests.support.fabrics import all_reduce, rail
+from tests.support.harness import free_ports
+from tests.support.processes import descendants, processes, wait_until
 
 pytestmark = pytest.mark.slow
 

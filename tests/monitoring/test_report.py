@@ -14,7 +14,7 @@ from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.views.topology import places
 from stepwire.units import format_time
 from tests.monitoring.watching import browse, check_narrow_window
-from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.slow
 ODD = "</text><script>console.log(1)</script>$x^{$"

@@ -12,7 +12,7 @@ from stepwire.monitoring.report.results import write_results
 from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Verdict
-from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
 
 STORED = sorted(STORED_RUNS.iterdir())
 TABLES = ("flows.csv", "iterations.csv", "collectives.csv", "links.csv", "switchings.csv")

@@ -11,9 +11,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from benchmarks.harness import STEPWIRE, free_ports
-from benchmarks.processes import wait_until
 from stepwire.monitoring.live.prometheus import query
+from tests.support.harness import STEPWIRE, free_ports
+from tests.support.processes import wait_until
 
 ODD = '<img src=x onerror=console.log(1)> "{a}\\'
 

@@ -5,13 +5,13 @@ import json
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC, collective, star
-from benchmarks.fabrics import DSP_S, KM_S
-from stepwire.testbed.models import bound
-from stepwire.testbed.prediction import simulations
-from stepwire.testbed.scaling import capacity
-from stepwire.testbed.scaling.scale import choose_scale
-from tests.support import stepwire_cli, table
+from stepwire.testbed.predict.models import simulations
+from stepwire.testbed.predict.solvers import bound
+from stepwire.testbed.run.scaling import capacity
+from stepwire.testbed.run.scaling.scale import choose_scale
+from tests.support.closed_forms import NIC, collective, star
+from tests.support.command import stepwire_cli, table
+from tests.support.fabrics import DSP_S, KM_S
 
 SLOW_NIC = NIC | {"rate": "100 Gb/s"}
 PAIR = {"kind": "rail", "servers": 2, "gpus_per_server": 1, "nic": NIC}

@@ -8,8 +8,8 @@ import yaml
 
 import stepwire
 from benchmarks.real_clusters import nccl_tests_output
-from tests.real_clusters import best_s, call, job, servers
-from tests.support import stepwire_cli
+from tests.support.command import stepwire_cli
+from tests.support.real_gpus import best_s, call, job, servers
 
 MIB = 2**20
 PAIR = call(servers(2, 1, "a100"))

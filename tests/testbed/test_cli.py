@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from benchmarks.cases import GIB, collective
-from benchmarks.harness import saved
-from stepwire.testbed.examples import examples
-from tests.support import stepwire_cli, table
+from stepwire.testbed.scenario.examples import examples
+from tests.support.closed_forms import GIB, collective
+from tests.support.command import stepwire_cli, table
+from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC, star
-from stepwire.testbed.scaling.scale import choose_scale
+from stepwire.testbed.run.scaling.scale import choose_scale
+from tests.support.closed_forms import NIC, star
 
 ALL_REDUCE = {"kind": "collective", "op": "all_reduce", "size": "1 GB"}
 SITE = {"kind": "rail", "servers": 1, "gpus_per_server": 1, "nic": NIC}

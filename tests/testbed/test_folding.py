@@ -4,11 +4,11 @@ from statistics import fmean
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, NIC
-from benchmarks.design_cases import FOLDED, LLAMA_70B, four_layers, h100s, servers, two_sites
-from benchmarks.harness import saved
 from stepwire.workloads.actions.expansion import count_messages
-from tests.support import stepwire_cli
+from tests.support.closed_forms import GIB, NIC
+from tests.support.command import stepwire_cli
+from tests.support.design_cases import FOLDED, LLAMA_70B, four_layers, h100s, servers, two_sites
+from tests.support.harness import saved
 
 ALL_REDUCE = {"kind": "collective", "op": "all_reduce", "size": "1 GiB"}
 DATA_PARALLEL = {"fabric": servers("rail", 8), "workload": four_layers(parallel={"tp": 4, "dp": 8}), "iterations": 1}

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.invariants import changes_that_matter, checked, impossibilities
-from benchmarks.scenario_generator import ordinary_scenario
-from stepwire.testbed.models import bound
+from stepwire.testbed.predict.solvers import bound
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
+from tests.support.invariants import changes_that_matter, checked, impossibilities
+from tests.support.scenario_generator import ordinary_scenario
 
 pytestmark = pytest.mark.slow
 SCENARIOS = st.randoms(use_true_random=False).map(ordinary_scenario)

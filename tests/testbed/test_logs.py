@@ -3,7 +3,7 @@
 import pytest
 
 import stepwire
-from tests.real_clusters import best_s, call, job, servers
+from tests.support.real_gpus import best_s, call, job, servers
 
 JOB = job(servers(1, 2), "gpt2", global_batch=8)
 

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from tests.real_clusters import best_s, job, servers
-from tests.support import stepwire_cli
+from tests.support.command import stepwire_cli
+from tests.support.real_gpus import best_s, job, servers
 
 ONE_WAY_S = 400 * 1.468 / 299_792.458 + 7.5e-6
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import ALPHA_S, BETA_S, GIB, MIB, NIC, collective, incast, star
-from stepwire.testbed.models.max_min import max_min_rates
+from stepwire.testbed.predict.solvers.max_min import max_min_rates
+from tests.support.closed_forms import ALPHA_S, BETA_S, GIB, MIB, NIC, collective, incast, star
 
 
 def times(scenario, **options):

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks import ns3_cases, roce_cases
-from benchmarks.fabrics import all_reduce, rail, sending, sites
-from benchmarks.roce_cases import D, S, incast, link, long_link, on_graph, victim
-from stepwire.testbed.prediction.simulations import packet_timelines_of
+from stepwire.testbed.predict.models.simulations import packet_timelines_of
+from tests.support import ns3_cases, roce_cases
+from tests.support.fabrics import all_reduce, rail, sending, sites
+from tests.support.roce_cases import D, S, incast, link, long_link, on_graph, victim
 
 NIC = {"rate": "400 Gb/s", "delay": "1 us"}
 CLOS = {"kind": "leaf-spine", "leaves": 2, "gpus_per_leaf": 4, "spines": 4, "nic": NIC}

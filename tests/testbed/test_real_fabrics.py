@@ -3,7 +3,7 @@
 import pytest
 
 import stepwire
-from tests.real_clusters import NIC, best_s, call, job, servers
+from tests.support.real_gpus import NIC, best_s, call, job, servers
 
 GIB, NIC_BPS, NVLINK_BPS = 2**30, 400e9 * 0.97, 8 * 450e9 * 0.806
 

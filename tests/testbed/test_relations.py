@@ -1,15 +1,15 @@
-"""The relations of benchmarks/relations.py, on a few seeded scenarios. The benchmark `relations` takes thousands."""
+"""The relations of tests/support/relations.py, on a few seeded scenarios. The benchmark `relations` takes thousands."""
 
 from random import Random
 
 import pytest
 
 import stepwire
-from benchmarks import relations
-from benchmarks.scenario_generator import ordinary_scenario
 from stepwire.emulator.fabrics.common import FabricSettings
-from stepwire.testbed.loading.events import fabric_at_the_start
-from stepwire.testbed.loading.servers import ServerFinder
+from stepwire.testbed.scenario.building.events import fabric_at_the_start
+from stepwire.testbed.scenario.building.servers import ServerFinder
+from tests.support import relations
+from tests.support.scenario_generator import ordinary_scenario
 
 
 def compared(relation, pairs):

@@ -1,10 +1,10 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, MIB, collective, star
-from benchmarks.size import rails
-from stepwire.testbed.scaling import capacity
-from stepwire.testbed.scaling.scale import choose_scale
+from benchmarks.start_up_and_growth import rails
+from stepwire.testbed.run.scaling import capacity
+from stepwire.testbed.run.scaling.scale import choose_scale
+from tests.support.closed_forms import GIB, MIB, collective, star
 
 
 def scale_for(scenario, engine="live", overrides=None):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from stepwire.testbed.examples import examples
-from stepwire.testbed.scenario.document import CommandLineOverrides
+from stepwire.testbed.scenario.examples import examples
+from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
 
 RAIL = """\
 version: 1

@@ -5,9 +5,9 @@ from itertools import permutations, product
 import pytest
 
 import stepwire
-from benchmarks.design_cases import four_layers, h100s, servers, two_sites
-from benchmarks.harness import saved
-from tests.support import stepwire_cli, table
+from tests.support.command import stepwire_cli, table
+from tests.support.design_cases import four_layers, h100s, servers, two_sites
+from tests.support.harness import saved
 
 FAST_NIC = {"rate": "800 Gb/s", "delay": "1 us"}
 SMALL = {"fabric": servers("rail", 2, gpu="a100-40gb"), "workload": four_layers(global_batch=8, sequence=8192, zero=1)}

@@ -3,15 +3,15 @@ import json
 import pytest
 
 import stepwire
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import saved
-from stepwire.testbed.examples import studies
-from stepwire.testbed.scaling.scale import choose_scale
-from stepwire.testbed.studies.definition import load_study
-from stepwire.testbed.studies.results import Outcome, write_findings
-from stepwire.testbed.studies.shared_scale import shared_scales
-from stepwire.testbed.studies.values import varied
-from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from stepwire.testbed.run.scaling.scale import choose_scale
+from stepwire.testbed.scenario.examples import studies
+from stepwire.testbed.tools.sweeps.definition import load_study
+from stepwire.testbed.tools.sweeps.results import Outcome, write_findings
+from stepwire.testbed.tools.sweeps.shared_scale import shared_scales
+from stepwire.testbed.tools.sweeps.values import varied
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command
 
 

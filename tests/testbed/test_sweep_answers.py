@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import pytest
 
 import stepwire
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import saved
 from stepwire.testbed.run import versions
-from stepwire.testbed.search.ranking import by_measurements
-from stepwire.testbed.studies import runner
-from tests.support import table
+from stepwire.testbed.tools.search.ranking import by_measurements
+from stepwire.testbed.tools.sweeps import runner
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import table
+from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command
 
 LAB = collective("all_reduce", 4, 64 * MIB).scenario

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, collective
 from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Machine, Probe
 from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.testbed.run.verdict import judge
-from stepwire.testbed.scaling.scale import choose_scale
+from tests.support.closed_forms import GIB, collective
 
 QUIET = Machine(
     link_late_s=1e-6,

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from stepwire.emulator.host.heap import reserve_heap
-from stepwire.testbed.conductor.conductor import conduct
+from stepwire.testbed.run.conductor.conductor import conduct
 
 if __name__ == "__main__":
     reserve_heap(2**27)

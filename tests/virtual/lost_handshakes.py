@@ -3,7 +3,7 @@
 import threading
 
 from stepwire.emulator.graph.fabric import LinkProperties
-from stepwire.testbed.conductor.conductor import Conductor
+from stepwire.testbed.run.conductor.conductor import Conductor
 
 _kind_of_rank = Conductor._kind_of_rank
 

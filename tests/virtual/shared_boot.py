@@ -11,9 +11,9 @@ from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.runner import Result, conclude
-from stepwire.testbed.scaling.scale import choose_scale
+from stepwire.testbed.run.scaling.scale import choose_scale
 from tests.emulator.link_contract.suite import run_inside
-from tests.support import table
+from tests.support.command import table
 
 
 class _ReportedOnDemand(Result):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.cases import ALPHA_S, BETA_S, GIB, MIB, NIC, collective, counter_error, incast, star
-from tests.support import table
+from tests.support.closed_forms import ALPHA_S, BETA_S, GIB, MIB, NIC, collective, counter_error, incast, star
+from tests.support.command import table
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

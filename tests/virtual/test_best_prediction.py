@@ -3,9 +3,9 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC
 from benchmarks.generated import error_of, trial_scenarios
-from tests.support import table
+from tests.support.closed_forms import NIC
+from tests.support.command import table
 from tests.testbed.test_best_and_bound import ALL_TO_ALL, LEAF_SPINE, PAIR, SLOW_NIC, flows, steps
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.cases import MIB, collective, star
-from benchmarks.fabrics import rail, sending
 from tests.monitoring.watching import program
-from tests.support import table
+from tests.support.closed_forms import MIB, collective, star
+from tests.support.command import table
+from tests.support.fabrics import rail, sending
 from tests.virtual.shared_boot import run_all
 
 pytestmark = pytest.mark.virtual

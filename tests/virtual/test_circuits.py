@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.cases import BETA_S, NIC, alternating, on_circuits
-from tests.support import table
+from tests.support.closed_forms import BETA_S, NIC, alternating, on_circuits
+from tests.support.command import table
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

@@ -3,8 +3,8 @@
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB
-from benchmarks.design_cases import CHANGING, four_layers, h100s, servers, two_sites
+from tests.support.closed_forms import GIB
+from tests.support.design_cases import CHANGING, four_layers, h100s, servers, two_sites
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.cases import GIB, collective
-from benchmarks.harness import STEPWIRE, hogs, saved
-from benchmarks.processes import descendants, processes, wait_until
 from stepwire import RunError
 from stepwire.emulator.engines import ENGINES, virtual
 from stepwire.emulator.engines.engine import Launch
 from tests.emulator.link_contract.suite import run_inside
-from tests.support import running, stepwire_cli, summary_of
+from tests.support.closed_forms import GIB, collective
+from tests.support.command import running, stepwire_cli, summary_of
+from tests.support.harness import STEPWIRE, hogs, saved
+from tests.support.processes import descendants, processes, wait_until
 
 pytestmark = pytest.mark.virtual
 CASE = collective("all_reduce", 2, GIB, iterations=1)

@@ -8,11 +8,11 @@ import tarfile
 
 import pytest
 
-from benchmarks.harness import STEPWIRE
-from benchmarks.processes import descendants, processes, wait_until
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.kernel_build import missing_packages
-from tests.support import stepwire_cli
+from tests.support.command import stepwire_cli
+from tests.support.harness import STEPWIRE
+from tests.support.processes import descendants, processes, wait_until
 
 pytestmark = pytest.mark.virtual
 MAKEFILE = """\

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.fabrics import all_reduce, rail
+from tests.support.fabrics import all_reduce, rail
 from tests.virtual.shared_boot import run_all
 
 pytestmark = pytest.mark.virtual

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.cases import BETA_S, GIB, collective, incast
-from benchmarks.fabrics import all_reduce, dims
 from benchmarks.many_ranks import two_levels
+from tests.support.closed_forms import BETA_S, GIB, collective, incast
+from tests.support.fabrics import all_reduce, dims
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

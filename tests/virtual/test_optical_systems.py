@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.optical_cases import SYSTEMS
-from tests.support import table
+from tests.support.command import table
+from tests.support.optical_cases import SYSTEMS
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.real_clusters import NIC, call, job, servers
-from tests.support import table
+from tests.support.command import table
+from tests.support.real_gpus import NIC, call, job, servers
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

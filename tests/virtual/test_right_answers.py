@@ -6,12 +6,12 @@ import shutil
 import pytest
 
 import stepwire
-from benchmarks.cases import GIB, MIB, collective, star
 from stepwire.emulator.engines import kernel
 from stepwire.monitoring.report.timelines import rank_order
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.provenance import code_digest
-from tests.real_clusters import call, servers
+from tests.support.closed_forms import GIB, MIB, collective, star
+from tests.support.real_gpus import call, servers
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 from tests.workloads.test_stack_defaults import megatrons_1f1b_s, slow_pipeline
 

@@ -3,11 +3,11 @@
 import pytest
 
 import stepwire
-from benchmarks import roce_cases
-from benchmarks.fabrics import all_reduce, rail, sending, sites
 from benchmarks.roce import flows_by_iteration, measured_fcts
-from benchmarks.roce_cases import S, link, long_link, on_graph, victim
-from tests.support import table
+from tests.support import roce_cases
+from tests.support.command import table
+from tests.support.fabrics import all_reduce, rail, sending, sites
+from tests.support.roce_cases import S, link, long_link, on_graph, victim
 from tests.virtual.shared_boot import carried, run_all, time_s
 
 pytestmark = pytest.mark.virtual

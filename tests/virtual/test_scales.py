@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.cases import NIC
+from tests.support.closed_forms import NIC
 from tests.virtual.shared_boot import run_all, time_s
 
 pytestmark = pytest.mark.virtual

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.cases import on_circuits
-from benchmarks.fabrics import SCALE_UP, UNIT_S, WORKED_EXAMPLE, all_reduce, dims, rail
-from tests.support import table
+from tests.support.closed_forms import on_circuits
+from tests.support.command import table
+from tests.support.fabrics import SCALE_UP, UNIT_S, WORKED_EXAMPLE, all_reduce, dims, rail
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 from tests.workloads.test_levelled_algorithms import MINE, NAMES, OPS
 

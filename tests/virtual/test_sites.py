@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.cases import NIC, on_circuits, star
-from benchmarks.fabrics import DSP_S, KM_S, all_reduce, rail, sending, sites
-from tests.support import table
+from tests.support.closed_forms import NIC, on_circuits, star
+from tests.support.command import table
+from tests.support.fabrics import DSP_S, KM_S, all_reduce, rail, sending, sites
 from tests.virtual.shared_boot import carried, run_all, time_s, within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

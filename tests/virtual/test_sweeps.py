@@ -3,10 +3,10 @@ import subprocess
 
 import pytest
 
-from benchmarks.cases import MIB, collective
-from benchmarks.harness import STEPWIRE, saved
-from benchmarks.processes import descendants, processes, wait_until
-from tests.support import stepwire_cli, table
+from tests.support.closed_forms import MIB, collective
+from tests.support.command import stepwire_cli, table
+from tests.support.harness import STEPWIRE, saved
+from tests.support.processes import descendants, processes, wait_until
 from tests.virtual.shared_boot import within_two_per_cent_above
 
 pytestmark = pytest.mark.virtual

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from benchmarks.cases import on_circuits, star
-from benchmarks.fabrics import dims, rail, sites
 from benchmarks.training import FABRICS, LLAMA_3D, alone
-from tests.support import table
+from tests.support.closed_forms import on_circuits, star
+from tests.support.command import table
+from tests.support.fabrics import dims, rail, sites
 from tests.virtual.shared_boot import carried, run_all, time_s
 from tests.workloads.test_parallelism import DENSE, SPARSE, TIMED, llm
 from tests.workloads.test_scripts import EVERY_CALL

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from benchmarks.harness import SAMPLES
-from benchmarks.validating import BOUNDS_NS
-from tests.support import table
+from benchmarks.other_simulators import BOUNDS_NS
+from tests.support.command import table
+from tests.support.harness import SAMPLES
 from tests.testbed.simulators.exchange import FLOWS, TOPOLOGY, command, files, imported, system
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks import nccl_cases
-from benchmarks.nccl_cases import MIB, all_reduce, pipeline
-from tests.real_clusters import call, servers
-from tests.support import table
+from tests.support import nccl_cases
+from tests.support.command import table
+from tests.support.nccl_cases import MIB, all_reduce, pipeline
+from tests.support.real_gpus import call, servers
 from tests.testbed.test_windows import TIMEOUT_S, cut, passing
 from tests.virtual.shared_boot import run_all, time_s
 

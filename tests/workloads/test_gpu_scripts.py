@@ -3,9 +3,9 @@
 import pytest
 
 import stepwire
-from benchmarks.harness import saved
 from stepwire import pinned_torch
-from tests.real_clusters import servers
+from tests.support.harness import saved
+from tests.support.real_gpus import servers
 
 pytestmark = pytest.mark.slow
 IMPORTS = "import os, pathlib, sys, tempfile, torch, torch.distributed as dist, stepwire\n"

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from torch.distributed import HashStore, ProcessGroupGloo
 
 import stepwire
-from benchmarks.cases import NIC, on_circuits
-from benchmarks.fabrics import (
+from stepwire.workloads.actions.expansion import call_of, connections, count_messages, rounds_of, sent_messages
+from tests.support.closed_forms import NIC, on_circuits
+from tests.support.fabrics import (
     THEMIS_SCHEDULES,
     THEMIS_TOPOLOGIES,
     UNIT_S,
@@ -25,7 +26,6 @@ from benchmarks.fabrics import (
     rail,
     sites,
 )
-from stepwire.workloads.actions.expansion import call_of, connections, count_messages, rounds_of, sent_messages
 from tests.workloads.offline_execution import execute
 
 OPS = ("all_reduce", "reduce_scatter", "all_gather")

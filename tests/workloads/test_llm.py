@@ -3,11 +3,11 @@ import json
 import pytest
 
 import stepwire
-from benchmarks.cases import star
-from benchmarks.harness import saved
 from benchmarks.training import fitted, layer_errors
 from stepwire.workloads.plan.tasks import Compute
-from tests.support import table
+from tests.support.closed_forms import star
+from tests.support.command import table
+from tests.support.harness import saved
 
 PARAMETERS = {
     "gpt2": 124_439_808,

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import stepwire
-from tests.real_clusters import job, servers
+from tests.support.real_gpus import job, servers
 
 SIZES = {
     "hidden_size": 4096,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.workloads.actions.expansion import call_of, count_messages, sent_messages
-from tests.real_clusters import NIC, best_s, call, servers
+from tests.support.real_gpus import NIC, best_s, call, servers
 from tests.workloads.offline_execution import execute
 
 GIB = 2**30

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import on_circuits
-from benchmarks.fabrics import rail, sites
 from benchmarks.training import LLAMA_3D
 from stepwire.workloads.actions.expansion import sent_messages
 from stepwire.workloads.kinds.llm.schedules import SCHEDULES, Direction, Pass, PipelineSchedule
+from tests.support.closed_forms import on_circuits
+from tests.support.fabrics import rail, sites
 
 LAYERS, WIDTH, INNER, VOCABULARY, TOKENS = 8, 64, 128, 16, 32
 DENSE = {

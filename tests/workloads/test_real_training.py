@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks import published
 from stepwire.gpus import GpuProfile
-from stepwire.workloads.kinds.llm.kernels import KernelModel
-from tests.real_clusters import best_s, job, servers
+from stepwire.workloads.transformer.kernels import KernelModel
+from tests.support import published
+from tests.support.real_gpus import best_s, job, servers
 
 # Biases and norms apart, a layer has 12 x 1024² parameters.
 GPT = {"model_type": "gpt2", "hidden_size": 1024, "num_hidden_layers": 8, "num_attention_heads": 16, "vocab_size": 1024}

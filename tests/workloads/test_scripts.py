@@ -9,11 +9,11 @@ from dataclasses import asdict
 import pytest
 
 import stepwire
-from benchmarks.cases import on_circuits, star
-from benchmarks.harness import STEPWIRE, saved
-from benchmarks.processes import descendants, processes, wait_until
 from stepwire.workloads.plan.tasks import Compute
-from tests.support import ROOT, stepwire_cli
+from tests.support.closed_forms import on_circuits, star
+from tests.support.command import ROOT, stepwire_cli
+from tests.support.harness import STEPWIRE, saved
+from tests.support.processes import descendants, processes, wait_until
 
 pytestmark = pytest.mark.slow
 EVERY_CALL = str(ROOT / "tests/workloads/scripts/every_call.py")

@@ -5,8 +5,8 @@ from collections import deque
 import pytest
 
 import stepwire
-from benchmarks.cases import star
-from tests.real_clusters import best_s, job, servers
+from tests.support.closed_forms import star
+from tests.support.real_gpus import best_s, job, servers
 
 LLAMA_PARAMETERS, ACTIVATION_BYTES = 8_030_261_248, 4096 * 4096 * 2
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import stepwire
-from benchmarks.cases import star
+from tests.support.closed_forms import star
 
 TRAFFIC = {"kind": "traffic", "flows": 4000, "size": "1 MB", "interval": "10 us"}
 

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.design_cases import CHANGING, dynatrain, four_layers, h100s, servers
 from stepwire.workloads.kinds.llm.resharding import in_rounds
 from stepwire.workloads.kinds.llm.sharing import soonest_first
+from tests.support.design_cases import CHANGING, dynatrain, four_layers, h100s, servers
 
 LLAMA = {"kind": "llm", "model": "llama-3.1-8b", "global_batch": 32, "zero": 1}
 

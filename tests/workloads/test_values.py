@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import stepwire
-from benchmarks.cases import star
-from benchmarks.fabrics import all_reduce, rail
 from stepwire.workloads.plan.schedule import Call
 from stepwire.workloads.runtime.iteration import Iteration
 from stepwire.workloads.runtime.program import rank_programs
 from stepwire.workloads.runtime.values import Values, WrongValues
+from tests.support.closed_forms import star
+from tests.support.fabrics import all_reduce, rail
 
 RANKS, PIECE, ME = 3, 5000, 1
 

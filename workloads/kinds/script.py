@@ -14,13 +14,13 @@ from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings
 from stepwire.workloads.algorithms.catalogue import algorithm_named
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
-from stepwire.workloads.kinds.llm.compute import Gpu, GpuSettings
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, Collective, Compute, Plan
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recording import Recording, record
 from stepwire.workloads.script.rehearsal import rehearse
-from stepwire.workloads.script.trace import TRACE_VERSION, Trace
+from stepwire.workloads.trace.trace import TRACE_VERSION, Trace
+from stepwire.workloads.transformer.compute import Gpu, GpuSettings
 
 TRACE = "trace.json"
 BUNDLED = Path(__file__).parents[1] / "script" / "examples"  # stored scenarios hold this path

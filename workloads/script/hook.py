@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import _create_work_from_future  # type: ignore[attr-defined]
 
 from stepwire.workloads.plan.tasks import Op
-from stepwire.workloads.script.trace import Issued
+from stepwire.workloads.trace.trace import Issued
 
 # By kernel: its operation, and which argument is one rank's whole buffer, or with True only its own piece.
 _KERNELS: dict[str, tuple[Op, int, bool]] = {

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from stepwire.workloads.script.hook import Pending, tensors
-from stepwire.workloads.script.trace import Issued, Work
+from stepwire.workloads.trace.trace import Issued, Work
 
 _REMEMBERED = 256  # calls
 _aten = torch.ops.aten

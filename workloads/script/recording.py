@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task
 from stepwire.workloads.script.program import Program
-from stepwire.workloads.script.trace import Event, Issued, Step, Trace, Work
+from stepwire.workloads.trace.trace import Event, Issued, Step, Trace, Work
 
 
 @dataclass(frozen=True)

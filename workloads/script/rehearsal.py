@@ -18,7 +18,7 @@ from stepwire.pinned_torch import require_pinned_torch
 from stepwire.temporary import temporary_folder
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.scratch_folder import inside, mirror
-from stepwire.workloads.script.trace import TRACE_VERSION, Event, Issued, Step, Trace, Work
+from stepwire.workloads.trace.trace import TRACE_VERSION, Event, Issued, Step, Trace, Work
 
 SCRATCH_ROOT = "root"
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from stepwire.testbed.simulators.compare.findings import Comparison
-from tests.support import STORED_RUNS, stepwire_cli, summary_of, table
+from stepwire.testbed.tools.simulators.compare.findings import Comparison
+from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
 from tests.testbed.simulators.exchange import SAVED, command, damaged
 
 # Runs of exchange.py's three flows over 100 Gb/s links; and of a ring all-gather on 16 ranks at 400 Gb/s, at two sizes.

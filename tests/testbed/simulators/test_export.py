@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import MIB, NIC, collective, incast, star
-from benchmarks.harness import saved
+from tests.support.closed_forms import MIB, NIC, collective, incast, star
+from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command, imported, predicted_s
 
 DIMS = [{"shape": "switch", "size": 4, **NIC}, {"shape": "full", "size": 3, "rate": "100 Gb/s", "delay": "5 us"}]

@@ -9,12 +9,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import stepwire
-from benchmarks.cases import MIB, star
-from benchmarks.harness import saved
-from benchmarks.validating import BOUNDS_NS
-from stepwire.testbed.simulators.formats import chakra
-from stepwire.testbed.simulators.formats.chakra import TraceNode, encode_trace, read_trace
-from tests.support import stepwire_cli
+from benchmarks.other_simulators import BOUNDS_NS
+from stepwire.testbed.tools.simulators.formats import chakra
+from stepwire.testbed.tools.simulators.formats.chakra import TraceNode, encode_trace, read_trace
+from tests.support.closed_forms import MIB, star
+from tests.support.command import stepwire_cli
+from tests.support.harness import saved
 from tests.testbed.simulators.exchange import (
     FLOWS,
     LAYERS,

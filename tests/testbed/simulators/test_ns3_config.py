@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 import stepwire
-from stepwire.testbed.simulators.formats.ns3_export import export_ns3
-from stepwire.testbed.simulators.formats.ns3_import import import_ns3
-from tests.support import stepwire_cli
+from stepwire.testbed.tools.simulators.formats.ns3_export import export_ns3
+from stepwire.testbed.tools.simulators.formats.ns3_import import import_ns3
+from tests.support.command import stepwire_cli
 
 TOPOLOGY = "4 2 3\n2 3\n0 2 25Gbps 1000ns 0\n1 3 25Gbps 1000ns 0\n2 3 100Gbps 0.003ms 0\n"
 CONFIG = """ENABLE_QCN 1

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import stepwire
-from benchmarks.cases import NIC, star
-from stepwire.testbed.simulators.formats import chakra
-from stepwire.testbed.simulators.formats.chakra import TraceNode, encode_trace
+from stepwire.testbed.tools.simulators.formats import chakra
+from stepwire.testbed.tools.simulators.formats.chakra import TraceNode, encode_trace
+from tests.support.closed_forms import NIC, star
 from tests.testbed.simulators.exchange import command, files, imported, predicted_s, system
 from tests.testbed.simulators.test_export import exported
 from tests.testbed.simulators.test_import import GIB, PAIR, compute, reduce, traced

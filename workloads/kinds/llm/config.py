@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from stepwire.workloads.kinds.llm.placement import Placement
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass, PipelineSchedule
-from stepwire.workloads.kinds.llm.shape import Shape
-from stepwire.workloads.kinds.llm.stacks import Stack
-from stepwire.workloads.kinds.llm.times import Batch, ComputeTimes
 from stepwire.workloads.plan.tasks import Tuning
+from stepwire.workloads.transformer.shape import Shape
+from stepwire.workloads.transformer.stacks import Stack
+from stepwire.workloads.transformer.times import Batch, ComputeTimes
 
 Recompute = Literal["none", "selective", "full"]
 # What hides behind matmuls: no tensor-parallel collective, those beside the weights' gradients, or all of them.

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
-from stepwire.workloads.kinds.llm.layer import Layer
-from stepwire.workloads.kinds.llm.times import BlockTimes
 from stepwire.workloads.plan.tasks import Op
+from stepwire.workloads.transformer.layer import Layer
+from stepwire.workloads.transformer.times import BlockTimes
 
 
-class Work(NamedTuple):
+class Kernels(NamedTuple):
     duration_s: float
 
 
@@ -33,13 +33,13 @@ class RoutedExperts(NamedTuple):
     duration_s: float
 
 
-Item = Work | Exchange | RoutedExperts
+Item = Kernels | Exchange | RoutedExperts
 
 
 def _tensor(config: TrainingConfig, op: Op, size_bytes: int, name: str, beside_s: float) -> Iterator[Item]:
     yield Exchange("tp", op, size_bytes, f"{op.replace('_', '-')} {name}", beside_s)
     if beside_s and config.tensor_overlap == "all":
-        yield Work(size_bytes * (2 if op == "all_reduce" else 1) * config.times.overlap_s)
+        yield Kernels(size_bytes * (2 if op == "all_reduce" else 1) * config.times.overlap_s)
 
 
 def _block(
@@ -64,7 +64,7 @@ def _block(
         left_s -= beside_s
     yield from (item for items in exchanges[:-1] for item in items)
     yield from core
-    yield Work(max(left_s, 0.0))
+    yield Kernels(max(left_s, 0.0))
     yield from (item for items in exchanges[-1:] for item in items)
 
 
@@ -103,7 +103,7 @@ def _end(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
     """The embedding's output and the gradient of the head's input are sums over the split vocabulary."""
     is_head = part.name == "head"
     times = config.times.head if is_head else config.times.embedding
-    items: list[Item] = [Work(times.backward_s if backward else times.forward_s)]
+    items: list[Item] = [Kernels(times.backward_s if backward else times.forward_s)]
     op: Op | None = "all_reduce" if backward == is_head else None
     if config.batch.sequence_parallel:
         op = "reduce_scatter" if op else "all_gather"
@@ -126,7 +126,7 @@ def pass_over(config: TrainingConfig, part: Part, backward: bool) -> list[Item]:
     if backward and config.recompute == "full":
         again = _layer(config, part.layer, backward=False)
     elif backward and config.recompute == "selective":
-        again = [Work(sum(block.selective_s for block in config.times.layers[config.shape.layers[part.layer]]))]
+        again = [Kernels(sum(block.selective_s for block in config.times.layers[config.shape.layers[part.layer]]))]
         again += _gathered_again(config, part.layer)
     return again + _layer(config, part.layer, backward)
 
@@ -149,7 +149,7 @@ def merged(items: Sequence[Item], even_experts: bool) -> list[Item]:
             work_s += item.duration_s
             if isinstance(item, RoutedExperts):
                 alike[item.size_bytes] += [Exchange("ep", "all_to_all", item.size_bytes, "dispatch and combine")] * 2
-    return [*kept, Work(work_s), *map(_as_one, alike.values())]
+    return [*kept, Kernels(work_s), *map(_as_one, alike.values())]
 
 
 def _as_one(exchanges: Sequence[Exchange]) -> Exchange:

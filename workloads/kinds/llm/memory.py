@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import parameters_of, shards
-from stepwire.workloads.kinds.llm.layer import Layer
 from stepwire.workloads.kinds.llm.schedules import peak_in_flight
+from stepwire.workloads.transformer.layer import Layer
 
 PARAMETER_BYTES = 2
 OPTIMIZER_BYTES = 12  # for the fp32 parameter and Adam's two moments

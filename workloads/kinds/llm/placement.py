@@ -7,8 +7,8 @@ from math import prod
 
 from stepwire.errors import SettingError
 from stepwire.settings import Count, Settings
-from stepwire.workloads.kinds.llm.shape import Shape
 from stepwire.workloads.plan.tasks import Groups
+from stepwire.workloads.transformer.shape import Shape
 
 KINDS = ("tp", "cp", "ep", "dp", "pp")
 

@@ -11,7 +11,7 @@ from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.memory import stage_memory_bytes
 from stepwire.workloads.kinds.llm.pipeline import Pipeline
 from stepwire.workloads.kinds.llm.sharing import layers_to_suit, micro_batches_to_suit, passes_s
-from stepwire.workloads.kinds.llm.times import ComputeTimes
+from stepwire.workloads.transformer.times import ComputeTimes
 
 _Item = TypeVar("_Item")
 _LEAST_GAIN = 0.005  # of a step, for which the layers are split unevenly

@@ -9,23 +9,23 @@ from pydantic import BeforeValidator, Field, model_validator
 from stepwire.errors import SettingError, under
 from stepwire.settings import MAX_GPUS, Count, Settings, Size, one_or_several
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings, point_to_point
-from stepwire.workloads.kinds.llm.compute import Gpu, GpuSettings, LayerTable, by_flops, by_table
 from stepwire.workloads.kinds.llm.config import Recompute, TensorOverlap, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import MAX_BUCKETS, replica_groups
 from stepwire.workloads.kinds.llm.job import TrainingJob
-from stepwire.workloads.kinds.llm.kernels import KernelModel
 from stepwire.workloads.kinds.llm.memory import OPTIMIZER_BYTES, PARAMETER_BYTES
-from stepwire.workloads.kinds.llm.model_file import Model
 from stepwire.workloads.kinds.llm.pipeline import tasks
 from stepwire.workloads.kinds.llm.placement import KINDS, ParallelSettings, Placement
 from stepwire.workloads.kinds.llm.replicas import GpuKind, Replicas, in_blocks
 from stepwire.workloads.kinds.llm.resharding import transfer_tasks, transfers
 from stepwire.workloads.kinds.llm.schedules import SCHEDULES, PipelineSchedule, interleaved
-from stepwire.workloads.kinds.llm.shape import Width
-from stepwire.workloads.kinds.llm.stacks import STACKS, Stack, StackName
-from stepwire.workloads.kinds.llm.times import Batch, ComputeTimes
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, Plan, Training
+from stepwire.workloads.transformer.compute import Gpu, GpuSettings, LayerTable, by_flops, by_table
+from stepwire.workloads.transformer.kernels import KernelModel
+from stepwire.workloads.transformer.model_file import Model
+from stepwire.workloads.transformer.shape import Width
+from stepwire.workloads.transformer.stacks import STACKS, Stack, StackName
+from stepwire.workloads.transformer.times import Batch, ComputeTimes
 
 _MAX_LAYER_PASSES = 100_000
 _MAX_MERGED_PASSES = 300_000

@@ -7,7 +7,7 @@ from random import Random
 from stepwire.workloads.algorithms.settings import point_to_point
 from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import DataParallel, Unit
-from stepwire.workloads.kinds.llm.layer_pass import Exchange, Item, RoutedExperts, Work, merged, pass_over
+from stepwire.workloads.kinds.llm.layer_pass import Exchange, Item, Kernels, RoutedExperts, merged, pass_over
 from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.schedules import Direction, Pass
 from stepwire.workloads.kinds.llm.streams import Progress, Streams, TimedTasks
@@ -112,7 +112,7 @@ class PipelineStage:
 
     def _write(self, items: Sequence[Item]) -> None:
         for item in items:
-            if isinstance(item, Work):
+            if isinstance(item, Kernels):
                 self.streams.compute(item.duration_s)
             elif isinstance(item, RoutedExperts):
                 self._experts(item)

@@ -1,0 +1,1 @@
+"""Predicts a scenario, and says how far to trust the prediction."""

@@ -1,0 +1,1 @@
+"""`load`: builds a scenario, with the choices that need a model."""

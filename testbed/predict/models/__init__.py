@@ -1,0 +1,1 @@
+"""The models that `predict` runs. Each is a `Model`."""

@@ -1,0 +1,1 @@
+"""The rules that find doubts, warnings, notes and choices. `rules` lists them."""

@@ -1,0 +1,1 @@
+"""The models' calculations. No rank sees their results, and they are never fitted to a run."""

@@ -1,0 +1,94 @@
+"""The flow model on circuits. The emulation's own controller holds back the flows, and switches ideal ports."""
+
+from collections.abc import Sequence
+from math import inf
+
+from stepwire.emulator.circuits.controller import HeldMessage, Reconfiguration
+from stepwire.emulator.circuits.controllers import CONTROLLERS
+from stepwire.emulator.faults.effects import Effect
+from stepwire.emulator.graph.trunk import Trunk
+from stepwire.testbed.predict.solvers.flow import Simulation, Slicing
+from stepwire.testbed.predict.solvers.fluids import NEVER_S, MakeLinkModel, ModelledFlow
+from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
+from stepwire.workloads.plan.tasks import Plan
+
+
+class CircuitSimulation(Simulation):
+    """The simulation is also the controller's `SwitchDriver`."""
+
+    def __init__(
+        self, plan: Plan, paths: CircuitPaths, effects: Sequence[Effect], link_model: MakeLinkModel, slicing: Slicing
+    ) -> None:
+        super().__init__(paths.circuit_plan.sliced(plan), paths, effects, link_model, slicing)
+        circuit_plan = paths.circuit_plan
+        self._holds = {}
+        for flow in self._flows.values():
+            assignment = circuit_plan.assignment(flow.task, flow.src, flow.dst, flow.number)
+            if assignment.stage is not None:
+                self._holds[flow.flow_id] = HeldMessage(assignment.stage, assignment.trunks[0], flow.size_bytes)
+        self._controller = CONTROLLERS[circuit_plan.timetable.mode](
+            circuit_plan.timetable, paths.switches, self._holds, self
+        )
+        self._reached: set[tuple[int, int]] = set()
+        self.connect(circuit_plan.timetable.fixed)
+
+    def _start(self, iteration: int) -> None:
+        super()._start(iteration)
+        self._reached.clear()
+        self._controller.begin(iteration, self._clock.now_s)
+
+    def _next_s(self) -> float:
+        return min(super()._next_s(), self._controller.wake_s)
+
+    def _step(self) -> None:
+        # A rotor would go on turning for as long as a cut lasts.
+        stuck = NEVER_S < super()._next_s() < inf and self._schedule.at(NEVER_S).cuts
+        if self._controller.wake_s < super()._next_s() and not stuck:
+            self._clock.now_s = max(self._clock.now_s, self._controller.wake_s)
+            self._controller.wake()
+        else:
+            super()._step()
+
+    def _begin(self, rank: int, index: int) -> None:
+        if rank < self._plan.ranks and (reached := (self._programs[rank][index].task, rank)) not in self._reached:
+            self._reached.add(reached)
+            self._controller.reached(*reached, self._clock.now_s)
+        super()._begin(rank, index)
+
+    def _hand_over(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.wanted(flow.flow_id, self._clock.now_s)
+        else:
+            super()._hand_over(flow)
+
+    def _arrive(self, flow: ModelledFlow) -> None:
+        if flow.flow_id in self._holds:
+            self._controller.arrived(flow.flow_id, self._clock.now_s)
+        super()._arrive(flow)
+
+    def now_s(self) -> float:
+        return self._clock.now_s
+
+    def idle(self, trunks: Sequence[Trunk]) -> bool:
+        return True
+
+    def worst_until(self, trunk: Trunk, until_s: float) -> tuple[float, float]:
+        return self._schedule.worst_on(self._paths.fabric, trunk, self.now_s(), until_s)
+
+    def disconnect(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def prepare(self, trunks: Sequence[Trunk]) -> None:
+        pass
+
+    def connect(self, trunks: Sequence[Trunk]) -> None:
+        self._links.set_circuits(trunks)
+
+    def release(self, flow_id: str, due_s: float) -> None:
+        super()._hand_over(self._flows[flow_id])
+
+    def record(self, switching: Reconfiguration) -> None:
+        if waited_s := switching.stall_s + switching.slot_wait_s:
+            end_s = switching.end_s - self._origin_s
+            gpus = {gpu for trunk in switching.trunks for gpu in trunk.pair}
+            self._stalls.append((gpus, end_s - waited_s, end_s))

@@ -1,1 +1,0 @@
-"""Runs the models on a scenario, and lists what each leaves out."""

@@ -1,1 +1,0 @@
-"""The path of each message, on packet and circuit fabrics."""

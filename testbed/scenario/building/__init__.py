@@ -1,0 +1,1 @@
+"""Builds a `Scenario` from its settings. What needs a model is passed in."""

@@ -1,0 +1,1 @@
+"""The path of each message, and the slices in which it is sent."""

@@ -1,0 +1,1 @@
+"""Parses scenario files into settings. It builds nothing and runs nothing."""

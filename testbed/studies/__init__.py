@@ -1,1 +1,0 @@
-"""Sweeps: one scenario over a grid of settings. A study is a sweep in a YAML file; the bundled ones are here."""

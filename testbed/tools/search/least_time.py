@@ -1,0 +1,95 @@
+"""A time that a training job's iteration cannot beat. It is quick, so most layouts need no prediction."""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import accumulate
+from math import ceil
+
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.testbed.predict.folding.idle_time import total_bytes
+from stepwire.testbed.predict.folding.loads import Loads, hop_times_s
+from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
+from stepwire.workloads.algorithms.settings import point_to_point
+from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
+from stepwire.workloads.kinds.llm.data_parallel import parameters_of, replica_groups
+from stepwire.workloads.kinds.llm.job import TrainingJob
+from stepwire.workloads.kinds.llm.layer_pass import Exchange, merged, pass_over
+from stepwire.workloads.kinds.llm.pipeline import Pipeline
+from stepwire.workloads.plan.nccl_settings import NcclSettings
+from stepwire.workloads.plan.tasks import Collective, Groups, Op, Plan, Tuning
+
+Members = tuple[tuple[int, ...], ...]
+CollectiveTime = Callable[[Members, Op, int, int, str, Tuning], float]
+
+
+def free_network(*_: object) -> float:
+    return 0.0
+
+
+class BusiestLinks:
+    """A collective takes at least its library's wait, and the time that its busiest link needs."""
+
+    def __init__(self, fabric: Fabric, nccl: NcclSettings, spread: bool) -> None:
+        self._fabric = fabric
+        self._chooser = AlgorithmChooser(fabric, nccl, lambda _: (), lambda _: ("workload",))
+        self._loads = cache(lambda rank: Loads(fabric, [rank], spread))
+        self._groups = cache(Groups)
+        self.time_s: CollectiveTime = cache(self._time_s)
+
+    def _time_s(self, members: Members, op: Op, size_bytes: int, calls: int, algorithm: str, tuning: Tuning) -> float:
+        if algorithm == "auto" or len(members[0]) == 1:
+            return 0.0
+        groups = self._groups(members)
+        task = Collective(
+            name=op, groups=groups, op=op, size_bytes=size_bytes, calls=calls, algorithm=algorithm, tuning=tuning
+        )
+        (task,) = self._chooser.fit(Plan(self._fabric.gpus, (task,))).collectives
+        each = [both for alike in self._loads(members[0][0]).of(task) for both in alike]
+        return task.wait_s + max(hop_times_s(self._fabric, total_bytes(each)).values())
+
+
+def _passes_s(config: TrainingConfig, stage: int, parts: list[Part], collective_s: CollectiveTime) -> float:
+    """One micro-batch's forward and backward passes over these parts."""
+    total_s = 0.0
+    for backward in (False, True):
+        for item in merged([item for part in parts for item in pass_over(config, part, backward)], even_experts=True):
+            if not isinstance(item, Exchange):
+                total_s += item.duration_s
+                continue
+            algorithm = point_to_point(config.algorithm) if item.op == "all_to_all" else config.algorithm
+            members = config.placement.groups(stage, item.parallelism).members
+            time_s = collective_s(members, item.op, item.size_bytes, item.calls, algorithm, config.tuning)
+            total_s += max(time_s, item.beside_s)
+    return total_s
+
+
+def _reduction_s(config: TrainingConfig, stage: int, collective_s: CollectiveTime) -> float:
+    """In one call, which is no slower than in buckets."""
+    size_bytes = ceil(parameters_of(config.parts(stage), "dense") * config.gradient_bytes)
+    if config.shard_group or not size_bytes:
+        return 0.0
+    op: Op = "reduce_scatter" if config.zero else "all_reduce"
+    return collective_s(
+        replica_groups(config, stage, "dense").members, op, size_bytes, 1, config.algorithm, config.tuning
+    )
+
+
+def _pipeline_s(pipeline: Pipeline, collective_s: CollectiveTime) -> float:
+    """A stage is idle while the first micro-batch crosses the earlier stages, and the last one crosses them back."""
+    first = pipeline[0]
+    stages = list(enumerate(pipeline))
+    chunks = range(first.schedule.model_chunks)
+    chunks_s = [
+        [_passes_s(c, stage, c.chunk_parts(stage, chunk), collective_s) for chunk in chunks] for stage, c in stages
+    ]
+    idle_s = [0.0, *accumulate(each_s[0] for each_s in chunks_s)]
+    count = first.micro_batches
+    busy_s = max(idle_s[stage] + count * sum(each_s) for stage, each_s in enumerate(chunks_s))
+    before = (
+        count - 1 if len(chunks) == 1 and first.zero < 2 else 0
+    )  # micro-batches that end before any gradient leaves
+    return max(busy_s, before * sum(chunks_s[0]) + _reduction_s(first, 0, collective_s))
+
+
+def least_time_s(job: TrainingJob, collective_s: CollectiveTime = free_network) -> float:
+    return max(_pipeline_s(pipeline, collective_s) for pipeline in job.pipelines)

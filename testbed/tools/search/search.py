@@ -1,0 +1,180 @@
+"""`search`: predict the candidates, rank them, emulate the first few and write the results."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from stepwire.errors import InputError, SettingError, TooLargeError
+from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.progress import listening, report
+from stepwire.rows import Rows
+from stepwire.testbed.predict.loading.loader import load, parsed
+from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.run.runner import Progress, engine_named
+from stepwire.testbed.run.scaling.scale import choose_scale
+from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
+from stepwire.testbed.scenario.parsing.parser import ParsedScenario, Source
+from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.testbed.tools.search.candidates import Candidate, LayoutSearch, Outcome, Predictor, Tally, outcome_of
+from stepwire.testbed.tools.search.ranking import by_measurements, mark_trade_offs, objective
+from stepwire.testbed.tools.search.replanning import after_the_events, switch_cost
+from stepwire.testbed.tools.search.results import CONFIRMED, TABLE, check_folder, flat_row, notes_on, write_results
+from stepwire.testbed.tools.sweeps.definition import Point, Study
+from stepwire.testbed.tools.sweeps.ray_cluster import cluster_map
+from stepwire.testbed.tools.sweeps.runner import run_study
+from stepwire.testbed.tools.sweeps.values import MAX_POINTS, Vary, listed_values, plain
+from stepwire.units import format_time, share_of
+
+_EXACT = 5  # the first candidates: no layout that is left out beats them
+Loader = Callable[[Mapping[str, Any]], Scenario]
+
+
+@contextmanager
+def _predictor(ray: str | None) -> Iterator[tuple[Predictor, int]]:
+    """A function that predicts several candidates, and how many it can take at once."""
+
+    def counted(
+        each: Callable[[Sequence[ParsedScenario]], list[Outcome]], some: Sequence[ParsedScenario]
+    ) -> list[Outcome]:
+        report(f"{sum(done):,} candidates predicted")
+        done.append(len(some))
+        with listening(lambda *_: None):
+            return each(some)
+
+    done: list[int] = []
+    if ray is None:
+        yield partial(counted, lambda some: list(map(outcome_of, some))), 1
+        return
+    with cluster_map(ray, outcome_of) as (remotely, cores):
+        yield partial(counted, remotely), cores
+
+
+def _emulable(scenario: Scenario, engine: str) -> Scenario:
+    """The scenario, folded if it is too large to run whole."""
+    with suppress(TooLargeError):
+        choose_scale(scenario, engine)
+        return scenario
+    return scenario if scenario.recording else load(scenario, {"fold": True})
+
+
+def _confirm(
+    first: Sequence[Candidate], loader: Loader, folder: Path, engine: str, progress: Progress, ray: str | None
+) -> str:
+    """Emulate these candidates, add what was measured to each, and return the worst verdict."""
+    scenarios = [_emulable(loader(candidate["settings"]), engine) for candidate in first]
+    points = [Point({"candidate": n}, replace(each, label=f"candidate {n}")) for n, each in enumerate(scenarios, 1)]
+    findings = run_study(
+        Study(scenarios[0].name, ["candidate"], points, 1, 1), folder, CONFIRMED, engine, progress, ray, [TABLE]
+    )
+    for candidate, scenario, row in zip(first, scenarios, findings["points"], strict=True):
+        candidate |= {"measured_s": row["iteration_time_s"], "folded": scenario.folding is not None}
+        candidate |= {key: row[key] for key in ("verdict", "reason", "folder")}
+    return str(findings["verdict"])
+
+
+def search(
+    scenario: Scenario | Source,
+    *,
+    layouts: bool = False,
+    vary: Vary | None = None,
+    minimise: str = "time",
+    within: str | float | None = None,
+    baseline: Scenario | Source | None = None,
+    after_events: bool = False,
+    confirm: int = 0,
+    engine: str = "live",
+    overrides: Mapping[str, Any] | None = None,
+    ray: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Rows:
+    """Rank candidates by their predictions, best first. The arguments are those of `stepwire search`.
+
+    `within` is like "5%" or 0.05. Files are written if `out` is given or `confirm` emulates some candidates.
+    """
+    values = listed_values(vary or {})
+    share = None if within is None else share_of(within, "--within")
+    score = objective(minimise, values)
+    fixed = dict(overrides or {})
+    layouts = layouts or after_events
+    engine_named(engine)
+    if not (layouts or values):
+        raise InputError("search: there is only one candidate; give --layouts, or --vary KEY=VALUES")
+    if baseline is not None and share is None:
+        raise InputError("--baseline: it is what --within is measured from; add --within, like --within 5%")
+    count = prod(map(len, values.values()))
+    if count > MAX_POINTS:
+        raise InputError(f"--vary: this makes {count:,} combinations, and the most is {MAX_POINTS:,}; vary less")
+
+    def with_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        both = deepcopy({**fixed, **settings})
+        return CommandLineOverrides(both) if isinstance(overrides, CommandLineOverrides) else both
+
+    def loader(settings: Mapping[str, Any]) -> Scenario:
+        return load(scenario, with_settings(settings))
+
+    if after_events:
+        fixed |= after_the_events(parsed(scenario, with_settings({})))
+    points = [dict(zip(values, map(plain, each), strict=True)) for each in product(*values.values())]
+    tally = Tally()
+    valid: list[tuple[dict[str, Any], ParsedScenario]] = []
+    for point in points:
+        try:
+            valid.append((point, parsed(scenario, with_settings(point))))
+        except InputError as error:
+            tally.problems[str(error)] += 1
+    name = valid[0][1].name if valid else ""
+    if folder := Path(out) if out else Path("runs", f"{name}-search") if confirm else None:
+        check_folder(folder)
+    reference_s = None if baseline is None else best_mean_s(predict(baseline).summary["best"])
+    with _predictor(ray) as (predictor, batch):
+        if layouts:
+            for point, each in valid:
+                try:
+                    LayoutSearch(each, after_events, tally).run(
+                        point, predictor, batch, max(confirm, _EXACT), share or 0.0
+                    )
+                except SettingError as error:
+                    tally.problems[each.document.message(error.key, str(error))] += 1
+        for first in () if layouts else range(0, len(valid), batch):
+            some = valid[first : first + batch]
+            for (point, _), outcome in zip(some, predictor([each for _, each in some]), strict=True):
+                tally.add(point, outcome)
+    if not tally.candidates:
+        no_room = "no candidate fits in its GPUs' memory; try zero: 1 or 3, recompute, or more GPUs"
+        raise InputError(f"{name}: {no_room}" if tally.too_large or not tally.problems else next(iter(tally.problems)))
+
+    mark_trade_offs(tally.candidates)
+    fastest_s = min(each["iteration_time_s"] for each in tally.candidates)
+    limit_s = None if share is None else (reference_s or fastest_s) * (1 + share)
+    kept = [each for each in tally.candidates if limit_s is None or each["iteration_time_s"] <= limit_s]
+    kept.sort(key=lambda each: (score(each), each["iteration_time_s"], each["cost_usd"]))
+    summary: dict[str, Any] = {
+        "name": name,
+        "minimise": minimise,
+        "limit_s": limit_s,
+        "candidates": kept,
+        "outside": [each for each in tally.candidates if limit_s and each["iteration_time_s"] > limit_s],
+        "dropped": {"memory": tally.too_large, "too_slow": tally.too_slow, "invalid": tally.problems.total()},
+        "notes": notes_on(tally, kept, limit_s),
+        "verdict": "predicted",
+    }
+    if after_events:
+        summary["present_s"] = present_s = best_mean_s(predict(loader({})).summary["best"])
+        summary["notes"].insert(0, f"After the events, the present layout takes {format_time(present_s)}.")
+        for candidate in kept[:_EXACT]:
+            candidate |= switch_cost(candidate, present_s, loader)
+    if folder and confirm and kept:
+        summary["verdict"] = _confirm(kept[:confirm], loader, folder, engine, progress or (lambda *_: None), ray)
+        ranked = by_measurements(kept[:confirm], minimise, score, limit_s)
+        if ranked != kept[:confirm]:
+            summary["notes"].insert(0, "The measurements changed the order that the predictions gave.")
+        kept[:confirm] = ranked
+    return Rows(map(flat_row, kept), write_results(summary, folder) if folder else summary)

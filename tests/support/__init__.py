@@ -1,0 +1,1 @@
+"""Scenarios, closed forms and helpers that the tests and the benchmarks share."""

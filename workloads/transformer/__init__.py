@@ -1,0 +1,1 @@
+"""A transformer's shape, and the time that its kernels take. It knows nothing of parallel training."""
