@@ -62,7 +62,7 @@ def real():
         ("smaller collectives", [each for each in collectives if each[0].row["bytes"] < LARGE_BYTES], 0.3, 0),
     ):
         errors = [each[1] for each in points]
-        (case, worst, *_) = max(points, key=lambda each: abs(each[1]))
+        case, worst, *_ = max(points, key=lambda each: abs(each[1]))
         median = median_size(errors)
         near = sum(abs(error) <= 0.2 for error in errors) / len(errors)
         shown = str(len(errors)), f"{median:.1%}", f"{target:.0%}", f"{near:.0%}", f"{worst:+.0%}, {case.name}"

@@ -8,6 +8,7 @@ import stepwire
 from benchmarks.table import Table
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.timers import NEVER_PS
+from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.units import format_size
 from tests.support import ns3_cases, roce_cases
@@ -140,7 +141,7 @@ def roce_speed():
         flows = [(f.src, f.dst, f.size) for f in getattr(scenario.settings.workload, "flows", ())] or everyone
         rates = []
         for _ in range(5):
-            plane = DataPlane(scenario.roce)
+            plane = DataPlane(data_plane_of(scenario.transport))
             start_s = time.process_time()
             for src, dst, size_bytes in flows:
                 plane.post((src, dst, 0), size_bytes, None)

@@ -2,6 +2,7 @@
 
 import stepwire
 from benchmarks.table import Table
+from stepwire.testbed.scenario.building.hardware import optics_of
 from tests.support.fabrics import GNPY, KM_S, all_reduce, rail, sending, sites
 from tests.support.harness import ms, run, study
 
@@ -30,7 +31,7 @@ def optics():
     table = Table("OSNR, alone / with nonlinearity (target: within 0.5 dB)", "signal", "distance", "GNPy", "stepwire")
     for (name, dbm), row in GNPY.items():
         for km, right in row.items():
-            modes = stepwire.load(all_reduce(sites(km, launch_power=f"{dbm} dBm"), "1 GB")).optics[0]["modes"]
+            modes = optics_of(stepwire.load(all_reduce(sites(km, launch_power=f"{dbm} dBm"), "1 GB")))[0]["modes"]
             found = next((mode["osnr_db"], mode["gsnr_db"]) for mode in modes if mode["transceiver"] == name)
             shown = (" / ".join(f"{each:.2f}" for each in both) for both in (right, found))
             met = all(abs(a - b) < 0.5 for a, b in zip(right, found, strict=True))

@@ -149,8 +149,8 @@ def growth():
         ),
         ("40 and 400 flows", _flows(40), _flows(400)),
     ):
-        (small_s, small_bytes) = _cost(small)
-        (big_s, big_bytes) = _cost(big)
+        small_s, small_bytes = _cost(small)
+        big_s, big_bytes = _cost(big)
         shown = f"{small_s:.0f} s, {big_s:.0f} s", f"{big_s / small_s:.1f}"
         shown += f"{small_bytes / 1e6:.0f} MB, {big_bytes / 1e6:.0f} MB", f"{big_bytes / small_bytes:.2f}"
         table.row(title, *shown, met=big_s < 10 * small_s and big_bytes < 1.2 * small_bytes)

@@ -16,10 +16,10 @@ from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import TABLES
 from stepwire.monitoring.run_folder.reader import Run
+from stepwire.testbed.predict.loading.build import build
 from stepwire.testbed.scenario.examples import examples
 from stepwire.testbed.scenario.parsing.parser import parse
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
-from stepwire.testbed.scenario.scenario import build
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support.closed_forms import MIB, collective
 from tests.support.command import ROOT, STORED_RUNS, stepwire_cli

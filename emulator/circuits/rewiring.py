@@ -32,7 +32,7 @@ def _on_the_first(wanted: Counts, present: tuple[Counts, Counts], ports: tuple[i
             graph.add_edge(*(pair if pair[0] in left else pair[::-1]), capacity=1, weight=weight)
     for gpu, circuits in ports_used(wanted).items():
         least = max(circuits - ports[1], 0)
-        (start, end) = ("source", gpu) if gpu in left else (gpu, "sink")
+        start, end = ("source", gpu) if gpu in left else (gpu, "sink")
         graph.add_edge(start, end, capacity=ports[0] - least)
         demands[start] += least
         demands[end] -= least

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 from math import ceil
-from typing import Any
 
 from stepwire.emulator.fabrics.long_haul import LongHaul
 from stepwire.emulator.fabrics.optics.parts import BAND_GHZ
 from stepwire.emulator.fabrics.prices import FabricPrices
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
+from stepwire.results.network import Hardware, Part
 
 _PARTS = ("nic", "switch_port", "transceiver", "circuit_port", "coherent_transceiver", "amplifier")
 _CABLED = LinkRole.NIC, LinkRole.UPLINK, LinkRole.PACKET, LinkRole.GENERIC
@@ -76,9 +76,9 @@ class PartsList:
             # Each band of each fibre has a booster, and an amplifier at the end of every span.
             self._add("amplifier", 2 * fibre_pairs * round(haul.line.band_ghz / BAND_GHZ["C"]) * (haul.line.spans + 1))
 
-    def as_json(self, circuit_switches: int) -> dict[str, Any]:
+    def as_json(self, circuit_switches: int) -> Hardware:
         widths = {node: self._widths.get(node, 1) for node in self._ports_by_switch}
-        parts = {
+        parts: dict[str, Part] = {
             f"{part}s": {
                 "count": self._counts[part],
                 "cost_usd": round(self._priced[part] * getattr(self._prices, f"{part}_usd"), 2),
@@ -87,8 +87,14 @@ class PartsList:
             for part in _PARTS
         }
         return {
-            **{total: round(sum(each[total] for each in parts.values()), 2) for total in ("cost_usd", "power_w")},
-            **{name: each["count"] for name, each in parts.items()},
+            "cost_usd": round(sum(each["cost_usd"] for each in parts.values()), 2),
+            "power_w": round(sum(each["power_w"] for each in parts.values()), 2),
+            "nics": self._counts["nic"],
+            "switch_ports": self._counts["switch_port"],
+            "transceivers": self._counts["transceiver"],
+            "circuit_ports": self._counts["circuit_port"],
+            "coherent_transceivers": self._counts["coherent_transceiver"],
+            "amplifiers": self._counts["amplifier"],
             "switches": sum(widths.values()),
             "largest_switch_ports": max((self._ports_by_switch[node] // widths[node] for node in widths), default=0),
             "circuit_switches": circuit_switches,

@@ -1,13 +1,12 @@
 """A long-haul link's design as plain data, for `stepwire optics`, the summary and the report."""
 
-from typing import Any
-
 from stepwire.emulator.fabrics.long_haul import LongHaul, LongHaulSettings
 from stepwire.emulator.fabrics.optics.budget import LineSystem, LinkBudget, budget
 from stepwire.emulator.fabrics.optics.parts import MODES
+from stepwire.results.network import OpticalLink, OpticalMode
 
 
-def _mode(line: LineSystem, each: LinkBudget) -> dict[str, Any]:
+def _mode(line: LineSystem, each: LinkBudget) -> OpticalMode:
     return {
         "transceiver": each.mode.name,
         "wavelength_bps": each.mode.rate,
@@ -23,7 +22,7 @@ def _mode(line: LineSystem, each: LinkBudget) -> dict[str, Any]:
     }
 
 
-def describe(ends: tuple[int, int], link: LongHaul, settings: LongHaulSettings) -> dict[str, Any]:
+def describe(ends: tuple[int, int], link: LongHaul, settings: LongHaulSettings) -> OpticalLink:
     line = link.line
     modes = MODES | ({link.budget.mode.name: link.budget.mode} if link.budget else {})
     return {

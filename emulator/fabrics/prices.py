@@ -1,9 +1,10 @@
 """The price and the power of each kind of part. docs/design.md gives each figure's source."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
+from stepwire.results.network import Bill
 from stepwire.settings import Rate, Settings
 
 Amount = Annotated[float, Field(ge=0)]
@@ -20,19 +21,17 @@ class PriceSettings(Settings):
     circuit_port_watts: Amount = 0.39
     switch_ports_per_gpu: Amount = 1  # in the electrical fabric: 1 for one tier, 3 for two and 5 for three
 
-    def compare(self, gpus: int, circuit_ports_per_gpu: int, hybrid: bool) -> dict[str, Any]:
-        """Circuits beside electrical rails, as that paper counts them: without NICs, and whatever the rate.
+    # Both are counted as that paper does: without NICs, and whatever the rate. Each NIC and each packet switch port
+    # has a transceiver, and a circuit port has none.
 
-        Each NIC and each packet switch port has a transceiver; a circuit port has none.
-        """
+    def optical_rails(self, gpus: int, circuit_ports_per_gpu: int, hybrid: bool) -> Bill:
         packet_ports = gpus if hybrid else 0
-        return {
-            "optical": self._bill(packet_ports, gpus + 2 * packet_ports, gpus * circuit_ports_per_gpu),
-            "electrical": self._bill(gpus * self.switch_ports_per_gpu, gpus * (1 + self.switch_ports_per_gpu), 0),
-            "assumptions": self.model_dump(),
-        }
+        return self._bill(packet_ports, gpus + 2 * packet_ports, gpus * circuit_ports_per_gpu)
 
-    def _bill(self, switch_ports: float, transceivers: float, circuit_ports: float) -> dict[str, float]:
+    def electrical_rails(self, gpus: int) -> Bill:
+        return self._bill(gpus * self.switch_ports_per_gpu, gpus * (1 + self.switch_ports_per_gpu), 0)
+
+    def _bill(self, switch_ports: float, transceivers: float, circuit_ports: float) -> Bill:
         parts = (
             (switch_ports, self.switch_port_usd, self.switch_port_watts),
             (transceivers, self.transceiver_usd, self.transceiver_watts),

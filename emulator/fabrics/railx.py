@@ -54,8 +54,8 @@ class RailXRouting:
         return min(working[::-1] if here % 2 else working, key=len)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
-        (near, _) = divmod(src, self.chips)
-        (far, chip) = divmod(dst, self.chips)
+        near, _ = divmod(src, self.chips)
+        far, chip = divmod(dst, self.chips)
         start = self.places[near]
         end = self.places[far]
         order = list(range(len(self.sizes)))

@@ -24,6 +24,7 @@ from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
 from stepwire.gpus import GpuProfile
 from stepwire.interconnects import Interconnect
+from stepwire.results.network import OpticalLink
 from stepwire.settings import Time
 
 MAX_SITES = 64
@@ -250,7 +251,7 @@ class SitesSettings(FabricSettings):
             return self.long_hauls([0.0] * self.sites)
         return self.long_hauls([border.rate_bps for border in self._unjoined(0).borders])
 
-    def optics(self) -> list[dict[str, Any]]:
+    def optics(self) -> list[OpticalLink]:
         return [describe(ends, link, self.long_haul) for ends, link in self.design().items()]
 
     def _unjoined(self, seed: int) -> _Unjoined:

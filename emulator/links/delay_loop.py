@@ -47,8 +47,8 @@ class Hop:
     def __init__(
         self, source: tuple[int, Node], target: tuple[int, Node], random: Random, in_flight: "InFlight"
     ) -> None:
-        (self.source_fd, self.source) = source
-        (self.target_fd, self.target) = target
+        self.source_fd, self.source = source
+        self.target_fd, self.target = target
         self.port = OutputPort(self._schedule, random)
         self.drops = 0
         self.delivered_bytes = 0
@@ -104,7 +104,7 @@ class Loop:
 
     def _deliver(self) -> None:
         in_flight = self._in_flight
-        (protocol, flag_offset, flag_mask) = self._message_end
+        protocol, flag_offset, flag_mask = self._message_end
         for _ in range(_BATCH):
             if not in_flight or in_flight[0][0] > (now_s := monotonic()):
                 return

@@ -20,7 +20,6 @@ from functools import partial
 from math import ceil, floor
 from multiprocessing.connection import Connection
 from time import monotonic
-from typing import Any
 
 from stepwire.emulator.faults.effects import Conditions
 from stepwire.emulator.graph.addressing import node_at, plane_of
@@ -33,6 +32,7 @@ from stepwire.emulator.roce.design import RoceDesign
 from stepwire.emulator.roce.statistics import Statistics
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.errors import RunError
+from stepwire.results.data_plane import DataPlaneReport
 
 _BATCH = 128  # frames read from one device in one go
 _SOURCE = slice(26, 30)
@@ -217,7 +217,7 @@ class Loop:
         self._advance()
         return self._plane.lost_bytes
 
-    def finish(self, end_s: float) -> dict[str, Any]:
+    def finish(self, end_s: float) -> DataPlaneReport:
         """The clock will resume from the last rank's end, or from when the last ACK arrived."""
         tick_ps = self._pacing.tick_ps
         self._base_ps = max(self._tick_ps(end_s, ceil), -(-self._scheduler.now_ps // tick_ps) * tick_ps)

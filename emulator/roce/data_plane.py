@@ -53,7 +53,7 @@ def _build_ports(design: RoceDesign, scheduler: Scheduler) -> list[Port]:
     for port in ports:
         port.wire.opposite = ports[port.hop ^ 1]
         port.acks_skip_pauses = config.acks_skip_pauses
-        (near, far) = fabric.ends(port.hop)
+        near, far = fabric.ends(port.hop)
         plan = buffers.ports[port.hop >> 1]
         if plan is None:
             continue

@@ -57,7 +57,7 @@ class Router:
 
     def _routes(self, ends: Ends, number: int, sprayed: bool) -> list[Route]:
         """The routes of a pair's queue pair with this number. The first queue pair's ECMP route is the flow model's."""
-        (src, dst, _) = ends
+        src, dst, _ = ends
         fabric = self._fabric
         config = self._design.config
         pinned = self._pinned.get(ends)

@@ -1,10 +1,10 @@
 """What the NICs and switches counted during one iteration: totals, ports, where pauses began, and samples in time."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.ports import Port
+from stepwire.results.data_plane import DataPlaneReport, Origin, PortCounts, Totals
 
 _MAX_SAMPLES = 200
 _TRACED_PAIRS = 6
@@ -23,7 +23,7 @@ class Statistics:
             port.peak_bytes = 0
         self._before = [self._of_port(port) for port in plane.ports]
         self._totals_before = self._totals()
-        self._samples: list[tuple[float, dict[str, float], dict[Pair, float]]] = []
+        self._samples: list[tuple[float, Totals, dict[Pair, float]]] = []
 
     def _of_port(self, port: Port) -> tuple[int, int, Counter[int]]:
         """Its pauses, its marks, and how long each origin has paused it."""
@@ -32,21 +32,21 @@ class Statistics:
             paused_ps[port.origin.hop] += self._plane.scheduler.now_ps - port.paused_since_ps
         return port.pauses, port.marks, paused_ps
 
-    def _totals(self) -> dict[str, float]:
+    def _totals(self) -> Totals:
         nics = self._plane.nics
         ports = self._plane.ports
         paused = [port for port in ports if port.pauses]
-        return {
-            "pauses": sum(port.pauses for port in paused),
-            "paused_s": sum(self._of_port(port)[2].total() for port in paused) / 1e12,
-            "marks": sum(port.marks for port in ports),
-            "cnps": nics.cnps,
-            "timeouts": nics.timeouts,
-            "packet_hops": sum(port.wire.data_packets for port in ports),
-        }
+        return Totals(
+            pauses=sum(port.pauses for port in paused),
+            paused_s=sum(self._of_port(port)[2].total() for port in paused) / 1e12,
+            marks=sum(port.marks for port in ports),
+            cnps=nics.cnps,
+            timeouts=nics.timeouts,
+            packet_hops=sum(port.wire.data_packets for port in ports),
+        )
 
-    def totals(self) -> dict[str, float]:
-        return {key: value - self._totals_before[key] for key, value in self._totals().items()}
+    def totals(self) -> Totals:
+        return self._totals().since(self._totals_before)
 
     def sample(self, time_ps: int) -> None:
         """Note the totals, and the rate that congestion control allows each pair that is sending."""
@@ -60,7 +60,7 @@ class Statistics:
                     )
         self._samples.append(((time_ps - self._start_ps) / 1e12, self.totals(), rates_bps))
 
-    def _ports(self) -> tuple[list[dict[str, Any]], dict[int, Counter[int]]]:
+    def _ports(self) -> tuple[list[PortCounts], dict[int, Counter[int]]]:
         rows = []
         reached: defaultdict[int, Counter[int]] = defaultdict(Counter)
         for port, (pauses, marks, paused_ps) in zip(self._plane.ports, self._before, strict=True):
@@ -68,12 +68,17 @@ class Statistics:
             for origin, time_ps in paused_ps.items():
                 reached[origin][port.hop] = time_ps
             if port.pauses > pauses or port.marks > marks:
-                counts = {"pauses": port.pauses - pauses, "paused_s": paused_ps.total() / 1e12}
-                counts |= {"marks": port.marks - marks, "peak_queue_bytes": port.peak_bytes}
-                rows.append({"ends": self._fabric.ends(port.hop), **counts})
+                counts = PortCounts(
+                    ends=self._fabric.ends(port.hop),
+                    pauses=port.pauses - pauses,
+                    paused_s=paused_ps.total() / 1e12,
+                    marks=port.marks - marks,
+                    peak_queue_bytes=port.peak_bytes,
+                )
+                rows.append(counts)
         return rows, reached
 
-    def _origin(self, hop: int, reached_ps: Counter[int]) -> dict[str, Any]:
+    def _origin(self, hop: int, reached_ps: Counter[int]) -> Origin:
         """A victim crosses a port that this one has paused, and does not cross this one."""
         culprits: set[Pair] = set()
         victims: set[Pair] = set()
@@ -81,15 +86,14 @@ class Statistics:
             hops = {each for route in self._plane.queue_pairs[key].paths.routes for each in route}
             if hop in hops or not hops.isdisjoint(reached_ps):
                 (culprits if hop in hops else victims).add(key[0][:2])
-        return {
-            "ends": self._fabric.ends(hop),
-            "reached": [(*self._fabric.ends(each), time_ps / 1e12) for each, time_ps in reached_ps.most_common()],
-            "senders": len({src for src, _ in culprits}),
-            "victims": sorted(victims - culprits),
-        }
+        return Origin(
+            ends=self._fabric.ends(hop),
+            reached=[(*self._fabric.ends(each), time_ps / 1e12) for each, time_ps in reached_ps.most_common()],
+            senders=len({src for src, _ in culprits}),
+            victims=sorted(victims - culprits),
+        )
 
-    def report(self) -> dict[str, Any]:
-        """The fields of the run folder's `Roce` record, all but the iteration."""
+    def report(self) -> DataPlaneReport:
         ports, reached = self._ports()
         worst = sorted(reached, key=lambda hop: -reached[hop].total())[:_LISTED]
         samples = self._samples[:: len(self._samples) // _MAX_SAMPLES + 1]
@@ -97,14 +101,14 @@ class Statistics:
         for pair, rate_bps in (each for *_, rates_bps in samples for each in rates_bps.items()):
             lowest_bps[pair] = min(rate_bps, lowest_bps.get(pair, rate_bps))
         slowest = sorted(lowest_bps, key=lowest_bps.__getitem__)[:_TRACED_PAIRS]
-        series = {key: [totals[key] for _, totals, _ in samples] for key in ("pauses", "paused_s", "marks", "cnps")}
-        return self.totals() | {
-            "sent_bytes": self._plane.posted_bytes.total(),
-            "lost_bytes": self._plane.lost_bytes,
-            "peak_queue_bytes": max((port.peak_bytes for port in self._plane.ports if port.ethernet), default=0),
-            "ports": ports,
-            "origins": [self._origin(hop, reached[hop]) for hop in worst],
-            "times_s": [time_s for time_s, *_ in samples],
-            "series": series,
-            "rates": [{"ends": pair, "rates_bps": [rates.get(pair) for *_, rates in samples]} for pair in slowest],
-        }
+        return DataPlaneReport(
+            totals=self.totals(),
+            sent_bytes=self._plane.posted_bytes.total(),
+            lost_bytes=self._plane.lost_bytes,
+            peak_queue_bytes=max((port.peak_bytes for port in self._plane.ports if port.ethernet), default=0),
+            ports=ports,
+            origins=[self._origin(hop, reached[hop]) for hop in worst],
+            times_s=[time_s for time_s, _, _ in samples],
+            samples=[totals for _, totals, _ in samples],
+            rates_bps={pair: [rates_bps.get(pair) for _, _, rates_bps in samples] for pair in slowest},
+        )

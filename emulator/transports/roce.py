@@ -1,14 +1,18 @@
 """The RoCE transport. Each rank's TCP reaches only its own NIC, with an open window, and must never time out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
-from typing import Any
 
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.emulator.links.roce_links import Pacing
+from stepwire.emulator.roce.data_plane import COMPILED, NOT_COMPILED
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.headroom import headroom_notices
 from stepwire.emulator.transports.tcp_stack import MAX_RTO_S, TcpStack
-from stepwire.emulator.transports.transport import RunSizing
+from stepwire.emulator.transports.transport import RunSizing, Transport
+from stepwire.notices import Notice, note, routine, warning
+from stepwire.results.network import TransportFacts
 
 _MAX_WAIT_S = MAX_RTO_S / 2  # emulated: how long a connection may be planned to go without progress
 _LIVE_SLEEP_S = 5e-4
@@ -20,7 +24,7 @@ class RoceStack(TcpStack):
     design: RoceDesign
     pacing: Pacing
 
-    def describe(self, time_factor: float) -> dict[str, Any]:
+    def describe(self, time_factor: float) -> TransportFacts:
         config = self.design.config
         return {
             "kind": "best-effort" if config.best_effort else "roce",
@@ -32,16 +36,19 @@ class RoceStack(TcpStack):
             "tick_s": self.pacing.tick_ps / 1e12,
         }
 
-    def notes(self, byte_factor: int, time_factor: float, long_haul: bool) -> list[str]:
-        return ["The NICs and switches are software, checked against closed forms and ns-3, and not against hardware."]
+    def notices(self, byte_factor: int, time_factor: float, long_haul: bool) -> Iterator[Notice]:
+        text = "The NICs and switches are software, checked against closed forms and ns-3, and not against hardware."
+        yield note("software-nics", text, "transport")
 
 
 @dataclass(frozen=True)
 class RoceTransport:
     design: RoceDesign
     outages_s: tuple[float, ...]  # how long each cut lasts
+    is_recovery_named: bool  # by the scenario
 
     kernel_congestion_control = None
+    uses_kernel_frames = False
 
     @property
     def name(self) -> str:
@@ -54,6 +61,36 @@ class RoceTransport:
     @property
     def may_drop(self) -> bool:
         return self.design.may_drop
+
+    @property
+    def spreads_over_paths(self) -> bool:
+        """Between circuits, each pair has one path."""
+        return self.design.config.spreads_over_paths and self.design.fabric.switches is None
+
+    @property
+    def has_a_connection_for_each_message(self) -> bool:
+        return self.design.config.queue_pairs == "per-flow"
+
+    @property
+    def loses_frames_anywhere(self) -> bool:
+        return bool(self.design.lossy_links)
+
+    def choices(self) -> Iterator[Notice]:
+        config = self.design.config
+        if config.routing != "ecmp" and not config.best_effort:
+            reorders = f"`routing: {config.routing}` reorders packets"
+            if not self.is_recovery_named:
+                text = f"{reorders}, so `recovery` was chosen as selective."
+                yield routine("recovery-chosen", text, "transport.recovery")
+            elif not config.selective:
+                text = f"{reorders}, and go-back-N takes that for loss."
+                yield warning("reordering-as-loss", text, "transport.recovery")
+        if config.spreads_over_paths and not self.spreads_over_paths:
+            text = "On a fabric with circuits each pair has one path, whatever `routing` and `queue_pairs` say."
+            yield note("one-path-on-circuits", text, "transport.routing")
+        yield from headroom_notices(self.design)
+        if not COMPILED:
+            yield warning("not-compiled", NOT_COMPILED)
 
     def _longest_wait_s(self, round_trip_s: float) -> float:
         """`round_trip_s` is twice the longest FCT. Loss adds a few time-outs to that."""
@@ -84,3 +121,8 @@ class RoceTransport:
             design=self.design.with_routing(RouteTable({})),  # the run brings the routes that it needs
             pacing=pacing,
         )
+
+
+def data_plane_of(transport: Transport) -> RoceDesign | None:
+    """The software NICs and switches, if this transport has them."""
+    return transport.design if isinstance(transport, RoceTransport) else None

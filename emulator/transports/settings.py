@@ -98,7 +98,7 @@ def choose_transport(
         design = RoceDesign(config=config, fabric=fabric, buffers=buffers, effects=(*effects,))
         if timeout_s and design.may_drop:
             design = replace(design, config=replace(config, timeout_s=timeout_s))
-        return RoceTransport(design, outages_s)
+        return RoceTransport(design, outages_s, is_recovery_named=given.recovery is not None)
     given = given or TransportSettings()
     ecn = _has_ecn(fabric)
     name = _tcp_name(given, fabric)
@@ -110,6 +110,7 @@ def choose_transport(
     random_loss = not fabric.lossless or any(effect.loss for effect in effects)
     return TcpTransport(
         name=name,
+        is_named=given.congestion_control is not None,
         rto_min_s=given.rto_min or (timeout_s if random_loss or outages_s else None),
         ecn=ecn,
         on_circuits=fabric.switches is not None,

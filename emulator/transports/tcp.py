@@ -1,11 +1,13 @@
 """The TCP transport: how its timers follow the time factor."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.transports.tcp_stack import MAX_RTO_S, TcpStack
 from stepwire.emulator.transports.transport import RunSizing
+from stepwire.notices import Notice, routine
 
 _LINUX_MIN_RTO_S = 0.2
 _MIN_RTO_S = 0.05  # emulated: five ticks of the slowest kernel clock
@@ -17,11 +19,16 @@ _MAX_LOSSLESS_ROUND_TRIP_S = 58.0
 @dataclass(frozen=True, kw_only=True)
 class TcpTransport:
     name: str  # "lossless", or a congestion control
+    is_named: bool  # by the scenario
     rto_min_s: float | None  # as the scenario gives it
     ecn: bool
     on_circuits: bool
     random_loss: bool  # includes loss at a full buffer
     outages_s: tuple[float, ...]  # how long each cut lasts
+
+    uses_kernel_frames = True
+    spreads_over_paths = False
+    has_a_connection_for_each_message = False
 
     @property
     def has_congestion_control(self) -> bool:
@@ -36,6 +43,15 @@ class TcpTransport:
         return self.random_loss or bool(self.outages_s)
 
     @property
+    def loses_frames_anywhere(self) -> bool:
+        return self.may_drop
+
+    def choices(self) -> Iterator[Notice]:
+        if self.has_congestion_control and not self.is_named:
+            text = f"A link has `buffer`, `loss` or `ecn`, so `transport` was chosen as {self.name}."
+            yield routine("congestion-control-chosen", text, "transport")
+
+    @property
     def _outage_s(self) -> float:
         return sum(each for each in self.outages_s if each < inf)
 
@@ -46,16 +62,14 @@ class TcpTransport:
 
     def host_stack(self, sizing: RunSizing) -> TcpStack:
         rto_s = self._rto_s(sizing.round_trip_s, sizing.time_factor)
+        has_window = bool(sizing.tcp_window_bytes)
         return TcpStack(
             open_window=not self.has_congestion_control,
             window_bytes=sizing.window_bytes,
             most_frames=round(sizing.tcp_window_bytes / PAYLOAD_BYTES) if sizing.tcp_window_bytes else None,
             largest_frame_bytes=sizing.largest_frame_bytes,
             rto_min_s=rto_s,
-            quick_acks=self.on_circuits
-            or self.may_drop
-            or self.has_congestion_control
-            or bool(sizing.tcp_window_bytes),
+            quick_acks=self.on_circuits or self.may_drop or self.has_congestion_control or has_window,
             congestion_control=self.name,
             ecn=self.ecn,
             may_drop=self.may_drop,

@@ -1,17 +1,19 @@
 """Sets up TCP in the emulated hosts, and reads its counters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.host.system import set_network_sysctls, snmp_counters
 from stepwire.emulator.links.backend import MessageEnd
 from stepwire.emulator.transports.tcp_sockets import RankSockets
 from stepwire.emulator.transports.transport import TransportCounters
+from stepwire.notices import Notice, note, routine
+from stepwire.results.network import TransportFacts
 from stepwire.units import format_time
 
 MAX_RTO_S = 120  # Linux's limit, whatever the time factor
@@ -97,22 +99,23 @@ class TcpStack:
     def watch_acknowledgements(self, pids: Mapping[int, int], stack: ExitStack) -> RankSockets:
         return RankSockets(pids, stack)
 
-    def describe(self, time_factor: float) -> dict[str, Any]:
+    def describe(self, time_factor: float) -> TransportFacts:
         return {"congestion_control": self.congestion_control, "rto_min_s": self.rto_min_s / time_factor}
 
-    def notes(self, byte_factor: int, time_factor: float, long_haul: bool) -> list[str]:
+    def notices(self, byte_factor: int, time_factor: float, long_haul: bool) -> Iterator[Notice]:
         if self.may_drop or not self.open_window:
             kind = "with an open window" if self.open_window else f"({self.congestion_control})"
-            return [
+            text = (
                 f"The hosts use TCP {kind}, not RoCE. Its retransmission timer is at least "
                 f"{format_time(self.rto_min_s / time_factor)} here, and scales with time. One frame stands for "
                 f"{byte_factor} packets, so windows grow that much faster, and loss is the share of frames lost."
                 f"{_UNSCALED_TIMERS.get(self.congestion_control, '')} Take what loss or congestion costs as "
                 "qualitative unless two scales agree."
-            ]
-        if long_haul:
-            return ["The hosts use TCP with an open window over deep buffers, not RoCE: there is no PFC or DCQCN."]
-        return []
+            )
+            yield note("scaled-tcp", text, "transport")
+        elif long_haul:
+            text = "The hosts use TCP with an open window over deep buffers, not RoCE: there is no PFC or DCQCN."
+            yield routine("open-window", text, "transport")
 
     def _closed_windows(self, pid: int) -> int:
         """How many connections in a process's network should have an open window, and have not."""

@@ -6,9 +6,11 @@ which sets up and observes the emulated hosts.
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from stepwire.emulator.links.backend import MessageEnd
+from stepwire.notices import Notice
+from stepwire.results.network import TransportFacts
 
 
 class TransportCounters(NamedTuple):
@@ -76,10 +78,10 @@ class HostStack(Protocol):
     def watch_acknowledgements(self, pids: Mapping[int, int], stack: ExitStack) -> Acknowledgements:
         """`pids` gives each rank's process."""
 
-    def describe(self, time_factor: float) -> dict[str, Any]:
+    def describe(self, time_factor: float) -> TransportFacts:
         """The `transport` entry of run.json, in the scenario's units."""
 
-    def notes(self, byte_factor: int, time_factor: float, long_haul: bool) -> list[str]:
+    def notices(self, byte_factor: int, time_factor: float, long_haul: bool) -> Iterable[Notice]:
         """What a reader of the results should know about this transport at this scale."""
 
 
@@ -98,6 +100,27 @@ class Transport(Protocol):
     @property
     def kernel_congestion_control(self) -> str | None:
         """The congestion control that the engine's kernel must have, if any."""
+
+    @property
+    def uses_kernel_frames(self) -> bool:
+        """Whether the kernel's frames cross the links, each standing for many packets.
+
+        If not, software NICs take whole messages, and send packets of the true size.
+        """
+
+    @property
+    def spreads_over_paths(self) -> bool:
+        """Whether a pair's traffic uses all of its equal-cost routes."""
+
+    @property
+    def has_a_connection_for_each_message(self) -> bool: ...
+
+    @property
+    def loses_frames_anywhere(self) -> bool:
+        """Whether loss is to be expected even where nothing is congested."""
+
+    def choices(self) -> Iterable[Notice]:
+        """What was chosen for the user, and what is wrong with their own choices."""
 
     def time_factors(self, round_trip_s: float) -> tuple[float, float]:
         """The smallest and the largest time factor that the transport's timers allow."""

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from stepwire.monitoring.run_folder.schema import Span, TaskInfo, TrainingInfo
+from stepwire.results.figures import (
+    Training,
+)
 
 # Each moment counts towards the first of these that is going on. Idle time is a pipeline's bubble, or else "other".
 PARTS = ("compute", "switching", "tp", "cp", "ep", "dp", "sync", "other", "pp", "bubble")
@@ -52,7 +54,7 @@ def local_end_s(tasks: Sequence[TaskInfo], spans: Iterable[Span]) -> float:
     return max(span.end_s for span in spans if tasks[span.task].phase != "sync")
 
 
-def training_figures(info: TrainingInfo, local_s: float, syncing_s: float) -> dict[str, Any]:
+def training_figures(info: TrainingInfo, local_s: float, syncing_s: float) -> Training:
     """Throughput over a whole period: one step that syncs between sites, and the steps that do not."""
     step_s = ((info.sync_every - 1) * local_s + syncing_s) / info.sync_every
     return {

@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from statistics import median
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow, Flow
+from stepwire.results.run import (
+    CaptureSummary,
+)
 
 if TYPE_CHECKING:
     from stepwire.monitoring.run_folder.reader import Run
@@ -64,9 +67,9 @@ def _name(run: "Run", capture: Capture) -> str:
     return f"{run.manifest.nodes[capture.a]} - {run.manifest.nodes[capture.b]}"
 
 
-def capture_summaries(run: "Run") -> list[dict[str, Any]]:
+def capture_summaries(run: "Run") -> list[CaptureSummary]:
     rows = captured_rows(run)
-    summaries = []
+    summaries: list[CaptureSummary] = []
     for capture in run.records(Capture):
         own = [row for row in rows if row.link == _name(run, capture)]
         differences = [row.fct_s / row.rank_fct_s - 1 for row in own if row.at_receiver and row.rank_fct_s]

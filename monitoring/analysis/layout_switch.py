@@ -1,8 +1,10 @@
 """How many iterations repay a change of layout."""
 
-from collections.abc import Mapping
 from math import ceil
-from typing import Any
+
+from stepwire.results.figures import (
+    LayoutSwitch,
+)
 
 
 def iterations_to_repay(transfer_s: float, before_s: float, after_s: float) -> int | None:
@@ -13,9 +15,10 @@ def iterations_to_repay(transfer_s: float, before_s: float, after_s: float) -> i
     return ceil(transfer_s / (before_s - after_s)) if after_s < before_s else None
 
 
-def with_transfer_time(figures: Mapping[str, Any], time_s: float) -> dict[str, Any]:
-    before_s = figures["iteration_before_s"]
-    after_s = figures["iteration_after_s"]
-    possible = before_s and after_s and figures.get("fits", True)
-    repaid = iterations_to_repay(time_s, before_s, after_s) if possible else None
-    return {**figures, "time_s": time_s, "iterations_to_repay": repaid}
+def with_transfer_time(switch: LayoutSwitch, time_s: float) -> LayoutSwitch:
+    before_s = switch["iteration_before_s"]
+    after_s = switch["iteration_after_s"]
+    repaid = None
+    if before_s and after_s and switch.get("fits", True):
+        repaid = iterations_to_repay(time_s, before_s, after_s)
+    return {**switch, "time_s": time_s, "iterations_to_repay": repaid}

@@ -1,14 +1,18 @@
 """What RoCE's NICs and switches counted, over a run's measured iterations."""
 
 from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from stepwire.monitoring.run_folder.schema import Roce
+from stepwire.results.run import (
+    PauseSource,
+    RoceSummary,
+)
 
 if TYPE_CHECKING:
     from stepwire.monitoring.run_folder.reader import Run
 
-_TOTALS = ("pauses", "paused_s", "marks", "cnps", "timeouts", "packet_hops")
 _LISTED = 8
 
 
@@ -17,19 +21,31 @@ def roce_records(run: "Run") -> list[Roce]:
     return [record for record in run.records(Roce) if record.iteration in whole]
 
 
-def port_rows(run: "Run") -> list[dict[str, Any]]:
+@dataclass
+class PortRow:
+    src: str
+    dst: str
+    pauses: int = 0
+    paused_s: float = 0.0
+    marks: int = 0
+    peak_queue_bytes: int = 0
+
+
+def port_rows(run: "Run") -> list[PortRow]:
     """Each port that was paused or marked packets, with the longest paused first."""
     names = run.manifest.nodes
-    rows: dict[tuple[int, int], dict[str, Any]] = {}
-    for port in (port for record in roce_records(run) for port in record.ports):
-        blank = {"src": names[port.ends[0]], "dst": names[port.ends[1]], "pauses": 0, "paused_s": 0.0, "marks": 0}
-        row = rows.setdefault(port.ends, blank | {"peak_queue_bytes": 0})
-        row |= {key: row[key] + getattr(port, key) for key in ("pauses", "paused_s", "marks")}
-        row["peak_queue_bytes"] = max(row["peak_queue_bytes"], port.peak_queue_bytes)
-    return sorted(rows.values(), key=lambda row: (-row["paused_s"], -row["marks"]))
+    rows: dict[tuple[int, int], PortRow] = {}
+    for record in roce_records(run):
+        for port in record.ports:
+            row = rows.setdefault(port.ends, PortRow(names[port.ends[0]], names[port.ends[1]]))
+            row.pauses += port.pauses
+            row.paused_s += port.paused_s
+            row.marks += port.marks
+            row.peak_queue_bytes = max(row.peak_queue_bytes, port.peak_queue_bytes)
+    return sorted(rows.values(), key=lambda row: (-row.paused_s, -row.marks))
 
 
-def _origins(run: "Run") -> list[dict[str, Any]]:
+def _origins(run: "Run") -> list[PauseSource]:
     names = run.manifest.nodes
     reached_s: defaultdict[tuple[int, int], defaultdict[tuple[int, int], float]] = defaultdict()
     victims: defaultdict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
@@ -39,7 +55,7 @@ def _origins(run: "Run") -> list[dict[str, Any]]:
             reached_s.setdefault(origin.ends, defaultdict(float))[a, b] += time_s
         victims[origin.ends].update(origin.victims)
         senders[origin.ends] = max(senders[origin.ends], origin.senders)
-    rows: list[dict[str, Any]] = [
+    rows: list[PauseSource] = [
         {
             "port": [names[node] for node in ends],
             "senders": senders[ends],
@@ -55,15 +71,21 @@ def _origins(run: "Run") -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: -row["paused_s"])[:_LISTED]
 
 
-def roce_summary(run: "Run") -> dict[str, Any] | None:
+def roce_summary(run: "Run") -> RoceSummary | None:
     """The summary's `roce`, or None under TCP."""
-    if "may_drop" not in run.manifest.transport:
+    if "kind" not in run.manifest.transport:
         return None
     records = roce_records(run)
     rates_bps = (rate for record in records for pair in record.rates for rate in pair.rates_bps if rate)
     sent_bytes = sum(each.sent_bytes for each in records)
     lost_bytes = sum(each.lost_bytes for each in records)
-    return {key: sum(getattr(record, key) for record in records) for key in _TOTALS} | {
+    return {
+        "pauses": sum(record.pauses for record in records),
+        "paused_s": sum(record.paused_s for record in records),
+        "marks": sum(record.marks for record in records),
+        "cnps": sum(record.cnps for record in records),
+        "timeouts": sum(record.timeouts for record in records),
+        "packet_hops": sum(record.packet_hops for record in records),
         "peak_queue_bytes": max((record.peak_queue_bytes for record in records), default=0),
         "lowest_rate_bps": min(rates_bps, default=None),
         "delivered": 1 - lost_bytes / sent_bytes if sent_bytes else 1.0,

@@ -1,7 +1,10 @@
 """One collective at several sizes, in the terms of nccl-tests."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+
+from stepwire.results.figures import (
+    SizeRow,
+)
 
 
 def bus_factor(op: str, ranks: int) -> float:
@@ -16,17 +19,17 @@ def bus_factor(op: str, ranks: int) -> float:
     return passes * (ranks - 1) / ranks
 
 
-def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> dict[str, Any]:
+def size_row(op: str, ranks: int, size_bytes: int, time_s: float | None) -> SizeRow:
     algbw = size_bytes / time_s if time_s else None
     busbw = algbw and algbw * bus_factor(op, ranks)
     return {"size_bytes": size_bytes, "time_s": time_s, "algbw_bytes_per_s": algbw, "busbw_bytes_per_s": busbw}
 
 
-def size_doubts(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+def size_doubts(rows: Sequence[SizeRow]) -> list[str]:
     return [f"At {row['size_bytes']:,} B: {doubt}" for row in rows for doubt in row.get("doubts", ())]
 
 
-def size_table(rows: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+def size_table(rows: Sequence[SizeRow]) -> list[list[str]]:
     """A header, and a row for each size. GB is decimal."""
     measured = "verdict" in rows[0]
 

@@ -1,9 +1,9 @@
 """A run's statistics: summary.json."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from statistics import fmean, median
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
@@ -11,6 +11,7 @@ from stepwire.monitoring.analysis.capture_check import capture_summaries
 from stepwire.monitoring.analysis.jobs import job_iterations
 from stepwire.monitoring.analysis.layout_switch import with_transfer_time
 from stepwire.monitoring.analysis.roce import roce_summary
+from stepwire.monitoring.analysis.statistics import fct_statistics, spread
 from stepwire.monitoring.analysis.utilisation import utilisation, whole_job_utilisation
 from stepwire.monitoring.run_folder.schema import (
     FORMAT_VERSION,
@@ -24,27 +25,21 @@ from stepwire.monitoring.run_folder.schema import (
     Switching,
     Verdict,
 )
+from stepwire.results.figures import (
+    Training,
+    Utilisation,
+)
+from stepwire.results.run import (
+    BackgroundFlow,
+    EventRow,
+    JobSummary,
+    PeakQueue,
+    RunSummary,
+    WorstFlow,
+)
 
 if TYPE_CHECKING:
     from stepwire.monitoring.run_folder.reader import Run
-
-
-def percentile(values: Collection[float], share: float) -> float:
-    """The value with that share of the others below it, as HPCC's scripts take it.
-
-    FCTs cluster by tier, and a value interpolated between two clusters would be no flow's.
-
-    >>> percentile([1, 1, 9, 9], 0.5)
-    9
-    """
-    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
-
-
-def fct_statistics(fcts_s: Sequence[float], merged: bool = False) -> dict[str, Any]:
-    """`merged` marks flows that each stand for several messages, so that these are not the job's own FCTs."""
-    shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
-    figures = {key: percentile(fcts_s, share) if fcts_s else None for key, share in shares.items()}
-    return {"count": len(fcts_s)} | figures | ({"merged": True} if merged and fcts_s else {})
 
 
 def worst_verdict(verdicts: Iterable[str]) -> str:
@@ -100,7 +95,7 @@ def breakdowns(run: "Run") -> list[dict[str, float]]:
     ]
 
 
-def _training(run: "Run") -> dict[str, Any] | None:
+def _training(run: "Run") -> Training | None:
     if not (run.manifest.training and run.iterations):
         return None
     spans = _spans_by_iteration(run)
@@ -115,19 +110,15 @@ def _verdict(run: "Run") -> Verdict:
     return run.last(Verdict) or Verdict("failed", [reason], wall_time_s=0.0)
 
 
-def _spread(times_s: Sequence[float]) -> dict[str, float | None]:
-    values = (median(times_s), fmean(times_s), min(times_s), max(times_s)) if times_s else (None,) * 4
-    return dict(zip(("median", "mean", "min", "max"), values, strict=True))
-
-
-def _peak_queue(run: "Run") -> dict[str, Any] | None:
+def _peak_queue(run: "Run") -> PeakQueue | None:
     peaks = [(depth, -hop) for record in run.iterations for hop, depth in enumerate(record.peak_queue_bytes)]
     if not peaks:
         return None
-    return {"bytes": max(peaks)[0], "link": list(run.hop_ends(-max(peaks)[1])) if max(peaks)[0] else None}
+    depth, negated_hop = max(peaks)  # of equals, the first hop
+    return {"bytes": depth, "link": list(run.hop_ends(-negated_hop)) if depth else None}
 
 
-def _utilisation(run: "Run") -> dict[str, Any] | None:
+def _utilisation(run: "Run") -> Utilisation | None:
     if not (run.manifest.levels and run.iterations):
         return None
     carried: Counter[str] = Counter()
@@ -141,23 +132,24 @@ def _utilisation(run: "Run") -> dict[str, Any] | None:
     return utilisation(run.manifest.levels, carried, total_s)
 
 
-def event_rows(run: "Run") -> list[dict[str, Any]]:
+def event_rows(run: "Run") -> list[EventRow]:
     """Each effect that began, with its times on the clock of the other records."""
-    rows: dict[int, dict[str, Any]] = {}
+    rows: dict[int, EventRow] = {}
     for each in run.records(Incident):
-        began = {"event": run.manifest.effects[each.effect], "iteration": each.iteration, "start_s": each.at_s}
-        rows.setdefault(each.effect, began)["end_s"] = None if each.began else each.at_s
+        title = run.manifest.effects[each.effect]
+        began: EventRow = {"event": title, "iteration": each.iteration, "start_s": each.at_s, "end_s": None}
+        row = rows.setdefault(each.effect, began)
+        row["end_s"] = None if each.began else each.at_s
     return list(rows.values())
 
 
-def event_figures(run: "Run") -> dict[str, Any]:
-    """The events, and how far into its iteration each began, if that iteration has ended."""
-    rows = event_rows(run)
+def event_offsets_s(run: "Run") -> list[float | None]:
+    """How far into its iteration each event began, if that iteration has ended."""
     starts_s = {record.iteration: record.start_s for record in run.iterations}
-    offsets_s = [
-        max(row["start_s"] - starts_s[row["iteration"]], 0.0) if row["iteration"] in starts_s else None for row in rows
+    return [
+        max(row["start_s"] - starts_s[row["iteration"]], 0.0) if row["iteration"] in starts_s else None
+        for row in event_rows(run)
     ]
-    return {"events": rows, "event_offsets_s": offsets_s}
 
 
 def predicted_flows(run: "Run") -> list[tuple[Flow, float]]:
@@ -166,7 +158,7 @@ def predicted_flows(run: "Run") -> list[tuple[Flow, float]]:
     return [(flow, predicted_s) for flow, predicted_s in each if predicted_s]
 
 
-def _worst_flow(run: "Run") -> dict[str, Any] | None:
+def _worst_flow(run: "Run") -> WorstFlow | None:
     if not (flows := predicted_flows(run)):
         return None
     flow, predicted_s = max(flows, key=lambda each: max(each[1] / each[0].fct_s, each[0].fct_s / each[1]))
@@ -182,26 +174,34 @@ def _worst_flow(run: "Run") -> dict[str, Any] | None:
     }
 
 
-def _background(run: "Run") -> list[dict[str, Any]]:
+def _background(run: "Run") -> list[BackgroundFlow]:
     by_flow: dict[tuple[int, int, int], list[Background]] = defaultdict(list)
     whole = {record.iteration for record in run.iterations}
     for each in run.records(Background):
         records = by_flow[each.effect, each.src, each.dst]
         if each.iteration in whole:
             records.append(each)
-    rows = []
+    rows: list[BackgroundFlow] = []
     for (effect, src, dst), records in by_flow.items():
         sent = sum(each.sent_bytes for each in records)
         delivered = sum(each.delivered_bytes for each in records)
         delay_s = sum((each.delay_s or 0) * each.delivered_bytes for each in records) / delivered if delivered else None
-        what = {"name": run.manifest.effects[effect], "src": src, "dst": dst}
-        rows.append(what | {"sent_bytes": sent, "delivered_bytes": delivered, "mean_delay_s": delay_s})
+        rows.append(
+            {
+                "name": run.manifest.effects[effect],
+                "src": src,
+                "dst": dst,
+                "sent_bytes": sent,
+                "delivered_bytes": delivered,
+                "mean_delay_s": delay_s,
+            }
+        )
     return rows
 
 
-def _jobs(run: "Run") -> dict[str, Any]:
+def _jobs(run: "Run") -> dict[str, JobSummary]:
     """Each job's summary, with the keys of a run's summary that apply to a job."""
-    jobs = {}
+    jobs: dict[str, JobSummary] = {}
     every_turn = job_iterations(run)
     fcts_s = defaultdict(list)
     if run.manifest.jobs:
@@ -212,7 +212,7 @@ def _jobs(run: "Run") -> dict[str, Any]:
         jobs[job.name] = {
             "ranks": len(job.ranks),
             "iterations": len(own),
-            "iteration_time_s": _spread([turn.iteration_time_s for turn in own]),
+            "iteration_time_s": spread([turn.iteration_time_s for turn in own]),
             "compute_time_s": median(turn.compute_time_s for turn in own) if own else None,
             "exposed_comm_time_s": median(t.iteration_time_s - t.compute_time_s for t in own) if own else None,
             "fct_s": fct_statistics(fcts_s[number], run.manifest.has_merged_flows),
@@ -221,7 +221,7 @@ def _jobs(run: "Run") -> dict[str, Any]:
     return jobs
 
 
-def summarise(run: "Run") -> dict[str, Any]:
+def summarise(run: "Run") -> RunSummary:
     manifest = run.manifest
     verdict = _verdict(run)
     built = run.last(Built)
@@ -247,12 +247,9 @@ def summarise(run: "Run") -> dict[str, Any]:
         "iterations": len(times_s),
         "attempt": manifest.attempt,
         "scale": manifest.scale.settings,
-        "distortion": {
-            "iteration": manifest.scale.iteration_distortion,
-            "fct_p50": manifest.scale.fct_distortion,
-        },
+        "distortion": manifest.scale.distortion,
         "wall_time_s": verdict.wall_time_s or None,
-        "iteration_time_s": _spread(times_s),
+        "iteration_time_s": spread(times_s),
         "compute_time_s": median(compute_s) if times_s else None,
         "exposed_comm_time_s": median(exposed_s) if times_s else None,
         "computed_wait_s": wait_s,
@@ -272,7 +269,8 @@ def summarise(run: "Run") -> dict[str, Any]:
         "roce": roce_summary(run),
         "peak_queue": _peak_queue(run),
         "utilisation": _utilisation(run),
-        **event_figures(run),
+        "events": event_rows(run),
+        "event_offsets_s": event_offsets_s(run),
         "background": _background(run),
         "jobs": _jobs(run),
         "captures": capture_summaries(run),

@@ -4,6 +4,7 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import astuple
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -185,7 +186,7 @@ def _captured(run: Run) -> Rows:
 
 def _roce_ports(run: Run) -> Rows:
     yield "src", "dst", "pauses", "paused_s", "marks", "peak_queue_bytes"
-    yield from (list(row.values()) for row in port_rows(run))
+    yield from map(astuple, port_rows(run))
 
 
 def _roce_samples(run: Run) -> Rows:

@@ -13,6 +13,13 @@ from stepwire.monitoring.analysis.roce import roce_records
 from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.schema import Loss
+from stepwire.results.figures import (
+    FctName,
+    FctStatistics,
+)
+from stepwire.results.run import (
+    RoceSummary,
+)
 
 # Five to a decade, from a microsecond to over ten minutes.
 BUCKETS_S = [float(f"{step}e{power}") for power in range(-6, 3) for step in (1, 1.6, 2.5, 4, 6.3)]
@@ -62,10 +69,9 @@ METRICS = {
 }
 
 
-def _times(figures: dict[str, Any]) -> dict[str, float | None]:
-    iteration_s = figures["iteration_time_s"]
-    fcts_s = {f"fct_{key}": figures.get("fct_s", {}).get(key) for key in ("p50", "p99", "max")}
-    return {"iteration": iteration_s["median"] if isinstance(iteration_s, dict) else iteration_s, **fcts_s}
+def _times(iteration_s: float | None, fcts_s: FctStatistics | None) -> dict[str, float | None]:
+    names: tuple[FctName, ...] = ("p50", "p99", "max")
+    return {"iteration": iteration_s} | {f"fct_{name}": fcts_s[name] if fcts_s else None for name in names}
 
 
 def _links(watched: WatchedRun) -> Iterator[_Sample]:
@@ -89,9 +95,11 @@ def _links(watched: WatchedRun) -> Iterator[_Sample]:
     yield from (("link_throughput_bytes_per_second", {"link": name}, rate) for name, rate in named.items())
 
 
-def _roce(watched: WatchedRun) -> Iterator[_Sample]:
-    totals = watched.summary["roce"]
-    yield from ((f"roce_{key}_total", {}, totals[key]) for key in ("pauses", "marks", "cnps", "timeouts"))
+def _roce(watched: WatchedRun, totals: RoceSummary) -> Iterator[_Sample]:
+    yield "roce_pauses_total", {}, totals["pauses"]
+    yield "roce_marks_total", {}, totals["marks"]
+    yield "roce_cnps_total", {}, totals["cnps"]
+    yield "roce_timeouts_total", {}, totals["timeouts"]
     yield "roce_paused_seconds_total", {}, totals["paused_s"]
     for origin in totals["origins"]:
         yield "roce_origin_paused_seconds", {"link": " -> ".join(origin["port"])}, origin["paused_s"]
@@ -105,7 +113,7 @@ def _roce(watched: WatchedRun) -> Iterator[_Sample]:
 def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     run = watched.run
     summary = watched.summary
-    measured_s = _times(watched.summary)
+    measured_s = _times(summary["iteration_time_s"]["median"], summary["fct_s"])
     about = {"scenario": summary["name"], "engine": summary["engine"], "ranks": str(summary["ranks"])}
     yield "run_info", about, 1
     yield "run_start_time_seconds", {}, watched.started_s
@@ -116,11 +124,13 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     if best := summary["best"]:
         yield "best_time_seconds", {"model": best["model"]}, best_mean_s(best)
         yield from (("prediction_doubt_info", {"doubt": doubt}, 1) for doubt in best["doubts"])
-    yield "bound_time_seconds", {}, (summary["bound"] or {}).get("iteration_time_s")
-    yield "worst_flow_error_ratio", {}, (summary["worst_flow"] or {}).get("error")
+    if summary["bound"]:
+        yield "bound_time_seconds", {}, summary["bound"]["iteration_time_s"]
+    if summary["worst_flow"]:
+        yield "worst_flow_error_ratio", {}, summary["worst_flow"]["error"]
     for model, figures in summary["predicted"].items():
         yield "prediction_doubts", {"model": model}, len(figures.get("doubts", figures.get("leaves_out", ())))
-        for name, time_s in _times(figures).items():
+        for name, time_s in _times(figures["iteration_time_s"], figures.get("fct_s")).items():
             labels = {"quantity": name, "model": model}
             its_s = measured_s[name]
             yield "predicted_time_seconds", labels, time_s
@@ -134,15 +144,16 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
     yield "drops_total", {}, summary["drops"]
     yield "retransmits_total", {}, summary["retransmits"]
     if summary["roce"]:
-        yield from _roce(watched)
+        yield from _roce(watched, summary["roce"])
     yield "circuit_switchings_total", {}, sum(over_switchings(run, lambda _: 1).values())
     yield "circuit_stall_seconds_total", {}, sum(over_switchings(run, lambda each: each.stall_s).values())
-    designed = (link for link in summary["optics"] if link["budget"])
-    for link in sorted(designed, key=lambda link: link["budget"]["spare_db"])[:_LINKS]:
-        yield "optical_margin_decibels", {"link": "site{} - site{}".format(*link["sites"])}, link["budget"]["spare_db"]
+    spares_db = [(link["budget"]["spare_db"], link["sites"]) for link in summary["optics"] if link["budget"]]
+    for spare_db, (a, b) in sorted(spares_db)[:_LINKS]:
+        yield "optical_margin_decibels", {"link": f"site{a} - site{b}"}, spare_db
     loss = run.last(Loss)
     yield "training_loss", {}, loss.loss if loss else None
-    yield "training_tokens_per_second", {}, (summary["training"] or {}).get("tokens_per_s")
+    if summary["training"]:
+        yield "training_tokens_per_second", {}, summary["training"]["tokens_per_s"]
     for key, value in summary["evidence"].items():
         yield (
             "evidence_seconds" if key.endswith("_s") else "evidence_ratio",

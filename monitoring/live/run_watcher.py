@@ -56,7 +56,7 @@ class WatchedRun:
     def state(self) -> str:
         """A verdict, or "running"."""
         going = self.run.last(Verdict) is None and time.time() - self.changed_s < _SILENT_S
-        return "running" if going else str(self.summary["verdict"])
+        return "running" if going else self.summary["verdict"]
 
     @property
     def stage(self) -> str:

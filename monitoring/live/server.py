@@ -14,24 +14,25 @@ import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 
 from stepwire.errors import PrerequisiteError
+from stepwire.monitoring.analysis.statistics import fct_statistics
 from stepwire.monitoring.analysis.summary import (
     completed_fcts_s,
-    event_figures,
-    fct_statistics,
+    event_offsets_s,
+    event_rows,
     predicted_flows,
 )
 from stepwire.monitoring.live.metrics import RunCollector
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.files import REPORT
-from stepwire.monitoring.views.comparison import MODEL_TITLES, footnotes
-from stepwire.monitoring.views.sentences import best_phrase, timed_events, what_happened
+from stepwire.monitoring.views.comparison import footnotes, model_title
+from stepwire.monitoring.views.sentences import best_phrase, events_of, what_happened
 from stepwire.monitoring.views.topology import drawn_links, loads, places
 
 _SHARES = np.linspace(0, 1, 201)
 _MAX_ITERATIONS = 500
 
 
-def _view(watched: WatchedRun) -> dict[str, Any]:
+def _view(watched: WatchedRun) -> dict[str, object]:
     run = watched.run
     summary = watched.summary
     manifest = watched.run.manifest
@@ -45,45 +46,47 @@ def _view(watched: WatchedRun) -> dict[str, Any]:
         "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
         "median_s": summary["iteration_time_s"]["median"],
         "mean_s": summary["iteration_time_s"]["mean"],
-        "best": f"The prediction is {best_phrase(summary)}." if best else "",
+        "best": f"The prediction is {best_phrase(best, summary['predicted'])}." if best else "",
         "doubts": best["doubts"] if best else [],
         "fct_figures": {name: each for name, each in statistics.items() if each["count"]},
         "predicted_each": {
-            MODEL_TITLES[name]: model["iteration_times_s"][:_MAX_ITERATIONS]
+            model_title(name): model["iteration_times_s"][:_MAX_ITERATIONS]
             for name, model in manifest.predicted.items()
             if "iteration_times_s" in model
         },
         "planned": manifest.iterations,
         "iterations": [(record.iteration, record.time_s) for record in run.iterations[-_MAX_ITERATIONS:]],
-        "predicted": {MODEL_TITLES[name]: model["iteration_time_s"] for name, model in manifest.predicted.items()},
+        "predicted": {model_title(name): model["iteration_time_s"] for name, model in manifest.predicted.items()},
         "fcts": {
             name: np.quantile(each, _SHARES, method="inverted_cdf").tolist() for name, each in fcts_s.items() if each
         },
         "nodes": [(name, *place) for name, place in zip(manifest.nodes, places(manifest), strict=True)],
         "gpus": manifest.ranks,
         "links": [(link.a, link.b, shares[n] if shares else None) for n, link in enumerate(drawn_links(manifest))],
-        "footnotes": footnotes(summary),
+        "footnotes": list(footnotes(summary)),
     }
 
 
-def state(watcher: RunWatcher, name: str | None) -> dict[str, Any]:
+def state(watcher: RunWatcher, name: str | None) -> dict[str, object]:
     """What the live page shows for the named run, or else for the newest."""
     with watcher.runs() as runs:
-        listed = {"runs": [(each.name, each.state, each.title) for each in runs]}
+        listed: dict[str, object] = {"runs": [(each.name, each.state, each.title) for each in runs]}
         if (shown := next((each for each in runs if each.name == name), runs[0] if runs else None)) is None:
             return listed
         if "view" not in shown.derived:
             shown.derived["view"] = _view(shown)
         reasons = [] if shown.state == "running" else shown.summary["reasons"]
-        so_far = shown.summary | event_figures(shown.run)  # an event shows before its iteration has ended
-        now = {
+        so_far = shown.summary.copy()  # an event shows before its iteration has ended
+        so_far["events"] = event_rows(shown.run)
+        so_far["event_offsets_s"] = event_offsets_s(shown.run)
+        now: dict[str, object] = {
             "name": shown.name,
             "title": shown.title,
             "state": shown.state,
             "stage": shown.stage,
             "reasons": reasons,
             "happened": what_happened(so_far, [record.time_s for record in shown.run.iterations]),
-            "event_iterations": sorted({event["iteration"] for event in timed_events(so_far)}),
+            "event_iterations": sorted({event.iteration for event in events_of(so_far)}),
             "has_report": (shown.run.folder / REPORT).is_file(),
         }
         return listed | {"run": now | shown.derived["view"]}

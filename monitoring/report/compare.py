@@ -1,8 +1,7 @@
 """The HTML page that compares another simulator's prediction with a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,17 +10,20 @@ from numpy.typing import NDArray
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot, cdf, parity, time_unit
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.views.simulator_comparison import compared_rows, comparison_notes, conclusion, side_titles
+from stepwire.results.comparison import ComparisonSummary
 
 _PREDICTED = MODELS["flow"][0]
 Times = NDArray[np.float64]
 
 
-def _bars(axes: Axes, findings: Mapping[str, Any]) -> None:
+def _bars(axes: Axes, findings: ComparisonSummary) -> None:
+    assert findings["whole"]
     rows = [findings["whole"], *findings["parts"]]
     unit, unit_s = time_unit(max(rows[0]["measured_s"], rows[0]["predicted_s"]))
-    sides = (-0.2, "measured_s", MEASURED), (0.2, "predicted_s", _PREDICTED)
-    for (offset, key, colour), title in zip(sides, side_titles(findings), strict=True):
-        axes.barh(np.arange(len(rows)) + offset, [row[key] / unit_s for row in rows], 0.38, color=colour, label=title)
+    ours, theirs = side_titles(findings)
+    places = np.arange(len(rows))
+    axes.barh(places - 0.2, [row["measured_s"] / unit_s for row in rows], 0.38, color=MEASURED, label=ours)
+    axes.barh(places + 0.2, [row["predicted_s"] / unit_s for row in rows], 0.38, color=_PREDICTED, label=theirs)
     for violation in findings["impossible"][:1]:
         if violation["predicted_s"] == rows[0]["predicted_s"]:
             axes.axvline(violation["bound_s"] / unit_s, color="black", linestyle="--", label="the link's limit")
@@ -37,8 +39,9 @@ def _distributions(axes: Axes, samples: Sequence[Times], titles: tuple[str, str]
     axes.set(xlabel=f"flow completion time ({unit})", xlim=(0, None))
 
 
-def render_comparison(findings: Mapping[str, Any], samples: Sequence[Times], flows_s: Times) -> str:
-    ours, theirs = titles = side_titles(findings)
+def render_comparison(findings: ComparisonSummary, samples: Sequence[Times], flows_s: Times) -> str:
+    titles = side_titles(findings)
+    ours, theirs = titles
     beside = partial(parity, by=theirs, of=ours)
     above = "A point above the line took longer in this run."
     plots = []

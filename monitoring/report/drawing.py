@@ -71,7 +71,7 @@ def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predi
     """Plot measured against predicted times. A large set is sampled evenly by error, which keeps the extremes."""
     pairs_s = pairs_s[np.argsort(pairs_s[:, 1] / pairs_s[:, 0])]
     shown = pairs_s[np.unique(np.linspace(0, len(pairs_s) - 1, _MAX_POINTS).astype(int))]
-    (unit, unit_s) = time_unit(pairs_s.max())
+    unit, unit_s = time_unit(pairs_s.max())
     spread = 0 < 20 * pairs_s.min() < pairs_s.max()
     limits = (pairs_s.min() / 1.3 if spread else 0) / unit_s, pairs_s.max() * (1.3 if spread else 1.08) / unit_s
     axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")

@@ -29,8 +29,8 @@ def topology(axes: Axes, run: Run) -> None:
     few = manifest.ranks <= _NAMED_GPUS
     curves = []
     for link in drawn_links(manifest):
-        (x1, y1) = at[link.a]
-        (x2, y2) = at[link.b]
+        x1, y1 = at[link.a]
+        x2, y2 = at[link.b]
         arc = np.column_stack([x1 + (x2 - x1) * _ARC, y1 + 4 * min(2 * abs(x2 - x1), 0.6) * _ARC * (1 - _ARC)])
         curves.append(arc if y1 == y2 else at[[link.a, link.b]])
     order = np.argsort(shares)

@@ -31,7 +31,7 @@ def iterations(axes: Axes, runs: Sequence[Run]) -> None:
     means_s = np.array(
         [np.mean([[each[part] for part in PART_TITLES] for each in breakdowns(run)], axis=0) for run in runs]
     )
-    (unit, unit_s) = time_unit(means_s.sum(axis=1).max())
+    unit, unit_s = time_unit(means_s.sum(axis=1).max())
     rows = range(len(runs))
     for (part, title), widths_s, ends_s in zip(PART_TITLES.items(), means_s.T, means_s.cumsum(axis=1).T, strict=True):
         if (widths_s > 5e-4 * means_s.sum(axis=1)).any():

@@ -14,10 +14,10 @@ from stepwire.monitoring.run_folder.files import SCENARIO
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Probe
 from stepwire.monitoring.views.comparison import (
-    MODEL_TITLES,
     comparisons,
     footnotes,
     marks,
+    model_title,
     parts,
     throughput,
     time_split,
@@ -32,6 +32,7 @@ from stepwire.monitoring.views.sentences import (
     worst_flow_phrase,
 )
 from stepwire.monitoring.views.settings import differing
+from stepwire.notices import by_severity
 
 _ROWS = 8  # of the links and of the probes
 
@@ -66,25 +67,26 @@ def _links(run: Run) -> list[LinkUse]:
 
 def _view(run: Run, title: str) -> dict[str, Any]:
     summary = summarise(run)
-    measured = summary["iterations"]
+    breakdown_s = summary["breakdown_s"]
     best = summary["best"]
     bound = summary["bound"]
     return {
         "title": title,
         "manifest": run.manifest,
         "summary": summary,
+        "notices": by_severity(run.notices),
         "happened": what_happened(summary, [record.time_s for record in run.iterations]),
-        "split": time_split(summary["breakdown_s"]) if measured else {},
-        "split_phrase": split_phrase(summary["breakdown_s"]) if measured else "",
+        "split": time_split(breakdown_s) if breakdown_s else {},
+        "split_phrase": split_phrase(breakdown_s) if breakdown_s else "",
         "computed": computed_phrase(summary),
-        "best": best and best_phrase(summary),
+        "best": best and best_phrase(best, summary["predicted"]),
         "bound": bound and bound["link"] and bound_phrase(bound),
         "worst_flow": summary["worst_flow"] and worst_flow_phrase(summary["worst_flow"]),
         "comparisons": comparisons(summary),
-        "parts": parts(summary["breakdown_s"]) if measured else [],
+        "parts": parts(breakdown_s) if breakdown_s else [],
         "throughput": throughput(summary["training"]) if summary["training"] else "",
         "marks": marks(summary),
-        "footnotes": footnotes(summary),
+        "footnotes": list(footnotes(summary)),
         "utilisations": utilisations(summary),
         "plots": [plot.figure() for plot in plots(run)],
         "links": _links(run),
@@ -102,5 +104,5 @@ def render(runs: Sequence[Run]) -> str:
         ranked=sorted(valid, key=lambda view: view["summary"]["iteration_time_s"]["mean"]),
         differing=differing([_settings(run) for run in runs]) if len(runs) > 1 else {},
         beside=[plot.figure() for plot in multi_run_plots_of(runs)],
-        models=MODEL_TITLES,
+        model_title=model_title,
     )

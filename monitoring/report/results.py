@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.sizes import size_row
@@ -14,9 +13,13 @@ from stepwire.monitoring.report.sizes import render_sizes
 from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
 from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
+from stepwire.results.run import (
+    RunSummary,
+    SizesSummary,
+)
 
 
-def write_results(run: Run) -> dict[str, Any]:
+def write_results(run: Run) -> RunSummary:
     """Write the summary, the tables and the report, and return the summary."""
     summary = summarise(run)
     write_atomically(run.folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
@@ -26,7 +29,7 @@ def write_results(run: Run) -> dict[str, Any]:
     return summary
 
 
-def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> dict[str, Any]:
+def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> SizesSummary:
     """Write the summary, table and report for a collective that was run at several sizes."""
     summaries = list(map(summarise, runs))
     rows = []
@@ -34,19 +37,26 @@ def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> dict[
     for run, each in zip(runs, summaries, strict=True):
         task = run.manifest.tasks[0]
         row = size_row(task.op, each["ranks"], task.size_bytes, each["iteration_time_s"]["median"])
-        rows.append(
-            row
-            | {"predicted_s": each["best"]["iteration_time_s"], "verdict": each["verdict"]}
-            | {"folder": f"{POINTS}/{run.folder.name}", "doubts": each["best"]["doubts"]}
-        )
+        best = each["best"]
+        assert best  # a collective always has a prediction
+        row["predicted_s"] = best["iteration_time_s"]
+        row["verdict"] = each["verdict"]
+        row["folder"] = f"{POINTS}/{run.folder.name}"
+        row["doubts"] = best["doubts"]
+        rows.append(row)
         reasons += [f"at {task.size_bytes} B, {reason}" for reason in each["reasons"]]
     verdicts = [each["verdict"] for each in summaries]
     if unfinished:
         verdicts.append("failed")
         reasons.insert(0, f"interrupted, {len(runs)} of {len(runs) + unfinished} sizes")
-    summary = {
-        key: summaries[0][key] for key in ("format_version", "name", "engine", "link_backend", "ranks", "folded")
-    } | {
+    first = summaries[0]
+    summary: SizesSummary = {
+        "format_version": first["format_version"],
+        "name": first["name"],
+        "engine": first["engine"],
+        "link_backend": first["link_backend"],
+        "ranks": first["ranks"],
+        "folded": first["folded"],
         "verdict": worst_verdict(verdicts),
         "reasons": reasons,
         "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),

@@ -59,7 +59,7 @@ def pause_spread(axes: Axes, run: Run) -> None:
     record = slowest_record(run, "origins")[0]
     names = run.manifest.nodes
     ports = [port.ends for port in sorted(record.ports, key=lambda port: -port.paused_s) if port.paused_s][:_PORTS]
-    (unit, unit_s) = time_unit(max(port.paused_s for port in record.ports))
+    unit, unit_s = time_unit(max(port.paused_s for port in record.ports))
     drawn = np.zeros(len(ports))
 
     def name(ends: tuple[int, int]) -> str:

@@ -1,29 +1,34 @@
 """The page of a collective at several sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from matplotlib.axes import Axes
 
 from stepwire.monitoring.analysis.sizes import size_doubts, size_table
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, Plot
 from stepwire.monitoring.report.templates import fill
+from stepwire.results.figures import (
+    SizeRow,
+)
+from stepwire.results.run import (
+    SizesSummary,
+)
 
 _CAPTION = "As nccl-tests defines it, from the median iteration. Only valid runs are plotted."
 
 
-def _bandwidth(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
+def _bandwidth(axes: Axes, rows: Sequence[SizeRow]) -> None:
     rows = sorted((row for row in rows if row["verdict"] == "valid"), key=lambda row: row["size_bytes"])
     sizes = [row["size_bytes"] for row in rows]
-    rates = [row["busbw_bytes_per_s"] / 1e9 for row in rows]
-    predicted = [rate * row["time_s"] / row["predicted_s"] for rate, row in zip(rates, rows, strict=True)]
+    rates = [(row["busbw_bytes_per_s"] or 0.0) / 1e9 for row in rows]
+    predicted = [rate * (row["time_s"] or 0.0) / row["predicted_s"] for rate, row in zip(rates, rows, strict=True)]
     axes.plot(sizes, rates, "o-", color=MEASURED, label="measured")
     axes.plot(sizes, predicted, color=MODELS["flow"][0], linestyle="--", label="predicted")
     axes.set(xlabel="size (B)", ylabel="busbw (GB/s)", xscale="log" if rows else "linear", ylim=(0, None))
 
 
-def render_sizes(summary: Mapping[str, Any]) -> str:
+def render_sizes(summary: SizesSummary) -> str:
     rows = summary["sizes"]
     return fill(
         "table.html.jinja",

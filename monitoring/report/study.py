@@ -1,10 +1,10 @@
 """A sweep's page: iteration time against its first key, with a line for each value of the others."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,12 +12,13 @@ from matplotlib.axes import Axes
 from stepwire.monitoring.report.drawing import SERIES, Plot, line_styles, parity, time_unit
 from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.views.settings import key_titles
+from stepwire.results.sweep import SweepPoint, SweepSummary, model_s, setting_of
 
-Point = Mapping[str, Any]
+Figure = Callable[[SweepPoint], float | None]
 _LABEL_GAP = 0.08  # of the axis; a tick that is nearer to the last label has none
 
 
-def _any_valid(points: Sequence[Point]) -> bool:
+def _any_valid(points: Sequence[SweepPoint]) -> bool:
     return any(point["verdict"] == "valid" for point in points)
 
 
@@ -35,28 +36,42 @@ def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
     labels = {}
     last = -np.inf
     for text, place in sorted(places.items(), key=lambda item: item[1]):
-        labels[place], last = (text, place) if place - last >= least_gap else ("", last)
+        labels[place] = ""
+        if place - last >= least_gap:
+            labels[place] = text
+            last = place
     crowded = sum(map(len, labels.values())) > 70
     axes.set_xticks(list(labels), labels.values(), rotation=30 if crowded else 0, ha="right" if crowded else "center")
     return places
 
 
+class _Quantity(NamedTuple):
+    title: str
+    unit: float
+    measured: Figure
+    predicted: Figure
+
+
 def _lines(
-    axes: Axes, findings: Mapping[str, Any], scales: int, keys: tuple[str, str], unit: float, title: str
+    axes: Axes, findings: SweepSummary, amounts: Mapping[str, float | None], scales: int, quantity: _Quantity
 ) -> None:
-    """Plot one line for each combination of the other keys. `keys` name the measured and the predicted column."""
-    (across, *others) = findings["keys"]
+    """Plot one line for each combination of the other keys."""
+    across, *others = findings["keys"]
     points = findings["points"]
-    places = _axis(axes, findings["amounts"])
-    lines: defaultdict[str, list[Point]] = defaultdict(list)
+    places = _axis(axes, amounts)
+    lines: defaultdict[str, list[SweepPoint]] = defaultdict(list)
     titles = key_titles(findings["keys"])
     for point in points:
-        lines[", ".join(f"{titles[key]} {point[key]}" for key in others)].append(point)
+        lines[", ".join(f"{titles[key]} {setting_of(point, key)}" for key in others)].append(point)
 
-    def plot(line: Sequence[Point], key: str, **style: Any) -> bool:
+    def place_of(point: SweepPoint) -> float:
+        return places[setting_of(point, across)]
+
+    def plot(line: Sequence[SweepPoint], figure: Figure, **style: Any) -> bool:
         values = defaultdict(list)
-        for point in sorted((point for point in line if point[key]), key=lambda point: places[point[across]]):
-            values[places[point[across]]].append(point[key] / unit)
+        for point in sorted(line, key=place_of):
+            if value := figure(point):
+                values[place_of(point)].append(value / quantity.unit)
         if values:
             least, mean, most = np.array([(min(each), np.mean(each), max(each)) for each in values.values()]).T
             spread = abs(np.array([mean - least, most - mean])) if (most > least).any() else None
@@ -71,37 +86,43 @@ def _lines(
             byte_factor = f"bytes / {line[scale]['byte_factor']}" if scales > 1 else ""
             name = ", ".join(filter(None, (label, byte_factor))) or "measured"
             valid = [point for point in line[scale::scales] if point["verdict"] == "valid"]
-            drawn |= plot(valid, keys[0], **style, fillstyle=fill_style, label=f" {name}")
+            drawn |= plot(valid, quantity.measured, **style, fillstyle=fill_style, label=f" {name}")
         named = f" {label}" if label and not drawn else None
-        plot(line[::scales], keys[1], **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named)
+        plot(
+            line[::scales], quantity.predicted, **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named
+        )
     axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", label="predicted")
-    key = keys[0] if _any_valid(points) else keys[1]
-    fastest: defaultdict[str, list[Point]] = defaultdict(list)
-    for point in (points[row] for row in findings["fastest"] if points[row][key]):
-        fastest[" ".join(point[each] for each in findings["keys"])].append(point)
+    figure = quantity.measured if _any_valid(points) else quantity.predicted
+    fastest: defaultdict[tuple[float, str], list[float]] = defaultdict(list)  # each setting's repeats
+    for point in (points[row] for row in findings["fastest"]):
+        if value := figure(point):
+            fastest[place_of(point), " ".join(setting_of(point, key) for key in others)].append(value)
     if fastest:
-        xs = [places[repeats[0][across]] for repeats in fastest.values()]
-        ys = [np.mean([point[key] for point in repeats]) / unit for repeats in fastest.values()]
+        xs = [place for place, _ in fastest]
+        ys = [np.mean(repeats) / quantity.unit for repeats in fastest.values()]
         axes.plot(xs, ys, "o", markersize=15, mfc="none", color="black", linestyle="none", label="fastest")
-    axes.set(xlabel=across, ylabel=title, ylim=(0, None))
+    axes.set(xlabel=across, ylabel=quantity.title, ylim=(0, None))
 
 
 def render_study(
-    findings: Mapping[str, Any], rows: Sequence[Sequence[str]], scales: int, amounts: Mapping[str, float | None]
+    findings: SweepSummary, rows: Sequence[Sequence[str]], scales: int, amounts: Mapping[str, float | None]
 ) -> str:
-    points = [point | {"model_s": point["predicted_s"] or point["alpha_beta_s"]} for point in findings["points"]]
-    unit, unit_s = time_unit(max(point["iteration_time_s"] or point["model_s"] or 0 for point in points))
-    lines = partial(_lines, findings={**findings, "points": points, "amounts": amounts}, scales=scales)
-    times = partial(lines, keys=("iteration_time_s", "model_s"), unit=unit_s, title=f"mean iteration ({unit})")
+    points = findings["points"]
+    unit, unit_s = time_unit(max(point["iteration_time_s"] or model_s(point) or 0 for point in points))
+    lines = partial(_lines, findings=findings, amounts=amounts, scales=scales)
+    time = _Quantity(f"mean iteration ({unit})", unit_s, lambda point: point["iteration_time_s"], model_s)
+    times = partial(lines, quantity=time)
     caption = "Dotted lines are the flow model's predictions, or alpha-beta's where that was left out."
     caption = f"Solid lines are valid runs, and bars span the seeds. {caption}" if _any_valid(points) else caption
-    others = len({tuple(point[key] for key in findings["keys"][1:]) for point in points})
+    others = len({tuple(setting_of(point, key) for key in findings["keys"][1:]) for point in points})
     height = 4.6 + 0.22 * (others * scales // 3)  # for the legend
     plots = [Plot("study", f"Iteration time against {findings['keys'][0]}", caption, times, 7.5, height)]
     if any(point["predicted_slowdown"] for point in points):
-        slowdowns = partial(lines, keys=("slowdown", "predicted_slowdown"), unit=1, title="slowdown")
+        slowdown = _Quantity("slowdown", 1, lambda point: point["slowdown"], lambda point: point["predicted_slowdown"])
+        slowdowns = partial(lines, quantity=slowdown)
         plots.append(Plot("slowdown", "Slowdown against the baseline", caption, slowdowns, 7.5, height))
-    if pairs_s := [(point["iteration_time_s"], point["model_s"]) for point in points if point["verdict"] == "valid"]:
+    pairs_s = [(point["iteration_time_s"], model_s(point)) for point in points if point["verdict"] == "valid"]
+    if pairs_s:
         draw = partial(parity, pairs_s=np.array(pairs_s), what="point")
         above = "A point above the line took longer."
         plots.append(Plot("parity", "Mean iterations, measured and predicted", above, draw))

@@ -8,22 +8,23 @@ from stepwire.monitoring.analysis.summary import breakdowns, completed_fcts_s, c
 from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, cdf, parity, time_unit
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.monitoring.views.comparison import MODEL_TITLES, PART_TITLES
+from stepwire.monitoring.views.comparison import PART_TITLES, model_title
 
 
 def iterations(axes: Axes, run: Run) -> None:
     times_s = [record.time_s for record in run.iterations]
     predicted_s = {name: model["iteration_time_s"] for name, model in run.manifest.predicted.items()}
-    largest_s = max(
-        [*times_s, *predicted_s.values(), *run.manifest.predicted.get("flow", {}).get("iteration_times_s", ())]
-    )
+    each_predicted_s = [
+        each for model in run.manifest.predicted.values() for each in model.get("iteration_times_s", ())
+    ]
+    largest_s = max([*times_s, *predicted_s.values(), *each_predicted_s])
     unit, unit_s = time_unit(largest_s)
     axes.plot(np.array(times_s) / unit_s, "o", color=MEASURED, label="measured", zorder=3)
     for name, time_s in predicted_s.items():
-        colour, dashes = MODELS[name]
+        colour, dashes = MODELS.get(name, MODELS["flow"])
         each_s = run.manifest.predicted[name].get("iteration_times_s") or [time_s] * len(times_s)
         edges = np.arange(len(each_s) + 1) - 0.5
-        label = f"{MODEL_TITLES[name]} (predicted)"
+        label = f"{model_title(name)} (predicted)"
         axes.stairs(
             np.array(each_s) / unit_s, edges, baseline=None, color=colour, linestyle=dashes, lw=1.5, label=label
         )
@@ -36,11 +37,12 @@ def breakdown(axes: Axes, run: Run) -> None:
     """Plot the mean measured iteration's breakdown, and the flow model's."""
     each = breakdowns(run)
     bars = {"measured": {part: sum(one[part] for one in each) / len(each) for part in PART_TITLES}}
-    model = run.manifest.predicted.get("flow", {})
-    if predicted := model.get("mean_breakdown_s" if "iteration_times_s" in model else "breakdown_s"):
+    flow = run.manifest.predicted.get("flow")
+    predicted = flow and (flow.get("mean_breakdown_s") if "iteration_times_s" in flow else flow.get("breakdown_s"))
+    if predicted:
         bars["flow model"] = predicted
     most_s = max(sum(parts_s.values()) for parts_s in bars.values())
-    (unit, unit_s) = time_unit(most_s)
+    unit, unit_s = time_unit(most_s)
     lefts = np.zeros(len(bars))
     for part, title in PART_TITLES.items():
         widths = np.array([parts_s.get(part, 0) for parts_s in bars.values()]) / unit_s

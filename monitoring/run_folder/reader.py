@@ -22,6 +22,7 @@ from stepwire.monitoring.run_folder.schema import (
     Span,
     Verdict,
 )
+from stepwire.notices import Notice
 
 _Kind = TypeVar("_Kind")
 _ADAPTERS: dict[str, TypeAdapter[Record]] = {kind.__name__: TypeAdapter(kind) for kind in get_args(Record)}
@@ -33,7 +34,7 @@ def _damaged(place: object, error: Exception) -> InputError:
     return InputError(f"{place}: this is not as stepwire wrote it ({why}); restore the file from a copy")
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}; name a folder that `stepwire run` made")
@@ -44,6 +45,11 @@ def _read_manifest(folder: Path) -> Manifest:
         return TypeAdapter(Manifest).validate_python(data)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _damaged(path, error) from None
+
+
+def notices_of(stored: Manifest | Verdict) -> list[Notice]:
+    """The earliest run folders have only the text."""
+    return stored.notices or list(map(Notice.of_sentence, stored.notes))
 
 
 def _read_plan(folder: Path) -> dict[str, PlannedFlow]:
@@ -60,7 +66,7 @@ class Run:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.manifest = _read_manifest(folder)
+        self.manifest = read_manifest(folder)
         self.planned = _read_plan(folder)
         self._records: dict[type, list[Any]] = defaultdict(list)
         self._offset = 0
@@ -126,6 +132,11 @@ class Run:
     def spans(self) -> list[Span]:
         return [record for record in self.records(Span) if record.iteration >= 0]
 
+    @property
+    def notices(self) -> list[Notice]:
+        verdict = self.last(Verdict)
+        return notices_of(self.manifest) + (notices_of(verdict) if verdict else [])
+
     def hop_ends(self, hop: int) -> tuple[str, str]:
         link = self.manifest.links[hop // 2]
         names = self.manifest.nodes
@@ -134,7 +145,7 @@ class Run:
 
 def runs_in(folder: Path) -> list[Run]:
     """The folder's own run, or for a collective with several sizes the run of each size."""
-    sizes = [] if (folder / MANIFEST).is_file() else folder.glob(f"{POINTS}/size-*/{MANIFEST}")
-    return [Run(each) for each in sorted((path.parent for path in sizes), key=lambda p: (len(p.name), p.name))] or [
-        Run(folder)
-    ]
+    sizes = [path.parent for path in folder.glob(f"{POINTS}/size-*/{MANIFEST}")]
+    if (folder / MANIFEST).is_file() or not sizes:
+        return [Run(folder)]
+    return [Run(each) for each in sorted(sizes, key=lambda path: (len(path.name), path.name))]

@@ -5,7 +5,26 @@ Iterations are numbered from 0, and warm-ups below 0. Lists "by hop" hold link i
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
+
+from pydantic import SkipValidation
+
+from stepwire.notices import Notice
+from stepwire.results.figures import (
+    Folded,
+    LayoutSwitch,
+)
+from stepwire.results.network import Hardware, OpticalLink, TransportFacts
+from stepwire.results.prediction import (
+    Accuracy,
+    Estimates,
+    NcclTuning,
+    PhysicalBound,
+)
+from stepwire.results.run import (
+    DistortionBounds,
+    Factors,
+)
 
 FORMAT_VERSION = 1
 VerdictName = Literal["valid", "inconclusive", "failed"]
@@ -84,14 +103,23 @@ class ScaleInfo:
     cut_through: bool = False  # ports at which nothing can queue stored no frames
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """The scale as a scenario's `scale` key would give it."""
-        split = {"split": self.split} if self.split > 1 else {}
-        return {"bytes": self.bytes, "time": self.time} | split | ({"cut_through": True} if self.cut_through else {})
+    def settings(self) -> Factors:
+        factors: Factors = {"bytes": self.bytes, "time": self.time}
+        if self.split > 1:
+            factors["split"] = self.split
+        if self.cut_through:
+            factors["cut_through"] = True
+        return factors
+
+    @property
+    def distortion(self) -> DistortionBounds:
+        return {"iteration": self.iteration_distortion, "fct_p50": self.fct_distortion}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """Results that it passes on are not validated, so they stay whole, with the keys that their version gave them."""
+
     format_version: int
     name: str
     created: str
@@ -105,27 +133,28 @@ class Manifest:
     links: list[LinkInfo]
     planned_bytes: list[int]  # by hop, in one iteration
     tasks: list[TaskInfo]
-    predicted: dict[str, dict[str, Any]]  # by model
+    predicted: SkipValidation[Estimates]
     notes: list[str]
     versions: dict[str, str]
-    hardware: dict[str, Any] | None = None  # the network's parts, cost and power
+    hardware: SkipValidation[Hardware | None] = None  # the network's parts, cost and power
     fixed_circuits: list[tuple[int, int, int]] = field(default_factory=list)  # as in a `Switching`
     levels: list[LevelInfo] = field(default_factory=list)
-    optics: list[dict[str, Any]] = field(default_factory=list)  # for each long-haul link
-    transport: dict[str, Any] = field(default_factory=dict)
+    optics: SkipValidation[list[OpticalLink]] = field(default_factory=list)  # for each long-haul link
+    transport: SkipValidation[TransportFacts] = field(default_factory=lambda: TransportFacts())
     effects: list[str] = field(default_factory=list)  # of events and background flows, in words
     dropping_links: list[int] = field(default_factory=list)  # those on which an event may drop frames
     jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
     training: TrainingInfo | None = None
     computed_wait_s: float | None = None  # the plan's longest chain of waits, where that is the same every iteration
-    bound: dict[str, Any] | None = None  # the least iteration time that the busiest link allows
+    bound: SkipValidation[PhysicalBound | None] = None  # the least iteration time that the busiest link allows
     choices: list[str] = field(default_factory=list)  # the notes that say what was chosen for the user
     label: str = ""  # for a sweep's point, the settings that tell it from the others
-    folded: dict[str, Any] | None = None  # where the run's ranks stand for a larger job's
-    switch: dict[str, Any] | None = None  # where an iteration is a change of layout, the predictions for it
-    nccl_tuning: dict[str, Any] | None = None  # where NCCL's buffers hold the job back
-    accuracy: dict[str, Any] | None = None  # against real hardware
+    folded: SkipValidation[Folded | None] = None  # where the run's ranks stand for a larger job's
+    switch: SkipValidation[LayoutSwitch | None] = None  # as predicted
+    nccl_tuning: SkipValidation[NcclTuning | None] = None  # where NCCL's buffers hold the job back
+    accuracy: SkipValidation[Accuracy | None] = None  # against real hardware
+    notices: list[Notice] = field(default_factory=list)  # `notes`, with their codes and severities
 
     @property
     def has_merged_flows(self) -> bool:
@@ -395,6 +424,7 @@ class Verdict:
     evidence: dict[str, float | None] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)  # on the evidence, by the same keys
+    notices: list[Notice] = field(default_factory=list)  # as in the manifest
 
 
 Record = (

@@ -1,7 +1,6 @@
 """A fabric's parts, cost and power, in words and rows."""
 
-from collections.abc import Mapping
-from typing import Any
+from stepwire.results.network import Hardware
 
 _LARGEST_SWITCH_PORTS = 512  # of one chip: 51.2 Tb/s in lanes of 100 Gb/s
 _TITLES = {
@@ -27,7 +26,7 @@ def format_power(watts: float) -> str:
     return f"{watts / size:.4g} {unit}"
 
 
-def hardware_phrase(hardware: Mapping[str, Any]) -> str:
+def hardware_phrase(hardware: Hardware) -> str:
     parts = ", ".join(f"{each['count']:,} {_TITLES[name]}" for name, each in hardware["parts"].items())
     phrase = f"{format_cost(hardware['cost_usd'])} and {format_power(hardware['power_w'])}, for {parts}"
     ports = hardware["largest_switch_ports"]
@@ -36,9 +35,9 @@ def hardware_phrase(hardware: Mapping[str, Any]) -> str:
     return phrase
 
 
-def hardware_table(hardware: Mapping[str, Any]) -> list[list[str]]:
-    rows = [(_TITLES[name], f"{each['count']:,}", each) for name, each in hardware["parts"].items()]
-    return [
-        [title, count, format_cost(each["cost_usd"]), format_power(each["power_w"])]
-        for title, count, each in (*rows, ("total", "", hardware))
+def hardware_table(hardware: Hardware) -> list[list[str]]:
+    rows = [
+        [_TITLES[name], f"{part['count']:,}", format_cost(part["cost_usd"]), format_power(part["power_w"])]
+        for name, part in hardware["parts"].items()
     ]
+    return [*rows, ["total", "", format_cost(hardware["cost_usd"]), format_power(hardware["power_w"])]]

@@ -1,9 +1,12 @@
 """RoCE's counts as sentences, for the terminal and the pages."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from stepwire.units import format_rate, format_time
+from stepwire.results.figures import (
+    RoceCounts,
+)
+from stepwire.results.run import (
+    PauseSource,
+)
+from stepwire.units import format_rate, format_time, rounded
 
 _NAMED = 4
 
@@ -12,11 +15,12 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_NAMED]) + (f" and {len(items) - _NAMED} more" if len(items) > _NAMED else "")
 
 
-def counts_phrase(roce: Mapping[str, Any]) -> str:
+def counts_phrase(roce: RoceCounts) -> str:
     paused = f" ({format_time(roce['paused_s'])} over all ports)" if roce["pauses"] else ""
     parts = [f"{roce['pauses']:,} pauses{paused}", f"{roce['marks']:,} marks", f"{roce['cnps']:,} CNPs"]
-    if roce["cnps"] and roce.get("lowest_rate_bps"):
-        parts.append(f"rates down to {format_rate(float(format(roce['lowest_rate_bps'], '.3g')))}")
+    lowest_bps = roce.get("lowest_rate_bps")
+    if roce["cnps"] and lowest_bps:
+        parts.append(f"rates down to {format_rate(rounded(lowest_bps, 3))}")
     if roce["timeouts"]:
         parts.append(f"{roce['timeouts']:,} time-outs")
     if roce["delivered"] < 1:
@@ -24,7 +28,7 @@ def counts_phrase(roce: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def origin_sentence(origin: Mapping[str, Any]) -> str:
+def origin_sentence(origin: PauseSource) -> str:
     reached = _some([" -> ".join(each["port"]) for each in origin["reached"]])
     senders = f"{origin['senders']} sender{'' if origin['senders'] == 1 else 's'}"
     sentence = f"Pauses began at {' -> '.join(origin['port'])} ({senders}), and reached {reached}."

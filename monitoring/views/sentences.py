@@ -2,14 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import median
-from typing import Any
+from typing import NamedTuple
 
 from stepwire.monitoring.analysis.best import best_mean_s
-from stepwire.monitoring.views.comparison import time_split
+from stepwire.monitoring.views.comparison import model_title, time_split
 from stepwire.monitoring.views.roce import counts_phrase, origin_sentence
-from stepwire.units import format_decimal_size, format_size, format_time
+from stepwire.results.figures import (
+    LayoutSwitch,
+)
+from stepwire.results.prediction import (
+    Accuracy,
+    Best,
+    Estimates,
+    NcclTuning,
+    PhysicalBound,
+)
+from stepwire.results.run import (
+    CheckSummary,
+    RunSummary,
+    WorstFlow,
+)
+from stepwire.units import format_decimal_size, format_size, format_time, rounded
 
-_BY_MODEL = {"alpha_beta": "by alpha-beta", "flow": "by the flow model", "packet": "by the packet model"}
 _PARTS = {
     "compute": "compute",
     "communication": "communication",
@@ -18,6 +32,7 @@ _PARTS = {
 }
 _LISTED_EVENTS = 6
 _STILL_SLOWER = 0.02
+_AT_THE_START_S = 1e-6
 
 
 def listed(items: Sequence[str]) -> str:
@@ -28,43 +43,56 @@ def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
-def best_phrase(summary: Mapping[str, Any]) -> str:
-    best = summary["best"]
+def best_phrase(best: Best, predicted: Estimates) -> str:
     which = "a mean iteration" if "mean_iteration_time_s" in best else "an iteration"
-    phrase = f"{format_time(best_mean_s(best))} for {which}, {_BY_MODEL[best['model']]}"
-    calm_s = summary["predicted"][best["model"]].get("without_events_s")
+    title = model_title(best["model"])
+    model = f"the {title}" if title.endswith(" model") else title
+    phrase = f"{format_time(best_mean_s(best))} for {which}, by {model}"
+    calm_s = predicted[best["model"]].get("without_events_s")
     return phrase + (f"; {format_time(calm_s)} without its events and background flows" if calm_s else "")
 
 
-def bound_phrase(bound: Mapping[str, Any]) -> str:
-    size = format_size(float(f"{bound['bytes']:.4g}"))
-    return f"{format_time(bound['iteration_time_s'])}, for {' -> '.join(bound['link'])} to carry its {size}"
+def bound_phrase(bound: PhysicalBound) -> str:
+    size = format_size(rounded(bound["bytes"], 4))
+    return f"{format_time(bound['iteration_time_s'])}, for {' -> '.join(bound['link'] or ())} to carry its {size}"
 
 
-def worst_flow_phrase(flow: Mapping[str, Any]) -> str:
+def worst_flow_phrase(flow: WorstFlow) -> str:
     return (
         f"{flow['error']:+.1%} for {flow['flow_id']}, from rank {flow['src']} to {flow['dst']} in iteration "
         f"{flow['iteration']}: {format_time(flow['fct_s'])} measured, {format_time(flow['predicted_fct_s'])} predicted"
     )
 
 
-def timed_events(summary: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+class TimedEvent(NamedTuple):
+    title: str
+    iteration: int
+    at_s: float | None  # into that iteration, if it has ended
+
+
+def events_of(summary: RunSummary) -> list[TimedEvent]:
     """The events that began, without the background flows."""
-    flows = {flow["name"] for flow in summary["background"]}
-    events = zip(summary["events"], summary["event_offsets_s"], strict=True)
-    return [event | {"at_s": at_s} for event, at_s in events if event["event"] not in flows]
+    background = {flow["name"] for flow in summary["background"]}
+    return [
+        TimedEvent(event["event"], event["iteration"], at_s)
+        for event, at_s in zip(summary["events"], summary["event_offsets_s"], strict=True)
+        if event["event"] not in background
+    ]
 
 
-def event_phrase(event: Mapping[str, Any]) -> str:
-    if (at_s := event["at_s"]) is None:
+def event_phrase(event: TimedEvent) -> str:
+    if event.at_s is None:
         when = "in"
+    elif event.at_s > _AT_THE_START_S:
+        when = f"{format_time(rounded(event.at_s, 3))} into"
     else:
-        when = f"{format_time(float(f'{at_s:.3g}'))} into" if at_s > 1e-6 else "at the start of"
-    return f"{when} iteration {event['iteration']}, {event['event']}"
+        when = "at the start of"
+    return f"{when} iteration {event.iteration}, {event.title}"
 
 
-def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
-    first = min(event["iteration"] for event in timed_events(summary))
+def _cost(summary: RunSummary, times_s: Sequence[float]) -> str:
+    first = min(event.iteration for event in events_of(summary))
+    flow = summary["predicted"].get("flow")
     if first >= len(times_s):
         return ""
     slowest_s, number = max((time_s, number) for number, time_s in enumerate(times_s) if number >= first)
@@ -72,7 +100,8 @@ def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
     if first:
         usual_s = median(times_s[:first])
         usual = "measured before any event"
-    elif usual_s := summary["predicted"].get("flow", {}).get("without_events_s"):
+    elif flow and "without_events_s" in flow:
+        usual_s = flow["without_events_s"]
         usual = "that the flow model predicts without events"
     else:
         return f"{took}."
@@ -83,9 +112,9 @@ def _cost(summary: Mapping[str, Any], times_s: Sequence[float]) -> str:
     return cost
 
 
-def what_happened(summary: Mapping[str, Any], times_s: Sequence[float]) -> list[str]:
+def what_happened(summary: RunSummary, times_s: Sequence[float]) -> list[str]:
     """The events, what they cost, and any losses. `times_s` holds each measured iteration's time."""
-    events = timed_events(summary)
+    events = events_of(summary)
     sentences = [f"{text[0].upper()}{text[1:]}." for text in map(event_phrase, events[:_LISTED_EVENTS])]
     if len(events) > _LISTED_EVENTS:
         sentences.append(f"{len(events) - _LISTED_EVENTS} more events followed.")
@@ -114,7 +143,7 @@ def split_phrase(breakdown_s: Mapping[str, float]) -> str:
     )
 
 
-def computed_phrase(summary: Mapping[str, Any]) -> str:
+def computed_phrase(summary: RunSummary) -> str:
     """How much of a run's iteration no packet measured."""
     if not (summary["computed_wait_s"] and summary["network_time_s"] is not None):
         return ""
@@ -126,14 +155,14 @@ def computed_phrase(summary: Mapping[str, Any]) -> str:
     )
 
 
-def ranks_phrase(summary: Mapping[str, Any]) -> str:
+def ranks_phrase(summary: RunSummary | CheckSummary) -> str:
     if folded := summary.get("folded"):
         return f"{folded['whole_ranks']:,} ranks folded to {folded['ranks']:,}"
     return f"{summary['ranks']} ranks"
 
 
-def accuracy_phrase(accuracy: Mapping[str, Any]) -> str:
-    least, most = (format_time(float(f"{time_s:.2g}")) for time_s in accuracy["range_s"])
+def accuracy_phrase(accuracy: Accuracy) -> str:
+    least, most = (format_time(rounded(time_s, 2)) for time_s in accuracy["range_s"])
     kind = "small calls" if accuracy["kind"] == "small calls" else f"{accuracy['kind']} jobs"
     phrase = (
         f"{least} to {most}. Of {accuracy['measurements']} measurements of {kind}, each left out of the fit, nine in "
@@ -142,7 +171,7 @@ def accuracy_phrase(accuracy: Mapping[str, Any]) -> str:
     return " ".join([phrase, *accuracy["unmeasured"]])
 
 
-def tuning_phrase(tuning: Mapping[str, Any]) -> str:
+def tuning_phrase(tuning: NcclTuning) -> str:
     time = format_time(tuning["iteration_time_s"])
     memory = f"{tuning['gpu_memory_bytes'] / 2**30:.2f} GiB"
     return (
@@ -150,15 +179,16 @@ def tuning_phrase(tuning: Mapping[str, Any]) -> str:
     )
 
 
-def export_lines(tuning: Mapping[str, Any]) -> list[str]:
+def export_lines(tuning: NcclTuning) -> list[str]:
     return [f"export {name}={value}" for name, value in tuning["variables"].items()]
 
 
-def switch_phrase(switch: Mapping[str, Any]) -> str:
+def switch_phrase(switch: LayoutSwitch) -> str:
     moved = f"{format_decimal_size(switch['bytes'])} move in {format_time(switch['time_s'])}"
     if not (switch["iteration_before_s"] and switch["iteration_after_s"]):
         return moved
-    before, after = (format_time(switch[key]) for key in ("iteration_before_s", "iteration_after_s"))
+    before = format_time(switch["iteration_before_s"])
+    after = format_time(switch["iteration_after_s"])
     count = switch["iterations_to_repay"]
     repaid = f"{count:,} iterations repay it" if count else "it is never repaid"
     if not switch.get("fits", True):

@@ -1,18 +1,18 @@
 """A comparison with another simulator in words and rows, as the terminal and its page show it."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from stepwire.results.comparison import Compared, ComparisonSummary
 from stepwire.units import format_percent, format_time
 
+_NAMED = 5
 
-def side_titles(findings: Mapping[str, Any]) -> tuple[str, str]:
+
+def side_titles(findings: ComparisonSummary) -> tuple[str, str]:
     """What to call the run's figures and the others. Another run and nccl-tests are measurements too."""
     others = {"run": ("this run", "the other run"), "nccl-tests": ("this run", "nccl-tests")}
     return others.get(findings["format"], ("measured", "predicted"))
 
 
-def conclusion(findings: Mapping[str, Any]) -> str:
+def conclusion(findings: ComparisonSummary) -> str:
     ours, theirs = side_titles(findings)
     ours, theirs = ("the measurement", "the prediction") if theirs == "predicted" else (ours, theirs)
     error = f"{findings['name']}: {theirs} is {findings['error']:+.1%} from {ours}"
@@ -23,15 +23,20 @@ def conclusion(findings: Mapping[str, Any]) -> str:
     return f"{error}, {findings['verdict']} the tolerance of {format_percent(findings['tolerance'])}"
 
 
-def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
+def _named(row: Compared, name: str) -> Compared:
+    return {**row, "name": name}
+
+
+def compared_rows(findings: ComparisonSummary, most: int) -> list[list[str]]:
     """A header, and for each kind of figure the `most` rows with the largest errors."""
-    fct = findings["fct"] or {}
+    fct = findings["fct"]
     whole = findings["whole"]
-    worst_flows = [each | {"name": f"flow {each['name']}"} for each in fct.get("worst", ())]
+    worst_flows = [_named(each, f"flow {each['name']}") for each in fct["worst"]] if fct else []
     rows = [whole] if whole else []
     if len(findings["parts"]) > 1:
         rows += findings["parts"]
-    rows += fct.get("percentiles", ())
+    if fct:
+        rows += fct["percentiles"]
     iterations_differ = len({f"{each['error']:.3f}" for each in findings["iterations"]}) > 1
     for some, limit in (
         (findings["iterations"] if iterations_differ else [], most),
@@ -41,14 +46,14 @@ def compared_rows(findings: Mapping[str, Any], most: int) -> list[list[str]]:
     ):
         kept = sorted(range(len(some)), key=lambda index: -abs(some[index]["error"]))[:limit]
         suffix = " (worst)" if len(some) > limit else ""
-        rows += [some[index] | {"name": some[index]["name"] + suffix} for index in sorted(kept)]
+        rows += [_named(some[index], some[index]["name"] + suffix) for index in sorted(kept)]
     shown = (
         [r["name"], format_time(r["measured_s"]), format_time(r["predicted_s"]), f"{r['error']:+.1%}"] for r in rows
     )
     return [["", *side_titles(findings), "error"], *shown]
 
 
-def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
+def comparison_notes(findings: ComparisonSummary) -> list[str]:
     notes = []
     if fct := findings["fct"]:
         notes.append(
@@ -57,9 +62,9 @@ def comparison_notes(findings: Mapping[str, Any]) -> list[str]:
             f"and their Kolmogorov-Smirnov distance is {fct['kolmogorov_smirnov']:.2f}."
         )
     theirs = side_titles(findings)[1].replace("predicted", "the prediction")
-    for key, where in (("only_predicted", theirs), ("only_measured", "the run")):
-        if count := findings[key]["count"]:
-            first = findings[key]["first"][:5]
+    for unmatched, where in ((findings["only_predicted"], theirs), (findings["only_measured"], "the run")):
+        if count := unmatched["count"]:
+            first = unmatched["first"][:_NAMED]
             more = f"; and {count - len(first):,} more, which the CSV file lists" if count > len(first) else ""
             notes.append(f"Unmatched, only in {where}: {'; '.join(first)}{more}.")
     return [*notes, *findings["notes"]]

@@ -19,6 +19,11 @@ class InputError(StepwireError):
 
     exit_code = 2
 
+    def __init__(self, message: str, key: tuple[str | int, ...] = ()) -> None:
+        """`key` is the scenario's, like ("fabric", "nic", "rate"), where the error is about one."""
+        super().__init__(message)
+        self.key = key
+
 
 class TooLargeError(InputError):
     """A valid scenario that is too large to emulate here, though it can be predicted."""

@@ -188,3 +188,12 @@ def share_of(given: str | float, option: str) -> float:
     if not share >= 0:
         raise InputError(f'{option}: "{given}" is not a percentage; write it like 5%')
     return share
+
+
+def rounded(value: float, digits: int) -> float:
+    """To so many significant digits.
+
+    >>> rounded(12345, 2)
+    12000.0
+    """
+    return float(f"{value:.{digits}g}")

@@ -23,11 +23,11 @@ from stepwire.testbed.cli.options import (
     EngineOption,
     FoldOption,
     JsonOption,
-    ModelName,
     OutOption,
     PlotFormat,
     ScenarioArgument,
     SetOption,
+    VerboseOption,
     load_with,
     print_json,
 )
@@ -66,6 +66,7 @@ def run(
     fold: FoldOption = False,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    verbose: VerboseOption = False,
     capture: CaptureOption = None,
     monitor: MonitorOption = False,
     port: PortOption = PORT,
@@ -76,6 +77,7 @@ def run(
 
     with ENGINES[engine.value].standby(CONDUCTOR):
         from stepwire.testbed.cli import display
+        from stepwire.testbed.cli.results import show_run
 
         loaded = load_with(scenario, settings, fold)
         offer_kernel(engine.value)
@@ -85,7 +87,7 @@ def run(
         print_json(result.summary)
         display.err.print(f"report: {result.report}")
     else:
-        display.run_result(result.summary, str(result.report))
+        show_run(result.summary, result.notices, str(result.report), verbose)
     if result.verdict == "failed":
         display.err.print(f"error: {result.summary['reasons'][0]}")
     raise typer.Exit(EXIT_CODES[result.verdict])
@@ -95,37 +97,38 @@ def run(
 def predict(
     scenario: ScenarioArgument,
     model: Annotated[
-        ModelName | None, typer.Option(help="Only this model; packet is RoCE's. [default: the other two]")
+        str | None, typer.Option(help="Only this model: alpha-beta, flow, or RoCE's packet. [default: the first two]")
     ] = None,
     flows: Annotated[Path | None, typer.Option(help="Write each flow's prediction to this CSV file.")] = None,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Predict with the models alone: no root, and any size."""
-    if flows and model == ModelName.alpha_beta:
+    if flows and model == "alpha-beta":
         raise InputError("--flows: only the flow model predicts single flows; leave out --model")
     loaded = load_with(scenario, settings)
     with progress("predicting"):
-        prediction = stepwire.predict(loaded, model=model.value if model else None)
+        prediction = stepwire.predict(loaded, model=model)
     if flows:
         from stepwire.monitoring.analysis.tables import to_csv
         from stepwire.monitoring.run_folder.files import write_atomically
         from stepwire.monitoring.run_folder.outputs import check_named
-        from stepwire.testbed.predict.predict import PredictedFlow
+        from stepwire.testbed.predict.predicted_flows import PredictedFlow
 
         check_named(flows, "--flows")
         if "folded" in prediction.summary and not (loaded.folding or model):
             raise InputError("--flows: the job is so large that it was folded; add --model flow to follow it whole")
-        if not prediction.summary["predicted"].keys() & {"flow", "packet"}:
-            why = next(note for note in prediction.summary["notes"] if "flow model" in note or "packet model" in note)
-            raise InputError(f"--flows: only the flow model predicts single flows. {why}")
+        for notice in prediction.notices:
+            if notice.code == "no-estimate":
+                raise InputError(f"--flows: only the flow model predicts single flows. {notice.text}")
         write_atomically(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
     if as_json:
         print_json(prediction.summary)
     else:
-        from stepwire.testbed.cli import display
+        from stepwire.testbed.cli.results import show_prediction
 
-        display.prediction(loaded.name, prediction.summary)
+        show_prediction(loaded.name, prediction.summary, prediction.notices, verbose)
 
 
 @app.command(epilog="Example: stepwire check lab.yaml")
@@ -135,33 +138,38 @@ def check(
     fold: FoldOption = False,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Validate a scenario, and show what running it would cost."""
-    from stepwire.testbed.cli import display
+    from stepwire.testbed.cli.results import show_check
 
     loaded = load_with(scenario, settings, fold)
     with progress("checking"):
-        facts = stepwire.check(loaded, engine=engine.value)
+        from stepwire.testbed.run.check import checked
+
+        summary, notices = checked(loaded, engine.value)
     if as_json:
-        print_json(facts)
+        print_json(summary)
     else:
-        display.check(loaded.name, facts)
+        show_check(loaded.name, summary, notices, verbose)
 
 
 @app.command(epilog="Example: stepwire optics two-sites --set fabric.long_haul.distance=120km")
 def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: JsonOption = False) -> None:
     """Show the optical budget of each link between sites."""
-    from stepwire.testbed.cli import display
+    from stepwire.testbed.cli.optics import show_optics
+    from stepwire.testbed.scenario.building.hardware import optics_of
 
     loaded = load_with(scenario, settings)
-    if not (links := loaded.optics):
+    links = optics_of(loaded)
+    if not links:
         raise loaded.error(
             ("fabric", "kind"), "only kind: sites has long-haul links; see `stepwire examples two-sites`"
         )
     if as_json:
         print_json({"links": links})
     else:
-        display.optics(links)
+        show_optics(links)
 
 
 app.command(epilog="Example: stepwire demo --engine virtual")(demo.demo)

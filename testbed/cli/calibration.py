@@ -1,7 +1,7 @@
 """The `calibrate` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +10,10 @@ from stepwire.testbed.cli.options import JsonOption, ScenarioArgument, SetOption
 from stepwire.testbed.cli.progress import progress
 from stepwire.units import format_time
 
-_ERRORS = {"error_before": "before", "fitted_error": "fitted", "left_out_error": "left out"}
+if TYPE_CHECKING:
+    from stepwire.results.calibration import ErrorName
+
+_ERRORS: "dict[ErrorName, str]" = {"error_before": "before", "fitted_error": "fitted", "left_out_error": "left out"}
 
 
 def calibrate(
@@ -39,10 +42,9 @@ def calibrate(
     for point in summary["points"]:
         errors = ("-" if point[key] is None else f"{point[key]:+.1%}" for key in _ERRORS)
         rows.append([point["name"], format_time(point["measured_s"]), *errors])
-    for statistic in ("median", "worst"):
-        rows.append(
-            [f"{statistic} error", "", *(f"{summary[key][statistic]:.1%}" if summary[key] else "-" for key in _ERRORS)]
-        )
+    sizes = [summary[key] for key in _ERRORS]
+    rows.append(["median error", "", *(f"{each['median']:.1%}" if each else "-" for each in sizes)])
+    rows.append(["worst error", "", *(f"{each['worst']:.1%}" if each else "-" for each in sizes)])
     display.rows_of(rows)
     changes = [(key, f"{change['to']}, from {change['from']}") for key, change in summary["changed"].items()]
     display.fields([*changes, ("profile", str(out) if out else "not written; name a file with -o")])

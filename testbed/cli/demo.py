@@ -42,6 +42,7 @@ def demo(
     from stepwire.monitoring.run_folder.reader import Run
     from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows
     from stepwire.monitoring.views.sentences import export_lines, tuning_phrase
+    from stepwire.results.run import has_several_sizes
     from stepwire.testbed.cli import display
     from stepwire.testbed.run.runner import check_machine, part_of
 
@@ -54,9 +55,9 @@ def demo(
         for done, (name, scenario) in enumerate(scenarios.items()):
             own = folder / POINTS / name
             part = part_of(show, name, done, len(scenarios))
-            summaries[name] = stepwire.run(
-                scenario, out=own, engine=engine.value, progress=part, capture=capture or ()
-            ).summary
+            result = stepwire.run(scenario, out=own, engine=engine.value, progress=part, capture=capture or ())
+            assert not has_several_sizes(result.summary)
+            summaries[name] = result.summary
         from stepwire.monitoring.report.page import render  # brings in matplotlib
 
         show("drawing the report", 1.0)
@@ -71,7 +72,8 @@ def demo(
         display.out.print(_TWO_PARTS + "\n")
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]
-        doubts = [(f"* {name}", doubt) for name, summary in summaries.items() for doubt in summary["best"]["doubts"]]
+        bests = {name: summary["best"] for name, summary in summaries.items() if summary["best"]}
+        doubts = [(f"* {name}", doubt) for name, best in bests.items() for doubt in best["doubts"]]
         tunings = [(name, summary["nccl_tuning"]) for name, summary in summaries.items() if summary["nccl_tuning"]]
         advice = [(name, " ".join([tuning_phrase(each), "; ".join(export_lines(each))])) for name, each in tunings]
         display.fields([*doubts, *advice, *reasons, ("report", str(folder / REPORT))])

@@ -26,18 +26,13 @@ class PlotFormat(StrEnum):
     png = "png"
 
 
-class ModelName(StrEnum):
-    alpha_beta = "alpha-beta"
-    flow = "flow"
-    packet = "packet"
-
-
 ScenarioArgument = Annotated[str, typer.Argument(help="A scenario file, or the name of a bundled example.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.")
 ]
 OutOption = Annotated[Path | None, typer.Option(help="A new or empty folder. [default: a new one in runs/]")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Also show routine choices.")]
 FoldOption = Annotated[bool, typer.Option("--fold", help="Keep only a few ranks, which stand for all.")]
 EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
 

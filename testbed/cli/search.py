@@ -73,5 +73,5 @@ def search(
         if candidates := summary["candidates"]:
             display.rows_of(shown_rows(candidates[: max(_SHOWN, confirm)]))
         display.notes(summary["notes"])
-        display.fields((key, summary[key]) for key in ("table", "report"))
+        display.fields([("table", summary["table"]), ("report", summary["report"])])
     raise typer.Exit(EXIT_CODES.get(summary["verdict"], 0))

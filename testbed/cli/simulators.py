@@ -208,7 +208,7 @@ def compare(
         findings = comparison.findings(on, allowed)
         comparison.write(findings, page)
     if as_json:
-        print_json(findings | {"report": str(page)})
+        print_json({**findings, "report": str(page)})
     else:
         display.rows_of(compared_rows(findings, 3))
         violation = (("impossible", each["text"]) for each in findings["impossible"])

@@ -13,6 +13,7 @@ from stepwire.testbed.cli.options import (
     JsonOption,
     ScenarioArgument,
     SetOption,
+    VerboseOption,
     overrides_of,
     print_json,
 )
@@ -25,21 +26,25 @@ PredictOption = Annotated[bool, typer.Option("--predict", "--predict-only", help
 RayOption = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the points on this Ray cluster.")]
 
 
-def _run(study: "Study", out: Path, table: str, engine: str | None, ray: str | None, as_json: bool) -> None:
+def _run(
+    study: "Study", out: Path, table: str, engine: str | None, ray: str | None, as_json: bool, verbose: bool
+) -> None:
     from stepwire.testbed.cli import display
-    from stepwire.testbed.tools.sweeps.results import shown_rows
     from stepwire.testbed.tools.sweeps.runner import run_study
+    from stepwire.testbed.tools.sweeps.table import shown_rows
 
     offer_kernel(None if ray else engine)
     with progress("planning") as show:
-        findings = run_study(study, out, table, engine, show, ray)
+        findings, notices = run_study(study, out, table, engine, show, ray)
     if as_json:
         print_json(findings)
     else:
-        display.rows_of(shown_rows(findings))
-        display.fields(("answer", sentence) for sentence in findings["answer"])
-        display.notes(findings["notes"])
-        display.fields((key, findings[key]) for key in ("table", "report"))
+        if findings["answer"]:
+            display.fields(("answer", sentence) for sentence in findings["answer"])
+            display.out.print()
+        display.rows_of(shown_rows(findings["keys"], findings["points"]))
+        display.notices(notices, verbose)
+        display.fields([("table", findings["table"]), ("report", findings["report"])])
     raise typer.Exit(EXIT_CODES[findings["verdict"]])
 
 
@@ -59,6 +64,7 @@ def sweep(
     ray: RayOption = None,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Run and plot a scenario at each combination of settings."""
     from stepwire.testbed.tools.sweeps.definition import StudySettings, study_of
@@ -70,7 +76,13 @@ def sweep(
             Path(scenario).stem, StudySettings.model_validate({"scenario": scenario} | given), scenario, baseline
         )
     _run(
-        study, out or Path("runs", f"{study.name}-sweep"), "sweep.csv", None if predict else engine.value, ray, as_json
+        study,
+        out or Path("runs", f"{study.name}-sweep"),
+        "sweep.csv",
+        None if predict else engine.value,
+        ray,
+        as_json,
+        verbose,
     )
 
 
@@ -81,6 +93,7 @@ def study(
     predict: PredictOption = False,
     ray: RayOption = None,
     as_json: JsonOption = False,
+    verbose: VerboseOption = False,
 ) -> None:
     """Run a sweep that is written in a file, or a bundled one."""
     from stepwire.testbed.cli import display
@@ -92,4 +105,6 @@ def study(
         return
     with progress("loading the points"):
         loaded = load_study(name)
-    _run(loaded, out or Path("runs", loaded.name), "study.csv", None if predict else engine.value, ray, as_json)
+    _run(
+        loaded, out or Path("runs", loaded.name), "study.csv", None if predict else engine.value, ray, as_json, verbose
+    )

@@ -1,8 +1,11 @@
 """How far a prediction may be from real hardware: what was found for its kind, and what no measurement checks."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from stepwire.results.prediction import (
+    Accuracy,
+)
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.plan.tasks import Plan
 
@@ -55,8 +58,8 @@ def _on_sockets(scenario: Scenario) -> bool:
     return bool(scenario.fabric.interconnect and scenario.fabric.interconnect.is_tcp)
 
 
-def accuracy_of(scenario: Scenario, compute_s: float, time_s: float, is_window_limited: bool) -> dict[str, Any] | None:
-    """As under `accuracy` in results. A textbook cluster stands for no real one, and has none."""
+def accuracy_of(scenario: Scenario, compute_s: float, time_s: float, is_window_limited: bool) -> Accuracy | None:
+    """A textbook cluster stands for no real one, and has none."""
     if scenario.fabric.gpu is None:
         return None
     kind = kind_of(scenario.whole_plan, compute_s, time_s)

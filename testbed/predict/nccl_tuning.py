@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from math import ceil, log2
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from stepwire.results.prediction import (
+    NcclTuning,
+)
+from stepwire.testbed.predict.loading.build import rebuilt
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta, round_trips, window_time_s
-from stepwire.testbed.predict.solvers.solvers import Solvers
-from stepwire.testbed.scenario.scenario import Scenario, build
+from stepwire.testbed.predict.solvers.solvers import Solvers, solvers_for
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import call_of
 from stepwire.workloads.algorithms.nccl.buffers import SLOTS, gpu_memory_bytes
 from stepwire.workloads.algorithms.nccl.channels import collective_channels, peer_channels
@@ -106,27 +110,29 @@ def _memory_bytes(scenario: Scenario) -> int:
 def _whole(scenario: Scenario) -> Scenario:
     if not scenario.folding:
         return scenario
-    return build(scenario.settings.model_copy(update={"fold": None}), scenario.name, scenario.document)
+    return rebuilt(scenario, fold=None)
 
 
 def nccl_tuning(
-    scenario: Scenario, models: Solvers, time_s: float, time_of: Callable[[Scenario], float | None]
-) -> dict[str, Any] | None:
-    """As under `nccl_tuning` in results. `time_of` predicts a scenario as `time_s` was predicted."""
+    scenario: Scenario, solvers: Solvers, time_s: float, time_of: Callable[[Scenario], float | None]
+) -> NcclTuning | None:
+    """`time_of` predicts a scenario as `time_s` was predicted."""
     if not any(task.limit for task, _ in scenario.whole_plan.distinct_collectives):
         return None
     if scenario.folding and not (scenario.folding.fold.may_be_held_back or scenario.effects):
         return None
     tuned = _whole(scenario)
     given = scenario.settings.nccl_variables
-    found = list(shortfalls(tuned, (models if tuned is scenario else tuned.models()).alpha_beta))
+    found = list(shortfalls(tuned, (solvers if tuned is scenario else solvers_for(tuned)).alpha_beta))
     if sum(shortfall.added_s for shortfall in found) < WORTH_TUNING * time_s:
         return None
     for _ in range(_ROUNDS):
         nccl = _cured(tuned.settings.nccl_variables, found)
-        tuned = build(tuned.settings.model_copy(update={"nccl": nccl}), scenario.name, scenario.document)
-        may_have_changed = any(shortfall.key == "nvls_enable" for shortfall in found)
-        if not (may_have_changed and (found := list(shortfalls(tuned, tuned.models().alpha_beta)))):
+        tuned = rebuilt(tuned, nccl=nccl)
+        if all(shortfall.key != "nvls_enable" for shortfall in found):  # the tuner's picks stay as they were
+            break
+        found = list(shortfalls(tuned, solvers_for(tuned).alpha_beta))
+        if not found:
             break
     tuned_s = time_of(tuned)
     if tuned_s is None or time_s - tuned_s <= WORTH_TUNING * time_s:

@@ -11,12 +11,16 @@ from pathlib import Path
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.monitoring.run_folder.files import SCENARIO, write_atomically, write_plan
 from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
+from stepwire.notices import note, notes_in
 from stepwire.testbed.predict.manifest_parts import level_infos, link_info, task_infos, training_info
 from stepwire.testbed.predict.predict import Prediction
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.run.conductor.circuit_wiring import wiring_for
 from stepwire.testbed.run.conductor.run_spec import RunSpec
+from stepwire.testbed.run.scaling.frames import with_frames
 from stepwire.testbed.run.scaling.scale import Scale
 from stepwire.testbed.run.versions import versions_for
+from stepwire.testbed.scenario.building.hardware import optics_of
 from stepwire.testbed.scenario.building.servers import first_rank_of_server
 from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.testbed.scenario.messages.slices import Slicer
@@ -31,7 +35,7 @@ _MAX_LANES = 128
 
 
 def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFlow]:
-    paths = scenario.models().paths
+    paths = solvers_for(scenario).paths
     predicted_s = {flow.flow_id: flow.fct_s for flow in prediction.flows}
     fabric = scenario.fabric
     flows = []
@@ -58,7 +62,7 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
 def _computed_wait_s(scenario: Scenario) -> float | None:
     if scenario.recording or scenario.plan.jobs or any(effect.slow_rank is not None for effect in scenario.effects):
         return None
-    return scenario.models().alpha_beta.compute_chain_s(scenario.plan)
+    return solvers_for(scenario).alpha_beta.compute_chain_s(scenario.plan)
 
 
 def _lanes(plan: Plan) -> dict[str, int]:
@@ -85,7 +89,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     time_factor = scale.info.time
     plan = scenario.plan.scaled(byte_factor, time_factor)
     wiring = None
-    paths = scenario.models(byte_factor).paths
+    paths = solvers_for(scenario, byte_factor).paths
     if isinstance(paths, CircuitPaths):
         plan = paths.circuit_plan.sliced(plan)
         wiring = wiring_for(paths, plan)
@@ -95,17 +99,14 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         pairs = connections(plan) | {effect.flow for effect in scenario.effects if effect.flow}
         if scenario.recording:  # gloo connects every pair of a group
             pairs |= set(combinations(range(scenario.ranks), 2))
-        framed = scenario.with_frames(scale.info.split, scale.info.cut_through)
+        framed = with_frames(scenario, scale.info.split, scale.info.cut_through)
         fabric = framed.fabric.routed(pairs, every_route=paths.spread)
     effects = [effect.scaled(byte_factor, 1) for effect in scenario.effects]
     plan = replace(plan, slices=Slicer.of(plan, paths, effects, scale.overtaken).slices(time_factor))
     # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
     tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)
-    if scenario.circuit_plan and fabric.switches:  # nothing moves while a message waits for its circuit
-        patience_s += time_factor * scenario.circuit_plan.longest_wait_s(fabric.switches)
-    if scenario.recording:  # nor while a program works between its calls
-        patience_s += 3 * scenario.recording.trace.wall_s
+    patience_s += sum(aspect.patience_s(time_factor) for aspect in scale.aspects)
     return RunSpec(
         fabric=fabric.scaled(byte_factor, time_factor),
         plan=plan,
@@ -120,7 +121,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         tick_s=tick_s,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 if scale.budget.real_time else 0.0),
-        lanes=_lanes(plan) if scenario.roce and scenario.roce.config.queue_pairs == "per-flow" else {},
+        lanes=_lanes(plan) if scenario.transport.has_a_connection_for_each_message else {},
         paced=_paced(scenario, pairs | connections(plan), byte_factor * time_factor),
         timeout_s=settings.timeout * time_factor if settings.timeout else patience_s,
     )
@@ -140,7 +141,9 @@ def prepare(
     settings = scenario.settings
     reported = fabric.reported_links
     dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}
-    retried = [f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."] if attempt > 1 else []
+    notices = [notice for notice in prediction.notices if notice.severity != "doubt"] + scale.notices
+    if attempt > 1:
+        notices.append(note("retried", f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
         name=scenario.name,
@@ -156,13 +159,14 @@ def prepare(
         planned_bytes=scale.planned_bytes,
         tasks=task_infos(task for plan in scenario.plans for task in plan.tasks),
         predicted=prediction.summary["predicted"],
-        notes=prediction.summary["notes"] + scale.notes + retried,
-        hardware=scenario.hardware,
+        notes=notes_in(notices),
+        notices=notices,
+        hardware=prediction.summary["hardware"],
         fixed_circuits=[(t.a, t.b, t.width) for t in scenario.circuit_plan.timetable.fixed]
         if scenario.circuit_plan
         else [],
         levels=level_infos(fabric, scenario.effects),
-        optics=scenario.optics,
+        optics=optics_of(scenario),
         transport=scale.host_stack.describe(scale.info.time),
         effects=[effect.title for effect in scenario.effects],
         dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],

@@ -3,9 +3,8 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from stepwire.emulator.engines import ENGINES
 from stepwire.emulator.engines.engine import Engine, Launch, Prerequisite, require
@@ -21,15 +20,20 @@ from stepwire.monitoring.run_folder.files import (
     create_run_folder,
     write_atomically,
 )
-from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.reader import Run, runs_in
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Span, Stage, Verdict
+from stepwire.notices import Notice
+from stepwire.results.run import (
+    RunSummary,
+    SizesSummary,
+)
 from stepwire.temporary import removed_afterwards
+from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import as_scenario
 from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.conductor.run_spec import SPEC_FILE
 from stepwire.testbed.run.preparation import prepare
-from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT
 from stepwire.testbed.run.scaling.scale import Scale, choose_scale
 from stepwire.testbed.run.verdict import judge
 from stepwire.testbed.scenario.parsing.parser import Source
@@ -37,6 +41,10 @@ from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.kinds.script import ScriptSettings
 
 MAX_ATTEMPTS = 3
+# Of the time factor, from one attempt to the next.
+_RETRY_MARGIN = 1.5
+_LEAST_GROWTH = 2
+_MOST_GROWTH = 6
 _INTERRUPTED = "the run was interrupted"
 Progress = Callable[[str, float], None]
 
@@ -46,15 +54,20 @@ class Result:
     """A finished run. `summary` is its summary.json."""
 
     folder: Path
-    summary: dict[str, Any] = field(repr=False)
+    summary: RunSummary | SizesSummary = field(repr=False)
 
     @property
     def verdict(self) -> str:
-        return str(self.summary["verdict"])
+        return self.summary["verdict"]
 
     @property
     def report(self) -> Path:
         return self.folder / REPORT
+
+    @property
+    def notices(self) -> list[Notice]:
+        """The summary's `notes`, with their codes and severities."""
+        return list(dict.fromkeys(notice for run in runs_in(self.folder) for notice in run.notices))
 
 
 def engine_named(name: str) -> Engine:
@@ -83,12 +96,12 @@ def run(
     scenario = as_scenario(scenario, fold)
     folder = None if out is None else Path(out)
     engine_named(engine)
-    if capture and scenario.roce:
+    if capture and not scenario.transport.uses_kernel_frames:
         raise InputError(
             "capture: RoCE's packets are inside the data plane, and on no device; leave it out, or use TCP"
         )
     captures = capture_ends(scenario.fabric, [capture] if isinstance(capture, str) else capture)
-    if sizes := scenario.sizes:
+    if sizes := at_each_size(scenario):
         return _run_sizes(scenario, sizes, folder, engine, progress, captures)
     return emulate(scenario, choose_scale(scenario, engine), folder, engine, progress, captures, started_s)
 
@@ -149,7 +162,9 @@ def emulate(
     started_s = started_s or time.monotonic()
     runner = engine_named(engine)
     check_machine(scenario, engine)
-    prediction = predict(scenario.without_folding())
+    # The prediction must be of the job that is run, so the flow model may not fold it of its own accord.
+    as_it_is = scenario.settings.model_copy(update={"fold": bool(scenario.settings.fold)})
+    prediction = predict(replace(scenario, settings=as_it_is))
     folder = create_run_folder(out, scenario.name)
 
     attempt = 1
@@ -174,35 +189,39 @@ def emulate(
             if progress:
                 progress("writing the results", 1.0)
             result = conclude(recorded, scale, time.monotonic() - started_s)
-            slower = _slower_scale(scenario, scale, result) if attempt < MAX_ATTEMPTS else None
+            slower = _slower_scale(scenario, scale, recorded) if attempt < MAX_ATTEMPTS else None
             if slower is None:
                 return result
             archive_attempt(folder, attempt)
             scale = slower
-            attempt = attempt + 1
+            attempt += 1
 
 
 def conclude(recorded: Run, scale: Scale, wall_time_s: float) -> Result:
     """Judge a run whose job has ended, and write its results."""
     recorded.refresh()
     append(recorded.folder, *captured_flows(recorded))
-    return _conclude(recorded, judge(recorded, scale.budget, scale.distortion_limit, wall_time_s))
+    return _conclude(recorded, judge(recorded, scale, wall_time_s))
 
 
-def conclude_interrupted(folder: Path) -> Result:
+def conclude_interrupted(folder: Path) -> RunSummary:
     """Write the results of a run whose process was ended from outside."""
     recorded = Run(folder)
-    return _conclude(recorded, None if recorded.last(Verdict) else Verdict("failed", [_INTERRUPTED], 0.0))
+    return _write_results(recorded, None if recorded.last(Verdict) else Verdict("failed", [_INTERRUPTED], 0.0))
 
 
-def _conclude(recorded: Run, verdict: Verdict | None) -> Result:
+def _conclude(recorded: Run, verdict: Verdict) -> Result:
+    return Result(recorded.folder, _write_results(recorded, verdict))
+
+
+def _write_results(recorded: Run, verdict: Verdict | None) -> RunSummary:
     from stepwire.monitoring.report.results import write_results  # brings in matplotlib
 
     if verdict:
         append(recorded.folder, verdict)
     recorded.refresh()
     try:
-        return Result(recorded.folder, write_results(recorded))
+        return write_results(recorded)
     except (KeyboardInterrupt, SystemExit):
         write_results(recorded)
         raise
@@ -225,12 +244,13 @@ def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | 
                 progress(retry + (stage.name if stage else "starting the engine"), share)
 
 
-def _slower_scale(scenario: Scenario, scale: Scale, result: Result) -> Scale | None:
+def _slower_scale(scenario: Scenario, scale: Scale, recorded: Run) -> Scale | None:
     """The scale for another attempt, if the time factor was automatic and a larger one could help."""
+    verdict = recorded.last(Verdict)
     too_coarse = scale.info.bytes > 1 and scale.info.iteration_distortion > scale.distortion_limit
-    if result.verdict != "inconclusive" or scenario.settings.scale.time or too_coarse:
+    if not verdict or verdict.verdict != "inconclusive" or scenario.settings.scale.time or too_coarse:
         return None
-    evidence = result.summary["evidence"]
-    excess = max(evidence["iteration_error"] / scale.budget.machine_error, evidence["fct_error"] / FCT_LIMIT)
-    slower = choose_scale(scenario, result.summary["engine"], scale.info.time * min(max(1.5 * excess, 2), 6))
+    excess = max((verdict.evidence[key] or 0.0) / verdict.limits[key] for key in ("iteration_error", "fct_error"))
+    growth = min(max(_RETRY_MARGIN * excess, _LEAST_GROWTH), _MOST_GROWTH)
+    slower = choose_scale(scenario, recorded.manifest.engine, scale.info.time * growth)
     return slower if slower.info.time > scale.info.time else None

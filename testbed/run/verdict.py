@@ -5,20 +5,26 @@ A run measures that. It matters as often as the plan has steps that follow one a
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from math import inf
 from statistics import median
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.jobs import busy_times_s
-from stepwire.monitoring.analysis.summary import completed_flows, over_switchings, percentile
+from stepwire.monitoring.analysis.statistics import percentile
+from stepwire.monitoring.analysis.summary import completed_flows, over_switchings
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Failure, Incident, Iteration, Machine, Probe, Verdict
+from stepwire.notices import Notice, note, notes_in, warning
 from stepwire.testbed.run.scaling import machine_delay
 from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT, EngineCosts
+from stepwire.testbed.run.scaling.scale import Scale
 from stepwire.units import format_time
 
 _SATURATED = 0.9
 _BUSY = 0.8
+_LISTED_FAULTS = 5
+_LINUX_WITH_OPEN_WINDOWS = (6, 11)
 
 
 def _probe_error_s(run: Run) -> float:
@@ -62,68 +68,57 @@ def _iteration_error(run: Run, record: Iteration, message_s: float, switching_s:
     return min(total_s / shortest_s, 1.0)
 
 
-def _unasked_losses(run: Run) -> list[str]:
-    links = run.manifest.links
-    reasons = []
-    faulty = set(run.manifest.dropping_links)
-    lossless = [link.buffer_bytes is None and not link.loss and i not in faulty for i, link in enumerate(links)]
-    if roce := "may_drop" in run.manifest.transport:
-        lossless = [not run.manifest.transport["may_drop"]] * len(links)
-    for hop in range(2 * len(links)):
-        if lossless[hop // 2] and (drops := sum(record.link_drops[hop] for record in run.iterations)):
-            reasons.append(f"the link {' -> '.join(run.hop_ends(hop))} dropped {drops} frames, and was not set to")
-    if dark := sum(record.dark_drops for record in run.iterations):
-        reasons.append(f"{dark} frames were sent into ports that had no circuit")
-    # Ordinary TCP may take a deep queue for a loss.
-    open_window = run.manifest.transport.get("congestion_control", "lossless") == "lossless"
-    if roce and any(record.closed_windows for record in run.iterations):
-        reasons.append(
-            "a rank's connection to its NIC timed out, so the NIC alone did not set the pace; lower scale.time"
-        )
-    elif all(lossless) and open_window:
-        if resent := sum(record.retransmits for record in run.iterations):
-            reasons.append(f"TCP sent {resent} segments again on a lossless fabric")
-        elif closed := max(record.closed_windows for record in run.iterations):
-            reasons.append(
-                f"TCP closed the window of {closed} connections before the measured iterations, "
-                "so the links alone did not set the pace; run it again"
-            )
-    return reasons[:5]
-
-
-def _unmet_effects(run: Run) -> list[str]:
+def _unmet_effects(run: Run) -> Iterator[Notice]:
     met = {each.effect for each in run.records(Incident)}
-    unmet = (title for index, title in enumerate(run.manifest.effects) if index not in met)
-    return [f'The run ended before this was due: "{title}". Make it earlier, or add iterations.' for title in unmet]
+    for index, title in enumerate(run.manifest.effects):
+        if index not in met:
+            text = f'The run ended before this was due: "{title}". Make it earlier, or add iterations.'
+            yield note("event-never-came", text, "events")
 
 
-def _cold_windows(run: Run) -> list[str]:
+def _cold_windows(run: Run) -> Iterator[Notice]:
     manifest = run.manifest
     release = tuple(map(int, re.findall(r"\d+", manifest.versions["host kernel"])[:2]))
-    if manifest.engine != "live" or manifest.warmup or release >= (6, 11):
-        return []
-    return [
-        "Warning: before Linux 6.11, a receiver's window opens only as data arrives. With no warm-up, the first "
-        "iteration can be several per cent too long, above all between sites. Set warmup to 1."
-    ]
+    if manifest.engine == "live" and not manifest.warmup and release < _LINUX_WITH_OPEN_WINDOWS:
+        text = (
+            "before Linux 6.11, a receiver's window opens only as data arrives. With no warm-up, the first "
+            "iteration can be several per cent too long, above all between sites. Set warmup to 1."
+        )
+        yield warning("cold-windows", text, "warmup")
 
 
-def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> list[str]:
+def _idle_jobs(run: Run, busy_s: dict[int, list[float]]) -> Iterator[Notice]:
     last = run.iterations[-1]
-    return [
-        f'"{job.name}" ran for {time_s / last.time_s:.0%} of the time, and left the fabric to the others for the rest. '
-        "Raise its `repeat` to keep it running."
-        for job, time_s in zip(run.manifest.jobs, busy_s[last.iteration], strict=True)
-        if time_s < _BUSY * last.time_s
-    ]
+    for job, time_s in zip(run.manifest.jobs, busy_s[last.iteration], strict=True):
+        if time_s < _BUSY * last.time_s:
+            text = (
+                f'"{job.name}" ran for {time_s / last.time_s:.0%} of the time, and left the fabric to the others for '
+                "the rest. Raise its `repeat` to keep it running."
+            )
+            yield note("idle-job", text, "jobs")
 
 
-def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: float) -> Verdict:
+def _blurred_flows(fcts_s: Sequence[float], own_s: Sequence[float], costs: EngineCosts) -> Iterator[Notice]:
+    """`own_s` are the FCTs without what the machine added."""
+    blurred_s = [fct_s for fct_s, each_s in zip(fcts_s, own_s, strict=True) if fct_s - each_s > FCT_LIMIT * fct_s]
+    if len(blurred_s) > len(fcts_s) / 100:
+        share = len(blurred_s) / len(fcts_s)
+        text = (
+            f"In {share:.0%} of flows, typically those of about {format_time(median(blurred_s))}, "
+            f"the machine's own delay is over {FCT_LIMIT:.0%} of the FCT. A larger scale.time "
+            f"{'or the virtual engine ' if costs.real_time else ''}resolves them."
+        )
+        yield note("blurred-flows", text, "scale.time")
+
+
+def judge(run: Run, chosen: Scale, wall_time_s: float) -> Verdict:
     """Judge a run whose conductor has ended."""
     if failure := run.last(Failure):
         return Verdict("failed", [failure.message], wall_time_s)
     records = run.iterations
     scale = run.manifest.scale
+    costs = chosen.budget
+    distortion_limit = chosen.distortion_limit
     if len(records) < run.manifest.iterations:
         return Verdict("failed", [f"only {len(records)} of {run.manifest.iterations} iterations ran"], wall_time_s)
 
@@ -145,7 +140,7 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
     busiest_core = max(record.machine.busiest_core for record in records)
     pressures = [record.machine.cpu_pressure for record in records if record.machine.cpu_pressure is not None]
 
-    reasons = _unasked_losses(run)
+    reasons = [fault for aspect in chosen.aspects for fault in aspect.faults(run)][:_LISTED_FAULTS]
     behind = f"the machine could not keep up at a time factor of {scale.time:g}"
     advice = "raise scale.time, or leave it out"
     if iteration_error > costs.machine_error:
@@ -169,14 +164,9 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
             "lower scale.bytes, or leave it out"
         )
 
-    notes = _cold_windows(run) + _unmet_effects(run) + _idle_jobs(run, busy_s)
-    blurred = sorted(fct for fct, own in zip(fcts_s, own_s, strict=True) if fct - own > FCT_LIMIT * fct)
-    if not reasons and len(blurred) > len(flows) / 100:
-        notes.append(
-            f"In {len(blurred) / len(flows):.0%} of flows, typically those of about {format_time(median(blurred))}, "
-            f"the machine's own delay is over {FCT_LIMIT:.0%} of the FCT. A larger scale.time "
-            f"{'or the virtual engine ' if costs.real_time else ''}resolves them."
-        )
+    notices = [*_cold_windows(run), *_unmet_effects(run), *_idle_jobs(run, busy_s)]
+    if not reasons:
+        notices += _blurred_flows(fcts_s, own_s, costs)
     evidence = {
         "added_per_message_s": added_s,
         "iteration_error": iteration_error,
@@ -188,5 +178,8 @@ def judge(run: Run, costs: EngineCosts, distortion_limit: float, wall_time_s: fl
         "cpu_pressure": max(pressures, default=None),
     }
     limits = {"iteration_error": costs.machine_error, "fct_error": FCT_LIMIT, "compute_late": costs.machine_error}
-    limits |= {"iteration_distortion": distortion_limit} if scale.bytes > 1 else {}
-    return Verdict("inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes, limits)
+    if scale.bytes > 1:
+        limits["iteration_distortion"] = distortion_limit
+    return Verdict(
+        "inconclusive" if reasons else "valid", reasons, wall_time_s, evidence, notes_in(notices), limits, notices
+    )

@@ -13,6 +13,7 @@ from stepwire.testbed.predict.solvers.circuit_flow import CircuitSimulation
 from stepwire.testbed.predict.solvers.fair_shares import FairShares
 from stepwire.testbed.predict.solvers.fifo import FifoQueues
 from stepwire.testbed.predict.solvers.flow import Slicing
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.actions.expansion import message_id, sent_messages
 from tests.support.closed_forms import BETA_S, NIC, alternating, on_circuits
 from tests.support.fabrics import sites
@@ -106,7 +107,7 @@ def test_every_demand_is_served_on_ports_of_its_own_without_deadlock(source, lin
         assert "packet" not in source["fabric"].get("site", source["fabric"])
         assert "ports on a GPU at once" in str(refusal) or "gloo's own" in str(refusal)
         return
-    models = scenario.models()
+    models = solvers_for(scenario)
     simulation = Inspected(scenario.plan, models.paths, (), link_model, Slicing(0, {}, 0))
     assert simulation.run(models.paths.iterations)[-1].time_s > 0
     assert simulation.arrivals >= {message.flow_id for *_, message in sent_messages(scenario.plan)}

@@ -3,6 +3,7 @@ from random import Random
 import pytest
 
 import stepwire
+from stepwire.testbed.run.scaling.frames import with_frames
 from stepwire.workloads.actions.expansion import sending_pairs, sent_messages
 from tests.support.closed_forms import GIB, NIC, collective, incast
 from tests.support.fabrics import sending
@@ -11,7 +12,7 @@ from tests.support.scenario_generator import ordinary_scenario
 
 
 def cut_through(scenario, overrides=None):
-    fabric = stepwire.load(scenario, overrides).with_frames(1, cut_through=True).fabric
+    fabric = with_frames(stepwire.load(scenario, overrides), 1, cut_through=True).fabric
     return {fabric.hop_name(hop) for hop in fabric.cut_through}
 
 

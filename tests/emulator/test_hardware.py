@@ -3,6 +3,7 @@
 import pytest
 
 import stepwire
+from stepwire.testbed.scenario.building.hardware import hardware_of
 from tests.support.closed_forms import NIC
 from tests.support.design_cases import h100s, two_sites
 
@@ -11,7 +12,7 @@ RING = {"kind": "collective", "op": "all_gather", "size": "1 GB"}
 
 
 def hardware(fabric):
-    return stepwire.load({"fabric": fabric, "workload": RING}).hardware
+    return hardware_of(stepwire.load({"fabric": fabric, "workload": RING}))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ import networkx
 import pytest
 
 import stepwire
+from stepwire.testbed.predict.solvers.solvers import solvers_for
+from stepwire.testbed.scenario.building.hardware import hardware_of
 from tests.support.closed_forms import NIC
 from tests.support.optical_cases import ALL_TO_ALL, circuits, flows, ring_of_eight
 
@@ -13,7 +15,7 @@ def paths_of(source):
     scenario = stepwire.load(source)
     return [
         (flow.size_bytes, [scenario.fabric.links[hop >> 1].tier for hop in flow.hops])
-        for flow in scenario.models().simulate(scenario.plan).flows
+        for flow in solvers_for(scenario).simulate(scenario.plan).flows
     ]
 
 
@@ -63,7 +65,7 @@ def test_a_packet_network_of_any_shape_is_listed_link_by_link():
         "workload": flows((0, 2, 100), (0, 3, 1)),
     }
     assert [tiers for _, tiers in paths_of(source)] == [["circuit"] * 2, ["circuit"] * 2 + ["packet"] * 2]
-    assert stepwire.load(stepwire.load(source)).hardware["switch_ports"] == 6
+    assert hardware_of(stepwire.load(stepwire.load(source)))["switch_ports"] == 6
 
 
 @pytest.mark.parametrize(

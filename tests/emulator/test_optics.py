@@ -4,13 +4,14 @@ from math import log10
 import pytest
 
 import stepwire
+from stepwire.testbed.scenario.building.hardware import optics_of
 from tests.support.command import stepwire_cli
 from tests.support.fabrics import DSP_S, GNPY, KM_S, all_reduce, rail, sites
 from tests.support.harness import saved
 
 
 def link(km, **long_haul):
-    return stepwire.load(all_reduce(sites(km, **long_haul), "1 GB")).optics[0]
+    return optics_of(stepwire.load(all_reduce(sites(km, **long_haul), "1 GB")))[0]
 
 
 def mode(km, name, dbm):

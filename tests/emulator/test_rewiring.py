@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import stepwire
 from stepwire.emulator.circuits.matchings import ports_used
 from stepwire.emulator.circuits.rewiring import least_rewiring
+from stepwire.testbed.scenario.building.hardware import hardware_of
 from tests.support.optical_cases import ALL_REDUCE, TWO_SWITCHES, circuits
 
 
@@ -61,7 +62,7 @@ def test_in_a_scenario_four_circuits_are_torn_down_and_each_lies_on_one_switch()
     fabric = scenario.fabric
     switches = [{fabric.ends(fabric.switches.hop(*port))[1] for port in trunk.ports} for trunk in first]
     assert sorted(map(sorted, switches)) == [[8]] * 4 + [[9]] * 4
-    assert scenario.hardware["circuit_switches"] == 2
+    assert hardware_of(scenario)["circuit_switches"] == 2
 
 
 def test_a_triangle_needs_three_switches_or_two_ports_on_one():

@@ -13,6 +13,7 @@ from stepwire.emulator.roce.data_plane import COMPILED, DataPlane
 from stepwire.emulator.roce.dcqcn import Dcqcn
 from stepwire.emulator.roce.time_limits import Outcome, TimeLimits
 from stepwire.emulator.roce.timers import NEVER_PS
+from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.emulator.transports.roce_settings import DcqcnSettings
 from tests.support.roce_cases import incast
 
@@ -129,7 +130,10 @@ def test_bytes_that_are_not_gloos_are_sent_as_they_come():
 def test_lost_packets_read_as_zeros_in_frames_with_a_right_checksum():
     source = incast(1, 1, kind="best-effort", queue_pairs=2) | {"warmup": 1}
     source["fabric"]["links"][0]["loss"] = "20%"
-    plane, stream = DataPlane(stepwire.load(source).roce), Stream((0, 1, 0), -1, 2**32 - 100, byte_factor=1)
+    plane, stream = (
+        DataPlane(data_plane_of(stepwire.load(source).transport)),
+        Stream((0, 1, 0), -1, 2**32 - 100, byte_factor=1),
+    )
     plane.post((0, 1, 0), 50_100, None)
     plane.run(NEVER_PS)
     plane.begin(0)

@@ -5,10 +5,11 @@ import json
 import pytest
 
 import stepwire
-from stepwire.testbed.predict.models import simulations
+from stepwire.notices import notes_in
 from stepwire.testbed.predict.solvers import bound
 from stepwire.testbed.run.scaling import capacity
 from stepwire.testbed.run.scaling.scale import choose_scale
+from stepwire.testbed.scenario import budgets
 from tests.support.closed_forms import NIC, collective, star
 from tests.support.command import stepwire_cli, table
 from tests.support.fabrics import DSP_S, KM_S
@@ -216,11 +217,11 @@ def test_tensor_parallel_ranks_send_a_whole_activation_or_a_slice_down_the_pipel
     assert {task.size_bytes for task in plan.collectives if task.op == "send"} == {share * activation_bytes}
     gathers = [task.size_bytes for task in plan.collectives if task.op == "all_gather"]
     assert gathers == ([activation_bytes] * 2 if share < 1 else [])
-    assert said(plan.notes, "each sends 1/4") == (not given)
+    assert said(notes_in(plan.notices), "each sends 1/4") == (not given)
 
 
 def test_the_flow_model_is_left_out_when_its_work_is_too_much_however_few_its_messages(monkeypatch):
-    monkeypatch.setattr(simulations, "_UNASKED_WORK", 300_000)
+    monkeypatch.setattr(budgets, "FLOW_WORK", 300_000)
     fabric, direct = LEAF_SPINE | {"leaves": 4, "gpus_per_leaf": 8}, ALL_TO_ALL | {"algorithm": "direct"}
     assert predicted(fabric, {"kind": "collective"} | ALL_REDUCE)["best"]["model"] == "flow"  # 1,984 messages
     summary = predicted(fabric, direct, flow_model="max-min")
@@ -275,5 +276,5 @@ def test_a_sweep_ranks_by_the_mean_and_keeps_its_doubts_and_bounds(tmp_path):
 def test_a_plan_too_large_for_the_other_variants_still_gets_the_doubt_about_order(monkeypatch):
     fabric = {"kind": "railx", "nodes": [4], "topology": "torus", "port": {"rate": "200 Gb/s", "delay": "0.5 us"}}
     workload = {"kind": "collective", "op": "all_reduce", "size": "12 MB", "algorithm": "direct"}
-    monkeypatch.setattr(simulations, "_VARIANT_WORK", 0)
+    monkeypatch.setattr(budgets, "VARIANT_WORK", 0)
     assert said(stepwire.predict({"fabric": fabric, "workload": workload}).summary["best"]["doubts"], "exact order")

@@ -3,6 +3,7 @@
 import pytest
 
 import stepwire
+from stepwire.notices import notes_in
 from stepwire.testbed.run.scaling.scale import choose_scale
 from tests.support.closed_forms import NIC, star
 
@@ -56,7 +57,7 @@ def test_separate_dips_do_not_shrink_the_time_factor(engine):
     dips = [{"rate": "40 Gb/s", "at": f"{at} ms", "duration": "1 ms"} for at in range(1, 13, 2)]
     one, six = (choose_scale(stepwire.load(degraded(*dips[:count])), engine) for count in (1, 6))
     assert six.info.time > one.info.time / 2 > 5
-    assert not any("Warning" in note for note in six.notes)
+    assert not any("Warning" in note for note in notes_in(six.notices))
 
 
 def test_a_cap_on_the_time_factor_is_a_warning_or_a_refusal():
@@ -64,7 +65,7 @@ def test_a_cap_on_the_time_factor_is_a_warning_or_a_refusal():
         slowed = degraded({"rate": rate, "at": "1 ms", "duration": "1 ms"})
         return choose_scale(stepwire.load(slowed, {"scale.bytes": 4096}), "live")
 
-    assert any("held to" in note and "netem's lowest rate" in note for note in scale("10 Mb/s").notes)
+    assert any("held to" in note and "netem's lowest rate" in note for note in notes_in(scale("10 Mb/s").notices))
     with pytest.raises(stepwire.InputError, match="netem's lowest rate would need a time factor of"):
         scale("1 kb/s")
 

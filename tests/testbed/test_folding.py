@@ -4,6 +4,8 @@ from statistics import fmean
 import pytest
 
 import stepwire
+from stepwire.testbed.predict.loading.fold_choice import smallest_fold
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.actions.expansion import count_messages
 from tests.support.closed_forms import GIB, NIC
 from tests.support.command import stepwire_cli
@@ -19,7 +21,7 @@ def best(scenario):
 
 
 def flow_s(scenario):
-    models = scenario.models()
+    models = solvers_for(scenario)
     each = (
         models.simulate_with_events(scenario.plan, scenario.effects, 1)
         if scenario.effects
@@ -59,7 +61,7 @@ def test_a_shared_link_is_divided_among_those_that_it_stands_for():
 @pytest.mark.parametrize("name", [name for name in FOLDED if "Clos" not in name])
 def test_the_smallest_fold_takes_as_long_as_the_whole_job_without_being_checked(name):
     whole = stepwire.load(FOLDED[name])
-    folded = whole.folded()
+    folded = smallest_fold(whole)
     assert folded.ranks <= whole.ranks / 2 and count_messages(folded.plan) < count_messages(whole.plan) / 2
     assert flow_s(folded) == pytest.approx(flow_s(whole), rel=0.02)
 
@@ -70,7 +72,7 @@ def test_what_an_event_singles_out_is_kept():
     quiet_s = best(DATA_PARALLEL)["iteration_time_s"]
     for event, rank in ((slow, 13), (weak, 22)):
         whole = stepwire.load(DATA_PARALLEL | {"events": [event]})
-        folded = whole.folded()
+        folded = smallest_fold(whole)
         assert rank in folded.folding.fold.ranks and folded.ranks < whole.ranks
         assert flow_s(folded) == pytest.approx(flow_s(whole), rel=0.02) and flow_s(folded) > 1.1 * quiet_s
 

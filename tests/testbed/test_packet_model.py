@@ -12,7 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stepwire
+from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.testbed.predict.models.simulations import packet_timelines_of
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from tests.support import ns3_cases, roce_cases
 from tests.support.fabrics import all_reduce, rail, sending, sites
 from tests.support.roce_cases import D, S, incast, link, long_link, on_graph, victim
@@ -50,7 +52,7 @@ def test_ns3s_results(case):
     source, iterations = ns3_cases.ns3_scenarios()[case], []
     for seed in range(3):
         scenario = stepwire.load(source | {"seed": seed, "warmup": 0})
-        for timeline in packet_timelines_of(scenario, scenario.models()):
+        for timeline in packet_timelines_of(scenario, solvers_for(scenario)):
             iterations.append([(flow.src, flow.size_bytes, flow.fct_s + flow.path.delay_s) for flow in timeline.flows])
     found = ns3_cases.ns3_figures(iterations)
     for figure, right_s in ns3_cases.ns3_expected()[case].items():
@@ -69,7 +71,7 @@ def test_pfc_drops_nothing_with_the_least_headroom_that_it_asks_for(senders, mtu
     links = [link(f"h{host}", "s", delay=f"{delay_us} us") for host in range(senders + 1)]
     flows = [(host, senders) for host in range(senders)] + [(senders, host) for host in range(senders) if both_ways]
     source = on_graph(links, flows, 1500, mtu=f"{mtu} B", congestion_control=control, dynamic_threshold=0.002)
-    needed = stepwire.load(source).roce.buffers.ports[0].needed_bytes
+    needed = data_plane_of(stepwire.load(source).transport).buffers.ports[0].needed_bytes
     counts = by_packets(source, **{"transport.headroom": f"{needed} B"})["roce"]
     assert counts["pauses"] > 0
     assert (counts["drops"], counts["retransmits"]) == (0, 0)
@@ -267,8 +269,11 @@ def test_settings_that_need_each_other_are_named():
 
 def test_a_named_transport_takes_overrides_and_is_stored_whole():
     scenario = stepwire.load("incast", {"transport": "roce", "transport.routing": "spray"})
-    assert stepwire.load(yaml.safe_load(scenario.to_yaml())).roce.config == scenario.roce.config
-    assert (scenario.roce.config.routing, scenario.roce.config.selective) == ("spray", True)
+    assert stepwire.load(yaml.safe_load(scenario.to_yaml())).roce.config == data_plane_of(scenario.transport).config
+    assert (data_plane_of(scenario.transport).config.routing, data_plane_of(scenario.transport).config.selective) == (
+        "spray",
+        True,
+    )
 
 
 @pytest.mark.slow

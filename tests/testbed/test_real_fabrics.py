@@ -3,6 +3,7 @@
 import pytest
 
 import stepwire
+from stepwire.testbed.scenario.building.hardware import hardware_of
 from tests.support.real_gpus import NIC, best_s, call, job, servers
 
 GIB, NIC_BPS, NVLINK_BPS = 2**30, 400e9 * 0.97, 8 * 450e9 * 0.806
@@ -56,7 +57,7 @@ def test_all_of_a_gpus_nics_count_between_leaves(fabric):
 
 def test_bundled_uplinks_are_still_counted_as_their_switches_and_ports():
     """Four leaves of four NICs each have four uplinks, which two spines of eight ports take."""
-    hardware = stepwire.load(call(servers(4, 1, kind="clos", nics_per_server=4, radix=8))).hardware
+    hardware = hardware_of(stepwire.load(call(servers(4, 1, kind="clos", nics_per_server=4, radix=8))))
     assert [hardware[key] for key in ("nics", "switches", "switch_ports", "largest_switch_ports")] == [16, 6, 48, 8]
 
 

@@ -57,7 +57,7 @@ def test_a_finite_buffer_keeps_fifty_frames():
 def test_given_factors_are_kept_and_their_cost_is_said():
     scale = scale_for(collective("all_reduce", 4, 16 * MIB, scale={"bytes": 1024, "time": 20}).scenario)
     assert (scale.info.bytes, scale.info.time) == (1024, 20)
-    assert "frames are coarse" in scale.notes[0]
+    assert "frames are coarse" in scale.notices[0].text
 
 
 @pytest.mark.parametrize(("transport", "longest_s", "largest"), [("lossless", 60, 140), ("cubic", 30, 74)])
@@ -76,7 +76,7 @@ def test_changing_partners_are_known_to_amplify_skew():
     assert (ring.info.dependent_steps, halving.info.dependent_steps) == (126, 12)
     assert [growth / skew for skew, growth in ring.info.skew_response] == [1] * 3
     assert max(growth / skew for skew, growth in halving.info.skew_response) > 5
-    assert "sensitive to skew" in halving.notes[0]
+    assert "sensitive to skew" in halving.notices[0].text
 
 
 def test_a_plan_that_absorbs_small_skews_is_still_known_to_amplify_larger_ones():
@@ -107,7 +107,7 @@ def test_a_large_run_on_rails_splits_its_slow_frames_and_says_so():
         choose_scale(stepwire.load(rails(4, workload, scale=given)), "virtual") for given in ({"split": 1}, {})
     )
     assert split.info.split == 8 and split.info.bytes > 3 * whole.info.bytes and split.info.iteration_distortion < 0.01
-    assert "8 times smaller" in split.notes[0]
+    assert "8 times smaller" in split.notices[0].text
     with pytest.raises(stepwire.InputError, match=r"scale\.split: it needs lossless TCP on a packet fabric"):
         choose_scale(stepwire.load("circuits", {"scale.split": 2}), "live")
 

@@ -61,7 +61,7 @@ def verdict(tmp_path):
                 closed_windows=closed,
             ),
         )
-        return judge(Run(folder), scale.budget, scale.distortion_limit, 1.0)
+        return judge(Run(folder), scale, 1.0)
 
     return judged
 

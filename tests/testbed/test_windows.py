@@ -36,7 +36,7 @@ def test_the_packet_model_waits_for_credit():
 @pytest.mark.parametrize("km", [100, 1000])
 def test_the_formula_for_many_slices_agrees_with_following_each(km):
     scenario = call(two_sites(km, servers=2), size="1000 MB")
-    with patch("stepwire.testbed.predict.solvers.solvers._QUICK_SLICES", 0):
+    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
         by_formula_s = best_s(scenario)
     assert by_formula_s == pytest.approx(best_s(scenario), rel=0.03)
 
@@ -196,7 +196,7 @@ def test_tcp_is_not_run_through_several_time_outs_since_it_doubles_each():
 def test_a_formula_has_a_doubt_where_credits_would_queue_behind_data():
     """Four GPUs fill the long haul both ways, so following each slice gives a third more."""
     scenario = call(two_sites(100, 2, 2), "all_to_all", "64 MiB")
-    with patch("stepwire.testbed.predict.solvers.solvers._QUICK_SLICES", 0):
+    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
         by_formula = stepwire.predict(scenario).summary["best"]
     assert best_s(scenario) > 1.2 * by_formula["iteration_time_s"]
     assert any("followed by a formula" in doubt for doubt in by_formula["doubts"])

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.training import LLAMA_3D
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.actions.expansion import sent_messages
 from stepwire.workloads.kinds.llm.schedules import SCHEDULES, Direction, Pass, PipelineSchedule
 from tests.support.closed_forms import on_circuits
@@ -147,7 +148,7 @@ def test_a_schedule_with_two_model_chunks_halves_the_bubble(monkeypatch):
 def test_the_computed_wait_has_the_bubble_and_nothing_of_the_network():
     even, slow = DENSE | {"vocab_size": 1, "intermediate_size": 100_000}, {"rate": "1 Mb/s", "delay": "1 s"}
     scenario = stepwire.load(llm({"pp": 2}, rail(2) | {"nic": slow}, even, micro_batches=4, **TIMED))
-    wait_s = scenario.models().alpha_beta.compute_chain_s(scenario.plan)
+    wait_s = solvers_for(scenario).alpha_beta.compute_chain_s(scenario.plan)
     assert wait_s == pytest.approx((4 + 2 - 1) * 0.003 * LAYERS / 2, rel=1e-4)
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.gpus import GpuProfile
+from stepwire.notices import notes_in
 from stepwire.workloads.transformer.kernels import KernelModel
 from tests.support import published
 from tests.support.real_gpus import best_s, job, servers
@@ -247,7 +248,7 @@ def test_a_job_that_cannot_run_is_refused_with_the_fix(more, message):
 def test_the_workloads_own_gpu_overrides_the_fabrics_and_a_note_says_so():
     plan = plan_of(1, gpu="a100")
     assert plan.compute_time_s() == stepwire.load(job(servers(1, 1, "a100"), GPT)).plan.compute_time_s()
-    assert any("not from `fabric.gpu`" in note for note in plan.notes)
+    assert any("not from `fabric.gpu`" in note for note in notes_in(plan.notices))
 
 
 def test_the_published_steps_on_one_server_are_met():

@@ -115,8 +115,8 @@ class _ExplicitSteps:
         def shrunk(offset: int) -> int:
             """Scale an offset, so that pieces keep their boundaries and offsets keep their order."""
             position = min(((offset + 1) * call.ranks - 1) // self.size, call.ranks - 1)
-            (start, stop) = given.piece(position)
-            (new_start, new_stop) = call.piece(position)
+            start, stop = given.piece(position)
+            new_start, new_stop = call.piece(position)
             return new_start + (offset - start) * (new_stop - new_start) // (stop - start)
 
         def each(transfers: Sequence[Transfer]) -> tuple[Transfer, ...]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
 
 from stepwire.errors import SettingError
+from stepwire.notices import note
 from stepwire.settings import Count, Settings
 from stepwire.workloads.algorithms.catalogue import algorithm_named
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
@@ -195,4 +196,4 @@ class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
         measured = recording.measured
         some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."
         tasks = tuple(task if isinstance(task, Compute) else chosen(task) for task in plan.tasks)
-        return replace(plan, tasks=tasks, notes=(some,) if any(measured) else ())
+        return replace(plan, tasks=tasks, notices=(note("commonest-iteration", some),) if any(measured) else ())

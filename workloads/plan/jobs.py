@@ -31,6 +31,6 @@ def together(ranks: int, jobs: Sequence[tuple[JobPlace, Plan]]) -> Plan:
                 task = replace(task, name=name, groups=moved[task.groups], after=after, job=number, turn=turn)
                 tasks.append(task)
             before = tuple(last.values())
-    notes = tuple(f"{place.name}: {note}" for place, plan in jobs for note in plan.notes)
+    notices = tuple(replace(each, text=f"{place.name}: {each.text}") for place, plan in jobs for each in plan.notices)
     simplified = any(plan.simplified for _, plan in jobs)
-    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs), notes=notes, simplified=simplified)
+    return Plan(ranks, tuple(tasks), jobs=tuple(place for place, _ in jobs), notices=notices, simplified=simplified)

@@ -11,6 +11,8 @@ from functools import cached_property
 from math import ceil, inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
+from stepwire.notices import Notice
+
 if TYPE_CHECKING:
     from stepwire.gpus import GpuProfile
     from stepwire.workloads.plan.schedule import Method
@@ -213,7 +215,7 @@ class Plan:
     slices: Mapping[str, tuple[Slice, ...]] = field(default_factory=dict, repr=False)  # by flow, in a run's plan
     jobs: tuple[JobPlace, ...] = ()  # where several share the fabric; never scaled
     training: Training | None = None
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     memory_bytes: int | None = None  # that training needs on its fullest GPU
     simplified: bool = False  # it is a workload's `simpler` plan, which the scenario did not ask for
 

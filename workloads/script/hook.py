@@ -69,7 +69,7 @@ class Pending:
 
     def issued(self) -> Issued:
         """Describe the call. A receive from any source can be described only once it has completed."""
-        (op, index, piece) = _KERNELS[self._kernel]
+        op, index, piece = _KERNELS[self._kernel]
         ranks = self._ranks
         size = sum(each.numel() * each.element_size() for each in tensors(self.arguments[index]))
         size = 1 if op == "barrier" else max(size * (len(ranks) if piece else 1), 1)

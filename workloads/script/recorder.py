@@ -32,11 +32,11 @@ _READS_NO_DATA = {
 def _flops(op: Any, arguments: Any, named: Any, result: Any) -> int:
     """The FLOPs of a matrix product, a convolution or attention. Causal attention does half of the products."""
     if op is _aten._scaled_dot_product_flash_attention_for_cpu:
-        (query, key) = arguments[:2]
+        query, key = arguments[:2]
         products = 2
         causal = arguments[4:5]
     elif op is _aten._scaled_dot_product_flash_attention_for_cpu_backward:
-        (query, key) = arguments[1:3]
+        query, key = arguments[1:3]
         products = 4
         causal = arguments[7:8]
     else:

@@ -1,12 +1,13 @@
 """Turns a trace into plans, one for each distinct pattern of calls among the script's iterations."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from statistics import fmean, median
 
+from stepwire.notices import Notice, note
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.trace.trace import Event, Issued, Step, Trace, Work
@@ -39,6 +40,20 @@ class Recording:
     @property
     def measured(self) -> list[int]:
         return [self.pattern_of(number) for number in range(self.iterations.stop)]
+
+    def notices(self) -> Iterator[Notice]:
+        if any(self.measured):
+            text = "The program's iterations differ. Alpha-beta, and links' planned bytes, are for the commonest."
+            yield note("iterations-differ", text)
+        if self.trace.for_gpus:
+            text = (
+                "The script was written for GPUs. Its NCCL process groups run on gloo, with gloo's algorithms, and its "
+                "CUDA tensors stay on the CPU."
+            )
+            yield note("written-for-gpus", text, "workload.command")
+        if self.trace.overruns:
+            text = "Some calls outlast their iteration in the program. Here each iteration waits for its own."
+            yield note("calls-overrun", text)
 
 
 @dataclass

@@ -157,7 +157,7 @@ class Shape(BaseModel):
         return layer >= (self.first_k_dense_replace or 0) and (layer + 1) % step == 0
 
     def _layer(self, number: int) -> Layer:
-        (attention, vectors) = self._attention(number)
+        attention, vectors = self._attention(number)
         family = self.model_type
         vectors += 2 * self._norm
         if not self._is_sparse(number):

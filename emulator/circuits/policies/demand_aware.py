@@ -72,7 +72,7 @@ class _Paths:
     def most_promising(self, circuits: Sequence[Pair], pairs: Sequence[Pair], loads: Loads) -> list[Pair]:
         """By what each would save if paths could change to it freely, and by what its own pair would save."""
         weights = self.weights(circuits)
-        (src, dst) = self._ends
+        src, dst = self._ends
         circuit = self._routing.circuit
         by_own = sorted(pairs, key=lambda pair: (circuit - weights[pair]) * loads.get(pair, 0))
 

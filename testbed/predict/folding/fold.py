@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import zip_longest
 from typing import Any
@@ -23,6 +23,7 @@ from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
 from stepwire.testbed.predict.folding.loads import Loads, RoundLoad, hop_times_s
 from stepwire.testbed.predict.folding.subfabric import Subfabric
 from stepwire.testbed.predict.solvers.solvers import Solvers
+from stepwire.testbed.scenario.folding import Fold
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.algorithms.exchange import Exchange, ExchangePhase
 from stepwire.workloads.plan.grid import Grid
@@ -34,26 +35,6 @@ _MOST_STEPS = 16
 _LEAST_STEPS = 2
 _LARGEST_SERVER = 256
 Group = tuple[int, ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fold:
-    fabric: Fabric
-    plan: Plan
-    effects: tuple[Effect, ...]
-    ranks: list[int]  # of the whole job
-    link_shares: dict[str, float]  # by tier: a shared link's rate ÷ that of one link in the whole fabric
-    tier_bytes: dict[str, float]  # that the whole job sends over each tier's links
-    hop_bytes: dict[int, float] | None  # the same by hop, on its busiest links at least, if every message was hashed
-    event_doubts: list[str]
-    hashed_s: dict[str, float]  # for each tier whose links ECMP picks among, the time that the busiest needs
-    waits_only: list[str]  # the kinds of collective of which no message is left
-    may_be_held_back: bool  # by a connection's limit, in some collective of the whole job
-    sampled: bool  # whether some collective had too many messages to route them all
-    # On the rank that has most: waits that rest on alpha-beta, and time by which collectives are too slow when alone.
-    estimated_s: float
-    excess_s: float
-    shortened_s: float  # on that rank too: the collectives between servers that lost ranks
 
 
 class FoldBuilder:

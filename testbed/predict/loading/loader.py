@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stepwire.testbed.predict.loading.build import build
 from stepwire.testbed.scenario.parsing.document import Document, parse_yaml
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario, Source, parse, parse_document
-from stepwire.testbed.scenario.scenario import Scenario, build
+from stepwire.testbed.scenario.scenario import Scenario
 
 
 def load(source: Scenario | Source, overrides: Mapping[str, Any] | None = None) -> Scenario:

@@ -31,7 +31,7 @@ def unmerged_messages(plan: Plan) -> int:
     return sum(calls[task.pattern, task.size_bytes] * count_messages(Plan(plan.ranks, (task,))) for task in distinct)
 
 
-class MergedCalls:
+class _MergedCalls:
     def __init__(self, fabric: Fabric, chooser: AlgorithmChooser) -> None:
         self._fabric = fabric
         self._chooser = chooser
@@ -70,6 +70,10 @@ class MergedCalls:
         fitted = self._chooser.made_for_its_groups(task)
         (rounds,) = self._loads[task.groups].of(fitted)
         return fitted.wait_s + self._idle_times.of(task.op, rounds).time_s
+
+
+def with_merged_waits(fabric: Fabric, chooser: AlgorithmChooser, given: Plan, fitted: Plan) -> Plan:
+    return _MergedCalls(fabric, chooser).paying(given, fitted)
 
 
 def contended_s(plan: Plan, fabric: Fabric, alpha_beta: AlphaBeta) -> float:

@@ -1,1 +1,1 @@
-"""The models that `predict` runs. Each is a `Model`."""
+"""The models that `predict` runs."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.testbed.predict.solvers.flow import Timeline, median_timeline
-from stepwire.testbed.predict.solvers.solvers import Solvers
+from stepwire.testbed.predict.solvers.solvers import Solvers, solvers_for
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.algorithms.gloo import RING_PASSES, SEGMENT_BYTES, WINDOW
@@ -16,13 +16,13 @@ def has_gloo_rings(scenario: Scenario) -> bool:
     return any(is_native(task) and task.op in RING_PASSES for task, _ in scenario.plan.distinct_collectives)
 
 
-def change_with_fewer_segments(scenario: Scenario, models: Solvers, timelines: list[Timeline]) -> float:
+def change_with_fewer_segments(scenario: Scenario, solvers: Solvers, timelines: list[Timeline]) -> float:
     """At a byte factor that the scenario gives. One that is chosen for it keeps the change within the scale's limit."""
     factor = scenario.settings.scale.bytes or 1
     if factor == 1 or not has_gloo_rings(scenario):
         return 0.0
-    unscaled = models.simulate(scenario.plan) if scenario.effects else median_timeline(timelines)
-    return scenario.models(factor).simulate(scenario.plan.scaled(factor, 1)).time_s / unscaled.time_s - 1
+    unscaled = solvers.simulate(scenario.plan) if scenario.effects else median_timeline(timelines)
+    return solvers_for(scenario, factor).simulate(scenario.plan.scaled(factor, 1)).time_s / unscaled.time_s - 1
 
 
 def _queueing_hops(fabric: Fabric, route: Route) -> Iterator[int]:
@@ -31,13 +31,13 @@ def _queueing_hops(fabric: Fabric, route: Route) -> Iterator[int]:
     return (route[place] for place in range(1, len(route)) if rates_bps[place] < min(rates_bps[:place]))
 
 
-def notices_wait_s(scenario: Scenario, models: Solvers, timeline: Timeline, byte_factor: int) -> float:
+def notices_wait_s(scenario: Scenario, solvers: Solvers, timeline: Timeline, byte_factor: int) -> float:
     """What the rings may lose if, once in each pass, a "ready" notice just misses its turn in a queue of segments."""
     queues: defaultdict[int, set[int]] = defaultdict(set)
     notice_hops: defaultdict[int, set[int]] = defaultdict(set)
     for flow in {(flow.task, flow.src, flow.dst): flow for flow in timeline.flows if flow.inside_gloo}.values():
         queues[flow.task].update(_queueing_hops(scenario.fabric, flow.path.hops))
-        notice_hops[flow.task].update(models.paths.back(flow.task, flow.src, flow.dst, flow.number).hops)
+        notice_hops[flow.task].update(solvers.paths.back(flow.task, flow.src, flow.dst, flow.number).hops)
     total_s = 0.0
     for index, hops in queues.items():
         task = timeline.plan.tasks[index]

@@ -1,12 +1,10 @@
-"""What to say about a folded job: what was kept, and where folding may have changed the time."""
+"""Notices on a folded job: what was kept, and where folding may have changed the time."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
-from stepwire.testbed.predict.manifest_parts import level_infos
-from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
-from stepwire.testbed.scenario.messages.paths import Paths
+from stepwire.notices import Notice, doubt, note
+from stepwire.testbed.predict.findings import Finding, Situation
+from stepwire.testbed.scenario.folding import Fold
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.units import format_time
 
@@ -14,78 +12,64 @@ _LIMIT = 0.02  # of an iteration
 NOT_FOLDED = "The job is whole, not folded: nothing in it repeats, or every fold would change its time."
 
 
-def _of_a_guess(scenario: Scenario, time_s: float) -> Iterator[str]:
-    assert scenario.folding
-    fold = scenario.folding.fold
+def _of_an_unchecked_fold(fold: Fold, time_s: float) -> Iterator[Notice]:
     for tier, hashed_s in fold.hashed_s.items():
         if hashed_s > _LIMIT * time_s:
-            yield (
+            text = (
                 f"Folding makes the {tier} links that ECMP picks among into one, as slow as the busiest of them. It "
                 f"cannot tell which flows collide there, and that link is busy for {format_time(hashed_s)}."
             )
+            yield doubt("fold-ecmp", text, "fold")
     if fold.sampled:
-        yield "A collective has too many messages to route them all, so folding took its links' loads from a sample."
+        text = "A collective has too many messages to route them all, so folding took its links' loads from a sample."
+        yield doubt("fold-sampled", text, "fold")
     if fold.estimated_s > _LIMIT * time_s:
-        yield (
+        text = (
             f"Folding replaces the way that some collectives' messages wait for each other with alpha-beta's "
             f"estimate of it, which is {format_time(fold.estimated_s)} in all."
         )
+        yield doubt("fold-estimated", text, "fold")
     if fold.effects and fold.shortened_s > _LIMIT * time_s:
-        yield (
+        text = (
             "A rank that an event holds up delays a short ring differently from a long one. The collectives that "
             f"were shortened take {format_time(fold.shortened_s)} in all."
         )
+        yield doubt("fold-shortened", text, "fold")
     if fold.excess_s > _LIMIT * time_s:
-        yield f"Some folded collectives are slower than the whole ones, by up to {format_time(fold.excess_s)} in all."
+        text = f"Some folded collectives are slower than the whole ones, by up to {format_time(fold.excess_s)} in all."
+        yield doubt("fold-slower", text, "fold")
 
 
-def fold_doubts(scenario: Scenario, time_s: float) -> list[str]:
+def fold_doubts(scenario: Scenario, time_s: float) -> Iterator[Notice]:
     """Each known reason why the folded iteration may be more than 2% from the whole one."""
     if (folding := scenario.folding) is None:
-        return []
-    doubts = [*folding.fold.event_doubts]
-    if folding.difference is None:
-        doubts += _of_a_guess(scenario, time_s)
-    if scenario.roce or scenario.transport.has_congestion_control or scenario.transport.may_drop:
-        doubts.append("A folded job has fewer and longer flows, so its queues, losses and congestion control differ.")
-    return doubts
-
-
-def _circuit_scale(scenario: Scenario, whole_bytes: float) -> float:
-    """The whole job's bytes between servers ÷ the folded job's."""
-    if not whole_bytes:
-        return 0.0
-    own_bytes = AlphaBeta(Paths(scenario.fabric)).tier_bytes(scenario.plan).get("circuit", 0)
-    return whole_bytes / own_bytes if own_bytes else 0.0
-
-
-def fold_summary(scenario: Scenario, time_s: float) -> dict[str, Any] | None:
-    """As it appears under `folded` in results."""
-    if (folding := scenario.folding) is None:
-        return None
-    return {
-        "ranks": scenario.ranks,
-        "whole_ranks": folding.whole_fabric.gpus,
-        "kept": folding.fold.ranks,
-        "link_shares": folding.fold.link_shares,
-        "levels": [asdict(level) for level in level_infos(folding.whole_fabric, folding.whole_effects)],
-        "tier_bytes": folding.fold.tier_bytes,
-        "circuit_scale": _circuit_scale(scenario, folding.fold.tier_bytes.get("circuit", 0)),
-        "difference": folding.difference,
-        "doubts": fold_doubts(scenario, time_s),
-    }
-
-
-def fold_notes(scenario: Scenario) -> Iterator[str]:
-    if (folding := scenario.folding) is None:
-        yield from [NOT_FOLDED] if scenario.settings.fold else []
         return
-    note = (
+    for text in folding.fold.event_doubts:
+        yield doubt("fold-event", text, "events")
+    if folding.difference is None:
+        yield from _of_an_unchecked_fold(folding.fold, time_s)
+    transport = scenario.transport
+    if not transport.uses_kernel_frames or transport.has_congestion_control or transport.may_drop:
+        text = "A folded job has fewer and longer flows, so its queues, losses and congestion control differ."
+        yield doubt("fold-transport", text, "fold")
+
+
+def changed_time(finding: Finding) -> Iterator[Notice]:
+    return fold_doubts(finding.scenario, finding.time_s)
+
+
+def what_was_kept(situation: Situation) -> Iterator[Notice]:
+    scenario = situation.followed
+    if (folding := scenario.folding) is None:
+        if scenario.settings.fold:
+            yield note("not-folded", NOT_FOLDED, "fold")
+        return
+    text = (
         f"The job is folded: {scenario.ranks:,} of its {folding.whole_fabric.gpus:,} ranks stand for all. Its flows "
         "are merged, and the latencies of the steps that are left out are a computed wait."
     )
     if folding.fold.waits_only:
-        note += f" So is all of the time of these collectives: {', '.join(folding.fold.waits_only)}."
+        text += f" So is all of the time of these collectives: {', '.join(folding.fold.waits_only)}."
     if folding.difference is not None:
-        note += f" By the flow model, folding changes the iteration by {folding.difference:+.1%}."
-    yield note
+        text += f" By the flow model, folding changes the iteration by {folding.difference:+.1%}."
+    yield note("folded", text, "fold")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.notices import Notice, doubt, routine
+from stepwire.testbed.predict.findings import Finding, Situation
 from stepwire.testbed.predict.loading.merging import added_waits_s, contended_s
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.scenario.messages.paths import Paths
@@ -16,28 +18,31 @@ def _is_merged(scenario: Scenario) -> bool:
     return any(task.calls > 1 for task, _ in scenario.whole_plan.distinct_collectives)
 
 
-def merging_notes(scenario: Scenario) -> Iterator[str]:
+def what_was_merged(situation: Situation) -> Iterator[Notice]:
+    scenario = situation.scenario
     if not _is_merged(scenario):
         return
-    note = "Each pass's like collectives are merged into one, so their FCTs are not the job's own."
+    text = "Each pass's like collectives are merged into one, so their FCTs are not the job's own."
     plan = scenario.whole_plan
     waits_s = added_waits_s(plan)
     if waits_s > _WORTH_SAYING * plan.compute_time_s():
-        note += f" The links' delays that the separate calls would meet are a computed wait of {format_time(waits_s)}."
+        text += f" The links' delays that the separate calls would meet are a computed wait of {format_time(waits_s)}."
     if scenario.merging_change:
-        note += f" By the flow model, merging changes the iteration by {scenario.merging_change:+.1%}."
-    yield f"{note} `merge: false` sends them layer by layer."
+        text += f" By the flow model, merging changes the iteration by {scenario.merging_change:+.1%}."
+    yield routine("merged", f"{text} `merge: false` sends them layer by layer.", "workload.merge")
 
 
-def merging_doubts(scenario: Scenario, alpha_beta: AlphaBeta, time_s: float) -> Iterator[str]:
+def shared_links(finding: Finding) -> Iterator[Notice]:
     """Where merging was not checked against the unmerged job, and merged calls may meet other traffic."""
+    scenario = finding.scenario
     if scenario.merging_change is not None or not _is_merged(scenario):
         return
-    if scenario.circuit_plan:  # whose model can price only the whole plan
-        alpha_beta = AlphaBeta(Paths(scenario.fabric))
+    # The model for circuits can price only the whole plan.
+    alpha_beta = AlphaBeta(Paths(scenario.fabric)) if scenario.circuit_plan else finding.solvers.alpha_beta
     shared_s = contended_s(scenario.plan, scenario.fabric, alpha_beta)
-    if shared_s > DOUBT_THRESHOLD * time_s:
-        yield (
+    if shared_s > DOUBT_THRESHOLD * finding.time_s:
+        text = (
             f"Merged collectives share their links with other traffic that needs {format_time(shared_s)} there. Layer "
             "by layer they would meet it at other moments. `merge: false` with `--model flow` follows that."
         )
+        yield doubt("merged-calls-share-links", text, "workload.merge")

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.testbed.predict.solvers.flow import Timeline
+from stepwire.notices import Notice, note
+from stepwire.testbed.predict.findings import Finding
+from stepwire.testbed.predict.solvers.flow import Timeline, median_timeline
 from stepwire.testbed.predict.solvers.fluids import ModelledFlow
 from stepwire.units import format_time
 
@@ -38,14 +40,17 @@ def _waits_behind_other_streams(fabric: Fabric, timeline: Timeline) -> Iterator[
             ahead = flow
 
 
-def port_order_notes(fabric: Fabric, timeline: Timeline) -> Iterator[str]:
+def longest_wait(finding: Finding) -> Iterator[Notice]:
+    fabric = finding.scenario.fabric
+    timeline = median_timeline(finding.timelines)
     if len({task.stream for task in timeline.plan.collectives}) < 2:
         return
     longest = max(_waits_behind_other_streams(fabric, timeline), key=lambda wait: wait.time_s, default=None)
     if longest and longest.time_s > _WORTH_SAYING * timeline.time_s:
         waiting, ahead = (timeline.plan.tasks[flow.task].name for flow in (longest.flow, longest.ahead))
-        yield (
+        text = (
             f'"{waiting}" waits {format_time(longest.time_s)} behind "{ahead}" at a port of '
             f"{fabric.names[longest.flow.src]}. Ports keep the order in which messages come. A faster or shorter link "
             "can change that order, and so lengthen the iteration."
         )
+        yield note("port-order", text)

@@ -196,7 +196,7 @@ class AlphaBeta:
             if finish or not index % _REPORT_EVERY:
                 report("running alpha-beta", index / len(plan.tasks))
             ends = stream_ends[task.stream]
-            (ranks, firsts, group_of) = self._members(task.groups)
+            ranks, firsts, group_of = self._members(task.groups)
             for earlier in task.after:
                 both, among_earlier = self._common(task.groups, plan.tasks[earlier].groups)
                 ends[both] = np.maximum(ends[both], task_ends[earlier][among_earlier])

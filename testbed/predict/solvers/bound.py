@@ -5,11 +5,14 @@ It needs only the plan's messages, their routes and the links' rates, and shares
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwire.emulator.faults.effects import Effect, at_highest_rates
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.progress import report
+from stepwire.results.prediction import (
+    PhysicalBound,
+)
 from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.testbed.scenario.messages.paths import Paths, RoutePath
 from stepwire.workloads.actions.expansion import count_messages, is_native, modelled_actions, rounds_by_group
@@ -25,8 +28,9 @@ class LinkBound(NamedTuple):
     link: tuple[str, str] | None  # its two ends; None if nothing crosses the network
     size_bytes: float
 
-    def as_json(self) -> dict[str, Any]:
-        return {"iteration_time_s": self.time_s, "link": self.link and list(self.link), "bytes": round(self.size_bytes)}
+    def as_json(self) -> PhysicalBound:
+        link = list(self.link) if self.link else None
+        return {"iteration_time_s": self.time_s, "link": link, "bytes": round(self.size_bytes)}
 
 
 class _Load(NamedTuple):

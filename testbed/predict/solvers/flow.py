@@ -14,6 +14,9 @@ from typing import NamedTuple
 from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
 from stepwire.progress import report
+from stepwire.results.prediction import (
+    PacketCounts,
+)
 from stepwire.testbed.predict.solvers.clock import Clock
 from stepwire.testbed.predict.solvers.connections import Connections
 from stepwire.testbed.predict.solvers.fluids import NEVER_S, MakeLinkModel, ModelledFlow
@@ -48,7 +51,7 @@ class Timeline:
     spans_s: dict[tuple[int, int], list[float]]  # by task and rank: its start and its end
     stalls: list[Stall]
     work: int  # that the simulation had done by this iteration's end
-    counts: dict[str, float] | None  # the packet model's
+    counts: PacketCounts | None  # the packet model's
     transfers: Mapping[ModelledFlow, list[ModelledFlow]]  # for each flow that was cut: its slices and their credits
     by_formula: bool  # NCCL's windows would have made too many slices
 

@@ -8,6 +8,9 @@ from math import inf
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
 from stepwire.emulator.graph.trunk import Trunk
+from stepwire.results.prediction import (
+    PacketCounts,
+)
 from stepwire.testbed.predict.solvers.clock import Clock
 from stepwire.testbed.scenario.messages.paths import RoutePath
 from stepwire.testbed.scenario.messages.slices import Connection
@@ -121,7 +124,7 @@ class LinkModel(ABC):
     def begin(self, iteration: int) -> None:  # noqa: B027
         """Forget any background traffic that is still queued. In a run it drains between iterations."""
 
-    def counted(self) -> dict[str, float] | None:
+    def counted(self) -> PacketCounts | None:
         """Any counts of its own for the iteration that has just ended."""
         return None
 

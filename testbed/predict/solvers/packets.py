@@ -11,6 +11,9 @@ from stepwire.emulator.roce.design import RoceDesign
 from stepwire.emulator.roce.statistics import Statistics
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.progress import report
+from stepwire.results.prediction import (
+    PacketCounts,
+)
 from stepwire.testbed.predict.solvers.clock import Clock
 from stepwire.testbed.predict.solvers.flow import WorkLimitError
 from stepwire.testbed.predict.solvers.fluids import NEVER_S, LinkModel, ModelledFlow
@@ -67,10 +70,17 @@ class PacketLinks(LinkModel):
         self._drops = sum(port.wire.drops for port in self._plane.ports)
         self._plane.impose(self._conditions)
 
-    def counted(self) -> dict[str, float]:
+    def counted(self) -> PacketCounts:
         plane = self._plane
         sent_bytes = self._plane.posted_bytes.total()
-        return self._statistics.totals() | {
+        totals = self._statistics.totals()
+        return {
+            "pauses": totals.pauses,
+            "paused_s": totals.paused_s,
+            "marks": totals.marks,
+            "cnps": totals.cnps,
+            "timeouts": totals.timeouts,
+            "packet_hops": totals.packet_hops,
             "drops": sum(port.wire.drops for port in plane.ports) - self._drops,
             "retransmits": plane.nics.retransmits - self._retransmits,
             "delivered": 1 - plane.lost_bytes / max(sent_bytes, 1),

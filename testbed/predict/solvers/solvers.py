@@ -1,35 +1,29 @@
-"""Chooses the variants of the two models that suit a fabric."""
+"""The models' calculations for one fabric, on packets or on circuits."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.roce.design import RoceDesign
-from stepwire.errors import SettingError
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.predict.solvers.circuit_alpha_beta import CircuitAlphaBeta
 from stepwire.testbed.predict.solvers.circuit_flow import CircuitSimulation
 from stepwire.testbed.predict.solvers.fair_shares import FairShares
 from stepwire.testbed.predict.solvers.fifo import FifoQueues
-from stepwire.testbed.predict.solvers.flow import Simulation, Slicing, Timeline, WorkLimitError, median_timeline
+from stepwire.testbed.predict.solvers.flow import Simulation, Slicing, Timeline, median_timeline
 from stepwire.testbed.predict.solvers.fluids import LinkModel, MakeLinkModel
 from stepwire.testbed.predict.solvers.packets import PacketLinks
-from stepwire.testbed.scenario.circuits.planning import CircuitPlan, plan_circuits
+from stepwire.testbed.scenario import budgets
+from stepwire.testbed.scenario.circuits.planning import CircuitPlan
 from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.testbed.scenario.messages.paths import Paths
 from stepwire.testbed.scenario.messages.slices import NONE_OVERTAKEN, Overtaken
-from stepwire.workloads.actions.expansion import count_messages
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.plan.tasks import Plan
 
-_QUICK_MESSAGES = 40_000
-_QUICK_WORK = 3_000_000
-_QUICK_SLICES = 30_000
-_SLICES_WITH_EVENTS = 100_000  # a formula cannot follow what an event does to a window
 _LINK_MODELS: dict[str, type[LinkModel]] = {"fifo": FifoQueues, "max-min": FairShares}
 
 
@@ -60,7 +54,9 @@ class Solvers(NamedTuple):
     def _simulation(
         self, plan: Plan, effects: Sequence[Effect], link_model: MakeLinkModel | None = None
     ) -> tuple[Simulation, range]:
-        most = inf if link_model or self.every_slice else _SLICES_WITH_EVENTS if effects else _QUICK_SLICES
+        most: float = budgets.SLICES_WITH_EVENTS if effects else budgets.SLICES
+        if link_model or self.every_slice:
+            most = inf
         slicing = Slicing(most, self.overtaken, self.slice_header_bytes)
         link_model = link_model or _LINK_MODELS[self.sharing]
         if isinstance(self.paths, CircuitPaths):
@@ -88,24 +84,9 @@ class Solvers(NamedTuple):
         return self._simulation(plan, design.effects, partial(PacketLinks, design, max_hops))[0].run(iterations)
 
 
-def time_in_isolation(fabric: Fabric, circuits: OcsSettings | None, plans: Sequence[Plan]) -> list[float]:
-    """Time each plan alone: by the flow model if all are small, and otherwise by alpha-beta with every link shared."""
-    paths = Paths(fabric)
-
-    def models_for(plan: Plan) -> Solvers | None:
-        try:
-            circuit_plan = plan_circuits(circuits, fabric, plan) if circuits else None
-        except SettingError:
-            return None
-        models = (
-            Solvers.of(fabric, circuit_plan, range(1))
-            if circuit_plan
-            else Solvers(paths, AlphaBeta(paths, share_all=True))
-        )
-        return models._replace(max_work=_QUICK_WORK)
-
-    each = [(plan, models_for(plan)) for plan in plans]
-    if sum(map(count_messages, plans)) <= _QUICK_MESSAGES:
-        with suppress(WorkLimitError):
-            return [models.simulate(plan).time_s if models else inf for plan, models in each]
-    return [models.alpha_beta.time_s(plan) if models else inf for plan, models in each]
+def solvers_for(scenario: Scenario, byte_factor: int = 1, frame_bytes: int = 0) -> Solvers:
+    fabric = scenario.fabric if byte_factor == 1 else scenario.fabric.scaled(byte_factor, 1)
+    circuit_plan = scenario.circuit_plan.scaled(byte_factor) if scenario.circuit_plan else None
+    solvers = Solvers.of(fabric, circuit_plan, scenario.iterations, frame_bytes, scenario.settings.flow_model or "fifo")
+    solvers.paths.spread = scenario.transport.spreads_over_paths
+    return solvers

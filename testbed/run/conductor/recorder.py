@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from math import isfinite
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from stepwire.emulator.network.fault_injector import Change
 from stepwire.emulator.network.network import Counters
 from stepwire.monitoring.run_folder import schema
 from stepwire.monitoring.run_folder.files import append
+from stepwire.results.data_plane import DataPlaneReport
 from stepwire.workloads.actions.expansion import message_id
 from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
 
@@ -135,12 +135,22 @@ class Recorder:
             self.add(schema.Queues(self._iteration, times_s, deepest, depths[:, deepest].T.tolist()))
         return peaks.tolist(), depths.mean(axis=0).astype(int).tolist()
 
-    def note_roce(self, counted: dict[str, Any]) -> None:
+    def note_roce(self, counted: DataPlaneReport) -> None:
         """The data plane already counts in the scenario's units."""
-        counted["times_s"] = [self._at(self._start_s) + time_s for time_s in counted["times_s"]]
-        for key, kind in (("ports", schema.RocePort), ("origins", schema.PauseOrigin), ("rates", schema.PairRates)):
-            counted[key] = [kind(**fields) for fields in counted[key]]
-        self.add(schema.Roce(iteration=self._iteration, **counted))
+        sampled = ("pauses", "paused_s", "marks", "cnps")
+        record = schema.Roce(
+            iteration=self._iteration,
+            **counted.totals._asdict(),
+            sent_bytes=counted.sent_bytes,
+            lost_bytes=counted.lost_bytes,
+            peak_queue_bytes=counted.peak_queue_bytes,
+            ports=[schema.RocePort(*port) for port in counted.ports],
+            origins=[schema.PauseOrigin(*origin) for origin in counted.origins],
+            times_s=[self._at(self._start_s) + time_s for time_s in counted.times_s],
+            series={key: [getattr(sample, key) for sample in counted.samples] for key in sampled},
+            rates=[schema.PairRates(*each) for each in counted.rates_bps.items()],
+        )
+        self.add(record)
 
     def note_capture(self, file: str, ends: tuple[int, int], missed: int) -> None:
         if self._origin_s is not None:
@@ -188,7 +198,7 @@ class Recorder:
     def _join_flows(self) -> None:
         """A flow is recorded once both of its ends have reported it."""
         for flow_id in [flow_id for flow_id in self._arrived if flow_id in self._sent_s]:
-            (dst, arrived) = self._arrived.pop(flow_id)
+            dst, arrived = self._arrived.pop(flow_id)
             sent_s = self._sent_s.pop(flow_id)
             deliveries = self._deliveries[arrived.src, dst]
             earlier = bisect_right(deliveries, arrived.at_s, key=lambda delivery: delivery.at_s)

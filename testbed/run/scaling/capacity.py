@@ -6,8 +6,10 @@ from math import ceil, sqrt
 import numpy as np
 
 from stepwire.testbed.predict.solvers.fluids import ModelledFlow
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.run.scaling.distortion import Distortion
 from stepwire.testbed.run.scaling.engine_costs import available_memory_bytes
+from stepwire.testbed.run.scaling.frames import is_plain
 from stepwire.testbed.scenario.budgets import MAX_MESSAGES, MAX_NODES, MAX_RANKS
 from stepwire.testbed.scenario.messages.slices import Slicer
 from stepwire.testbed.scenario.scenario import Scenario
@@ -20,6 +22,9 @@ _BASE_BYTES = 400 * 2**20
 _RANK_BYTES = 12 * 2**20
 _NODE_BYTES = 2**20
 _MESSAGE_BYTES = 6144
+# Of what is in flight. Software NICs hold the frames a second time.
+_KERNEL_COPIES = 1.25
+_SOFTWARE_NIC_COPIES = 3
 _FRAME_BYTES = 1300  # what the kernel keeps beside a frame's payload
 
 
@@ -38,16 +43,16 @@ def check_size_limits(scenario: Scenario) -> None:
     messages = count_messages(scenario.plan.scaled(2**40, 1))
     if scenario.circuit_plan and scenario.circuit_plan.slice_bytes:
         messages = count_messages(scenario.circuit_plan.sliced(scenario.plan))
-    slices = 2 * Slicer.of(scenario.plan, scenario.models().paths, scenario.effects).count
-    if messages <= MAX_MESSAGES < messages + slices:
-        problem = f"NCCL's windows make {slices:,} slices and credits an iteration, and the most is {MAX_MESSAGES:,}"
-        raise scenario.too_large(("workload",), f"{problem}; use `nccl: tuned`, or a smaller job. {_instead(scenario)}")
     if messages > MAX_MESSAGES:
         problem = f"{messages:,} messages an iteration are too many to emulate; the most is {MAX_MESSAGES:,}"
         fewer = (
             f"use at most {scenario.ranks * sqrt(MAX_MESSAGES / messages) // 1:,.0f} GPUs, or fewer steps or buckets"
         )
         raise scenario.too_large(("workload",), f"{problem}, so {fewer}. {_instead(scenario)}")
+    slices = 2 * Slicer.of(scenario.plan, solvers_for(scenario).paths, scenario.effects).count
+    if messages + slices > MAX_MESSAGES:
+        problem = f"NCCL's windows make {slices:,} slices and credits an iteration, and the most is {MAX_MESSAGES:,}"
+        raise scenario.too_large(("workload",), f"{problem}; use `nccl: tuned`, or a smaller job. {_instead(scenario)}")
     _within_memory(scenario, messages)  # before the planner spends time on each message
 
 
@@ -78,8 +83,8 @@ def memory_for(
     buffers = (
         task.size_bytes * len(task.groups.place) * _copies(task, bool(scenario.circuit_plan)) for task in sending
     )
-    # RoCE's NICs hold the frames a second time.
-    data_bytes = ceil(sum(buffers) + _most_in_flight_bytes(flows) * (3 if scenario.roce else 1.25))
+    copies = _KERNEL_COPIES if scenario.transport.uses_kernel_frames else _SOFTWARE_NIC_COPIES
+    data_bytes = ceil(sum(buffers) + _most_in_flight_bytes(flows) * copies)
 
     def coarser(left_bytes: float) -> str:
         factor = ceil(byte_factor * data_bytes / left_bytes)
@@ -87,7 +92,7 @@ def memory_for(
             f"{distortion.iteration(factor):.1%} to the iteration and {distortion.most_fcts(factor):.0%} to short flows"
         )
         advice = f"give a larger byte factor, of {factor:,} or more, which may add {cost}"
-        if scenario.is_plain and scenario.fabric.split == 1:
+        if is_plain(scenario) and scenario.fabric.split == 1:
             advice += " (a `scale.split` of up to 8 divides that, and takes longer)"
         return advice + _what_limits(scenario, byte_factor)
 

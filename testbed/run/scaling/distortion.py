@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from stepwire.emulator.faults.effects import lowest_rate_bps
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
-from stepwire.monitoring.analysis.summary import percentile
+from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.testbed.predict.models.gloo_segments import has_gloo_rings, notices_wait_s
 from stepwire.testbed.predict.solvers.alpha_beta import RoundCost, RoundPrice, rounds_time_s
 from stepwire.testbed.predict.solvers.flow import Timeline
 from stepwire.testbed.predict.solvers.framing import GLOO_HEADER_BYTES, framing_s
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.messages.credit_slices import Window
 from stepwire.testbed.scenario.messages.slices import NONE_OVERTAKEN, Overtaken, Slicer, Use
 from stepwire.testbed.scenario.scenario import Scenario
@@ -36,17 +37,18 @@ class Distortion:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         plan = scenario.plan
-        models = scenario.models()
+        solvers = solvers_for(scenario)
+        self._has_true_packets = not scenario.transport.uses_kernel_frames
         self._simulated_s: dict[int, float] = {}
         self._plan = plan
-        self.model = models.alpha_beta
+        self.model = solvers.alpha_beta
         self._true_s = self._by_job(plan, rounds_time_s)
         # Of a large plan, some ranks stand for all, so that one that cannot fit is refused at once.
         senders = min(
             max(plan.ranks * _MAX_SAMPLED_MESSAGES // max(count_messages(plan), 1), _MIN_SAMPLED_RANKS), plan.ranks
         )
         messages = data_messages(plan, Random(0).sample(range(plan.ranks), senders) + plan.reducers[:senders])
-        routes = [models.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
+        routes = [solvers.paths.of(task, src, message.peer, message.number) for task, src, message in messages]
         self._frames = (plan.ranks / senders) * sum(
             each.size_bytes / path.frame_bytes * len(path.hops)
             for (*_, each), path in zip(messages, routes, strict=True)
@@ -58,17 +60,17 @@ class Distortion:
 
     @cached_property
     def _true_timeline(self) -> Timeline:
-        return self.scenario.models()._replace(every_slice=True).simulate(self._plan)
+        return solvers_for(self.scenario)._replace(every_slice=True).simulate(self._plan)
 
     @cached_property
     def overtaken(self) -> Overtaken:
         """The connections whose long messages must leave room at their port. RoCE's NICs take turns by themselves."""
-        if self.scenario.roce or not any(task.limit for task, _ in self._plan.distinct_collectives):
+        if self._has_true_packets or not any(task.limit for task, _ in self._plan.distinct_collectives):
             return NONE_OVERTAKEN
         timeline = self._true_timeline
-        models = self.scenario.models()
-        if models.sharing != "fifo":
-            timeline = models._replace(every_slice=True, sharing="fifo").simulate(self._plan)
+        solvers = solvers_for(self.scenario)
+        if solvers.sharing != "fifo":
+            timeline = solvers._replace(every_slice=True, sharing="fifo").simulate(self._plan)
         turns: dict[Use, float] = {}
         for flow in timeline.flows:
             if flow.is_overtaken and flow.limit:
@@ -78,7 +80,7 @@ class Distortion:
 
     @cached_property
     def windows(self) -> dict[Use, Window]:
-        return Slicer.of(self._plan, self.scenario.models().paths, self.scenario.effects, self.overtaken).windows
+        return Slicer.of(self._plan, solvers_for(self.scenario).paths, self.scenario.effects, self.overtaken).windows
 
     def frames(self, byte_factor: int) -> float:
         """The frames in one iteration, counted at each hop."""
@@ -105,7 +107,7 @@ class Distortion:
             return rounds_time_s(replace(rounds, size=rounds.size * byte_factor, limit=limit), price)
 
         def framed(rounds: Rounds, price: RoundPrice) -> float:
-            if self.scenario.roce:
+            if self._has_true_packets:
                 return resized(rounds, price) + (byte_factor - 1) * rounds.count * price.beta_s
             return resized(rounds, price) + byte_factor * framing_s(rounds, price, self.scenario.fabric.split)
 
@@ -123,14 +125,14 @@ class Distortion:
         """On unequal links, gloo's "ready" notices wait behind its segments, which a byte factor makes longer."""
         if byte_factor == 1 or self._gloo_timeline is None:
             return 0.0
-        wait_s = partial(notices_wait_s, self.scenario, self.scenario.models(), self._gloo_timeline)
+        wait_s = partial(notices_wait_s, self.scenario, solvers_for(self.scenario), self._gloo_timeline)
         return (wait_s(byte_factor) - wait_s(1)) / self._gloo_timeline.time_s
 
     def _during_events(self, scaled: Plan, byte_factor: int) -> float:
         """An event can expose messages that compute hides, and a frame takes longer on a link that it has slowed."""
         fabric = self.scenario.fabric
         effects = [each for each in self.scenario.effects if each.links or each.flow]
-        if not effects or not self._plan.collectives or self.scenario.roce:
+        if not effects or not self._plan.collectives or self._has_true_packets:
             return 0.0
         slowdown = max(1 / ((each.rate_factor or 1) * (each.remaining_share or 1)) for each in effects)
         slowdown = max(slowdown, 1)
@@ -150,16 +152,16 @@ class Distortion:
         The flow model is run with two frames at each extra hop: one to store, and one to wait for at a shared port.
         """
         pipelined = any(task.methods for task in self._plan.collectives) or has_gloo_rings(self.scenario)
-        if byte_factor == 1 or self.scenario.roce or not pipelined:
+        if byte_factor == 1 or self._has_true_packets or not pipelined:
             return 0.0
         if byte_factor not in self._simulated_s:
-            models = self.scenario.models(byte_factor, 2 * PAYLOAD_BYTES)
-            models = models._replace(every_slice=True, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
-            self._simulated_s[byte_factor] = models.simulate(self._plan.scaled(byte_factor, 1)).time_s
+            solvers = solvers_for(self.scenario, byte_factor, 2 * PAYLOAD_BYTES)
+            solvers = solvers._replace(every_slice=True, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
+            self._simulated_s[byte_factor] = solvers.simulate(self._plan.scaled(byte_factor, 1)).time_s
         return abs(self._simulated_s[byte_factor] / self._true_timeline.time_s - 1)
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
-        if self.scenario.roce:
+        if self._has_true_packets:
             return np.array((byte_factor - 1) * self._byte_s)
         frame_bytes = np.minimum(self._sizes / byte_factor * self.scenario.fabric.split, PAYLOAD_BYTES)
         return np.array(byte_factor * (frame_bytes * self._store_byte_s + GLOO_HEADER_BYTES * self._byte_s))

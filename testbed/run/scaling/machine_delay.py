@@ -15,7 +15,7 @@ _MUCH_WORK = 5_000_000  # for a simulation; such a plan is tried only at the fir
 SkewResponse = list[tuple[float, float]]
 
 
-def skew_response(plan: Plan, models: Solvers, timeline: Timeline) -> SkewResponse:
+def skew_response(plan: Plan, solvers: Solvers, timeline: Timeline) -> SkewResponse:
     """By how much the iteration grows when ranks start apart, for some skews in rising order, in seconds.
 
     Usually by no more than the skew. But where partners change from step to step, a late message meets the next
@@ -25,7 +25,7 @@ def skew_response(plan: Plan, models: Solvers, timeline: Timeline) -> SkewRespon
     response = []
     offsets = [random.random() for _ in range(plan.ranks)]
     for skew_s in (share * timeline.time_s for share in _SKEWS):
-        grown_s = models.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
+        grown_s = solvers.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
         # Doubling stops once it has reached every rank. More is a change of order, which no time factor prevents.
         response.append((skew_s, min(max(grown_s, skew_s), plan.ranks * skew_s)))
         if (len(response) >= 3 or timeline.work > _MUCH_WORK) and grown_s < 1.5 * skew_s:

@@ -10,7 +10,7 @@ from math import floor, log10
 import numpy as np
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
-from stepwire.monitoring.analysis.summary import percentile
+from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.testbed.predict.solvers.flow import Timeline
 from stepwire.testbed.run.scaling.engine_costs import EngineCosts
 from stepwire.testbed.run.scaling.machine_delay import SkewResponse

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stepwire.emulator.transports.transport import Transport
-from stepwire.monitoring.analysis.summary import percentile
+from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.testbed.predict.solvers.flow import Timeline
 from stepwire.testbed.predict.solvers.fluids import ModelledFlow
 from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT, EngineCosts
@@ -16,6 +16,8 @@ from stepwire.workloads.script.recording import Recording
 from stepwire.workloads.trace.trace import Work
 
 _LONG_ITERATION_S = 10  # on the emulated clock
+_MESSAGES_IN_A_GUARD = 3
+_STEP = 1.1  # by which a search raises the factor
 _MAX_JITTER_S = 2.0  # netem holds it in 31 bits of nanoseconds
 _MIN_RATE_BPS = 8000  # netem takes whole bytes a second; from here up that is exact to 0.05%
 
@@ -69,7 +71,7 @@ def iteration_bound(
         once_s += np.bincount(moments, list(map(_frames, timeline.flows))).max() * costs.handover_s
     factor = (steps * costs.message_s + once_s) / spare_s
     while timeline.flows and added_s(response, steps, costs.message_s / factor, once_s / factor) > 1.01 * spare_s:
-        factor *= 1.1
+        factor *= _STEP
     return Bound("the machine's delays in an iteration", minimum=float(factor))
 
 
@@ -124,12 +126,12 @@ def script_bound(recording: Recording, iteration_s: float, costs: EngineCosts) -
     factor = 1.0
     spare_s = iteration_s * costs.machine_error * costs.aim
     while max(sum(late_s(*each, factor) for each in rank) for rank in ranks) > spare_s:
-        factor *= 1.1
+        factor *= _STEP
     return Bound("the script's own computation", minimum=factor)
 
 
-def rotor_bound(guard_s: float, costs: EngineCosts) -> Bound:
-    return Bound("the guard time of the rotor's slots", minimum=3 * costs.message_s / guard_s)
+def rotor_bound(guard_s: float, message_s: float) -> Bound:
+    return Bound("the guard time of the rotor's slots", minimum=_MESSAGES_IN_A_GUARD * message_s / guard_s)
 
 
 def transport_bound(transport: Transport, round_trip_s: float) -> Bound:

@@ -4,21 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError
-from stepwire.testbed.predict.loading.software_latency import SoftwareLatency
 from stepwire.testbed.scenario.building.grids import Grids
 from stepwire.testbed.scenario.building.servers import ServerFinder
 from stepwire.testbed.scenario.building.sockets import with_tcp_limits
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS, FIXED, AlgorithmSpec, algorithm_named
-from stepwire.workloads.plan.grid import Grid
+from stepwire.workloads.plan.grid import Grid, Servers
 from stepwire.workloads.plan.nccl_settings import NcclSettings
 from stepwire.workloads.plan.schedule import REDUCTIONS, Call, LibraryCall, Method
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Key, Plan, Task, changed
 
-PlanTimer = Callable[[Sequence[Plan]], Sequence[float]]  # each plan's time by one model, or infinity if it cannot run
+_AS_FAST = 1.001
 _FITTED_FIELDS = (
     "algorithm",
     "tuning",
@@ -30,6 +29,16 @@ _FITTED_FIELDS = (
     "awaits_ready",
     "awaits_receipt",
 )
+
+
+class AutoTiming(Protocol):
+    """How `auto` compares its candidates."""
+
+    def times_s(self, plans: Sequence[Plan]) -> Sequence[float]:
+        """Each plan's time by one model, or infinity if it cannot run."""
+
+    def software_s(self, task: Collective, servers: Servers) -> float:
+        """On real GPUs, what the task waits for software."""
 
 
 class _AlikeGroups(NamedTuple):
@@ -53,16 +62,20 @@ def _likeness(task: Collective) -> object:
 
 class AlgorithmChooser:
     def __init__(
-        self, fabric: Fabric, nccl: NcclSettings, time_plans: PlanTimer, key_of_job: Callable[[int], Key]
+        self,
+        fabric: Fabric,
+        nccl: NcclSettings,
+        timing: AutoTiming | None = None,
+        key_of_job: Callable[[int], Key] = lambda _: ("workload",),
     ) -> None:
+        """Only `auto` needs `timing`."""
         self._fabric = fabric
-        self._time_plans = time_plans
+        self._timing = timing
         self._key_of_job = key_of_job
         self._ranks = fabric.gpus
         self._grid = Grids(fabric).of
         self._servers = ServerFinder(fabric, nccl).of
         self._placed = cache(self._place)
-        self._software = SoftwareLatency(fabric, self._servers) if fabric.gpu else None
         self._fitted: dict[object, tuple[dict[str, object], str]] = {}  # a task's new fields, and what was picked
         self._methods: dict[object, dict[int, Method]] = {}  # tasks that differ only in size share one
         self._library_picks: dict[object, str] = {}
@@ -80,15 +93,15 @@ class AlgorithmChooser:
         if isinstance(task, Compute) or (task.algorithm in FIXED and task.op in FIXED[task.algorithm].ops):
             return task
         key = _likeness(task)
-        if (fitted := self._fitted.get(key)) is None:
+        if key not in self._fitted:
             like = self.made_for_its_groups(task)
-            fields = {name: getattr(like, name) for name in _FITTED_FIELDS}
-            fitted = self._fitted[key] = fields, self._pick(task, like)
-        if fitted[1] and task.algorithm == "nccl" and task.parallelism:
-            self._by_kind[task.parallelism, task.op].add(fitted[1])
-        elif fitted[1]:
-            self._by_task[task.name] = fitted[1]
-        return changed(task, **fitted[0])
+            self._fitted[key] = {name: getattr(like, name) for name in _FITTED_FIELDS}, self._pick(task, like)
+        fields, picked = self._fitted[key]
+        if picked and task.algorithm == "nccl" and task.parallelism:
+            self._by_kind[task.parallelism, task.op].add(picked)
+        elif picked:
+            self._by_task[task.name] = picked
+        return changed(task, **fields)
 
     def _pick(self, task: Collective, like: Collective) -> str:
         if task.algorithm != "auto":
@@ -183,8 +196,10 @@ class AlgorithmChooser:
         ]
         if task.groups.largest == 1:
             return candidates[0]
-        if self._software:
-            candidates = [replace(each, wait_s=self._software.wait_s(each)) for each in candidates]
+        assert self._timing
+        if self._fabric.gpu:
+            servers, _ = self._servers(max(task.groups.members, key=len), None)
+            candidates = [replace(each, wait_s=self._timing.software_s(each, servers)) for each in candidates]
         plans = [with_tcp_limits(Plan(self._ranks, (candidate,)), self._fabric) for candidate in candidates]
-        times_s = self._time_plans(plans)
-        return next(each for each, time_s in zip(candidates, times_s, strict=True) if time_s <= 1.001 * min(times_s))
+        times_s = self._timing.times_s(plans)
+        return next(each for each, time_s in zip(candidates, times_s, strict=True) if time_s <= _AS_FAST * min(times_s))

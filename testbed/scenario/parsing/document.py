@@ -44,7 +44,7 @@ class Document:
         return ": ".join(filter(None, (place, dotted(key), problem)))
 
     def error(self, key: Key, problem: str) -> InputError:
-        return InputError(self.message(key, problem))
+        return InputError(self.message(key, problem), key)
 
     def override(self, path: str, value: object, given_by: str) -> None:
         """Set `a.b`, or `a.2.b` in a list. Text is read as YAML."""

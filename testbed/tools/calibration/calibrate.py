@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import yaml
 
@@ -15,9 +14,10 @@ from stepwire.interconnects import NetworkConstants
 from stepwire.monitoring.run_folder.files import write_atomically
 from stepwire.monitoring.run_folder.outputs import check_named
 from stepwire.progress import report
+from stepwire.results.calibration import CalibrationPoint, CalibrationSummary, ErrorSizes, Profile
 from stepwire.rows import Rows
 from stepwire.testbed.predict.loading.loader import as_scenario, load
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import best_estimate
 from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.calibration.fitting import (
@@ -51,14 +51,14 @@ FilePath = str | os.PathLike[str]
 class Calibration:
     """`summary` is what `stepwire calibrate --json` prints. `profile` can be given as `fabric.gpu`."""
 
-    summary: dict[str, Any]
+    summary: CalibrationSummary
 
     @property
-    def profile(self) -> dict[str, Any]:
+    def profile(self) -> Profile:
         return dict(self.summary["profile"])
 
     @property
-    def rows(self) -> Rows:
+    def rows(self) -> Rows[CalibrationSummary]:
         """One for each measurement."""
         return Rows(self.summary["points"], self.summary)
 
@@ -107,7 +107,7 @@ class _Point:
                 made = load(self._scenario, {**profiles, **self.measured.settings})
             except InputError as error:
                 raise InputError(f"{self.measured.place}: {error}") from None
-            self._made = {gpu: (made, predict(made).summary["best"]["iteration_time_s"])}
+            self._made = {gpu: (made, best_estimate(made)["iteration_time_s"])}
         return self._made[gpu]
 
     def error(self, values: Values) -> float:
@@ -136,12 +136,12 @@ def _folds(points: Sequence[_Point]) -> Iterable[list[_Point]]:
         yield from (kind[first::_FOLDS] for first in range(min(len(kind), _FOLDS)) if len(kind) > 1)
 
 
-def _sizes_of(errors: Iterable[float | None]) -> dict[str, float] | None:
+def _sizes_of(errors: Iterable[float | None]) -> ErrorSizes | None:
     sizes = [abs(error) for error in errors if error is not None]
     return {"median": median(sizes), "worst": max(sizes)} if sizes else None
 
 
-def _notes(rows: Sequence[dict[str, Any]], points: Sequence[_Point]) -> Iterable[str]:
+def _notes(rows: Sequence[CalibrationPoint], points: Sequence[_Point]) -> Iterable[str]:
     for constants, note in _WITHOUT.items():
         if not any(point.constants is constants for point in points):
             yield note
@@ -191,9 +191,11 @@ def calibrate(
         report("leaving measurements out", len(left_out) / len(points))
         without = _fitted(scenario, [point for point in points if point not in fold])
         left_out |= {point: point.error(without) for point in fold}
-    rows: list[dict[str, Any]] = [
-        {"place": point.measured.place, "name": point.measured.name, "measured_s": point.measured.time_s}
-        | {
+    rows: list[CalibrationPoint] = [
+        {
+            "place": point.measured.place,
+            "name": point.measured.name,
+            "measured_s": point.measured.time_s,
             "error_before": point.error_before,
             "fitted_error": point.error(values),
             "left_out_error": left_out.get(point),
@@ -205,8 +207,13 @@ def calibrate(
     if out:
         heading = f"# Fitted by stepwire calibrate to {len(points)} measurements. Use it as fabric.gpu.\n"
         write_atomically(Path(out), heading + yaml.safe_dump(profile, sort_keys=False))
-    summary = {key: _sizes_of(row[key] for row in rows) for key in ("error_before", "fitted_error", "left_out_error")}
-    changed = {key: {"from": was[key], "to": value} for key, value in profile.items() if key in values}
-    return Calibration(
-        summary | {"changed": changed, "profile": profile, "points": rows, "notes": [*notes, *_notes(rows, points)]}
-    )
+    summary: CalibrationSummary = {
+        "error_before": _sizes_of(row["error_before"] for row in rows),
+        "fitted_error": _sizes_of(row["fitted_error"] for row in rows),
+        "left_out_error": _sizes_of(row["left_out_error"] for row in rows),
+        "changed": {key: {"from": was[key], "to": value} for key, value in profile.items() if key in values},
+        "profile": profile,
+        "points": rows,
+        "notes": [*notes, *_notes(rows, points)],
+    }
+    return Calibration(summary)

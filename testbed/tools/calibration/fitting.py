@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stepwire.gpus import GpuProfile
 from stepwire.interconnects import NetworkConstants
 from stepwire.testbed.predict.solvers.alpha_beta import computed_s
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.building.servers import ServerFinder
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.algorithms.nccl.timing import idle_time_s
@@ -100,7 +101,7 @@ def quick_collective(scenario: Scenario) -> QuickModel:
 
 def quick_step(scenario: Scenario, predicted_s: float) -> QuickModel:
     """A training step whose compute changes with the profile, and whose exposed communication stays as predicted."""
-    compute_s = scenario.models().alpha_beta.compute_chain_s(scenario.plan, computed_s)
+    compute_s = solvers_for(scenario).alpha_beta.compute_chain_s(scenario.plan, computed_s)
     gpu = scenario.fabric.gpu
     assert isinstance(gpu, GpuProfile)
     first = gpu.compute_slowdown

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from stepwire.emulator.faults.settings import SlowRankSettings
 from stepwire.emulator.transports.roce_settings import RoceSettings
 from stepwire.errors import InputError, SettingError, under
 from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.results.search import Candidate, CandidateFigures
+from stepwire.testbed.predict.loading.build import at_each_size, build
 from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.scenario.building.plans import cluster_of
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario
-from stepwire.testbed.scenario.scenario import Scenario, build
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.search.layouts import as_overrides, changes_for, layouts, placements
 from stepwire.testbed.tools.search.least_time import BusiestLinks, least_time_s
 from stepwire.workloads.kinds.llm.job import TrainingJob
@@ -24,11 +26,11 @@ from stepwire.workloads.kinds.llm.settings import LlmSettings
 _SHOWN_LAYOUTS = 16
 _SHOWN_MESSAGES = 10_000
 _MARGIN = 1.005  # for a folded prediction that is a little short
-Candidate = dict[str, Any]
+Changes = dict[str, object]  # to the settings of an `llm` workload
 
 
 class Outcome(NamedTuple):
-    figures: Candidate | None
+    figures: CandidateFigures | None
     problem: str = ""
     too_large: bool = False  # for its GPUs' memory
     messages: int = 0  # that the flow model followed one by one
@@ -45,7 +47,7 @@ def _fits(scenario: Scenario) -> bool:
 def outcome_of(parsed: ParsedScenario) -> Outcome:
     try:
         scenario = build(parsed.settings, parsed.name, parsed.document)
-        if scenario.sizes:
+        if at_each_size(scenario):
             raise scenario.error(
                 ("workload", "size"), "a candidate has one time; give one size, and vary workload.size"
             )
@@ -56,8 +58,9 @@ def outcome_of(parsed: ParsedScenario) -> Outcome:
         return Outcome(None, str(error))
     summary = prediction.summary
     best = summary["best"]
+    assert best  # alpha-beta always has an estimate
     hardware = summary["hardware"]
-    figures = {
+    figures: CandidateFigures = {
         "iteration_time_s": best_mean_s(best),
         "model": best["model"],
         "doubts": best["doubts"],
@@ -75,9 +78,9 @@ class Tally:
     too_slow: int = 0  # ruled out by their least times
     problems: Counter[str] = field(default_factory=Counter)
 
-    def add(self, settings: Mapping[str, Any], outcome: Outcome) -> None:
+    def add(self, settings: Mapping[str, object], outcome: Outcome) -> None:
         if outcome.figures:
-            self.candidates.append({"settings": dict(settings)} | outcome.figures)
+            self.candidates.append(cast(Candidate, {"settings": dict(settings), **outcome.figures}))
         elif outcome.too_large:
             self.too_large += 1
         else:
@@ -102,18 +105,18 @@ class LayoutSearch:
         self._links = BusiestLinks(fabric, settings.nccl_variables, isinstance(settings.transport, RoceSettings))
         slow = [event for event in settings.events or () if isinstance(event, SlowRankSettings)]
         self._slowdowns = {event.rank: event.factor for event in slow if suit_events}
-        self._waiting: list[tuple[float, int, bool, dict[str, Any]]] = []
+        self._waiting: list[tuple[float, int, bool, Changes]] = []
         self._order = count()
 
-    def _job(self, changes: dict[str, Any], slowdowns: Mapping[int, float] | None = None) -> TrainingJob:
+    def _job(self, changes: Changes, slowdowns: Mapping[int, float] | None = None) -> TrainingJob:
         return self._workload.model_copy(update=changes).job(self._cluster, slowdowns=slowdowns)
 
-    def _suited(self, changes: dict[str, Any]) -> dict[str, Any]:
+    def _suited(self, changes: Changes) -> Changes:
         whole_batch = {"global_batch": self._workload.sequences(self._cluster.ranks), "micro_batches": None}
         job = self._job(changes | whole_batch, self._slowdowns)
         return changes | {"global_batch": None, "micro_batches": tuple(job.micro_batches), "layers": job.layers}
 
-    def _variants(self) -> Iterator[list[dict[str, Any]]]:
+    def _variants(self) -> Iterator[list[Changes]]:
         """Candidates in sets that have the same compute and memory."""
         ranks = self._cluster.ranks
         unequal = self._slowdowns or isinstance(self._workload.gpu, tuple)
@@ -136,9 +139,9 @@ class LayoutSearch:
             for changes in alike:
                 heappush(self._waiting, (time_s, next(self._order), False, changes))
 
-    def _next(self, limit_s: float, most: int) -> list[dict[str, Any]]:
+    def _next(self, limit_s: float, most: int) -> list[Changes]:
         """A least time counts compute alone at first, and the network once the candidate comes to the front."""
-        chosen: list[dict[str, Any]] = []
+        chosen: list[Changes] = []
         while self._waiting and self._waiting[0][0] <= limit_s and len(chosen) < most:
             _, order, with_network, changes = heappop(self._waiting)
             if with_network:
@@ -150,7 +153,7 @@ class LayoutSearch:
                 self._tally.problems[str(error)] += 1
         return chosen
 
-    def run(self, point: Mapping[str, Any], predictor: Predictor, batch: int, exact: int, within: float) -> None:
+    def run(self, point: Mapping[str, object], predictor: Predictor, batch: int, exact: int, within: float) -> None:
         """The `exact` fastest are all predicted, and so is any that is `within` that share of the fastest."""
         self._list()
         times_s: list[float] = []

@@ -31,7 +31,7 @@ class BusiestLinks:
 
     def __init__(self, fabric: Fabric, nccl: NcclSettings, spread: bool) -> None:
         self._fabric = fabric
-        self._chooser = AlgorithmChooser(fabric, nccl, lambda _: (), lambda _: ("workload",))
+        self._chooser = AlgorithmChooser(fabric, nccl)
         self._loads = cache(lambda rank: Loads(fabric, [rank], spread))
         self._groups = cache(Groups)
         self.time_s: CollectiveTime = cache(self._time_s)

@@ -5,16 +5,20 @@ from math import inf
 from typing import Any
 
 from stepwire.errors import InputError
+from stepwire.results.search import Candidate, measured_s
 from stepwire.settings import suggest
-from stepwire.testbed.tools.search.candidates import Candidate
 from stepwire.testbed.tools.sweeps.values import magnitude, value_text
 
-_FIGURES = {"time": "iteration_time_s", "cost": "cost_usd", "power": "power_w"}
+_FIGURES: dict[str, Callable[[Candidate], float]] = {
+    "time": lambda candidate: candidate["iteration_time_s"],
+    "cost": lambda candidate: candidate["cost_usd"],
+    "power": lambda candidate: candidate["power_w"],
+}
 
 
 def objective(minimise: str, vary: Mapping[str, Sequence[Any]]) -> Callable[[Candidate], float]:
     if minimise in _FIGURES:
-        return lambda candidate: float(candidate[_FIGURES[minimise]])
+        return _FIGURES[minimise]
     if minimise not in vary:
         raise InputError(
             f'--minimise: "{minimise}" is not a figure or a varied key; {suggest(minimise, [*_FIGURES, *vary])}'
@@ -43,7 +47,7 @@ def by_measurements(
 
     def place(candidate: Candidate) -> tuple[bool, bool, float, float]:
         is_valid = candidate["verdict"] == "valid"
-        time_s = candidate["measured_s" if is_valid else "iteration_time_s"]
+        time_s = measured_s(candidate) or candidate["iteration_time_s"]
         too_slow = limit_s is not None and time_s > limit_s
         return too_slow, not is_valid, time_s if minimise == "time" else score(candidate), time_s
 

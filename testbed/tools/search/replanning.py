@@ -1,20 +1,19 @@
 """Plans again for the cluster that a scenario's events leave behind."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.layout_switch import iterations_to_repay
+from stepwire.results.search import Candidate
 from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario
 from stepwire.testbed.scenario.scenario import Scenario
-from stepwire.testbed.tools.search.candidates import Candidate
 from stepwire.workloads.kinds.llm.settings import NOTHING_TO_MOVE
 
 _SWITCHED = "parallel.", "placement", "layers"
 
 
-def after_the_events(parsed: ParsedScenario) -> dict[str, Any]:
+def after_the_events(parsed: ParsedScenario) -> dict[str, object]:
     """Overrides that put each lasting event in force from the start, and leave out those that end."""
     lasting = [event for event in parsed.settings.events or () if event.duration is None]
     if not lasting:
@@ -23,22 +22,19 @@ def after_the_events(parsed: ParsedScenario) -> dict[str, Any]:
     return {"events": list(listed), "iterations": 1}
 
 
-def _switch_to(candidate: Candidate) -> dict[str, Any]:
+def _switch_to(candidate: Candidate) -> dict[str, object]:
     """Overrides that make the present job change to a candidate's layout."""
     own = {key.removeprefix("workload."): value for key, value in candidate["settings"].items()}
     return {f"workload.switch_to.{key}": value for key, value in own.items() if key.startswith(_SWITCHED)}
 
 
-def switch_cost(
-    candidate: Candidate, present_s: float, load: Callable[[Mapping[str, Any]], Scenario]
-) -> Mapping[str, Any]:
+def add_switch_cost(candidate: Candidate, present_s: float, load: Callable[[Mapping[str, object]], Scenario]) -> None:
     try:
         time_s = predict(load(_switch_to(candidate))).summary["switch"]["time_s"]
     except InputError as error:
         if NOTHING_TO_MOVE not in str(error):
-            return {"reason": str(error)}
+            candidate["reason"] = str(error)
+            return
         time_s = 0.0
-    return {
-        "switch_s": time_s,
-        "iterations_to_repay": iterations_to_repay(time_s, present_s, candidate["iteration_time_s"]),
-    }
+    candidate["switch_s"] = time_s
+    candidate["iterations_to_repay"] = iterations_to_repay(time_s, present_s, candidate["iteration_time_s"])

@@ -9,7 +9,8 @@ from stepwire.monitoring.analysis.tables import mappings_to_csv
 from stepwire.monitoring.run_folder.files import POINTS, REPORT, write_atomically
 from stepwire.monitoring.views.hardware import format_cost, format_power
 from stepwire.monitoring.views.settings import key_titles
-from stepwire.testbed.tools.search.candidates import Candidate, Tally
+from stepwire.results.search import Candidate, SearchSummary
+from stepwire.testbed.tools.search.candidates import Tally
 from stepwire.testbed.tools.sweeps.values import value_text
 from stepwire.units import format_time
 
@@ -49,7 +50,7 @@ def notes_on(tally: Tally, kept: Sequence[Candidate], limit_s: float | None) -> 
     return notes
 
 
-def flat_row(candidate: Candidate) -> dict[str, Any]:
+def flat_row(candidate: Candidate) -> dict[str, object]:
     settings = {
         key: value_text(each) if isinstance(each, list | dict) else each for key, each in candidate["settings"].items()
     }
@@ -66,7 +67,9 @@ def shown_rows(candidates: Sequence[Candidate]) -> list[list[str]]:
 
     def cell(candidate: Candidate, key: str) -> str:
         mark = "*" if key == "iteration_time_s" and candidate["doubts"] else ""
-        return "-" if candidate.get(key) is None else f"{columns[key][1](candidate[key])}{mark}"
+        _, shown = columns[key]
+        value = candidate.get(key)
+        return "-" if value is None else shown(value) + mark
 
     rows = [
         [
@@ -86,16 +89,13 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{folder} already holds something else; choose a new folder with --out")
 
 
-def write_results(summary: dict[str, Any], folder: Path) -> dict[str, Any]:
+def write_results(summary: SearchSummary, folder: Path) -> SearchSummary:
     from stepwire.monitoring.report.search import render_search
 
     (folder / POINTS).mkdir(parents=True, exist_ok=True)
-    rows = [
-        flat_row(each) | {"kept": kept}
-        for key, kept in (("candidates", True), ("outside", False))
-        for each in summary[key]
-    ]
+    rows = [flat_row(each) | {"kept": True} for each in summary["candidates"]]
+    rows += [flat_row(each) | {"kept": False} for each in summary["outside"]]
     keys = dict.fromkeys(key for row in rows for key in row)
     write_atomically(folder / TABLE, mappings_to_csv([keys | row for row in rows]))
     write_atomically(folder / REPORT, render_search(summary, shown_rows(summary["candidates"])))
-    return summary | {"table": str(folder / TABLE), "report": str(folder / REPORT)}
+    return {**summary, "table": str(folder / TABLE), "report": str(folder / REPORT)}

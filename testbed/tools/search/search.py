@@ -14,17 +14,18 @@ from typing import Any
 from stepwire.errors import InputError, SettingError, TooLargeError
 from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.progress import listening, report
+from stepwire.results.search import Candidate, SearchSummary
 from stepwire.rows import Rows
 from stepwire.testbed.predict.loading.loader import load, parsed
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import best_estimate
 from stepwire.testbed.run.runner import Progress, engine_named
 from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario, Source
 from stepwire.testbed.scenario.scenario import Scenario
-from stepwire.testbed.tools.search.candidates import Candidate, LayoutSearch, Outcome, Predictor, Tally, outcome_of
+from stepwire.testbed.tools.search.candidates import LayoutSearch, Outcome, Predictor, Tally, outcome_of
 from stepwire.testbed.tools.search.ranking import by_measurements, mark_trade_offs, objective
-from stepwire.testbed.tools.search.replanning import after_the_events, switch_cost
+from stepwire.testbed.tools.search.replanning import add_switch_cost, after_the_events
 from stepwire.testbed.tools.search.results import CONFIRMED, TABLE, check_folder, flat_row, notes_on, write_results
 from stepwire.testbed.tools.sweeps.definition import Point, Study
 from stepwire.testbed.tools.sweeps.ray_cluster import cluster_map
@@ -70,13 +71,16 @@ def _confirm(
     """Emulate these candidates, add what was measured to each, and return the worst verdict."""
     scenarios = [_emulable(loader(candidate["settings"]), engine) for candidate in first]
     points = [Point({"candidate": n}, replace(each, label=f"candidate {n}")) for n, each in enumerate(scenarios, 1)]
-    findings = run_study(
+    findings, _ = run_study(
         Study(scenarios[0].name, ["candidate"], points, 1, 1), folder, CONFIRMED, engine, progress, ray, [TABLE]
     )
     for candidate, scenario, row in zip(first, scenarios, findings["points"], strict=True):
-        candidate |= {"measured_s": row["iteration_time_s"], "folded": scenario.folding is not None}
-        candidate |= {key: row[key] for key in ("verdict", "reason", "folder")}
-    return str(findings["verdict"])
+        candidate["measured_s"] = row["iteration_time_s"]
+        candidate["folded"] = scenario.folding is not None
+        candidate["verdict"] = row["verdict"]
+        candidate["reason"] = row["reason"]
+        candidate["folder"] = row["folder"]
+    return findings["verdict"]
 
 
 def search(
@@ -94,7 +98,7 @@ def search(
     ray: str | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-) -> Rows:
+) -> Rows[SearchSummary]:
     """Rank candidates by their predictions, best first. The arguments are those of `stepwire search`.
 
     `within` is like "5%" or 0.05. Files are written if `out` is given or `confirm` emulates some candidates.
@@ -131,9 +135,10 @@ def search(
         except InputError as error:
             tally.problems[str(error)] += 1
     name = valid[0][1].name if valid else ""
-    if folder := Path(out) if out else Path("runs", f"{name}-search") if confirm else None:
+    folder = Path(out or f"runs/{name}-search") if out or confirm else None
+    if folder:
         check_folder(folder)
-    reference_s = None if baseline is None else best_mean_s(predict(baseline).summary["best"])
+    reference_s = None if baseline is None else best_mean_s(best_estimate(baseline))
     with _predictor(ray) as (predictor, batch):
         if layouts:
             for point, each in valid:
@@ -143,10 +148,11 @@ def search(
                     )
                 except SettingError as error:
                     tally.problems[each.document.message(error.key, str(error))] += 1
-        for first in () if layouts else range(0, len(valid), batch):
-            some = valid[first : first + batch]
-            for (point, _), outcome in zip(some, predictor([each for _, each in some]), strict=True):
-                tally.add(point, outcome)
+        else:
+            for first in range(0, len(valid), batch):
+                some = valid[first : first + batch]
+                for (point, _), outcome in zip(some, predictor([each for _, each in some]), strict=True):
+                    tally.add(point, outcome)
     if not tally.candidates:
         no_room = "no candidate fits in its GPUs' memory; try zero: 1 or 3, recompute, or more GPUs"
         raise InputError(f"{name}: {no_room}" if tally.too_large or not tally.problems else next(iter(tally.problems)))
@@ -156,7 +162,7 @@ def search(
     limit_s = None if share is None else (reference_s or fastest_s) * (1 + share)
     kept = [each for each in tally.candidates if limit_s is None or each["iteration_time_s"] <= limit_s]
     kept.sort(key=lambda each: (score(each), each["iteration_time_s"], each["cost_usd"]))
-    summary: dict[str, Any] = {
+    summary: SearchSummary = {
         "name": name,
         "minimise": minimise,
         "limit_s": limit_s,
@@ -167,10 +173,11 @@ def search(
         "verdict": "predicted",
     }
     if after_events:
-        summary["present_s"] = present_s = best_mean_s(predict(loader({})).summary["best"])
+        present_s = best_mean_s(best_estimate(loader({})))
+        summary["present_s"] = present_s
         summary["notes"].insert(0, f"After the events, the present layout takes {format_time(present_s)}.")
         for candidate in kept[:_EXACT]:
-            candidate |= switch_cost(candidate, present_s, loader)
+            add_switch_cost(candidate, present_s, loader)
     if folder and confirm and kept:
         summary["verdict"] = _confirm(kept[:confirm], loader, folder, engine, progress or (lambda *_: None), ray)
         ranked = by_measurements(kept[:confirm], minimise, score, limit_s)

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 
 from stepwire.errors import InputError, StepwireError
 from stepwire.settings import Settings, suggest
+from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import load
 from stepwire.testbed.scenario.examples import studies
 from stepwire.testbed.scenario.parsing.document import CommandLineOverrides, read
@@ -61,7 +62,7 @@ class Study:
 
 def _loaded(source: Scenario | Source, overrides: Mapping[str, Any], repeat: int) -> Scenario:
     scenario = load(source, CommandLineOverrides(deepcopy(overrides)))
-    if scenario.sizes:
+    if at_each_size(scenario):
         raise scenario.error(("workload", "size"), "a point is one run; give one size, and vary workload.size")
     return _loaded(source, {**overrides, "seed": scenario.settings.seed + repeat}, 0) if repeat else scenario
 

@@ -2,17 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.views.sentences import listed
+from stepwire.results.sweep import SweepPoint, setting_of
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.units import format_time
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
-Row = Mapping[str, Any]
 INTERRUPTED = "interrupted"
 NOT_RUN = "not run"
 _TIE = {"measured": 0.01, "predicted": 0.001}  # a run's scale may change it by the first
@@ -58,28 +58,32 @@ def work_of(scenario: Scenario | None) -> object:
     return plan.ranks, repr(_without_algorithms(work))
 
 
-def _title(row: Row, keys: Sequence[str]) -> str:
-    return ", ".join(f"{key} = {row[key]}" for key in keys)
+def title_of(row: SweepPoint, keys: Sequence[str]) -> str:
+    return ", ".join(f"{key} = {setting_of(row, key)}" for key in keys)
 
 
-def _time_s(row: Row, source: str) -> float | None:
+def _time_s(row: SweepPoint, source: str) -> float | None:
     if source == "measured":
         return row["iteration_time_s"] if row["verdict"] == "valid" else None
     return best_mean_s(row["best"]) if row["best"] else None
 
 
-def _settings(rows: Sequence[Row], numbers: Sequence[int], keys: Sequence[str], source: str) -> list[_Setting]:
+def _has_doubts(row: SweepPoint) -> bool:
+    return bool(row["best"] and row["best"]["doubts"])
+
+
+def _settings(rows: Sequence[SweepPoint], numbers: Sequence[int], keys: Sequence[str], source: str) -> list[_Setting]:
     """Fastest first."""
     by_title: defaultdict[str, list[int]] = defaultdict(list)
     for number in numbers:
         if _time_s(rows[number], source):
-            by_title[_title(rows[number], keys)].append(number)
+            by_title[title_of(rows[number], keys)].append(number)
     settings = [
         _Setting(
             title=title,
             rows=own,
             times_s=[_time_s(rows[number], source) or 0.0 for number in own],
-            has_doubts=source == "predicted" and any(rows[number]["best"]["doubts"] for number in own),
+            has_doubts=source == "predicted" and any(_has_doubts(rows[number]) for number in own),
         )
         for title, own in by_title.items()
     ]
@@ -107,18 +111,20 @@ def _ranked(settings: Sequence[_Setting], source: str) -> Answer:
     return Answer([sentence], first.rows if len(tied) == 1 else [])
 
 
-def _unseen_keys(rows: Sequence[Row], keys: Sequence[str]) -> Iterator[str]:
+def _unseen_keys(rows: Sequence[SweepPoint], keys: Sequence[str]) -> Iterator[str]:
     """Keys that the models leave out, and that indeed changed no prediction."""
     for key in filter(_UNSEEN_BY_MODELS.search, keys):
         others = [other for other in (*keys, "seed") if other != key]
         times_s: defaultdict[str, set[float | None]] = defaultdict(set)
         for row in rows:
-            times_s[_title(row, others)].add(_time_s(row, "predicted"))
-        if len({row[key] for row in rows}) > 1 and all(len(each - {None}) <= 1 for each in times_s.values()):
+            times_s[title_of(row, others)].add(_time_s(row, "predicted"))
+        if len({setting_of(row, key) for row in rows}) > 1 and all(
+            len(each - {None}) <= 1 for each in times_s.values()
+        ):
             yield key
 
 
-def answer(rows: Sequence[Row], varied: Sequence[str], works: Sequence[object]) -> Answer:
+def answer(rows: Sequence[SweepPoint], varied: Sequence[str], works: Sequence[object]) -> Answer:
     """Valid runs are ranked, or where there are none the predictions. The two are never ranked together."""
     if unfinished := sum(row["verdict"] in (INTERRUPTED, NOT_RUN) for row in rows):
         return Answer([f"Interrupted, {len(rows) - unfinished} of {len(rows)} points. Nothing is ranked yet."], [])
@@ -141,8 +147,8 @@ def answer(rows: Sequence[Row], varied: Sequence[str], works: Sequence[object]) 
     if len(rankable) <= _MOST_KINDS_OF_WORK:
         for numbers, settings in rankable:
             ranked = _ranked(settings, source)
-            fixed = [key for key in keys if len({rows[number][key] for number in numbers}) == 1]
-            lead = f"With {_title(rows[numbers[0]], fixed)}: " if len(by_work) > 1 and fixed else ""
+            fixed = [key for key in keys if len({setting_of(rows[number], key) for number in numbers}) == 1]
+            lead = f"With {title_of(rows[numbers[0]], fixed)}: " if len(by_work) > 1 and fixed else ""
             sentences += [lead + sentence for sentence in ranked.sentences]
             fastest += ranked.fastest
     return Answer(sentences, fastest)

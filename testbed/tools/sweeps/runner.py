@@ -14,6 +14,12 @@ from typing import Any
 
 from stepwire.errors import InputError, TooLargeError
 from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
+from stepwire.results.prediction import (
+    PredictionSummary,
+)
+from stepwire.results.run import (
+    RunSummary,
+)
 from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.run.runner import Progress, check_machine, conclude_interrupted
 from stepwire.testbed.run.scaling.engine_costs import available_memory_bytes
@@ -21,9 +27,10 @@ from stepwire.testbed.run.scaling.scale import Scale, choose_scale
 from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.sweeps.definition import Study
+from stepwire.testbed.tools.sweeps.outcomes import Outcome, routine_in
 from stepwire.testbed.tools.sweeps.ranking import INTERRUPTED, NOT_RUN
 from stepwire.testbed.tools.sweeps.ray_cluster import WorkerSlot, cluster_slots
-from stepwire.testbed.tools.sweeps.results import Outcome, write_findings
+from stepwire.testbed.tools.sweeps.results import Findings, write_findings
 from stepwire.testbed.tools.sweeps.shared_scale import shared_scales
 from stepwire.testbed.tools.sweeps.worker import PointSpec, measure
 
@@ -38,28 +45,43 @@ def _stem(scenario: Scenario, engine: str | None) -> str:
     return blake2b(f"{engine} {versions} {scenario.to_yaml()}".encode(), digest_size=5).hexdigest()
 
 
-def _stored(path: Path) -> dict[str, Any] | None:
+def _read_json(path: Path) -> Any:
+    """None if it is absent, or was cut short."""
     try:
-        summary: dict[str, Any] = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
+
+
+def _summary_in(folder: Path) -> RunSummary | None:
+    summary: RunSummary | None = _read_json(folder / SUMMARY)
     return summary
 
 
-def _place(points: Path, stem: str) -> tuple[Path, dict[str, Any] | None]:
+def _place(points: Path, stem: str) -> tuple[Path, RunSummary | None]:
     """A point's finished run, or else a new folder for it. A failed or killed run is kept, and repeated beside it."""
-    for own in (points / f"{stem}-{number}" for number in count(1)):
-        if not own.exists() or ((summary := _stored(own / SUMMARY)) and summary["verdict"] != "failed"):
-            return own, summary if own.exists() else None
+    for number in count(1):
+        folder = points / f"{stem}-{number}"
+        if not folder.exists():
+            return folder, None
+        summary = _summary_in(folder)
+        if summary and summary["verdict"] != "failed":
+            return folder, summary
     raise AssertionError
+
+
+class _StoredPrediction(PredictionSummary):
+    routine: list[str]
 
 
 def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
     path = points / f"{_stem(scenario, None)}.json"
-    if (summary := _stored(path)) is None:
-        summary = predict(scenario).summary
-        write_atomically(path, json.dumps(summary))
-    return Outcome("predicted", why, summary)
+    stored: _StoredPrediction | None = _read_json(path)
+    if stored is None:
+        prediction = predict(scenario)
+        stored = {**prediction.summary, "routine": routine_in(prediction.notices)}
+        write_atomically(path, json.dumps(stored))
+    return Outcome("predicted", why, stored, routine=stored["routine"])
 
 
 def _side_by_side(
@@ -98,7 +120,7 @@ def _local_slots(engine: str, scales: Mapping[str, Scale], stop: threading.Event
 
 def _unfinished(folder: Path) -> Outcome:
     if (folder / MANIFEST).exists():
-        outcome = Outcome.of_run(folder, _stored(folder / SUMMARY) or conclude_interrupted(folder).summary)
+        outcome = Outcome.of_run(folder, _summary_in(folder) or conclude_interrupted(folder))
         return outcome._replace(verdict=INTERRUPTED, reason="") if outcome.verdict == "failed" else outcome
     return Outcome(NOT_RUN)
 
@@ -132,7 +154,8 @@ def _measure(
     own: dict[str, Scale] = {}
     places = {stem: _place(points, stem) for stem in scenarios}
     for stem, (folder, summary) in places.items():
-        outcomes |= {stem: Outcome.of_run(folder, summary)} if summary else {}
+        if summary:
+            outcomes[stem] = Outcome.of_run(folder, summary)
     if len(outcomes) < len(scenarios):
         for stem, scenario in scenarios.items():
             progress("planning", 0)
@@ -142,7 +165,8 @@ def _measure(
                 outcomes.setdefault(stem, _predicted(scenario, points, f"too large to emulate: {error}"))
             except InputError as error:
                 outcomes.setdefault(stem, Outcome("failed", str(error)))
-    if not (stems := {places[stem][0]: stem for stem in own if stem not in outcomes}):
+    stems = {places[stem][0]: stem for stem in own if stem not in outcomes}
+    if not stems:
         return outcomes, None
     scales = shared_scales(scenarios, own, engine)
     specs = {}
@@ -162,7 +186,7 @@ def _measure(
         ):
             progress(f"0 of {len(specs)} runs done, {min(len(slots), len(specs))} at a time", 0)
             for done, (folder, problem) in enumerate(ending, 1):
-                summary = _stored(folder / SUMMARY)
+                summary = _summary_in(folder)
                 outcomes[stems[folder]] = Outcome.of_run(folder, summary) if summary else Outcome("failed", problem)
                 progress(f"{done} of {len(specs)} runs done", done / len(specs))
     except (KeyboardInterrupt, SystemExit) as interruption:
@@ -179,7 +203,7 @@ def run_study(
     progress: Progress,
     ray: str | None = None,
     other_tables: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Findings:
     """Run a sweep and write its results. Without an engine, every point is only predicted.
 
     `other_tables` are those of the command that this sweep is a part of.
@@ -211,6 +235,8 @@ def run_study(
     progress("writing the results", 1.0)
     findings = write_findings(study, folder, table, rows)
     if interruption:
-        interruption.add_note(f"The points so far are in {findings['report']}. The same command resumes the sweep.")
+        interruption.add_note(
+            f"The points so far are in {findings.summary['report']}. The same command resumes the sweep."
+        )
         raise interruption
     return findings

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from stepwire.errors import InputError
 from stepwire.testbed.run.scaling.scale import Scale, choose_scale
-from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.testbed.scenario.scenario import Scenario, with_scale
 
 _MAX_WALL_TIME_RATIO = 2  # times a point's own wall time
 
@@ -23,12 +23,13 @@ def shared_scales(scenarios: Mapping[str, Scenario], own: Mapping[str, Scale], e
             return own[name]
         with suppress(InputError):
             info = own[name].info
-            scenario = scenarios[name].rescaled(bytes=byte_factor, split=info.split, cut_through=info.cut_through)
+            scenario = with_scale(scenarios[name], bytes=byte_factor, split=info.split, cut_through=info.cut_through)
             scale = choose_scale(scenario, engine, time_factor)
             return scale if scale.wall_time_s <= _MAX_WALL_TIME_RATIO * own[name].wall_time_s else None
         return None
 
-    shared = {name: own[name] for name in own if scenarios[name].roce}  # whose results hardly depend on the scale
+    # With packets of the true size, results hardly depend on the scale.
+    shared = {name: own[name] for name in own if not scenarios[name].transport.uses_kernel_frames}
     left = sorted((name for name in own if name not in shared), key=lambda name: own[name].info.bytes)
     while left:
         byte_factor = own[left[0]].info.bytes

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import InputError
+from stepwire.results.sweep import SweepSummary
 from stepwire.rows import Rows
 from stepwire.testbed.run.runner import Progress, engine_named
 from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.sweeps.definition import StudySettings, study_of
-from stepwire.testbed.tools.sweeps.results import flat_row
 from stepwire.testbed.tools.sweeps.runner import run_study
+from stepwire.testbed.tools.sweeps.table import flat_row
 from stepwire.testbed.tools.sweeps.values import Vary, listed_values, plain
 
 
@@ -28,20 +29,19 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     ray: str | None = None,
     progress: Progress | None = None,
-) -> Rows:
+) -> Rows[SweepSummary]:
     """Run or predict every combination of `vary`, like `{"fabric.spines": [1, 2]}`. The rows are those of sweep.csv."""
     engine_named(engine)
     if not vary or repeat < 1:
         raise InputError('sweep: it needs a key to vary and a repeat of 1 or more, like {"fabric.spines": [1, 2]}')
-    name = (
-        scenario.name
-        if isinstance(scenario, Scenario)
-        else "scenario"
-        if isinstance(scenario, Mapping)
-        else Path(scenario).stem
-    )
+    if isinstance(scenario, Scenario):
+        name = scenario.name
+    else:
+        name = "scenario" if isinstance(scenario, Mapping) else Path(scenario).stem
     given = {"scenario": name, "set": dict(overrides or {}), "vary": listed_values(vary), "repeat": repeat}
     study = study_of(name, StudySettings.model_validate(given), scenario, baseline)
     folder = Path(out or Path("runs", f"{name}-sweep"))
-    findings = run_study(study, folder, "sweep.csv", None if predict else engine, progress or (lambda *_: None), ray)
-    return Rows((flat_row(row) | {key: plain(row[key]) for key in study.keys} for row in findings["points"]), findings)
+    findings, _ = run_study(study, folder, "sweep.csv", None if predict else engine, progress or (lambda *_: None), ray)
+    return Rows(
+        (flat_row(row) | {key: plain(row.get(key)) for key in study.keys} for row in findings["points"]), findings
+    )

@@ -13,6 +13,7 @@ from stepwire.emulator.engines.cores import reserve_machine
 from stepwire.emulator.engines.engine import child_process_group, describe_exit, environment, last_lines
 from stepwire.errors import StepwireError
 from stepwire.temporary import temporary_folder
+from stepwire.testbed.predict.loading.build import build
 
 
 class PointSpec(NamedTuple):
@@ -59,7 +60,6 @@ def _main(spec: PointSpec, folder: Path) -> None:
     from stepwire.testbed.run.scaling.scale import choose_scale
     from stepwire.testbed.scenario.parsing.document import parse_yaml
     from stepwire.testbed.scenario.parsing.parser import parse_document
-    from stepwire.testbed.scenario.scenario import build
 
     try:
         name, settings, document = parse_document(spec.name, parse_yaml(spec.scenario, spec.name), Path())

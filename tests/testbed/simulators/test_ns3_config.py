@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import stepwire
+from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.testbed.tools.simulators.formats.ns3_export import export_ns3
 from stepwire.testbed.tools.simulators.formats.ns3_import import import_ns3
 from tests.support.command import stepwire_cli
@@ -49,7 +50,7 @@ def imported(folder, config=CONFIG, encoding="utf-8"):
 
 def test_every_setting_keeps_its_meaning(tmp_path):
     scenario, notes = imported(tmp_path)
-    config, ports = scenario.roce.config, scenario.roce.buffers.ports
+    config, ports = data_plane_of(scenario.transport).config, data_plane_of(scenario.transport).buffers.ports
     assert (config.mtu_bytes, config.header_bytes, config.switch_buffer_bytes) == (1000, 48, 12 * 2**20)
     assert [(port.line_bps, *port.ecn[1:]) for port in ports[1:]] == [
         pytest.approx(each) for each in ((25e9, 100e3, 400e3, 0.2), (100e9, 300e3, 900e3, 0.1))
@@ -100,7 +101,10 @@ def test_an_export_imports_as_the_same_fabric(tmp_path):
     assert stepwire_cli("import", "ns3", "--config", tmp_path / "config.txt", "-o", tmp_path / "a.yaml").returncode == 0
     assert stepwire_cli("export", "ns3", tmp_path / "a.yaml", "-o", tmp_path / "out").returncode == 0
     again = stepwire_cli("import", "ns3", "--config", tmp_path / "out/config.txt")
-    assert stepwire.load(yaml.safe_load(again.stdout)).roce.config == first.roce.config
+    assert (
+        data_plane_of(stepwire.load(yaml.safe_load(again.stdout)).transport).config
+        == data_plane_of(first.transport).config
+    )
 
 
 def test_what_ns3_lacks_is_not_exported():
@@ -119,5 +123,8 @@ def test_an_nvswitchs_rate_needs_no_marking_thresholds(tmp_path):
     maps = "KMIN_MAP 1 100000000000 400\nKMAX_MAP 1 100000000000 1600\nPMAX_MAP 1 100000000000 0.2\n"
     (tmp_path / "config.txt").write_text("CC_MODE 1\n" + maps)
     scenario = stepwire.load(import_ns3(tmp_path / "topology.txt", None, None, [], tmp_path / "config.txt"))
-    least_bytes = {each.rate_bps: each.min_bytes for each in scenario.roce.config.ecn}
-    assert least_bytes[100e9] == 400_000 and least_bytes[2880e9] > scenario.roce.config.switch_buffer_bytes
+    least_bytes = {each.rate_bps: each.min_bytes for each in data_plane_of(scenario.transport).config.ecn}
+    assert (
+        least_bytes[100e9] == 400_000
+        and least_bytes[2880e9] > data_plane_of(scenario.transport).config.switch_buffer_bytes
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from stepwire.errors import SettingError
+from stepwire.notices import Notice, note, routine, warning
 from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.pipeline import Pipeline
 from stepwire.workloads.kinds.llm.replicas import MemoryUse, Replicas, in_blocks
@@ -62,23 +63,26 @@ class TrainingJob:
         """In one step."""
         return sum(self.micro_batches) * self.config.batch.ep * self.config.batch.sequences
 
-    def memory_warning(self, subject: str) -> Iterator[str]:
+    def memory_warning(self, subject: str) -> Iterator[Notice]:
         if not self.memory.fits and self.memory.available_bytes:
-            yield (
-                f"Warning: {subject} needs about {self.memory.needed_bytes / 2**30:,.0f} GiB of memory on a GPU, which "
+            text = (
+                f"{subject} needs about {self.memory.needed_bytes / 2**30:,.0f} GiB of memory on a GPU, which "
                 f"has {self.memory.available_bytes / 2**30:,.0f}. Shard it, recompute, or raise tp or pp."
             )
+            yield warning("too-little-memory", text, "workload.parallel")
 
-    def notes(self) -> Iterator[str]:
+    def notices(self) -> Iterator[Notice]:
         yield from self.memory_warning("the model")
         if self.layers and not self.given_layers:
-            yield (
+            text = (
                 f"To suit the output head and their GPUs, the stages have {_listing(self.layers)} layers. `layers` "
                 "sets another split, such as the even one that Megatron makes unless it is told otherwise."
             )
+            yield routine("layers-balanced", text, "workload.layers")
         if len(set(self.micro_batches)) > 1:
             lead = "The" if self.given_micro_batches else "To suit their GPUs, the"
-            yield (
+            text = (
                 f"{lead} replicas take {_listing(self.micro_batches)} of the {sum(self.micro_batches):,} "
                 "micro-batches. Each one's gradients must be weighted by its share."
             )
+            yield note("uneven-replicas", text, "workload.micro_batches")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from stepwire.errors import SettingError, under
+from stepwire.notices import Notice, note
 from stepwire.settings import MAX_GPUS, Count, Settings, Size, one_or_several
 from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings, point_to_point
 from stepwire.workloads.kinds.llm.config import Recompute, TensorOverlap, TrainingConfig
@@ -144,13 +145,14 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         sizes = transfers(old.pipelines[0][0], new_config, cluster, moved_bytes)
         if not sizes:
             raise SettingError("switch_to", f"{NOTHING_TO_MOVE}; remove it")
-        notes = (
-            "An iteration here is the change of layout alone. Forming the new groups is left out.",
+        scope = "An iteration here is the change of layout alone. Forming the new groups is left out."
+        notices = (
+            note("layout-switch", scope, "workload.switch_to"),
             *old.memory_warning("the model"),
             *new.memory_warning("in the layout of `switch_to`, the model"),
         )
         sends = transfer_tasks(sizes, point_to_point(self.algorithm))
-        return Plan(cluster.ranks, tuple(sends), self.model.parameters, notes=notes)
+        return Plan(cluster.ranks, tuple(sends), self.model.parameters, notices=notices)
 
     def simpler(self, cluster: Cluster) -> Plan | None:
         undecided = self.merge is None and self.switch_to is None
@@ -354,25 +356,28 @@ class LlmSettings(TuningSettings, WorkloadSettings):
             tasks(job.pipelines),
             self.model.parameters,
             training=Training(job.sequences * self.sequence, self.sync_every, self.train_tokens),
-            notes=(*job.notes(), *self._notes(job.config, cluster)),
+            notices=(*job.notices(), *self._notices(job.config, cluster)),
             memory_bytes=job.memory.needed_bytes,
         )
 
-    def _notes(self, config: TrainingConfig, cluster: Cluster) -> Iterator[str]:
+    def _notices(self, config: TrainingConfig, cluster: Cluster) -> Iterator[Notice]:
         batch = config.batch
         if cluster.gpu and (self.gpu or self.layer_times):
             key = "layer_times" if self.layer_times else "gpu"
-            yield f"Compute times come from the workload's `{key}`, and not from `fabric.gpu`."
+            text = f"Compute times come from the workload's `{key}`, and not from `fabric.gpu`."
+            yield note("own-compute-times", text, f"workload.{key}")
         if config.stack and not config.times.optimizer_s:
-            yield "Compute is not timed by kernel here, so the optimizer's step takes no time."
+            yield note("no-optimizer", "Compute is not timed by kernel here, so the optimizer's step takes no time.")
         if self.sync_every > 1:
-            yield f"The iteration is a step that syncs between sites, as one in {self.sync_every} does."
+            text = f"The iteration is a step that syncs between sites, as one in {self.sync_every} does."
+            yield note("syncing-step", text, "workload.sync_every")
         is_whole = self.scatter_gather is None and not config.scatter_gather
         if is_whole and not config.stack and config.stages > 1 and batch.tp > 1:
-            yield (
+            text = (
                 "Each tensor-parallel rank sends the whole activation down the pipeline. With `sequence_parallel` or "
                 f"`scatter_gather`, each sends 1/{batch.tp}. That matters where the pipeline crosses a slow link."
             )
+            yield note("whole-activations", text, "workload.scatter_gather")
 
 
 def _layers_switch_circuits(placement: Placement, cluster: Cluster) -> bool:

@@ -32,7 +32,7 @@ class Fragment:
         """Take a Nesterov step on the mean change, if a change has been sent."""
         if self._under_way is None:
             return
-        (change, work) = self._under_way
+        change, work = self._under_way
         self._under_way = None
         work.wait()
         change /= dist.get_world_size()

@@ -34,7 +34,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         problem = f"only {len(ends)} of the run's {run.manifest.ranks} ranks finished"
         raise file.error(len(file.lines), f"{problem}; give all of the output, for the same inputs")
     result = SimulatorResult("astra-sim", "ASTRA-sim's")
-    result.about(run, max(cycles for _, cycles, _ in ends.values()) / 1e9)
+    result.set_iteration(run, max(cycles for _, cycles, _ in ends.values()) / 1e9)
     if computes := [cycles - int(exposed) for _, cycles, exposed in ends.values() if exposed]:
         result.compute(run, max(computes) / 1e9)
     result.ranks = [Pair(f"rank {rank}", end_s, ends[rank][1] / 1e9) for rank, end_s in sorted(run.rank_ends_s.items())]

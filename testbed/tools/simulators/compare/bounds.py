@@ -1,8 +1,8 @@
 """Finds predictions that are faster than a link allows. That needs no measurement, only bytes and rates."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from stepwire.results.comparison import Impossible
 from stepwire.testbed.tools.simulators.compare.measured import MeasuredRun
 from stepwire.testbed.tools.simulators.compare.simulator_result import SimulatorResult
 from stepwire.units import format_rate, format_size, format_time
@@ -18,11 +18,11 @@ def _finding(
     bound_s: float,
     predicted_s: float,
     port: bool,
-) -> dict[str, Any]:
+) -> Impossible:
     factor = bound_s / max(predicted_s, 1e-12)
     link = " -> ".join(ends)
     by = f"{factor:.{0 if abs(factor - round(factor)) < 0.05 else 1}f} times" if factor >= 1.5 else f"{factor - 1:.1%}"
-    whose = result.whose[0].upper() + result.whose[1:]
+    whose = result.possessive[0].upper() + result.possessive[1:]
     text = (
         f"{whose} figure for {what} is {by} too fast: with this run's algorithm and "
         f"routes, the {'port' if port else 'link'} {link} must carry {format_size(float(f'{size:.4g}'))}, which takes "
@@ -38,9 +38,9 @@ def _finding(
     }
 
 
-def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict[str, Any]]:
+def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[Impossible]:
     """The violated bounds: one for each whole run that the simulator predicts, and one for its worst flow."""
-    for each, pair in result.alone:
+    for each, pair in result.whole_runs:
         manifest = each.manifest
         times_s = [8 * size / manifest.links[hop // 2].rate_bps for hop, size in enumerate(manifest.planned_bytes)]
         bound_s = max(times_s, default=0.0)
@@ -65,7 +65,7 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[dict
         yield _finding(result, what, ends, size, bound_s, share * bound_s, min(nodes) < run.manifest.ranks)
 
 
-def beats_the_run(violation: Mapping[str, Any]) -> str:
+def beats_the_run(violation: Impossible) -> str:
     """What it means when a real cluster's measurement is faster than this run's busiest link allows."""
     return (
         f"The cluster did {violation['what']} {violation['factor']:.1f} times faster than "

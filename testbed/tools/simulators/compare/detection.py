@@ -53,7 +53,7 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
             both = run.iterations_s.keys() & other.iterations_s.keys()
             result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s[n] for n in both) for each in (run, other)))
         else:
-            result.compute(run, other.summary["compute_time_s"])
+            result.compute(run, other.summary["compute_time_s"] or 0.0)
         for flow_id, flows in other.flows.items():
             a, b = (each.run.planned.get(flow_id) for each in (run, other))
             if a and b and a.bytes == b.bytes and flow_id in run.flows:
@@ -63,7 +63,7 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     result.not_in_run(unmatched)
     for other in others:
         if other.summary["verdict"] != "valid":
-            result.valid = False
+            result.is_sound = False
             result.notes.append(f"The other run is {other.summary['verdict']}: {other.summary['reasons'][0]}")
     return result
 

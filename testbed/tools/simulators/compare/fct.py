@@ -118,7 +118,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     )
     if not result.unmatched:
         result.whole = _spans(run, np.stack([table[taken[flow_id]] for flow_id in run.flows], axis=1))
-        result.alone.append((run, result.whole))
+        result.whole_runs.append((run, result.whole))
     delays_s = [planned[flow_id].delay_s for flow_id in taken]
     if None in delays_s:
         result.notes.append("ns-3's FCTs include the returning ACK, and this run does not record its paths' delays.")

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stepwire.errors import InputError
-from stepwire.monitoring.analysis.summary import percentile
+from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.monitoring.analysis.tables import to_csv
 from stepwire.monitoring.run_folder.files import write_atomically
 from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
+from stepwire.results.comparison import ComparisonSummary, FctComparison
 from stepwire.rows import Rows
 from stepwire.testbed.run.runner import Result
 from stepwire.testbed.tools.simulators.compare.bounds import beats_the_run, bound_violations
@@ -48,8 +48,10 @@ class Comparison:
         self._folder = folder
         self._against = against
         self._runs = measured_in(folder)
-        self._result = result = read_result(against, self._runs)
-        self._run = run = self._runs[0]
+        result = read_result(against, self._runs)
+        run = self._runs[0]
+        self._result = result
+        self._run = run
         ours = {flow_id: [flow.fct_s for flow in run.flows[flow_id]] for flow_id in result.flows_s}
         self._flows = [Pair(name, median(ours[name]), median(each)) for name, each in result.flows_s.items()]
         self._samples = [np.sort(np.fromiter(chain(*each.values()), float)) for each in (ours, result.flows_s)]
@@ -78,10 +80,10 @@ class Comparison:
             max(result.collectives, key=lambda pair: abs(pair.error)) if on == "collectives" else self._percentile(on)
         )
 
-    def _fct(self) -> dict[str, Any] | None:
+    def _fct(self) -> FctComparison | None:
         if not self._flows:
             return None
-        (area_s, gap) = distances(*self._samples)
+        area_s, gap = distances(*self._samples)
         errors = [abs(pair.error) for pair in self._flows]
         return {
             "matched": len(self._flows),
@@ -117,7 +119,7 @@ class Comparison:
                 return [f"{only}, and their {on} is not that of all the flows, {format_time(every_s)}. Give them all."]
         return []
 
-    def findings(self, on: str | None, tolerance: float) -> dict[str, Any]:
+    def findings(self, on: str | None, tolerance: float) -> ComparisonSummary:
         result = self._result
         on = (on or result.on or "iteration").lower()
         deciding = self._deciding(on)
@@ -126,7 +128,7 @@ class Comparison:
         scales = [run.manifest.scale for run in self._runs]
         whole = on in ("iteration", "collectives")
         coarse = max(each.iteration_distortion if whole else each.fct_distortion for each in scales)
-        if (coarse) > tolerance / 2:
+        if coarse > tolerance / 2:
             notes.append(
                 f"The run's scale may lengthen this by {coarse:.1%}. Lower scale.distortion for this tolerance."
             )
@@ -138,7 +140,7 @@ class Comparison:
             notes = [*map(beats_the_run, impossible[-1:]), *notes]
             impossible = []
         verdict = "within" if abs(deciding.error) <= tolerance and not impossible else "outside"
-        if unsound or not result.valid or (unjudged and verdict == "within"):
+        if unsound or not result.is_sound or (unjudged and verdict == "within"):
             verdict = "inconclusive"
         return {
             "run": str(self._folder),
@@ -148,8 +150,11 @@ class Comparison:
             "on": on,
             "tolerance": tolerance,
             **deciding.as_json(),
-            "whole": result.whole and result.whole.as_json(),
-            **{key: [pair.as_json() for pair in pairs] for key, pairs in self._tables().items() if key != "flows"},
+            "whole": result.whole.as_json() if result.whole else None,
+            "parts": [pair.as_json() for pair in result.parts],
+            "iterations": [pair.as_json() for pair in self._iterations],
+            "ranks": [pair.as_json() for pair in result.ranks],
+            "collectives": [pair.as_json() for pair in result.collectives],
             "fct": self._fct(),
             "only_predicted": {"count": result.unmatched, "first": list(islice(result.list_unmatched(), _LISTED))},
             "only_measured": {"count": len(self._unpredicted), "first": self._unpredicted[:_LISTED]},
@@ -186,7 +191,7 @@ class Comparison:
         if table.exists() and not page.exists():
             raise InputError(f"{table} belongs to no page here, and would be replaced; {fix}")
 
-    def write(self, findings: dict[str, Any], page: Path) -> None:
+    def write(self, findings: ComparisonSummary, page: Path) -> None:
         """Write the page, and beside it every figure as CSV."""
         from stepwire.monitoring.report.compare import render_comparison
 
@@ -201,9 +206,9 @@ def compare(
     *,
     tolerance: str | float = "5%",
     on: str | None = None,
-) -> Rows:
+) -> Rows[ComparisonSummary]:
     """Set a simulator's output, or another run, beside a run. There is a row for each figure. Nothing is written."""
     comparison = Comparison(*(each.folder if isinstance(each, Result) else Path(each) for each in (run, against)))
     findings = comparison.findings(on, share_of(tolerance, "tolerance"))
-    (titles, *rows) = comparison.rows()
+    titles, *rows = comparison.rows()
     return Rows((dict(zip(map(str, titles), row, strict=True)) for row in rows), findings)

@@ -45,7 +45,7 @@ def _matched(file: TextFile, log: NcclLog, runs: Sequence[MeasuredRun]) -> Simul
         for each in fitting:
             result.collectives.append(Pair(f"{each.op} {format_size(each.size_bytes)}", each.time_s, row.time_s))
             if len(each.run.manifest.tasks) == 1:
-                result.alone.append((each.run, result.collectives[-1]))
+                result.whole_runs.append((each.run, result.collectives[-1]))
         if not fitting:
             unmatched.append(f"line {row.line}: {format_size(row.size_bytes)}")
     if not result.collectives:

@@ -58,7 +58,7 @@ def _result(
         if run.manifest.effects and len(iterations) > 1:  # a median would hide what an event cost
             result.whole = Pair(MEAN_ITERATION, fmean(run.iterations_s.values()), fmean(result.iterations_s.values()))
         else:
-            result.about(run, median(result.iterations_s.values()))
+            result.set_iteration(run, median(result.iterations_s.values()))
         result.iterations_s = result.iterations_s if len(iterations) > 1 else {}
     known = {name.strip().lower(): each for name, each in run.collectives.items()} if collectives else {}
     for name, each in _by(file, collectives, "collective", "time").items():

@@ -69,7 +69,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         line, cell = totals[name]
         return file.number(line, cell.partition(" ")[0], name, positive=name == "total_time") / 1e6
 
-    result.about(run, total_s("total_time"))
+    result.set_iteration(run, total_s("total_time"))
     result.compute(run, total_s("total_comp"))
     unmatched = []
     known = {name.lower(): each for name, each in run.collectives.items()}

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stepwire.errors import InputError
+from stepwire.results.comparison import Compared
 from stepwire.testbed.tools.simulators.compare.measured import MeasuredRun
 
 MEDIAN_ITERATION = "iteration time"
 MEAN_ITERATION = "mean iteration"
+_SAME_COMPUTE = 0.02  # of an iteration
 
 
 class Pair(NamedTuple):
@@ -20,14 +22,14 @@ class Pair(NamedTuple):
     def error(self) -> float:
         return self.predicted_s / self.measured_s - 1
 
-    def as_json(self) -> dict[str, Any]:
-        return self._asdict() | {"error": self.error}
+    def as_json(self) -> Compared:
+        return {"name": self.name, "measured_s": self.measured_s, "predicted_s": self.predicted_s, "error": self.error}
 
 
 @dataclass
 class SimulatorResult:
     format: str
-    whose: str  # as in "ASTRA-sim's figure"
+    possessive: str  # as in "ASTRA-sim's figure"
     whole: Pair | None = None  # the iteration
     iterations_s: dict[int, float] = field(default_factory=dict)  # where it predicts each
     parts: list[Pair] = field(default_factory=list)  # of the iteration
@@ -36,26 +38,28 @@ class SimulatorResult:
     flows_s: dict[str, Sequence[float]] = field(default_factory=dict)  # one way, by the run's ids
     unmatched: int = 0  # of its flows or collectives
     list_unmatched: Callable[[], Iterable[str]] = tuple
-    alone: list[tuple[MeasuredRun, Pair]] = field(default_factory=list)  # figures for all of a run's traffic
+    whole_runs: list[tuple[MeasuredRun, Pair]] = field(default_factory=list)  # figures for all of a run's traffic
     on: str | None = None  # what decides by default, if not the iteration
-    valid: bool = True  # another run may not be
+    is_sound: bool = True  # false if it is another run, and that run is not valid
     notes: list[str] = field(default_factory=list)
 
-    def about(self, run: MeasuredRun, predicted_s: float) -> None:
+    def set_iteration(self, run: MeasuredRun, predicted_s: float) -> None:
         self.whole = Pair(MEDIAN_ITERATION, run.typical_s, predicted_s)
-        self.alone.append((run, self.whole))
+        self.whole_runs.append((run, self.whole))
 
     def compute(self, run: MeasuredRun, compute_s: float) -> None:
         assert self.whole
         ours_s = run.summary["compute_time_s"]
         exposed_s = run.summary["exposed_comm_time_s"]
+        breakdown_s = run.summary["breakdown_s"]
+        assert ours_s is not None and exposed_s is not None and breakdown_s  # an iteration has finished
         if ours_s:
             self.parts.append(Pair("compute", ours_s, compute_s))
         if exposed_s > 0:
-            others_s = run.summary["breakdown_s"]["bubble"] + run.summary["breakdown_s"]["switching"]
+            others_s = breakdown_s["bubble"] + breakdown_s["switching"]
             name = "communication, switching and bubble" if others_s else "exposed communication"
             self.parts.append(Pair(name, exposed_s, self.whole.predicted_s - compute_s))
-        if abs(compute_s - ours_s) > 0.02 * run.typical_s:
+        if abs(compute_s - ours_s) > _SAME_COMPUTE * run.typical_s:
             self.notes.append("Compute is an input to both, and it differs. Check that they ran the same workload.")
 
     def not_in_run(self, names: Sequence[str]) -> None:

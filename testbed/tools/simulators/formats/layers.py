@@ -86,7 +86,7 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
         problem = "this is not a workload: it must start with a strategy, such as DATA, and the number of layers"
         raise file.error(rows[first or 0][0] if rows else 1, problem)
     read = _header(file, *rows[first])
-    (line, words) = rows[first + 1]
+    line, words = rows[first + 1]
     rest = rows[first + 2 :]
     count = file.whole(line, " ".join(words), "the number of layers", least=1)
     if len(rest) < count:

@@ -154,7 +154,7 @@ def read_topology(file: TextFile, notes: list[str]) -> Topology:
     ids: list[int] = []
     first = 0
     while len(ids) < nvswitches + switches and first < len(rows):
-        (line, words) = rows[first]
+        line, words = rows[first]
         first = first + 1
         ids += [file.whole(line, word, "a switch's number") for word in words]
     if len(set(ids)) != nvswitches + switches or len(ids) != len(set(ids)) or max(ids, default=0) >= nodes:

@@ -122,7 +122,7 @@ def _largest_bdp_bytes(topology: Topology, payload: int) -> int:
                 for other, edge in graph[node].items():
                     if other not in found:
                         link = edge["link"]
-                        (trip_s, rate_bps) = found[node]
+                        trip_s, rate_bps = found[node]
                         found[other] = (
                             trip_s + 2 * link.delay_s + 8 * payload / link.rate_bps,
                             min(rate_bps, link.rate_bps),

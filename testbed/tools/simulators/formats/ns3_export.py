@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
+from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.errors import InputError, SettingError
 from stepwire.monitoring.analysis.summary import completed_flows
 from stepwire.monitoring.run_folder.reader import Run
@@ -61,11 +62,12 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> dict[str, s
         )
     files = {"topology.txt": "\n".join(lines) + "\n"}
     rates_gbps = [x.split()[2].removesuffix("Gbps") for x in lines[2:]]
-    if not scenario.roce:
+    design = data_plane_of(scenario.transport)
+    if design is None:
         notes.append(_thresholds_note(rates_gbps))
     else:
         try:
-            files |= {"config.txt": config_text(scenario.roce, rates_gbps, notes), "trace.txt": "0\n"}
+            files |= {"config.txt": config_text(design, rates_gbps, notes), "trace.txt": "0\n"}
         except SettingError as error:
             raise scenario.error(("transport", *error.key), str(error)) from None
     notes.append(
@@ -101,9 +103,10 @@ def export_ns3(scenario: Scenario, payload: int | None, with_flows: bool, notes:
     check_exportable(scenario, "ns-3's files", workload=with_flows)
     if not scenario.fabric.links:
         raise scenario.error(("fabric",), "it has no links to export; add GPUs")
-    if scenario.roce and payload not in (None, scenario.roce.config.mtu_bytes):
+    design = data_plane_of(scenario.transport)
+    if design and payload not in (None, design.config.mtu_bytes):
         raise InputError("--payload: under RoCE the payload is the scenario's; use --set transport.mtu=SIZE")
-    files = _topology(scenario, scenario.roce.config.mtu_bytes if scenario.roce else payload or PAYLOAD_BYTES, notes)
+    files = _topology(scenario, design.config.mtu_bytes if design else payload or PAYLOAD_BYTES, notes)
     if with_flows:
         flows = _timed_flows(scenario)
         numbers = node_numbers(scenario.fabric.names)

@@ -1,0 +1,27 @@
+# The public API. `__init__.py` loads these names on first use.
+from .emulator.circuits.policy import Cycle as Cycle
+from .emulator.circuits.policy import Demand as Demand
+from .emulator.circuits.policy import Fixed as Fixed
+from .emulator.circuits.policy import Phased as Phased
+from .errors import InputError as InputError
+from .errors import PrerequisiteError as PrerequisiteError
+from .errors import RunError as RunError
+from .errors import StepwireError as StepwireError
+from .rows import Rows as Rows
+from .testbed.predict.loading.loader import load as load
+from .testbed.predict.predict import Prediction as Prediction
+from .testbed.predict.predict import predict as predict
+from .testbed.run.check import check as check
+from .testbed.run.runner import Result as Result
+from .testbed.run.runner import run as run
+from .testbed.scenario.scenario import Scenario as Scenario
+from .testbed.tools.calibration.calibrate import Calibration as Calibration
+from .testbed.tools.calibration.calibrate import calibrate as calibrate
+from .testbed.tools.search.search import search as search
+from .testbed.tools.simulators.compare.findings import compare as compare
+from .testbed.tools.sweeps.sweep import sweep as sweep
+from .version import __version__ as __version__
+from .workloads.plan.schedule import Call as Call
+from .workloads.plan.schedule import Step as Step
+from .workloads.plan.schedule import Transfer as Transfer
+from .workloads.script.marker import step as step

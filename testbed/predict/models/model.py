@@ -1,0 +1,97 @@
+"""The interface between `predict` and a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from stepwire.errors import SettingError
+from stepwire.notices import Notice
+from stepwire.testbed.predict.findings import Finding
+from stepwire.testbed.predict.loading.fold_choice import smallest_fold
+from stepwire.testbed.predict.notices.rules import EstimateRule
+from stepwire.testbed.predict.solvers.bound import LinkBound, busiest_link, link_bound
+from stepwire.testbed.predict.solvers.solvers import Solvers, solvers_for
+from stepwire.testbed.scenario import budgets
+from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.workloads.actions.expansion import count_messages
+
+
+class NoEstimateError(Exception):
+    """A model has no answer for this scenario. The message says why."""
+
+
+class NeverEndsError(NoEstimateError):
+    pass
+
+
+def simulated_messages(scenario: Scenario) -> int:
+    """In all the iterations that a simulation must follow."""
+    plan = scenario.circuit_plan.sliced(scenario.plan) if scenario.circuit_plan else scenario.plan
+    return count_messages(plan) * (scenario.settings.iterations if scenario.effects else 1)
+
+
+def quick_messages(scenario: Scenario) -> int:
+    """Plans on real GPUs have many alike channels, and should answer in seconds."""
+    return budgets.QUICK_MESSAGES if scenario.fabric.gpu and not scenario.effects else budgets.FLOW_MESSAGES
+
+
+@dataclass(frozen=True)
+class Question:
+    """A scenario to predict, with what the models share."""
+
+    scenario: Scenario
+    asked_for: str | None  # the one model that the user named
+    may_fold: bool  # whether some model that will run can follow a fold
+
+    @cached_property
+    def solvers(self) -> Solvers:
+        return solvers_for(self.scenario)
+
+    @cached_property
+    def smaller(self) -> Scenario:
+        """The scenario, folded if it is too large to follow whole."""
+        scenario = self.scenario
+        most = budgets.FLOW_MESSAGES if self.asked_for else quick_messages(scenario)
+        if self.may_fold and scenario.settings.fold is None and simulated_messages(scenario) > most:
+            with suppress(SettingError):  # the circuits' policy may refuse the folded job
+                return smallest_fold(scenario) or scenario
+        return scenario
+
+    @cached_property
+    def bound(self) -> LinkBound:
+        """Where a program's iterations differ, the bound of the lightest."""
+        scenario = self.scenario
+        folding = None if self.smaller is scenario else self.smaller.folding
+        if folding and folding.fold.hop_bytes is not None and not scenario.effects:  # it has routed the whole job
+            return busiest_link(scenario.fabric, folding.fold.hop_bytes, folding.fold.tier_bytes)
+        plans = scenario.plans[:1] if scenario.circuit_plan else scenario.plans
+        bounds = (link_bound(plan, self.solvers.paths, scenario.effects) for plan in plans)
+        return min(bounds, key=lambda bound: bound.time_s)
+
+
+class Model(ABC):
+    name: str  # as `--model` takes it
+    is_default = False  # whether it runs when no model is named
+    can_follow_a_fold = False
+    rules: Sequence[EstimateRule] = ()
+
+    @property
+    def key(self) -> str:
+        """Its name under `predicted` in results."""
+        return self.name.replace("-", "_")
+
+    def applies(self, asked_for: str | None) -> bool:
+        return asked_for == self.name if asked_for else self.is_default
+
+    @abstractmethod
+    def estimate(self, question: Question) -> Finding:
+        """Raises `NoEstimateError`, or `InputError` if the user asked for this model and it cannot serve."""
+
+    def time_s(self, question: Question) -> float:
+        """The estimate's iteration time alone, for a model that can give it more quickly."""
+        return self.estimate(question).estimate["iteration_time_s"]
+
+    def notices(self, finding: Finding) -> list[Notice]:
+        return [notice for rule in self.rules for notice in rule(finding)]

@@ -1,0 +1,85 @@
+"""Doubts about both models that treat data as a fluid: what packets, timers and windows would add."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+from stepwire.emulator.transports.roce import data_plane_of
+from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.notices import Notice, doubt
+from stepwire.testbed.predict.findings import MODEL_ERROR_LIMIT, Finding, Gap
+from stepwire.testbed.predict.solvers.alpha_beta import window_overlap_s
+from stepwire.testbed.predict.solvers.framing import framing_s, storing_s
+from stepwire.testbed.scenario import budgets
+from stepwire.units import format_time
+from stepwire.workloads.actions.expansion import count_messages
+from stepwire.workloads.plan.tasks import Collective, Groups
+
+
+def congestion_control(finding: Finding) -> Iterator[Notice]:
+    if Gap.CONGESTION_CONTROL in finding.gaps:
+        text = (
+            f"The model leaves out congestion control ({finding.scenario.transport.kernel_congestion_control}), so it "
+            "sends at the links' full rate. Expect a longer time."
+        )
+        yield doubt("congestion-control", text, "transport")
+
+
+def loss_recovery(finding: Finding) -> Iterator[Notice]:
+    if Gap.LOSS_RECOVERY not in finding.gaps:
+        return
+    if any(effect.retries for effect in finding.scenario.effects):
+        text = "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost."
+    else:
+        text = (
+            "Frames can be lost here, to a cut, a lossy link or a full buffer. The model leaves out loss recovery, so "
+            "expect a longer time."
+        )
+    yield doubt("loss-recovery", text)
+
+
+def jitter(finding: Finding) -> Iterator[Notice]:
+    scenario = finding.scenario
+    if scenario.plan.collectives and scenario.largest_jitter_s:
+        added_s = 2 * scenario.largest_jitter_s * finding.solvers.alpha_beta.dependent_steps(scenario.plan)
+        if added_s > MODEL_ERROR_LIMIT * finding.time_s:
+            yield doubt("jitter", f"The model leaves out jitter, which may add up to {format_time(added_s)}.")
+
+
+def small_messages(finding: Finding) -> Iterator[Notice]:
+    scenario = finding.scenario
+    plan = scenario.plan
+    if not plan.collectives:
+        return
+    if scenario.fabric.gpu and count_messages(plan) > budgets.MAX_MESSAGES:
+        return  # only an emulation has gloo's headers
+    design = data_plane_of(scenario.transport)
+    cost = partial(storing_s, design.config.mtu_bytes) if design else framing_s
+    added_s = max(finding.solvers.alpha_beta.longest_paths(plan, cost, lambda _: 0.0))
+    if added_s > MODEL_ERROR_LIMIT * finding.time_s:
+        if design:
+            cause = "Storing and forwarding a packet"
+        else:
+            cause = "The model leaves out gloo's 96-byte headers and the time to store and forward a frame, which"
+        yield doubt("small-messages", f"The messages are small. {cause} may add up to {added_s / finding.time_s:.0%}.")
+
+
+def windows_by_formula(finding: Finding, time_s: float) -> Iterator[Notice]:
+    plan = finding.scenario.plan
+    if not any(task.limit and task.op != "send" for task, _ in plan.distinct_collectives):
+        return
+    added_s: defaultdict[Groups, float] = defaultdict(float)
+    for index, task in enumerate(plan.tasks):
+        if isinstance(task, Collective) and task.limit and task.op != "send":
+            first_group = finding.solvers.alpha_beta.priced_rounds(index, task)[0]
+            overlaps_s = (
+                window_overlap_s(task.op, rounds, price) for rounds, prices in first_group for price in prices
+            )
+            added_s[task.groups] += sum(overlaps_s)
+    share = max(added_s.values()) / time_s
+    if share > DOUBT_THRESHOLD:
+        text = (
+            "Windows were followed by a formula, which leaves out that credits and ACKs queue behind data. That may "
+            f"add up to {share:.0%}."
+        )
+        yield doubt("windows-by-formula", text, "nccl")
