@@ -6,7 +6,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 FOLDERS = Path("src/stepwire/emulator/roce"), Path("src/stepwire/testbed/predict/solvers")
-SOURCES = [path.with_suffix(".py") for folder in FOLDERS for path in sorted(folder.glob("*.pxd"))]
+SOURCES = [path.with_suffix(".py") for folder in FOLDERS for path in sorted(folder.rglob("*.pxd"))]
 DIRECTIVES = {
     "annotation_typing": False,  # the annotations are for mypy; the .pxd files give the C types
     "infer_types": True,

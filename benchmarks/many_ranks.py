@@ -1,9 +1,7 @@
-"""The largest emulations, and their cost beside the first release's."""
+"""The largest emulations."""
 
-import subprocess
 from math import log2
 
-from benchmarks.first_release import first_release
 from benchmarks.table import Table
 from tests.support.closed_forms import ALPHA_S, BETA_S, GIB, collective
 from tests.support.fabrics import THEMIS_SCHEDULES, THEMIS_TOPOLOGIES, all_reduce, dims, rail
@@ -49,31 +47,9 @@ def themis_1024():
     table.row(ms(outcome.time_s), *shares, *_cells(outcome, outcome.flow_s), met=met)
 
 
-def ring_speed_up():
-    title = "A 1 GiB ring all-reduce in virtual time (target: 3 times faster, in half the memory, as accurate)"
-    table = Table(title, "ranks", "release", *_COLUMNS, "ratios")
-    with first_release() as earlier:
-        subprocess.run([*earlier, "kernel", "build"], check=True, stdout=subprocess.DEVNULL)
-        # At its own scale the first release wants 60 GB for 256 ranks, so it gets a coarser one, which is less work.
-        for ranks, scale in ((64, {}), (256, {"scale": {"bytes": 384}})):
-            case = collective("all_reduce", ranks, GIB, iterations=1)
-            now = run(case.scenario, "virtual")
-            then = run(case.scenario | scale, "virtual", command=earlier)
-            faster = then.wall_s / now.wall_s
-            smaller = then.peak_bytes / now.peak_bytes
-            accurate = now.valid and abs(now.time_s / case.textbook_s - 1) < 0.01
-            table.row(str(ranks), "first", *_cells(then, case.textbook_s), "", met=True)
-            ratios = f"{faster:.1f} times faster, {smaller:.1f} times smaller"
-            table.row(
-                str(ranks), "this", *_cells(now, case.textbook_s), ratios, met=accurate and faster >= 3 and smaller >= 2
-            )
-
-
-def live_speed_up():
-    table = Table("A 1 GiB ring all-reduce on 32 live ranks (target: valid in half the time)", "release", *_COLUMNS)
-    case = collective("all_reduce", 32, GIB)
-    with first_release() as earlier:
-        then = run(case.scenario, "live", command=earlier)
-        now = run(case.scenario, "live")
-    table.row("first", *_cells(then, case.textbook_s), met=True)
-    table.row("this", *_cells(now, case.textbook_s), met=now.valid and now.wall_s <= then.wall_s / 2)
+def rings():
+    table = Table("A 1 GiB ring all-reduce (target: valid)", "engine", "ranks", *_COLUMNS)
+    for engine, ranks, iterations in (("live", 32, 3), ("virtual", 64, 1), ("virtual", 256, 1)):
+        case = collective("all_reduce", ranks, GIB, iterations=iterations)
+        outcome = run(case.scenario, engine)
+        table.row(engine, str(ranks), *_cells(outcome, case.textbook_s), met=outcome.valid)

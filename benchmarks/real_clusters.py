@@ -102,8 +102,10 @@ def calibration():
     table = Table(title, "cluster", "given", "rest", "median before", "median after", "worst after")
     by_cluster = {name: [_whole_log(name, like)] for name, like in _WHOLE_LOGS.items()}
     for name, cases in groupby(published.collectives(), lambda case: case.name):
-        by_cluster.setdefault(re.match(r".*\dx\d", name)[0], []).append(list(cases))
+        by_cluster.setdefault(re.match(r".*\dx\d+", name)[0], []).append(list(cases))
     for cluster, tests in by_cluster.items():
+        if max(map(len, tests)) < 2:
+            continue
         with scratch() as folder:
             for number, cases in enumerate(tests):
                 op = cases[0].scenario["workload"]["op"]

@@ -28,7 +28,7 @@ def _on_the_first(wanted: Counts, present: tuple[Counts, Counts], ports: tuple[i
         for nth in range(circuits):
             saves = nth < present[0].get(pair, 0)
             costs = nth >= circuits - present[1].get(pair, 0)
-            weight = 0 if saves == costs else -1 if saves else 1
+            weight = int(costs) - int(saves)
             graph.add_edge(*(pair if pair[0] in left else pair[::-1]), capacity=1, weight=weight)
     for gpu, circuits in ports_used(wanted).items():
         least = max(circuits - ports[1], 0)

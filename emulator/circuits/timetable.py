@@ -97,6 +97,10 @@ class _PortChooser:
         return tuple(sorted(trunks.values()))
 
 
+# An iteration starts from the ports that the one before left, so iterations are placed until two agree.
+_MOST_PASSES = 4
+
+
 def assign_ports(
     stages: Sequence[Circuits], ports: int, switches: int = 1, dropped: Sequence[Iterable[Pair]] = ()
 ) -> list[tuple[Trunk, ...]]:
@@ -106,8 +110,10 @@ def assign_ports(
     """
     chooser = _PortChooser(ports, switches)
     passes: list[list[tuple[Trunk, ...]]] = []
-    while len(passes) < 4 and (len(passes) < 2 or passes[-1] != passes[-2]):
+    for _ in range(_MOST_PASSES):
         passes.append([chooser.place(each, dropped[n] if dropped else ()) for n, each in enumerate(stages)])
+        if len(passes) > 1 and passes[-1] == passes[-2]:
+            break
     return passes[-1]
 
 

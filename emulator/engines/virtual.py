@@ -17,6 +17,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+import psutil
+
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.cores import reserve_core
 from stepwire.emulator.engines.engine import (
@@ -80,7 +82,8 @@ class _Guest:
         self._launch = launch
         self._control = control
         self._console = console
-        self._cpu_ticks = self._written = -1
+        self._cpu_s = -1.0
+        self._written = -1
         self._frozen_s = 0.0
         self._silent_s = 0.0
         self._checked_s = time.monotonic()
@@ -102,14 +105,14 @@ class _Guest:
         # Counted in short steps, so that suspending this process or the machine does not look like a hang.
         step_s = min(time.monotonic() - self._checked_s, 1.0)
         self._checked_s = time.monotonic()
-        stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        times = psutil.Process(self._process.pid).cpu_times()
         written = sum(entry.stat().st_size for entry in (*self._launch.folder.glob("*.jsonl"), self._launch.log))
-        cpu_ticks = int(stat[11]) + int(stat[12])
+        cpu_s = times.user + times.system
         # While one of its processes computes, the guest's kernel itself uses no CPU.
-        frozen = cpu_ticks == self._cpu_ticks and not group_states(self._process.pid) & {"R", "D"}
+        frozen = cpu_s == self._cpu_s and not group_states(self._process.pid) & {"R", "D"}
         self._frozen_s = self._frozen_s + step_s if frozen else 0.0
         self._silent_s = self._silent_s + step_s if written == self._written else 0.0
-        self._cpu_ticks = cpu_ticks
+        self._cpu_s = cpu_s
         self._written = written
         for symptom, lasted_s, limit_s in (
             ("used no CPU", self._frozen_s, FROZEN_S),

@@ -37,7 +37,8 @@ class CircuitRouting:
     def crossing(self, src: int, dst: int) -> tuple[int, int] | None:
         """The GPUs between which the traffic needs circuits, if it leaves its server but not its site."""
         rail = max(src, dst) % self.gpus_per_server
-        near, far = (gpu - gpu % self.gpus_per_server + rail for gpu in (src, dst))
+        near = src - src % self.gpus_per_server + rail
+        far = dst - dst % self.gpus_per_server + rail
         return None if near == far or self.remote(src, dst) else (near, far)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:

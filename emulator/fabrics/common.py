@@ -159,7 +159,8 @@ class ServerSettings(GpuFabricSettings):
     @field_validator("scale_up", mode="before", check_fields=False)
     @classmethod
     def _rest_from_the_gpu(cls, given: Any, info: ValidationInfo) -> Any:
-        return _own_scale_up(gpu) | given if isinstance(given, dict) and (gpu := info.data.get("gpu")) else given
+        gpu = info.data.get("gpu")
+        return _own_scale_up(gpu) | given if gpu and isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _fits_a_rack(self) -> Self:

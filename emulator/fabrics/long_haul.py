@@ -96,7 +96,8 @@ class LongHaulSettings(Impairments):
                 f"{line.distance_km:g} km is too far without in-line amplifiers, which reach {_NEAR_AT_MOST_KM} km"
             )
             raise SettingError("reach", f"{problem}; use reach: far")
-        if line.spans > 1 and self.fibre_pairs > (most := self.racks_per_hut * PAIRS_PER_RACK[self.line_system]):
+        most = self.racks_per_hut * PAIRS_PER_RACK[self.line_system]
+        if line.spans > 1 and self.fibre_pairs > most:
             other = "use line_system: multi-rail, " if self.line_system == "standard" else ""
             problem = f"{line.distance_km:g} km needs amplifier huts, and each has room for {most} fibre pairs"
             raise SettingError("fibre_pairs", f"{problem}; {other}give more racks_per_hut, or use fewer pairs")
@@ -108,9 +109,10 @@ class LongHaulSettings(Impairments):
         mode = tried.mode
         key = "transceiver" if asked else "distance"
         where = f"at {line.distance_km:g} km"
+        room = line.channels(mode)
         if tried.faults:
             problem = f"{mode.name} does not close {where}: {', and '.join(tried.faults)}"
-        elif self.wavelengths > (room := line.channels(mode)):
+        elif self.wavelengths > room:
             key = "wavelengths"
             more = "use band: C+L, or " if self.band == "C" else ""
             problem = f"the {self.band} band holds {room} wavelengths of {mode.name}; {more}add fibre_pairs"

@@ -1,6 +1,5 @@
 """Rail fabrics with an optical circuit switch in place of each rail's packet switch."""
 
-import runpy
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
@@ -16,7 +15,8 @@ from stepwire.emulator.fabrics.servers import scale_up_domains
 from stepwire.emulator.graph.fabric import CircuitSwitches, Fabric, Link, LinkProperties, LinkRole
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.errors import SettingError, under
-from stepwire.settings import Count, Settings, Size, Time, function_or
+from stepwire.settings import Count, Settings, Size, Time
+from stepwire.users_code import function_or, load_named
 
 # Switching time and ports, from MixNet's survey (SIGCOMM 2025): the slow end of each range. "Minutes" is taken as two.
 TECHNOLOGIES = {
@@ -60,9 +60,8 @@ class SwitchSettings(Settings):
     def load_policy(self) -> Policy:
         if self.policy in POLICIES:
             return POLICIES[self.policy]
-        file, _, function = self.policy.rpartition(":")
         try:
-            policy: Policy = runpy.run_path(file)[function]
+            policy: Policy = load_named(self.policy)
         except Exception as error:
             raise SettingError(("ocs", "policy"), f"{self.policy} cannot be loaded ({error!r}); correct it") from error
         return policy

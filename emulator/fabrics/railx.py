@@ -50,7 +50,8 @@ class RailXRouting:
         ways = [[to] if here != to else []]
         if self.torus:
             ways = [[(here + way * n) % size for n in range(1, way * (to - here) % size + 1)] for way in (1, -1)]
-        working = [[each for n in way if (each := _moved(place, dimension, n)) in self.number] for way in ways]
+        places = [[_moved(place, dimension, n) for n in way] for way in ways]
+        working = [[each for each in way if each in self.number] for way in places]
         return min(working[::-1] if here % 2 else working, key=len)
 
     def route(self, fabric: Fabric, src: int, dst: int) -> Route:
@@ -120,7 +121,8 @@ class RailXSettings(FabricSettings):
         size = self.nodes[dimension]
         rings = self._rings(self.nodes[dimension])
         for first in dict.fromkeys(_moved(place, dimension, 0) for place in number):
-            line = {n: number[place] for n in range(size) if (place := _moved(first, dimension, n)) in number}
+            along = {n: _moved(first, dimension, n) for n in range(size)}
+            line = {n: number[place] for n, place in along.items() if place in number}
             cycles = ([line[n] for n in ring if n in line] for ring in rings)
             pairs = Counter((min(both), max(both)) for cycle in cycles for both in pairwise([*cycle, cycle[0]]))
             yield from (

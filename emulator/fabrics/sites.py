@@ -210,14 +210,14 @@ class SitesSettings(FabricSettings):
         return self.listed[site].payload_share_of(link.role)
 
     def with_one_nic(self) -> Self | None:
-        given = self.each_site or [site for site in [self.site] if site]
+        given = self.each_site or self.listed[:1]
         if not any(site.with_one_nic() for site in given):
             return None
         sites = tuple(site.with_one_nic() or site for site in given)
         return self.model_copy(update={"each_site": sites} if self.each_site else {"site": sites[0]})
 
     def at_full_rate(self) -> Self:
-        given = self.each_site or [site for site in [self.site] if site]
+        given = self.each_site or self.listed[:1]
         if all(site.at_full_rate() is site for site in given):
             return self
         sites = tuple(site.at_full_rate() for site in given)

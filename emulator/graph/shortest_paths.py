@@ -40,7 +40,8 @@ class ShortestPaths:
         All ways into a node cost the same, so the first to reach a neighbour is the best.
         """
         if dst not in self._costs:
-            costs = self._costs[dst] = {dst: 0}
+            costs = {dst: 0}
+            self._costs[dst] = costs
             waiting = [(self._cost_to_enter[dst], dst)]
             while waiting:
                 cost, node = heappop(waiting)

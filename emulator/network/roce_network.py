@@ -35,7 +35,8 @@ class RoceNetwork(Network):
         self.ask("start", None)
 
     def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], plane: int) -> None:
-        super().add_routes(routed, pairs := list(pairs), plane)
+        pairs = list(pairs)
+        super().add_routes(routed, pairs, plane)
         self.ask("change", "pin", [((*pair, plane), routed.route(*pair)) for pair in pairs])
 
     def counters(self) -> Counters:
@@ -121,7 +122,8 @@ class RoceSwitches(EmulatedSwitches):
         route: list[int] = []
         node = src
         while node != dst:
-            if len(route) > len(self._fabric.links) or not (hops := self._exits.get((node, dst), usual.get(node))):
+            hops = self._exits.get((node, dst), usual.get(node))
+            if not hops or len(route) > len(self._fabric.links):
                 return first
             route += hops
             node = self._fabric.ends(hops[-1])[1]

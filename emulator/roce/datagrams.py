@@ -20,7 +20,8 @@ class BackgroundSender(Sender):
         self._payload_bytes = nics.config.mtu_bytes
         self._header_bytes = paths.header_bytes
         self._gap_ps = max(round(8e12 * self._payload_bytes / rate_bps), 1)
-        self._started_ps = self.due_ps = self.scheduler.now_ps
+        self._started_ps = self.scheduler.now_ps
+        self.due_ps = self.scheduler.now_ps
         self._stopped_ps = -1
         self.delivered_packets = 0
         self.total_delay_ps = 0.0

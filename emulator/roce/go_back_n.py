@@ -48,7 +48,8 @@ class GoBackN(QueuePair):
             self._accept(packet)
         elif packet.psn > self._expected_psn:
             now_ps = self.scheduler.now_ps
-            packet.is_nack = packet.wants_ack = self._nacked_psn != self._expected_psn or now_ps >= self._next_nack_ps
+            packet.is_nack = self._nacked_psn != self._expected_psn or now_ps >= self._next_nack_ps
+            packet.wants_ack = packet.is_nack
             if packet.is_nack:
                 # With an exact interval, the resent packet can meet the same part of a cycle of drops for ever.
                 wait_ps = int(self.paths.nack_interval_ps * (0.75 + self._back.port.random.uniform() / 2))
@@ -72,5 +73,6 @@ class GoBackN(QueuePair):
         self._go_back()
 
     def _go_back(self) -> None:
-        self._next_psn = self._requested_psn = self._acked_psn
+        self._next_psn = self._acked_psn
+        self._requested_psn = self._acked_psn
         self._sending = self._oldest

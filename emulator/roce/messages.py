@@ -12,7 +12,8 @@ class WorkRequest:
         self.packets = (size_bytes + packet_bytes - 1) // packet_bytes
         self.first_psn = 0  # packet sequence numbers run on through a queue pair's messages
         self.following: WorkRequest | None = None
-        self.started_ps = self.ended_ps = -1
+        self.started_ps = -1
+        self.ended_ps = -1
         self.in_order = 0  # packets that have arrived with none missing before them
         self.arrived = 0
         self.arrived_bytes = 0

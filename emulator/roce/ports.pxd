@@ -2,6 +2,7 @@ cimport cython
 
 from stepwire.emulator.roce.buffers cimport EgressBuffer, IngressBuffer
 from stepwire.emulator.roce.messages cimport WorkRequest
+from stepwire.emulator.roce.path_selection.selector cimport PathSelector
 from stepwire.emulator.roce.random_numbers cimport RandomNumbers
 from stepwire.emulator.roce.timers cimport Scheduler, Timer
 
@@ -42,9 +43,7 @@ cdef class PacketQueue:
 cdef class Step:
     cdef readonly Port port
     cdef readonly list branches
-    cdef bint _adaptive
-    cdef Py_ssize_t _unused
-    @cython.locals(best=Step, other=Step, offset=Py_ssize_t)
+    cdef PathSelector _selector
     cdef Step choose(self, RandomNumbers random)
 
 

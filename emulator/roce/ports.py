@@ -12,6 +12,7 @@ from stepwire.emulator.roce.timers import Scheduler, Timer
 if TYPE_CHECKING:
     from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer
     from stepwire.emulator.roce.messages import WorkRequest
+    from stepwire.emulator.roce.path_selection.selector import PathSelector
 
 _PAUSE_BYTES = 64
 
@@ -74,31 +75,15 @@ class PacketQueue:
 class Step:
     """A port on a route, and the steps that may follow it. Routes that start alike share their first steps."""
 
-    def __init__(self, port: "Port", branches: "list[Step]", adaptive: bool) -> None:
+    def __init__(self, port: "Port", branches: "list[Step]", selector: "PathSelector") -> None:
         self.port = port
         self.branches = branches
-        self._adaptive = adaptive
-        self._unused = 0  # branches in this round
+        self._selector = selector
 
     def choose(self, random: RandomNumbers) -> "Step":
-        count = len(self.branches)
-        if count == 1:
+        if len(self.branches) == 1:
             return self.branches[0]
-        if self._adaptive:  # the shortest queue, with ties broken at random
-            first = random.below(count)
-            best = self.branches[first]
-            for offset in range(1, count):
-                other = self.branches[(first + offset) % count]
-                if other.port.queued_bytes < best.port.queued_bytes:
-                    best = other
-            return best
-        # Spraying uses each branch once in a round, and each round has a new order.
-        self._unused = (self._unused or count) - 1
-        first = random.below(self._unused + 1)
-        best = self.branches[first]
-        self.branches[first] = self.branches[self._unused]
-        self.branches[self._unused] = best
-        return best
+        return self._selector.choose(self.branches, random)
 
 
 class Sender(Timer):
@@ -303,7 +288,8 @@ class Wire(Timer):
         packet.arrives_ps = sent_ps + self.delay_ps
         if self.jitter_ps:
             packet.arrives_ps += self.port.random.below(2 * self.jitter_ps) - self.jitter_ps
-        packet.arrives_ps = self._last_ps = max(packet.arrives_ps, self._last_ps, sent_ps)
+        packet.arrives_ps = max(packet.arrives_ps, self._last_ps, sent_ps)
+        self._last_ps = packet.arrives_ps
         self.in_flight.push(packet)
         if self.in_flight.count == 1:
             self.scheduler.set(self, packet.arrives_ps)

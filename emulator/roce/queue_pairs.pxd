@@ -1,6 +1,6 @@
 cimport cython
 
-from stepwire.emulator.roce.dcqcn cimport Dcqcn
+from stepwire.emulator.roce.congestion_control.control cimport CongestionControl
 from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet, PacketQueue, Port, Sender, Step
 from stepwire.emulator.roce.timers cimport Scheduler
@@ -22,11 +22,10 @@ cdef class Nics:
 cdef class QueuePair(Sender):
     cdef readonly object paths
     cdef Nics _nics
-    cdef Dcqcn _dcqcn
+    cdef CongestionControl _control
     cdef Step _out, _back
     cdef Port _nic
     cdef WorkRequest _sending, _newest
-    cdef bint _window_follows_rate
     cdef double _window_packets
     cdef long long _header_bytes, _ack_bytes, _ack_every, _timeout_ps, _cnp_gap_ps, _before_nic_limit
     cdef long long _next_psn, _posted_psn, _unsent_psn, _unrequested, _requested_ps

@@ -5,7 +5,7 @@ One object is both ends. They learn of each other only through packets. Subclass
 
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.roce.dcqcn import Dcqcn
+from stepwire.emulator.roce.congestion_control.catalogue import congestion_control_for
 from stepwire.emulator.roce.ports import Packet, PacketQueue, Sender
 from stepwire.emulator.roce.timers import Scheduler
 
@@ -56,16 +56,15 @@ class QueuePair(Sender):
         Sender.__init__(self, nics.scheduler)
         config = nics.config
         self._nics = nics
-        self._dcqcn = Dcqcn(config.dcqcn) if config.dcqcn and paths.ethernet else None
+        self._control = congestion_control_for(config, paths.ethernet)
         self._cnp_gap_ps = round(config.dcqcn.cnp_interval_s * 1e12) if config.dcqcn else 0
-        self._window_follows_rate = config.window_follows_rate
         self._sending: WorkRequest | None = None  # the message that holds `_next_psn`
         self._newest: WorkRequest | None = None
         self._next_psn = 0
         self._posted_psn = 0
-        self._unsent_psn = 0  # the last is the first that was never sent
-        self._unrequested = 0
-        self._requested_ps = 0  # packets since an ACK was last asked for, and when that was
+        self._unsent_psn = 0  # the first that was never sent
+        self._unrequested = 0  # packets since an ACK was last asked for
+        self._requested_ps = 0  # when that was
         self._before_nic_bytes = 0
         self._deadline_ps = 0
         self._next_cnp_ps = 0
@@ -101,9 +100,7 @@ class QueuePair(Sender):
 
     def rate_bps(self) -> float:
         """The rate on the wire that congestion control allows."""
-        if self._dcqcn is None:
-            return self._nic.rate_bps
-        return self._dcqcn.rate_bps(self.scheduler.now_ps, self._nic.rate_bps)
+        return self._control.rate_bps(self.scheduler.now_ps, self._nic.rate_bps)
 
     def unsent_packets(self, message: "WorkRequest", count: int) -> int:
         """How many packets it must yet send before the first `count` of this message have all left once."""
@@ -135,8 +132,8 @@ class QueuePair(Sender):
         self._sent(packet)
         if self._timeout_ps and not self.is_set:
             self._restart_timer()
-        if self._dcqcn is not None:  # it saves no credit
-            self.due_ps = int(packet.wire_bytes * 8e12 / self._dcqcn.rate_bps(now_ps, self._nic.rate_bps))
+        if self._control.paces:  # it saves no credit
+            self.due_ps = int(packet.wire_bytes * 8e12 / self._control.rate_bps(now_ps, self._nic.rate_bps))
             self.due_ps += now_ps
         if self._before_nic_limit:
             packet.before_nic = True
@@ -153,8 +150,8 @@ class QueuePair(Sender):
         if not packet.is_ack:
             self._receive_data(packet)
             return
-        if packet.marked and self._dcqcn is not None:
-            self._dcqcn.notify(self.scheduler.now_ps, self._nic.rate_bps)
+        now_ps = self.scheduler.now_ps
+        self._control.on_ack(now_ps, self._nic.rate_bps, now_ps - packet.sent_ps, packet.marked, packet.is_nack)
         if self._receive_ack(packet) and self._timeout_ps:
             self._restart_timer()
         self._nics.recycle(packet)
@@ -166,6 +163,7 @@ class QueuePair(Sender):
             self.scheduler.set(self, self._deadline_ps)
             return
         self._nics.timeouts += 1
+        self._control.on_timeout(self.scheduler.now_ps, self._nic.rate_bps)
         self._time_out()
         self._offer()
 
@@ -180,10 +178,8 @@ class QueuePair(Sender):
     def _may_send(self) -> bool:
         if not self._has_data() or (self._before_nic_limit and self._before_nic_bytes >= self._before_nic_limit):
             return False
-        if not self._window_packets:
-            return True
-        share = self.rate_bps() / self._nic.rate_bps if self._window_follows_rate else 1.0
-        return self._unacknowledged() < share * self._window_packets
+        window = self._control.window_packets(self.scheduler.now_ps, self._nic.rate_bps, self._window_packets)
+        return not window or self._unacknowledged() < window
 
     def _offer(self) -> None:
         self.ready = self._may_send()

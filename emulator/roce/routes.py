@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from stepwire.emulator.graph.fabric import Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.path_selection.catalogue import PATH_SELECTORS
 from stepwire.emulator.roce.ports import Port, Step
 
 Ends = tuple[int, int, int]  # a source, a destination, and which of the fabric's networks joins them
@@ -81,8 +82,8 @@ class Router:
         rests: dict[int, list[Route]] = defaultdict(list)
         for route in filter(None, routes):
             rests[route[0]].append(route[1:])
-        adaptive = self._design.config.routing == "adaptive"
-        return [Step(self._ports[hop], self._steps(rest), adaptive) for hop, rest in rests.items()]
+        selector = PATH_SELECTORS[self._design.config.routing]
+        return [Step(self._ports[hop], self._steps(rest), selector()) for hop, rest in rests.items()]
 
     def _delay_ps(self, route: Route) -> int:
         return sum(self._ports[hop].wire.delay_ps - self._ports[hop].wire.jitter_ps for hop in route)

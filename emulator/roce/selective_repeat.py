@@ -75,7 +75,8 @@ class SelectiveRepeat(QueuePair):
         index = packet.psn - message.first_psn
         self._arrivals += 1
         self._reordering_ps = max(self._reordering_ps, self._latest_sent_ps - packet.sent_ps)
-        packet.sent_ps = self._latest_sent_ps = max(self._latest_sent_ps, packet.sent_ps)
+        packet.sent_ps = max(self._latest_sent_ps, packet.sent_ps)
+        self._latest_sent_ps = packet.sent_ps
         if message.ended_ps < 0 and not message.arrivals[index]:
             message.arrivals[index] = self._arrivals
             while message.in_order < message.packets and message.arrivals[message.in_order]:
@@ -102,7 +103,8 @@ class SelectiveRepeat(QueuePair):
             return
         self._nics.end(message)
         if self._sending is message:
-            self._next_psn = self._unsent_psn = message.first_psn + message.packets
+            self._next_psn = message.first_psn + message.packets
+            self._unsent_psn = self._next_psn
             self._sending = message.following
             self._offer()
 

@@ -26,12 +26,13 @@ class RoceStack(TcpStack):
 
     def describe(self, time_factor: float) -> TransportFacts:
         config = self.design.config
+        recovery = "selective" if config.selective else "go-back-n"
         return {
             "kind": "best-effort" if config.best_effort else "roce",
             "congestion_control": "dcqcn" if config.dcqcn else "none",
             "pfc": config.pfc,
             "routing": config.routing,
-            "recovery": "none" if config.best_effort else "selective" if config.selective else "go-back-n",
+            "recovery": "none" if config.best_effort else recovery,
             "may_drop": self.design.may_drop,
             "tick_s": self.pacing.tick_ps / 1e12,
         }

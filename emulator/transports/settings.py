@@ -82,7 +82,11 @@ def _has_ecn(fabric: Fabric) -> bool:
 
 
 def _tcp_name(given: TransportSettings, fabric: Fabric) -> str:
-    return given.congestion_control or ("dctcp" if _has_ecn(fabric) else "lossless" if fabric.lossless else "cubic")
+    if given.congestion_control:
+        return given.congestion_control
+    if _has_ecn(fabric):
+        return "dctcp"
+    return "lossless" if fabric.lossless else "cubic"
 
 
 def choose_transport(

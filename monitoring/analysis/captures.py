@@ -46,7 +46,8 @@ class Stream:
 
     def __init__(self) -> None:
         self.messages: list[CapturedMessage] = []
-        self._whole = self._next = -1  # up to where all has been seen, and where the next preamble is
+        self._whole = -1  # up to where all has been seen, and where the next preamble is
+        self._next = -1
         self._highest = -1
         self._highest_sent_s = 0.0
         self._early: list[Segment] = []
@@ -63,7 +64,8 @@ class Stream:
 
     def add(self, segment: Segment) -> None:
         if self._whole < 0:
-            self._whole = self._next = segment.start
+            self._whole = segment.start
+            self._next = segment.start
         if segment.start < self._highest:  # if it left after those that it follows, it is a second copy
             self._odd.append((segment.start, segment.stop <= self._whole or segment.sent_s > self._highest_sent_s))
         else:
@@ -149,7 +151,8 @@ def captured_flows(run: Run) -> list[CapturedFlow]:
         for src, dst, message in read_messages(run.folder / capture.file):
             if message.stop - message.start == 1 and (src, dst) not in with_tiny_flows:
                 continue  # a blocking send's signal
-            start_s, end_s = ((at_s - capture.origin_s) / scale.time for at_s in (message.sent_s, message.seen_s))
+            start_s = (message.sent_s - capture.origin_s) / scale.time
+            end_s = (message.seen_s - capture.origin_s) / scale.time
             index = bisect_right(starts_s, end_s) - 1
             if index >= 0 and end_s <= iterations[index].end_s:
                 flow = CapturedFlow(

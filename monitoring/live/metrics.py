@@ -103,7 +103,8 @@ def _roce(watched: WatchedRun, totals: RoceSummary) -> Iterator[_Sample]:
     yield "roce_paused_seconds_total", {}, totals["paused_s"]
     for origin in totals["origins"]:
         yield "roce_origin_paused_seconds", {"link": " -> ".join(origin["port"])}, origin["paused_s"]
-    for last in roce_records(watched.run)[-1:]:
+    if records := roce_records(watched.run):
+        last = records[-1]
         rates = (rate_bps / 8 for pair in last.rates for rate_bps in pair.rates_bps if rate_bps)
         yield "roce_lowest_rate_bytes_per_second", {}, min(rates, default=None)
         yield "roce_peak_queue_bytes", {}, last.peak_queue_bytes
@@ -185,13 +186,11 @@ class RunCollector(Collector):
         families: dict[str, Metric] = {}
         for name, text in METRICS.items():
             histogram = name in ("iteration_time_seconds", "flow_completion_time_seconds")
-            kind = (
-                HistogramMetricFamily
-                if histogram
-                else CounterMetricFamily
-                if name.endswith("_total")
-                else GaugeMetricFamily
-            )
+            kind: type[HistogramMetricFamily | CounterMetricFamily | GaugeMetricFamily] = GaugeMetricFamily
+            if histogram:
+                kind = HistogramMetricFamily
+            elif name.endswith("_total"):
+                kind = CounterMetricFamily
             families[name] = kind(f"stepwire_{name}", text)
         with self._watcher.runs() as runs:
             for watched in runs:

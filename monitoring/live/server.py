@@ -36,7 +36,8 @@ def _view(watched: WatchedRun) -> dict[str, object]:
     run = watched.run
     summary = watched.summary
     manifest = watched.run.manifest
-    shares = [share for last in run.iterations[-1:] for share in loads(manifest, last.link_bytes, last.time_s)]
+    last = run.iterations[-1] if run.iterations else None
+    shares = loads(manifest, last.link_bytes, last.time_s) if last else []
     predicted_s = [each_s for _, each_s in predicted_flows(run)]
     predicted_s = predicted_s or [flow.predicted_fct_s for flow in run.planned.values() if flow.predicted_fct_s]
     fcts_s = {"measured": completed_fcts_s(run), "flow model": predicted_s}

@@ -24,7 +24,8 @@ def _bars(axes: Axes, findings: ComparisonSummary) -> None:
     places = np.arange(len(rows))
     axes.barh(places - 0.2, [row["measured_s"] / unit_s for row in rows], 0.38, color=MEASURED, label=ours)
     axes.barh(places + 0.2, [row["predicted_s"] / unit_s for row in rows], 0.38, color=_PREDICTED, label=theirs)
-    for violation in findings["impossible"][:1]:
+    if findings["impossible"]:
+        violation = findings["impossible"][0]
         if violation["predicted_s"] == rows[0]["predicted_s"]:
             axes.axvline(violation["bound_s"] / unit_s, color="black", linestyle="--", label="the link's limit")
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows])

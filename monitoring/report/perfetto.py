@@ -28,7 +28,9 @@ def _slices(run: Run) -> Iterator[_Slice]:
         starts_s[span.iteration][span.task, span.rank] = span.start_s
     for span in run.spans:
         task = tasks[span.task]
-        track = "waits" if task.idle else "compute" if task.op == "compute" else "collectives"
+        track = "compute" if task.op == "compute" else "collectives"
+        if task.idle:
+            track = "waits"
         start_s = began_s(task, span, starts_s[span.iteration])
         details = {"op": task.op, "bytes": task.size_bytes} if task.size_bytes else {}
         yield f"rank {span.rank}", track, task.name, min(start_s, span.end_s), span.end_s, details

@@ -22,7 +22,7 @@ def format_cost(usd: float) -> str:
 
 
 def format_power(watts: float) -> str:
-    unit, size = ("MW", 1e6) if watts >= 1e6 else ("kW", 1e3) if watts >= 1e3 else ("W", 1)
+    unit, size = next((each for each in (("MW", 1e6), ("kW", 1e3)) if watts >= each[1]), ("W", 1))
     return f"{watts / size:.4g} {unit}"
 
 

@@ -107,7 +107,8 @@ def _cost(summary: RunSummary, times_s: Sequence[float]) -> str:
         return f"{took}."
     cost = f"{took}, against the {format_time(usual_s)} {usual}: a cost of {format_time(max(slowest_s - usual_s, 0))}."
     later_s = times_s[number + 1 :]
-    if later_s and (slower := median(later_s) / usual_s - 1) > _STILL_SLOWER:
+    slower = median(later_s) / usual_s - 1 if later_s else 0.0
+    if slower > _STILL_SLOWER:
         cost += f" Later iterations took {format_time(median(later_s))}, which is still {slower:.0%} longer."
     return cost
 

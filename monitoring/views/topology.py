@@ -20,7 +20,9 @@ def _sites(manifest: Manifest, neighbours: dict[int, list[int]]) -> list[int]:
     import networkx
 
     components = networkx.connected_components(networkx.Graph(neighbours))
-    lowest = {node: first for nodes in components for first in [min(nodes)] for node in nodes}
+    lowest: dict[int, int] = {}
+    for nodes in components:
+        lowest |= dict.fromkeys(nodes, min(nodes))
     return [lowest.get(node, node) for node in range(len(manifest.nodes))]
 
 

@@ -1,9 +1,8 @@
 """The building blocks of scenario settings: a strict, frozen base class, and quantities with units."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -42,17 +41,6 @@ def first_problem(error: ValidationError, what: str) -> str:
     cause = first.get("ctx", {}).get("error")
     key = ".".join(map(str, getattr(cause, "key", first["loc"]))) or "the file"
     return f"{key}: {cause or first['msg'] + f'; correct the {what}'}"
-
-
-def function_or(choices: Collection[str], what: str, name: str, info: ValidationInfo) -> str:
-    """One of the choices, or a user's FILE.py:FUNCTION with its path made absolute."""
-    if name in choices:
-        return name
-    file, _, function = name.rpartition(":")
-    if not file.endswith(".py"):
-        raise ValueError(f'"{name}" is not {what} or FILE.py:FUNCTION; {suggest(name, choices)}')
-    path = ((info.context or {}).get("folder", Path()) / file).resolve()
-    return f"{path}:{function}"
 
 
 class Settings(BaseModel):

@@ -21,7 +21,8 @@ class _Display:
         self._stage = stage
         self._share = 0.0
         self._activity = ""
-        self._start_s = self._printed_s = monotonic()
+        self._start_s = monotonic()
+        self._printed_s = self._start_s
         self._printed: tuple[str, int] | None = None
         self._staged = False
         self._terminal = sys.stderr.isatty()

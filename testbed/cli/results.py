@@ -68,7 +68,7 @@ def _comparison(summary: Summary) -> None:
 
     add_row("", "measured", {model: (model_title(model), "error") for model in models})
     for row in comparisons(summary):
-        errors = {model: "" if (error := row.error(model)) is None else f"{error:+.1%}" for model in row.predicted_s}
+        errors = {model: f"{row.error(model):+.1%}" if row.measured_s else "" for model in row.predicted_s}
         times = {model: (format_time(row.predicted_s[model]) + models[model], errors[model]) for model in errors}
         add_row(row.title, format_time(row.measured_s) if row.measured_s else "-", times)
     levels = utilisations(summary)

@@ -48,7 +48,8 @@ def _unmeasured(scenario: Scenario, compute_s: float, is_window_limited: bool) -
         yield "The cost of an outage rests on NCCL's source code alone. A NIC that resends adaptively recovers sooner."
     if any(picked.startswith("PAT") for picked in scenario.picked.values()):
         yield "PAT's time rests on NCCL's source code alone."
-    if compute_s and (preset := scenario.fabric.gpu.preset) not in _CHECKED_COMPUTE:
+    preset = scenario.fabric.gpu.preset
+    if compute_s and preset not in _CHECKED_COMPUTE:
         yield f"No measured training step checks the {preset} preset's compute."
     if others := sorted({task.algorithm for task, _ in scenario.whole_plan.distinct_collectives} - {"nccl", "gloo"}):
         yield f"No measurement checks these algorithms on real GPUs: {', '.join(others)}."

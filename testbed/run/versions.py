@@ -9,6 +9,7 @@ from typing import Any
 from stepwire.emulator.engines import kernel
 from stepwire.provenance import code_digest, digest_of
 from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.users_code import file_of
 from stepwire.workloads.kinds.script import ScriptSettings
 
 
@@ -24,9 +25,9 @@ def _users_files(scenario: Scenario) -> set[Path]:
     """Each Python file that the scenario names, a replayed trace, and the modules beside a script."""
     workload = scenario.settings.workload
     texts = _texts(scenario.settings.model_dump(mode="json", exclude_none=True))
-    files = {Path(text.rpartition(":")[0]) for text in texts if ".py:" in text}
+    files = set(filter(None, map(file_of, texts)))
     if isinstance(workload, ScriptSettings):
-        script = Path(workload.folder, workload.command[0])
+        script = Path(workload.folder, workload.argv[0])
         files |= {*Path(workload.folder).glob("*.py"), *script.parent.glob("*.py")}
     if trace := getattr(workload, "trace", None):
         files |= {Path(trace), Path(trace, "trace.json")}

@@ -1,7 +1,7 @@
 """Every limit on a job's size, for a run and for each use of a model.
 
-Messages are counted in one iteration, or in all where there are events. Work is in the flow model's own units, of
-which it does about half a million a second.
+Messages are counted in one iteration, or in all where there are events. Work is in the flow model's own units, each
+of which takes about a microsecond.
 """
 
 # An emulation

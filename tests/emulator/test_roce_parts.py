@@ -9,8 +9,8 @@ from scapy.layers.l2 import Ether
 import stepwire
 from stepwire.emulator.links.gloo_stream import Stream
 from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer, Pool
+from stepwire.emulator.roce.congestion_control.dcqcn import Dcqcn
 from stepwire.emulator.roce.data_plane import COMPILED, DataPlane
-from stepwire.emulator.roce.dcqcn import Dcqcn
 from stepwire.emulator.roce.time_limits import Outcome, TimeLimits
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.emulator.transports.roce import data_plane_of
@@ -27,7 +27,7 @@ def test_the_data_plane_is_compiled():
 def notified(*times_us, **settings):
     control = Dcqcn(DcqcnSettings(**settings).config())
     for time_us in times_us:
-        control.notify(round(time_us * US), LINE)
+        control.on_ack(round(time_us * US), LINE, 0, True, False)
     return lambda time_us: control.rate_bps(round(time_us * US), LINE)
 
 

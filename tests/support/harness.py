@@ -69,10 +69,10 @@ def stepwire(*arguments, allowed=(0,)):
     return done if done.returncode in allowed else sys.exit(done.stdout + done.stderr[-2000:])
 
 
-def run(scenario, engine, *arguments, may_fail=False, wrapper=(), command=(STEPWIRE,)):
+def run(scenario, engine, *arguments, may_fail=False, wrapper=()):
     with scratch() as folder:
         scenario = saved(folder, scenario) if isinstance(scenario, dict) else scenario
-        argv = [*wrapper, *command, "run", scenario, "--engine", engine, "--out", str(folder / "run"), *arguments]
+        argv = [*wrapper, STEPWIRE, "run", scenario, "--engine", engine, "--out", str(folder / "run"), *arguments]
         least = before = _available_bytes()
         start_s = time.monotonic()
         with (folder / "log").open("w") as log, subprocess.Popen(argv, stdout=log, stderr=log) as process:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.emulator.transports.roce import data_plane_of
-from stepwire.testbed.predict.models.simulations import packet_timelines_of
+from stepwire.testbed.predict.models.packet import packet_timelines_of
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from tests.support import ns3_cases, roce_cases
 from tests.support.fabrics import all_reduce, rail, sending, sites

@@ -25,9 +25,11 @@ def test_bundled_studies_load_and_are_listed(name):
 def test_scales_are_said_to_agree_only_where_both_are_valid_and_close(tmp_path):
     study, stored = load_study("buffers"), summary_of(STORED_RUNS / "format-1") | {"peak_queue": None}
     times_s = [1, 1.09, 1, 1.2, *[1] * 8]
-    measured = [(tmp_path / str(n), stored | {"iteration_time_s": {"mean": t}}) for n, t in enumerate(times_s)]
+    measured = [(STORED_RUNS / "format-1", stored | {"iteration_time_s": {"mean": t}}) for t in times_s]
     measured[-1][1].update(verdict="inconclusive", reasons=["<late>"])
-    notes = write_findings(study, tmp_path, "study.csv", [(Outcome.of_run(*each), None) for each in measured])["notes"]
+    notes = write_findings(study, tmp_path, "study.csv", [(Outcome.of_run(*each), None) for each in measured]).summary[
+        "notes"
+    ]
     assert notes[0].startswith("The scales agree within 10% at 4 of 6 settings, and differ by 20.0% at most.")
     assert [row["scale_spread"][:4] for row in table(tmp_path / "study.csv")][::2] == ["0.09", "0.19", *["0.0"] * 3, ""]
     assert "400 MB, it is inconclusive: &lt;late&gt;" in (tmp_path / "report.html").read_text()

@@ -9,6 +9,7 @@ from stepwire.monitoring.run_folder.files import append, create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Machine, Probe
 from stepwire.testbed.run.preparation import prepare
+from stepwire.testbed.run.scaling.aspects.circuits import Circuits
 from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.testbed.run.verdict import judge
 from tests.support.closed_forms import GIB, collective
@@ -44,6 +45,8 @@ def verdict(tmp_path):
     ):
         scenario = stepwire.load(collective("all_reduce", 4, GIB, iterations=iterations).scenario, overrides)
         scale, folder = choose_scale(scenario, "live"), create_run_folder(tmp_path / "run", "")
+        if dark:
+            scale.aspects.append(Circuits(stepwire.load("circuits")))
         prepare(folder, scenario, stepwire.predict(scenario), scale, "live")
         append(
             folder,

@@ -6,6 +6,8 @@ from unittest.mock import patch
 import pytest
 
 import stepwire
+from stepwire.testbed.predict.solvers.solvers import solvers_for
+from stepwire.testbed.run.scaling.distortion import Distortion
 from tests.support import nccl_cases
 from tests.support.command import stepwire_cli
 from tests.support.nccl_cases import MIB, NIC_BYTES_S, all_reduce, one_way_s, pipeline, two_sites, with_variables
@@ -200,3 +202,10 @@ def test_a_formula_has_a_doubt_where_credits_would_queue_behind_data():
         by_formula = stepwire.predict(scenario).summary["best"]
     assert best_s(scenario) > 1.2 * by_formula["iteration_time_s"]
     assert any("followed by a formula" in doubt for doubt in by_formula["doubts"])
+
+
+def test_a_run_that_cuts_long_messages_for_others_takes_as_long_as_predicted():
+    distortion = Distortion(stepwire.load("llama-sites"))
+    assert distortion.overtaken
+    solvers = solvers_for(distortion.scenario)._replace(overtaken=distortion.overtaken)
+    assert solvers.simulate(distortion.scenario.plan).time_s == pytest.approx(best_s("llama-sites"), rel=0.005)

@@ -1,12 +1,12 @@
 """One record for each collective algorithm that a scenario can name."""
 
-import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
 from typing import Literal
 
 from stepwire.settings import MAX_GPUS
+from stepwire.users_code import load_named
 from stepwire.workloads.algorithms import hierarchical, in_network, parallel_rings, uneven_hierarchical
 from stepwire.workloads.algorithms.chunk_order import Order
 from stepwire.workloads.algorithms.direct import DIRECT
@@ -163,9 +163,8 @@ def algorithm_named(name: str) -> AlgorithmSpec:
     """A built-in algorithm, or a user's FILE.py:FUNCTION. The `make` of a user's algorithm may raise anything."""
     if name in ALGORITHMS:
         return ALGORITHMS[name]
-    file, _, function = name.rpartition(":")
     return AlgorithmSpec(
         name=name,
         operations=(*REDUCTIONS, "broadcast"),
-        make=lambda call, _: from_steps(runpy.run_path(file)[function], call),
+        make=lambda call, _: from_steps(load_named(name), call),
     )

@@ -92,14 +92,20 @@ def _simulate(
     def earliest_s(level: int) -> float:
         if level in held:
             data_s = held[level][0]
+        elif ready[level]:
+            data_s = 0.0
         else:
-            data_s = 0.0 if ready[level] else coming[level][0][0] if coming[level] else inf
+            data_s = coming[level][0][0] if coming[level] else inf
         return max(data_s, free_s[level], free_s[levels[level].port])
 
     for chunk in range(len(chunks)):
         offer(chunk, 0, 0.0)
     # Of levels that share a port, the outermost goes first: its links are the scarce ones.
-    while (now_s := earliest_s(index := min(reversed(range(len(levels))), key=earliest_s))) < inf:
+    while True:
+        index = min(reversed(range(len(levels))), key=earliest_s)
+        now_s = earliest_s(index)
+        if now_s == inf:
+            break
         while coming[index] and coming[index][0][0] <= now_s * _SAME_MOMENT:
             heappush(ready[index], heappop(coming[index])[1])
         urgency = held.pop(index)[1] if index in held else heappop(ready[index])

@@ -159,10 +159,8 @@ class ChunkPipeline:
         for *_, number, chunk in timed:
             edge = edges[number]
             after = tuple(arrivals[earlier, chunk] for earlier in needs[number])
-            start, stop = (
-                call.size * (chunk * parts + part) // (self.chunks * parts)
-                for part in (edge.parts.start, edge.parts.stop)
-            )
+            start = call.size * (chunk * parts + edge.parts.start) // (self.chunks * parts)
+            stop = call.size * (chunk * parts + edge.parts.stop) // (self.chunks * parts)
             if edge.src == me:
                 sent = Transfer(edge.dst, (start, stop))
                 steps.append(Step((sent,), after=(*last_send, *after), channel=channels[number]))

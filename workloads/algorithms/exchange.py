@@ -55,7 +55,8 @@ class Exchange:
                 if src == me:
                     sends.append(Transfer(dst, (start, stop)))
                 elif dst == me:
-                    copies.append(Copy(src, (start, stop), (received, received := received + stop - start)))
+                    copies.append(Copy(src, (start, stop), (received, received + stop - start)))
+                    received += stop - start
             yield phase, step, sends, copies
 
     def steps(self, call: Call, me: int) -> list[Step]:

@@ -67,7 +67,8 @@ def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int
         for index in left[me]:
             step = programs[me][index]
             if (me, index) not in begun and all((me, other) in ended for other in _waits(index, step)):
-                begun[me, index] = depth = max((ended[me, other] for other in _waits(index, step)), default=0)
+                depth = max((ended[me, other] for other in _waits(index, step)), default=0)
+                begun[me, index] = depth
                 rounds += [defaultdict(list) for _ in range(depth + 1 - len(rounds))]
                 for sent in step.sends:
                     data = buffers[me, at[sent.span[0]] : at[sent.span[1]]].copy()
@@ -87,7 +88,8 @@ def _rehearse(call: Call, programs: Sequence[Sequence[Step]], cuts: Sequence[int
     for me, indices in enumerate(left):
         if indices:
             raise ValueError(f"it deadlocks: position {me}, step {indices[0]} waits for a message that never comes")
-    for src, dst, _ in under_way:
+    if under_way:
+        src, dst, _ = next(iter(under_way))
         raise ValueError(f"position {dst} never receives a message that {src} sends it")
     _check_result(call, inputs, buffers, cuts)
     return [each for each in rounds if any(each.values())]

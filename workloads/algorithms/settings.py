@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, ValidationInfo
 
 from stepwire.errors import SettingError
-from stepwire.settings import Settings, function_or
+from stepwire.settings import Settings
+from stepwire.users_code import function_or
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from stepwire.workloads.plan.tasks import Key, Tuning
 
@@ -32,7 +33,8 @@ class TuningSettings(Settings):
         """The tuning that was given. Raises `SettingError` for a key that none of the algorithms in use takes."""
         for name in Tuning._fields:
             takers = [spec.name for spec in ALGORITHMS.values() if name in spec.tuning_keys]
-            takers += ["auto"] if any(ALGORITHMS[taker].auto_max_ranks for taker in takers) else []
+            if any(ALGORITHMS[taker].auto_max_ranks for taker in takers):
+                takers.append("auto")
             if getattr(self, name) and not any(taker in used for taker in takers):
                 raise SettingError((*key, name), f"it is only for {', '.join(takers)}; remove it, or use one")
         return Tuning(self.chunks, self.chunk_order, self.channels)

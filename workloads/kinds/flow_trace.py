@@ -49,7 +49,8 @@ def _flow(cells: dict[str, str]) -> dict[str, Any]:
         flow[key] = int(rank)
     if (size := _quantity(cells, _SIZES, parse_size)) is None:
         raise ValueError("it has no size; give one, in a column named size or bytes")
-    if parse_size(size) < 1 or parse_time(start := _quantity(cells, _STARTS, parse_time) or "0 s") < 0:
+    start = _quantity(cells, _STARTS, parse_time) or "0 s"
+    if parse_size(size) < 1 or parse_time(start) < 0:
         raise ValueError("a flow has a byte or more, and starts at 0 s or later; correct the row")
     return flow | {"size": size, "start": start} | ({"name": cells["name"]} if "name" in cells else {})
 

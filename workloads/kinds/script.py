@@ -1,14 +1,23 @@
 """The settings of the `script`, `train` and `replay` workloads."""
 
+import ast
 import json
 import re
 import shlex
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from stepwire.errors import SettingError
 from stepwire.notices import note
@@ -24,7 +33,9 @@ from stepwire.workloads.trace.trace import TRACE_VERSION, Trace
 from stepwire.workloads.transformer.compute import Gpu, GpuSettings
 
 TRACE = "trace.json"
-BUNDLED = Path(__file__).parents[1] / "script" / "examples"  # stored scenarios hold this path
+_BUNDLED_FOLDER = Path(__file__).parents[1] / "script" / "examples"
+_BUNDLED = "bundled:"  # before a script's name, so that a stored scenario finds it in any installation
+_ANY_INSTALLATION = "workloads/script/examples"  # scenarios from 0.1.0 hold a bundled script's whole path
 _MAX_RANKS = 256
 _MAX_TRACE_BYTES = 2**28
 _DDP_WARMUP = 2  # it rebuilds its buckets in the second step
@@ -40,10 +51,22 @@ def _command(words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         return words
     if not words or words[0].startswith("-") or Path(words[0]).name == "torchrun":
         raise ValueError('give only the script and its own arguments, like [train.py, --steps, "5"]')
-    for path in (_folder(info) / Path(words[0]).expanduser(), BUNDLED / words[0]):
-        if path.is_file():
-            return str(path), *words[1:]
+    own = _folder(info) / Path(words[0]).expanduser()
+    name = own.name.removeprefix(_BUNDLED)
+    is_in_an_installation = own.parent.match(_ANY_INSTALLATION)
+    if own.is_file() and not is_in_an_installation:
+        return str(own), *words[1:]
+    if (is_in_an_installation or words[0] == own.name) and (_BUNDLED_FOLDER / name).is_file():
+        return _BUNDLED + name, *words[1:]
     raise ValueError(f"there is no file {_folder(info) / words[0]}; give the script's path relative to the scenario")
+
+
+def _code_of(script: Path) -> str:
+    """Without its comments, which must change nothing. The rehearsal reports a script that is not Python."""
+    try:
+        return ast.unparse(ast.parse(script.read_bytes()))
+    except (SyntaxError, ValueError, RecursionError):
+        return ""
 
 
 class ChargedSettings(Settings):
@@ -101,11 +124,22 @@ class ScriptSettings(RehearsedSettings):
         default=".", validate_default=True
     )
 
+    @model_validator(mode="after")
+    def _bundled_scripts_need_no_folder(self) -> Self:
+        return self.model_copy(update={"folder": "/"}) if self.command[0].startswith(_BUNDLED) else self
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        script, *arguments = self.command
+        if script.startswith(_BUNDLED):
+            return str(_BUNDLED_FOLDER / script.removeprefix(_BUNDLED)), *arguments
+        return self.command
+
     def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
         if not Path(self.folder).is_dir():
             raise SettingError("folder", f"there is no folder {self.folder}; give one that the script can run in")
-        source = "optim" if self.command[0] == "-m" else Path(self.command[0]).read_text(errors="replace")
-        program = Program(self.command, self.folder, tuple(cluster.server_of), cluster.seed, source)
+        source = "optim" if self.command[0] == "-m" else _code_of(Path(self.argv[0]))
+        program = Program(self.argv, self.folder, tuple(cluster.server_of), cluster.seed, source)
         return self._record(program, warmup, iterations, self.flop_s(cluster, None))
 
 

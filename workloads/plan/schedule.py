@@ -40,7 +40,8 @@ class Call:
 
     def pieces(self, first: int, stop: int) -> Span:
         if self.skew:
-            start, end = (round(self.size * sum(self.skew.loads[:n]) / self.ranks) for n in (first, stop))
+            start = round(self.size * sum(self.skew.loads[:first]) / self.ranks)
+            end = round(self.size * sum(self.skew.loads[:stop]) / self.ranks)
             return start, end
         return first * self.size // self.ranks, stop * self.size // self.ranks
 

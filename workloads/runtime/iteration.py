@@ -204,7 +204,8 @@ class Iteration:
         self._origin_s = at_s
         self._slowdowns = slowdowns
         sleep(max(at_s - monotonic(), 0))
-        self.start_s = self.end_s = monotonic()
+        self.start_s = monotonic()
+        self.end_s = self.start_s
         with self._lock:
             self._advance(deque(i for i, action in enumerate(self._actions) if not action.after), at_s)
         self._finished.wait()
@@ -261,7 +262,8 @@ class Iteration:
 
     def _await_native(self, index: int, work: Any) -> None:
         work.wait()
-        self._delivered(whole_id(self._actions[index].task, self._rank), now_s := monotonic())
+        now_s = monotonic()
+        self._delivered(whole_id(self._actions[index].task, self._rank), now_s)
         self._one_less(index, now_s)
 
     def _delivered(self, flow_id: str, at_s: float) -> None:

@@ -84,7 +84,9 @@ class Peers:
             plane = int(whole_id(index, me) in self._by_packet)
             key = (members, task.stream, plane)
             new = key not in groups
-            self._groups[index] = groups[key] = self._group(f"group {key}", members, plane, 1) if new else groups[key]
+            if new:
+                groups[key] = self._group(f"group {key}", members, plane, 1)
+            self._groups[index] = groups[key]
             if new:  # a handshake offers a window of 64 kB at most; a byte each way opens it fully
                 ranks = len(members)
                 self.collective(index, Call("all_to_all", ranks, ranks), np.zeros(2 * ranks, np.uint8)).wait()

@@ -47,7 +47,8 @@ class Values:
         if self.copies is not None:
             inbox = np.zeros(sum(stop - start for *_, (start, stop) in self.copies), np.uint8)
             return np.concatenate([_repeat(self._pattern(self.me), (0, call.size)), inbox])
-        buffer = _repeat(self._pattern(self.me), (0, size := call.outbox(self.me, call.ranks - 1)[1]))
+        _, size = call.outbox(self.me, call.ranks - 1)
+        buffer = _repeat(self._pattern(self.me), (0, size))
         if call.op == "all_to_all":
             return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks - 1)[1] - size, np.uint8)])
         if not self.layout:
@@ -71,7 +72,8 @@ class Values:
         ends = iter(self.layout)
         at = 0
         for start, stop in zip(ends, ends, strict=True):
-            yield slice(start, stop), slice(at, at := at + stop - start)
+            yield slice(start, stop), slice(at, at + stop - start)
+            at += stop - start
 
     def result(self, buffer: Bytes) -> Bytes:
         """The buffer in the caller's layout."""

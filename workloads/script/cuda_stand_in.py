@@ -72,11 +72,13 @@ class CudaStandIn:
                 setattr(module, name, _without(on_gloo, None, "device_id"))
         anything: Any = torch
         anything.cuda.set_device = lambda _: self.begin()
-        anything.Tensor.cuda = anything.Tensor.pin_memory = self._unmoved
+        anything.Tensor.cuda = self._unmoved
+        anything.Tensor.pin_memory = self._unmoved
         mesh = _changing(device_mesh.init_device_mesh, 0, "device_type", self._device_type)
         device_mesh.init_device_mesh = mesh
         anything.distributed.init_device_mesh = mesh
-        anything.cuda._exchange_device = anything.cuda._maybe_exchange_device = lambda _: -1  # for `cuda.device`
+        anything.cuda._exchange_device = lambda _: -1  # for `cuda.device`
+        anything.cuda._maybe_exchange_device = anything.cuda._exchange_device
         anything.load = self._loading_to_the_cpu(torch.load)
         anything.autocast.__init__ = self._casting_on_the_cpu(torch.autocast.__init__)
         self._answer_the_script(torch.accelerator, self._accelerator_answers())

@@ -41,7 +41,8 @@ class _Step(Iteration):
             rehearsed = task.op if isinstance(task, Collective) else "end of the iteration"
             if rehearsed != call.op or (task and call.op != "send" and task.groups.members[0] != call.issued().members):
                 raise ScriptError(f"this {call.op} is not the {rehearsed} that was rehearsed here; {_MUST_REPEAT}")
-            self._made[index := self._expected.pop()] = call
+            index = self._expected.pop()
+            self._made[index] = call
             if index in self._due_s:
                 self.compute_late_s += monotonic() - self._due_s[index]
                 self._start_native(index)

@@ -148,7 +148,7 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
 def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: float) -> Trace:
     kinds = {what for report in reports for _, what in report.events if isinstance(what, str)}
     ended_by: Literal["marker", "optimizer", "exit"]
-    ended_by = "marker" if "marker" in kinds else "optimizer" if "optimizer" in kinds else "exit"
+    ended_by = next((kind for kind in ("marker", "optimizer") if kind in kinds), "exit")
     ranks, overruns = zip(*(_steps(report, ended_by) for report in reports), strict=True)
     tail = ended_by != "exit"
     if max_steps and min(len(steps[:-1] if tail else steps) for steps in ranks) > max_steps:
@@ -156,7 +156,8 @@ def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: fl
         tail = False
     for rank, steps in enumerate(ranks):
         if len(steps) != len(ranks[0]):
-            first, own = (len(each[:-1] if tail else each) for each in (ranks[0], steps))
+            first = len(ranks[0][:-1] if tail else ranks[0])
+            own = len(steps[:-1] if tail else steps)
             counts = f"rank 0 made {first} steps and rank {rank} made {own}"
             raise ValueError(f"{counts}; end each iteration with stepwire.step() on every rank")
     memory_bytes = sum(report.memory_bytes for report in reports)

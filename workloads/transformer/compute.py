@@ -122,7 +122,8 @@ def by_table(shape: Shape, rows: Sequence[LayerRow], batch: Batch) -> ComputeTim
     }
 
     def differences(row: LayerRow) -> list[str]:
-        return [f"{key} {given}" for key, value in wanted.items() if (given := getattr(row, key)) not in (None, value)]
+        given = {key: getattr(row, key) for key in wanted}
+        return [f"{key} {given[key]}" for key, value in wanted.items() if given[key] not in (None, value)]
 
     matching = {row for row in rows if not differences(row)}
     if len(matching) != 1:

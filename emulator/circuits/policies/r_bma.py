@@ -33,7 +33,8 @@ class RandomisedBma(OnlineMatching):
     def _evict(self, cache: dict[Pair, bool]) -> None:
         if all(cache.values()):
             cache.update(dict.fromkeys(cache, False))
-        del cache[evicted := self._random.choice([pair for pair, marked in cache.items() if not marked])]
+        evicted = self._random.choice([pair for pair, marked in cache.items() if not marked])
+        del cache[evicted]
         if self.has(evicted):
             self._remove(evicted)
 

@@ -60,7 +60,11 @@ def phases_of(task: Collective, group: tuple[int, ...], fabric: Fabric, kept: Ke
         if (rounds.peers, rounds.shares) not in known:
             known[rounds.peers, rounds.shares] = shares_of(rounds)
         shares = known[rounds.peers, rounds.shares]
-        key = None if rounds.turn else frozenset(shares) if len(each) > _MAX_PHASES else number
+        key: int | frozenset[object] | None = number
+        if rounds.turn:
+            key = None
+        elif len(each) > _MAX_PHASES:
+            key = frozenset(shares)
         steps[key] += rounds.count
         for pair, share in shares.items():
             sizes[key][pair] += share * rounds.size * rounds.count

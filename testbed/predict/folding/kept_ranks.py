@@ -27,7 +27,8 @@ def _kept_values(digit: Digit, each: int, marked: Sequence[Collection[int]]) -> 
     in_server = digit.role is LinkRole.SCALE_UP
     if not digit.symmetric or (special and in_server):
         return list(range(digit.size))
-    count = max(each, _CIRCUIT_RING if digit.role is LinkRole.CIRCUIT else 1 if digit.local else 2)
+    least = 1 if digit.local else 2
+    count = max(each, _CIRCUIT_RING if digit.role is LinkRole.CIRCUIT else least)
     count = min(max(count if digit.spanned else 1, len(special) + 1), digit.size)
     values = special | {digit.size - 1}
     return sorted([*values, *(value for value in range(digit.size) if value not in values)][: max(count, len(values))])

@@ -49,7 +49,8 @@ def _regular_levels(fabric: Fabric) -> Iterator[tuple[Level, int, int]]:
         size = max(level.places) + 1
         if fabric.gpus % (stride * size) or not np.array_equal(level.places, ranks // stride % size):
             return
-        yield level, stride, (stride := stride * size)
+        yield level, stride, stride * size
+        stride *= size
 
 
 def _strides(group: Sequence[int]) -> Iterator[int]:

@@ -62,7 +62,8 @@ class _MergedCalls:
 
         if groups not in self._farthest:
             group = max(groups.members, key=delay_s)
-            self._farthest[groups] = own = Groups((group,))
+            own = Groups((group,))
+            self._farthest[groups] = own
             self._loads[own] = Loads(self._fabric, group, spread=False)
         return self._farthest[groups]
 
@@ -80,7 +81,8 @@ def contended_s(plan: Plan, fabric: Fabric, alpha_beta: AlphaBeta) -> float:
     """For how long merged calls and the traffic beside them could be on the same links, on each tier's mean link."""
     inside = [task for task in plan.collectives if task.parallelism in _LAYER_PARALLELISM]
     beside = [task for task in plan.collectives if task.parallelism not in _LAYER_PARALLELISM]
-    inside_bytes, beside_bytes = (alpha_beta.tier_bytes(Plan(plan.ranks, tuple(each))) for each in (inside, beside))
+    inside_bytes = alpha_beta.tier_bytes(Plan(plan.ranks, tuple(inside)))
+    beside_bytes = alpha_beta.tier_bytes(Plan(plan.ranks, tuple(beside)))
     capacity_bps: dict[str, float] = defaultdict(float)
     for link in fabric.links:
         capacity_bps[link.tier] += 2 * link.properties.rate_bps

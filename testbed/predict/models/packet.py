@@ -43,7 +43,7 @@ def _hops_in_an_iteration(plan: Plan, solvers: Solvers, design: RoceDesign) -> f
     return total
 
 
-def _timelines_of(scenario: Scenario, solvers: Solvers) -> list[Timeline]:
+def packet_timelines_of(scenario: Scenario, solvers: Solvers) -> list[Timeline]:
     """All iterations where there are events, and otherwise the first few."""
     design = data_plane_of(scenario.transport)
     if design is None:
@@ -90,7 +90,7 @@ class PacketModel(Model):
     rules = rules.OF_THE_PACKET_MODEL
 
     def estimate(self, question: Question) -> Finding:
-        timelines = _timelines_of(question.scenario, question.solvers)
+        timelines = packet_timelines_of(question.scenario, question.solvers)
         estimate = estimate_from(question.scenario, timelines)
         estimate["roce"] = _total([timeline.counts for timeline in timelines if timeline.counts])
         return Finding(

@@ -47,7 +47,8 @@ def longest_wait(finding: Finding) -> Iterator[Notice]:
         return
     longest = max(_waits_behind_other_streams(fabric, timeline), key=lambda wait: wait.time_s, default=None)
     if longest and longest.time_s > _WORTH_SAYING * timeline.time_s:
-        waiting, ahead = (timeline.plan.tasks[flow.task].name for flow in (longest.flow, longest.ahead))
+        waiting = timeline.plan.tasks[longest.flow.task].name
+        ahead = timeline.plan.tasks[longest.ahead.task].name
         text = (
             f'"{waiting}" waits {format_time(longest.time_s)} behind "{ahead}" at a port of '
             f"{fabric.names[longest.flow.src]}. Ports keep the order in which messages come. A faster or shorter link "

@@ -54,7 +54,8 @@ def round_trips(rounds: Rounds, price: RoundPrice) -> int:
 
 def window_time_s(rounds: Rounds, price: RoundPrice) -> float:
     """A connection sends one window in each round trip, and then what is left."""
-    if not (rounds.limit and (waits := round_trips(rounds, price))):
+    waits = round_trips(rounds, price)
+    if not (rounds.limit and waits):
         return 0.0
     left_bytes = rounds.count * rounds.size - waits * rounds.limit.window_bytes / price.connection_share
     return price.alpha_s + waits * price.round_trip_s + left_bytes * _beta_s(rounds, price)
@@ -96,7 +97,8 @@ def pipelined_s(priced: PricedRounds, cost: RoundCost) -> float:
     for rounds, (price, *_) in priced:
         assert rounds.turn
         after, port, level = rounds.turn
-        start_s = sent_s[port] = max(sent_s[port], 0.0 if after is None else ends_s[after])
+        start_s = max(sent_s[port], 0.0 if after is None else ends_s[after])
+        sent_s[port] = start_s
         for resource, beta_s in ((port, price.port_beta_s), (level, price.beta_s)):
             start_s = max(start_s, free_s[resource])
             free_s[resource] = start_s + cost(rounds, RoundPrice(0, beta_s, 0)) - cost(rounds, RoundPrice(0, 0, 0))
@@ -213,9 +215,8 @@ class AlphaBeta:
                 if (time_s := durations.get(key)) is None:
                     report("running alpha-beta", index / len(plan.tasks))
                     priced = self.priced_rounds(index, task)
-                    time_s = durations[key] = np.array(
-                        [self._back_to_back(compute_cost(task), p, cost) for p in priced]
-                    )
+                    time_s = np.array([self._back_to_back(compute_cost(task), p, cost) for p in priced])
+                    durations[key] = time_s
                 own = (np.maximum.reduceat(ends[ranks], firsts) + time_s)[group_of]
             ends[ranks] = own
             if index in awaited:
@@ -293,9 +294,9 @@ class AlphaBeta:
                 own[port] += share * 8 / links[port >> 1].properties.rate_bps
                 if path.slowest_link.role is LinkRole.FIXED_CIRCUIT:  # a chip has many such ports
                     port = next(hop for hop in path.hops if links[hop >> 1] is path.slowest_link)
-                elif links[port >> 1].tier != (slowest_tier := path.slowest_link.tier):
+                elif links[port >> 1].tier != path.slowest_link.tier:
                     # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
-                    port = self._ports.get((src, slowest_tier), port)
+                    port = self._ports.get((src, path.slowest_link.tier), port)
                 ports[port] += share * path.byte_s
                 if (
                     path.slowest_link.role is LinkRole.SCALE_UP

@@ -103,7 +103,8 @@ def busiest_link(fabric: Fabric, hop_bytes: dict[int, float], tier_bytes: dict[s
     tier_bps: defaultdict[str, float] = defaultdict(float)
     busiest: dict[str, tuple[float, int]] = {}
     links = fabric.links
-    first_port = {link: each[0] for each in (fabric.switches.port_links if fabric.switches else ()) for link in each}
+    port_links = fabric.switches.port_links if fabric.switches else ()
+    first_port = {link: each[0] for each in port_links for link in each}
     for link in (link for index, link in enumerate(links) if first_port.get(index, index) == index):
         tier_bps[link.tier] += 2 * link.properties.rate_bps
     carried: dict[int, float] = defaultdict(float)

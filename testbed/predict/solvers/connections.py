@@ -59,7 +59,7 @@ class Connections:
         self._origin_s = self._clock.now_s
         self._credited: dict[object, CreditedSends] = defaultdict(CreditedSends)
         self._paces: dict[object, _Pace] = defaultdict(_Pace)
-        self._turns = NicTurns()
+        self._nics: dict[int, NicTurns] = defaultdict(NicTurns)
         self._tails: list[ModelledFlow] = []
         self._on_landing: dict[ModelledFlow, Callable[[], None]] = {}
         self._slices_left: dict[ModelledFlow, int] = {}
@@ -90,13 +90,23 @@ class Connections:
         self._tails.clear()
 
     def _in_its_turn(self, piece: ModelledFlow, part: Slice) -> None:
-        if part.nic >= 0:
-            self._clock.at(self._turns.take(part, self._clock.now_s), self._put_on_links, piece)
-        else:
+        if part.nic < 0:
             self._put_on_links(piece)
+            return
+        nic = self._nics[part.nic]
+        is_served = nic.is_busy
+        nic.add(piece.connection, part.nic_s, partial(self._put_on_links, piece), self._clock.now_s)
+        if not is_served:
+            self._clock.at(nic.next_turn_s, self._serve, nic)
+
+    def _serve(self, nic: NicTurns) -> None:
+        nic.send_next()
+        if nic.is_busy:
+            self._clock.at(nic.next_turn_s, self._serve, nic)
 
     def _put_on_links(self, piece: ModelledFlow) -> None:
-        piece.start_s = piece.handed_over_s = self._clock.now_s - self._origin_s
+        piece.start_s = self._clock.now_s - self._origin_s
+        piece.handed_over_s = piece.start_s
         self._links.send(piece)
 
     def _pace(self, flow: ModelledFlow, limit: ConnectionLimit) -> None:

@@ -115,9 +115,11 @@ class Simulation:
                     self._flows[message.flow_id].receive_action = index
         pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
         self._clock = Clock()
-        self._clock.work = self._set_up_work = _MESSAGE_WORK * len(self._flows)
+        self._clock.work = _MESSAGE_WORK * len(self._flows)
+        self._set_up_work = self._clock.work
         slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects, slicing.overtaken)
-        self._by_formula = by_formula = slicer.count > slicing.most
+        by_formula = slicer.count > slicing.most
+        self._by_formula = by_formula
         slices = slicer.tails() if len(self._flows) <= slicing.most else {}
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)

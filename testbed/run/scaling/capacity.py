@@ -25,6 +25,7 @@ _MESSAGE_BYTES = 6144
 # Of what is in flight. Software NICs hold the frames a second time.
 _KERNEL_COPIES = 1.25
 _SOFTWARE_NIC_COPIES = 3
+_USABLE = 0.9  # of the free memory, in advice
 _FRAME_BYTES = 1300  # what the kernel keeps beside a frame's payload
 
 
@@ -125,7 +126,8 @@ def _within_memory(
         problem = f"the run needs about {format_size(needed)} of memory, and {format_size(available)} is free"
         gpus = scenario.ranks * (available - _BASE_BYTES) // (ranks_bytes + data_bytes)
         fitting = [f"use about {gpus:,} GPUs"] if gpus > 1 else []
-        if coarser and (left := 0.9 * available - _BASE_BYTES - ranks_bytes) > 0:
+        left = _USABLE * available - _BASE_BYTES - ranks_bytes
+        if coarser and left > 0:
             fitting.append(coarser(left))
         key = ("scale", "bytes") if scenario.settings.scale.bytes else ("fabric",)
         raise scenario.too_large(key, f"{problem}; {', or '.join(fitting) or 'free some'}. {_instead(scenario)}")

@@ -158,7 +158,15 @@ class Distortion:
             solvers = solvers_for(self.scenario, byte_factor, 2 * PAYLOAD_BYTES)
             solvers = solvers._replace(every_slice=True, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
             self._simulated_s[byte_factor] = solvers.simulate(self._plan.scaled(byte_factor, 1)).time_s
-        return abs(self._simulated_s[byte_factor] / self._true_timeline.time_s - 1)
+        return abs(self._simulated_s[byte_factor] / self._unscaled_s - 1)
+
+    @cached_property
+    def _unscaled_s(self) -> float:
+        """With the slices that a run sends, so that only what the byte factor changes counts as its distortion."""
+        if not self.overtaken:
+            return self._true_timeline.time_s
+        solvers = solvers_for(self.scenario)._replace(every_slice=True, overtaken=self.overtaken)
+        return solvers.simulate(self._plan).time_s
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:
         if self._has_true_packets:

@@ -30,7 +30,8 @@ def rounded_down(time_s: float) -> float:
     (2e-07, 0.005)
     """
     power = floor(log10(time_s) + 1e-9)
-    return max(each for step in (1, 2, 5) if (each := float(f"{step}e{power}")) <= time_s * (1 + 1e-8))
+    round_times_s = (float(f"{step}e{power}") for step in (1, 2, 5))
+    return max(each for each in round_times_s if each <= time_s * (1 + 1e-8))
 
 
 def shortest_tick_s(costs: EngineCosts) -> float:

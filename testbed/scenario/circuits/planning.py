@@ -127,18 +127,28 @@ def _phased(
     else:
         given = zip(traffics, schedule.stages, schedule.rounds, strict=True)
         used = [_stages_given(*each, may_share=schedule.order is None) for each in given]
-    wanted = {(p, i) for p, rounds in enumerate(used) for each in rounds for i in each.values()}
+    # A set of circuits is known by its phase, and by its number within that phase.
+    wanted = {(phase, number) for phase, rounds in enumerate(used) for each in rounds for number in each.values()}
     kept = [each for each in schedule.order if each in wanted] if schedule.order else sorted(wanted)
-    since = (range(before + 1, p + 1) for (before, _), (p, _) in pairwise([(-1, 0), *kept]))
-    dropped = [[pair for p in phases for pair in schedule.dropped[p]] for phases in since] if schedule.dropped else ()
-    placed = assign_ports([schedule.stages[p][i] for p, i in kept], switches.ports, switches.per_rail, dropped)
-    stages = (
-        CircuitSet(trunks, traffics[p].index, traffics[p].group) for (p, _), trunks in zip(kept, placed, strict=True)
-    )
-    at = {(*kept[n], trunk.pair): CircuitAssignment((trunk,), n) for n, trunks in enumerate(placed) for trunk in trunks}
-    offers: RoundAssignments = [
-        [{q: at[p, i, q] for q, i in each.items()} for each in rounds] for p, rounds in enumerate(used)
-    ]
+    kept_phases = [phase for phase, _ in kept]
+    dropped = []
+    if schedule.dropped:
+        for before, phase in pairwise([-1, *kept_phases]):
+            dropped.append([pair for each in schedule.dropped[before + 1 : phase + 1] for pair in each])
+    sets = [schedule.stages[phase][number] for phase, number in kept]
+    placed = assign_ports(sets, switches.ports, switches.per_rail, dropped)
+
+    stages = []
+    assigned: dict[tuple[int, int, Pair], CircuitAssignment] = {}
+    for stage, ((phase, number), trunks) in enumerate(zip(kept, placed, strict=True)):
+        stages.append(CircuitSet(trunks, traffics[phase].index, traffics[phase].group))
+        for trunk in trunks:
+            assigned[phase, number, trunk.pair] = CircuitAssignment((trunk,), stage)
+
+    def of_a_round(phase: int, numbers: Mapping[Pair, int]) -> Mapping[Pair, CircuitAssignment]:
+        return {pair: assigned[phase, number, pair] for pair, number in numbers.items()}
+
+    offers = [[of_a_round(phase, each) for each in rounds] for phase, rounds in enumerate(used)]
     return Timetable("provisioned" if schedule.ahead else "on-demand", tuple(stages)), offers
 
 
@@ -177,7 +187,8 @@ def _refusal(traffic: Traffic, each: Round, timetable: Timetable, ports: int) ->
     if timetable.mode == "cycle" and is_native(traffic.task):
         problem = f"{phase} is gloo's own, which cannot be held until a slot; use another algorithm, {other_way}"
         return SettingError(("ocs", "policy"), problem)
-    needed = 2 if timetable.mode == "fixed" else ports_needed(each.bytes) if each.together else 1
+    at_once = ports_needed(each.bytes) if each.together else 1
+    needed = 2 if timetable.mode == "fixed" else at_once
     if needed <= ports:
         return SettingError(("ocs", "policy"), f"it leaves {phase} without circuits; correct it, {other_way}")
     problem = f"{phase} needs {needed} ports on a GPU at once, and each has {ports}; give {needed}, {other_way}"

@@ -26,7 +26,8 @@ class _AsWritten(GenerateJsonSchema):
 
 def scenario_schema() -> dict[str, Any]:
     schema = ScenarioSettings.model_json_schema(schema_generator=_AsWritten)
-    switch, degrees = (schema["$defs"][name] for name in ("LayoutSwitchSettings", "ParallelSettings"))
+    switch = schema["$defs"]["LayoutSwitchSettings"]
+    degrees = schema["$defs"]["ParallelSettings"]
     switch.update(properties=switch["properties"] | degrees["properties"], required=[])  # as in `switch_to: {tp: 4}`
     either = {"anyOf": [{"required": ["workload"]}, {"required": ["jobs"]}]}
     return {"$schema": _AsWritten.schema_dialect} | schema | either | {"title": "stepwire scenario"}

@@ -67,7 +67,9 @@ def _explain(error: ErrorDetails, key: Key) -> tuple[Key, str]:
     kind = error["type"]
     context = error.get("ctx", {})
     given = error["input"]
-    shown = "nothing" if given is None else f'"{given}"' if isinstance(given, str | int | float) else "this"
+    shown = f'"{given}"' if isinstance(given, str | int | float) else "this"
+    if given is None:
+        shown = "nothing"
     cause = context.get("error")
     if isinstance(cause, Exception):
         return key + (cause.key if isinstance(cause, SettingError) else ()), str(cause)

@@ -203,7 +203,8 @@ def calibrate(
         for point in points
     ]
     unfitted = _profile(scenario, first_values(scenario, IN_A_SERVER + BETWEEN_SERVERS + COMPUTE))
-    was, profile = (each.model_dump(mode="json", exclude_none=True) for each in (unfitted, gpu))
+    was = unfitted.model_dump(mode="json", exclude_none=True)
+    profile = gpu.model_dump(mode="json", exclude_none=True)
     if out:
         heading = f"# Fitted by stepwire calibrate to {len(points)} measurements. Use it as fabric.gpu.\n"
         write_atomically(Path(out), heading + yaml.safe_dump(profile, sort_keys=False))

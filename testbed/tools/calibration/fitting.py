@@ -14,6 +14,7 @@ from stepwire.testbed.predict.solvers.alpha_beta import computed_s
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.building.servers import ServerFinder
 from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.units import rounded
 from stepwire.workloads.algorithms.nccl.timing import idle_time_s
 from stepwire.workloads.algorithms.nccl.tuner import pick
 from stepwire.workloads.plan.grid import Servers
@@ -150,6 +151,6 @@ def fit(
                 abs(log(model(undone) / each_s)) for (model, _), each_s in zip(points, times_s, strict=True)
             )
         if min(effects.values()) > _NOISE / 2:
-            return {name: float(f"{value:.4g}") for name, value in fitted.items()}
+            return {name: rounded(value, 4) for name, value in fitted.items()}
         constants = [constant for constant in constants if effects[constant.name] > _NOISE / 2]
     return {}

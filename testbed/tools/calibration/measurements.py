@@ -20,6 +20,7 @@ from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
+_LEAST_PRINTED = 0.005  # GB/s, with two decimals
 _MOST_IN_A_HOST = 16  # GPUs; a larger server is an NVLink domain of several hosts
 _SUMMARY = re.compile(r"(grand |sub)?(total|sum|mean|average)s?:?", re.IGNORECASE)
 _STEP_COLUMNS = {"step_seconds": 1.0, "step_s": 1.0, "step_ms": 1e-3}
@@ -66,8 +67,9 @@ def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
     if len(log.hosts) > log.ranks:
         raise file.error(row.line, "the test was split into several communicators; give one that ran on all its ranks")
     ranks = log.ranks or (round(row.pieces) if row.pieces > 1.5 else scenario.ranks)
-    if not log.ranks and row.pieces < 1.5 and row.reduces and 1 <= (ratio := row.busbw / max(row.algbw, 0.005)) < 1.9:
-        ranks = round(2 / (2 - ratio))  # beyond about 16 ranks, two decimals cannot tell
+    bus_factor = row.busbw / max(row.algbw, _LEAST_PRINTED)
+    if not log.ranks and row.pieces < 1.5 and row.reduces and 1 <= bus_factor < 1.9:
+        ranks = round(2 / (2 - bus_factor))  # beyond about 16 ranks, two decimals cannot tell
     hosts = list(Counter(log.hosts).values())
     gpu = scenario.fabric.gpu
     spans_hosts = each > _MOST_IN_A_HOST or (gpu is not None and gpu.preset == "gb200")

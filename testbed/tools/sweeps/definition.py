@@ -88,7 +88,8 @@ def study_of(
             shown = values | scale | ({"seed": scenario.settings.seed} if settings.repeat > 1 else {})
             scenario = replace(scenario, label=", ".join(f"{key} = {value_text(each)}" for key, each in shown.items()))
             shared = {k: v for k, v in changed.items() if k.split(".")[0] in _SHARED_WITH_BASELINE}
-            if baseline and (key := repr((shared, repeat))) not in baselines:
+            key = repr((shared, repeat))
+            if baseline and key not in baselines:
                 baselines[key] = _loaded(baseline, shared, repeat)
             points.append(Point(values, scenario, baseline=baselines[key] if baseline else None))
         except StepwireError as error:

@@ -39,7 +39,8 @@ def _remotely(task: Any, spec: PointSpec, folder: Path) -> str:
         return f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
     # So that a folder is there whole or not at all.
     with temporary_folder(folder.parent) as scratch:
-        zipfile.ZipFile(io.BytesIO(data)).extractall(arriving := scratch / "run")
+        arriving = scratch / "run"
+        zipfile.ZipFile(io.BytesIO(data)).extractall(arriving)
         if arriving.exists():
             arriving.rename(folder)
     return str(problem)

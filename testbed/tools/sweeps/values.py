@@ -89,8 +89,9 @@ def listed_values(vary: Vary) -> dict[str, list[Any]]:
         else [each.item() if isinstance(each, np.generic) else each for each in given]
         for key, given in vary.items()
     }
-    for key in (key for key, each in values.items() if not each):
-        raise InputError(f"vary: {key} has no values; give one or more")
+    for key, each in values.items():
+        if not each:
+            raise InputError(f"vary: {key} has no values; give one or more")
     return values
 
 
@@ -116,4 +117,6 @@ def value_text(value: object) -> str:
         return "{" + ", ".join(f"{key}: {value_text(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(value_text, value))}]"
-    return "none" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return "none"
+    return value if isinstance(value, str) else json.dumps(value)

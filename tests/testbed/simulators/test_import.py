@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from benchmarks.other_simulators import BOUNDS_NS
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.tools.simulators.formats import chakra
 from stepwire.testbed.tools.simulators.formats.chakra import TraceNode, encode_trace, read_trace
 from tests.support.closed_forms import MIB, star
@@ -129,7 +130,7 @@ def test_every_sample_network_is_read_or_refused(samples, tmp_path):
         ("Ring_FullyConnected_Switch.yml", 37, 41, 10_265),
         ("Ring_FullyConnected_Switch.yml", 26, 42, 23_531),
     ):
-        assert int(made[name].models().paths[src, dst].ideal_fct_s(MIB) * 1e9) == astra_ns
+        assert int(solvers_for(made[name]).paths[src, dst].ideal_fct_s(MIB) * 1e9) == astra_ns
 
 
 def test_every_sample_system_trace_and_text_workload_is_read_or_refused(samples, tmp_path):

@@ -43,7 +43,8 @@ def _joined(each: Sequence[TimedTasks], placement: Placement) -> tuple[Task, ...
         for start_s, task in own:
             stream = placement.place(task.groups.members[0][0], "pp"), task.stream
             shared = isinstance(task, Collective) and task.parallelism in ("dp", SYNC)
-            made[kind := (None if shared else number, stream)] += 1
+            kind = (None if shared else number, stream)
+            made[kind] += 1
             index = keys.setdefault((kind, made[kind]), len(keys))
             indices.append(index)
             timed[index : index + 1] = [max([(start_s, task), *timed[index : index + 1]], key=lambda both: both[0])]

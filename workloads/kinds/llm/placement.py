@@ -46,7 +46,8 @@ class ParallelSettings(Settings):
         if self.dp * others != ranks:
             fix = f"set dp: {ranks // others}"
             if ranks % others:
-                tps, eps = (divisors(*limits[kind][1], ranks) for kind in ("tp", "ep"))
+                tps = divisors(*limits["tp"][1], ranks)
+                eps = divisors(*limits["ep"][1], ranks)
                 pps = divisors(layers, ranks)
                 options = [(tp, pp, ep) for tp in tps for pp in pps for ep in eps if ranks % (tp * pp * ep) == 0]
                 options.sort(key=lambda o: sum(abs(a - b) for a, b in zip(o, (self.tp, self.pp, self.ep), strict=True)))

@@ -317,7 +317,8 @@ class LlmSettings(TuningSettings, WorkloadSettings):
         )
 
     def _check_size(self, config: TrainingConfig) -> None:
-        if self.shard_group and (replicas := replica_groups(config, 0, "dense").largest) % self.shard_group:
+        replicas = replica_groups(config, 0, "dense").largest if self.shard_group else 0
+        if self.shard_group and replicas % self.shard_group:
             raise SettingError(
                 "shard_group", f"it must divide the {replicas} ranks that hold the same parameters; correct it"
             )

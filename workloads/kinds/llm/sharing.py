@@ -10,7 +10,9 @@ from stepwire.workloads.kinds.llm.layer_pass import Exchange, Item, pass_over
 def _item_s(config: TrainingConfig, item: Item) -> float:
     if not isinstance(item, Exchange):
         return item.duration_s
-    passes = 0 if item.parallelism != "tp" else 2 if item.op == "all_reduce" else 1
+    passes = 2 if item.op == "all_reduce" else 1
+    if item.parallelism != "tp":
+        passes = 0
     return max(item.beside_s, passes * item.size_bytes * (1 - 1 / config.batch.tp) * config.scale_up_byte_s)
 
 

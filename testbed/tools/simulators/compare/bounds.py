@@ -55,7 +55,8 @@ def bound_violations(result: SimulatorResult, run: MeasuredRun) -> Iterator[Impo
     fast = []
     for flow_id, predicted_s in result.flows_s.items():
         plan = run.run.planned[flow_id]
-        if plan.slowest and (bound_s := plan.ideal_fct_s - (plan.delay_s or 0)) > _SLACK * min(predicted_s) + 1e-9:
+        bound_s = plan.ideal_fct_s - (plan.delay_s or 0)
+        if plan.slowest and bound_s > _SLACK * min(predicted_s) + 1e-9:
             fast.append((min(predicted_s) / bound_s, flow_id, bound_s, plan.slowest))
     if fast and result.format != "run":
         share, flow_id, bound_s, nodes = min(fast)

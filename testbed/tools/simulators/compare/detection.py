@@ -55,7 +55,8 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         else:
             result.compute(run, other.summary["compute_time_s"] or 0.0)
         for flow_id, flows in other.flows.items():
-            a, b = (each.run.planned.get(flow_id) for each in (run, other))
+            a = run.run.planned.get(flow_id)
+            b = other.run.planned.get(flow_id)
             if a and b and a.bytes == b.bytes and flow_id in run.flows:
                 result.flows_s[flow_id] = [flow.fct_s for flow in flows]
             else:
@@ -81,8 +82,9 @@ def read_result(path: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     if len(found) > 1:
         line = file.line_of(max(found.values(), key=lambda match: match.start())[0])
         raise file.error(line, f"this holds both {' and '.join(found)}; give them one at a time")
-    for name in found:
-        return _READERS[name][1](file, runs)
+    if found:
+        _, read = _READERS[next(iter(found))]
+        return read(file, runs)
     if plain.JSON_SIGNATURE.search(ends):
         return plain.read_json(file, runs)
     if plain.SIGNATURE.search(ends):

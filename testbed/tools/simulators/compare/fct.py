@@ -99,7 +99,8 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     }
     surplus = np.ones(len(table), bool)
     for flow_id, rows in taken.items():
-        surplus[some := slice(rows.start, rows.stop, rows.step)] = False
+        some = slice(rows.start, rows.stop, rows.step)
+        surplus[some] = False
         result.flows_s[flow_id] = (table[some, _FCT] / 1e9 - (planned[flow_id].delay_s or 0.0)).clip(0).tolist()
     if not taken:
         first = table[table[:, _LINE].argmin()]

@@ -47,7 +47,8 @@ def _by(file: TextFile, rows: Rows, key: str, stem: str) -> dict[str, list[tuple
 def _result(
     file: TextFile, run: MeasuredRun, kind: str, iterations: Rows, collectives: Rows, flows: Rows
 ) -> SimulatorResult:
-    result = SimulatorResult(kind, "the predicted", on=None if iterations else "p99" if flows else "collectives")
+    without_iterations = "p99" if flows else "collectives"
+    result = SimulatorResult(kind, "the predicted", on=None if iterations else without_iterations)
     unmatched = []
     if iterations:
         for place, (line, row) in enumerate(iterations):
@@ -128,9 +129,8 @@ def read_json(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     if "results" in data and data.keys() & {"nccl_version", "args", "config"}:
         return nccl.read_json(file, data, runs)
     models = data.get("predicted") if "iteration_time_s" not in data else None
-    if isinstance(models, dict) and isinstance(
-        model := models.get("packet", models.get("flow", models.get("alpha_beta"))), dict
-    ):
+    model = list(models.values())[-1] if isinstance(models, dict) and models else None  # the most detailed
+    if isinstance(model, dict):
         each_s = model.get("iteration_times_s")  # of `predict --json`
         data = {"iteration_time_s": each_s or model.get("iteration_time_s")}
     line = file.line_of("iteration_time")

@@ -72,7 +72,8 @@ def _implementation(scenario: Scenario, task: Collective, levels: list[Level]) -
                     work_key(scenario), "hierarchical uses a ring both ways, and ASTRA-sim one; use ring"
                 )
             halves = level.shape == "switch" and size.bit_count() == 1
-            names.append("direct" if level.shape == "full" else "halvingDoubling" if halves else "ring")
+            on_a_switch = "halvingDoubling" if halves else "ring"
+            names.append("direct" if level.shape == "full" else on_a_switch)
     elif task.algorithm in _NAMES:
         name = "Direct1" if (task.op, task.algorithm) == ("all_to_all", "ring") else _NAMES[task.algorithm]
         names = [f"one{name}" if len(levels) > 1 else name[0].lower() + name[1:]]
@@ -141,7 +142,8 @@ def _trace(scenario: Scenario, rank: int, groups: dict[tuple[int, ...], str]) ->
             if len(group) < scenario.ranks:
                 node.attributes["pg_name"] = groups.setdefault(tuple(sorted(group)), str(len(groups) + 1))
         nodes.append(node)
-        by_task[index] = by_stream[task.stream] = [node.id]
+        by_task[index] = [node.id]
+        by_stream[task.stream] = by_task[index]
     return chakra.encode_trace(nodes or [TraceNode(name="idle", kind=chakra.COMPUTE, attributes={"is_cpu_op": False})])
 
 
@@ -153,7 +155,8 @@ def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
         paths = (folder / file for file in ("network.yml", "system.json", "workload", "groups.json"))
         network, system, workload, groups = paths
         again = checked(import_astra(network, system, workload, groups if groups.exists() else None, None, []))
-    ours, theirs = (predict(each).summary["predicted"] for each in (scenario, again))
+    ours = predict(scenario).summary["predicted"]
+    theirs = predict(again).summary["predicted"]
     model = "flow" if "flow" in ours and "flow" in theirs else "alpha_beta"
     return float(theirs[model]["iteration_time_s"] / ours[model]["iteration_time_s"] - 1)
 

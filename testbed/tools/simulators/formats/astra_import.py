@@ -27,9 +27,11 @@ def _logical(topology: Topology, logical: Path | None, notes: list[str]) -> Netw
     if logical:
         file = TextFile(logical)
         data = file.json()
-        if not (isinstance(data, dict) and isinstance(dims := data.get("logical-dims"), list) and dims):
+        dims = data.get("logical-dims") if isinstance(data, dict) else None
+        if not (dims and isinstance(dims, list)):
             raise file.error(1, 'this is not a logical topology; write it like {"logical-dims": ["8", "2"]}')
-        sizes = [file.whole(line := file.line_of("logical-dims"), each, "a dimension", least=1) for each in dims]
+        line = file.line_of("logical-dims")
+        sizes = [file.whole(line, each, "a dimension", least=1) for each in dims]
         if prod(sizes) > len(topology.hosts):
             counts = f"it has {prod(sizes)} ranks, and {topology.path} has {len(topology.hosts)} hosts"
             raise file.error(line, f"{counts}; give files that belong together")

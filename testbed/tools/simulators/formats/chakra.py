@@ -78,10 +78,16 @@ def _next_message(message_class: Any, stream: io.BytesIO) -> Any:
         raise ValueError("a message is cut short, or this is not protobuf") from None
 
 
+_GZIP = b"\x1f\x8b"
+
+
 def read_trace(path: Path) -> list[TraceNode]:
     try:
         data = read_bytes(path, MAX_BYTES)
-        if data.startswith(b"\x1f\x8b") and len(data := gzip.open(io.BytesIO(data)).read(MAX_BYTES + 1)) > MAX_BYTES:  # noqa: SIM115
+        if data.startswith(_GZIP):
+            with gzip.open(io.BytesIO(data)) as packed:
+                data = packed.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise ValueError(f"{path} unpacks to over {MAX_BYTES >> 20} MiB; trace one iteration only")
     except ValueError as error:
         raise InputError(str(error)) from None

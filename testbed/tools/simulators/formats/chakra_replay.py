@@ -177,7 +177,8 @@ class Traces:
                 f"{where}: rank {rank} is not known to be in group {name}; give the group file as --groups"
             )
         work = GraphNode(node.name, op, 0, stream=FIRST_NETWORK)
-        if name not in ("", "0") and (size := len(self._groups[name])) < ranks:
+        size = ranks if name in ("", "0") else len(self._groups[name])
+        if size < ranks:
             channel = ("group", name)
             work.members = (self._groups[name],)
         else:

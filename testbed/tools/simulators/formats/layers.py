@@ -61,7 +61,8 @@ def _header(file: TextFile, line: int, words: list[str]) -> Layers:
     while rest:
         key = rest.pop(0)
         if key in _LISTS:
-            read.lists[key] = [take(key) for _ in range(take(key))]
+            length = take(key)
+            read.lists[key] = [take(key) for _ in range(length)]
         elif key in _NUMBERS:
             read.numbers[key] = int(file.number(line, rest.pop(0), key)) if key == "pp_comm" and rest else take(key, 1)
         else:
@@ -104,7 +105,8 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
         read.layers.append(
             Layer(line, words[0], parts, file.number(line, words[11], "the update time") / 1e9, strategy)
         )
-    for index in (each for some in read.lists.values() for each in some if each >= count):
+    index = next((each for some in read.lists.values() for each in some if each >= count), None)
+    if index is not None:
         raise file.error(read.line, f"there is no layer {index} to checkpoint; use 0 to {count - 1}")
     return read
 

@@ -77,7 +77,8 @@ def _rows(file: TextFile, notes: list[str]) -> Iterator[Row]:
         # Older versions may lack the root, and the halves are alike.
         halves = [word for word in words[3:] if not re.search(r"\d:\d|^\d{4}-\d\d-", word)]
         root = halves.pop(0) if len(halves) % 2 else ""
-        if len(halves) not in (8, 16) or len(words) != (columns := columns or len(words)):
+        columns = columns or len(words)
+        if len(halves) not in (8, 16) or len(words) != columns:
             raise file.error(number, "this row is cut short, or has log text in it; repair or remove it")
         if size and count:
             time_us = file.number(number, halves[0], "the time", positive=True)
@@ -129,12 +130,14 @@ def read_json_log(file: TextFile, data: Mapping[str, Any]) -> NcclLog:
         ranks = _group_size(each.get("group") for each in devices)
         hosts = [each.get("hostname") for each in devices]
         for each in data["results"]:
-            size, count = (file.whole(line, each[key], key) for key in ("size", "count"))
+            size = file.whole(line, each["size"], "size")
+            count = file.whole(line, each["count"], "count")
             if size and count:
                 timed = each["out_of_place"] or each["in_place"]
                 time_us = file.number(line, timed["time"], "the time", positive=True)
                 variant = str(each["redop"]), str(each["type"]), str(each.get("root", ""))
-                algbw, busbw = (file.number(line, timed[key], "a bandwidth") for key in ("alg_bw", "bus_bw"))
+                algbw = file.number(line, timed["alg_bw"], "a bandwidth")
+                busbw = file.number(line, timed["bus_bw"], "a bandwidth")
                 pieces = size / count / _WIDTHS[each["type"]]
                 reduces = each["redop"] != "none"
                 rows.append(Row(line, 0, named, size, pieces, reduces, time_us / 1e6, algbw, busbw, variant))

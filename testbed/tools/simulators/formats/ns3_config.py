@@ -80,8 +80,9 @@ def _ecn(reader: _Reader, rates_bps: Sequence[float], marking_bps: Container[flo
         if rate_bps not in marking_bps:
             entries.append({"rate": format_rate(rate_bps, exact=True), **_NEVER_MARKS})
             continue
-        for key in (key for key, values in zip(MAPS, maps, strict=True) if rate_bps not in values):
-            raise reader.refuse(key, f"{key} has no entry for the links of {format_rate(rate_bps)}; add one")
+        for key, values in zip(MAPS, maps, strict=True):
+            if rate_bps not in values:
+                raise reader.refuse(key, f"{key} has no entry for the links of {format_rate(rate_bps)}; add one")
         least_kb, most_kb, probability = (values[rate_bps] for values in maps)
         sizes = {"min": format_size(max(least_kb * 1e3, 1), exact=True), "max": format_size(most_kb * 1e3, exact=True)}
         entries.append({"rate": format_rate(rate_bps, exact=True), **sizes, "probability": probability})

@@ -20,8 +20,9 @@ def config_text(design: RoceDesign, rates_gbps: Sequence[str], notes: list[str])
         "queue_pairs": config.queue_pairs not in (1, "per-flow"),
         "dynamic_threshold": config.alpha != 1 / 8,
     }
-    for key in (key for key, lacks in lacking.items() if lacks):
-        raise SettingError(key, "HPCC's ns-3 has no such setting; export a scenario with its default")
+    for key, lacks in lacking.items():
+        if lacks:
+            raise SettingError(key, "HPCC's ns-3 has no such setting; export a scenario with its default")
     ports = {round(float(rate) * 1e9): port for rate, port in zip(rates_gbps, design.buffers.ports, strict=True)}
     own_bytes = sum(port.own_bytes or 0 for port in design.buffers.ports if port)
     nic_bps = next((port.line_bps for port in design.buffers.ports if port), REFERENCE_BPS)

@@ -47,7 +47,9 @@ def _topology(scenario: Scenario, payload: int, notes: list[str]) -> dict[str, s
         problem = f"ns-3 takes one link between two nodes, and {fabric.names[a]} has {count} to {fabric.names[b]}"
         raise scenario.error(("fabric",), f"{problem}; join them into one")
     for src, dst in sorted(connections(scenario.plan)):
-        for node in (node for hop in fabric.route(src, dst)[1:] if (node := fabric.ends(hop)[0]) < fabric.gpus):
+        passed = (fabric.ends(hop)[0] for hop in fabric.route(src, dst)[1:])
+        node = next((node for node in passed if node < fabric.gpus), None)
+        if node is not None:
             problem = f"{fabric.names[node]} forwards for {fabric.names[src]}, and ns-3's hosts do not forward"
             raise scenario.error(("fabric",), f"{problem}; add switches or spines")
     notes.append(f"Converted: rates are line rates, for packets of {payload} bytes with {HEADER_BYTES} of headers.")

@@ -136,11 +136,15 @@ def import_simai(
     read = read_topology(TextFile(config.topology), notes) if config else None
     payload = payload or (config.payload_bytes if config else None)
     borrowed = load(fabric) if fabric else None
-    available = len(read.hosts) if read else borrowed.ranks if borrowed else 0
+    available = borrowed.ranks if borrowed else 0
+    if read:
+        available = len(read.hosts)
     ranks, graph = (_physical if "comm_type" in file.text[:2000].lower() else _simulated)(file, available, notes)
     if not graph:
         raise file.error(1, "nothing in it takes time or crosses the network; give another workload")
-    per_server = read.gpus_per_server if read else _gpus_per_server(borrowed.fabric) if borrowed else None
+    per_server = _gpus_per_server(borrowed.fabric) if borrowed else None
+    if read:
+        per_server = read.gpus_per_server
     if per_server is None:
         notes.append(
             "Assumed: the topology does not say how many GPUs a server has, so each collective is one ring and uses "

@@ -60,7 +60,8 @@ def _data(loop: _Loop, count: int, last_bottom: int | None) -> None:
     embedding: list[int] = []
     for index in range(count):
         loop.compute(index, "fwd")
-        embedding += loop.issue(index, "fwd") if last_bottom is not None else []
+        if last_bottom is not None:
+            embedding += loop.issue(index, "fwd")
         loop.wait(embedding if index == last_bottom else [])
     for index in reversed(range(count)):
         loop.compute(index, "wg")

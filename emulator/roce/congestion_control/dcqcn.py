@@ -4,13 +4,16 @@ Its three periodic timers are not scheduled. They are brought up to date wheneve
 """
 
 from stepwire.emulator.roce.config import DcqcnConfig
+from stepwire.emulator.roce.congestion_control.control import CongestionControl
 
 _NEVER_PS = 2**62
 _REFERENCE_BPS = 100e9  # the steps of increase are given at this line rate
 
 
-class Dcqcn:
-    def __init__(self, config: DcqcnConfig) -> None:
+class Dcqcn(CongestionControl):
+    def __init__(self, config: DcqcnConfig, window_follows_rate: bool = False) -> None:
+        self.paces = True
+        self._window_follows_rate = window_follows_rate
         self._config = config
         self._gain = config.gain
         self._alpha_period_ps = round(config.alpha_period_s * 1e12)
@@ -41,8 +44,14 @@ class Dcqcn:
                 self._increase()
         return self._rate_bps
 
-    def notify(self, now_ps: int, line_bps: float) -> None:
-        """A congestion notification (CNP) has arrived."""
+    def window_packets(self, now_ps: int, line_bps: float, set_packets: float) -> float:
+        if set_packets and self._window_follows_rate:
+            return self.rate_bps(now_ps, line_bps) / line_bps * set_packets
+        return set_packets
+
+    def on_ack(self, now_ps: int, line_bps: float, round_trip_ps: int, is_marked: bool, is_nack: bool) -> None:
+        if not is_marked:
+            return
         self.rate_bps(now_ps, line_bps)
         if self._first_ps < 0:
             self._first_ps = now_ps

@@ -1,0 +1,40 @@
+"""A user's own code in a scenario, which names it as FILE.py:NAME."""
+
+import runpy
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationInfo
+
+from stepwire.settings import suggest
+
+
+def file_of(reference: str) -> Path | None:
+    """The file, if the text has that form.
+
+    >>> file_of("ours/mine.py:star"), file_of("ring")
+    (PosixPath('ours/mine.py'), None)
+    """
+    file, _, _ = reference.rpartition(":")
+    return Path(file) if file.endswith(".py") else None
+
+
+def _name_of(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+def function_or(choices: Collection[str], what: str, given: str, info: ValidationInfo) -> str:
+    """For a setting's validator: one of the choices, or a reference with its path made absolute."""
+    if given in choices:
+        return given
+    file = file_of(given)
+    if file is None:
+        raise ValueError(f'"{given}" is not {what} or FILE.py:FUNCTION; {suggest(given, choices)}')
+    folder: Path = (info.context or {}).get("folder", Path())
+    return f"{(folder / file).resolve()}:{_name_of(given)}"
+
+
+def load_named(reference: str) -> Any:
+    """Runs the file, which may raise anything."""
+    return runpy.run_path(str(file_of(reference)))[_name_of(reference)]
