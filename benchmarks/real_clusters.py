@@ -25,10 +25,13 @@ _EMULATED_STEPS = ("seqsel-22b-selective", "dgxc-nemotron15b-16", "mpt-a100-7b-s
 def _draw(steps, collectives):
     from matplotlib.figure import Figure
 
+    def source_of(point):
+        return point[0].source
+
     figure = Figure(figsize=(12, 4), layout="constrained")
     left, middle, right = figure.subplots(1, 3)
-    for axes, points, title in ((left, steps, "Training steps"), (right, collectives, "nccl-tests")):
-        for source, own in groupby(points, lambda point: point[0].source):
+    for axes, points, title in ((left, steps, "Training steps"), (right, collectives, "Collectives")):
+        for source, own in groupby(sorted(points, key=source_of), source_of):
             cases, errors, *shares = zip(*own, strict=True)
             times_s = [case.time_s for case in cases]
             axes.loglog(times_s, [s * (1 + e) for s, e in zip(times_s, errors, strict=True)], ".", label=source)
@@ -36,7 +39,7 @@ def _draw(steps, collectives):
                 middle.plot([100 * share for share in shares[0]], [100 * error for error in errors], ".")
         axes.axline((1, 1), (10, 10), color="grey", linewidth=0.6)
         axes.set(title=title, xlabel="published (s)", ylabel="predicted (s)")
-        axes.legend(fontsize="small")
+        axes.legend(fontsize="x-small", ncols=2)
     middle.axhline(0, color="grey", linewidth=0.6)
     middle.set(title="Each training step's error", xlabel="compute, as a share of the step (%)", ylabel="error (%)")
     figure.savefig(_PLOT, dpi=90)

@@ -42,7 +42,7 @@ def places(manifest: Manifest) -> list[tuple[float, float]]:
     front = list(gpus)
     row = 0
     while front := sorted({node for each in front for node in neighbours[each] if node not in rows}):
-        row = row + 1
+        row += 1
         bands = defaultdict(list)
         for node in front:
             middle = fmean(across[each] for each in neighbours[node] if each in across)

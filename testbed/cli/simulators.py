@@ -4,13 +4,16 @@ import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stepwire.errors import InputError
 from stepwire.testbed.cli.options import EXIT_CODES, JsonOption, ScenarioArgument, SetOption, load_with, print_json
 from stepwire.testbed.cli.progress import progress
+
+if TYPE_CHECKING:
+    from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 
 import_app = typer.Typer(help="Make a scenario from a simulator's inputs.", no_args_is_help=True, rich_markup_mode=None)
 export_app = typer.Typer(
@@ -45,13 +48,15 @@ def _deliver(text: str, output: Path | None, force: bool, notes: list[str]) -> N
         print(line, file=sys.stdout if output and output.is_file() else sys.stderr)
 
 
-def _imported(data: Mapping[str, Any], source: Path, notes: list[str], output: Path | None, force: bool) -> None:
-    from stepwire.testbed.tools.simulators.formats.scenario_output import scenario_text
+def _imported(imported: "Imported", source: Path, notes: list[str], output: Path | None, force: bool) -> None:
+    from stepwire.testbed.tools.simulators.formats.scenario_output import scenario_files
 
     notes = sorted(dict.fromkeys(notes), key=lambda note: note.partition(":")[0])
     with progress("checking the scenario"):
-        text = scenario_text(data, f"Imported from {source.name}", notes)
-    _deliver(text, output, force, notes)
+        text, beside = scenario_files(imported, [f"Imported from {source.name}", *notes], output)
+    if output and beside:
+        _write({output: text.encode(), **beside}, force)
+    _deliver(text, output, force, [*notes, *(f"wrote {path}" for path in beside)])
 
 
 def _exported(files: Mapping[str, bytes], notes: list[str], folder: Path, force: bool) -> None:
@@ -79,8 +84,8 @@ def import_astra_sim(
 
     notes: list[str] = []
     with progress("importing"):
-        data = import_astra(network, system, workload, groups, logical, notes)
-    _imported(data, workload, notes, output, force)
+        imported = import_astra(network, system, workload, groups, logical, notes)
+    _imported(imported, workload, notes, output, force)
 
 
 @import_app.command("hpcc", hidden=True)
@@ -95,11 +100,12 @@ def import_ns3(
 ) -> None:
     """An ns-3 topology, its flows, and its PFC and DCQCN."""
     from stepwire.testbed.tools.simulators.formats import ns3_import
+    from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 
     notes: list[str] = []
     with progress("importing"):
         data = ns3_import.import_ns3(topology, flows, payload, notes, config)
-    _imported(data, config or topology or Path(), notes, output, force)
+    _imported(Imported(data), config or topology or Path(), notes, output, force)
 
 
 @import_app.command("aicb", hidden=True)
@@ -117,8 +123,8 @@ def import_simai(
 
     notes: list[str] = []
     with progress("importing"):
-        data = simai_import.import_simai(workload, topology, fabric, payload, notes)
-    _imported(data, workload, notes, output, force)
+        imported = simai_import.import_simai(workload, topology, fabric, payload, notes)
+    _imported(imported, workload, notes, output, force)
 
 
 @export_app.command("astra-sim", epilog="Example: stepwire export astra-sim ring-all-reduce -o astra")

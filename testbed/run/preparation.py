@@ -1,9 +1,8 @@
 """Writes a run folder's manifest, plan and run spec before the engine starts."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
@@ -26,9 +25,9 @@ from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.testbed.scenario.messages.slices import Slicer
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import connections, data_messages, sent_messages
-from stepwire.workloads.kinds.script import TRACE
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.playback import ScriptPlayback
+from stepwire.workloads.trace.trace_file import TRACE_FILE, trace_json
 
 _QUEUE_SAMPLES = 100
 _MAX_LANES = 128
@@ -185,6 +184,6 @@ def prepare(
     )
     write_atomically(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
     if scenario.recording:
-        write_atomically(folder / TRACE, json.dumps(asdict(scenario.recording.trace)) + "\n")
+        write_atomically(folder / TRACE_FILE, trace_json(scenario.recording.commonest))
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
     return replace(run_spec_for(scenario, scale), captures=tuple(captures)).hand_over(folder)

@@ -10,6 +10,7 @@ from stepwire.emulator.engines import kernel
 from stepwire.provenance import code_digest, digest_of
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.users_code import file_of
+from stepwire.workloads.kinds.replay import ReplaySettings
 from stepwire.workloads.kinds.script import ScriptSettings
 
 
@@ -29,8 +30,9 @@ def _users_files(scenario: Scenario) -> set[Path]:
     if isinstance(workload, ScriptSettings):
         script = Path(workload.folder, workload.argv[0])
         files |= {*Path(workload.folder).glob("*.py"), *script.parent.glob("*.py")}
-    if trace := getattr(workload, "trace", None):
-        files |= {Path(trace), Path(trace, "trace.json")}
+    for each in (workload, *(job.workload for job in scenario.settings.jobs or ())):
+        if isinstance(each, ReplaySettings):
+            files.add(Path(each.trace))
     return {file for file in files if file.is_file()}
 
 

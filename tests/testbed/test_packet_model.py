@@ -269,7 +269,10 @@ def test_settings_that_need_each_other_are_named():
 
 def test_a_named_transport_takes_overrides_and_is_stored_whole():
     scenario = stepwire.load("incast", {"transport": "roce", "transport.routing": "spray"})
-    assert stepwire.load(yaml.safe_load(scenario.to_yaml())).roce.config == data_plane_of(scenario.transport).config
+    assert (
+        data_plane_of(stepwire.load(yaml.safe_load(scenario.to_yaml())).transport).config
+        == data_plane_of(scenario.transport).config
+    )
     assert (data_plane_of(scenario.transport).config.routing, data_plane_of(scenario.transport).config.selective) == (
         "spray",
         True,

@@ -23,7 +23,11 @@ def test_bundled_studies_load_and_are_listed(name):
 
 
 def test_scales_are_said_to_agree_only_where_both_are_valid_and_close(tmp_path):
-    study, stored = load_study("buffers"), summary_of(STORED_RUNS / "format-1") | {"peak_queue": None}
+    study, stored = (
+        load_study("buffers"),
+        summary_of(STORED_RUNS / "format-1")
+        | {"peak_queue": None, "roce": None, "utilisation": None, "bound": None, "choices": []},
+    )
     times_s = [1, 1.09, 1, 1.2, *[1] * 8]
     measured = [(STORED_RUNS / "format-1", stored | {"iteration_time_s": {"mean": t}}) for t in times_s]
     measured[-1][1].update(verdict="inconclusive", reasons=["<late>"])

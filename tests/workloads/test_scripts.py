@@ -1,15 +1,14 @@
 """Real programs rehearsed on loopback, and the plans that come of them."""
 
-import json
 import os
 import subprocess
 from collections import Counter
-from dataclasses import asdict
 
 import pytest
 
 import stepwire
 from stepwire.workloads.plan.tasks import Compute
+from stepwire.workloads.trace.trace_file import trace_json
 from tests.support.closed_forms import on_circuits, star
 from tests.support.command import ROOT, stepwire_cli
 from tests.support.harness import STEPWIRE, saved
@@ -60,7 +59,7 @@ def test_each_call_is_recorded_with_its_group_and_its_bytes(every_call):
 
 
 def test_a_trace_replays_on_another_fabric_with_other_algorithms(every_call, tmp_path):
-    (tmp_path / "trace.json").write_text(json.dumps(asdict(every_call.recording.trace)))
+    (tmp_path / "trace.json").write_bytes(trace_json(every_call.recording.commonest))
     replay = {"kind": "replay", "trace": str(tmp_path)}
     same = stepwire.predict(star(4, replay)).summary["predicted"]["flow"]["iteration_time_s"]
     assert same == stepwire.predict(every_call).summary["predicted"]["flow"]["iteration_time_s"]
@@ -145,4 +144,20 @@ def test_a_script_for_gpus_runs_on_gloo_and_says_so():
 def test_a_script_that_asks_whether_there_is_a_gpu_is_left_alone(tmp_path):
     source = "assert not torch.cuda.is_available()\nassert not torch._C._len_torch_function_stack(), 'nccl'\n"
     scenario = stepwire.load(scenario_of(tmp_path, f"{source}dist.all_reduce(torch.ones(4))"))
-    assert not scenario.recording.trace.for_gpus
+    assert not scenario.recording.rehearsal.for_gpus
+
+
+def test_a_futures_callback_is_not_recorded_whether_or_not_the_call_has_ended(tmp_path):
+    source = """
+x, a = torch.ones(1000), torch.ones(100, 100)
+for step in range(1000):
+    future = dist.all_reduce(x, async_op=True).get_future()
+    if step % 2:
+        import time; time.sleep(0.05)
+    future.then(lambda ended: a @ a).wait()
+    a @ a
+    stepwire.step()
+"""
+    scenario = stepwire.load(scenario_of(tmp_path, source, iterations=4, workload={"compute": "flops"}))
+    steps = scenario.recording.rehearsal.ranks[0]
+    assert [sum(event.work.flops for event in step) for step in steps[2:6]] == [2 * 100**3] * 4

@@ -1,4 +1,4 @@
-"""The settings of the `script`, `train` and `replay` workloads."""
+"""The settings of the `script` and `train` workloads."""
 
 import ast
 import json
@@ -7,41 +7,33 @@ import shlex
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
     TypeAdapter,
-    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
 from stepwire.errors import SettingError
-from stepwire.notices import note
 from stepwire.settings import Count, Settings
-from stepwire.workloads.algorithms.catalogue import algorithm_named
-from stepwire.workloads.algorithms.settings import AlgorithmName, TuningSettings
-from stepwire.workloads.plan.settings import WorkloadSettings
-from stepwire.workloads.plan.tasks import Cluster, Collective, Compute, Plan
+from stepwire.workloads.plan.tasks import Cluster
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recording import Recording, record
 from stepwire.workloads.script.rehearsal import rehearse
-from stepwire.workloads.trace.trace import TRACE_VERSION, Trace
 from stepwire.workloads.transformer.compute import Gpu, GpuSettings
 
-TRACE = "trace.json"
 _BUNDLED_FOLDER = Path(__file__).parents[1] / "script" / "examples"
 _BUNDLED = "bundled:"  # before a script's name, so that a stored scenario finds it in any installation
 _ANY_INSTALLATION = "workloads/script/examples"  # scenarios from 0.1.0 hold a bundled script's whole path
 _MAX_RANKS = 256
-_MAX_TRACE_BYTES = 2**28
 _DDP_WARMUP = 2  # it rebuilds its buckets in the second step
 
 
-def _folder(info: ValidationInfo) -> Path:
+def scenario_folder(info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", "")).resolve()
 
 
@@ -51,14 +43,16 @@ def _command(words: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
         return words
     if not words or words[0].startswith("-") or Path(words[0]).name == "torchrun":
         raise ValueError('give only the script and its own arguments, like [train.py, --steps, "5"]')
-    own = _folder(info) / Path(words[0]).expanduser()
+    own = scenario_folder(info) / Path(words[0]).expanduser()
     name = own.name.removeprefix(_BUNDLED)
     is_in_an_installation = own.parent.match(_ANY_INSTALLATION)
     if own.is_file() and not is_in_an_installation:
         return str(own), *words[1:]
     if (is_in_an_installation or words[0] == own.name) and (_BUNDLED_FOLDER / name).is_file():
         return _BUNDLED + name, *words[1:]
-    raise ValueError(f"there is no file {_folder(info) / words[0]}; give the script's path relative to the scenario")
+    raise ValueError(
+        f"there is no file {scenario_folder(info) / words[0]}; give the script's path relative to the scenario"
+    )
 
 
 def _code_of(script: Path) -> str:
@@ -102,12 +96,12 @@ class RehearsedSettings(ChargedSettings):
         # Any Python file beside the script may be part of it.
         beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
         try:
-            trace = rehearse(
+            rehearsal = rehearse(
                 program, max_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
             )
-            spare = max(trace.steps - (iterations or 1), 0)
+            spare = max(rehearsal.steps - (iterations or 1), 0)
             warmup = min(_DDP_WARMUP if warmup is None else warmup, spare)
-            return record(program, replace(trace, flop_s=flop_s, warmup=warmup))
+            return record(program, replace(rehearsal, flop_s=flop_s, warmup=warmup))
         except ValueError as error:
             raise SettingError((), str(error)) from None
 
@@ -120,7 +114,7 @@ class ScriptSettings(RehearsedSettings):
         Field(min_length=1),
         AfterValidator(_command),
     ]
-    folder: Annotated[str, AfterValidator(lambda given, info: str((_folder(info) / given).resolve()))] = Field(
+    folder: Annotated[str, AfterValidator(lambda given, info: str((scenario_folder(info) / given).resolve()))] = Field(
         default=".", validate_default=True
     )
 
@@ -179,55 +173,3 @@ class TrainSettings(RehearsedSettings):
         uses = "optim fsdp stepwire.step"
         program = Program(argv, "/", tuple(cluster.server_of), cluster.seed, uses)
         return self._record(program, warmup, iterations, self.flop_s(cluster, _TOY.flop_s))
-
-
-def _trace_path(given: str, info: ValidationInfo) -> str:
-    path = _folder(info) / Path(given).expanduser()
-    return str((path / TRACE if path.is_dir() else path).resolve())
-
-
-def _read_trace(path: Path) -> Trace:
-    try:
-        if path.stat().st_size > _MAX_TRACE_BYTES:
-            raise SettingError("trace", f"{path} is over {_MAX_TRACE_BYTES >> 20} MiB; record fewer iterations")
-        data: Any = json.loads(path.read_bytes())
-        if data["format_version"] > TRACE_VERSION:
-            raise SettingError("trace", f"{path} is newer than this stepwire; upgrade stepwire")
-        return TypeAdapter(Trace).validate_python(data)
-    except SettingError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
-        raise SettingError("trace", f"{path} is not a trace ({why}); name the run folder of a script") from None
-
-
-class ReplaySettings(TuningSettings, ChargedSettings, WorkloadSettings):
-    kind: Literal["replay"]
-    trace: Annotated[str, AfterValidator(_trace_path)]
-    algorithm: AlgorithmName = "gloo"
-
-    def build(self, cluster: Cluster) -> Plan:
-        trace = _read_trace(Path(self.trace))
-        if len(trace.ranks) != cluster.ranks:
-            problem = f"it was recorded on {len(trace.ranks)} ranks, and here there are {cluster.ranks}"
-            raise SettingError("trace", f"{problem}; use a fabric of that size")
-        flop_s = self.flop_s(cluster, trace.flop_s)
-        tuning = self.tuning([self.algorithm])
-        if flop_s is None and not trace.timed:
-            raise SettingError("compute", "the script's compute was charged by FLOPs, and not measured; remove this")
-        try:
-            recording = record(None, replace(trace, flop_s=flop_s))
-        except (ValueError, LookupError) as error:
-            raise SettingError(
-                "trace", f"{self.trace} is not as stepwire wrote it ({error}); record it again"
-            ) from None
-
-        def chosen(task: Collective) -> Collective:
-            name = "direct" if task.op == "send" and self.algorithm != "gloo" else self.algorithm
-            return replace(task, algorithm=name, tuning=tuning) if task.op in algorithm_named(name).operations else task
-
-        plan = recording.patterns[0].plan
-        measured = recording.measured
-        some = f"Only the commonest kind of iteration is replayed: {measured.count(0)} of the {len(measured)} recorded."
-        tasks = tuple(task if isinstance(task, Compute) else chosen(task) for task in plan.tasks)
-        return replace(plan, tasks=tasks, notices=(note("commonest-iteration", some),) if any(measured) else ())

@@ -12,9 +12,10 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import _create_work_from_future  # type: ignore[attr-defined]
+from torch.utils._python_dispatch import _disable_current_modes
 
 from stepwire.workloads.plan.tasks import Op
-from stepwire.workloads.trace.trace import Issued
+from stepwire.workloads.script.rehearsed import Issued
 
 # By kernel: its operation, and which argument is one rank's whole buffer, or with True only its own piece.
 _KERNELS: dict[str, tuple[Op, int, bool]] = {
@@ -144,3 +145,21 @@ def intercept(
     real_source_rank = _Work._source_rank
     _Work.wait = wait
     _Work._source_rank = source_rank
+    _hide_callbacks()
+
+
+def _hide_callbacks() -> None:
+    """A future's callback runs on another thread, where no recorder sees it, unless the future has already ended.
+
+    Which of the two happens is a race. So the recorder is kept from seeing it in both.
+    """
+    real_then = torch.Future.then
+
+    def then(future: Any, callback: Callable[[Any], Any]) -> Any:
+        def hidden(ended: Any) -> Any:
+            with _disable_current_modes():
+                return callback(ended)
+
+        return real_then(future, hidden)
+
+    torch.Future.then = then  # type: ignore[method-assign, assignment]

@@ -25,7 +25,7 @@ class ScriptPlayback:
     def of(cls, recording: Recording, time_factor: float) -> "ScriptPlayback":
         patterns = [replace(each, plan=each.plan.scaled(1, time_factor), real_work=[]) for each in recording.patterns]
         assert recording.program
-        return cls(recording.program, patterns, recording.order, recording.iterations, recording.trace.ended_by)
+        return cls(recording.program, patterns, recording.order, recording.iterations, recording.rehearsal.ended_by)
 
     @property
     def has_tail(self) -> bool:

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from stepwire.workloads.script.hook import Pending, tensors
-from stepwire.workloads.trace.trace import Issued, Work
+from stepwire.workloads.script.rehearsed import Issued, Work
 
 _REMEMBERED = 256  # calls
 _aten = torch.ops.aten
@@ -77,7 +77,7 @@ class RehearsalRecorder(TorchDispatchMode):
         try:
             yield lately_s
         finally:
-            self._depth = self._depth - 1
+            self._depth -= 1
             self._since_s = time.thread_time()
 
     def _note(self, what: Issued | Pending | int | str, ago_s: float = 0.0) -> None:
@@ -100,7 +100,7 @@ class RehearsalRecorder(TorchDispatchMode):
         self._touched(tensors(call.arguments))
         self._note(call if call.from_anyone else call.issued())
         self._unawaited[call] = (self._calls, list(map(_extent, call.outputs)))
-        self._calls = self._calls + 1
+        self._calls += 1
 
     def awaited(self, call: Pending, ago_s: float = 0.0) -> None:
         if call in self._unawaited:

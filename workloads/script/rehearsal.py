@@ -17,8 +17,8 @@ from stepwire.errors import RunError
 from stepwire.pinned_torch import require_pinned_torch
 from stepwire.temporary import temporary_folder
 from stepwire.workloads.script.program import Program
+from stepwire.workloads.script.rehearsed import Event, Issued, Rehearsal, Step, Work
 from stepwire.workloads.script.scratch_folder import inside, mirror
-from stepwire.workloads.trace.trace import TRACE_VERSION, Event, Issued, Step, Trace, Work
 
 SCRATCH_ROOT = "root"
 
@@ -33,7 +33,7 @@ class Report(NamedTuple):
 
 
 @lru_cache(maxsize=4)
-def rehearse(program: Program, max_steps: int | None, timed: bool, _version: object) -> Trace:
+def rehearse(program: Program, max_steps: int | None, timed: bool, _version: object) -> Rehearsal:
     """Run the script on loopback. Raises `RunError` if it fails, and `ValueError` if its ranks' steps do not match.
 
     Tracing slows small operations by half or more. So if `timed`, the script runs once more without tracing.
@@ -45,7 +45,7 @@ def rehearse(program: Program, max_steps: int | None, timed: bool, _version: obj
     _check_they_met(reports)
     if timed:
         reports = [_retimed(*both) for both in zip(reports, _run(program, max_steps, traced=False), strict=True)]
-    return _trace(reports, max_steps, timed, wall_s)
+    return _rehearsal(reports, max_steps, timed, wall_s)
 
 
 def _check_they_met(reports: list[Report]) -> None:
@@ -145,7 +145,7 @@ def _steps(report: Report, ended_by: str) -> tuple[list[Step], bool]:
     return steps, overruns
 
 
-def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: float) -> Trace:
+def _rehearsal(reports: list[Report], max_steps: int | None, timed: bool, wall_s: float) -> Rehearsal:
     kinds = {what for report in reports for _, what in report.events if isinstance(what, str)}
     ended_by: Literal["marker", "optimizer", "exit"]
     ended_by = next((kind for kind in ("marker", "optimizer") if kind in kinds), "exit")
@@ -161,8 +161,7 @@ def _trace(reports: list[Report], max_steps: int | None, timed: bool, wall_s: fl
             counts = f"rank 0 made {first} steps and rank {rank} made {own}"
             raise ValueError(f"{counts}; end each iteration with stepwire.step() on every rank")
     memory_bytes = sum(report.memory_bytes for report in reports)
-    return Trace(
-        format_version=TRACE_VERSION,
+    return Rehearsal(
         ranks=list(ranks),
         tail=tail,
         ended_by=ended_by,

@@ -37,7 +37,7 @@ def mirror(folder: Path, root: Path) -> None:
     while waiting:
         for entry in _entries(waiting.popleft()):
             own = inside(root, entry)
-            made = made + 1
+            made += 1
             is_plain = not (entry.is_symlink() or entry.name.startswith(".") or root.is_relative_to(entry))
             if is_plain and entry.is_dir() and made < _MOST_ENTRIES:
                 own.mkdir()

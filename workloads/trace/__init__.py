@@ -1,1 +1,1 @@
-"""What each rank of a real job did, in the one form that scripts, replays and imports share."""
+"""One iteration of a real job, in the one form that scripts, replays and imports share."""

@@ -1,58 +1,97 @@
-"""The result of a rehearsal. It is stored as trace.json, so later versions must read what this one writes."""
+"""A trace: one iteration's compute and calls on streams, with the ranks' calls already matched to each other.
+
+A rehearsed script and an imported workload each become one. It is stored as trace.json, so later versions must read
+what this one writes.
+"""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from stepwire.workloads.plan.tasks import Op
+from pydantic import Field
 
-TRACE_VERSION = 1
+from stepwire.notices import Notice
+from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Groups, Op, Plan, Task, Tuning
 
-
-@dataclass(frozen=True)
-class Work:
-    """What a rank did between two other events."""
-
-    cpu_s: float
-    slept_s: float
-    flops: int
+TRACE_VERSION = 2
+Index = Annotated[int, Field(ge=0)]
+Members = tuple[tuple[Index, ...], ...]  # disjoint groups that do the same task side by side
 
 
-@dataclass(frozen=True)
-class Issued:
-    """A collective, or either end of a send."""
+@dataclass(frozen=True, kw_only=True)
+class _Traced:
+    name: str
+    groups: Index  # into the trace's
+    stream: Index = 0
+    after: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedCompute(_Traced):
+    op: Literal["compute", "wait"] = "compute"
+    duration_s: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    flops: Index | None = None  # where they were counted
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedCall(_Traced):
+    """A collective or a send. A group's first rank is the root, or the sender."""
 
     op: Op
-    members: tuple[int, ...]  # the root first; for a send, the sender
-    channel: str  # its process group, and for a send its tag
-    size_bytes: int
+    size_bytes: Annotated[int, Field(ge=0, le=2**60)]
+    algorithm: str
+    chunks: Annotated[int, Field(ge=1, le=4096)] | None = None
+    channels: Annotated[int, Field(ge=1, le=1024)] | None = None
+    parallelism: str = ""
 
 
-@dataclass(frozen=True)
-class Event:
-    """Work, and then a call, a wait for one, or the end of the step."""
-
-    work: Work
-    issued: Issued | None = None
-    awaited: int | None = None  # the call's number within the step
-
-
-Step = list[Event]
+TracedTask = TracedCompute | TracedCall
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    format_version: int
-    ranks: list[list[Step]]  # each rank's steps
-    tail: bool  # the last of them is only what follows the last iteration
-    ended_by: Literal["marker", "optimizer", "exit"]
-    overruns: bool  # some call was still under way when its step ended
-    timed: bool  # its CPU times are from a run that was not watched
-    wall_s: float
-    memory_bytes: int  # that the ranks added, together
+    format_version: int = TRACE_VERSION
+    ranks: int
+    groups: tuple[Members, ...]
+    tasks: tuple[Annotated[TracedTask, Field(discriminator="op")], ...]
     flop_s: float | None = None  # what a FLOP was charged, unless compute was as measured
-    warmup: int = 0
-    for_gpus: bool = False  # it asked for NCCL or CUDA, and got gloo and the CPU
+    notices: tuple[Notice, ...] = ()
+
+    def plan(self, flop_s: float | None = None) -> Plan:
+        """With `flop_s`, compute whose FLOPs were counted is charged anew."""
+        groups = [Groups(members) for members in self.groups]
+        tasks = tuple(_planned(task, groups[task.groups], flop_s) for task in self.tasks)
+        return Plan(self.ranks, tasks, notices=self.notices)
+
+
+class GroupTable:
+    """Numbers each distinct set of groups, while a trace is put together."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Members, int] = {}
+
+    def number(self, members: Members) -> int:
+        return self._numbers.setdefault(members, len(self._numbers))
 
     @property
-    def steps(self) -> int:
-        return len(self.ranks[0]) - 1 if self.tail else len(self.ranks[0])
+    def groups(self) -> tuple[Members, ...]:
+        return tuple(self._numbers)
+
+
+def _planned(task: TracedTask, groups: Groups, flop_s: float | None) -> Task:
+    if isinstance(task, TracedCompute):
+        duration_s = task.duration_s if flop_s is None or task.flops is None else task.flops * flop_s
+        phase = IDLE if task.op == "wait" else ""
+        return Compute(
+            name=task.name, groups=groups, stream=task.stream, after=task.after, phase=phase, duration_s=duration_s
+        )
+    return Collective(
+        name=task.name,
+        groups=groups,
+        stream=task.stream,
+        after=task.after,
+        op=task.op,
+        size_bytes=task.size_bytes,
+        algorithm=task.algorithm,
+        parallelism=task.parallelism,
+        tuning=Tuning(chunks=task.chunks, channels=task.channels),
+    )

@@ -119,7 +119,7 @@ def _within_memory(
     ranks_bytes = _RANK_BYTES * len(scenario.plan.nodes) + _NODE_BYTES * len(scenario.fabric.names)
     ranks_bytes += _MESSAGE_BYTES * messages + engine_bytes
     if scenario.recording:
-        ranks_bytes += _BASE_BYTES + 2 * scenario.recording.trace.memory_bytes
+        ranks_bytes += _BASE_BYTES + 2 * scenario.recording.rehearsal.memory_bytes
     needed = _BASE_BYTES + ranks_bytes + data_bytes
     available = available_memory_bytes()
     if needed > available:

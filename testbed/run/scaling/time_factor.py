@@ -13,7 +13,7 @@ from stepwire.testbed.predict.solvers.fluids import ModelledFlow
 from stepwire.testbed.run.scaling.engine_costs import FCT_LIMIT, EngineCosts
 from stepwire.testbed.run.scaling.machine_delay import SkewResponse, added_s
 from stepwire.workloads.script.recording import Recording
-from stepwire.workloads.trace.trace import Work
+from stepwire.workloads.script.rehearsed import Work
 
 _LONG_ITERATION_S = 10  # on the emulated clock
 _MESSAGES_IN_A_GUARD = 3

@@ -44,7 +44,7 @@ def build_whole(
     circuits, circuits_key = circuit_settings(settings)
     recording = recording_of(settings, fabric)
     if recording:
-        counts = {"warmup": recording.trace.warmup, "iterations": recording.iterations.stop}
+        counts = {"warmup": recording.rehearsal.warmup, "iterations": recording.iterations.stop}
         settings = settings.model_copy(update=counts)
     given = recording.patterns[0].plan if recording else plan_of(settings, fabric, merge)
     one_nic = for_gloo(settings.fabric, given)

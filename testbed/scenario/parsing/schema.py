@@ -20,7 +20,8 @@ from stepwire.settings import Percent, Rank, Settings, Time
 from stepwire.workloads.kinds.collective import CollectiveSettings
 from stepwire.workloads.kinds.flows import FlowsSettings
 from stepwire.workloads.kinds.llm.settings import LlmSettings
-from stepwire.workloads.kinds.script import ReplaySettings, ScriptSettings, TrainSettings
+from stepwire.workloads.kinds.replay import ReplaySettings
+from stepwire.workloads.kinds.script import ScriptSettings, TrainSettings
 from stepwire.workloads.kinds.steps import StepsSettings
 from stepwire.workloads.kinds.traffic import TrafficSettings
 from stepwire.workloads.plan.nccl_settings import AnyNccl, NcclSettings

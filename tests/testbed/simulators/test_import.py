@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import stepwire
 from benchmarks.other_simulators import BOUNDS_NS
 from stepwire.testbed.predict.solvers.solvers import solvers_for
-from stepwire.testbed.tools.simulators.formats import chakra
+from stepwire.testbed.tools.simulators.formats import chakra, scenario_output
 from stepwire.testbed.tools.simulators.formats.chakra import TraceNode, encode_trace, read_trace
 from tests.support.closed_forms import MIB, star
 from tests.support.command import stepwire_cli
@@ -377,3 +377,13 @@ def test_the_command_lists_what_it_assumed_and_never_replaces_an_edited_scenario
     (tmp_path / "lab.yaml").write_text("mine")
     done = stepwire_cli(*arguments)
     assert (done.returncode, (tmp_path / "lab.yaml").read_text()) == (2, "mine")
+
+
+def test_a_workload_too_long_for_a_scenario_is_a_trace_beside_it(tmp_path, monkeypatch):
+    traces = [[compute(0, us), reduce(1, GIB, 0), compute(2, 1000, 1)] for us in (1000, 3000)]
+    spelt_out = traced(tmp_path, *traces)
+    monkeypatch.setattr(scenario_output, "MAX_VALUES", 25)
+    beside = traced(tmp_path, *traces)
+    assert (spelt_out.settings.workload.kind, beside.settings.workload.kind) == ("steps", "replay")
+    assert "trace: imported.trace.json" in (tmp_path / "imported.yaml").read_text()
+    assert predicted_s(beside) == predicted_s(spelt_out) == pytest.approx(0.003 + 1 + 0.001)

@@ -24,8 +24,8 @@ class Script(Aspect):
         yield script_bound(self._recording, self.forecast.timeline.time_s, costs)
 
     def wall_start_s(self, costs: EngineCosts) -> float:
-        return self._recording.trace.wall_s * (1 if costs.real_time else _GUEST_SLOWDOWN)
+        return self._recording.rehearsal.wall_s * (1 if costs.real_time else _GUEST_SLOWDOWN)
 
     def patience_s(self, time_factor: float) -> float:
         """Nothing moves while the program works between its calls."""
-        return _SLOWER_THAN_REHEARSED * self._recording.trace.wall_s
+        return _SLOWER_THAN_REHEARSED * self._recording.rehearsal.wall_s

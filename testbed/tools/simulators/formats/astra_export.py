@@ -13,7 +13,6 @@ from stepwire.testbed.tools.simulators.formats.astra_network import SHAPES
 from stepwire.testbed.tools.simulators.formats.astra_system import CHUNKED_OPS, implementation_key
 from stepwire.testbed.tools.simulators.formats.chakra import TraceNode
 from stepwire.testbed.tools.simulators.formats.export_limits import check_exportable, work_key
-from stepwire.testbed.tools.simulators.formats.scenario_output import checked
 from stepwire.workloads.actions.expansion import connections
 from stepwire.workloads.algorithms.catalogue import DEFAULT_CHUNKS
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute
@@ -154,7 +153,8 @@ def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
             (folder / file).write_bytes(data)
         paths = (folder / file for file in ("network.yml", "system.json", "workload", "groups.json"))
         network, system, workload, groups = paths
-        again = checked(import_astra(network, system, workload, groups if groups.exists() else None, None, []))
+        imported = import_astra(network, system, workload, groups if groups.exists() else None, None, [])
+        again = imported.loaded()
     ours = predict(scenario).summary["predicted"]
     theirs = predict(again).summary["predicted"]
     model = "flow" if "flow" in ours and "flow" in theirs else "alpha_beta"

@@ -3,7 +3,6 @@
 import re
 from math import prod
 from pathlib import Path
-from typing import Any
 
 from stepwire.errors import InputError
 from stepwire.testbed.tools.simulators.formats.astra_network import Network, read_network
@@ -13,9 +12,10 @@ from stepwire.testbed.tools.simulators.formats.chakra_replay import Traces, read
 from stepwire.testbed.tools.simulators.formats.layers import Layer, read_layers
 from stepwire.testbed.tools.simulators.formats.ns3 import Topology, named_files, read_topology
 from stepwire.testbed.tools.simulators.formats.ns3_fabric import as_graph, pairs_in
+from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.testbed.tools.simulators.formats.training_loop import one_pass
-from stepwire.testbed.tools.simulators.formats.work_graph import Dimension, GraphNode, as_steps
+from stepwire.testbed.tools.simulators.formats.work_graph import Dimension, GraphNode, as_trace
 
 _NS3_LINK = re.compile(
     r"(?im)^[^#]*?\d+[\s;,]+\d+[\s;,]+(?:[\d.,]+ ?[kmgt]b(?:ps|/s)|\d{7,}[\d.]*[\s;,]+[\d.,]+[mun]s)"
@@ -104,7 +104,7 @@ def _traced(prefix: Path, network: Network, system: System, groups: Path | None,
 
 def import_astra(
     network: Path, system: Path, workload: Path, groups: Path | None, logical: Path | None, notes: list[str]
-) -> dict[str, Any]:
+) -> Imported:
     config = named_files(network, notes)
     file = TextFile(config.topology)
     analytical = logical is None and not _NS3_LINK.search(file.text)
@@ -117,11 +117,8 @@ def import_astra(
         graph = _traced(workload, net, rules, groups, notes)
     if not graph:
         raise InputError(f"{workload}: nothing in it takes time or crosses this network; give another workload")
-    steps = as_steps(rules.cut(graph), net.ranks)
+    trace = as_trace(rules.cut(graph), net.ranks)
     if topology is None:
-        return {"fabric": net.fabric, "workload": steps}
+        return Imported({"fabric": net.fabric}, trace)
     hosts = topology.hosts[: net.ranks]
-    return {
-        "fabric": as_graph(topology, hosts, pairs_in(steps, net.ranks), config.payload_bytes, notes),
-        "workload": steps,
-    }
+    return Imported({"fabric": as_graph(topology, hosts, pairs_in(trace), config.payload_bytes, notes)}, trace)

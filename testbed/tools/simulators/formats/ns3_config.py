@@ -7,7 +7,7 @@ from typing import Any
 from stepwire import units
 from stepwire.testbed.tools.simulators.formats.ns3 import HEADER_BYTES, Topology, config_entries
 from stepwire.testbed.tools.simulators.formats.text import TextFile
-from stepwire.testbed.tools.simulators.formats.work_graph import time_text
+from stepwire.testbed.tools.simulators.formats.trace_steps import time_text
 from stepwire.units import format_rate, format_size
 
 REFERENCE_BPS = 100e9

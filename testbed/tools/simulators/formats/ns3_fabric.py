@@ -1,7 +1,7 @@
 """An ns-3 topology as a `graph` fabric, without the parts that no traffic could use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,21 +14,15 @@ from stepwire.testbed.tools.simulators.formats.ns3 import (
     Topology,
     node_name,
 )
-from stepwire.testbed.tools.simulators.formats.work_graph import time_text
+from stepwire.testbed.tools.simulators.formats.trace_steps import time_text
 from stepwire.units import format_percent, format_rate
-from stepwire.workloads.kinds.steps import strided
+from stepwire.workloads.trace.trace import Trace, TracedCall
 
 
-def pairs_in(workload: Mapping[str, Any], ranks: int) -> Iterable[Sequence[int]]:
-    """The groups of a `steps` workload, any two of whose ranks might talk."""
-    groups: set[tuple[int, ...]] = set()
-    for step in workload["steps"]:
-        if "op" in step:
-            listed = [(step["src"], step["dst"])] if step["op"] == "send" else step.get("groups")
-            groups |= set(
-                map(tuple, listed or strided(ranks, step.get("group_size", ranks), step.get("group_stride", 1)))
-            )
-    return groups
+def pairs_in(trace: Trace) -> Iterable[Sequence[int]]:
+    """The groups that make calls, any two of whose ranks might talk."""
+    calling = {task.groups for task in trace.tasks if isinstance(task, TracedCall)}
+    return {group for number in calling for group in trace.groups[number]}
 
 
 def _used_links(topology: Topology, hosts: Sequence[int], groups: Iterable[Sequence[int]]) -> set[int]:

@@ -16,7 +16,7 @@ from stepwire.testbed.tools.simulators.formats.ns3 import (
 from stepwire.testbed.tools.simulators.formats.ns3_config import read_transport
 from stepwire.testbed.tools.simulators.formats.ns3_fabric import as_graph, usual_payload_bytes
 from stepwire.testbed.tools.simulators.formats.text import TextFile
-from stepwire.testbed.tools.simulators.formats.work_graph import time_text
+from stepwire.testbed.tools.simulators.formats.trace_steps import time_text
 from stepwire.units import format_size
 
 

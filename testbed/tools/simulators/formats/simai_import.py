@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import replace
 from math import gcd
 from pathlib import Path
-from typing import Any
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import InputError
@@ -13,9 +12,10 @@ from stepwire.testbed.predict.loading.loader import load
 from stepwire.testbed.tools.simulators.formats.layers import Layer, read_layers
 from stepwire.testbed.tools.simulators.formats.ns3 import named_files, read_topology
 from stepwire.testbed.tools.simulators.formats.ns3_fabric import as_graph, pairs_in
+from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.testbed.tools.simulators.formats.training_loop import one_pass
-from stepwire.testbed.tools.simulators.formats.work_graph import FIRST_NETWORK, Dimension, GraphNode, as_steps
+from stepwire.testbed.tools.simulators.formats.work_graph import FIRST_NETWORK, Dimension, GraphNode, as_trace
 from stepwire.workloads.plan.schedule import REDUCTIONS
 
 _OPS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast")
@@ -128,7 +128,7 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
 
 def import_simai(
     workload: Path, topology: Path | None, fabric: str | None, payload: int | None, notes: list[str]
-) -> dict[str, Any]:
+) -> Imported:
     if (topology is None) == (fabric is None):
         raise InputError("give either --topology, one of ns-3's files, or --fabric, a scenario whose fabric to use")
     file = TextFile(workload)
@@ -155,10 +155,10 @@ def import_simai(
             f"Assumed: as in SimAI, a collective has a ring for each of its group's GPUs in a server of {per_server}, "
             "and an all-to-all is direct. SimAI's trees and NVLS are not used."
         )
-    steps = as_steps([_with_channels(work, per_server or 1) for work in graph], ranks)
+    trace = as_trace([_with_channels(work, per_server or 1) for work in graph], ranks)
     if read:
-        return {"fabric": as_graph(read, read.hosts[:ranks], pairs_in(steps, ranks), payload, notes), "workload": steps}
+        return Imported({"fabric": as_graph(read, read.hosts[:ranks], pairs_in(trace), payload, notes)}, trace)
     assert borrowed
     if ranks != available:
         raise file.error(1, f"the workload is for {ranks:,} GPUs, and {fabric} has {available:,}; make them equal")
-    return {"fabric": borrowed.settings.fabric.model_dump(mode="json", exclude_defaults=True), "workload": steps}
+    return Imported({"fabric": borrowed.settings.fabric.model_dump(mode="json", exclude_defaults=True)}, trace)

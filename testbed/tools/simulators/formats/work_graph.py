@@ -1,18 +1,20 @@
-"""The intermediate form of every imported workload: a graph of work, which is then ordered and written as `steps`."""
+"""The intermediate form of every imported workload: a graph of work, which is then put in order as a trace."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
-from stepwire.units import format_size, format_time
+from stepwire.workloads.kinds.steps import strided
+from stepwire.workloads.plan.tasks import Op
+from stepwire.workloads.trace.trace import GroupTable, Members, Trace, TracedCall, TracedCompute, TracedTask
 
 # Streams.
 GPU = 0
 CPU = 1
 FIRST_NETWORK = 2
-Members = tuple[tuple[int, ...], ...]
+_PICOSECOND_DIGITS = 12
 
 
 class Dimension(NamedTuple):
@@ -86,38 +88,50 @@ def in_order(graph: Sequence[GraphNode]) -> list[int]:
                     freed.append(follower)
 
 
-def time_text(time_s: float) -> str:
-    return format_time(round(time_s, 12), exact=True)
-
-
-def _what(work: GraphNode, ranks: int) -> dict[str, Any]:
+def _members(work: GraphNode, ranks: int) -> Members:
     if work.timed:
         some = sorted(rank for group in work.members or () for rank in group)
-        return {work.op: time_text(work.amount)} | ({"ranks": some} if 0 < len(some) < ranks else {})
-    step: dict[str, Any] = {"op": work.op, "size": format_size(max(round(work.amount), 1), exact=True)}
-    if work.members and work.op == "send":
-        return step | dict(zip(("src", "dst"), work.members[0], strict=True))
-    step["algorithm"] = work.algorithm
-    if work.algorithm == "tree":
-        step["chunks"] = 1
-    if work.channels > 1:
-        step["channels"] = work.channels
+        return (tuple(some),) if some else strided(ranks, ranks, 1)
     if work.members:
-        return step | {"groups": [list(group) for group in work.members]}
-    (_, size, stride), *_ = work.dimensions
-    return step | ({"group_size": size} if size < ranks else {}) | ({"group_stride": stride} if stride > 1 else {})
+        return work.members
+    dimension = work.dimensions[0]
+    return strided(ranks, dimension.size, dimension.stride)
 
 
-def as_steps(graph: Sequence[GraphNode], ranks: int) -> dict[str, Any]:
-    """The graph as a `steps` workload. Each collective must span one dimension, or list its members."""
-    steps: list[dict[str, Any]] = []
+def _task(work: GraphNode, groups: int, after: tuple[int, ...]) -> TracedTask:
+    if work.timed:
+        return TracedCompute(
+            name=work.name,
+            op="compute" if work.op == "compute" else "wait",
+            groups=groups,
+            stream=work.stream,
+            after=after,
+            duration_s=round(work.amount, _PICOSECOND_DIGITS),
+        )
+    return TracedCall(
+        name=work.name,
+        op=cast(Op, work.op),
+        groups=groups,
+        stream=work.stream,
+        after=after,
+        size_bytes=max(round(work.amount), 1),
+        algorithm=work.algorithm or "direct",
+        chunks=1 if work.algorithm == "tree" else None,
+        channels=work.channels if work.channels > 1 else None,
+    )
+
+
+def as_trace(graph: Sequence[GraphNode], ranks: int) -> Trace:
+    """Each collective must span one dimension, or list its members."""
+    table = GroupTable()
+    tasks: list[TracedTask] = []
     numbers: dict[int, int] = {}
     for index in in_order(graph):
         work = graph[index]
-        stream = {"stream": work.stream} if work.stream else {}
         after = sorted({numbers[earlier] for earlier in work.after if graph[earlier].stream != work.stream})
-        steps.append({"name": work.name} | _what(work, ranks) | stream | ({"after": after} if after else {}))
+        tasks.append(_task(work, table.number(_members(work, ranks)), tuple(after)))
         if work.then_wait_s:
-            steps.append(_what(GraphNode("", "wait", work.then_wait_s, members=work.members), ranks) | stream)
-        numbers[index] = len(steps) - 1
-    return {"kind": "steps", "steps": steps}
+            wait = GraphNode(f"step {len(tasks)} wait", "wait", work.then_wait_s, [], work.stream, work.members)
+            tasks.append(_task(wait, table.number(_members(wait, ranks)), ()))
+        numbers[index] = len(tasks) - 1
+    return Trace(ranks=ranks, groups=table.groups, tasks=tuple(tasks))
