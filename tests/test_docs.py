@@ -13,15 +13,18 @@ import yaml
 
 import stepwire
 from stepwire.emulator.circuits.policies import POLICIES
+from stepwire.emulator.transports.settings import choose_transport
 from stepwire.monitoring.analysis.summary import summarise
 from stepwire.monitoring.analysis.tables import TABLES
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.testbed.predict.loading.build import build
+from stepwire.testbed.predict.models.catalogue import MODELS
+from stepwire.testbed.predict.notices import rules
 from stepwire.testbed.scenario.examples import examples
 from stepwire.testbed.scenario.parsing.parser import parse
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
-from tests.support.closed_forms import MIB, collective
+from tests.support.closed_forms import MIB, collective, star
 from tests.support.command import ROOT, STORED_RUNS, stepwire_cli
 
 SETTINGS_PAGES = (
@@ -79,7 +82,9 @@ def named_in(*pages):
 def test_scenario_examples_predict(block):
     scenario = collective("all_reduce", 4, MIB).scenario | yaml.safe_load(block)
     scenario |= {"workload": None} if "jobs" in scenario else {}
-    assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] > 0
+    summary = stepwire.predict(scenario).summary
+    least_s = max(summary["compute_time_s"], summary["bound"]["iteration_time_s"])
+    assert summary["predicted"]["flow"]["iteration_time_s"] >= least_s * (1 - 1e-9) > 0
 
 
 def test_the_json_schema_takes_every_example_and_no_typo():
@@ -157,8 +162,8 @@ def contributed():
 def test_the_contributed_fabric_and_algorithm_predict(contributed, monkeypatch):
     monkeypatch.setitem(ALGORITHMS, "chain", contributed["CHAIN"])
     settings = parse(collective("broadcast", 4, 10**9).scenario, {"workload.algorithm": "chain"}).settings
-    star = contributed["StarSettings"](kind="star", gpus=5, nic={"rate": "100 Gb/s", "delay": "1 ms"})
-    for model in stepwire.predict(build(settings.model_copy(update={"fabric": star}))).summary["predicted"].values():
+    hub = contributed["StarSettings"](kind="star", gpus=5, nic={"rate": "100 Gb/s", "delay": "1 ms"})
+    for model in stepwire.predict(build(settings.model_copy(update={"fabric": hub}))).summary["predicted"].values():
         assert model["iteration_time_s"] == pytest.approx(4 * (0.080 + 0.002))
 
 
@@ -187,3 +192,38 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
         assert not anchor or anchor in [re.sub("[`.,']", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_contributed_model_and_notice_predict(contributed, monkeypatch):
+    monkeypatch.setattr("stepwire.testbed.predict.predict.MODELS", [*MODELS, contributed["RooflineModel"]()])
+    monkeypatch.setattr(rules, "OF_REALISM", [*rules.OF_REALISM, contributed["one_iteration"]])
+    steps = [{"compute": "5 ms"}, {"op": "send", "src": 0, "dst": 1, "size": "1 GB"}]
+    prediction = stepwire.predict(star(2, {"kind": "steps", "steps": steps}, iterations=1), model="roofline")
+    assert prediction.summary["best"] == {"model": "roofline", "iteration_time_s": pytest.approx(0.02), "doubts": []}
+    assert "one-iteration" in [notice.code for notice in prediction.notices]
+
+
+@pytest.mark.live
+def test_the_contributed_transport_runs(contributed, monkeypatch, tmp_path):
+    def windowed(*given):
+        return contributed["WindowedTcp"](**vars(choose_transport(*given)), window_bytes=10**6)
+
+    monkeypatch.setattr("stepwire.testbed.scenario.building.build.choose_transport", windowed)
+    send = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "10 MB"}]}
+    scenario = star(2, send, iterations=1, warmup=1, scale={"bytes": 16, "time": 20})
+    result = stepwire.run(stepwire.load(scenario, {"fabric.nic.delay": "1 ms"}), out=tmp_path / "run")
+    # Ten windows need nine round trips of 4 ms. An open window would take 2.2 ms.
+    assert result.summary["iteration_time_s"]["median"] > 9 * 0.004
+    assert "fixed-window" in [notice.code for notice in result.notices]
+
+
+def test_the_architecture_names_only_files_that_exist():
+    pages = (ROOT / "docs/architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    paths = re.findall(r"`((?:emulator|workloads|monitoring|testbed|tests|src)/[\w/.]*)`", pages)
+    assert len(paths) > 20
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []

@@ -30,7 +30,7 @@ def test_every_public_name_flag_and_scenario_key_is_still_there(release):
     assert then - names() == set()
 
 
-@pytest.mark.parametrize("example", examples())
+@pytest.mark.parametrize("example", list(examples()))
 def test_each_stored_example_is_predicted_with_every_key_that_it_had(example):
     assert set(example["keys"]) - keys_in(stepwire.predict(example["scenario"]).summary) == set()
 

@@ -4,6 +4,11 @@ ETHERNET_BYTES = 14
 HEADER_BYTES = 66  # Ethernet, IPv4 and TCP with timestamps
 PAYLOAD_BYTES = 1448  # what is left of a 1500-byte MTU
 JUMBO_BYTES = 16_384  # the payload on a route where no switch stores frames, and so their size distorts nothing
+_IP_PROTOCOL = 23  # its place in a frame
+_TCP = 6
+_TCP_FLAGS = 47
+_ONLY_ACK = 0x10
+_SHORT_BYTES = ETHERNET_BYTES + 128
 
 
 def charged_bytes(frame_bytes: int) -> int:
@@ -16,4 +21,4 @@ def charged_bytes(frame_bytes: int) -> int:
 
 def is_bare_ack(frame: bytes) -> bool:
     """Whether a frame is TCP's, has no flag but ACK, and is too short to be a full segment."""
-    return HEADER_BYTES <= len(frame) < ETHERNET_BYTES + 128 and frame[23] == 6 and frame[47] == 0x10
+    return HEADER_BYTES <= len(frame) < _SHORT_BYTES and frame[_IP_PROTOCOL] == _TCP and frame[_TCP_FLAGS] == _ONLY_ACK

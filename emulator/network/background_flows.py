@@ -17,6 +17,7 @@ from stepwire.emulator.graph.addressing import address
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.emulator.network.network import Network
 
+_FD_SETSIZE = 1024
 _DATAGRAM_BYTES = 1472  # a full frame, which links charge as they do a full TCP segment
 _STAMP = struct.Struct("d")
 
@@ -112,7 +113,7 @@ class BackgroundFlows:
 
 def _wait(poller: select.epoll, wait_s: float) -> None:
     """Wait for the poller. select is more precise than epoll's whole milliseconds, but takes only low descriptors."""
-    if poller.fileno() < 1024:
+    if poller.fileno() < _FD_SETSIZE:
         select.select([poller], [], [], None if wait_s == inf else max(wait_s, 0))
     else:
         poller.poll(-1 if wait_s == inf else max(wait_s, 0))

@@ -18,6 +18,7 @@ from stepwire.emulator.network.network import Network
 from stepwire.errors import RunError
 from stepwire.units import format_time
 
+_ECHO_REQUEST = 8
 _ECHO_HEADERS = 42  # Ethernet, IPv4 and ICMP
 _ICMP_TYPE = 20  # its place in a packet
 # Bytes of echo payload.
@@ -110,7 +111,7 @@ class _Prober:
                 assert isinstance(key.fileobj, socket.socket)
                 data = key.fileobj.recv(2048)
                 now_s = monotonic()
-                if data[_ICMP_TYPE] == 8:  # another GPU's request
+                if data[_ICMP_TYPE] == _ECHO_REQUEST:  # another GPU's
                     continue
                 packet = IP(data)
                 quoted = packet[ICMPerror] if ICMPerror in packet else packet[ICMP]

@@ -17,6 +17,11 @@ from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Capture, CapturedFlow
 from stepwire.scapy_cache import avoid_a_foreign_scapy_cache
 
+_HEADER_BYTES = 66  # Ethernet, IPv4 and TCP with timestamps
+_ETHER_TYPE = slice(12, 14)
+_IPV4 = b"\x08\x00"
+_IP_PROTOCOL = 23
+_TCP = b"\x06"
 _PREAMBLE = struct.Struct("6Q")  # its length with the payload, its kind, a slot, an offset, a length, another offset
 _DATA = 1
 _NOTICES = (2, 3)
@@ -123,9 +128,10 @@ def read_messages(path: Path) -> Iterator[tuple[int, int, CapturedMessage]]:
     reader: Any = RawPcapReader(str(path))
     with reader:
         for frame, about in reader:
-            if about.wirelen <= 66 or frame[12:14] != b"\x08\x00" or frame[23] != 6:  # scapy is slow, and half are ACKs
+            is_tcp = frame[_ETHER_TYPE] == _IPV4 and frame[_IP_PROTOCOL : _IP_PROTOCOL + 1] == _TCP
+            if about.wirelen <= _HEADER_BYTES or not is_tcp:  # scapy is slow, and half of the frames are ACKs
                 continue
-            packet = IP(frame[14:])
+            packet = IP(frame[_ETHER_TYPE.stop :])
             tcp = packet[TCP]
             seen_s = about.sec + about.usec / 1e9
             size = packet.len - 4 * (packet.ihl + tcp.dataofs)

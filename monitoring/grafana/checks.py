@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -45,9 +46,9 @@ def _health(grafana: Grafana) -> str:
 
 def _data_source(grafana: Grafana) -> str:
     source = grafana.ask(f"/datasources/uid/{UID}")
-    if source.status == 404:
+    if source.status == HTTPStatus.NOT_FOUND:
         raise _CheckError(f'there is none with the uid "{UID}"', _SET_UP)
-    if source.status != 200:
+    if source.status != HTTPStatus.OK:
         raise _CheckError(f"Grafana answered {source.status} ({source.complaint})", "see its log")
     kind = source.data.get("type")
     if kind != "prometheus":
@@ -72,9 +73,9 @@ def _queries(board: dict[str, Any]) -> set[tuple[str, str]]:
 
 def _dashboard(grafana: Grafana, wanted: dict[str, Any]) -> str:
     found = grafana.ask(f"/dashboards/uid/{wanted['uid']}")
-    if found.status == 404:
+    if found.status == HTTPStatus.NOT_FOUND:
         raise _CheckError("it is missing", _SET_UP)
-    if found.status != 200:
+    if found.status != HTTPStatus.OK:
         raise _CheckError(f"Grafana answered {found.status} ({found.complaint})", "see its log")
     if lacking := sorted({title for title, _ in _queries(wanted) - _queries(found.data.get("dashboard", {}))}):
         raise _CheckError(f"these panels are missing or differ from this release's: {', '.join(lacking)}", _SET_UP)
@@ -85,7 +86,7 @@ def _query(grafana: Grafana) -> str:
     query = {"refId": "A", "datasource": {"type": "prometheus", "uid": UID}, "expr": _QUERY, "instant": True}
     answer = grafana.ask("/ds/query", {"queries": [query], "from": "now-5m", "to": "now"})
     result = answer.data.get("results", {}).get("A", {})
-    if answer.status != 200 or "error" in result:
+    if answer.status != HTTPStatus.OK or "error" in result:
         raise _CheckError(f"{_QUERY} failed ({answer.complaint or result['error']})", "see Grafana's log")
     # A frame's columns are its times and its values.
     columns = (frame.get("data", {}).get("values", []) for frame in result.get("frames", ()))

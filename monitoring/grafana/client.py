@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
+from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,7 +24,7 @@ def _found(get: Callable[[], Any]) -> Any:
     try:
         return get()
     except GrafanaException as error:
-        if error.status_code != 404:
+        if error.status_code != HTTPStatus.NOT_FOUND:
             raise
         return None
 
@@ -90,7 +91,7 @@ class Grafana:
         with self._asking():
             api = self._face.api
             answer = api.s.get(f"{api.url}/user", auth=(user, password), timeout=api.timeout)
-        return bool(answer.status_code == 200)
+        return bool(answer.status_code == HTTPStatus.OK)
 
     def set_up(self, prometheus_url: str) -> None:
         face = self._face

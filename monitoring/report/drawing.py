@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from stepwire.monitoring.run_folder.outputs import PLOT_MARK
 
+_FEW_POINTS = 50
 MEASURED = "#0072b2"
 MODELS = {"alpha_beta": ("#009e73", ":"), "flow": ("#d55e00", "--")}
 SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999933")  # colour-blind safe
@@ -76,7 +77,14 @@ def parity(axes: Axes, pairs_s: NDArray[np.float64], what: str, by: str = "predi
     limits = (pairs_s.min() / 1.3 if spread else 0) / unit_s, pairs_s.max() * (1.3 if spread else 1.08) / unit_s
     axes.plot(limits, limits, color="#888", linewidth=0.8, label="equal")
     some = f"{len(shown):,} of {len(pairs_s):,} {what}s" if len(shown) < len(pairs_s) else f"a {what}"
-    axes.plot(*(shown / unit_s).T[::-1], "." if len(shown) > 50 else "o", color=MEASURED, alpha=0.6, mew=0, label=some)
+    axes.plot(
+        *(shown / unit_s).T[::-1],
+        "." if len(shown) > _FEW_POINTS else "o",
+        color=MEASURED,
+        alpha=0.6,
+        mew=0,
+        label=some,
+    )
     axes.set(xscale="log" if spread else "linear", yscale="log" if spread else "linear", xlim=limits, ylim=limits)
     axes.set(xlabel=f"{by} ({unit})", ylabel=f"{of} ({unit})")
 

@@ -14,6 +14,7 @@ from stepwire.monitoring.report.templates import fill
 from stepwire.monitoring.views.settings import key_titles
 from stepwire.results.sweep import SweepPoint, SweepSummary, model_s, setting_of
 
+_AXIS_CHARACTERS = 70  # that fit side by side
 Figure = Callable[[SweepPoint], float | None]
 _LABEL_GAP = 0.08  # of the axis; a tick that is nearer to the last label has none
 
@@ -40,7 +41,7 @@ def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
         if place - last >= least_gap:
             labels[place] = text
             last = place
-    crowded = sum(map(len, labels.values())) > 70
+    crowded = sum(map(len, labels.values())) > _AXIS_CHARACTERS
     axes.set_xticks(list(labels), labels.values(), rotation=30 if crowded else 0, ha="right" if crowded else "center")
     return places
 

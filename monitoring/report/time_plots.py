@@ -10,6 +10,8 @@ from stepwire.monitoring.report.drawing import MEASURED, MODELS, PART_COLOURS, c
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.views.comparison import PART_TITLES, model_title
 
+_LINEAR_UP_TO = 20
+
 
 def iterations(axes: Axes, run: Run) -> None:
     times_s = [record.time_s for record in run.iterations]
@@ -71,7 +73,7 @@ def slowdowns(axes: Axes, run: Run) -> None:
     if predicted := [each_s / run.planned[flow.flow_id].ideal_fct_s for flow, each_s in predicted_flows(run)]:
         colour, dashes = MODELS["flow"]
         cdf(axes, np.array(predicted), color=colour, linestyle=dashes, label="flow model (predicted)")
-    axes.set(xlabel="slowdown: FCT ÷ its time alone", xscale="log" if measured.max() > 20 else "linear")
+    axes.set(xlabel="slowdown: FCT ÷ its time alone", xscale="log" if measured.max() > _LINEAR_UP_TO else "linear")
 
 
 def each_flow(axes: Axes, run: Run) -> None:

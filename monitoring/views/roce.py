@@ -33,6 +33,6 @@ def origin_sentence(origin: PauseSource) -> str:
     senders = f"{origin['senders']} sender{'' if origin['senders'] == 1 else 's'}"
     sentence = f"Pauses began at {' -> '.join(origin['port'])} ({senders}), and reached {reached}."
     if origin["victims"]:
-        victims = _some([f"rank {src} to {dst}" for src, dst in origin["victims"]])
-        sentence += f" Victims, which do not cross that port: {victims}."
+        victims = _some([f"rank {src} to rank {dst}" for src, dst in origin["victims"]])
+        sentence += f" These flows do not use that port, but were paused too: {victims}."
     return sentence

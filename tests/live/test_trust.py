@@ -71,7 +71,8 @@ def test_a_run_needs_no_root_and_no_name_reaches_a_shell(tmp_path):
 
 def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
     workload = "workload={kind: steps, steps: [{compute: 10 ms}, {op: send, src: 0, dst: 4, size: 1 GB}]}"
-    done = stepwire_cli("demo", "--set", workload, "--set", "warmup=0", "--out", tmp_path / "demo", "--json")
+    quick = "--set", workload, "--set", "warmup=0", "--set", "nccl=tuned"
+    done = stepwire_cli("demo", *quick, "--out", tmp_path / "demo", "--json")
     assert done.returncode in (0, 4), done.stderr
     runs = json.loads(done.stdout)["runs"]
     # NCCL sends at 95% of the payload rate, at which 1 GB takes 20.6 ms. The rest is a wait, with its latency.

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from stepwire.testbed.predict.solvers import bound
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support.invariants import changes_that_matter, checked, impossibilities
 from tests.support.scenario_generator import ordinary_scenario
@@ -38,7 +39,8 @@ def test_doubling_sizes_and_rates_renaming_and_reordering_keys_change_nothing(so
 @given(SCENARIOS)
 def test_the_bound_is_the_same_from_rounds_as_from_single_messages(source):
     assume(accepted := checked(source))
-    plan, paths = accepted[0].plan, accepted[0].models().paths
+    plan = accepted[0].plan
+    paths = solvers_for(accepted[0]).paths
     from_messages = bound.link_bound(plan, paths)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bound, "_LISTED_MESSAGES", 0)

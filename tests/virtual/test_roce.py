@@ -84,7 +84,7 @@ def test_the_results_say_where_a_pause_began_and_whom_it_reached(runs):
     assert 0.75 - 2 * 0.15 / 2 < float(local["paused_s"]) / time_s(result) < 0.75
     page = result.report.read_text()
     assert all(f'data-plot="{name}"' in page for name in ("pause-spread", "pauses", "signals"))
-    assert "Victims, which do not cross that port: rank 0 to 2" in page
+    assert "but were paused too: rank 0 to rank 2" in page
 
 
 def test_links_count_the_payload_that_they_carried(runs):

@@ -11,6 +11,8 @@ from stepwire.workloads.plan.tasks import Plan
 
 # As shares of an iteration. The first three are always tried: a plan can absorb a small skew and amplify a larger.
 _SKEWS = [0.008 / 2**halvings for halvings in range(8)]
+_ALWAYS_TRIED = 3
+_ABSORBED = 1.5  # a growth of less than this, times the skew
 _MUCH_WORK = 5_000_000  # for a simulation; such a plan is tried only at the first skew, if it absorbs that
 SkewResponse = list[tuple[float, float]]
 
@@ -28,7 +30,7 @@ def skew_response(plan: Plan, solvers: Solvers, timeline: Timeline) -> SkewRespo
         grown_s = solvers.simulate(plan, [skew_s * offset for offset in offsets]).time_s - timeline.time_s
         # Doubling stops once it has reached every rank. More is a change of order, which no time factor prevents.
         response.append((skew_s, min(max(grown_s, skew_s), plan.ranks * skew_s)))
-        if (len(response) >= 3 or timeline.work > _MUCH_WORK) and grown_s < 1.5 * skew_s:
+        if (len(response) >= _ALWAYS_TRIED or timeline.work > _MUCH_WORK) and grown_s < _ABSORBED * skew_s:
             break
     return response[::-1]
 

@@ -19,6 +19,7 @@ from stepwire.units import format_size
 from stepwire.workloads.kinds.llm.placement import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
+_TELLING_BUS_FACTOR = 1.9  # beyond about 16 ranks, two decimals cannot tell how many there are
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
 _LEAST_PRINTED = 0.005  # GB/s, with two decimals
 _MOST_IN_A_HOST = 16  # GPUs; a larger server is an NVLink domain of several hosts
@@ -66,10 +67,10 @@ def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
     each = len(servers[0])
     if len(log.hosts) > log.ranks:
         raise file.error(row.line, "the test was split into several communicators; give one that ran on all its ranks")
-    ranks = log.ranks or (round(row.pieces) if row.pieces > 1.5 else scenario.ranks)
+    ranks = log.ranks or (round(row.pieces) if row.is_split else scenario.ranks)
     bus_factor = row.busbw / max(row.algbw, _LEAST_PRINTED)
-    if not log.ranks and row.pieces < 1.5 and row.reduces and 1 <= bus_factor < 1.9:
-        ranks = round(2 / (2 - bus_factor))  # beyond about 16 ranks, two decimals cannot tell
+    if not log.ranks and not row.is_split and row.reduces and 1 <= bus_factor < _TELLING_BUS_FACTOR:
+        ranks = round(2 / (2 - bus_factor))
     hosts = list(Counter(log.hosts).values())
     gpu = scenario.fabric.gpu
     spans_hosts = each > _MOST_IN_A_HOST or (gpu is not None and gpu.preset == "gb200")
@@ -86,7 +87,7 @@ def _group(file: TextFile, log: NcclLog, scenario: Scenario) -> list[int]:
 def _op(file: TextFile, log: NcclLog, row: Row, ranks: int, scenario: Scenario) -> str:
     """The collective that fits the row's columns. Where several do, the file's name or the scenario decides."""
     if not (fitting := [op for op in _OPS if not misfit(row, op, ranks, log.ranks)]):
-        why = misfit(row, row.named if row.named in _OPS else _OPS[2 if row.pieces > 1.5 else 0], ranks, log.ranks)
+        why = misfit(row, row.named if row.named in _OPS else _OPS[2 if row.is_split else 0], ranks, log.ranks)
         raise file.error(row.line, f"{why}, which is none of {', '.join(_OPS)} on {ranks} ranks; leave it out")
     letters = re.sub("[^a-z]", "", file.path.name.lower())
     in_name = [op for op in fitting if op.replace("_", "") in letters]

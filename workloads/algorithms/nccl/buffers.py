@@ -11,6 +11,7 @@ from stepwire.workloads.algorithms.nccl.tuner import Candidate
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.tasks import ConnectionLimit
 
+_MANY_SERVERS = 4
 SLOTS = 8
 _SHARED_SLOTS = 16
 _NVLS_SLOT_BYTES = 128 * 2**10
@@ -30,7 +31,7 @@ def _in_flight(picked: Candidate, servers: Servers, rails: int) -> tuple[float, 
         shared = send_channels(servers) * _SHARED_SLOTS / (servers.ranks - servers.rails)
         return min(peer_channels(servers) * SLOTS, shared) * _send_slot_bytes(servers), "p2p_net_chunksize"
     if picked.algorithm == "NVLSTree":
-        slot_bytes = _NVLS_SLOT_BYTES if len(servers.members) < 4 else _MANY_SERVERS_NVLS_SLOT_BYTES
+        slot_bytes = _NVLS_SLOT_BYTES if len(servers.members) < _MANY_SERVERS else _MANY_SERVERS_NVLS_SLOT_BYTES
         return nvls_channels(servers) * SLOTS * slot_bytes, "nvls_enable"
     key = _BUFFER_KEYS[picked.protocol.name]
     return collective_channels(servers) * getattr(servers.nccl, key) / rails, key

@@ -9,6 +9,9 @@ _FAST_CHANNEL_BPS = 8 * 25e9
 _VERY_FAST_CHANNEL_BPS = 8 * 50e9
 _INSIDE_A_SERVER = {80: 12, 90: 12, 100: 16}  # by compute capability
 _PEER_CHANNELS = 2
+_FEW_NICS = 4
+_AMPERE = 80
+_BLACKWELL = 100
 CHANNEL_BYTES = 4096  # a channel is used once it has this much of each piece: 8 bytes for each of 512 threads
 
 
@@ -19,7 +22,7 @@ def graph_channels(servers: Servers) -> int:
         return _INSIDE_A_SERVER[capability]
     nics = ceil(min(servers.rails, servers.gpu.nccl_nics) * servers.nics_per_gpu)
     nic_bps = servers.nic_bps / servers.nics_per_gpu
-    if nic_bps < _FAST_CHANNEL_BPS or (capability > 80 and nics > 4 and nic_bps < _VERY_FAST_CHANNEL_BPS):
+    if nic_bps < _FAST_CHANNEL_BPS or (capability > _AMPERE and nics > _FEW_NICS and nic_bps < _VERY_FAST_CHANNEL_BPS):
         return nics
     return min(2 * nics, MAX_CHANNELS // 2)
 
@@ -35,7 +38,7 @@ def collective_channels(servers: Servers) -> int:
 
 
 def nvls_channels(servers: Servers) -> int:
-    return 32 if servers.gpu.compute_capability >= 100 else 16
+    return 32 if servers.gpu.compute_capability >= _BLACKWELL else 16
 
 
 def send_channels(servers: Servers) -> int:

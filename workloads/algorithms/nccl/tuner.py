@@ -11,6 +11,7 @@ from stepwire.workloads.algorithms.nccl.tables import CHANNEL_LIMITS, LL, LL128,
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.tasks import Op
 
+_HOPPER = 90
 Name = Literal["Ring", "Tree", "NVLS", "NVLSTree", "PAT", "SHARP", "Send/Recv"]
 _SEND_US = 0.6  # for each peer of grouped sends, which the tuner does not cover: an LL hop
 _GIGABYTES_BPS = 8e9
@@ -161,7 +162,7 @@ def protocols_of(servers: Servers) -> list[Protocol]:
     if servers.nccl.proto or len(servers.members) == 1:
         return allowed
     network = servers.interconnect.name
-    if network == "efa" and servers.gpu.compute_capability < 90:
+    if network == "efa" and servers.gpu.compute_capability < _HOPPER:
         return [SIMPLE]
     return [LL, SIMPLE] if network in ("slingshot", "sockets") else allowed
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stepwire.settings import suggest
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 
+_LAYER_FIELDS = 12
 STRATEGIES = (
     *("DATA", "MODEL", "MICRO", "HYBRID_DATA_MODEL", "HYBRID_MODEL_DATA", "HYBRID_CUSTOMIZED", "HYBRID_TRANSFORMER"),
     *("HYBRID_TRANSFORMER_FWD_IN_BCKWD", "HYBRID_DLRM", "HYBRID_DLRM_ENHANCED", "DISTRIBUTED_INFERENCE"),
@@ -94,14 +95,15 @@ def read_layers(file: TextFile, notes: list[str]) -> Layers:
         raise file.error(len(file.lines), f"the file ends after {len(rest)} of its {count} layers; give all of it")
     if len(rest) > count:
         notes.append(f"Ignored: the {len(rest) - count} lines after the {count} layers that the workload declares.")
-    width = 13 if read.strategy == "HYBRID_CUSTOMIZED" else 12
+    has_own_strategies = read.strategy == "HYBRID_CUSTOMIZED"
+    width = _LAYER_FIELDS + 1 if has_own_strategies else _LAYER_FIELDS
     for line, words in rest[:count]:
         if len(words) != width:
             raise file.error(line, f"a layer has {width} fields, and this has {len(words)}; correct the line")
         parts = {name: _part(file, line, *words[at : at + 3]) for name, at in (("fwd", 2), ("ig", 5), ("wg", 8))}
-        strategy = words[12].upper() if width > 12 else read.strategy
-        if width > 12 and strategy not in STRATEGIES[:5]:
-            raise file.error(line, f'"{words[12]}" is not a layer\'s strategy; use one of: {", ".join(STRATEGIES[:5])}')
+        strategy = words[-1].upper() if has_own_strategies else read.strategy
+        if has_own_strategies and strategy not in STRATEGIES[:5]:
+            raise file.error(line, f'"{words[-1]}" is not a layer\'s strategy; use one of: {", ".join(STRATEGIES[:5])}')
         read.layers.append(
             Layer(line, words[0], parts, file.number(line, words[11], "the update time") / 1e9, strategy)
         )

@@ -40,6 +40,11 @@ class Row(NamedTuple):
     busbw: float
     variant: tuple[str, str, str]  # its operator, type and root
 
+    @property
+    def is_split(self) -> bool:
+        """Whether its count is that of one rank's piece, and not of the whole buffer."""
+        return round(self.pieces) > 1
+
 
 def _without_debugging(file: TextFile) -> Iterator[tuple[int, str]]:
     """Each line with its number. A row that NCCL's own log lines split is put together again."""
@@ -184,8 +189,8 @@ def misfit(row: Row, op: str, ranks: int, listed: int) -> str | None:
     """Why this row cannot belong to that collective, if it cannot."""
     split = op in SPLIT
     ratio = bus_factor(op, ranks)
-    if row.named not in (None, op) or split != (row.pieces > 1.5):
-        return f"this is {row.named or ('a collective that splits' if row.pieces > 1.5 else 'one on whole buffers')}"
+    if row.named not in (None, op) or split != row.is_split:
+        return f"this is {row.named or ('a collective that splits' if row.is_split else 'one on whole buffers')}"
     if row.reduces and op not in ("all_reduce", "reduce_scatter"):
         return "this collective reduces"
     if row.reduces is False and op in ("all_reduce", "reduce_scatter"):

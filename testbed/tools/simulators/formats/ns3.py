@@ -12,6 +12,10 @@ from stepwire.emulator.graph.fabric import Link, LinkProperties, LinkRole
 from stepwire.settings import MAX_GPUS
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 
+# The fields of a topology's first line.
+_HPCC_HEADER = 3
+_POWERTCP_HEADER = 4  # it also counts its top-of-rack switches
+_SIMAI_HEADER = 6
 HEADER_BYTES = 48  # of each packet, without HPCC's telemetry
 # In the configurations that the tools ship.
 PAYLOAD_BYTES = 1000
@@ -142,11 +146,11 @@ def _joined_nvswitches(topology: Topology, notes: list[str]) -> Topology:
 
 def read_topology(file: TextFile, notes: list[str]) -> Topology:
     (line, header), *rows = _body(file)
-    if len(header) == 4:  # PowerTCP's, which also counts its top-of-rack switches
+    if len(header) == _POWERTCP_HEADER:
         del header[2]
-    if len(header) not in (3, 6):
+    if len(header) not in (_HPCC_HEADER, _SIMAI_HEADER):
         raise file.error(line, "a topology starts with the counts of its nodes, switches and links; correct the line")
-    simai = len(header) == 6
+    simai = len(header) == _SIMAI_HEADER
     counts = [file.whole(line, word, "a count") for word in header[:5]]
     nodes, nvswitches, switches, links = (counts[0], *counts[2:]) if simai else (counts[0], 0, *counts[1:])
     if not links or nodes > MAX_GPUS:

@@ -10,6 +10,7 @@ from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.testbed.tools.simulators.formats.trace_steps import time_text
 from stepwire.units import format_rate, format_size
 
+_WORTH_A_NOTE = 0.005  # of a rate
 REFERENCE_BPS = 100e9
 _NACK_INTERVAL = "500 us"
 _DCQCN = 1
@@ -136,7 +137,7 @@ def _largest_bdp_bytes(topology: Topology, payload: int) -> int:
 def _truncation_note(rates_bps: Sequence[float], payload: int) -> str | None:
     sending_ns = [8e9 * (payload + HEADER_BYTES) / rate_bps for rate_bps in rates_bps]
     gain, rate_bps = max((ns / max(int(ns + 1e-6), 1) - 1, bps) for ns, bps in zip(sending_ns, rates_bps, strict=True))
-    if gain < 0.005:
+    if gain < _WORTH_A_NOTE:
         return None
     return (
         f"Ignored: ns-3 cuts sending times down to whole nanoseconds, which makes its links of {format_rate(rate_bps)} "
