@@ -205,16 +205,16 @@ def test_the_contributed_model_and_notice_predict(contributed, monkeypatch):
 
 @pytest.mark.live
 def test_the_contributed_transport_runs(contributed, monkeypatch, tmp_path):
-    def windowed(*given):
-        return contributed["WindowedTcp"](**vars(choose_transport(*given)), window_bytes=10**6)
+    def slow_start(*given):
+        return contributed["SlowStartTcp"](**vars(choose_transport(*given)))
 
-    monkeypatch.setattr("stepwire.testbed.scenario.building.build.choose_transport", windowed)
+    monkeypatch.setattr("stepwire.testbed.scenario.building.build.choose_transport", slow_start)
     send = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "10 MB"}]}
-    scenario = star(2, send, iterations=1, warmup=1, scale={"bytes": 16, "time": 20})
+    scenario = star(2, send, iterations=1, warmup=0, scale={"bytes": 16, "time": 20})
     result = stepwire.run(stepwire.load(scenario, {"fabric.nic.delay": "1 ms"}), out=tmp_path / "run")
-    # Ten windows need nine round trips of 4 ms. An open window would take 2.2 ms.
-    assert result.summary["iteration_time_s"]["median"] > 9 * 0.004
-    assert "fixed-window" in [notice.code for notice in result.notices]
+    # 430 frames, from a window of 10 that doubles, need five round trips of 4 ms. An open window would take 2.2 ms.
+    assert result.summary["iteration_time_s"]["median"] > 4 * 0.004
+    assert "slow-start" in [notice.code for notice in result.notices]
 
 
 def test_the_architecture_names_only_files_that_exist():

@@ -75,8 +75,8 @@ def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
     done = stepwire_cli("demo", *quick, "--out", tmp_path / "demo", "--json")
     assert done.returncode in (0, 4), done.stderr
     runs = json.loads(done.stdout)["runs"]
-    # NCCL sends at 95% of the payload rate, at which 1 GB takes 20.6 ms. The rest is a wait, with its latency.
-    waits_s = pytest.approx(0.01 + 0.0206 * (1 / 0.95 - 1), abs=1e-4)
+    # The compute, and some microseconds for NCCL to start its send.
+    waits_s = pytest.approx(0.01, abs=1e-4)
     assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, waits_s)] * 3
     assert all(run["network_time_s"] > 0.02 for run in runs.values())
     times_s = {name: run["iteration_time_s"]["min"] - run["computed_wait_s"] for name, run in runs.items()}
