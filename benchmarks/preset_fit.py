@@ -21,7 +21,8 @@ from stepwire.interconnects import INTERCONNECTS
 from stepwire.testbed.predict.accuracy import RECORDS
 from stepwire.testbed.scenario.building.plans import cluster_of
 from stepwire.testbed.tools.calibration.fitting import quick_collective
-from stepwire.workloads.kinds.llm.layer_pass import Exchange, pass_over
+from stepwire.workloads.kinds.llm.layer_pass import pass_over
+from stepwire.workloads.kinds.llm.schedules.passes import Direction
 from stepwire.workloads.transformer.kernels import KernelModel
 from stepwire.workloads.transformer.stacks import STACKS
 from tests.support import published
@@ -143,10 +144,10 @@ def _quick_step(case):
         )
         other = replace(config, times=kernels.times())
         return passes * sum(
-            count * (item.beside_s if isinstance(item, Exchange) else item.duration_s)
+            count * item.compute_s
             for part, count in counted
-            for backward in (False, True)
-            for item in pass_over(other, part, backward)
+            for direction in (Direction.FORWARD, Direction.BACKWARD)
+            for item in pass_over(other, part, direction)
         )
 
     rest_s = stepwire.predict(scenario).summary["best"]["iteration_time_s"] - compute_s({})

@@ -21,6 +21,8 @@ from .testbed.tools.search.search import search as search
 from .testbed.tools.simulators.compare.findings import compare as compare
 from .testbed.tools.sweeps.sweep import sweep as sweep
 from .version import __version__ as __version__
+from .workloads.kinds.llm.schedules.passes import Overlapped as Overlapped
+from .workloads.kinds.llm.schedules.passes import Pass as Pass
 from .workloads.plan.schedule import Call as Call
 from .workloads.plan.schedule import Step as Step
 from .workloads.plan.schedule import Transfer as Transfer

@@ -69,6 +69,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "a100-40gb": _A100 | {"memory": "40 GiB", "memory_bandwidth": "1.35 TB/s"},
     "h100": _H100,
     "h100-500w": _H100 | {"memory": "95 GiB", "memory_bandwidth": "2.1 TB/s", "compute_slowdown": 1.13},
+    "h800": _H100 | {"scale_up_rate": "200 GB/s"},
     "h200": _H100 | {"memory": "140 GiB", "memory_bandwidth": "4 TB/s"},
     "b200": _H100 | _B200,
     "gb200": _H100 | _B200 | _GB200,

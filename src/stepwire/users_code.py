@@ -3,6 +3,7 @@
 import runpy
 from collections.abc import Collection
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 from pydantic import ValidationInfo
@@ -38,3 +39,10 @@ def function_or(choices: Collection[str], what: str, given: str, info: Validatio
 def load_named(reference: str) -> Any:
     """Runs the file, which may raise anything."""
     return runpy.run_path(str(file_of(reference)))[_name_of(reference)]
+
+
+def failure_in(reference: str, error: Exception) -> str:
+    """What went wrong, with the last line of the user's file that it passed through."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if frame.filename == str(file_of(reference))]
+    where = f" at line {frames[-1].lineno}" if frames else ""
+    return f"{reference} failed{where} ({type(error).__name__}: {error})"

@@ -11,7 +11,7 @@ from stepwire.workloads.plan.tasks import Plan
 
 SMALL_CALL_BYTES = 16 * 2**20
 _COMPUTE_BOUND = 0.6  # of an iteration, on the busiest GPU; the least among the published steps is about 0.75
-_CHECKED_COMPUTE = ("a100", "a100-40gb", "h100", "h100-500w")
+_CHECKED_COMPUTE = ("a100", "a100-40gb", "h100", "h100-500w", "h800")
 
 
 class Record(NamedTuple):
@@ -51,7 +51,10 @@ def _unmeasured(scenario: Scenario, compute_s: float, is_window_limited: bool) -
     preset = scenario.fabric.gpu.preset
     if compute_s and preset not in _CHECKED_COMPUTE:
         yield f"No measured training step checks the {preset} preset's compute."
-    if others := sorted({task.algorithm for task, _ in scenario.whole_plan.distinct_collectives} - {"nccl", "gloo"}):
+    algorithms = {task.algorithm for task, _ in scenario.whole_plan.distinct_collectives}
+    if "deepep" in algorithms and preset != "h800":
+        yield "DeepEP's time was checked only on H800s."
+    if others := sorted(algorithms - {"nccl", "gloo", "deepep"}):
         yield f"No measurement checks these algorithms on real GPUs: {', '.join(others)}."
 
 

@@ -10,7 +10,6 @@ import stepwire
 from benchmarks.training import LLAMA_3D
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.actions.expansion import sent_messages
-from stepwire.workloads.kinds.llm.schedules import SCHEDULES, Direction, Pass, PipelineSchedule
 from tests.support.closed_forms import on_circuits
 from tests.support.fabrics import rail, sites
 
@@ -128,23 +127,6 @@ def test_the_bubble_is_p_minus_1_over_m_plus_p_minus_1(schedule, p, m):
     assert model["breakdown_s"]["bubble"] / model["iteration_time_s"] == pytest.approx((p - 1) / (m + p - 1), rel=1e-4)
 
 
-def test_a_schedule_with_two_model_chunks_halves_the_bubble(monkeypatch):
-    """Narayanan et al. (2021), section 2.2.2: with v chunks on each stage, the bubble is (p - 1) / v passes."""
-
-    def breadth_first(stage, stages, micro_batches):
-        order = [(Direction.FORWARD, 0), (Direction.FORWARD, 1), (Direction.BACKWARD, 1), (Direction.BACKWARD, 0)]
-        return [Pass(direction, batch, chunk) for direction, chunk in order for batch in range(micro_batches)]
-
-    monkeypatch.setitem(SCHEDULES, "gpipe", PipelineSchedule(breadth_first, model_chunks=2))
-    even = DENSE | {"vocab_size": 1, "intermediate_size": 100_000}
-    scenario = stepwire.load(
-        llm({"pp": 4}, rail(4) | {"nic": INSTANT}, even, micro_batches=4, schedule="gpipe", **TIMED)
-    )
-    assert len(sent_messages(scenario.plan)) == 2 * 4 * (8 - 1)  # directions x micro-batches x chunk boundaries
-    for model in stepwire.predict(scenario).summary["predicted"].values():
-        assert model["iteration_time_s"] == pytest.approx((4 + 3 / 2) * 0.003 * LAYERS / 4, rel=1e-4)
-
-
 def test_the_computed_wait_has_the_bubble_and_nothing_of_the_network():
     even, slow = DENSE | {"vocab_size": 1, "intermediate_size": 100_000}, {"rate": "1 Mb/s", "delay": "1 s"}
     scenario = stepwire.load(llm({"pp": 2}, rail(2) | {"nic": slow}, even, micro_batches=4, **TIMED))
@@ -220,7 +202,7 @@ def test_a_model_too_big_for_its_gpu_is_a_warning():
         ({"tp": 3}, {}, r"parallel.tp: 3 does not divide the model's 4 heads; use one of: 1, 2, 4$"),
         ({"pp": 12}, {}, "cannot fill 12 stages; use 10 or fewer$"),
         ({"ep": 2}, {}, "1 expert; use one of: 1$"),
-        ({"tp": 2, "pp": 2}, {}, "multiply to 4, but the fabric has 12 GPUs; set dp: 3"),
+        ({"dp": 1, "tp": 2, "pp": 2}, {}, "multiply to 4, but the fabric has 12 GPUs; set dp: 3"),
         ({"tp": 4, "pp": 2}, {}, "these would work: {dp: 3, tp: 4, pp: 1, ep: 1}"),
         ({"dp": 12}, {"skew": 2}, "keep it below parallel.ep"),
         ({"dp": 12}, {"sync_every": 8}, "each site needs the same number of whole copies"),

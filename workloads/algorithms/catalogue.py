@@ -7,7 +7,7 @@ from typing import Literal
 
 from stepwire.settings import MAX_GPUS
 from stepwire.users_code import load_named
-from stepwire.workloads.algorithms import hierarchical, in_network, parallel_rings, uneven_hierarchical
+from stepwire.workloads.algorithms import deepep, hierarchical, in_network, parallel_rings, uneven_hierarchical
 from stepwire.workloads.algorithms.chunk_order import Order
 from stepwire.workloads.algorithms.direct import DIRECT
 from stepwire.workloads.algorithms.from_steps import from_steps
@@ -38,6 +38,7 @@ class AlgorithmSpec:
     # Set where it needs `Grid.servers`: with the switches that `fabric.in_network` allows, or with one tree over all.
     switches: Literal["allowed", "one tree"] | None = None
     library: Callable[[Call, int], LibraryCall] | None = None  # adds a real library's own time, for so many calls
+    is_offered: bool = True  # to scenarios, by its name
 
 
 def _fixed(name: str, algorithm: Algorithm, auto_max_ranks: int = MAX_GPUS) -> AlgorithmSpec:
@@ -144,6 +145,16 @@ _SPECS = (
         auto_max_ranks=0,  # `auto` is for what else could be done
         switches="allowed",
         library=nccl_call,
+    ),
+    AlgorithmSpec(
+        name="deepep",
+        operations=("all_to_all",),
+        make=lambda call, _: deepep.deepep_call(call).algorithm,
+        misfit=deepep.misfit,
+        auto_max_ranks=0,
+        switches="allowed",
+        library=deepep.deepep_call,
+        is_offered=False,  # it is only one leg of what `dispatch: deepep` does
     ),
     AlgorithmSpec(
         name="in-network",

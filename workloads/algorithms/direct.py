@@ -13,7 +13,8 @@ def steps(call: Call, me: int) -> list[Step]:
     for op in call.passes:
         sends = (Transfer(peer, call.piece(me) if op == "all_gather" else call.outbox(me, peer)) for peer in peers)
         if op == "all_to_all":
-            receives = [Transfer(peer, call.inbox(me, peer)) for peer in peers]
+            inboxes = call.inboxes(me)
+            receives = [Transfer(peer, inboxes[peer]) for peer in peers]
         elif op == "all_gather":
             receives = [Transfer(peer, call.piece(peer)) for peer in peers]
         else:
@@ -27,9 +28,7 @@ def rounds(call: Call) -> list[Rounds]:
     if call.op in ("broadcast", "send"):
         return [Rounds(lambda position: range(1, n) if position == 0 else (), call.size)]
     if skew := call.skew:
-        return [
-            Rounds(others(n), call.size / n, shares=lambda p: (skew.loads[p if skew.back else q] for q in others(n)(p)))
-        ]
+        return [Rounds(others(n), call.size / n, shares=lambda p: (skew.shares[p][q] for q in others(n)(p)))]
     return [Rounds(others(n), call.size / n, rotates=True)] * len(call.passes)
 
 

@@ -8,10 +8,11 @@ def steps(call: Call, me: int) -> list[Step]:
     left = (me - 1) % n
     right = (me + 1) % n
     if call.op == "all_to_all":
+        inboxes = call.inboxes(me)
         return [
             Step(
                 (Transfer((me + by) % n, call.piece(me + by)),),
-                (Transfer((me - by) % n, call.inbox(me, (me - by) % n)),),
+                (Transfer((me - by) % n, inboxes[(me - by) % n]),),
             )
             for by in range(1, n)
         ]

@@ -13,7 +13,8 @@ from stepwire.workloads.plan.tasks import Key, Tuning
 
 
 def _known(name: str, info: ValidationInfo) -> str:
-    return function_or((*ALGORITHMS, "auto"), "an algorithm", name, info)
+    offered = (spec.name for spec in ALGORITHMS.values() if spec.is_offered)
+    return function_or((*offered, "auto"), "an algorithm", name, info)
 
 
 AlgorithmName = Annotated[str, AfterValidator(_known)]

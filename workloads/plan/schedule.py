@@ -6,7 +6,7 @@ output share its first `size` bytes, cut into one piece for each position; only 
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import accumulate, pairwise, repeat
 from typing import NamedTuple
 
 from stepwire.workloads.plan.grid import Grid, GridLevel
@@ -39,26 +39,20 @@ class Call:
         return self.pieces(position, position + 1)
 
     def pieces(self, first: int, stop: int) -> Span:
-        if self.skew:
-            start = round(self.size * sum(self.skew.loads[:first]) / self.ranks)
-            end = round(self.size * sum(self.skew.loads[:stop]) / self.ranks)
-            return start, end
         return first * self.size // self.ranks, stop * self.size // self.ranks
-
-    def _slot(self, me: int, number: int) -> Span:
-        """The nth span in a row of spans that are each as long as this position's own piece."""
-        start, stop = self.piece(me)
-        return number * (stop - start), (number + 1) * (stop - start)
 
     def outbox(self, me: int, receiver: int) -> Span:
         """The span that `me` sends to `receiver` in an all-to-all."""
-        return self._slot(me, receiver) if self.skew and self.skew.back else self.piece(receiver)
+        if self.skew is None:
+            return self.piece(receiver)
+        start, stop = self.skew.starts[me][receiver : receiver + 2]
+        return round(self.size * start / self.ranks), round(self.size * stop / self.ranks)
 
-    def inbox(self, me: int, sender: int) -> Span:
-        """The span into which `me` receives from `sender` in an all-to-all. Inboxes follow all the outboxes."""
-        start, stop = self.piece(sender) if self.skew and self.skew.back else self._slot(me, sender)
-        first = self.outbox(me, self.ranks - 1)[1]
-        return first + start, first + stop
+    def inboxes(self, me: int) -> list[Span]:
+        """The span into which `me` receives from each position in an all-to-all. They follow all its outboxes."""
+        spans = (self.outbox(sender, me) for sender in range(self.ranks))
+        ends = accumulate((stop - start for start, stop in spans), initial=self.outbox(me, self.ranks - 1)[1])
+        return list(pairwise(ends))
 
     @property
     def passes(self) -> tuple[Op, ...]:

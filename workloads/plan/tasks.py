@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from math import ceil, inf
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -88,11 +89,16 @@ class Compute(_Task):
     from_start: bool = False  # a wait that ends this long after the iteration's start, however late it began
 
 
-class Skew(NamedTuple):
-    """An uneven all-to-all. A position's load scales what it receives from each peer, or with `back` what it sends."""
+@dataclass(frozen=True, eq=False)
+class Skew:
+    """An uneven all-to-all. Tasks share one object, and its caches."""
 
-    loads: tuple[float, ...]  # their mean is 1
-    back: bool
+    shares: tuple[tuple[float, ...], ...]  # from each position to each, as a multiple of an even piece
+
+    @cached_property
+    def starts(self) -> list[list[float]]:
+        """Where each position's pieces start in its buffer, and where the last ends, in even pieces."""
+        return [[0.0, *accumulate(row)] for row in self.shares]
 
 
 class Tuning(NamedTuple):

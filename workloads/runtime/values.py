@@ -50,7 +50,7 @@ class Values:
         _, size = call.outbox(self.me, call.ranks - 1)
         buffer = _repeat(self._pattern(self.me), (0, size))
         if call.op == "all_to_all":
-            return np.concatenate([buffer, np.zeros(call.inbox(self.me, call.ranks - 1)[1] - size, np.uint8)])
+            return np.concatenate([buffer, np.zeros(call.inboxes(self.me)[-1][1] - size, np.uint8)])
         if not self.layout:
             return buffer
         rearranged = np.empty_like(buffer)
@@ -93,7 +93,8 @@ class Values:
         if self.copies is not None:
             return [(copy.target, self._pattern(copy.sender), copy.source) for copy in self.copies]
         if call.op == "all_to_all":
-            return [(call.inbox(me, p), self._pattern(p), call.outbox(p, me)) for p in positions if p != me]
+            inboxes = call.inboxes(me)
+            return [(inboxes[p], self._pattern(p), call.outbox(p, me)) for p in positions if p != me]
         if call.op == "barrier" or (me and call.op in ("reduce", "gather")):
             return []
         if call.op == "scatter":

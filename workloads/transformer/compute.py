@@ -11,8 +11,9 @@ from stepwire.errors import SettingError
 from stepwire.gpus import PRESETS, GpuProfile
 from stepwire.settings import Count, Settings, Share, Size, suggest
 from stepwire.tabular import read_table
+from stepwire.workloads.transformer.dimensions import Width
 from stepwire.workloads.transformer.layer import Layer, weights
-from stepwire.workloads.transformer.shape import Shape, Width
+from stepwire.workloads.transformer.shape import Shape
 from stepwire.workloads.transformer.times import Batch, BlockTimes, ComputeTimes, LayerTimes, PassTimes
 
 
@@ -97,10 +98,16 @@ def _at_one_rate(shape: Shape, sequence: int, flop_s: float, backward_ratio: flo
         scores = layer.attention.score_flops(sequence)
         routed = 2 * sequence * layer.top_k * weights(layer.expert)
         attention = block(2 * sequence * weights(layer.attention.matrices + layer.router), scores, scores, scores)
-        return LayerTimes(attention, block(2 * sequence * weights(layer.dense) + routed, 0, routed, 0))
+        dense = 2 * sequence * weights(layer.dense)
+        feed_forward = block(dense + routed, 0, routed, 0)._replace(
+            expert_weights_s=both_ways(routed).backward_s / 2, shared_expert=both_ways(dense if routed else 0)
+        )
+        return LayerTimes(attention, feed_forward)
 
     head = both_ways(2 * sequence * shape.vocab_size * shape.hidden_size)
-    return ComputeTimes({layer: times(layer) for layer in set(shape.layers)}, PassTimes(0, 0), head)
+    return ComputeTimes(
+        {layer: times(layer) for layer in set(shape.layers)}, PassTimes(0, 0), head, head.backward_s / 2
+    )
 
 
 def by_flops(shape: Shape, gpu: GpuSettings, batch: Batch) -> ComputeTimes:

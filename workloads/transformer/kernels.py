@@ -57,9 +57,9 @@ class KernelModel:
             size_bytes += _FP8_CAST_BYTES * rows * (inner + columns) / 3 - (rows + columns) * inner
         return self._kernel_s(size_bytes * self._value_bytes / 2, flops / rate)
 
-    def _matmuls_s(self, matrices: tuple[Matrix, ...], tokens: float) -> float:
+    def _matmuls_s(self, matrices: tuple[Matrix, ...], tokens: float, tp: int) -> float:
         """The forward pass. The gradients of the input and of the weights each have the same three sizes."""
-        return sum(self.matmul_s(tokens, *each.shard(self.batch.tp), fp8=self.dtype == "fp8") for each in matrices)
+        return sum(self.matmul_s(tokens, *each.shard(tp), fp8=self.dtype == "fp8") for each in matrices)
 
     def _elementwise_s(self, values: float, kernels: int) -> float:
         passes = self.stack.elementwise_passes
@@ -99,7 +99,7 @@ class KernelModel:
         scores = self.scores(attention)
         # Rotary embeddings, or else a change of layout, read and write the queries and keys.
         rotated = tokens * (2 * attention.query_width + attention.key_value_width) / self.batch.tp
-        matmul_s = self._matmuls_s(attention.matrices, tokens)
+        matmul_s = self._matmuls_s(attention.matrices, tokens, self.batch.tp)
         elementwise_s = self._elementwise_s(self._outer_values + rotated, 3)
         whole = _together(self._linear(matmul_s, elementwise_s, weights(attention.matrices)), scores)
         keys_and_output = self.shape.hidden_size * (attention.key_value_width / 2 + attention.value_width)
@@ -115,27 +115,42 @@ class KernelModel:
         # Tokens are sorted by expert and back, and an expert's output is weighted.
         values = self._outer_values + self._activation_values(layer.dense, batch.tokens)
         values += 4 * layer.top_k * batch.own_tokens * self.shape.hidden_size
-        matmul_s = self._matmuls_s(layer.dense + layer.router, batch.tokens)
+        matmul_s = self._matmuls_s(layer.dense + layer.router, batch.tokens, batch.tp)
         elementwise_s = self._elementwise_s(values, 3)
         outer = self._linear(matmul_s, elementwise_s, weights(layer.dense))
         core = PassTimes(0, 0)
+        experts_s = 0.0
+        shared_s = 0.0
         if local := layer.experts // batch.ep:
-            experts_s = local * self._matmuls_s(layer.expert, routed / local)
+            # A GPU does the same FLOPs whatever `etp` is: on more tokens and thinner matrices, or the reverse.
+            split = batch.etp / batch.tp
+            experts_s = local * self._matmuls_s(layer.expert, routed * split / local, batch.etp)
+            shared_s = self._matmuls_s(layer.dense, batch.tokens, batch.tp)
             activations_s = self._elementwise_s(self._activation_values(layer.expert, routed), 1)
-            core = self._linear(experts_s, activations_s, local * weights(layer.expert))
-            matmul_s = matmul_s + experts_s
-            elementwise_s = elementwise_s + activations_s
+            core = self._linear(experts_s, activations_s, local * weights(layer.expert) / split)
+            matmul_s += experts_s
+            elementwise_s += activations_s
         first, last = layer.dense or layer.expert
         up_s = matmul_s * (first.weights - last.weights) / (first.weights + last.weights)  # none without a gate
-        return BlockTimes(_together(outer, core), core, matmul_s, self._selective_s(up_s, elementwise_s))
+        return BlockTimes(
+            whole=_together(outer, core),
+            core=core,
+            weights_s=matmul_s,
+            selective_s=self._selective_s(up_s, elementwise_s),
+            expert_weights_s=experts_s,
+            shared_expert=PassTimes(shared_s, 2 * shared_s),
+        )
+
+    @property
+    def _head_matmul_s(self) -> float:
+        return self.matmul_s(self.batch.tokens, self.shape.hidden_size, self.shape.vocab_size / self.batch.tp)
 
     def _head(self) -> PassTimes:
         tokens = self.batch.tokens
         hidden = self.shape.hidden_size
         vocabulary = self.shape.vocab_size
         loss_s = self._kernel_s(tokens * vocabulary / self.batch.tp * self.stack.loss_bytes, launches=6)
-        matmul_s = self.matmul_s(tokens, hidden, vocabulary / self.batch.tp)
-        return self._linear(matmul_s, loss_s / (1 + _ELEMENTWISE_BACKWARD), hidden * vocabulary)
+        return self._linear(self._head_matmul_s, loss_s / (1 + _ELEMENTWISE_BACKWARD), hidden * vocabulary)
 
     def times(self) -> ComputeTimes:
         shape = self.shape
@@ -148,6 +163,7 @@ class KernelModel:
             },
             embedding=self._linear(0.0, look_up_s, shape.embedding_parameters),
             head=self._head(),
+            head_weights_s=self._head_matmul_s,
             optimizer_s=self._kernel_s(self.stack.optimizer_bytes, launches=0),
             overlap_s=self.stack.overlap_cost * 8 / (gpu.scale_up_rate * gpu.scale_up_efficiency),
         )

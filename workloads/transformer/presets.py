@@ -13,7 +13,7 @@ _KEYS = (
 )
 
 
-def _model(*values: str | int, **more: int) -> dict[str, Any]:
+def _model(*values: str | int, **more: int | str) -> dict[str, Any]:
     return {**dict(zip(_KEYS, values, strict=True)), **more}
 
 
@@ -35,6 +35,52 @@ MODELS = {
     "qwen3-235b-a22b": _model("qwen3_moe", 94, 4096, 12288, 64, 4, 151936, **_QWEN_3_MOE, moe_intermediate_size=1536),
     "mixtral-8x7b": _model("mixtral", 32, 4096, 14336, 32, 8, 32000, num_local_experts=8, num_experts_per_tok=2),
     "deepseek-v3": _model("deepseek_v3", 61, 7168, 18432, 128, 128, 129280),  # its family's defaults do the rest
+    "deepseek-v2": _model(
+        "deepseek_v2",
+        60,
+        5120,
+        12288,
+        128,
+        128,
+        102400,
+        num_local_experts=160,
+        num_experts_per_tok=6,
+        moe_intermediate_size=1536,
+        first_k_dense_replace=1,
+        topk_method="group_limited_greedy",
+        n_group=8,
+        topk_group=3,
+    ),
+    "kimi-k2": _model(
+        "kimi_k2",
+        61,
+        7168,
+        18432,
+        64,
+        64,
+        163840,
+        num_local_experts=384,
+        first_k_dense_replace=1,
+        n_group=1,
+        topk_group=1,
+    ),
+    "glm-4.5": _model(
+        "glm4_moe",
+        92,
+        5120,
+        12288,
+        96,
+        8,
+        151552,
+        head_dim=128,
+        attention_bias=True,
+        use_qk_norm=True,
+        num_local_experts=160,
+        moe_intermediate_size=1536,
+        first_k_dense_replace=3,
+    ),
+    "gemma-3-27b": _model("gemma3_text", 62, 5376, 21504, 32, 16, 262208, head_dim=128, sliding_window=1024),
+    "qwen1.5-moe-a2.7b": _model("qwen2_moe", 24, 2048, 5632, 16, 16, 151936),
     "gpt-oss-20b": _model("gpt_oss", 24, 2880, 2880, 64, 8, 201088, num_local_experts=32, num_experts_per_tok=4),
     "gpt-oss-120b": _model("gpt_oss", 36, 2880, 2880, 64, 8, 201088, num_local_experts=128, num_experts_per_tok=4),
 }

@@ -1,58 +1,20 @@
 """A decoder's shape, from the keys of a Hugging Face config.json."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from stepwire.errors import SettingError
-from stepwire.workloads.transformer.families import DEFAULTS, NULLABLE, Family, shape_keys
-from stepwire.workloads.transformer.layer import Attention, Layer, Matrix
+from stepwire.workloads.transformer.config_keys import DEFAULTS, NULLABLE, shape_keys
+from stepwire.workloads.transformer.dimensions import Dimensions
+from stepwire.workloads.transformer.families.catalogue import FAMILIES
+from stepwire.workloads.transformer.families.family import Family
+from stepwire.workloads.transformer.layer import Layer
 
-Width = Annotated[int, Field(ge=1, le=2**24)]
-Index = Annotated[int, Field(ge=0, le=4096)]
-LayerType = Literal["full_attention", "sliding_attention", "chunked_attention"]
 
-
-class Shape(BaseModel):
+class Shape(Dimensions):
     """A model's shape. Keys of config.json that change neither its parameters nor its FLOPs are ignored."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore", protected_namespaces=())
-
-    model_type: Family
-    hidden_size: Width
-    intermediate_size: Width
-    num_hidden_layers: int = Field(ge=1, le=4096)
-    num_attention_heads: Width
-    vocab_size: Width
-    num_key_value_heads: Width | None = None
-    head_dim: Width | None = None
-    max_position_embeddings: Width | None = None
-    num_local_experts: Width | None = None
-    num_experts_per_tok: Width | None = None
-    tie_word_embeddings: bool = False
-    attention_bias: bool = False
-    mlp_bias: bool = False
-    moe_intermediate_size: Width | None = None
-    decoder_sparse_step: Width | None = None
-    mlp_only_layers: tuple[Index, ...] | None = None
-    first_k_dense_replace: Index | None = None
-    n_shared_experts: Index | None = None
-    q_lora_rank: Width | None = None
-    kv_lora_rank: Width | None = None
-    qk_nope_head_dim: Width | None = None
-    qk_rope_head_dim: Width | None = None
-    v_head_dim: Width | None = None
-    intermediate_size_mlp: Width | None = None
-    interleave_moe_layer_step: Width | None = None
-    moe_layers: tuple[Index, ...] | None = None
-    attention_chunk_size: Width | None = None
-    no_rope_layers: tuple[Index, ...] | None = None
-    no_rope_layer_interval: Width | None = None
-    sliding_window: Width | None = None
-    use_sliding_window: bool | None = None
-    max_window_layers: Index | None = None
-    layer_types: tuple[LayerType, ...] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -61,6 +23,8 @@ class Shape(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.num_local_experts and not self.num_experts_per_tok:
+            raise SettingError("num_experts_per_tok", "missing; give the number of experts that each token goes to")
         if (self.num_experts_per_tok or 0) > (self.num_local_experts or 0):
             raise SettingError("num_experts_per_tok", "it is more than the number of experts; correct one of them")
         if self.head_dim is None and self.kv_lora_rank is None and self.hidden_size % self.num_attention_heads:
@@ -80,107 +44,12 @@ class Shape(BaseModel):
         return {**handler(self), **{key: getattr(self, key) for key in NULLABLE if defaults.get(key)}}
 
     @property
-    def _norm(self) -> int:
-        return self.hidden_size * (2 if self.model_type == "gpt2" else 1)
-
-    def _feed_forward(self, width: int) -> tuple[Matrix, ...]:
-        """A gate and its up projection are one matrix."""
-        up = Matrix(self.hidden_size, width * (1 if self.model_type == "gpt2" else 2), "outputs")
-        return (up, Matrix(width, self.hidden_size, "inputs")) if width else ()
-
-    def _latent_attention(self) -> tuple[Attention, int]:
-        assert self.kv_lora_rank and self.qk_nope_head_dim and self.qk_rope_head_dim and self.v_head_dim
-        hidden = self.hidden_size
-        heads = self.num_attention_heads
-        rank = self.q_lora_rank
-        queries = heads * (self.qk_nope_head_dim + self.qk_rope_head_dim)
-        values = heads * self.v_head_dim
-        down = Matrix(hidden, (rank or 0) + self.kv_lora_rank + self.qk_rope_head_dim, None)
-        matrices = (
-            down,
-            Matrix(rank or hidden, queries, "outputs"),
-            Matrix(self.kv_lora_rank, heads * self.qk_nope_head_dim + values, "outputs"),
-            Matrix(values, hidden, "inputs"),
-        )
-        attention = Attention(
-            matrices=matrices, heads=heads, query_width=queries, value_width=values, key_value_width=queries + values
-        )
-        return attention, (rank or 0) + self.kv_lora_rank + (down.outputs + hidden if self.attention_bias else 0)
-
-    def _is_local(self, layer: int) -> bool:
-        """Whether a layer attends only within the model's window or chunk, if it has one."""
-        if self.layer_types:
-            return self.layer_types[layer] != "full_attention"
-        if self.no_rope_layers:
-            return bool(self.no_rope_layers[layer])
-        if self.no_rope_layer_interval:
-            return (layer + 1) % self.no_rope_layer_interval != 0
-        if self.model_type in ("qwen2", "qwen3"):
-            return layer >= (self.max_window_layers or 0)
-        return self.model_type != "gpt_oss" or layer % 2 == 0
-
-    def _window(self, layer: int) -> int | None:
-        if self.use_sliding_window is False or not self._is_local(layer):
-            return None
-        return self.sliding_window or self.attention_chunk_size
-
-    def _attention(self, layer: int) -> tuple[Attention, int]:
-        """A layer's attention, and the parameters of its biases and inner norms."""
-        if self.model_type == "deepseek_v3":
-            return self._latent_attention()
-        hidden = self.hidden_size
-        heads = self.num_attention_heads
-        family = self.model_type
-        head = self.head_dim or hidden // heads
-        queries = heads * head
-        keys = (self.num_key_value_heads or heads) * head
-        attention = Attention(
-            matrices=(Matrix(hidden, queries + 2 * keys, "outputs"), Matrix(queries, hidden, "inputs")),
-            heads=heads,
-            query_width=queries,
-            value_width=queries,
-            key_value_width=2 * keys,
-            window=self._window(layer),
-            chunked=family == "llama4_text",
-        )
-        biases = queries + 2 * keys + hidden
-        fixed_biases = {"gpt2": biases, "qwen2": biases - hidden, "mistral": 0, "mixtral": 0}
-        norms_or_sinks = {"qwen3": 2 * head, "qwen3_moe": 2 * head, "gpt_oss": heads}
-        return attention, fixed_biases.get(family, biases if self.attention_bias else 0) + norms_or_sinks.get(family, 0)
-
-    def _is_sparse(self, layer: int) -> bool:
-        if not self.num_local_experts or layer in (self.mlp_only_layers or ()):
-            return False
-        if self.moe_layers is not None:
-            return layer in self.moe_layers
-        step = self.decoder_sparse_step or self.interleave_moe_layer_step or 1
-        return layer >= (self.first_k_dense_replace or 0) and (layer + 1) % step == 0
-
-    def _layer(self, number: int) -> Layer:
-        attention, vectors = self._attention(number)
-        family = self.model_type
-        vectors += 2 * self._norm
-        if not self._is_sparse(number):
-            dense = self._feed_forward(self.intermediate_size_mlp or self.intermediate_size)
-            if family == "gpt2" or (family == "llama" and self.mlp_bias):
-                vectors += sum(matrix.outputs for matrix in dense)
-            return Layer(attention=attention, dense=dense, vector_parameters=vectors)
-        assert self.num_local_experts and self.num_experts_per_tok
-        width = self.moe_intermediate_size or self.intermediate_size
-        shared = 1 if family == "llama4_text" else self.n_shared_experts or 0
-        return Layer(
-            attention=attention,
-            dense=self._feed_forward(shared * width),
-            expert=self._feed_forward(width),
-            experts=self.num_local_experts,
-            top_k=self.num_experts_per_tok,
-            vector_parameters=vectors + (self.num_local_experts if family == "gpt_oss" else 0),
-            expert_biases=2 * width + self.hidden_size if family == "gpt_oss" else 0,
-        )
+    def family(self) -> Family:
+        return FAMILIES[self.model_type](self)
 
     @cached_property
     def layers(self) -> list[Layer]:
-        return [self._layer(number) for number in range(self.num_hidden_layers)]
+        return [self.family.layer(number) for number in range(self.num_hidden_layers)]
 
     @property
     def experts(self) -> int:
@@ -188,13 +57,12 @@ class Shape(BaseModel):
 
     @property
     def embedding_parameters(self) -> int:
-        positions = (self.max_position_embeddings or 0) if self.model_type == "gpt2" else 0
-        return (self.vocab_size + positions) * self.hidden_size
+        return (self.vocab_size + self.family.learned_positions) * self.hidden_size
 
     @property
     def head_parameters(self) -> int:
         """The last norm, and the output matrix unless it is the embedding's."""
-        return self._norm + (0 if self.tie_word_embeddings else self.vocab_size * self.hidden_size)
+        return self.family.norm_parameters + (0 if self.tie_word_embeddings else self.vocab_size * self.hidden_size)
 
     @property
     def parameters(self) -> int:

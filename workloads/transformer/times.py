@@ -14,6 +14,7 @@ class Batch(NamedTuple):
     tp: int
     cp: int
     ep: int
+    etp: int
     sequence_parallel: bool
 
     @property
@@ -39,6 +40,8 @@ class BlockTimes(NamedTuple):
     core: PassTimes  # of that: the attention scores, or the routed experts
     weights_s: float  # of the backward pass: the weights' gradients, which nothing that follows needs
     selective_s: float  # what selective recomputation does again
+    expert_weights_s: float = 0.0  # of `weights_s`: the routed experts'
+    shared_expert: PassTimes = PassTimes(0, 0)  # of `whole`: its matmuls, in a layer that also has routed experts
 
 
 class LayerTimes(NamedTuple):
@@ -50,5 +53,6 @@ class ComputeTimes(NamedTuple):
     layers: Mapping[Layer, LayerTimes]
     embedding: PassTimes
     head: PassTimes  # with the loss
+    head_weights_s: float  # of its backward pass
     optimizer_s: float = 0.0  # for each parameter that a GPU owns
     overlap_s: float = 0.0  # lost for each byte of a tensor-parallel collective that runs beside a matmul

@@ -55,6 +55,7 @@ def _likeness(task: Collective) -> object:
         task.algorithm,
         task.tuning,
         task.calls,
+        task.limit,
         task.awaits_ready,
         task.awaits_receipt,
     )
@@ -143,13 +144,14 @@ class AlgorithmChooser:
         return next(filter(None, (spec.misfit(call) for call, _ in self._calls(spec, task))), None)
 
     def _fitting(self, task: Collective) -> list[AlgorithmSpec]:
-        return [spec for spec in ALGORITHMS.values() if not self._misfit(spec, task)]
+        return [spec for spec in ALGORITHMS.values() if spec.is_offered and not self._misfit(spec, task)]
 
     def _checked(self, task: Collective) -> Collective:
         key = (*self._key_of_job(task.job), *task.origin)
         spec = algorithm_named(task.algorithm)
         if problem := self._misfit(spec, task):
-            raise SettingError(key, f"{problem}; use one of: {', '.join(each.name for each in self._fitting(task))}")
+            others = ", ".join(each.name for each in self._fitting(task))
+            raise SettingError(key, f"{problem}; " + (f"use one of: {others}" if spec.is_offered else "remove it"))
         if spec.name in ALGORITHMS:
             return self._made(spec, task)
         try:
@@ -175,13 +177,15 @@ class AlgorithmChooser:
             self._methods[shared] = {}
             for one, grid, firsts in made:
                 self._methods[shared] |= dict.fromkeys(firsts, Method(one.algorithm, grid))
+        # Each of a merged task's calls begins with a whole window.
+        own_limit = task.limit and task.limit._replace(window_bytes=task.calls * task.limit.window_bytes)
         return replace(
             task,
             methods=self._methods[shared],
             parts=max((one.algorithm.parts for one, *_ in made), default=1),
             wait_s=max((one.wait_s for one, *_ in made), default=0.0),
             switches=switches or None,
-            limit=min((one.limit for one, *_ in made if one.limit), default=None),
+            limit=min((one.limit for one, *_ in made if one.limit), default=own_limit),
             awaits_ready=task.awaits_ready and any(one.awaits_ready for one, *_ in made),
             awaits_receipt=task.awaits_receipt and any(one.awaits_receipt for one, *_ in made),
         )

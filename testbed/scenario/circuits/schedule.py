@@ -8,6 +8,7 @@ from stepwire.emulator.circuits.policies import POLICIES
 from stepwire.emulator.circuits.policy import Circuits, Cycle, Demand, Fixed, Phased, Schedule
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.errors import SettingError
+from stepwire.users_code import failure_in
 
 
 def _checked(circuits: Circuits, demand: Demand) -> Circuits:
@@ -67,5 +68,5 @@ def schedule_for(settings: OcsSettings, demand: Demand) -> Schedule:
     except Exception as error:
         if isinstance(error, ValueError) and settings.ocs.policy in POLICIES:
             raise SettingError(("ocs", "policy"), str(error)) from error
-        problem = f"{settings.ocs.policy} failed ({type(error).__name__}: {error}); correct the policy"
+        problem = f"{failure_in(settings.ocs.policy, error)}; correct the policy"
         raise SettingError(("ocs", "policy"), problem) from error

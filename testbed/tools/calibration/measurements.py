@@ -16,7 +16,7 @@ from stepwire.testbed.tools.simulators.formats import nccl_tests
 from stepwire.testbed.tools.simulators.formats.nccl_tests import SPLIT, NcclLog, Row, misfit
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.units import format_size
-from stepwire.workloads.kinds.llm.placement import KINDS
+from stepwire.workloads.kinds.llm.degrees import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
 
 _TELLING_BUS_FACTOR = 1.9  # beyond about 16 ranks, two decimals cannot tell how many there are

@@ -17,7 +17,14 @@ from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.scenario.building.plans import cluster_of
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario
 from stepwire.testbed.scenario.scenario import Scenario
-from stepwire.testbed.tools.search.layouts import as_overrides, changes_for, layouts, placements
+from stepwire.testbed.tools.search.layouts import (
+    as_overrides,
+    changes_for,
+    layouts,
+    micro_batches_with,
+    placements,
+    schedules,
+)
 from stepwire.testbed.tools.search.least_time import BusiestLinks, least_time_s
 from stepwire.workloads.kinds.llm.job import TrainingJob
 from stepwire.workloads.kinds.llm.settings import LlmSettings
@@ -95,6 +102,7 @@ class LayoutSearch:
         settings = parsed.settings
         self._parsed = parsed
         self._tally = tally
+        self._is_replanning = suit_events
         if not isinstance(settings.workload, LlmSettings) or settings.workload.switch_to:
             problem = "only one job of `kind: llm`, without switch_to, has layouts to try"
             raise parsed.document.error(("workload",), f"{problem}; use --vary alone")
@@ -116,16 +124,20 @@ class LayoutSearch:
         job = self._job(changes | whole_batch, self._slowdowns)
         return changes | {"global_batch": None, "micro_batches": tuple(job.micro_batches), "layers": job.layers}
 
-    def _variants(self) -> Iterator[list[Changes]]:
+    def _variants(self, keeps_schedule: bool) -> Iterator[list[Changes]]:
         """Candidates in sets that have the same compute and memory."""
         ranks = self._cluster.ranks
         unequal = self._slowdowns or isinstance(self._workload.gpu, tuple)
-        for parallel in layouts(self._workload, ranks):
-            each = [changes_for(self._workload, ranks, parallel, placement) for placement in placements(parallel)]
-            yield from ([one] for one in each) if unequal or self._workload.sync_every > 1 else [each]
+        workload = self._workload
+        server_gpus = self._cluster.server_of.count(self._cluster.server_of[0])
+        for parallel in layouts(workload, ranks, server_gpus, workload.splits_sequences):
+            tried = schedules(workload, parallel, micro_batches_with(workload, ranks, parallel))
+            for schedule in tried[:1] if keeps_schedule else tried:
+                each = [changes_for(workload, ranks, parallel, order, schedule) for order in placements(parallel)]
+                yield from ([one] for one in each) if unequal or workload.sync_every > 1 else [each]
 
-    def _list(self) -> None:
-        for alike in self._variants():
+    def _list(self, keeps_schedule: bool) -> None:
+        for alike in self._variants(keeps_schedule):
             try:
                 alike = [self._suited(alike[0])] if self._slowdowns else alike
                 job = self._job(alike[0])
@@ -155,7 +167,7 @@ class LayoutSearch:
 
     def run(self, point: Mapping[str, object], predictor: Predictor, batch: int, exact: int, within: float) -> None:
         """The `exact` fastest are all predicted, and so is any that is `within` that share of the fastest."""
-        self._list()
+        self._list(keeps_schedule=self._is_replanning or "workload.schedule" in point)
         times_s: list[float] = []
         limit_s = float("inf")
         settings = self._parsed.settings
@@ -164,7 +176,7 @@ class LayoutSearch:
             each = (settings.model_copy(update={"workload": self._workload.model_copy(update=c)}) for c in chosen)
             outcomes = predictor([self._parsed._replace(settings=own) for own in each])
             for changes, outcome in zip(chosen, outcomes, strict=True):
-                self._tally.add({**point, **as_overrides(changes)}, outcome)
+                self._tally.add({**point, **as_overrides(self._workload, changes)}, outcome)
             times_s = sorted(times_s + [each.figures["iteration_time_s"] for each in outcomes if each.figures])
             messages += sum(outcome.messages for outcome in outcomes)
             if len(times_s) >= exact and (len(times_s) >= _SHOWN_LAYOUTS or messages >= _SHOWN_MESSAGES):

@@ -1,17 +1,20 @@
 """Everything that determines an `llm` iteration, after its settings have been checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
+from stepwire.workloads.kinds.llm.expert_loads import ExpertLoads
 from stepwire.workloads.kinds.llm.placement import Placement
-from stepwire.workloads.kinds.llm.schedules import Direction, Pass, PipelineSchedule
+from stepwire.workloads.kinds.llm.schedules.passes import Pass, PipelineSchedule, Turn
 from stepwire.workloads.plan.tasks import Tuning
 from stepwire.workloads.transformer.shape import Shape
 from stepwire.workloads.transformer.stacks import Stack
 from stepwire.workloads.transformer.times import Batch, ComputeTimes
 
+Dispatch = Literal["all-to-all", "deepep"]
 Recompute = Literal["none", "selective", "full"]
 # What hides behind matmuls: no tensor-parallel collective, those beside the weights' gradients, or all of them.
 TensorOverlap = Literal["none", "weights", "all"]
@@ -56,8 +59,12 @@ class TrainingConfig:
     merged: bool  # a pass's like collectives are sent as one
     scatter_gather: bool  # each tensor-parallel rank sends a slice down the pipeline, and the receivers gather them
     blocking_sends: bool  # a pipeline's send starts once both stages have reached it, and holds up both
-    skew: float
-    seed: int
+    expert_loads: ExpertLoads | None  # unless they are even
+    dispatch: Dispatch
+    dispatch_value_bytes: float
+    overlaps_experts: bool  # their traffic runs beside compute
+    beside_experts: float  # how many times longer that compute takes
+    is_on_real_gpus: bool
     value_bytes: int  # of a parameter or an activation
     gradient_bytes: int
     buckets: int | None
@@ -74,49 +81,60 @@ class TrainingConfig:
 
     @property
     def stages(self) -> int:
-        return self.placement.degrees["pp"]
+        return self.placement.degrees.pp
+
+    @property
+    def last_micro_batch(self) -> int:
+        """Of each model chunk."""
+        return self.micro_batches // self.schedule.copies - 1
 
     @cached_property
-    def _chunk_layers(self) -> list[range]:
-        chunks = self.schedule.model_chunks
-        counts = layers_by_chunk(self.shape.num_hidden_layers, self.stages * chunks)
-        if self.layers:
-            by_stage = [[(layers + chunk) // chunks for chunk in range(chunks)] for layers in self.layers]
-            by_stage[-1].reverse()  # so that the head's chunk is a short one, as the embedding's is
-            counts = [own[chunk] for chunk in range(chunks) for own in by_stage]
+    def _layers_by_position(self) -> list[range]:
+        schedule = self.schedule
+        counts = layers_by_chunk(self.shape.num_hidden_layers, schedule.positions(self.stages))
+        chunks = schedule.model_chunks // schedule.copies
+        for stage, layers in enumerate(self.layers or ()):
+            own = [(layers + chunk) // chunks for chunk in range(chunks)]
+            if schedule.position(stage, chunks - 1, self.stages) == len(counts) - 1:
+                own.reverse()  # so that the head's chunk is a short one
+            for chunk, count in enumerate(own):
+                counts[schedule.position(stage, chunk, self.stages)] = count
         return [range(*ends) for ends in pairwise([0, *accumulate(counts)])]
 
-    def passes(self, stage: int) -> list[Pass]:
-        return self.schedule.passes(stage, self.stages, self.micro_batches)
+    def turns(self, stage: int) -> Sequence[Turn]:
+        return self.schedule.turns(stage, self.stages, self.micro_batches)
 
     def neighbour(self, stage: int, this: Pass, by: int) -> tuple[int, Pass] | None:
-        """The stage and pass that come next (`by` is 1) or just before (-1) on a micro-batch's way, if any.
-
-        Model chunks are dealt to the stages in turn, so the last stage's chunk leads to the first stage's next.
-        """
-        step = by if this.direction is Direction.FORWARD else -by
-        chunk, other = divmod(this.model_chunk * self.stages + stage + step, self.stages)
-        return (other, this._replace(model_chunk=chunk)) if 0 <= chunk < self.schedule.model_chunks else None
+        return self.schedule.neighbour(stage, this, by, self.stages)
 
     def parts(self, stage: int) -> list[Part]:
         return [part for chunk in range(self.schedule.model_chunks) for part in self.chunk_parts(stage, chunk)]
 
+    def parts_of_one_copy(self, stage: int) -> list[Part]:
+        """Those that a stage's entry in `layers` counts."""
+        return self.chunk_parts(stage, 0) if self.schedule.copies > 1 else self.parts(stage)
+
+    @property
+    def has_tied_copy(self) -> bool:
+        """Whether the head is on another stage than the embedding that it shares, and so needs a copy."""
+        last = self.schedule.positions(self.stages) - 1
+        chunks = range(self.schedule.model_chunks)
+        is_on_the_first = any(self.schedule.position(0, chunk, self.stages) == last for chunk in chunks)
+        return self.shape.tie_word_embeddings and not is_on_the_first
+
     def chunk_parts(self, stage: int, model_chunk: int) -> list[Part]:
         shape = self.shape
-        tp = self.placement.degrees["tp"]
-        ep = self.placement.degrees["ep"]
-        chunk = model_chunk * self.stages + stage
+        degrees = self.placement.degrees
+        position = self.schedule.position(stage, model_chunk, self.stages)
         parts = []
-        for number in self._chunk_layers[chunk]:
-            expert = shape.layers[number].expert_parameters if ep > 1 else 0
-            parts.append(
-                Part(f"layer {number}", number, (shape.layers[number].parameters - expert) / tp, expert / (tp * ep))
-            )
-        if chunk == 0:
-            parts.insert(0, Part("embedding", None, shape.embedding_parameters / tp))
-        if chunk == len(self._chunk_layers) - 1:
-            head = shape.head_parameters
-            if shape.tie_word_embeddings and self.stages > 1:  # the last stage needs its own copy of the embedding
-                head += shape.vocab_size * shape.hidden_size
-            parts.append(Part("head", None, head / tp))
+        for number in self._layers_by_position[position]:
+            layer = shape.layers[number]
+            expert = layer.expert_parameters if degrees.experts_apart else 0
+            dense = layer.parameters - expert
+            parts.append(Part(f"layer {number}", number, dense / degrees.tp, expert / (degrees.etp * degrees.ep)))
+        if position == 0:
+            parts.insert(0, Part("embedding", None, shape.embedding_parameters / degrees.tp))
+        if position == len(self._layers_by_position) - 1:
+            head = shape.head_parameters + (shape.vocab_size * shape.hidden_size if self.has_tied_copy else 0)
+            parts.append(Part("head", None, head / degrees.tp))
         return parts

@@ -10,7 +10,8 @@ from math import ceil, gcd
 
 from stepwire.errors import SettingError
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
-from stepwire.workloads.kinds.llm.schedules import Direction, Pass
+from stepwire.workloads.kinds.llm.placement import DATA
+from stepwire.workloads.kinds.llm.schedules.passes import Direction, Pass
 from stepwire.workloads.kinds.llm.streams import Streams
 from stepwire.workloads.plan.tasks import SYNC, Collective, Groups, Op
 
@@ -19,9 +20,8 @@ _DEFAULT_BUCKETS = 8
 _MAIN_STREAM = 0
 _GRADIENT_STREAM = 1
 _PARAMETER_STREAM = 3
-# The kinds of parallelism over which each kind of parameter is reduced. Each rank of an expert- or context-parallel
-# group has its own tokens, so gradients of non-expert parameters are reduced across dp × ep × cp ranks.
-_REDUCED_OVER = {"dense": ("dp", "ep", "cp"), "expert": ("dp", "cp")}
+# The kinds of parallelism over which each kind of parameter is reduced. Context-parallel ranks have their own tokens.
+_REDUCED_OVER = {"dense": (*DATA, "cp"), "expert": ("expert data",)}
 _NAME_SUFFIX = {"dense": "", "expert": " experts"}
 
 Unit = tuple[Part, ...]  # the parts whose parameters are fetched, or whose gradients are finished, together
@@ -78,6 +78,11 @@ class DataParallel(ABC):
     def _spread_synced(self, name: str, kind: str) -> None:
         """Each rank holds its own share of the synced parameters. Give it all that it needs for the next step."""
 
+    @property
+    def owned_parameters(self) -> float:
+        """Those that one rank's optimizer updates."""
+        return sum(total / shards(self._config, self._stage, kind) for kind, total in self._totals.items())
+
     def await_reductions(self) -> None:
         self._streams.wait(*self._reductions[-1:])
 
@@ -85,12 +90,11 @@ class DataParallel(ABC):
         """Each rank updates the parameters that it owns, once their gradients have been reduced."""
         config = self._config
         streams = self._streams
-        owned = sum(total / shards(config, self._stage, kind) for kind, total in self._totals.items())
         if config.times.optimizer_s:
             self.await_reductions()
             streams.name = f"{self._prefix}optimizer"
             streams.phase = "optimizer"
-            streams.compute(owned * config.times.optimizer_s)
+            streams.compute(self.owned_parameters * config.times.optimizer_s)
             streams.flush()
 
     def sync_between_sites(self) -> None:
@@ -147,8 +151,8 @@ class Replicated(DataParallel):
         self._sent = dict.fromkeys(self._shared_kinds, 0)
 
     def communicates_in(self, this: Pass) -> bool:
-        last = this.micro_batch == self._config.micro_batches - 1
-        return last and this.direction is Direction.BACKWARD and bool(self._shared_kinds)
+        last = this.micro_batch == self._config.last_micro_batch
+        return last and this.direction.gives_gradients and bool(self._shared_kinds)
 
     def units(self, parts: Unit) -> list[Unit]:
         """Where collectives are merged, a unit runs from one bucket's edge to the next."""
@@ -239,7 +243,8 @@ class ShardedOptimizer(Replicated):
     def communicates_in(self, this: Pass) -> bool:
         if this.direction is Direction.FORWARD:
             return this.micro_batch == 0 and bool(self._shared_kinds)
-        return super().communicates_in(this) or (self._config.zero == 2 and bool(self._shared_kinds))
+        in_every_pass = self._config.zero == 2 and this.direction.gives_gradients and bool(self._shared_kinds)
+        return in_every_pass or super().communicates_in(this)
 
     def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
         for unit in units:
@@ -275,7 +280,7 @@ class Sharded(DataParallel):
         self._copies = {kind: groups for kind, (_, groups) in both.items()}
 
     def communicates_in(self, this: Pass) -> bool:
-        edge = 0 if this.direction is Direction.FORWARD else self._config.micro_batches - 1
+        edge = 0 if this.direction is Direction.FORWARD else self._config.last_micro_batch
         return self._config.reshard or this.micro_batch == edge
 
     def units(self, parts: Unit) -> list[Unit]:
@@ -285,7 +290,7 @@ class Sharded(DataParallel):
     def when_available(self, units: Sequence[Unit], this: Pass) -> Iterator[Unit]:
         """With overlap, the next unit's parameters are fetched while this one computes."""
         first_pass = this.direction is Direction.FORWARD and this.micro_batch == 0
-        if not (first_pass or self._config.reshard):
+        if not (first_pass or self._config.reshard) or this.direction is Direction.WEIGHTS:
             yield from units
             return
         fetches: list[list[int]] = []

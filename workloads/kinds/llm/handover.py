@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from stepwire.errors import SettingError
 from stepwire.workloads.kinds.llm.config import TrainingConfig
-from stepwire.workloads.kinds.llm.schedules import Pass
+from stepwire.workloads.kinds.llm.schedules.passes import Pass, Turn, as_whole, passes_in
 from stepwire.workloads.kinds.llm.stage import PipelineStage
 
 
@@ -36,15 +37,22 @@ class Handovers:
         while programs:
             before = len(programs), self._awaited
             programs = [each for each in programs if next(each, False)]
-            assert (len(programs), self._awaited) != before, "the pipeline schedule deadlocks"
+            if (len(programs), self._awaited) == before:
+                fix = "set blocking_sends: false" if self._config.blocking_sends else "correct its order"
+                raise SettingError("schedule", f"its stages wait for each other for ever; {fix}")
 
-    def _output(self, number: int, this: Pass | None) -> Batch:
-        following = this and self._config.neighbour(number, this, by=1)
-        return (Handover(number, this, following[0]),) if this and following else ()
+    def _neighbours(self, number: int, turn: Turn | None, by: int) -> Iterator[tuple[Pass, int, Pass]]:
+        """Each pass, with its neighbour's stage and pass. Nothing is sent between two chunks of one stage."""
+        for this in passes_in([turn] if turn else []):
+            found = self._config.neighbour(number, this, by)
+            if found and found[0] != number:
+                yield this, *found
 
-    def _input(self, number: int, this: Pass | None) -> Batch:
-        source = this and self._config.neighbour(number, this, by=-1)
-        return (Handover(*source, number),) if source else ()
+    def _output(self, number: int, turn: Turn | None) -> Batch:
+        return tuple(Handover(number, as_whole(this), other) for this, other, _ in self._neighbours(number, turn, 1))
+
+    def _input(self, number: int, turn: Turn | None) -> Batch:
+        return tuple(Handover(other, source, number) for _, other, source in self._neighbours(number, turn, -1))
 
     def _await(self, number: int, batch: Batch) -> Iterator[bool]:
         while not all(handover in self._tasks for handover in batch):
@@ -55,15 +63,15 @@ class Handovers:
     def _eager(self, number: int) -> Iterator[bool]:
         """Every receive is posted beforehand, and a sender goes straight on."""
         stage = self._stages[number]
-        for this in self._config.passes(number):
+        for this in self._config.turns(number):
             yield from self._await(number, self._input(number, this))
             stage.run(this)
             for handover in self._output(number, this):
-                self._tasks[handover] = stage.send(this, handover.receiver)
+                self._tasks[handover] = stage.send(handover.sent_after, handover.receiver)
 
     def _blocking(self, number: int) -> Iterator[bool]:
         """As in Megatron's and PyTorch's 1F1B, a send and a receive with the same neighbour are posted together."""
-        for before, this in pairwise([None, *self._config.passes(number), None]):
+        for before, this in pairwise([None, *self._config.turns(number), None]):
             send = self._output(number, before)
             receive = self._input(number, this)
             same_neighbour = send and receive and send[0].receiver == receive[0].sender

@@ -36,7 +36,7 @@ class TrainingJob:
         if given:
             return given
         balanced = self.replicas.layers(self.slowdowns)
-        counts = [self.config.micro_batches] * self.config.placement.degrees["dp"]
+        counts = [self.config.micro_batches] * self.config.placement.degrees.replicas
         if balanced and not self.replicas.memory(balanced, counts).fits and self.replicas.memory(None, counts).fits:
             return None
         return balanced
@@ -48,7 +48,7 @@ class TrainingJob:
         if len(set(self.given_micro_batches)) > 1 and self.config.zero > 1:
             problem = "from ZeRO 2 on, every micro-batch has collectives that all replicas join"
             raise SettingError("micro_batches", f"{problem}; give one number, or use zero: 0 or 1")
-        return in_blocks(self.given_micro_batches, self.config.placement.degrees["dp"], "micro_batches", "replicas")
+        return in_blocks(self.given_micro_batches, self.config.placement.degrees.replicas, "micro_batches", "replicas")
 
     @cached_property
     def pipelines(self) -> list[Pipeline]:
@@ -61,7 +61,7 @@ class TrainingJob:
     @property
     def sequences(self) -> int:
         """In one step."""
-        return sum(self.micro_batches) * self.config.batch.ep * self.config.batch.sequences
+        return sum(self.micro_batches) * self.config.placement.degrees.in_replica * self.config.batch.sequences
 
     def memory_warning(self, subject: str) -> Iterator[Notice]:
         if not self.memory.fits and self.memory.available_bytes:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import parameters_of, shards
-from stepwire.workloads.kinds.llm.schedules import peak_in_flight
+from stepwire.workloads.kinds.llm.schedules.passes import peak_in_flight
 from stepwire.workloads.transformer.layer import Layer
 
 PARAMETER_BYTES = 2
@@ -44,12 +44,20 @@ def _kept_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
     return sum(_layer_bytes(config, layer, with_scores) for layer in layers)
 
 
+def _for_weights_bytes(config: TrainingConfig, parts: Sequence[Part]) -> float:
+    """Each matmul's input and its output's gradient: about a layer's activations without scores (Qi et al., 2024)."""
+    layers = [config.shape.layers[part.layer] for part in parts if part.layer is not None]
+    return sum(_layer_bytes(config, layer, with_scores=False) for layer in layers)
+
+
 def stage_memory_bytes(config: TrainingConfig, stage: int) -> float:
-    chunks = [_kept_bytes(config, config.chunk_parts(stage, chunk)) for chunk in range(config.schedule.model_chunks)]
+    chunks = [config.chunk_parts(stage, chunk) for chunk in range(config.schedule.model_chunks)]
+    kept = [_kept_bytes(config, parts) for parts in chunks]
+    for_weights = [_for_weights_bytes(config, parts) for parts in chunks]
     passing = [0.0]  # needed only while one part computes
     if config.recompute == "full":
         passing += [_layer_bytes(config, layer, not config.flash_attention) for layer in config.times.layers]
-    if stage == config.stages - 1:
+    if any(part.name == "head" for parts in chunks for part in parts):
         passing.append(_LOGIT_BYTES * config.batch.tokens * config.shape.vocab_size / config.batch.tp)
     state_bytes = _state_bytes(config, stage, "dense") + _state_bytes(config, stage, "expert")
-    return state_bytes + peak_in_flight(config.passes(stage), chunks) + max(passing)
+    return state_bytes + peak_in_flight(config.turns(stage), kept, for_weights) + max(passing)

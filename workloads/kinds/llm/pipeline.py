@@ -23,8 +23,11 @@ def _timed(pipeline: Pipeline) -> TimedTasks:
     Handovers(config, stages).write()
     for stage in stages:
         stage.reduce_gradients()
-    if config.stack and config.shape.tie_word_embeddings and len(stages) > 1:
+    if config.stack and config.has_tied_copy:
         stages[0].reduce_tied_embedding(stages[-1])
+    if config.schedule.copies > 1:
+        for number in range(len(stages) // 2):
+            stages[number].reduce_with_mirror(stages[-1 - number])
     for stage in stages:
         stage.update_parameters()
     return timed

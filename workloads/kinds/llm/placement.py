@@ -1,77 +1,55 @@
-"""Which rank has which place in each kind of parallelism, and the groups that follow."""
+"""Which rank has which place in each kind of parallelism, and the groups that follow.
+
+As in Megatron there are two grids over the same ranks: one for the experts, and one for all other parameters.
+"""
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from copy import copy
+from functools import cached_property
 from math import prod
 
 from stepwire.errors import SettingError
-from stepwire.settings import Count, Settings
-from stepwire.workloads.plan.tasks import Groups
-from stepwire.workloads.transformer.shape import Shape
+from stepwire.workloads.kinds.llm.degrees import KINDS, Degrees
+from stepwire.workloads.plan.tasks import Cluster, Groups
 
-KINDS = ("tp", "cp", "ep", "dp", "pp")
-
-
-def divisors(*numbers: int) -> list[int]:
-    return [d for d in range(1, min(numbers) + 1) if all(number % d == 0 for number in numbers)]
+DATA = ("replica", "in replica")  # together, these are Megatron's data parallelism
+# What each kind in `placement` stands for in the two grids. The experts' grid lies within a stage.
+_DENSE = {"tp": "tp", "cp": "cp", "ep": "in replica", "dp": "replica", "pp": "pp"}
+_EXPERT = {"tp": "etp", "ep": "ep", "dp": "expert data"}
 
 
-class ParallelSettings(Settings):
-    dp: Count = 1
-    tp: Count = 1
-    pp: Count = 1
-    cp: Count = 1
-    ep: Count = 1
-    sharded: bool = False
+def whole_order(listed: Sequence[str], is_megatrons: bool) -> list[str]:
+    """Unless they are listed, `cp` follows `tp`, and with Megatron's degrees `ep` follows `cp`. The rest come last.
 
-    def check(self, shape: Shape, ranks: int) -> None:
-        heads = shape.num_attention_heads
-        layers = shape.num_hidden_layers
-        kv_heads = shape.num_key_value_heads or heads
-        all_heads = f"{heads} heads" if kv_heads == heads else f"{heads} heads and {kv_heads} key-value heads"
-        limits = {
-            "tp": (all_heads, (heads, kv_heads)),
-            "ep": (f"{shape.experts} experts" if shape.experts > 1 else "1 expert", (shape.experts,)),
-        }
-        for kind, (what, numbers) in limits.items():
-            if getattr(self, kind) not in divisors(*numbers):
-                working = ", ".join(map(str, divisors(*numbers, ranks)))
-                problem = f"{getattr(self, kind)} does not divide the model's {what}; use one of: {working}"
-                raise SettingError(("parallel", kind), problem)
-        if self.pp > layers + 2:
-            problem = f"{layers} layers, the embedding and the head cannot fill {self.pp} stages"
-            raise SettingError(("parallel", "pp"), f"{problem}; use {layers + 2} or fewer")
-        others = self.tp * self.pp * self.cp * self.ep
-        if self.dp * others != ranks:
-            fix = f"set dp: {ranks // others}"
-            if ranks % others:
-                tps = divisors(*limits["tp"][1], ranks)
-                eps = divisors(*limits["ep"][1], ranks)
-                pps = divisors(layers, ranks)
-                options = [(tp, pp, ep) for tp in tps for pp in pps for ep in eps if ranks % (tp * pp * ep) == 0]
-                options.sort(key=lambda o: sum(abs(a - b) for a, b in zip(o, (self.tp, self.pp, self.ep), strict=True)))
-                shown = ("{{dp: {}, tp: {}, pp: {}, ep: {}}}".format(ranks // prod(o), *o) for o in options[:3])
-                fix = f"these would work: {', '.join(shown)}"
-            problem = f"the degrees multiply to {self.dp * others}, but the fabric has {ranks} GPUs; {fix}"
-            raise SettingError(("parallel", "dp"), problem)
+    >>> whole_order(["tp", "pp", "dp"], is_megatrons=True)
+    ['tp', 'cp', 'ep', 'pp', 'dp']
+    """
+    follows = {"cp": "tp", "ep": "cp"} if is_megatrons else {"cp": "tp"}
+    order = [*listed, *(kind for kind in KINDS if kind not in listed and kind not in follows)]
+    for kind, leader in follows.items():
+        if kind not in order:
+            order.insert(order.index(leader) + 1, kind)
+    return order
+
+
+def _strides(order: Sequence[str], sizes: Mapping[str, int]) -> dict[str, int]:
+    return {kind: prod(sizes[each] for each in order[:index]) for index, kind in enumerate(order)}
 
 
 class Placement:
-    """Maps ranks to their places.
+    """The first kind in `order` changes fastest with the rank. Repeated calls return the same `Groups`."""
 
-    The first kind in `order` changes fastest. Unless it is listed, `cp` comes just after `tp`.
-    Repeated calls return the same `Groups`.
-    """
-
-    def __init__(self, degrees: Mapping[str, int], order: Sequence[str], site_of: Sequence[int]) -> None:
-        order = [*order, *(kind for kind in KINDS if kind not in (*order, "cp"))]
-        if "cp" not in order:
-            order.insert(order.index("tp") + 1, "cp")
+    def __init__(self, degrees: Degrees, order: Sequence[str], cluster: Cluster) -> None:
         self.degrees = degrees
-        self.ranks = prod(degrees.values())
-        self.site_of = site_of
-        self._strides = {kind: prod(degrees[each] for each in order[:index]) for index, kind in enumerate(order)}
+        self.ranks = cluster.ranks
+        self.site_of = cluster.site_of
+        self.server_of = cluster.server_of
+        self._sizes: dict[str, int] = {kind: getattr(degrees, kind) for kind in ("tp", "cp", "pp", "ep", "etp")}
+        self._sizes |= {"replica": degrees.replicas, "in replica": degrees.in_replica}
+        self._sizes["expert data"] = degrees.expert_data
+        self._strides = _strides([_DENSE[kind] for kind in order], self._sizes)
+        self._strides |= _strides([_EXPERT[kind] for kind in order if kind in _EXPERT], self._sizes)
         self._stages: dict[int, list[int]] = defaultdict(list)
         for rank in range(self.ranks):
             self._stages[self.place(rank, "pp")].append(rank)
@@ -79,28 +57,53 @@ class Placement:
         self.whole = self
 
     def of_replicas(self, replicas: Container[int]) -> "Placement":
-        """The placement whose groups have only these data-parallel places. `whole` still has all."""
+        """The placement whose groups have only these replicas. `whole` still has all."""
         part = copy(self)
-        part._stages = {n: [r for r in ranks if self.place(r, "dp") in replicas] for n, ranks in self._stages.items()}
+        part._stages = {
+            stage: [rank for rank in ranks if self.place(rank, "replica") in replicas]
+            for stage, ranks in self._stages.items()
+        }
         part._made = {}
+        if any(len(group) < self.degrees.etp * self.degrees.ep for group in part.groups(0, "etp", "ep").members):
+            problem = "a group of experts spans replicas that have different GPUs or work"
+            raise SettingError("placement", f"{problem}; list ep before dp")
         return part
 
+    def _number_in_stage(self, rank: int) -> int:
+        stride = self._strides["pp"]
+        return rank % stride + rank // (stride * self.degrees.pp) * stride
+
     def place(self, rank: int, kind: str) -> int:
-        return rank // self._strides[kind] % self.degrees[kind]
+        number = self._number_in_stage(rank) if kind in _EXPERT.values() else rank
+        return number // self._strides[kind] % self._sizes[kind]
 
     def groups(self, stage: int, *kinds: str, by_site: bool = False) -> Groups:
-        """A stage's ranks, in groups that differ only in these kinds."""
+        """A stage's ranks, in groups that differ only in these kinds of one grid."""
         key = (stage, kinds, by_site)
         if key not in self._made:
             members: dict[object, list[int]] = defaultdict(list)
-            varying = [(self._strides[kind], self.degrees[kind]) for kind in kinds if self.degrees[kind] > 1]
+            varying = [(self._strides[kind], self._sizes[kind]) for kind in kinds if self._sizes[kind] > 1]
+            of_experts = kinds[0] in _EXPERT.values()
             for rank in self._stages[stage]:
-                first = rank
+                number = self._number_in_stage(rank) if of_experts else rank
+                first = number
                 for stride, degree in varying:
-                    first -= rank // stride % degree * stride
+                    first -= number // stride % degree * stride
                 members[first, by_site and self.site_of[rank]].append(rank)
             self._made[key] = Groups(tuple(map(tuple, members.values())))
         return self._made[key]
+
+    def everyone(self, stage: int) -> Groups:
+        return self.groups(stage, "tp", "cp", *DATA)
+
+    def shared(self, members: Iterable[Iterable[int]]) -> Groups:
+        key = tuple(map(tuple, members))
+        return self._made.setdefault(key, Groups(key))
+
+    @cached_property
+    def expert_tensor_kind(self) -> str:
+        """`tp`, if the experts' tensor groups are the other parameters'."""
+        return "tp" if self.groups(0, "etp").members == self.groups(0, "tp").members else "etp"
 
     def shard_groups(self, groups: Groups, size: int) -> tuple[Groups, Groups]:
         """Cut each group into runs of `size` ranks. Also returns the groups that have one place in the runs."""
@@ -129,10 +132,9 @@ class Placement:
             self._made[key] = Groups(tuple((rank, rank + by * self._strides["pp"]) for rank in self._stages[stage]))
         return self._made[key]
 
-    def with_expert(self, stage: int, place: int, having: bool) -> Groups:
-        """A stage's ranks that have this expert-parallel place, or with `having` false all its other ranks."""
-        key = (stage, "ep", place, having)
+    def with_experts(self, stage: int, places: frozenset[int]) -> Groups:
+        """A stage's ranks that have one of these places in their group of experts."""
+        key = (stage, places)
         if key not in self._made:
-            ranks = (rank for rank in self._stages[stage] if (self.place(rank, "ep") == place) == having)
-            self._made[key] = Groups((tuple(ranks),))
+            self._made[key] = Groups((tuple(rank for rank in self._stages[stage] if self.place(rank, "ep") in places),))
         return self._made[key]

@@ -52,7 +52,7 @@ class Replicas:
         placement = config.placement
         self._cells: dict[tuple[int, int], set[int]] = defaultdict(set)
         for rank, kind in enumerate(kind_of if len(kinds) > 1 else ()):
-            self._cells[placement.place(rank, "dp"), placement.place(rank, "pp")].add(kind)
+            self._cells[placement.place(rank, "replica"), placement.place(rank, "pp")].add(kind)
         self._stage_s = cache(self._time_stage)
 
     def _with(self, kind: int, layers: tuple[int, ...] | None) -> TrainingConfig:
@@ -60,7 +60,7 @@ class Replicas:
 
     def _time_stage(self, kind: int, stage: int, layers: tuple[int, ...] | None) -> float:
         config = self._with(kind, layers)
-        return passes_s(config, config.parts(stage))
+        return passes_s(config, config.parts_of_one_copy(stage))
 
     def _slowest(self, replica: int, stage: int) -> int:
         kinds = self._cells.get((replica, stage), {0})
@@ -70,7 +70,7 @@ class Replicas:
         factors: defaultdict[tuple[int, int], float] = defaultdict(lambda: 1.0)
         placement = self._config.placement
         for rank, factor in slowdowns.items():
-            cell = placement.place(rank, "dp"), placement.place(rank, "pp")
+            cell = placement.place(rank, "replica"), placement.place(rank, "pp")
             factors[cell] = max(factors[cell], factor)
         return factors
 
@@ -79,7 +79,7 @@ class Replicas:
         if self._config.stages == 1:
             return None
         factors = self._factors(slowdowns)
-        replicas = range(self._config.placement.degrees["dp"] if self._cells or slowdowns else 1)
+        replicas = range(self._config.placement.degrees.replicas if self._cells or slowdowns else 1)
         stages = [{(self._slowest(r, n), factors[r, n]) for r in replicas} for n in range(self._config.stages)]
         configs = [self._with(kind, None) for kind in range(len(self._kinds))]
         balanced = layers_to_suit(configs, stages)
@@ -95,11 +95,14 @@ class Replicas:
         return balanced if pipeline_s(balanced) < (1 - _LEAST_GAIN) * pipeline_s(None) else None
 
     def micro_batches(self, layers: tuple[int, ...] | None, slowdowns: Mapping[int, float]) -> list[int]:
-        """To suit each replica's speed. From ZeRO 2 on, every micro-batch has collectives that all must join."""
+        """To suit each replica's speed. From ZeRO 2 on, every micro-batch has collectives that all must join.
+
+        Schedules that are not loops take only some numbers of micro-batches.
+        """
         config = self._config
         factors = self._factors(slowdowns)
-        replicas = self._config.placement.degrees["dp"]
-        if config.zero > 1 or (len(self._kinds) == 1 and not slowdowns):
+        replicas = self._config.placement.degrees.replicas
+        if config.zero > 1 or config.schedule.layout != "loop" or (len(self._kinds) == 1 and not slowdowns):
             return [config.micro_batches] * replicas
         times_s = [
             [factors[r, n] * self._stage_s(self._slowest(r, n), n, layers) for n in range(config.stages)]
@@ -137,7 +140,8 @@ class Replicas:
         uses = []
         for count, by_stage in self._alike(micro_batches):
             config = replace(self._config, micro_batches=count, layers=layers)
-            for stage in range(last + 1) if layers or self._cells else {0, min(1, last), last}:
+            may_be_any = layers or self._cells or not config.schedule.is_plain
+            for stage in range(last + 1) if may_be_any else {0, min(1, last), last}:
                 needed_bytes = round(stage_memory_bytes(config, stage))
                 uses += [MemoryUse(needed_bytes, self._kinds[kind].memory_bytes) for kind in by_stage[stage]]
         return max(uses, key=lambda use: use.needed_bytes / (use.available_bytes or 2**80))

@@ -28,12 +28,13 @@ def _cuts(config: TrainingConfig, stage: int, kind: str) -> _Cuts:
     placement = config.placement
     count = shards(config, stage, kind)
     holders = defaultdict(list)
-    experts = placement.degrees["ep"] if kind == "expert" else 1
+    experts = placement.degrees.ep if kind == "expert" else 1
+    tensor = "etp" if kind == "expert" else "tp"
     for group in replica_groups(config, stage, kind).members:
         for position, rank in enumerate(group):
             place = placement.place(rank, "ep") % experts * count + position % count
-            holders[placement.place(rank, "tp"), place].append(rank)
-    return _Cuts((placement.degrees["tp"], experts * count), holders)
+            holders[placement.place(rank, tensor), place].append(rank)
+    return _Cuts((getattr(placement.degrees, tensor), experts * count), holders)
 
 
 def overlaps(place: int, count: int, others: int) -> Iterator[tuple[int, float]]:
@@ -55,7 +56,7 @@ def _moving(old: TrainingConfig, new: TrainingConfig) -> Counter[tuple[int, int,
     for stage, part in ((number, each) for number in range(new.stages) for each in new.parts(number)):
         source, was = before[part.name]
         both = (old, was), (new, part)
-        experts = [each.expert * config.batch.tp * config.batch.ep for config, each in both]
+        experts = [each.expert * config.batch.etp * config.batch.ep for config, each in both]
         whole = min(parameters_of([each], "dense") * c.batch.tp + n for (c, each), n in zip(both, experts, strict=True))
         kinds = ["expert" if count else "dense" for count in experts]
         moving[source, stage, "dense", "dense"] += round(whole - max(experts))

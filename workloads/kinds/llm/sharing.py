@@ -4,21 +4,24 @@ from collections.abc import Sequence, Set
 from heapq import heapify, heapreplace
 
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
-from stepwire.workloads.kinds.llm.layer_pass import Exchange, Item, pass_over
+from stepwire.workloads.kinds.llm.items import Exchange, Item
+from stepwire.workloads.kinds.llm.layer_pass import pass_over
+from stepwire.workloads.kinds.llm.schedules.passes import Direction
 
 
 def _item_s(config: TrainingConfig, item: Item) -> float:
     if not isinstance(item, Exchange):
-        return item.duration_s
+        return item.compute_s
     passes = 2 if item.op == "all_reduce" else 1
-    if item.parallelism != "tp":
+    if item.over != "tp":
         passes = 0
-    return max(item.beside_s, passes * item.size_bytes * (1 - 1 / config.batch.tp) * config.scale_up_byte_s)
+    return max(item.compute_s, passes * item.size_bytes * (1 - 1 / config.batch.tp) * config.scale_up_byte_s)
 
 
 def passes_s(config: TrainingConfig, parts: Sequence[Part]) -> float:
     """One micro-batch's compute, forward and backward, and its tensor-parallel rings inside a real server."""
-    items = (item for part in parts for backward in (False, True) for item in pass_over(config, part, backward))
+    directions = Direction.FORWARD, Direction.BACKWARD
+    items = (item for part in parts for direction in directions for item in pass_over(config, part, direction))
     return sum(_item_s(config, item) for item in items)
 
 
@@ -45,13 +48,13 @@ def layers_to_suit(kinds: Sequence[TrainingConfig], stages: Sequence[Set[tuple[i
     """
     config = kinds[0]
     count = config.shape.num_hidden_layers
-    chunks = config.schedule.model_chunks
+    chunks = config.schedule.model_chunks // config.schedule.copies
     layers = [Part("", number, 0) for number in range(count)]
     mean_layer_s = [passes_s(kind, layers) / count for kind in kinds]
     ends_s = []
     layer_s = []
     for number, gpus in enumerate(stages):
-        ends = [part for part in config.parts(number) if part.layer is None]
+        ends = [part for part in config.parts_of_one_copy(number) if part.layer is None]
         ends_s.append(max(factor * passes_s(kinds[kind], ends) for kind, factor in gpus))
         layer_s.append(max(factor * mean_layer_s[kind] for kind, factor in gpus))
     least = [chunks if count >= chunks * len(stages) else 0] * len(stages)

@@ -44,15 +44,15 @@ class Streams:
     def flush(self, name: str = "") -> None:
         if self._gathered_s:
             self._last = (self._add_compute(name, self._everyone, self._gathered_s),)
-            self._clock_s = self._clock_s + self._gathered_s
+            self._clock_s += self._gathered_s
             self._gathered_s = 0.0
             self._awaited = ()
 
     def uneven(self, durations_s: dict[Groups, float]) -> None:
-        """Compute that differs between ranks. Call `flush` first."""
+        """Compute that differs between ranks."""
+        self.flush()
         self._last = tuple(self._add_compute("", *each) for each in durations_s.items())
-        self._clock_s = self._clock_s + max(durations_s.values())
-        self._gathered_s = 0.0
+        self._clock_s += max(durations_s.values())
         self._awaited = ()
 
     def progress(self) -> Progress:

@@ -2,72 +2,12 @@
 
 import re
 from difflib import get_close_matches
-from typing import Any, Literal, get_args
+from typing import Any
 
 from stepwire.errors import SettingError
+from stepwire.workloads.transformer.families.catalogue import FAMILIES
 
-Family = Literal[
-    "gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "deepseek_v3", "llama4_text", "gpt_oss"
-]
-FAMILIES: tuple[str, ...] = get_args(Family)
-
-_QWEN_WINDOW = {"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28}
-_QWEN = {"num_key_value_heads": 32, "layer_types": None, **_QWEN_WINDOW}
-# Each family's own keys, with the defaults of its configuration class in transformers 5.27.
-DEFAULTS: dict[str, dict[str, Any]] = {
-    "gpt2": {"tie_word_embeddings": True, "max_position_embeddings": 1024},
-    "llama": {"attention_bias": False, "mlp_bias": False},
-    "mistral": {"num_key_value_heads": 8, "sliding_window": 4096, "layer_types": None},
-    "mixtral": {"num_key_value_heads": 8, "sliding_window": None, "num_local_experts": 8, "num_experts_per_tok": 2},
-    "qwen2": _QWEN,
-    "qwen3": {**_QWEN, "head_dim": 128, "attention_bias": False},
-    "qwen3_moe": {
-        **_QWEN_WINDOW,
-        "num_key_value_heads": 4,
-        "attention_bias": False,
-        "num_local_experts": 128,
-        "num_experts_per_tok": 8,
-        "moe_intermediate_size": 768,
-        "decoder_sparse_step": 1,
-        "mlp_only_layers": None,
-    },
-    "deepseek_v3": {
-        "attention_bias": False,
-        "num_local_experts": 256,
-        "num_experts_per_tok": 8,
-        "moe_intermediate_size": 2048,
-        "n_shared_experts": 1,
-        "first_k_dense_replace": 3,
-        "q_lora_rank": 1536,
-        "kv_lora_rank": 512,
-        "qk_nope_head_dim": 128,
-        "qk_rope_head_dim": 64,
-        "v_head_dim": 128,
-    },
-    "llama4_text": {
-        "num_key_value_heads": 8,
-        "head_dim": 128,
-        "attention_bias": False,
-        "num_local_experts": 16,
-        "num_experts_per_tok": 1,
-        "intermediate_size_mlp": 16384,
-        "interleave_moe_layer_step": 1,
-        "moe_layers": None,
-        "attention_chunk_size": 8192,
-        "no_rope_layers": None,
-        "no_rope_layer_interval": 4,
-        "layer_types": None,
-    },
-    "gpt_oss": {
-        "num_key_value_heads": 8,
-        "head_dim": 64,
-        "attention_bias": True,
-        "num_local_experts": 128,
-        "num_experts_per_tok": 4,
-        "sliding_window": 128,
-        "layer_types": None,
-    },
-}
+DEFAULTS = {name: family.defaults for name, family in FAMILIES.items()}
 # For these, null is not the default. It means that the model has no such thing, or that it follows from other keys.
 NULLABLE = ("num_key_value_heads", "sliding_window", "q_lora_rank", "attention_chunk_size")
 
@@ -90,13 +30,17 @@ _OTHER_NAMES = {
     "n_positions": "max_position_embeddings",
     "num_experts": "num_local_experts",
     "n_routed_experts": "num_local_experts",
+    "_sliding_window_pattern": "sliding_window_pattern",
     "experts_per_token": "num_experts_per_tok",
 }
 _SHAPE_KEYS = sorted(_OF_EVERY_FAMILY.union(*DEFAULTS.values()))
 _LIKE_A_SHAPE_KEY = re.compile(r"experts?(_|$)|lora_rank|kv_heads?|query_groups|multi_query|window_size")
 _BY_ARCHITECTURE = {family.replace("_", "").removesuffix("text") + "forcausallm": family for family in FAMILIES}
 _UNSET = ("none", "null", "false", "0", "", "[]")  # a scenario's values are still text
-_SAME_AS = {"kimi_k2": "deepseek_v3"}
+_SAME_AS = {other: name for name, family in FAMILIES.items() for other in family.other_names}
+_TEXT_MODELS = {family.wrapped_by: name for name, family in FAMILIES.items() if family.wrapped_by}
+# Families that do not read these may still have them in their files, where they change next to nothing.
+_MINOR_KEYS = ("use_qk_norm", "qkv_bias", "n_group", "topk_group", "topk_method")
 
 
 def _family(config: dict[str, Any]) -> str:
@@ -116,8 +60,8 @@ def _refuse_if_it_shapes_the_model(family: str, key: str, name: str, value: Any)
     only_full_attention = (
         name == "layer_types" and isinstance(value, list) and set(map(str, value)) == {"full_attention"}
     )
-    always_so = name == "attention_bias" and family in ("gpt2", "qwen2")
-    if str(value).lower() in _UNSET or only_full_attention or always_so:
+    always_so = name == "attention_bias" and family in ("gpt2", "qwen2", "qwen2_moe")
+    if str(value).lower() in _UNSET or only_full_attention or always_so or name in _MINOR_KEYS:
         return
     if readers := [other for other, keys in DEFAULTS.items() if name in keys]:
         fix = f"remove it, or use a model_type that does: {', '.join(readers)}"
@@ -132,8 +76,9 @@ def _refuse_if_it_shapes_the_model(family: str, key: str, name: str, value: Any)
 
 def shape_keys(config: dict[str, Any]) -> dict[str, Any]:
     """The keys that shape the model, under one name each, with every default filled in."""
-    if config.get("model_type") == "llama4" and isinstance(config.get("text_config"), dict):
-        config = config["text_config"] | {"model_type": "llama4_text"}  # without the vision tower
+    text_model = _TEXT_MODELS.get(str(config.get("model_type")))
+    if text_model and isinstance(config.get("text_config"), dict):
+        config = config["text_config"] | {"model_type": text_model}  # without the vision tower
     family = _family(config)
     keys = {**DEFAULTS[family], "model_type": family}
     for key, value in config.items():
@@ -142,6 +87,8 @@ def shape_keys(config: dict[str, Any]) -> dict[str, Any]:
             _refuse_if_it_shapes_the_model(family, key, name, value)
         elif value is not None or name in NULLABLE:
             keys[name] = value
+    if keys.get("sliding_window") == 0:  # as transformers saves a qwen2_moe without one
+        keys["sliding_window"] = None
     heads = str(keys.get("num_attention_heads"))
     usual = DEFAULTS[family].get("num_key_value_heads", 1)
     if "num_key_value_heads" not in config and heads.isdecimal() and int(heads) % usual:

@@ -1,0 +1,1 @@
+"""Pipeline schedules as data: the order in which each stage runs its passes."""
