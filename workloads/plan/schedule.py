@@ -169,3 +169,4 @@ class LibraryCall(NamedTuple):
     # Where a send blocks: whether it needs its receiver's word to leave, and whether it outlasts its sender's buffers.
     awaits_ready: bool = True
     awaits_receipt: bool = True
+    meets: bool = False  # it waits for its receiver, whose word was sent ahead

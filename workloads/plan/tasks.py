@@ -169,6 +169,7 @@ class Collective(_Task):
     merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
     limit: ConnectionLimit | None = None
     awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready
+    meets: bool = False  # as that, but the two ends' word to each other goes outside the fabric, and takes no time
     awaits_receipt: bool = False  # a send that ends only once its receiver has signalled that all has arrived
     # By each group's first rank: the switches that reduce for it. Their positions follow those of the group's ranks.
     switches: Mapping[int, tuple[int, ...]] | None = field(default=None, repr=False)

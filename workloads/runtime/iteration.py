@@ -37,6 +37,7 @@ from stepwire.workloads.runtime.protocol import (
     CircuitNews,
     Delivered,
     Event,
+    Here,
     Ran,
     Reached,
     Release,
@@ -83,7 +84,7 @@ class Iteration:
         spawn: Callable[[Callable[[], None]], None],
         emit: Callable[[Event], None],
         access: CircuitAccess,
-        tell: Callable[[CircuitNews], None],
+        tell: Callable[[CircuitNews | Here], None],
     ) -> None:
         actions = program.actions
         self._plan = plan
@@ -98,6 +99,9 @@ class Iteration:
         self._followers = followers(actions)
         self._unmet = [len(action.after) for action in actions]
         self._awaited = [len(action.receives) for action in actions]
+        self._meetings = {action.task: index for index, action in enumerate(actions) if action.meets is not None}
+        for index in self._meetings.values():
+            self._awaited[index] = 1
         self._running: set[int] = set()
         self._left_in_task: dict[int, int] = defaultdict(int)
         for action in actions:
@@ -226,6 +230,8 @@ class Iteration:
             task = self._plan.tasks[action.task]
             computing |= isinstance(task, Compute) or action.wait_s > 0
             waiting_for |= {message.peer for message in action.receives}
+            if action.meets is not None:
+                waiting_for.add(action.meets)
             if is_native(task):
                 waiting_for |= set(task.groups.place[self._rank][0]) - {self._rank}
         return computing, sorted(waiting_for)
@@ -269,6 +275,9 @@ class Iteration:
     def _delivered(self, flow_id: str, at_s: float) -> None:
         if flow_id in self._access.held:
             self._tell(Delivered(flow_id, at_s))
+
+    def meet(self, task: int) -> None:
+        self._one_less(self._meetings[task], monotonic())
 
     def release(self, go: Release) -> None:
         with self._lock:
@@ -328,6 +337,8 @@ class Iteration:
             since_s = self._origin_s if task.from_start else self._task_start_s[action.task]
             deadline_s = finish_s(since_s, task.duration_s, slowdowns)
             self._spawn(partial(self._await_deadline, index, deadline_s))
+        elif action.meets is not None:
+            self._tell(Here(action.task, action.meets))
         elif action.wait_s:
             self._awaited[index] = 1
             self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + action.wait_s))

@@ -63,6 +63,13 @@ class Release(NamedTuple):
     due_s: float
 
 
+class Here(NamedTuple):
+    """From one end of a send that `meets` to the other, through the supervisor."""
+
+    task: int
+    to_rank: int
+
+
 class Order(NamedTuple):
     """To a rank: call this method of `Rank`, and answer with `Done`."""
 

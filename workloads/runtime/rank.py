@@ -26,6 +26,7 @@ from stepwire.workloads.runtime.protocol import (
     Event,
     Failed,
     Get,
+    Here,
     Order,
     Ping,
     Put,
@@ -194,6 +195,9 @@ class Rank:
             elif isinstance(message, Release):
                 assert self._iteration
                 self._iteration.release(message)
+            elif isinstance(message, Here):
+                assert self._iteration
+                self._iteration.meet(message.task)
             elif isinstance(message, Put):
                 self._stored.put(message)
             else:

@@ -26,6 +26,7 @@ from stepwire.workloads.runtime.protocol import (
     Event,
     Failed,
     Get,
+    Here,
     Order,
     Ping,
     Put,
@@ -160,6 +161,8 @@ class RankSupervisor:
             results[rank] = message.result
         elif isinstance(message, CircuitNews):
             self._on_news(rank, message)
+        elif isinstance(message, Here):
+            self.tell(message.to_rank, message)
         elif isinstance(message, Failed):
             self._explain(rank, f"failed: {message.error}")
         else:

@@ -27,6 +27,7 @@ _FITTED_FIELDS = (
     "switches",
     "limit",
     "awaits_ready",
+    "meets",
     "awaits_receipt",
 )
 
@@ -179,6 +180,7 @@ class AlgorithmChooser:
                 self._methods[shared] |= dict.fromkeys(firsts, Method(one.algorithm, grid))
         # Each of a merged task's calls begins with a whole window.
         own_limit = task.limit and task.limit._replace(window_bytes=task.calls * task.limit.window_bytes)
+        signals = any(one.awaits_ready for one, *_ in made)
         return replace(
             task,
             methods=self._methods[shared],
@@ -186,7 +188,8 @@ class AlgorithmChooser:
             wait_s=max((one.wait_s for one, *_ in made), default=0.0),
             switches=switches or None,
             limit=min((one.limit for one, *_ in made if one.limit), default=own_limit),
-            awaits_ready=task.awaits_ready and any(one.awaits_ready for one, *_ in made),
+            awaits_ready=task.awaits_ready and signals,
+            meets=task.awaits_ready and not signals and any(one.meets for one, *_ in made),
             awaits_receipt=task.awaits_receipt and any(one.awaits_receipt for one, *_ in made),
         )
 

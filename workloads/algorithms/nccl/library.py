@@ -185,7 +185,9 @@ def nccl_call(call: Call, calls: int = 1) -> LibraryCall:
     if call.op != "send" or limit is None:
         return made
     # An RDMA receiver must first offer a slot. The sender goes on once the rest of the message is in its own slots.
+    is_rdma = not servers.interconnect.is_tcp
     return made._replace(
-        awaits_ready=limit.window_bytes < inf and not servers.interconnect.is_tcp,
+        awaits_ready=is_rdma and limit.window_bytes < inf,
+        meets=is_rdma and limit.window_bytes == inf,
         awaits_receipt=each_bytes > limit.window_bytes,
     )

@@ -15,6 +15,8 @@ from stepwire.workloads.transformer.stacks import Stack
 from stepwire.workloads.transformer.times import Batch, ComputeTimes
 
 Dispatch = Literal["all-to-all", "deepep"]
+# When a pipeline's stage posts a receive: beforehand, in step with the sender, or on reaching it, which holds up both.
+Sends = Literal["eager", "in step", "blocking"]
 Recompute = Literal["none", "selective", "full"]
 # What hides behind matmuls: no tensor-parallel collective, those beside the weights' gradients, or all of them.
 TensorOverlap = Literal["none", "weights", "all"]
@@ -58,7 +60,7 @@ class TrainingConfig:
     tensor_overlap: TensorOverlap
     merged: bool  # a pass's like collectives are sent as one
     scatter_gather: bool  # each tensor-parallel rank sends a slice down the pipeline, and the receivers gather them
-    blocking_sends: bool  # a pipeline's send starts once both stages have reached it, and holds up both
+    sends: Sends
     expert_loads: ExpertLoads | None  # unless they are even
     dispatch: Dispatch
     dispatch_value_bytes: float

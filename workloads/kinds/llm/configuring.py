@@ -3,7 +3,7 @@
 from stepwire.errors import SettingError
 from stepwire.settings import MAX_GPUS
 from stepwire.workloads.algorithms import deepep
-from stepwire.workloads.kinds.llm.config import TensorOverlap, TrainingConfig
+from stepwire.workloads.kinds.llm.config import Sends, TensorOverlap, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import replica_groups
 from stepwire.workloads.kinds.llm.degrees import Degrees
 from stepwire.workloads.kinds.llm.expert_loads import ExpertLoads
@@ -52,9 +52,14 @@ def _gradient_dtype(keys: LlmKeys) -> Dtype:
     return "fp16" if keys.dtype == "fp16" and stack.fp16_gradients else "fp32"
 
 
-def _blocking_sends(keys: LlmKeys) -> bool:
-    usual = keys.stack is not None and keys.schedule == "1f1b" and keys.virtual_stages == 1
-    return usual if keys.blocking_sends is None else keys.blocking_sends
+def _sends(keys: LlmKeys) -> Sends:
+    if keys.blocking_sends is not None:
+        return "blocking" if keys.blocking_sends else "eager"
+    if keys.stack is None or keys.schedule == "gpipe":
+        return "eager"
+    if keys.schedule == "1f1b":
+        return "blocking" if keys.virtual_stages == 1 else "eager"
+    return "in step"
 
 
 def _tensor_overlap(keys: LlmKeys) -> TensorOverlap:
@@ -210,7 +215,7 @@ def configured(keys: LlmKeys, cluster: Cluster, merged: bool | None) -> Training
         tensor_overlap=_tensor_overlap(keys),
         merged=_may_merge(keys, placement, cluster) if merged is None else merged,
         scatter_gather=(split or slices) and degrees.tp > 1,
-        blocking_sends=_blocking_sends(keys),
+        sends=_sends(keys),
         expert_loads=ExpertLoads.of(keys.skew, degrees.ep, cluster.seed),
         dispatch=keys.dispatch,
         dispatch_value_bytes=_dispatch_value_bytes(keys, value_bytes),

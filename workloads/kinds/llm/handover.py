@@ -1,5 +1,6 @@
-"""How pipeline stages hand activations and gradients to each other: eagerly, or with sends that block."""
+"""How pipeline stages hand activations and gradients to each other: eagerly, in step, or with sends that block."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 from stepwire.errors import SettingError
 from stepwire.workloads.kinds.llm.config import TrainingConfig
 from stepwire.workloads.kinds.llm.schedules.passes import Pass, Turn, as_whole, passes_in
-from stepwire.workloads.kinds.llm.stage import PipelineStage
+from stepwire.workloads.kinds.llm.stage import Output, PipelineStage
+from stepwire.workloads.kinds.llm.streams import Progress
 
 
 class Handover(NamedTuple):
@@ -21,6 +23,11 @@ class Handover(NamedTuple):
 Batch = tuple[Handover, ...]  # that a stage posts together, and then waits for
 
 
+def _nearest(places: Sequence[Progress], clock_s: float) -> Progress:
+    later = bisect(places, clock_s, key=lambda place: place.clock_s)
+    return min(places[max(later - 1, 0) : later + 1], key=lambda place: abs(place.clock_s - clock_s))
+
+
 class Handovers:
     """Writes every stage's passes in turn, each as far as the other stages' sends allow."""
 
@@ -28,17 +35,18 @@ class Handovers:
         self._config = config
         self._stages = stages
         self._tasks: dict[Handover, int] = {}
+        self._outputs: dict[Handover, Output] = {}
         self._posted: dict[int, Batch] = {}  # by stage
         self._awaited = 0  # batches, so far
 
     def write(self) -> None:
-        program = self._blocking if self._config.blocking_sends else self._eager
+        program = {"eager": self._eager, "in step": self._in_step, "blocking": self._blocking}[self._config.sends]
         programs = [program(number) for number in range(len(self._stages))]
         while programs:
             before = len(programs), self._awaited
             programs = [each for each in programs if next(each, False)]
             if (len(programs), self._awaited) == before:
-                fix = "set blocking_sends: false" if self._config.blocking_sends else "correct its order"
+                fix = "set blocking_sends: false" if program == self._blocking else "correct its order"
                 raise SettingError("schedule", f"its stages wait for each other for ever; {fix}")
 
     def _neighbours(self, number: int, turn: Turn | None, by: int) -> Iterator[tuple[Pass, int, Pass]]:
@@ -67,7 +75,29 @@ class Handovers:
             yield from self._await(number, self._input(number, this))
             stage.run(this)
             for handover in self._output(number, this):
-                self._tasks[handover] = stage.send(handover.sent_after, handover.receiver)
+                output = stage.output(handover.sent_after, handover.receiver)
+                self._tasks[handover] = stage.streams.after(output.send, output.ready)
+
+    def _in_step(self, number: int) -> Iterator[bool]:
+        """As in PyTorch's runtime, a stage posts a receive where its data would be sent if nothing were ever late.
+
+        That is between two of its own passes. The sender goes straight on, but its data waits for that receive.
+        """
+        stage = self._stages[number]
+        between_passes = [stage.streams.progress()]
+        for this in self._config.turns(number):
+            inputs = self._input(number, this)
+            while not all(handover in self._outputs for handover in inputs):
+                yield True
+            for handover in inputs:
+                output = self._outputs.pop(handover)
+                posted = _nearest(between_passes, output.ready.clock_s)
+                self._tasks[handover] = stage.streams.after(output.send, output.ready, posted)
+            yield from self._await(number, inputs)
+            stage.run(this)
+            between_passes.append(stage.streams.progress())
+            for handover in self._output(number, this):
+                self._outputs[handover] = stage.output(handover.sent_after, handover.receiver)
 
     def _blocking(self, number: int) -> Iterator[bool]:
         """As in Megatron's and PyTorch's 1F1B, a send and a receive with the same neighbour are posted together."""
@@ -91,4 +121,5 @@ class Handovers:
                 # A sender that also receives is held up by that message, and needs no receipt.
                 only_sends = len(self._posted[handover.sender]) == 1
                 sender = self._stages[handover.sender]
-                self._tasks[handover] = sender.send(handover.sent_after, handover.receiver, receiver, only_sends)
+                output = sender.output(handover.sent_after, handover.receiver, only_sends)
+                self._tasks[handover] = sender.streams.after(output.send, output.ready, receiver)

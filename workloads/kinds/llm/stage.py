@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 from stepwire.workloads.algorithms.settings import point_to_point
 from stepwire.workloads.kinds.llm.config import TrainingConfig
@@ -13,11 +14,18 @@ from stepwire.workloads.kinds.llm.layer_pass import pass_over
 from stepwire.workloads.kinds.llm.overlap import Hiding, hidings
 from stepwire.workloads.kinds.llm.schedules.passes import Direction, Overlapped, Pass, Turn
 from stepwire.workloads.kinds.llm.streams import Progress, Streams, TimedTasks
-from stepwire.workloads.plan.tasks import Collective, Groups
+from stepwire.workloads.plan.tasks import Collective, Groups, changed
 
 # Streams.
 _BESIDE = 2
 _FIRST_PIPE = 4
+
+
+class Output(NamedTuple):
+    """A pass's result, ready to be sent on."""
+
+    send: Collective
+    ready: Progress
 
 
 class PipelineStage:
@@ -68,15 +76,16 @@ class PipelineStage:
             if this.direction.gives_gradients:
                 data_parallel.after_backward(unit, last)
 
-    def send(self, this: Pass, to_stage: int, receiver: Progress | None = None, awaits_receipt: bool = False) -> int:
-        """Send a pass's output on. Given the receiver's progress, it leaves only once the receiver has come that far.
+    def output(self, this: Pass, to_stage: int, awaits_receipt: bool = False) -> Output:
+        """Of a pass that has just been written.
 
         Each boundary has a stream for each direction, so that no send waits behind one that goes another way.
         """
         goes_back = (this.direction is not Direction.FORWARD) != self._config.schedule.is_reversed(this.model_chunk)
         stream = _FIRST_PIPE + 2 * self._number + (1 if goes_back else 0)
-        like = self._send(to_stage, receiver is not None, awaits_receipt)
-        return self.streams.collective(stream, f"{self._name_of(this)}: send", like, receiver)
+        like = self._send(to_stage, awaits_receipt)
+        send = changed(like, name=f"{self._name_of(this)}: send", phase=self.streams.phase, stream=stream)
+        return Output(send, self.streams.progress())
 
     def reduce_gradients(self) -> None:
         self._data_parallel.end_of_step()
@@ -187,7 +196,7 @@ class PipelineStage:
         loads = sorted(places, reverse=True)
         return {self._placement.with_experts(self._number, frozenset(places[load])): load for load in loads}
 
-    def _made_send(self, stage: int, awaits_ready: bool, awaits_receipt: bool) -> Collective:
+    def _made_send(self, stage: int, awaits_receipt: bool) -> Collective:
         config = self._config
         return Collective(
             name="",
@@ -196,6 +205,6 @@ class PipelineStage:
             op="send",
             size_bytes=config.activation_bytes // (config.batch.tp if config.scatter_gather else 1),
             algorithm=point_to_point(config.algorithm),
-            awaits_ready=awaits_ready,
+            awaits_ready=config.sends != "eager",
             awaits_receipt=awaits_receipt,
         )

@@ -75,6 +75,12 @@ class Streams:
             self._awaited = ()
         return index
 
+    def after(self, task: Collective, *stages: Progress) -> int:
+        """Add a task that starts once some stages have come so far, which may be well before now."""
+        after = tuple(index for stage in stages for index in stage.tasks)
+        self._timed.append((max(stage.clock_s for stage in stages), changed(task, after=after)))
+        return len(self._timed) - 1
+
     def wait(self, *tasks: int) -> None:
         if tasks:
             self.flush()
