@@ -115,6 +115,10 @@ class GpuProfile(NetworkConstants):
             raise SettingError("preset", f"{problem}; {suggest(name, PRESETS)}")
         return PRESETS[name] | given | {"preset": name}
 
+    @property
+    def is_its_preset(self) -> bool:
+        return self == self.named(self.preset)
+
     @classmethod
     def named(cls, preset: str) -> "GpuProfile":
         return cls.model_validate({"preset": preset})

@@ -15,7 +15,9 @@ from stepwire.testbed.cli.progress import progress
 if TYPE_CHECKING:
     from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 
-import_app = typer.Typer(help="Make a scenario from a simulator's inputs.", no_args_is_help=True, rich_markup_mode=None)
+import_app = typer.Typer(
+    help="Make a scenario from another tool's inputs.", no_args_is_help=True, rich_markup_mode=None
+)
 export_app = typer.Typer(
     help="Write a scenario or a run in a simulator's format.", no_args_is_help=True, rich_markup_mode=None
 )
@@ -125,6 +127,29 @@ def import_simai(
     with progress("importing"):
         imported = simai_import.import_simai(workload, topology, fabric, payload, notes)
     _imported(imported, workload, notes, output, force)
+
+
+@import_app.command("megatron", epilog="Example: stepwire import megatron train.sh --fabric cluster.yaml -o job.yaml")
+def import_megatron(
+    file: Annotated[Path, typer.Argument(help="A launch script, which is not run, or a log with its arguments.")],
+    fabric: Annotated[str, typer.Option(metavar="SCENARIO", help="The scenario whose fabric to use.")],
+    var: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Set one of the script's variables.")
+    ] = None,
+    vocab_size: Annotated[int | None, typer.Option(min=1, help="Where the script leaves it to a tokenizer.")] = None,
+    output: FileOption = None,
+    force: ForceOption = False,
+) -> None:
+    """A training job of Megatron's."""
+    from stepwire.testbed.tools.megatron import megatron_import
+
+    if wrong := next((each for each in var or () if "=" not in each), None):
+        raise InputError(f"--var {wrong}: it has no value; write it like --var TP=8")
+    variables = dict(each.split("=", 1) for each in var or ())
+    notes: list[str] = []
+    with progress("importing"):
+        imported = megatron_import.import_megatron(file, fabric, variables, vocab_size, notes)
+    _imported(imported, file, notes, output, force)
 
 
 @export_app.command("astra-sim", epilog="Example: stepwire export astra-sim ring-all-reduce -o astra")

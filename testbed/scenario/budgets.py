@@ -9,8 +9,13 @@ MAX_RANKS = 1024
 MAX_NODES = 2048
 MAX_MESSAGES = 1_000_000
 
+# Circuits are assigned for each pair in each round. Beyond the first number, a job is folded unless told otherwise.
+QUICK_CIRCUIT_PAIRS = 300_000
+MAX_CIRCUIT_PAIRS = 2_000_000
+
 # The flow model, unless it is asked for by name. A larger job is folded, or left to alpha-beta.
 QUICK_MESSAGES = 40_000  # on real GPUs, and for the choices that are made while a scenario is built
+CIRCUIT_FOLD_MESSAGES = 120_000  # of a folded job on circuits, where alpha-beta misses much
 FLOW_MESSAGES = 300_000
 FLOW_WORK = 30_000_000
 
@@ -34,5 +39,6 @@ UNCHECKED_FOLD_MESSAGES = 1000  # merged tensor-parallel messages are large, so 
 
 # Notices
 VARIANT_WORK = 300_000  # for each simulation that tests how firm an answer is
+NUDGED_CIRCUIT_MESSAGES = 80_000  # of a folded job on circuits, for a second simulation of that kind
 ALTERNATIVE_MESSAGES = 50_000  # of a plan that is timed again with another choice
 CONGESTION_ROUTES = 3_000_000  # looked at, in the search for a congested port

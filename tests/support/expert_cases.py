@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import stepwire
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.kinds.llm.placement import DATA
 from stepwire.workloads.plan.tasks import Cluster
 from tests.support.real_gpus import job, servers
@@ -90,5 +91,16 @@ def deepep_layer(gpus):
 
 def deepep_rates(gpus):
     """In GB/s, as DeepEP counts them: of the forward pass's dispatch in FP8, and of its combine in BF16."""
-    prediction = stepwire.predict(deepep_layer(gpus))
-    return prediction
+    scenario = stepwire.load(deepep_layer(gpus))
+    spans_s = solvers_for(scenario).simulate(scenario.plan).spans_s
+    rates = []
+    for name, token_bytes in (("dispatch", _WIDTH * (1 + 4 / 128)), ("combine", _WIDTH * 2)):
+        legs = {index for index, task in enumerate(scenario.plan.tasks) if task.name.startswith(f"forward: {name}")}
+        times_s = [time_s for (index, _), span in spans_s.items() if index in legs for time_s in span]
+        rates.append(_TOKENS * _counted_copies(gpus) * token_bytes / (max(times_s) - min(times_s)) / 1e9)
+    return rates
+
+
+def on_circuits(count, policy, switch_time="1 ms", each=8):
+    fabric = servers(count, each, kind="ocs", ocs={"switch_time": switch_time, "policy": policy})
+    return fabric | ({"packet": {"rate": "100 Gb/s", "delay": "1 us"}} if "bma" in policy else {})

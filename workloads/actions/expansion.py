@@ -57,6 +57,11 @@ def is_plain_send(task: Collective) -> bool:
     return task.op == "send" and not is_native(task)
 
 
+def only_copies(task: Collective) -> bool:
+    """Whether it sends from a part of its buffer that it never writes, straight to where the data belongs."""
+    return is_plain_send(task) or (task.op == "all_to_all" and task.algorithm in ("direct", "nccl", "deepep"))
+
+
 def receives_in_place(task: Collective) -> bool:
     """Whether a message that is not to be added may go straight into the buffer, whenever it comes.
 
@@ -77,15 +82,20 @@ def sums_in_place(task: Collective) -> bool:
 def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
     """For each of a rank's collectives, largest first, the collective whose buffer it uses.
 
-    All sends between one pair share the buffer of the largest, so that more sends need no more memory.
+    All sends between one pair share the buffer of the largest, and equal all-to-alls share one. So more layers and
+    micro-batches need no more memory.
     """
+
+    def kind(index: int, task: Collective) -> object:
+        if is_plain_send(task):
+            return task.groups.place[rank][0]
+        return (task.pattern, task.size_bytes) if only_copies(task) else index
+
     own = ((i, task) for i, task in enumerate(plan.tasks) if isinstance(task, Collective) and rank in task.groups.place)
     own = ((index, task) for index, task in own if task.groups.largest > 1 or is_native(task))
+    largest_first = sorted(own, key=lambda each: -each[1].size_bytes)
     firsts: dict[object, int] = {}
-    return {
-        index: firsts.setdefault(task.groups.place[rank][0] if is_plain_send(task) else index, index)
-        for index, task in sorted(own, key=lambda each: -each[1].size_bytes)
-    }
+    return {index: firsts.setdefault(kind(index, task), index) for index, task in largest_first}
 
 
 def whole_id(task: int, rank: int) -> str:

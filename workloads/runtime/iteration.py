@@ -20,7 +20,7 @@ from stepwire.workloads.actions.expansion import (
     followers,
     in_sending_order,
     is_native,
-    is_plain_send,
+    only_copies,
     receives_in_place,
     sums_in_place,
     whole_id,
@@ -109,7 +109,7 @@ class Iteration:
         self._task_start_s: dict[int, float] = {}
         self._values: dict[int, Values] = {}
         self._buffers: dict[int, Bytes] = {}
-        self._plain: set[int] = set()  # sends, whose buffers are sent from and received into as they are
+        self._plain: set[int] = set()  # tasks whose buffers are sent from and received into as they are
         self._in_place: set[int] = set()
         self._summed_in_place: set[int] = set()
         if rank < plan.ranks:
@@ -133,7 +133,7 @@ class Iteration:
         for index, owner in program.owners.items():
             task = self._plan.tasks[index]
             assert isinstance(task, Collective)
-            if is_plain_send(task):
+            if only_copies(task):
                 self._plain.add(index)
             if owner == index:
                 self._values[index] = replace(program.values[index], salt=salt + program.values[index].salt)

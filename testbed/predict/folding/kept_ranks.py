@@ -9,6 +9,7 @@ import numpy as np
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.predict.folding.symmetry import Digit
 
+ONE_RAIL = 0  # in place of a number of values
 _CIRCUIT_RING = 3  # servers, so that each has two neighbours
 
 
@@ -27,7 +28,7 @@ def _kept_values(digit: Digit, each: int, marked: Sequence[Collection[int]]) -> 
     in_server = digit.role is LinkRole.SCALE_UP
     if not digit.symmetric or (special and in_server):
         return list(range(digit.size))
-    least = 1 if digit.local else 2
+    least = 1 if digit.local or (in_server and each == ONE_RAIL) else 2
     count = max(each, _CIRCUIT_RING if digit.role is LinkRole.CIRCUIT else least)
     count = min(max(count if digit.spanned else 1, len(special) + 1), digit.size)
     values = special | {digit.size - 1}
@@ -38,8 +39,8 @@ class KeptRanks:
     def __init__(self, digits: Sequence[Digit], each: int, marked: Sequence[Collection[int]]) -> None:
         """Keep `each` values of every digit that a group spans, and one of the others.
 
-        With `each` of 1, only a group that lies in one server is cut to one rank. `marked` has the ranks that each
-        event affects.
+        With `each` of 1, only a group that lies in one server is cut to one rank. With `ONE_RAIL`, every group
+        keeps one rank in each server. `marked` has the ranks that each event affects.
         """
         self.digits = digits
         self._values = [_kept_values(digit, each, marked) for digit in digits]

@@ -86,6 +86,11 @@ def _treats_ranks_alike(task: Collective) -> bool:
     return task.op in (*REDUCTIONS, "all_to_all") and not task.skew and not is_native(task)
 
 
+def _loads_rails_alike(task: Collective, below_bytes: int) -> bool:
+    """Whether one rail, with a merged message for each other server, needs the circuits that every rail does."""
+    return task.op == "all_to_all" and task.size_bytes >= below_bytes * task.groups.largest
+
+
 def _examined(digit: Digit, tables: dict[Groups, list[Ranks]], rigid: set[Groups]) -> tuple[set[Groups], bool]:
     """The groups that span a digit, and whether the plan is symmetric in it. A `rigid` group cannot lose a rank."""
     spanning = set()
@@ -101,16 +106,19 @@ def _examined(digit: Digit, tables: dict[Groups, list[Ranks]], rigid: set[Groups
     return spanning, symmetric
 
 
-def digits_of(fabric: Fabric, plan: Plan, circuits_follow_demand: bool) -> list[Digit]:
-    """The digits of a rank, least significant first."""
+def digits_of(fabric: Fabric, plan: Plan, circuits_follow_demand: bool, below_bytes: int) -> list[Digit]:
+    """The digits of a rank, least significant first. Messages under `below_bytes` take a packet network."""
     levels = list(_regular_levels(fabric))
     tables = {groups: _tables(groups) for groups in dict.fromkeys(task.groups for task in plan.tasks)}
     collectives = [task for task, _ in plan.distinct_collectives]
     rigid = {task.groups for task in collectives if not _treats_ranks_alike(task)}
-    # The circuits for anything but a ring depend on the number of servers and of rails.
-    not_rings = {task.groups for task in collectives if task.algorithm not in _RINGS or task.op not in REDUCTIONS}
+    # The circuits for anything but a ring depend on the number of servers. Some depend on the number of rails too.
+    not_rings = [task for task in collectives if task.algorithm not in _RINGS or task.op not in REDUCTIONS]
+    across_circuits = set()
     for _, server, _ in (each for each in levels if each[0].role is LinkRole.CIRCUIT):
-        rigid |= {groups for groups in not_rings if not _lie_within(server, tables[groups])}
+        leaving = [task for task in not_rings if not _lie_within(server, tables[task.groups])]
+        across_circuits = {task.groups for task in leaving}
+        rigid |= {task.groups for task in leaving if not _loads_rails_alike(task, below_bytes)}
     edges = {1, fabric.gpus, *(stop for *_, stop in levels)}
     for stride in (stride for groups in tables for stride in _strides(sorted(groups.members[0]))):
         if stride <= fabric.gpus and all(max(stride, edge) % min(stride, edge) == 0 for edge in edges):
@@ -120,7 +128,8 @@ def digits_of(fabric: Fabric, plan: Plan, circuits_follow_demand: bool) -> list[
     communicating = {task.groups for task in collectives}
     for level, start, stop in levels:
         own = [Digit(a, b // a) for a, b in pairwise(sorted(edge for edge in edges if start <= edge <= stop))]
-        found = [_examined(digit, tables, rigid) for digit in own]
+        kept_whole = rigid if level.role is LinkRole.SCALE_UP else rigid | across_circuits
+        found = [_examined(digit, tables, kept_whole) for digit in own]
         crossing = {groups for spanning, _ in found for groups in spanning & communicating}
         if level.role is LinkRole.CIRCUIT:
             alike = circuits_follow_demand or not crossing

@@ -72,7 +72,7 @@ def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenari
     scenario = whole(merge=True)
     if scenario.plan.simplified:
         scenario = _merged_or_not(scenario, partial(whole, merge=False))
-    if not settings.fold:
+    if not scenario.settings.fold:
         return scenario
     circuits, circuits_key = circuit_settings(settings)
     with under(*circuits_key) if circuits else nullcontext():

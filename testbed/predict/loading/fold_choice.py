@@ -6,11 +6,12 @@ from math import inf
 from statistics import fmean
 
 from stepwire.emulator.circuits.policies import CHOOSE_BETWEEN_NETWORKS
+from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.errors import SettingError
 from stepwire.progress import report
 from stepwire.testbed.predict.folding.events import affected_ranks
 from stepwire.testbed.predict.folding.fold import FoldBuilder
-from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
+from stepwire.testbed.predict.folding.kept_ranks import ONE_RAIL, KeptRanks
 from stepwire.testbed.predict.folding.symmetry import Digit, digits_of
 from stepwire.testbed.predict.solvers.flow import WorkLimitError
 from stepwire.testbed.predict.solvers.outages import AbortError
@@ -18,6 +19,7 @@ from stepwire.testbed.predict.solvers.solvers import Solvers
 from stepwire.testbed.scenario import budgets
 from stepwire.testbed.scenario.building.build import transport_for
 from stepwire.testbed.scenario.building.events import retries_of
+from stepwire.testbed.scenario.circuits.demand import has_many_pairs
 from stepwire.testbed.scenario.circuits.planning import CircuitPlan, plan_circuits
 from stepwire.testbed.scenario.folding import Fold, Folding
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
@@ -56,12 +58,18 @@ def quick_mean_s(settings: ScenarioSettings, job: Scenario | Fold) -> float | No
 
 def _digits(scenario: Scenario) -> list[Digit]:
     circuits, _ = circuit_settings(scenario.settings)
+    packet = circuits.packet if circuits else None
     unfoldable = [Digit(1, scenario.ranks)]
-    if circuits and circuits.packet and not circuits.packet.is_one_switch:
+    if packet and not packet.is_one_switch:
         return unfoldable  # a packet network of another shape has no levels
-    if circuits and circuits.packet and circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS:
-        return unfoldable  # they choose by each pair's own messages, which folding changes
-    return digits_of(scenario.fabric, scenario.plan, circuits is not None and circuits.ocs.policy in _PHASED_POLICIES)
+    is_phased = circuits is not None and circuits.ocs.policy in _PHASED_POLICIES
+    digits = digits_of(scenario.fabric, scenario.plan, is_phased, (packet and packet.below) or 0)
+    if circuits and packet and circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS:
+        # They choose by each pair's own messages. Folding changes those, but least where it only leaves out rails.
+        if not has_many_pairs(scenario.plan):
+            return unfoldable
+        return [replace(digit, symmetric=digit.symmetric and digit.role is LinkRole.SCALE_UP) for digit in digits]
+    return digits
 
 
 class _Folds:
@@ -70,6 +78,7 @@ class _Folds:
     def __init__(self, whole: Scenario) -> None:
         self._whole = whole
         self._digits = _digits(whole)
+        self._keeps_one_rail = whole.fabric.switches is not None and has_many_pairs(whole.plan)
 
     def _kept(self, each: int) -> KeptRanks | None:
         """So many of each symmetric digit's values, unless that is the whole job."""
@@ -97,11 +106,12 @@ class _Folds:
         )
 
     def smallest(self) -> Scenario | None:
-        kept = self._kept(1)
+        kept = self._kept(ONE_RAIL if self._keeps_one_rail else 1)
         return self._scenario(self._fold(kept)) if kept else None
 
     def quick_to_run(self) -> Scenario | None:
-        if kept := self._kept(2):
+        kept = self._kept(2)
+        if kept and not self._keeps_one_rail:
             fold = self._fold(kept)
             if count_messages(fold.plan) <= budgets.UNCHECKED_FOLD_MESSAGES:
                 return self._scenario(fold)

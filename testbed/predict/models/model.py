@@ -34,7 +34,9 @@ def simulated_messages(scenario: Scenario) -> int:
 
 def quick_messages(scenario: Scenario) -> int:
     """Plans on real GPUs have many alike channels, and should answer in seconds."""
-    return budgets.QUICK_MESSAGES if scenario.fabric.gpu and not scenario.effects else budgets.FLOW_MESSAGES
+    if scenario.effects or not scenario.fabric.gpu:
+        return budgets.FLOW_MESSAGES
+    return budgets.CIRCUIT_FOLD_MESSAGES if scenario.folding and scenario.circuit_plan else budgets.QUICK_MESSAGES
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,8 @@ def variants_of(scenario: Scenario, solvers: Solvers, timelines: list[Timeline])
         return tuple(filter(None, map(partial(_mean_s, scenario), each, starts_s)))
 
     if timelines[-1].work > budgets.VARIANT_WORK:
-        if not _order_may_matter(scenario, solvers, timelines[0]):
+        is_too_large = scenario.circuit_plan and scenario.folding and len(sizes) > budgets.NUDGED_CIRCUIT_MESSAGES
+        if is_too_large or not _order_may_matter(scenario, solvers, timelines[0]):
             return variants
         return replace(variants, nudged_s=nudged_s(solvers._replace(max_work=_NUDGED_WORK * timelines[-1].work)))
     quick = solvers._replace(max_work=budgets.VARIANT_WORK)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from stepwire.emulator.circuits.policies import CHOOSE_BETWEEN_NETWORKS
 from stepwire.notices import Notice, doubt, note
 from stepwire.testbed.predict.findings import Finding, Situation
 from stepwire.testbed.scenario.folding import Fold
-from stepwire.testbed.scenario.scenario import Scenario
+from stepwire.testbed.scenario.scenario import Scenario, circuit_settings
 from stepwire.units import format_time
 
 _LIMIT = 0.02  # of an iteration
@@ -40,6 +41,15 @@ def _of_an_unchecked_fold(fold: Fold, time_s: float) -> Iterator[Notice]:
         yield doubt("fold-slower", text, "fold")
 
 
+def _of_a_policys_choices(scenario: Scenario) -> Iterator[Notice]:
+    circuits, _ = circuit_settings(scenario.settings)
+    if circuits and circuits.packet and circuits.ocs.policy in CHOOSE_BETWEEN_NETWORKS:
+        text = (
+            f"{circuits.ocs.policy} chooses circuits by each pair's messages. One folded rail may choose differently."
+        )
+        yield doubt("fold-policy", text, "fold")
+
+
 def fold_doubts(scenario: Scenario, time_s: float) -> Iterator[Notice]:
     """Each known reason why the folded iteration may be more than 2% from the whole one."""
     if (folding := scenario.folding) is None:
@@ -48,6 +58,7 @@ def fold_doubts(scenario: Scenario, time_s: float) -> Iterator[Notice]:
         yield doubt("fold-event", text, "events")
     if folding.difference is None:
         yield from _of_an_unchecked_fold(folding.fold, time_s)
+        yield from _of_a_policys_choices(scenario)
     transport = scenario.transport
     if not transport.uses_kernel_frames or transport.has_congestion_control or transport.may_drop:
         text = "A folded job has fewer and longer flows, so its queues, losses and congestion control differ."

@@ -38,16 +38,17 @@ class CircuitSimulation(Simulation):
         self._controller.begin(iteration, self._clock.now_s)
 
     def _next_s(self) -> float:
-        return min(super()._next_s(), self._controller.wake_s)
+        return min(self._clock.next_s, self._controller.wake_s)
 
     def _step(self) -> None:
+        next_s = self._clock.next_s
+        wake_s = self._controller.wake_s
         # A rotor would go on turning for as long as a cut lasts.
-        stuck = NEVER_S < super()._next_s() < inf and self._schedule.at(NEVER_S).cuts
-        if self._controller.wake_s < super()._next_s() and not stuck:
-            self._clock.now_s = max(self._clock.now_s, self._controller.wake_s)
+        if wake_s < next_s and not (NEVER_S < next_s < inf and self._schedule.at(NEVER_S).cuts):
+            self._clock.now_s = max(self._clock.now_s, wake_s)
             self._controller.wake()
         else:
-            super()._step()
+            self._clock.step()
 
     def _begin(self, rank: int, index: int) -> None:
         if rank < self._plan.ranks and (reached := (self._programs[rank][index].task, rank)) not in self._reached:

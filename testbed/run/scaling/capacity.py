@@ -1,6 +1,6 @@
 """Checks that a scenario fits the emulation's size limits and this machine's memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import ceil, sqrt
 
 import numpy as np
@@ -14,14 +14,15 @@ from stepwire.testbed.scenario.budgets import MAX_MESSAGES, MAX_NODES, MAX_RANKS
 from stepwire.testbed.scenario.messages.slices import Slicer
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.units import format_size
-from stepwire.workloads.actions.expansion import count_messages, is_native, receives_in_place
+from stepwire.workloads.actions.expansion import count_messages, is_native, only_copies, receives_in_place
 from stepwire.workloads.plan.tasks import Collective, Plan
 from stepwire.workloads.runtime.protocol import UNCOPIED_BYTES
 
 _BASE_BYTES = 400 * 2**20
 _RANK_BYTES = 12 * 2**20
 _NODE_BYTES = 2**20
-_MESSAGE_BYTES = 6144
+_MESSAGE_BYTES = 6144  # and as much again for the controller, where circuits are switched
+_TASK_BYTES = 1024  # for every rank, since a forked process copies each page of the plan that it reads
 # Of what is in flight. Software NICs hold the frames a second time.
 _KERNEL_COPIES = 1.25
 _SOFTWARE_NIC_COPIES = 3
@@ -67,6 +68,11 @@ def _copies(task: Collective, on_circuits: bool) -> float:
     return 1.5 + received + (3 if copied else 0) + (3 if task.switches else 0)
 
 
+def _with_own_buffers(plan: Plan) -> Iterator[Collective]:
+    for task, count in plan.distinct_collectives:
+        yield from [task] * (1 if only_copies(task) else count)
+
+
 def _most_in_flight_bytes(flows: Sequence[ModelledFlow]) -> float:
     """What the kernel holds at the busiest moment. A message is counted whole until it has arrived."""
     held = np.array([flow.size_bytes + _FRAME_BYTES * ceil(flow.size_bytes / flow.path.frame_bytes) for flow in flows])
@@ -80,7 +86,7 @@ def memory_for(
     """The memory for the engine, the ranks and their buffers, and with `flows` also for frames in flight."""
     scenario = distortion.scenario
     messages = count_messages(scaled)
-    sending = (task for task in scaled.collectives if task.groups.largest > 1)
+    sending = (task for task in _with_own_buffers(scaled) if task.groups.largest > 1)
     buffers = (
         task.size_bytes * len(task.groups.place) * _copies(task, bool(scenario.circuit_plan)) for task in sending
     )
@@ -117,7 +123,9 @@ def _within_memory(
 ) -> int:
     """`coarser` gives the advice for a byte factor, from the memory that is left for data."""
     ranks_bytes = _RANK_BYTES * len(scenario.plan.nodes) + _NODE_BYTES * len(scenario.fabric.names)
-    ranks_bytes += _MESSAGE_BYTES * messages + engine_bytes
+    is_switched = scenario.circuit_plan is not None and scenario.circuit_plan.reconfigures
+    ranks_bytes += _MESSAGE_BYTES * messages * (2 if is_switched else 1) + engine_bytes
+    ranks_bytes += _TASK_BYTES * len(scenario.plan.tasks) * scenario.ranks
     if scenario.recording:
         ranks_bytes += _BASE_BYTES + 2 * scenario.recording.rehearsal.memory_bytes
     needed = _BASE_BYTES + ranks_bytes + data_bytes

@@ -14,6 +14,7 @@ from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
 from stepwire.testbed.scenario.building.events import effects_of, fabric_at_the_start, retries_of, with_exact_queues
 from stepwire.testbed.scenario.building.plans import check_circuits, for_gloo, plan_of, recording_of, workload_key
 from stepwire.testbed.scenario.building.sockets import with_tcp_limits
+from stepwire.testbed.scenario.circuits.demand import has_many_pairs
 from stepwire.testbed.scenario.circuits.planning import CircuitPlan, plan_circuits
 from stepwire.testbed.scenario.parsing.document import Document
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
@@ -40,7 +41,7 @@ def transport_for(
 def build_whole(
     settings: ScenarioSettings, name: str, document: Document, fabric: Fabric, estimators: Estimators, merge: bool
 ) -> Scenario:
-    """Raises `SettingError`. With `fold: true`, the circuits are left to be planned for the folded job."""
+    """Raises `SettingError`. With `fold: true`, which a large job on circuits gets, those are left unplanned."""
     circuits, circuits_key = circuit_settings(settings)
     recording = recording_of(settings, fabric)
     if recording:
@@ -60,6 +61,9 @@ def build_whole(
     else:
         plan = estimators.with_merged_waits(at_the_start, chooser, given, chooser.fit(given))
         plan = with_tcp_limits(plan, fabric)
+
+    if circuits and settings.fold is None and not recording and has_many_pairs(plan):
+        settings = settings.model_copy(update={"fold": True})
 
     @cache
     def whole_circuit_plan() -> CircuitPlan | None:

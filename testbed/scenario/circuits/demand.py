@@ -13,10 +13,12 @@ from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.emulator.graph.trunk import Pair
 from stepwire.errors import SettingError
-from stepwire.workloads.actions.expansion import is_native, is_plain_send, rounds_of
+from stepwire.testbed.scenario import budgets
+from stepwire.workloads.actions.expansion import is_native, is_plain_send, rounds_by_group, rounds_of
+from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective, Compute, Plan
 
-_MAX_LEGS = 2_000_000
+Group = tuple[int, ...]
 
 
 class PairTraffic(NamedTuple):
@@ -32,7 +34,7 @@ class Traffic:
 
     index: int
     task: Collective
-    group: tuple[int, ...]
+    group: Group
     legs: list[list[PairTraffic]] = field(default_factory=list)  # by round
     rounds: list[Round] = field(default_factory=list)  # those for the packet network have no bytes
 
@@ -45,34 +47,64 @@ def leaves_its_site(traffic: Traffic, routing: CircuitRouting) -> bool:
     return routing.remote(min(traffic.group), max(traffic.group))
 
 
+def _pairs_in(rounds: Rounds, ranks: int) -> int:
+    senders = range(1 if rounds.rotates else ranks)
+    return sum(1 for position in senders for _ in rounds.peers(position)) * ranks // len(senders)
+
+
+def _pairs(plan: Plan) -> int:
+    """Each sender and receiver count once in each round of each collective."""
+    total = 0
+    for task, count in plan.distinct_collectives:
+        by_list: dict[int, int] = {}
+        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
+            if id(each) not in by_list:
+                by_list[id(each)] = sum(_pairs_in(rounds, len(group)) for rounds in each)
+            total += count * by_list[id(each)]
+    return total
+
+
+def has_many_pairs(plan: Plan) -> bool:
+    return _pairs(plan) > budgets.QUICK_CIRCUIT_PAIRS
+
+
+def _first_traffic(
+    index: int, task: Collective, group: Group, routing: CircuitRouting, ranks: int, below_bytes: int
+) -> Traffic:
+    traffic = Traffic(index, task, group)
+    native = is_native(task)
+    may_take_circuits = not (native and leaves_its_site(traffic, routing))
+    loads: Counter[tuple[int, int]] = Counter()
+    nodes = task.nodes(group)
+    for rounds in rounds_of(task, group):
+        if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
+            traffic.legs.append([])
+            loads = Counter()
+        for position, src in enumerate(nodes):
+            for peer, share in rounds.messages(position):
+                dst = nodes[peer]
+                ends = routing.crossing(src, dst) if max(src, dst) < ranks else None
+                traffic.legs[-1].append(PairTraffic(src, dst, inf if native else rounds.count, ends))
+                if ends and rounds.size >= below_bytes and may_take_circuits:
+                    loads[ends] += round(share * rounds.size * rounds.count) or 1
+        heavier = {pair_of(a, b): float(max(load, loads[b, a])) for (a, b), load in loads.items()}
+        traffic.rounds[len(traffic.legs) - 1 :] = [Round(heavier, together=native or rounds.count * rounds.depth > 1)]
+    return traffic
+
+
 def traffic_of(plan: Plan, routing: CircuitRouting, below_bytes: int) -> Iterator[Traffic]:
-    count = 0
+    """Alike collectives share their lists of legs and rounds."""
+    if _pairs(plan) > budgets.MAX_CIRCUIT_PAIRS:
+        problem = f"the workload has over {budgets.MAX_CIRCUIT_PAIRS:,} pairs and rounds to give circuits to"
+        raise SettingError("servers", f"{problem}; use fewer servers or micro-batches, or a job that can be folded")
+    known: dict[object, Traffic] = {}
     for index, task in enumerate(plan.tasks):
         if isinstance(task, Collective):
             for group in task.groups.members:
-                assert isinstance(task, Collective)
-                traffic = Traffic(index, task, group)
-                native = is_native(task)
-                loads: Counter[tuple[int, int]] = Counter()
-                nodes = task.nodes(group)
-                for rounds in rounds_of(task, group):
-                    if not (native and traffic.legs):  # gloo's own is one round: nothing can come between its parts
-                        traffic.legs.append([])
-                        loads = Counter()
-                    for src, dst in ((node, nodes[q]) for p, node in enumerate(nodes) for q in rounds.peers(p)):
-                        ends = routing.crossing(src, dst) if max(src, dst) < plan.ranks else None
-                        traffic.legs[-1].append(PairTraffic(src, dst, inf if native else rounds.count, ends))
-                        if ends and rounds.size >= below_bytes and not (native and leaves_its_site(traffic, routing)):
-                            loads[ends] += round(rounds.size * rounds.count) or 1
-                        count = count + 1
-                        if count > _MAX_LEGS:
-                            problem = "the workload has too many pairs for circuits"
-                            raise SettingError("servers", f"{problem}; use fewer servers, or `fold: true` if not set")
-                    heavier = {pair_of(a, b): float(max(load, loads[b, a])) for (a, b), load in loads.items()}
-                    traffic.rounds[len(traffic.legs) - 1 :] = [
-                        Round(heavier, together=native or rounds.count * rounds.depth > 1)
-                    ]
-                yield traffic
+                key = task.pattern, task.size_bytes, group
+                if key not in known:
+                    known[key] = _first_traffic(index, task, group, routing, plan.ranks, below_bytes)
+                yield Traffic(index, task, group, known[key].legs, known[key].rounds)
 
 
 def _latest(waits: Sequence[Wait], then_s: float = 0.0) -> Wait:
@@ -103,7 +135,7 @@ def waits_of(plan: Plan) -> list[Wait]:
                 ends = {rank: _latest(own, task.duration_s) for rank, own in ready.items()}
             else:
                 ends = dict.fromkeys(group, Wait(0.0, {len(waits): 0.0}))
-                if is_plain_send(task) and not task.signals:
+                if is_plain_send(task) and not (task.signals or task.meets):
                     ends[group[0]] = _latest(ready[group[0]], task.wait_s)
                 waits.append(_latest([wait for own in ready.values() for wait in own], task.wait_s))
             for rank, end in ends.items():

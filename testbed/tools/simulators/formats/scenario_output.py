@@ -76,6 +76,9 @@ def _text(data: dict[str, Any], comments: Sequence[str]) -> str | None:
         lines += textwrap.wrap(printable, _COMMENT_WIDTH, initial_indent="# ", subsequent_indent="#   ")
     lines.append("version: 1")
     for section, settings in data.items():
+        if not isinstance(settings, dict):
+            lines.append(_inline({section: settings})[1:-1])
+            continue
         lines.append(f"{section}:")
         for key, value in settings.items():
             if isinstance(value, list) and value and isinstance(value[0], dict):
