@@ -9,6 +9,7 @@ from benchmarks import (
     captures_and_monitoring,
     circuit_policies,
     engines,
+    experts,
     folding_and_search,
     generated,
     interruptions,
@@ -58,6 +59,7 @@ _PLAIN = (
     *(preset_fit.fit_collectives, preset_fit.fit_training, preset_fit.slowdowns, preset_fit.fit_ranges),
     *(roce.roce_forms, roce.roce_ns3, roce.roce_losses, roce.roce_scales, roce.roce_speed, roce.roce_studies),
     roce.best_effort,
+    *(experts.schedules, experts.experts, experts.experts_on_circuits, experts.experts_emulated),
     *(nccl.windows, nccl.sockets),
     *(many_ranks.ranks_1024, many_ranks.themis_1024, many_ranks.rings),
     *(

@@ -27,7 +27,7 @@ def test_a_job_slows_down_on_a_slower_network_as_it_really_did(control):
 
 
 def test_every_row_names_its_source():
-    for table in ("steps", "collectives", "slowdowns", "ns3"):
+    for table in ("steps", "collectives", "slowdowns", "schedules", "deepep", "ns3"):
         assert all("source" in row for row in published.rows(table))
 
 

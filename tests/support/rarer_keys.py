@@ -54,6 +54,8 @@ _FAMILIES = (
     },
     {"model_type": "llama4_text", "intermediate_size_mlp": 16384, "moe_layers": [1, 3]},
     {"model_type": "gpt_oss", "sliding_window": 128, "head_dim": 64},
+    {"model_type": "qwen2_moe", "shared_expert_intermediate_size": 2048, "qkv_bias": False},
+    {"model_type": "glm4_moe", "n_group": 2, "topk_group": 1, "use_qk_norm": True},
 )
 
 
@@ -78,6 +80,26 @@ def _of_a_model(random, workload):
         workload |= _some(random, {"shard_group": (2,)}, 0.5)
     if "switch_to" in workload:
         workload["switch_to"] |= _some(random, {"weights": (True,)}, 0.5)
+
+
+def _of_experts_and_schedules(random, workload):
+    parallel = workload["parallel"]
+    stages = parallel.get("pp", 1)
+    if parallel.get("ep", 1) > 1:
+        loads = [random.randint(1, 3) for _ in range(parallel["ep"])]
+        workload |= _some(random, {"dispatch": ("deepep",)}, 0.5)
+        workload |= _some(random, {"skew": (1.5, loads), "dispatch_dtype": ("fp8", "bf16"), "overlap": (["ep"],)}, 0.25)
+        if parallel.get("tp", 1) > 1 and random.random() < 0.5:
+            parallel["etp"] = 1
+            workload["sequence_parallel"] = True
+    if stages > 1 and "micro_batches" in workload and random.random() < 0.6:
+        workload["schedule"] = random.choice(
+            ("zero-bubble", "dualpipe", *(("zbv", "dualpipev") if stages == 2 else ()))
+        )
+        for key in ("virtual_stages", "blocking_sends"):
+            workload.pop(key, None)
+        if "dualpipe" in workload["schedule"]:
+            workload["micro_batches"] = 2 * stages
 
 
 def _of_real_gpus(random, scenario, servers):
@@ -112,3 +134,5 @@ def add_rarer_keys(random, scenario):
     servers = fabric.get("site", fabric)
     if "gpu" in servers:
         _of_real_gpus(random, scenario, servers)
+    if workload.get("kind") == "llm" and "switch_to" not in workload:
+        _of_experts_and_schedules(random, workload)

@@ -87,12 +87,12 @@ def own_order(schedule, chunks, stage, stages, micro_batches):
     return [[named(each) for each in (turn if isinstance(turn, Overlapped) else [turn])] for turn in turns]
 
 
-def crosspipe_errors():
+def crosspipe_errors(only=""):
     """Each schedule's time as a ratio to 1F1B's in one site, against the measured ratio."""
     control, slower = next(each for each in published.slowdowns() if each[0].name == "crosspipe-2dc-case1-lat0-bw0")
     jobs = {case.name: case for case in (control, *slower)}
     cases = []
-    for row in published.rows("schedules"):
+    for row in (each for each in published.rows("schedules") if only in each["job"]):
         job = jobs[row["job"]]
         scenario = job.scenario | {"workload": job.scenario["workload"] | {"schedule": row["schedule"]}}
         time_s = float(row["micro_batch_s"]) * job.row["global_batch"]

@@ -11,8 +11,11 @@ from stepwire.monitoring.report.timelines import rank_order
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.provenance import code_digest
 from tests.support.closed_forms import GIB, MIB, collective, star
-from tests.support.real_gpus import call, servers
+from tests.support.expert_cases import on_circuits
+from tests.support.fabrics import sites
+from tests.support.real_gpus import call, job, servers
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
+from tests.workloads.test_experts import SMALL
 from tests.workloads.test_stack_defaults import megatrons_1f1b_s, slow_pipeline
 
 pytestmark = pytest.mark.virtual
@@ -29,10 +32,19 @@ ROTOR = {
     },
     "workload": {"kind": "collective", "op": "all_to_all", "size": "40 MB", "algorithm": "direct"},
 } | ONCE
+SMALL_MOE = SMALL | {"num_hidden_layers": 4, "hidden_size": 4096}
+TWO_SITES_OF_TWO = ONCE | {"nccl": "tuned"}
+TWO_SITES_OF_TWO |= job(sites(400, servers(2, 1), rate="100 Gb/s"), SMALL_MOE, parallel={"pp": 4}, micro_batches=4)
+TWO_SITES_OF_TWO["workload"]["schedule"] = "zero-bubble"
+EXPERTS = ONCE | job(on_circuits(4, "provisioned", "100 us", each=2), SMALL_MOE, parallel={"pp": 2, "ep": 4})
+EXPERTS["workload"] |= {"micro_batches": 4, "schedule": "dualpipe", "dispatch": "deepep", "skew": [2, 1, 1, 1]}
+EXPERTS["workload"] |= {"model": SMALL_MOE | {"num_hidden_layers": 2}, "buckets": 1}
 UNEQUAL = [{"a": f"g{n}", "b": "s", "rate": f"{100 + n % 2 * 100} Gb/s", "delay": "1 us"} for n in range(4)]
 SCENARIOS = {
     "blocking": PIPELINE,
     "blocking on circuits": PIPELINE | {"fabric": PIPELINE["fabric"] | {"kind": "ocs", "ocs": {"switch_time": "0 s"}}},
+    "tuned zero-bubble": TWO_SITES_OF_TWO,
+    "deepep on circuits": EXPERTS,
     "slow rotor": ROTOR | {"events": [{"kind": "degrade", "link": ["gpu0", "ocs0"], "at": "1 ms", "rate": "25 Gb/s"}]},
     "long rotor": ROTOR | {"events": [{"kind": "degrade", "link": ["gpu0", "ocs0"], "delay": "100 us"}]},
     "unequal gloo": {
@@ -69,7 +81,10 @@ def test_blocking_sends_take_as_long_as_megatrons_schedule(runs):
     assert runs["blocking"].summary["fct_s"]["count"] == 2 * 2 * 3
 
 
-@pytest.mark.parametrize("name", ["blocking on circuits", "slow rotor", "long rotor", "unequal gloo"])
+@pytest.mark.parametrize(
+    "name",
+    ["blocking on circuits", "tuned zero-bubble", "deepep on circuits", "slow rotor", "long rotor", "unequal gloo"],
+)
 def test_the_run_is_valid_and_near_a_prediction_that_needs_no_doubt(runs, name):
     best = runs[name].summary["best"]
     assert time_s(runs[name]) == pytest.approx(best["iteration_time_s"], rel=0.03)

@@ -32,6 +32,12 @@ BUILT = [
     ("deepseek_v3", {"q_lora_rank": None}, 191_410_491_392, 0),
     ("llama4_text", {}, 98_511_884_288, 24),
     ("gpt_oss", {}, 723_176_171_520, 16),
+    ("qwen2_moe", {}, 37_046_259_712, 0),
+    ("qwen2_moe", {"use_sliding_window": True, "qkv_bias": False}, 37_046_063_104, 14),
+    ("deepseek_v2", {"num_experts_per_tok": 6}, 39_008_669_696, 0),
+    ("glm4_moe", {}, 70_851_497_984, 0),
+    ("glm4_moe", {"attention_bias": True, "use_qk_norm": True}, 70_851_665_920, 0),
+    ("gemma3_text", {}, 10_332_164_096, 27),
 ]
 
 
