@@ -26,6 +26,8 @@ from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support.closed_forms import MIB, collective, star
 from tests.support.command import ROOT, STORED_RUNS, stepwire_cli
+from tests.support.real_gpus import best_s
+from tests.support.schedule_cases import even_pipeline
 
 SETTINGS_PAGES = (
     "scenario.md",
@@ -34,6 +36,8 @@ SETTINGS_PAGES = (
     "sites.md",
     "faults.md",
     "training.md",
+    "experts.md",
+    "schedules.md",
     "real-clusters.md",
     "nccl.md",
     "roce.md",
@@ -45,12 +49,14 @@ PAGES_WITH_COMMANDS = (
     "algorithms",
     "commands",
     "design",
+    "experts",
     "faults",
     "folding",
     "method",
     "nccl",
     "predictions",
     "roce",
+    "schedules",
     "sweeps",
     "training",
 )
@@ -140,6 +146,14 @@ def test_the_policy_example_predicts(tmp_path):
     scenario = stepwire.load("circuits", {"fabric.ocs.policy": f"{tmp_path}/mine.py:line"})
     # 1 GB each way between neighbours at 200 Gb/s; the second pairing shares the middle circuit.
     assert stepwire.predict(scenario).summary["predicted"]["flow"]["iteration_time_s"] == pytest.approx(0.145, rel=1e-3)
+
+
+def test_the_schedule_example_predicts(tmp_path):
+    (tmp_path / "mine.py").write_text(python_in("schedules.md"))
+    # Of three halves of 4 ms, only the first two have a bubble.
+    assert best_s(even_pipeline(4, 8, f"{tmp_path}/mine.py:weights_last")) == pytest.approx(
+        8 * 0.012 + 3 * 0.008, rel=1e-3
+    )
 
 
 def test_the_algorithm_example_predicts(tmp_path):
