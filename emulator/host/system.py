@@ -15,6 +15,7 @@ from stepwire.errors import RunError
 
 _CLONE_NEWNET = 0x40000000
 _PR_SET_TIMERSLACK = 29
+_BATCH_LINES = 1000
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -56,13 +57,29 @@ class Batch:
     def __init__(self, program: Literal["ip", "tc"]) -> None:
         self._program = program
         self._echo = "link show lo" if program == "ip" else "qdisc show dev lo"  # prints a line when reached
+        self._start()
+
+    def _start(self) -> None:
         pipe = subprocess.PIPE
-        argv = ["ip", "-oneline", "-batch", "-"] if program == "ip" else ["tc", "-batch", "-"]
+        options = ["-oneline"] if self._program == "ip" else []
+        argv = [program_path(self._program), *options, "-batch", "-"]
         self._process = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, text=True, start_new_session=True)
+        self._lines = 0
+
+    @property
+    def is_worn(self) -> bool:
+        """Both programs keep the kernel's answers, some 32 KB for a command, for as long as they run."""
+        return self._lines > _BATCH_LINES
+
+    def restart(self) -> None:
+        """In the calling thread's network namespace."""
+        self.__exit__()
+        self._start()
 
     def run(self, lines: Sequence[str]) -> None:
         """Send these commands, and return once they have taken effect."""
         process = self._process
+        self._lines += len(lines) + 1
         assert process.stdin and process.stdout and process.stderr
         with suppress(BrokenPipeError):
             print(*lines, self._echo, sep="\n", file=process.stdin, flush=True)

@@ -156,7 +156,11 @@ class Network:
             if (program, node) not in self._batches:
                 with self.inside(node):
                     self._batches[program, node] = self.programs.enter_context(Batch(program))
-            self._batches[program, node].run(some)
+            batch = self._batches[program, node]
+            if batch.is_worn:
+                with self.inside(node):
+                    batch.restart()
+            batch.run(some)
 
     def add_routes(self, routed: Fabric, pairs: Iterable[tuple[int, int]], plane: int) -> None:
         for node, lines in enumerate(route_commands(routed, pairs, self.host_stack.route_options(), plane)):

@@ -21,7 +21,7 @@ from stepwire.workloads.runtime.protocol import UNCOPIED_BYTES
 _BASE_BYTES = 400 * 2**20
 _RANK_BYTES = 12 * 2**20
 _NODE_BYTES = 2**20
-_MESSAGE_BYTES = 6144  # and as much again for the controller, where circuits are switched
+_MESSAGE_BYTES = 6144
 _TASK_BYTES = 1024  # for every rank, since a forked process copies each page of the plan that it reads
 # Of what is in flight. Software NICs hold the frames a second time.
 _KERNEL_COPIES = 1.25
@@ -123,8 +123,7 @@ def _within_memory(
 ) -> int:
     """`coarser` gives the advice for a byte factor, from the memory that is left for data."""
     ranks_bytes = _RANK_BYTES * len(scenario.plan.nodes) + _NODE_BYTES * len(scenario.fabric.names)
-    is_switched = scenario.circuit_plan is not None and scenario.circuit_plan.reconfigures
-    ranks_bytes += _MESSAGE_BYTES * messages * (2 if is_switched else 1) + engine_bytes
+    ranks_bytes += _MESSAGE_BYTES * messages + engine_bytes
     ranks_bytes += _TASK_BYTES * len(scenario.plan.tasks) * scenario.ranks
     if scenario.recording:
         ranks_bytes += _BASE_BYTES + 2 * scenario.recording.rehearsal.memory_bytes
