@@ -2,16 +2,21 @@
 
 from collections.abc import Iterable
 from functools import cache
-from hashlib import blake2b
+from hashlib import blake2b, file_digest
 from pathlib import Path
 
 _SOURCE_SUFFIXES = (".py", ".pxd", ".config")
 _FOLDERS = ("emulator", "monitoring", "testbed", "workloads")  # links in a checkout, which a search does not follow
 
 
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file_digest(file, lambda: blake2b(path.name.encode() + b"\0")).digest()
+
+
 def digest_of(files: Iterable[Path]) -> str:
     """Of their names and contents, wherever they lie."""
-    each = sorted(blake2b(file.name.encode() + b"\0" + file.read_bytes()).digest() for file in files)
+    each = sorted(map(_digest, files))
     return blake2b(b"".join(each), digest_size=6).hexdigest()
 
 

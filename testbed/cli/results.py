@@ -15,6 +15,7 @@ from stepwire.monitoring.views.comparison import (
     utilisations,
 )
 from stepwire.monitoring.views.hardware import hardware_phrase
+from stepwire.monitoring.views.recorded import recorded_rows
 from stepwire.monitoring.views.roce import counts_phrase, origin_sentence
 from stepwire.monitoring.views.sentences import (
     accuracy_phrase,
@@ -222,6 +223,8 @@ def show_prediction(name: str, summary: PredictionSummary, notices: Sequence[Not
         fields(_best(summary, notices))
         out.print()
         _comparison(summary)
+    if "recorded" in summary:
+        rows_of(recorded_rows(summary["recorded"], summary["best"]))
     fields(_predicted_details(summary))
     _notes(notices, verbose)
 

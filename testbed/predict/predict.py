@@ -34,6 +34,7 @@ from stepwire.testbed.predict.models.model import (
 from stepwire.testbed.predict.nccl_tuning import nccl_tuning
 from stepwire.testbed.predict.notices.rules import notices_for
 from stepwire.testbed.predict.predicted_flows import PredictedFlow, fcts_by_iteration_s, typical_flows
+from stepwire.testbed.predict.recorded import recorded_beside_modelled
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.building.hardware import hardware_of
 from stepwire.testbed.scenario.cycle_collection import without_cycle_collection
@@ -143,6 +144,8 @@ def _add_what_applies(summary: PredictionSummary, question: Question, followed: 
         summary["picked"] = scenario.picked
     if plan.memory_bytes:
         summary["gpu_memory_bytes"] = plan.memory_bytes
+    if recorded := recorded_beside_modelled(scenario, question.solvers.alpha_beta):
+        summary["recorded"] = recorded
     if folded := fold_summary(followed, time_s):
         summary["folded"] = folded
     if best and (switch := switch_figures(scenario, time_s, best_of_another)):

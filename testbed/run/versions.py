@@ -32,7 +32,7 @@ def _users_files(scenario: Scenario) -> set[Path]:
         files |= {*Path(workload.folder).glob("*.py"), *script.parent.glob("*.py")}
     for each in (workload, *(job.workload for job in scenario.settings.jobs or ())):
         if isinstance(each, ReplaySettings):
-            files.add(Path(each.trace))
+            files.update(each.files())
     return {file for file in files if file.is_file()}
 
 

@@ -39,7 +39,7 @@ class Action(NamedTuple):
     sends: tuple[Message, ...] = ()
     receives: tuple[Message, ...] = ()
     wait_s: float = 0.0
-    meets: int | None = None  # a rank that must have reached the same task
+    meets: tuple[int, ...] = ()  # the ranks that must all have reached the task
 
 
 def is_native(task: Compute | Collective) -> bool:
@@ -130,7 +130,7 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
             if task.awaits_ready:  # it is listed first, so that it never queues behind this rank's own data
                 actions.append(_signal(index, group, position, 0, after))
             if task.meets:
-                actions.append(Action(index, after, meets=group[1 - position]))
+                actions.append(Action(index, after, meets=group))
             if task.wait_s:
                 actions.append(Action(index, after, wait_s=task.wait_s))
             after = tuple(range(first, len(actions))) or after

@@ -1,7 +1,7 @@
 """One record for each collective algorithm that a scenario can name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 from typing import Literal
 
@@ -17,7 +17,7 @@ from stepwire.workloads.algorithms.nccl.library import OPERATIONS, nccl_call
 from stepwire.workloads.algorithms.ring import RING
 from stepwire.workloads.algorithms.themis import themis_orders
 from stepwire.workloads.algorithms.tree import tree
-from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, LibraryCall
+from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, LibraryCall, Step
 from stepwire.workloads.plan.tasks import Op, Tuning
 
 DEFAULT_CHUNKS = 64
@@ -156,6 +156,8 @@ _SPECS = (
         library=deepep.deepep_call,
         is_offered=False,  # it is only one leg of what `dispatch: deepep` does
     ),
+    # A profile's call, which keeps its recorded time and sends nothing.
+    replace(_fixed("recorded", Algorithm(("barrier",), lambda *_: [Step()], lambda _: []), 0), is_offered=False),
     AlgorithmSpec(
         name="in-network",
         operations=("all_reduce",),

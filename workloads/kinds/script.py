@@ -13,23 +13,27 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
 
 from stepwire.errors import SettingError
-from stepwire.settings import Count, Settings
-from stepwire.workloads.plan.tasks import Cluster
+from stepwire.settings import Count
+from stepwire.workloads.fake.recording import record_on_fake_tensors
+from stepwire.workloads.kinds.trace_use import ChargedSettings, TraceSettings
+from stepwire.workloads.plan.settings import WorkloadSettings
+from stepwire.workloads.plan.tasks import Cluster, Plan
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recording import Recording, record
-from stepwire.workloads.script.rehearsal import rehearse
-from stepwire.workloads.transformer.compute import Gpu, GpuSettings
+from stepwire.workloads.script.rehearsal import FAKE_OFFER, rehearse
+from stepwire.workloads.trace.trace import Trace
+from stepwire.workloads.transformer.compute import GpuSettings
 
 _BUNDLED_FOLDER = Path(__file__).parents[1] / "script" / "examples"
 _BUNDLED = "bundled:"  # before a script's name, so that a stored scenario finds it in any installation
 _ANY_INSTALLATION = "workloads/script/examples"  # scenarios from 0.1.0 hold a bundled script's whole path
 _MAX_RANKS = 256
+_TRACED_ITERATIONS = 6  # of a script that is only replayed
 _DDP_WARMUP = 2  # it rebuilds its buckets in the second step
 
 
@@ -63,20 +67,12 @@ def _code_of(script: Path) -> str:
         return ""
 
 
-class ChargedSettings(Settings):
-    compute: Literal["measured", "flops"] | None = None
-    gpu: Gpu | None = None
-
-    def flop_s(self, cluster: Cluster, usual: float | None) -> float | None:
-        if self.compute == "measured" and self.gpu:
-            raise SettingError("gpu", "measured compute is charged to no GPU; remove it, or use compute: flops")
-        if self.compute == "flops" or self.gpu:
-            fabrics = GpuSettings(peak_tflops=cluster.gpu.peak_tflops) if cluster.gpu else _H200
-            return (self.gpu or fabrics).flop_s
-        return None if self.compute else usual
+def _version_of(program: Program) -> object:
+    """Any Python file beside the script may be part of it."""
+    beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
+    return tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
 
 
-_H200: GpuSettings = TypeAdapter(Gpu).validate_python("h200")
 _TOY = GpuSettings(peak_tflops=0.1)  # on which the small model's step takes milliseconds, and not nanoseconds
 
 
@@ -85,20 +81,21 @@ class RehearsedSettings(ChargedSettings):
 
     kind: str
 
+    def runs_on_the_fabric(self, cluster: Cluster) -> bool:
+        """Whether the program itself makes the calls, through gloo. If not, its trace is replayed."""
+        return True
+
     @abstractmethod
     def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
         """Rehearse the program. `warmup` and `iterations` are None unless the scenario gives them."""
 
     def _record(self, program: Program, warmup: int | None, iterations: int | None, flop_s: float | None) -> Recording:
         if len(program.server_of) > _MAX_RANKS:
-            raise SettingError("kind", f"a real program is run on every rank, so it takes at most {_MAX_RANKS} GPUs")
+            problem = f"a real program is run on every rank, so it takes at most {_MAX_RANKS} GPUs"
+            raise SettingError("kind", f"{problem}; {FAKE_OFFER if self.kind == 'script' else 'use fewer'}")
         max_steps = iterations and iterations + (_DDP_WARMUP if warmup is None else warmup)
-        # Any Python file beside the script may be part of it.
-        beside = () if program.argv[0] == "-m" else Path(program.argv[0]).parent.glob("*.py")
         try:
-            rehearsal = rehearse(
-                program, max_steps, flop_s is None, tuple(sorted((path, path.stat().st_mtime_ns) for path in beside))
-            )
+            rehearsal = rehearse(program, max_steps, flop_s is None, _version_of(program))
             spare = max(rehearsal.steps - (iterations or 1), 0)
             warmup = min(_DDP_WARMUP if warmup is None else warmup, spare)
             return record(program, replace(rehearsal, flop_s=flop_s, warmup=warmup))
@@ -106,8 +103,10 @@ class RehearsedSettings(ChargedSettings):
             raise SettingError((), str(error)) from None
 
 
-class ScriptSettings(RehearsedSettings):
+class ScriptSettings(TraceSettings, RehearsedSettings, WorkloadSettings):
     kind: Literal["script"]
+    tensors: Literal["real", "fake"] = "real"
+    step: Count | None = None  # that is recorded on fake tensors
     command: Annotated[
         tuple[str, ...],
         BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
@@ -129,12 +128,31 @@ class ScriptSettings(RehearsedSettings):
             return str(_BUNDLED_FOLDER / script.removeprefix(_BUNDLED)), *arguments
         return self.command
 
-    def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
+    def _program(self, cluster: Cluster) -> Program:
         if not Path(self.folder).is_dir():
             raise SettingError("folder", f"there is no folder {self.folder}; give one that the script can run in")
         source = "optim" if self.command[0] == "-m" else _code_of(Path(self.argv[0]))
-        program = Program(self.argv, self.folder, tuple(cluster.server_of), cluster.seed, source)
-        return self._record(program, warmup, iterations, self.flop_s(cluster, None))
+        return Program(self.argv, self.folder, tuple(cluster.server_of), cluster.seed, source)
+
+    def runs_on_the_fabric(self, cluster: Cluster) -> bool:
+        return self.tensors == "real" and self.algorithm in ("gloo", None if cluster.gpu is None else "gloo")
+
+    def record(self, cluster: Cluster, warmup: int | None, iterations: int | None) -> Recording:
+        if self.step:
+            raise SettingError("step", "it picks the step to record on fake tensors; remove it, or add `tensors: fake`")
+        return self._record(self._program(cluster), warmup, iterations, self.flop_s(cluster, None))
+
+    def trace_on(self, cluster: Cluster) -> Trace:
+        if self.tensors == "real":
+            return self.record(cluster, None, _TRACED_ITERATIONS).commonest
+        program = self._program(cluster)
+        try:
+            return record_on_fake_tensors(program, self.step, _version_of(program))
+        except ValueError as error:
+            raise SettingError((), str(error)) from None
+
+    def build(self, cluster: Cluster) -> Plan:
+        return self.plan_from(self.trace_on(cluster), cluster)
 
 
 class TrainSettings(RehearsedSettings):

@@ -169,7 +169,8 @@ class Collective(_Task):
     merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
     limit: ConnectionLimit | None = None
     awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready
-    meets: bool = False  # as that, but the two ends' word to each other goes outside the fabric, and takes no time
+    meets: bool = False  # it starts once its whole group has reached it. That word goes outside the fabric, at once
+    recorded_s: float | None = None  # on real GPUs
     awaits_receipt: bool = False  # a send that ends only once its receiver has signalled that all has arrived
     # By each group's first rank: the switches that reduce for it. Their positions follow those of the group's ranks.
     switches: Mapping[int, tuple[int, ...]] | None = field(default=None, repr=False)
@@ -224,6 +225,7 @@ class Plan:
     training: Training | None = None
     notices: tuple[Notice, ...] = ()
     memory_bytes: int | None = None  # that training needs on its fullest GPU
+    recorded_s: float | None = None  # the iteration on real GPUs, where this replays a profile
     simplified: bool = False  # it is a workload's `simpler` plan, which the scenario did not ask for
 
     @cached_property
@@ -254,16 +256,16 @@ class Plan:
         return [*range(self.ranks), *self.reducers]
 
     def compute_time_s(self) -> float:
-        """The total compute time of the busiest rank."""
-        by_groups: dict[Groups, float] = {}
+        """The total compute time of the busiest rank, on its busiest stream."""
+        by_groups: defaultdict[tuple[Groups, int], float] = defaultdict(float)
         for task in self.tasks:
             if isinstance(task, Compute) and task.phase != IDLE:
-                by_groups[task.groups] = by_groups.get(task.groups, 0.0) + task.duration_s
-        totals = [0.0] * self.ranks
-        for groups, duration_s in by_groups.items():
+                by_groups[task.groups, task.stream] += task.duration_s
+        totals: defaultdict[tuple[int, int], float] = defaultdict(float)
+        for (groups, stream), duration_s in by_groups.items():
             for rank in groups.place:
-                totals[rank] += duration_s
-        return max(totals)
+                totals[rank, stream] += duration_s
+        return max(totals.values(), default=0.0)
 
     def scaled(self, byte_factor: int, time_factor: float) -> "Plan":
         return replace(

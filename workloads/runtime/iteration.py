@@ -99,7 +99,7 @@ class Iteration:
         self._followers = followers(actions)
         self._unmet = [len(action.after) for action in actions]
         self._awaited = [len(action.receives) for action in actions]
-        self._meetings = {action.task: index for index, action in enumerate(actions) if action.meets is not None}
+        self._meetings = {action.task: index for index, action in enumerate(actions) if action.meets}
         for index in self._meetings.values():
             self._awaited[index] = 1
         self._running: set[int] = set()
@@ -230,8 +230,8 @@ class Iteration:
             task = self._plan.tasks[action.task]
             computing |= isinstance(task, Compute) or action.wait_s > 0
             waiting_for |= {message.peer for message in action.receives}
-            if action.meets is not None:
-                waiting_for.add(action.meets)
+            if action.meets:
+                waiting_for |= set(action.meets) - {self._rank}
             if is_native(task):
                 waiting_for |= set(task.groups.place[self._rank][0]) - {self._rank}
         return computing, sorted(waiting_for)
@@ -337,11 +337,12 @@ class Iteration:
             since_s = self._origin_s if task.from_start else self._task_start_s[action.task]
             deadline_s = finish_s(since_s, task.duration_s, slowdowns)
             self._spawn(partial(self._await_deadline, index, deadline_s))
-        elif action.meets is not None:
+        elif action.meets:
             self._tell(Here(action.task, action.meets))
         elif action.wait_s:
             self._awaited[index] = 1
-            self._spawn(partial(self._await_deadline, index, self._task_start_s[action.task] + action.wait_s))
+            since_s = monotonic() if action.task in self._meetings else self._task_start_s[action.task]
+            self._spawn(partial(self._await_deadline, index, since_s + action.wait_s))
         elif is_native(task):
             self._awaited[index] = 1
             self._when_allowed(whole_id(action.task, self._rank), index, partial(self._start_native, index))

@@ -64,10 +64,10 @@ class Release(NamedTuple):
 
 
 class Here(NamedTuple):
-    """From one end of a send that `meets` to the other, through the supervisor."""
+    """A rank has reached a task that `meets`. Once its whole group has, the supervisor tells them all."""
 
     task: int
-    to_rank: int
+    group: tuple[int, ...]
 
 
 class Order(NamedTuple):

@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
@@ -77,6 +77,7 @@ class RankSupervisor:
         self._selector = selectors.DefaultSelector()
         self._store: dict[str, bytes] = {}
         self._wanted: dict[str, list[int]] = defaultdict(list)
+        self._arrived: Counter[Here] = Counter()
         self._unanswered = dict.fromkeys(plan.nodes, 0)
         self.statuses = dict.fromkeys(plan.nodes, Status([], False, []))
         self.heard = 0  # rises whenever a rank gets anywhere
@@ -162,7 +163,7 @@ class RankSupervisor:
         elif isinstance(message, CircuitNews):
             self._on_news(rank, message)
         elif isinstance(message, Here):
-            self.tell(message.to_rank, message)
+            self._meet(message)
         elif isinstance(message, Failed):
             self._explain(rank, f"failed: {message.error}")
         else:
@@ -173,6 +174,13 @@ class RankSupervisor:
             if message.key in self._store:
                 for asker in self._wanted.pop(message.key, []):
                     self.tell(asker, Put(message.key, self._store[message.key]))
+
+    def _meet(self, here: Here) -> None:
+        self._arrived[here] += 1
+        if self._arrived[here] == len(here.group):
+            del self._arrived[here]
+            for rank in here.group:
+                self.tell(rank, here)
 
     def tell(self, rank: int, message: object) -> None:
         """Send a message to a rank, from any thread. A dead rank is noticed when its connection is next read."""

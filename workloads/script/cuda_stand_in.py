@@ -1,14 +1,16 @@
 """Lets a script that was written for GPUs run on the processor: NCCL becomes gloo, and a CUDA device becomes the CPU.
 
 `torch.cuda.is_available()` stays false, so a script that asks takes its own path for the CPU, and nothing changes.
+On fake tensors, which stand for a GPU's, the script's own code is told that there is one.
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
 from pathlib import Path
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,8 +21,13 @@ from torch.overrides import TorchFunctionMode
 _NO_EFFECT = ("synchronize", "empty_cache", "reset_peak_memory_stats")
 _NO_MEMORY = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 _PROPERTIES = SimpleNamespace(name="stand-in GPU", major=9, minor=0, total_memory=80 * 2**30, multi_processor_count=132)
-_LIBRARIES = str(Path(torch.__file__).parents[1])
+_LIBRARIES = "-packages/"  # site-packages, or Debian's dist-packages
+_PYTORCH = f"{Path(torch.__file__).parent}/"
 Function = Callable[..., Any]
+
+
+def is_called_from_pytorch(caller: FrameType) -> bool:
+    return caller.f_code.co_filename.startswith(_PYTORCH)
 
 
 def _cpu(device: object) -> object:
@@ -63,7 +70,7 @@ class CudaStandIn:
         self._local_rank = 0
         self._local_ranks = 1
 
-    def install(self, local_rank: int, local_ranks: int) -> None:
+    def install(self, local_rank: int, local_ranks: int, on_fake_tensors: bool) -> None:
         self._local_rank = local_rank
         self._local_ranks = local_ranks
         for module in (dist, dist.distributed_c10d):
@@ -74,6 +81,8 @@ class CudaStandIn:
         anything.cuda.set_device = lambda _: self.begin()
         anything.Tensor.cuda = self._unmoved
         anything.Tensor.pin_memory = self._unmoved
+        if on_fake_tensors:
+            anything.nn.Module.cuda = self._unmoved
         mesh = _changing(device_mesh.init_device_mesh, 0, "device_type", self._device_type)
         device_mesh.init_device_mesh = mesh
         anything.distributed.init_device_mesh = mesh
@@ -81,8 +90,10 @@ class CudaStandIn:
         anything.cuda._maybe_exchange_device = anything.cuda._exchange_device
         anything.load = self._loading_to_the_cpu(torch.load)
         anything.autocast.__init__ = self._casting_on_the_cpu(torch.autocast.__init__)
-        self._answer_the_script(torch.accelerator, self._accelerator_answers())
-        self._answer_the_script(torch.cuda, self._cuda_answers())
+        self._answer_the_script(torch.accelerator, self._accelerator_answers(), _LIBRARIES)
+        self._answer_the_script(torch.cuda, self._cuda_answers(), _PYTORCH if on_fake_tensors else _LIBRARIES)
+        if on_fake_tensors:
+            self._answer_the_script(torch.cuda, {"is_available": True}, _LIBRARIES)
 
     def _accelerator_answers(self) -> dict[str, object]:
         return {
@@ -101,16 +112,17 @@ class CudaStandIn:
             "get_device_properties": _PROPERTIES,
             "get_device_capability": (_PROPERTIES.major, _PROPERTIES.minor),
             "is_bf16_supported": True,
+            "memory_stats": defaultdict(int),
             "mem_get_info": (_PROPERTIES.total_memory,) * 2,
         }
 
-    def _answer_the_script(self, module: object, answers: dict[str, object]) -> None:
-        """Installed libraries, PyTorch among them, still get the truth, or they would go on to call CUDA itself."""
+    def _answer_the_script(self, module: object, answers: dict[str, object], truth_for: str) -> None:
+        """Code with `truth_for` in its path still gets the truth, or it would go on to call CUDA itself."""
 
         def answering(function: Function, answer: object) -> Function:
             @wraps(function, updated=())
             def call(*given: Any, **named: Any) -> Any:
-                if sys._getframe(1).f_code.co_filename.startswith(_LIBRARIES):
+                if truth_for in sys._getframe(1).f_code.co_filename:
                     return function(*given, **named)
                 self.begin()
                 return answer

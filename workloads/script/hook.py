@@ -18,7 +18,7 @@ from stepwire.workloads.plan.tasks import Op
 from stepwire.workloads.script.rehearsed import Issued
 
 # By kernel: its operation, and which argument is one rank's whole buffer, or with True only its own piece.
-_KERNELS: dict[str, tuple[Op, int, bool]] = {
+KERNELS: dict[str, tuple[Op, int, bool]] = {
     **dict.fromkeys(("allreduce_", "allreduce_coalesced_"), ("all_reduce", 0, False)),
     **dict.fromkeys(
         ("allgather_", "_allgather_base_", "allgather_coalesced_", "allgather_into_tensor_coalesced_"),
@@ -60,7 +60,7 @@ class Pending:
         self._ranks = dist.get_process_group_ranks(group)
         self._inference = torch.is_inference_mode_enabled()
         self._rank = self._ranks[group.rank()]
-        self.op = _KERNELS[kernel][0]
+        self.op = KERNELS[kernel][0]
         self.done = False
         self.source: int = named.get("src", 0)
         self.from_anyone = kernel == "recv_any_source_"
@@ -70,7 +70,7 @@ class Pending:
 
     def issued(self) -> Issued:
         """Describe the call. A receive from any source can be described only once it has completed."""
-        op, index, piece = _KERNELS[self._kernel]
+        op, index, piece = KERNELS[self._kernel]
         ranks = self._ranks
         size = sum(each.numel() * each.element_size() for each in tensors(self.arguments[index]))
         size = 1 if op == "barrier" else max(size * (len(ranks) if piece else 1), 1)
@@ -128,7 +128,7 @@ def intercept(
 
     # One key above gloo's own kernels, so that they are reached by a redispatch, which lets go of the GIL. Holding it
     # can deadlock: gloo's threads take the GIL to free a finished call's tensors while they hold its queue's lock.
-    for name in _KERNELS:
+    for name in KERNELS:
         library.impl(name, partial(kernel, name), "BackendSelect", with_keyset=True)
 
     def wait(work: Any, *arguments: Any, **named: Any) -> Any:

@@ -36,8 +36,11 @@ class Program:
             if word in self.source:
                 import_module(module)
 
-    def enter(self, rank: int, interface: str, store_fd: int) -> None:
-        """Set up this process as one rank. The ranks rendezvous through `store_fd`, an empty shared file."""
+    def enter(self, rank: int, interface: str, store_fd: int | None) -> None:
+        """Set up this process as one rank.
+
+        The ranks rendezvous through `store_fd`, an empty shared file. Without one, the other ranks are imagined.
+        """
         import numpy as np
         import torch
 
@@ -62,9 +65,12 @@ class Program:
         }
         os.environ.update({key: str(value) for key, value in values.items()})
         os.chdir(self.folder)
-        _use_file_rendezvous(f"/proc/self/fd/{store_fd}", rank, len(self.server_of), interface)
-        STAND_IN.install(local.index(rank), len(local))
-        if "nccl" in self.source and "is_available" not in self.source:  # it may count the GPUs before anything else
+        if store_fd is None:
+            _use_fake_groups(rank, len(self.server_of))
+        else:
+            _use_file_rendezvous(f"/proc/self/fd/{store_fd}", rank, len(self.server_of), interface)
+        STAND_IN.install(local.index(rank), len(local), on_fake_tensors=store_fd is None)
+        if store_fd is None or ("nccl" in self.source and "is_available" not in self.source):
             STAND_IN.begin()
         for seed in (random.seed, np.random.seed, torch.manual_seed):  # so that it does the same twice
             seed((self.seed * len(self.server_of) + rank) % 2**32)
@@ -104,6 +110,24 @@ def _traceback(error: BaseException) -> str:
     while frame and frame.tb_frame.f_globals.get("__name__") in (__name__, "runpy", "pkgutil"):
         frame = frame.tb_next
     return "".join(traceback.format_exception(type(error), error, frame)).strip()
+
+
+def _use_fake_groups(rank: int, ranks: int) -> None:
+    import torch.distributed as dist
+    from torch._C._distributed_c10d import HashStore
+
+    def handler(_url: str, **_: Any) -> Any:
+        yield HashStore(), rank, ranks
+
+    def new_group(size: int, place: int, members: list[int], _backend: object, *more: Any, **named: Any) -> Any:
+        return original(size, place, members, dist.Backend("fake"), *more, **named | {"backend_options": None})
+
+    vars(dist).setdefault("set_timeout", lambda *_, **__: None)  # from later PyTorch; nothing times out here
+    import_module("torch.testing._internal.distributed.fake_pg")
+    c10d = vars(dist.distributed_c10d)
+    original = c10d["_new_process_group_helper"]
+    c10d["_new_process_group_helper"] = new_group
+    sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers.update(env=handler, tcp=handler, file=handler)
 
 
 def _use_file_rendezvous(path: str, rank: int, ranks: int, interface: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stepwire.errors import RunError
 from stepwire.pinned_torch import require_pinned_torch
@@ -21,6 +21,8 @@ from stepwire.workloads.script.rehearsed import Event, Issued, Rehearsal, Step, 
 from stepwire.workloads.script.scratch_folder import inside, mirror
 
 SCRATCH_ROOT = "root"
+FAKE_OFFER = "add `tensors: fake`, which records it at any size"
+_TOO_LARGE = ("can't allocate memory", "MemoryError", "killed by SIGKILL")
 
 
 class Report(NamedTuple):
@@ -89,15 +91,16 @@ def _retimed(traced: Report, bare: Report) -> Report:
     return traced._replace(events=events)
 
 
-def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
+def run_workers(module: str, program: Program, *order: object) -> Any:
+    """Run a module on the program, in a mirror of its folder. Returns its outcome, or an error's text."""
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     with temporary_folder() as folder:
         root = folder.resolve() / SCRATCH_ROOT
         scratch = folder / "tmp"
         scratch.mkdir()
-        (folder / "order").write_bytes(pickle.dumps((_in_scratch(program, root), max_steps, traced)))
+        (folder / "order").write_bytes(pickle.dumps((_in_scratch(program, root), *order)))
         environment = os.environ | single | {"PYTHONUNBUFFERED": "1", "TMPDIR": str(scratch)}
-        argv = [sys.executable, "-P", "-m", "stepwire.workloads.script.rehearsal_workers", str(folder)]
+        argv = [sys.executable, "-P", "-m", module, str(folder)]
         with (folder / "log").open("w") as log:
             options = {"stdout": log, "stderr": log, "env": environment}
             with subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True, **options) as process:  # type: ignore[call-overload]
@@ -110,9 +113,19 @@ def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
             raise RunError(
                 f"the script's rehearsal could not start:\n{(folder / 'log').read_text(errors='replace')[-2000:]}"
             )
-        outcome: list[Report] | str = pickle.loads((folder / "outcome").read_bytes())
+        outcome = pickle.loads((folder / "outcome").read_bytes())
+    return outcome.replace(str(root), "") if isinstance(outcome, str) else outcome
+
+
+def _run(program: Program, max_steps: int | None, traced: bool) -> list[Report]:
+    outcome: list[Report] | str = run_workers("stepwire.workloads.script.rehearsal_workers", program, max_steps, traced)
     if isinstance(outcome, str):
-        raise RunError(f"in the script's rehearsal, {outcome.replace(str(root), '')}")
+        offer = (
+            f"\nIf it is too large for this machine, {FAKE_OFFER}."
+            if any(map(outcome.__contains__, _TOO_LARGE))
+            else ""
+        )
+        raise RunError(f"in the script's rehearsal, {outcome}{offer}")
     return outcome
 
 

@@ -16,9 +16,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NoReturn
 
+from torch._subclasses import FakeTensor
+
 from stepwire.workloads.runtime.protocol import ScriptError
 from stepwire.workloads.script.cuda_stand_in import STAND_IN
-from stepwire.workloads.script.hook import Pending, intercept
+from stepwire.workloads.script.hook import Pending, intercept, tensors
 from stepwire.workloads.script.program import Program
 from stepwire.workloads.script.recorder import RehearsalRecorder
 from stepwire.workloads.script.rehearsal import SCRATCH_ROOT, Report
@@ -68,6 +70,8 @@ class RehearsalWorker:
             except Exception:
                 self._stop(f"its {call.op} failed: {traceback.format_exc(limit=0).strip()}")
 
+        if any(isinstance(each, FakeTensor) for each in tensors(call.arguments)):
+            self._stop("it makes fake tensors of its own, whose compute takes no time here; add `tensors: fake`")
         self._recorder.called(call)
         if call.op == "send":
             call.start()
@@ -102,12 +106,18 @@ class RehearsalWorker:
             signal.pause()
 
 
+def redirect_output(folder: Path, rank: int) -> None:
+    log = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
+    for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
+        os.dup2(source, stream)
+
+
 def _last_output(folder: Path, rank: int) -> str:
     log = (folder / f"{rank}.log").read_text(errors="replace")
     return "".join(f"\n  | {line}" for line in log.splitlines()[-12:])
 
 
-def _describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
+def describe_silent_exit(folder: Path, rank: int, pid: int) -> str | None:
     """How a rank ended, if it exited without writing a result."""
     ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     if not ended or (folder / str(rank)).exists():
@@ -130,7 +140,7 @@ def _outcome(folder: Path, pids: list[int]) -> list[Report] | str:
             os.killpg(0, signal.SIGKILL)
         for rank in range(len(pids)):
             if rank not in reports:
-                if death := _describe_silent_exit(folder, rank, pids[rank]):
+                if death := describe_silent_exit(folder, rank, pids[rank]):
                     return death
                 path = folder / str(rank)
                 if path.exists():
@@ -152,9 +162,7 @@ def main(folder: Path) -> None:
         for rank in range(len(program.server_of)):
             pids.append(os.fork())
             if not pids[-1]:
-                log = os.open(folder / f"{rank}.log", os.O_WRONLY | os.O_CREAT)
-                for stream, source in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
-                    os.dup2(source, stream)
+                redirect_output(folder, rank)
                 program.enter(rank, "lo", store.fileno())
                 copy_on_write(folder.resolve() / SCRATCH_ROOT)
                 RehearsalWorker(program, max_steps, traced, folder / str(rank)).run()

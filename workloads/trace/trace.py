@@ -1,9 +1,10 @@
 """A trace: one iteration's compute and calls on streams, with the ranks' calls already matched to each other.
 
-A rehearsed script and an imported workload each become one. It is stored as trace.json, so later versions must read
+A script, a profile and an imported workload each become one. It is stored as trace.json, so later versions must read
 what this one writes.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -11,9 +12,11 @@ from pydantic import Field
 
 from stepwire.notices import Notice
 from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Groups, Op, Plan, Task, Tuning
+from stepwire.workloads.transformer.kernel_work import KernelWork
 
 TRACE_VERSION = 2
 Index = Annotated[int, Field(ge=0)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Members = tuple[tuple[Index, ...], ...]  # disjoint groups that do the same task side by side
 
 
@@ -28,8 +31,9 @@ class _Traced:
 @dataclass(frozen=True, kw_only=True)
 class TracedCompute(_Traced):
     op: Literal["compute", "wait"] = "compute"
-    duration_s: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    duration_s: Seconds
     flops: Index | None = None  # where they were counted
+    kernels: KernelWork | None = None  # on fake tensors, in place of a duration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,8 @@ class TracedCall(_Traced):
     chunks: Annotated[int, Field(ge=1, le=4096)] | None = None
     channels: Annotated[int, Field(ge=1, le=1024)] | None = None
     parallelism: str = ""
+    awaits_receiver: bool = False  # a send that leaves only once its receiver has reached it
+    recorded_s: Seconds | None = None  # on real GPUs
 
 
 TracedTask = TracedCompute | TracedCall
@@ -55,12 +61,14 @@ class Trace:
     tasks: tuple[Annotated[TracedTask, Field(discriminator="op")], ...]
     flop_s: float | None = None  # what a FLOP was charged, unless compute was as measured
     notices: tuple[Notice, ...] = ()
+    recorded_s: Seconds | None = None  # the step's time on real GPUs
+    memory_bytes: Index | None = None  # that the fullest rank's tensors took at once
 
-    def plan(self, flop_s: float | None = None) -> Plan:
-        """With `flop_s`, compute whose FLOPs were counted is charged anew."""
+    def plan(self, charged_s: Callable[[TracedCompute], float | None] = lambda _: None) -> Plan:
+        """`charged_s` gives a compute task's time, or None to keep its own."""
         groups = [Groups(members) for members in self.groups]
-        tasks = tuple(_planned(task, groups[task.groups], flop_s) for task in self.tasks)
-        return Plan(self.ranks, tasks, notices=self.notices)
+        tasks = tuple(_planned(task, groups[task.groups], charged_s) for task in self.tasks)
+        return Plan(self.ranks, tasks, notices=self.notices, memory_bytes=self.memory_bytes, recorded_s=self.recorded_s)
 
 
 class GroupTable:
@@ -77,9 +85,10 @@ class GroupTable:
         return tuple(self._numbers)
 
 
-def _planned(task: TracedTask, groups: Groups, flop_s: float | None) -> Task:
+def _planned(task: TracedTask, groups: Groups, charged_s: Callable[[TracedCompute], float | None]) -> Task:
     if isinstance(task, TracedCompute):
-        duration_s = task.duration_s if flop_s is None or task.flops is None else task.flops * flop_s
+        own_s = charged_s(task)
+        duration_s = task.duration_s if own_s is None else own_s
         phase = IDLE if task.op == "wait" else ""
         return Compute(
             name=task.name, groups=groups, stream=task.stream, after=task.after, phase=phase, duration_s=duration_s
@@ -93,5 +102,7 @@ def _planned(task: TracedTask, groups: Groups, flop_s: float | None) -> Task:
         size_bytes=task.size_bytes,
         algorithm=task.algorithm,
         parallelism=task.parallelism,
+        awaits_ready=task.awaits_receiver,
+        recorded_s=task.recorded_s,
         tuning=Tuning(chunks=task.chunks, channels=task.channels),
     )

@@ -12,7 +12,7 @@ MAX_TRACE_BYTES = 2**28
 
 
 def trace_json(trace: Trace) -> bytes:
-    return TypeAdapter(Trace).dump_json(trace) + b"\n"
+    return TypeAdapter(Trace).dump_json(trace, exclude_none=True) + b"\n"
 
 
 def parsed_trace(data: Any) -> Trace:

@@ -11,12 +11,12 @@ from stepwire.workloads.transformer.shape import Shape
 from stepwire.workloads.transformer.stacks import Stack
 from stepwire.workloads.transformer.times import Batch, BlockTimes, ComputeTimes, LayerTimes, PassTimes
 
-_FLASH_BACKWARD = 2.5  # it has five matmuls where the forward pass has two (Dao, 2023)
-_TILE = 128  # tokens; flash attention computes whole tiles, including their masked part
+FLASH_BACKWARD = 2.5  # it has five matmuls where the forward pass has two (Dao, 2023)
+TILE = 128  # tokens; flash attention computes whole tiles, including their masked part
 _HEAD_TILE = 32  # FlashAttention-2 has a kernel for each multiple of this head size, and pads the rest
 _NORM_AND_RESIDUAL = 5  # values moved for each unit of width: the norm's input and output, and the residual's three
 _ELEMENTWISE_BACKWARD = 1.5  # a gradient's kernel also reads what the forward kernel read
-_FP8_EFFICIENCY = 0.9  # of a 16-bit matmul's share of its peak
+FP8_EFFICIENCY = 0.9  # of a 16-bit matmul's share of its peak
 _FP8_CAST_BYTES = 4  # to read a value, and write it in fp8 both ways round
 
 
@@ -53,7 +53,7 @@ class KernelModel:
         size_bytes = (rows * inner + inner * columns + rows * columns) * 2
         rate = self._peak_flops * self.gpu.matmul_efficiency
         if fp8 and self.gpu.fp8_tflops > self.gpu.peak_tflops:
-            rate *= _FP8_EFFICIENCY * self.gpu.fp8_tflops / self.gpu.peak_tflops
+            rate *= FP8_EFFICIENCY * self.gpu.fp8_tflops / self.gpu.peak_tflops
             size_bytes += _FP8_CAST_BYTES * rows * (inner + columns) / 3 - (rows + columns) * inner
         return self._kernel_s(size_bytes * self._value_bytes / 2, flops / rate)
 
@@ -70,10 +70,12 @@ class KernelModel:
         widths = (attention.query_width + attention.value_width) / self.batch.tp
         if self.flash_attention:
             share = self.gpu.attention_efficiency if self.stack.vendor_attention else self.gpu.flash_2_efficiency
-            padded = sum(_padded(width, attention.heads) for width in (attention.query_width, attention.value_width))
-            flops = 2 * batch.tokens * (attention.mean_keys(batch.sequence) + _TILE) * padded / batch.tp
+            padded = sum(
+                padded_width(width, attention.heads) for width in (attention.query_width, attention.value_width)
+            )
+            flops = 2 * batch.tokens * (attention.mean_keys(batch.sequence) + TILE) * padded / batch.tp
             forward_s = self._kernel_s(0, flops / (self._peak_flops * share), batch.cp)
-            return PassTimes(forward_s, _FLASH_BACKWARD * forward_s)
+            return PassTimes(forward_s, FLASH_BACKWARD * forward_s)
         scores = batch.tokens * batch.sequence  # of each head; none is skipped for the mask
         arithmetic_s = 2 * scores * widths / (self._peak_flops * self.gpu.matmul_efficiency)
         size_bytes = scores * attention.heads / batch.tp * self.stack.score_bytes
@@ -169,7 +171,7 @@ class KernelModel:
         )
 
 
-def _padded(width: int, heads: int) -> int:
+def padded_width(width: int, heads: int) -> int:
     return heads * _HEAD_TILE * ceil(width / heads / _HEAD_TILE)
 
 

@@ -62,6 +62,22 @@ class Accuracy(TypedDict):
     unmeasured: list[str]
 
 
+class RecordedCollective(TypedDict):
+    name: str
+    op: str
+    ranks: int
+    bytes: int
+    recorded_s: float
+    modelled_s: float  # alone on this fabric
+
+
+class Recorded(TypedDict):
+    """What a profile measured on real GPUs."""
+
+    iteration_time_s: float
+    collectives: list[RecordedCollective]
+
+
 class PredictionSummary(TypedDict):
     ranks: int
     compute_time_s: float
@@ -76,6 +92,7 @@ class PredictionSummary(TypedDict):
     parameters: NotRequired[int]
     picked: NotRequired[dict[str, str]]
     gpu_memory_bytes: NotRequired[float]
+    recorded: NotRequired[Recorded]
     folded: NotRequired[Folded]
     switch: NotRequired[LayoutSwitch]
     sizes: NotRequired[list[SizeRow]]

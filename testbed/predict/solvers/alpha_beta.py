@@ -165,6 +165,10 @@ class AlphaBeta:
         """When each rank ends its iteration."""
         return self.longest_paths(plan, cost, declared_s)
 
+    def alone_s(self, index: int, task: Collective) -> float:
+        """On its slowest group, with nothing else under way and any circuits up."""
+        return max(self._back_to_back(task.wait_s, each, rounds_time_s) for each in self.priced_rounds(index, task))
+
     def compute_chain_s(self, plan: Plan, own_s: Callable[[Task], float] = declared_s) -> float:
         """The iteration if every message took no time: compute and NCCL's waits, with the bubble that they make."""
         return max(self.longest_paths(plan, lambda *_: 0.0, own_s))

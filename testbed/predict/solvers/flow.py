@@ -172,7 +172,7 @@ class Simulation:
         self._origin_s = self._clock.now_s
         self._spans_s: dict[tuple[int, int], list[float]] = {}
         self._stalls: list[Stall] = []
-        self._meeting: dict[tuple[int, int], int] = {}  # the action that waits, by its task and rank
+        self._meeting: dict[tuple[int, int], dict[int, int]] = {}  # by task and group: each rank's action
         self._flows = (
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
         )
@@ -231,7 +231,7 @@ class Simulation:
         task = self._plan.tasks[action.task]
         if rank < self._plan.ranks:
             self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
-        if action.meets is not None:
+        if action.meets:
             self._meet(rank, index, action.meets)
             return
         sends = [self._flows[message.flow_id] for message in action.sends]
@@ -254,13 +254,12 @@ class Simulation:
             end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._schedule.slowdowns(rank))
         self._clock.at(end_s, self._one_less, rank, index)
 
-    def _meet(self, rank: int, index: int, peer: int) -> None:
-        task = self._programs[rank][index].task
-        if (task, peer) not in self._meeting:
-            self._meeting[task, rank] = index
-            return
-        self._one_less(peer, self._meeting.pop((task, peer)))
-        self._one_less(rank, index)
+    def _meet(self, rank: int, index: int, group: tuple[int, ...]) -> None:
+        waiting = self._meeting.setdefault((self._programs[rank][index].task, group[0]), {})
+        waiting[rank] = index
+        if len(waiting) == len(group):
+            for each in waiting.items():
+                self._one_less(*each)
 
     def _notice(self, flow: ModelledFlow) -> ModelledFlow:
         path = self._paths.back(flow.task, flow.src, flow.dst, flow.number)

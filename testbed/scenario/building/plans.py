@@ -30,15 +30,21 @@ def cluster_of(fabric: Fabric, seed: int) -> Cluster:
 
 
 def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None:
-    """Rehearse the workload, if it is a real program."""
+    """Rehearse the workload, if it is a real program that will itself run across the fabric."""
     if not isinstance(settings.workload, RehearsedSettings):
         return None
+    cluster = cluster_of(fabric, settings.seed)
+    if not settings.workload.runs_on_the_fabric(cluster):
+        report("recording the script")
+        return None
+    if settings.fold:
+        raise SettingError("fold", "a real program needs all of its ranks; fold a `kind: replay` of it instead")
     if settings.scale.bytes not in (None, 1):
         raise SettingError(("scale", "bytes"), "a real program's bytes are never shrunk; remove it")
     counts = (getattr(settings, key) if key in settings.model_fields_set else None for key in ("warmup", "iterations"))
     report("rehearsing the program")
     with under("workload"):
-        return settings.workload.record(cluster_of(fabric, settings.seed), *counts)
+        return settings.workload.record(cluster, *counts)
 
 
 def for_gloo(fabric: FabricSettings, plan: Plan) -> FabricSettings | None:

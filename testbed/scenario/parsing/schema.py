@@ -139,6 +139,4 @@ class ScenarioSettings(Settings):
             raise SettingError("workload", f"missing; add it, like workload: {example}")
         if self.workload and self.jobs:
             raise SettingError("workload", "with jobs, each has a workload of its own; move this one into a job")
-        if self.fold and isinstance(self.workload, ScriptSettings | TrainSettings):
-            raise SettingError("fold", "a real program needs all of its ranks; fold a `kind: replay` of it instead")
         return self
