@@ -11,6 +11,7 @@ from benchmarks import (
     engines,
     experts,
     folding_and_search,
+    frameworks,
     generated,
     interruptions,
     lab_vm,
@@ -20,6 +21,7 @@ from benchmarks import (
     netem,
     other_simulators,
     preset_fit,
+    profiles,
     real_clusters,
     roce,
     run_costs,
@@ -60,6 +62,7 @@ _PLAIN = (
     *(roce.roce_forms, roce.roce_ns3, roce.roce_losses, roce.roce_scales, roce.roce_speed, roce.roce_studies),
     roce.best_effort,
     *(experts.schedules, experts.experts, experts.experts_on_circuits, experts.experts_emulated),
+    *(profiles.profiles, profiles.large_profile),
     *(nccl.windows, nccl.sockets),
     *(many_ranks.ranks_1024, many_ranks.themis_1024, many_ranks.rings),
     *(
@@ -82,9 +85,12 @@ BENCHMARKS = {
     **{f"matrix-{engine}": partial(models_against_runs.matrix, engine) for engine in ("virtual", "live")},
     **{each.__name__.replace("_", "-"): each for each in _PLAIN},
 }
-# These run only when named. They need another checkout, a VM, or a kernel with netem, such as that VM's.
+# These run only when named. They need another checkout, a framework, a VM, or a kernel with netem, such as that VM's.
 ON_REQUEST = {
     "predict-speed": baseline.predict_speed,
+    "torchtitan": frameworks.torchtitan,
+    "torchtitan-at-two-sites": frameworks.torchtitan_at_two_sites,
+    "trainer": frameworks.trainer,
     "lab-vm": lab_vm.lab_vm,
     **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS},
 }

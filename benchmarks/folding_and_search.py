@@ -1,20 +1,9 @@
 """Folding, the flow model at full size, search, and unequal or changing clusters."""
 
-import json
-import time
-
 from benchmarks.table import Table
 from tests.support.closed_forms import NIC
 from tests.support.design_cases import CHANGING, FOLDED, LLAMA_70B, h100s, llama_405b, two_sites
-from tests.support.harness import ms, run, saved, scratch, stepwire, study
-
-
-def _timed(command, scenario, *arguments):
-    with scratch() as folder:
-        start_s = time.monotonic()
-        out = ("--out", folder / "out") if command == "search" else ()
-        done = stepwire(command, saved(folder, scenario), "--json", *arguments, *out)
-        return json.loads(done.stdout), time.monotonic() - start_s
+from tests.support.harness import ms, run, study, timed
 
 
 def folding():
@@ -51,7 +40,7 @@ def flow_speed():
         ("the same on a Clos under ECMP", llama_405b(h100s(131_072, "clos", tiers=3, radix=128), 131_072), 10),
         ("direct all-to-all, 256 GPUs under ECMP", {"fabric": leaves, "workload": all_to_all, "fold": False}, 30),
     ):
-        summary, wall_s = _timed("predict", scenario, "--model", "flow")
+        summary, wall_s, _ = timed("predict", scenario, "--model", "flow")
         followed = summary.get("folded", summary)["ranks"]
         time_s = summary["predicted"]["flow"]["iteration_time_s"]
         table.row(name, str(followed), ms(time_s), f"{wall_s:.1f} s", f"{target_s} s", met=wall_s <= target_s)
@@ -61,7 +50,7 @@ def layout_search():
     table = Table(
         "`search --layouts`: Llama-3.1-70B on two sites of 256 GPUs", "predicted", "ruled out", "first", "time"
     )
-    summary, wall_s = _timed("search", LLAMA_70B, "--layouts")
+    summary, wall_s, _ = timed("search", LLAMA_70B, "--layouts")
     first = summary["candidates"][0]
     dropped = summary["dropped"]
     counts = (

@@ -1,18 +1,19 @@
 """Real training frameworks on fake tensors. They are not stepwire's dependencies, so install them first:
 
-    .venv/bin/python -m pip install torchtitan==0.3.0 triton transformers==5.27.1 accelerate
+.venv/bin/python -m pip install torchtitan==0.3.0 triton transformers==5.27.1 accelerate
 """
 
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 
+import stepwire
 from benchmarks.table import Table
 from tests.support import published
-from tests.support.command import ROOT
 from tests.support.fabrics import sites
 from tests.support.harness import ms, run, timed
-from tests.support.real_gpus import servers
+from tests.support.real_gpus import best_s, servers
 
 _ROWS = ("8b-8-eager", "8b-8-compile", "8b-128-eager", "8b-128-compile", "8b-tp8", "70b-tp8")
 
@@ -55,7 +56,9 @@ def torchtitan():
     table = Table("torchtitan, unchanged (targets: 15%, 3 minutes and 4 GB)", *columns)
     for case in map(_published, _ROWS):
         with TemporaryDirectory() as folder:
-            summary, wall_s, peak_bytes = timed("predict", case.scenario | {"workload": titan_job(Path(folder), case.row)})
+            summary, wall_s, peak_bytes = timed(
+                "predict", case.scenario | {"workload": titan_job(Path(folder), case.row)}
+            )
         time_s = summary["best"]["iteration_time_s"]
         error = time_s / case.time_s - 1
         times = f"{case.time_s:.2f} s", f"{time_s:.2f} s", f"{error:+.1%}"
@@ -74,3 +77,29 @@ def torchtitan_at_two_sites():
     times = ms(outcome.time_s), ms(outcome.flow_s), f"{error:+.1%}"
     cells = str(outcome.summary["folded"]["ranks"]), *times, outcome.verdict, f"{outcome.wall_s:.0f} s"
     table.row(*cells, met=outcome.valid and abs(error) <= 0.03)
+
+
+_TRAINER = """
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+model = LlamaForCausalLM(LlamaConfig(hidden_size=2048, intermediate_size=8192, num_hidden_layers=16, vocab_size=32000))
+tokens = torch.randint(32000, (2048,))
+arguments = TrainingArguments("out", per_device_train_batch_size=2, bf16=True, logging_steps=1, report_to=[])
+Trainer(model=model, args=arguments, train_dataset=[{"input_ids": tokens, "labels": tokens}] * 4096).train()
+"""
+
+
+def trainer():
+    table = Table(
+        "transformers' Trainer with DDP, on 64 H100s", "step", "gradients", "4 bytes a parameter", "recorded in"
+    )
+    with TemporaryDirectory() as folder:
+        (Path(folder) / "train.py").write_text(_TRAINER)
+        workload = {"kind": "script", "command": [f"{folder}/train.py"], "folder": folder, "tensors": "fake"}
+        start_s = monotonic()
+        scenario = stepwire.load({"fabric": servers(8), "workload": workload})
+    sent_bytes = sum(task.size_bytes for task in scenario.plan.collectives if task.size_bytes > 2**20)
+    right_bytes = 4 * (16 * (4 * 2048**2 + 3 * 2048 * 8192 + 2 * 2048) + 2 * 32000 * 2048 + 2048)
+    cells = ms(best_s(scenario)), f"{sent_bytes:,} B", f"{right_bytes:,} B", f"{monotonic() - start_s:.0f} s"
+    table.row(*cells, met=sent_bytes == right_bytes)

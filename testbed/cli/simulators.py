@@ -212,9 +212,23 @@ def export_plan(
     _deliver(text, output, force, [])
 
 
+@export_app.command("trace", epilog="Example: stepwire export trace script-llama -o trace.json")
+def export_trace(
+    scenario: ScenarioArgument, output: FileOption = None, settings: SetOption = None, force: ForceOption = False
+) -> None:
+    """A script's recording, or one step of a profile, as a file that `kind: replay` reads at once."""
+    from stepwire.testbed.scenario.building.plans import trace_of
+    from stepwire.workloads.trace.trace_file import trace_json
+
+    loaded = load_with(scenario, settings)
+    if (trace := trace_of(loaded)) is None:
+        raise loaded.error(("workload",), "only a script, `train` or a replay has a trace; try `stepwire export plan`")
+    _deliver(trace_json(trace).decode(), output, force, [notice.text for notice in trace.notices])
+
+
 def compare(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
-    against: Annotated[Path, typer.Option(help="A simulator's output, a CSV or JSON of predictions, or another run.")],
+    against: Annotated[Path, typer.Option(help="A simulator's output, a table of predictions, a profile, or a run.")],
     tolerance: Annotated[str, typer.Option(help="Beyond this error, exit with 5.")] = "5%",
     on: Annotated[
         str | None,

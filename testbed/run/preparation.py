@@ -20,11 +20,13 @@ from stepwire.testbed.run.scaling.frames import with_frames
 from stepwire.testbed.run.scaling.scale import Scale
 from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scenario.building.hardware import optics_of
+from stepwire.testbed.scenario.building.plans import trace_of
 from stepwire.testbed.scenario.building.servers import first_rank_of_server
 from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.testbed.scenario.messages.slices import Slicer
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import connections, data_messages, sent_messages
+from stepwire.workloads.kinds.script import RehearsedSettings
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.playback import ScriptPlayback
 from stepwire.workloads.trace.trace_file import TRACE_FILE, trace_json
@@ -183,7 +185,7 @@ def prepare(
         versions=versions_for(scenario, engine),
     )
     write_atomically(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
-    if scenario.recording:
-        write_atomically(folder / TRACE_FILE, trace_json(scenario.recording.commonest))
+    if isinstance(scenario.settings.workload, RehearsedSettings) and (trace := trace_of(scenario)):
+        write_atomically(folder / TRACE_FILE, trace_json(trace))
     write_plan(folder, manifest, _planned_flows(scenario, prediction))
     return replace(run_spec_for(scenario, scale), captures=tuple(captures)).hand_over(folder)

@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 STEPWIRE = str(Path(sys.executable).with_name("stepwire"))
 
@@ -87,6 +89,23 @@ def run(scenario, engine, *arguments, may_fail=False, wrapper=()):
         for reason in summary["reasons"]:
             print(reason, file=sys.stderr)
         return Outcome(summary, *tables, wall_s, before - least)
+
+
+def timed(command, scenario, *arguments):
+    """The command's JSON, its wall time, and the most memory that its processes held together."""
+    with scratch() as folder, (folder / "out.json").open("w") as output:
+        out = ("--out", folder / "out") if command == "search" else ()
+        argv = [STEPWIRE, command, saved(folder, scenario), "--json", *map(str, arguments), *out]
+        start_s = time.monotonic()
+        peak_bytes = 0
+        with psutil.Popen(argv, stdout=output, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    family = process, *process.children(recursive=True)
+                    peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in family))
+                time.sleep(0.05)
+        wall_s = time.monotonic() - start_s
+        return json.loads((folder / "out.json").read_text() or "null"), wall_s, peak_bytes
 
 
 def free_ports(count):

@@ -13,6 +13,7 @@ from stepwire.provenance import code_digest
 from tests.support.closed_forms import GIB, MIB, collective, star
 from tests.support.expert_cases import on_circuits
 from tests.support.fabrics import sites
+from tests.support.profiles import closed_form
 from tests.support.real_gpus import call, job, servers
 from tests.virtual.shared_boot import run_all, time_s, within_two_per_cent_above
 from tests.workloads.test_experts import SMALL
@@ -69,7 +70,21 @@ SCENARIOS = {
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    return run_all(SCENARIOS, tmp_path_factory.mktemp("right"), {})
+    profiles = tmp_path_factory.mktemp("profiles")
+    replays = {
+        "profile": closed_form("overlap, slower", profiles)[0] | ONCE,
+        "profile as recorded": closed_form("a straggler", profiles, collectives="recorded")[0] | ONCE,
+    }
+    return run_all(SCENARIOS | replays, tmp_path_factory.mktemp("right"), {})
+
+
+def test_a_profile_replays_over_packets_and_can_be_compared_with_its_run(runs):
+    assert time_s(runs["profile"]) == within_two_per_cent_above(0.054)
+    assert time_s(runs["profile as recorded"]) == pytest.approx(0.019, rel=0.01)
+    trace = stepwire.load(runs["profile"].folder / "scenario.yaml").settings.workload.trace
+    compared = stepwire.compare(runs["profile"], trace).summary
+    assert compared["whole"]["predicted_s"] == pytest.approx(0.024)
+    assert [each["predicted_s"] for each in compared["collectives"]] == pytest.approx([0.003] * 4)
 
 
 def text_of(result):

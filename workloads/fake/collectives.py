@@ -154,6 +154,8 @@ class Collectives:
         if name == "wait_tensor":
             self.touched(inputs)
             return args[0]
+        if name == "_wrap_tensor_autograd":  # its wrapper would wait at the first use, as `touched` does
+            return torch.ops.aten.alias(args[0])
         if op is None:
             return func(*args, **named)
         arguments = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | named

@@ -99,6 +99,8 @@ class Costs:
             return self._attention(args[0], args[1], any(args[4:5]), named, 1)
         if op is _ATTENTION_BACKWARD:
             return self._attention(args[1], args[2], args[11], named, FLASH_BACKWARD)
+        if func._schema.name == "fsdp::all_gather_copy_in":  # it fills only its own shard of the output
+            return KernelWork(memory_bytes=2 * size_of(args[0]), launches=1)
         memory_bytes = size_of(read_by(func, inputs, written)) + size_of(written)
         if op in (_aten._grouped_mm, _aten._scaled_grouped_mm):
             return _matmul(_grouped_flops(*args[:2]), args[0].dtype, memory_bytes)

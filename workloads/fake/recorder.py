@@ -1,8 +1,10 @@
 """Sees each of a rank's operators, runs it on fake tensors, and queues its cost."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
+from torch._library.custom_ops import OPDEFS
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -19,6 +21,7 @@ from stepwire.workloads.transformer.kernel_work import KernelWork
 
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 _FUNCTIONAL = ("_c10d_functional", "_dtensor")
+_PYTORCHS_OWN = ("aten", "prim", "prims", "profiler", "fsdp", "higher_order")
 _READS_A_VALUE = torch.ops.aten._local_scalar_dense.default
 
 
@@ -38,6 +41,7 @@ class FakeRecorder(TorchDispatchMode):
         self.values = Values()
         self.memory = MemoryWatch()
         self.fusion = Fusion()
+        self.opaque: dict[str, None] = {}  # custom operators whose insides cannot be seen
         self._costs = Costs()
         self._collectives = Collectives(self.queues, self.values, mailbox)
 
@@ -47,7 +51,7 @@ class FakeRecorder(TorchDispatchMode):
         return False
 
     def install(self) -> None:
-        for part in (self.queues, self.memory, self.fusion, self._collectives):
+        for part in (self.queues, self.values, self.memory, self.fusion, self._collectives):
             part.install()
         take_gpu_paths(self._costs, self.values)
 
@@ -55,10 +59,12 @@ class FakeRecorder(TorchDispatchMode):
         named = kwargs or {}
         if torch._C._get_dispatch_mode(_FAKE_MODE):  # DTensor is working out a shape
             return func(*args, **named)
-        if any(kind not in (torch.Tensor, FakeTensor) for kind in types):
+        if any(kind not in (torch.Tensor, torch.nn.Parameter, FakeTensor) for kind in types):
             return NotImplemented  # it comes back as operations on plain tensors
         if func.namespace == "c10d" or func.namespace in _FUNCTIONAL:
             return self._communicate(func, args, named)
+        if func.namespace not in _PYTORCHS_OWN and (inside := self._follow_inside(func, args, named)):
+            return inside[0]
         inputs = list(tensors([*args, *named.values()]))
         result = self.values.run(func, args, named, inputs)
         if not func.is_view and func.namespace != "prim":
@@ -67,6 +73,15 @@ class FakeRecorder(TorchDispatchMode):
             if has_a_kernel(func):
                 self._charge(func, args, named, result, inputs, written)
         return result
+
+    def _follow_inside(self, func: Any, args: Any, named: Any) -> tuple[Any] | None:
+        """A custom operator's Python body may have matmuls and collectives. Returns its result, if it could be run."""
+        name = func._schema.name
+        if name in OPDEFS and name not in self.opaque:
+            with suppress(Exception), self, torch.no_grad():
+                return (OPDEFS[name]._init_fn(*args, **named),)
+        self.opaque[name] = None
+        return None
 
     def _note_memory(self, made: list[torch.Tensor]) -> None:
         for each in made:

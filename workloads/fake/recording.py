@@ -20,7 +20,6 @@ _KEY = "workload.tensors"
 _FIXES = {
     "DynamicOutputShapeException": "That result's shape depends on values. Compute it from shapes or from integers",
     "DataDependentOutputException": "That reads a fake tensor's values. Read single numbers, with item()",
-    ".numpy() is not supported": "Fake tensors have no data for NumPy. Read single numbers, with item()",
     "UnsupportedOperatorException": "That operator has no fake kernel. Give it one, with torch.library.register_fake",
     "data pointer": "A custom kernel needs real memory. Use PyTorch's own operator, or a custom_op with register_fake",
     "riton": "A Triton kernel needs a GPU. Use PyTorch's own operator, or a custom_op with register_fake",
@@ -35,6 +34,7 @@ class RankRecord(NamedTuple):
     step: int  # counted from 1; or 0 for the whole of a script that has no steps
     memory_bytes: int
     stand_ins: list[str]
+    opaque_operators: list[str]
     is_compiled: bool
 
 
@@ -56,6 +56,9 @@ def _notices(records: list[RankRecord], ranks: int) -> Iterator[Notice]:
     yield note("fake-tensors", text, _KEY)
     if stand_ins := dict.fromkeys(each for record in records for each in record.stand_ins):
         yield note("stand-ins", f"These values are stand-ins: {'; '.join(stand_ins)}.", _KEY)
+    if opaque := dict.fromkeys(each for record in records for each in record.opaque_operators):
+        text = f"these custom operators count only for reading and writing their tensors: {', '.join(opaque)}."
+        yield warning("opaque-operators", f"{text} Any arithmetic or traffic inside them is left out.", _KEY)
     if records[0].step < 2:
         fix = "Let it take three, each ended by its optimizer or by stepwire.step()."
         yield warning("no-steady-step", f"the script has no second step, so its set-up is timed too. {fix}", _KEY)

@@ -49,6 +49,7 @@ class Queues:
         if new := items - stream.awaited:
             self.tail(stream)
             stream.tail |= new
+            stream.tail -= {earlier for item in new for earlier in self.items[item].after}
             stream.awaited |= new
 
     def host_waits(self, items: frozenset[int]) -> None:

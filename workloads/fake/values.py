@@ -14,13 +14,18 @@ from torch._subclasses.fake_tensor import (
     FakeTensor,
     FakeTensorMode,
 )
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
 from stepwire.workloads.script.hook import tensors
 
 _aten = torch.ops.aten
 _MOST_REAL_INTEGER_BYTES = 2**26
-_MOST_REAL_FLOAT_BYTES = 2**20
+_MOST_REAL_FLOAT_BYTES = 2**24
+_TAKES_ONLY_A_SHAPE = {
+    *(_aten.zeros_like, _aten.ones_like, _aten.full_like, _aten.empty_like),
+    *(_aten.new_zeros, _aten.new_ones, _aten.new_full, _aten.new_empty),
+}
 _MOST_READS = 20_000
 _KEEPS_ITS_TRUTH = {_aten.any, _aten.all, _aten._to_copy, _aten.clone, _aten.sum, _aten.max, _aten.stack}
 _STAND_IN = "stepwire_stand_in"  # an attribute of a fake tensor: the value of each of its elements, unless that is 1
@@ -51,12 +56,24 @@ def _one_element(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class Values:
-    """Its methods run while no dispatch mode is on."""
+    """It is called while no dispatch mode is on."""
 
     def __init__(self) -> None:
         self._mode = FakeTensorMode(allow_non_fake_inputs=True)
         self.reads = 0  # in the present step
         self.stand_ins: dict[str, None] = {}  # that were used
+
+    def install(self) -> None:
+        """These read a tensor through no operator."""
+        fake_class: Any = FakeTensor
+        fake_class.__format__ = lambda tensor, spec: format(self._stand_in(tensor), spec)
+        fake_class.tolist = lambda tensor: self._stand_in(tensor).tolist()
+        fake_class.numpy = lambda tensor, **_: self._stand_in(tensor).numpy()
+
+    def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        self.stand_ins[ALL_ONES] = None
+        with _disable_current_modes():
+            return torch.full((), _value(tensor), dtype=tensor.dtype).expand(tensor.shape)
 
     def _faked(self, func: Any, args: Any, named: Any) -> Any:
         return self._mode.dispatch(func, (FakeTensor,), args, named)
@@ -75,8 +92,12 @@ class Values:
 
     def run(self, func: Any, args: Any, named: Any, inputs: Sequence[torch.Tensor]) -> Any:
         """The operator's result, real or fake."""
+        if named.get("device") is not None and named["device"].type != "meta":
+            named = named | {"device": torch.device("cpu")}  # to a fake tensor, cpu:0 would be another device
         if any(map(is_fake, inputs)):
             return self._on_fakes(func, args, named, inputs)
+        if func is _aten.histc.default and not args[0].is_floating_point():  # only CUDA's takes integers
+            return func(args[0].double(), *args[1:], **named).to(args[0].dtype)
         is_meta = str(named.get("device") or (inputs[0].device if inputs else "")) == "meta"
         if is_meta or func.is_view or func._schema.is_mutable or func.namespace != "aten":
             return func(*args, **named)
@@ -84,9 +105,7 @@ class Values:
             result = self._faked(func, args, named)
         except (DataDependentOutputException, DynamicOutputShapeException):
             return func(*args, **named)
-        has_data = (
-            bool(inputs) and not inputs[0].is_meta and "like" not in func.__name__ and "new_" not in func.__name__
-        )
+        has_data = bool(inputs) and not inputs[0].is_meta and func.overloadpacket not in _TAKES_ONLY_A_SHAPE
         return func(*args, **named) if all(_may_be_real(each, has_data) for each in tensors(result)) else result
 
     def _on_fakes(self, func: Any, args: Any, named: Any, inputs: Sequence[torch.Tensor]) -> Any:
@@ -95,7 +114,9 @@ class Values:
             self.stand_ins[ALL_ONES] = None
             self.reads += 1
             if self.reads > _MOST_READS:
-                raise RuntimeError(f"it has read {_MOST_READS:,} stand-in values in one step, and may be waiting for another")
+                raise RuntimeError(
+                    f"it has read {_MOST_READS:,} stand-in values in one step, and may be waiting for another"
+                )
             return _one_element(args[0]).item()
         if op in (_aten.equal, _aten.allclose):
             return True
@@ -107,6 +128,8 @@ class Values:
             if op is not _aten.nonzero:
                 raise
             return self._as_real_mask(args[0]).nonzero()
+        if op in _TAKES_ONLY_A_SHAPE and not result.is_floating_point() and _may_be_real(result, False):
+            return func(_one_element(args[0]).expand(args[0].shape), *args[1:], **named)
         if op is _aten.topk:
             return result[0], self._even_choices(args[0], result[1], *args[2:3])
         if func._schema.is_mutable and isinstance(result, torch.Tensor) and inputs and not is_fake(inputs[0]):

@@ -67,7 +67,12 @@ class FakeWorker:
 
         items = list(map(own, recorder.queues.items[first:]))
         return RankRecord(
-            items, step, recorder.memory.peak_bytes, [*recorder.values.stand_ins], recorder.fusion.was_used
+            items,
+            step,
+            recorder.memory.peak_bytes,
+            [*recorder.values.stand_ins],
+            [*recorder.opaque],
+            recorder.fusion.was_used,
         )
 
     def _stepped(self, by_marker: bool, _loss: float | None) -> None:

@@ -54,6 +54,14 @@ def profiles_in(path: Path) -> list[Path]:
     return sorted(each for each in named if each.is_file() and _is_profile(each))
 
 
+def holds_a_profile(path: Path) -> bool:
+    """A file that cannot be read is left for another reader to report."""
+    try:
+        return bool(profiles_in(path))
+    except ProfileError:
+        return False
+
+
 def checked_size(path: Path) -> int:
     """A quick pass, so that a file that is too large or unfinished is refused before it is parsed."""
     with _opened(path) as stream:

@@ -23,6 +23,7 @@ _NO_MEMORY = ("memory_allocated", "max_memory_allocated", "memory_reserved", "ma
 _PROPERTIES = SimpleNamespace(name="stand-in GPU", major=9, minor=0, total_memory=80 * 2**30, multi_processor_count=132)
 _LIBRARIES = "-packages/"  # site-packages, or Debian's dist-packages
 _PYTORCH = f"{Path(torch.__file__).parent}/"
+_ASKS_ABOUT_BF16 = "is_torch_bf16_gpu_available"  # in transformers, whose Trainer would refuse bf16
 Function = Callable[..., Any]
 
 
@@ -122,7 +123,8 @@ class CudaStandIn:
         def answering(function: Function, answer: object) -> Function:
             @wraps(function, updated=())
             def call(*given: Any, **named: Any) -> Any:
-                if truth_for in sys._getframe(1).f_code.co_filename:
+                caller = sys._getframe(1).f_code
+                if truth_for in caller.co_filename and caller.co_name != _ASKS_ABOUT_BF16:
                     return function(*given, **named)
                 self.begin()
                 return answer

@@ -103,13 +103,12 @@ def _named_parallelism(description: str) -> str:
 
 
 def _data_parallel_channel(calls: Sequence[RankCall]) -> str | None:
-    """Where no group is named for it: the one with large reductions whose ranks lie furthest apart."""
-    if any(_named_parallelism(call.description) == "dp" for call in calls):
-        return None
-    reductions = [call for call in calls if call.op in REDUCTIONS and not _named_parallelism(call.description)]
+    """A group may have no telling name. It is then the one with large reductions whose ranks lie furthest apart."""
+    reductions = [call for call in calls if call.op in REDUCTIONS]
     largest_bytes = max((call.size_bytes for call in reductions), default=0)
-    large = (call for call in reductions if call.size_bytes >= largest_bytes / 1000)
-    widest = max(large, key=lambda call: max(call.members) - min(call.members), default=None)
+    large = [call for call in reductions if call.size_bytes >= largest_bytes / 1000]
+    candidates = (call for call in large if _named_parallelism(call.description) in ("", "dp"))
+    widest = max(candidates, key=lambda call: max(call.members) - min(call.members), default=None)
     return widest.channel if widest else None
 
 

@@ -10,12 +10,15 @@ from stepwire.progress import report
 from stepwire.testbed.scenario.building.servers import first_rank_of_server
 from stepwire.testbed.scenario.circuits.planning import CircuitPlan
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.kinds.script import RehearsedSettings
+from stepwire.workloads.kinds.trace_use import TraceSettings
 from stepwire.workloads.plan.jobs import together
 from stepwire.workloads.plan.settings import WorkloadSettings
 from stepwire.workloads.plan.tasks import Cluster, JobPlace, Key, Plan
 from stepwire.workloads.script.recording import Recording
+from stepwire.workloads.trace.trace import Trace
 
 _MAX_TASKS = 1_000_000
 
@@ -45,6 +48,16 @@ def recording_of(settings: ScenarioSettings, fabric: Fabric) -> Recording | None
     report("rehearsing the program")
     with under("workload"):
         return settings.workload.record(cluster, *counts)
+
+
+def trace_of(scenario: Scenario) -> Trace | None:
+    """Of a program or a replay. Recordings and profiles are kept for a while, so this does not make them again."""
+    workload = scenario.settings.workload
+    if scenario.recording:
+        return scenario.recording.commonest
+    if isinstance(workload, TraceSettings):
+        return workload.trace_on(cluster_of(scenario.whole_fabric, scenario.settings.seed))
+    return None
 
 
 def for_gloo(fabric: FabricSettings, plan: Plan) -> FabricSettings | None:

@@ -1,4 +1,4 @@
-"""Reads what a user measured: nccl-tests' output, a table of step times, or a Megatron log."""
+"""Reads what a user measured: nccl-tests' output, a profile, a table of step times, or a Megatron log."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,12 +12,14 @@ from stepwire.tabular import column_name
 from stepwire.testbed.scenario.building.servers import first_rank_of_server
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.calibration import megatron_log
+from stepwire.testbed.tools.calibration.profiles import quickest_times_s
 from stepwire.testbed.tools.simulators.formats import nccl_tests
 from stepwire.testbed.tools.simulators.formats.nccl_tests import SPLIT, NcclLog, Row, misfit
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.units import format_size
 from stepwire.workloads.kinds.llm.degrees import KINDS
 from stepwire.workloads.kinds.llm.settings import LlmSettings
+from stepwire.workloads.profiler.files import holds_a_profile
 
 _TELLING_BUS_FACTOR = 1.9  # beyond about 16 ranks, two decimals cannot tell how many there are
 _OPS = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast")
@@ -162,7 +164,17 @@ def _steps(file: TextFile, scenario: Scenario, notes: list[str]) -> list[Measure
     return [Measurement(f"{file.path}:{step.line}", "a step", step.time_s, step.settings, is_step=True)]
 
 
+def _of_a_profile(path: Path, scenario: Scenario, notes: list[str]) -> Iterator[Measurement]:
+    for call, time_s in quickest_times_s(path, scenario.whole_plan.ranks, notes).items():
+        step = {"op": call.op, "size": f"{call.size_bytes} B", "groups": list(map(list, call.groups))}
+        name = f"{call.op} of {format_size(call.size_bytes)} on {len(call.groups[0])} GPUs"
+        workload = {"kind": "steps", "algorithm": "nccl", "steps": [step]}
+        yield Measurement(str(path), name, time_s, {"workload": workload}, is_step=False)
+
+
 def read_measurements(path: Path, scenario: Scenario, notes: list[str]) -> list[Measurement]:
+    if holds_a_profile(path):
+        return list(_of_a_profile(path, scenario, notes))
     file = TextFile(path)
     log = None
     if file.text.lstrip().startswith("{") and '"results"' in file.text:
@@ -173,6 +185,6 @@ def read_measurements(path: Path, scenario: Scenario, notes: list[str]) -> list[
         notes += (f"{path}: {note}" for note in log.notes)
         return list(_collectives(file, log, scenario))
     if not (steps := _steps(file, scenario, notes)):
-        kinds = "the output of nccl-tests, a Megatron log, or a table with a step_seconds column and a row"
+        kinds = "the output of nccl-tests, a profile, a Megatron log, or a table with a step_seconds column and a row"
         raise InputError(f"{path}: no measured time was found; give {kinds}")
     return steps

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from stepwire.errors import InputError
 from stepwire.monitoring.run_folder.files import MANIFEST, SUMMARY
-from stepwire.testbed.tools.simulators.compare import astra, fct, nccl, plain, simai
+from stepwire.testbed.tools.simulators.compare import astra, fct, nccl, plain, profile, simai
 from stepwire.testbed.tools.simulators.compare.measured import MeasuredRun, measured_in
 from stepwire.testbed.tools.simulators.compare.simulator_result import (
     MEAN_ITERATION,
@@ -15,6 +15,7 @@ from stepwire.testbed.tools.simulators.compare.simulator_result import (
     SimulatorResult,
 )
 from stepwire.testbed.tools.simulators.formats.text import TextFile
+from stepwire.workloads.profiler.files import holds_a_profile
 
 _READERS = {
     "ns-3's fct.txt": (fct.SIGNATURE, fct.read),
@@ -70,6 +71,8 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
 
 
 def read_result(path: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
+    if not (path / MANIFEST).exists() and not (path / "points").is_dir() and holds_a_profile(path):
+        return profile.read(path, runs)
     if path.is_dir() or (path.name == SUMMARY and path.with_name(MANIFEST).is_file()):
         return _another_run(path if path.is_dir() else path.parent, runs)
     file = TextFile(path)

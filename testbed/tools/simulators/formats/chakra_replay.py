@@ -58,7 +58,7 @@ class _Joined:
     after: set[object] = field(default_factory=set)
 
 
-def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
+def _sorted(path: Path, nodes: Sequence[TraceNode], notes: list[str]) -> Iterator[TraceNode]:
     """The nodes in dependency order, and otherwise by id."""
     by_id = {node.id: node for node in nodes}
     if len(by_id) < len(nodes):
@@ -71,8 +71,13 @@ def _sorted(path: Path, nodes: Sequence[TraceNode]) -> Iterator[TraceNode]:
                     f"{path}: node {node.id}: it depends on node {missing}, which is absent; is the file whole?"
                 )
     # PyTorch's traces name parents that they leave out, and a root as its own parent.
-    for node in nodes:
-        node.after += [each for each in node.controlled_by if each in by_id and each != node.id]
+    controls = {node.id: [each for each in node.controlled_by if each in by_id and each != node.id] for node in nodes}
+    try:
+        TopologicalSorter({node.id: node.after + controls[node.id] for node in nodes}).prepare()
+        for node in nodes:
+            node.after += controls[node.id]
+    except CycleError:
+        notes.append("Ignored: control dependencies, which form a circle. Chakra's own feeder reads only data's.")
     sorter = TopologicalSorter({node.id: node.after for node in nodes})
     try:
         sorter.prepare()
@@ -100,7 +105,7 @@ class Traces:
 
     def add(self, rank: int, path: Path) -> None:
         ends: dict[int, set[object]] = {}  # by node: what must have ended once it has
-        for node in _sorted(path, chakra.read_trace(path)):
+        for node in _sorted(path, chakra.read_trace(path), self._notes):
             after = {key for earlier in node.after for key in ends[earlier]}
             where = f'{path}: node {node.id} ("{node.name[:60]}")'
             if (found := self._read(rank, node, where)) is None:
