@@ -25,7 +25,7 @@ from stepwire.testbed.scenario.parsing.parser import parse
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
 from tests.support.closed_forms import MIB, collective, star
-from tests.support.command import ROOT, STORED_RUNS, stepwire_cli
+from tests.support.command import ROOT, STORED_RUNS, stepwire_cli, table
 from tests.support.real_gpus import best_s
 from tests.support.schedule_cases import even_pipeline
 
@@ -38,6 +38,8 @@ SETTINGS_PAGES = (
     "training.md",
     "experts.md",
     "schedules.md",
+    "fake-tensors.md",
+    "profiles.md",
     "real-clusters.md",
     "nccl.md",
     "roce.md",
@@ -111,6 +113,20 @@ def test_commands_work(tmp_path, page):
         subprocess.run(
             line.replace("stepwire run", "stepwire check"), shell=True, check=True, cwd=tmp_path, env=WITH_STEPWIRE
         )
+
+
+@pytest.mark.slow
+def test_the_guide_goes_from_a_script_to_a_plot(tmp_path):
+    texts = re.findall(r"```text\n(.*?)```", (ROOT / "docs/your-job.md").read_text(), re.DOTALL)
+    (tmp_path / "far.yaml").write_text(next(text for text in texts if "long_haul" in text))
+    for line in commands_in("docs/your-job.md"):
+        subprocess.run(line, shell=True, check=True, cwd=tmp_path, env=WITH_STEPWIRE)
+    times_s = {
+        (row["nccl"], row["fabric.long_haul.distance"]): float(row["best_s"])
+        for row in table(tmp_path / "distance/sweep.csv")
+    }
+    assert times_s["default", "1000km"] > times_s["tuned", "1000km"] > times_s["tuned", "10km"]
+    assert "<svg" in (tmp_path / "distance/report.html").read_text()
 
 
 @pytest.mark.live
