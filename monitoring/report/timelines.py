@@ -94,10 +94,13 @@ def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
     last = run.iterations[-1]
     bars = [("up", (a, b), shown.start_s, shown.end_s) for a, b, _ in run.manifest.fixed_circuits]
     removed_s: dict[tuple[int, int], float] = {}
+    # No record says when the run's last circuits went, so they are drawn for as long as they were needed.
+    needed_until_s: dict[tuple[int, int | None], float] = {}
+    for span in sorted(run.spans, key=lambda span: span.end_s):
+        if span.iteration == shown.iteration == last.iteration:
+            needed_until_s[span.iteration, span.task] = span.end_s
     for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
-        # No record says when the run's last circuits went, so they are drawn for as long as they were needed.
-        needed = (span.end_s for span in run.spans if (span.iteration, span.task) == (each.iteration, each.task))
-        known_s = max(needed, default=last.end_s) if each.iteration == shown.iteration == last.iteration else last.end_s
+        known_s = needed_until_s.get((each.iteration, each.task), last.end_s)
         times_s = each.start_s, each.end_s - each.stall_s, each.end_s
         for pair in ((a, b) for a, b, _ in each.circuits):
             ends_s = (*times_s[1:], removed_s.get(pair, known_s))
@@ -113,10 +116,14 @@ def circuits(axes: Axes, run: Run) -> None:
     unit, unit_s = time_unit(time_s)
     pairs = sorted({pair for _, pair, *_ in bars})
     rows = pairs[:_CIRCUIT_ROWS]
+    extents = defaultdict(list)
+    for state, pair, start_s, end_s in bars:
+        extents[state, pair].append((start_s / unit_s, (end_s - start_s) / unit_s))
     for state, colour in _STATES.items():
-        if drawn := [(rows.index(pair), start, end) for its, pair, start, end in bars if its == state and pair in rows]:
-            at, starts, ends = np.array(drawn).T
-            axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colour, label=state)
+        used = [row for row, pair in enumerate(rows) if extents[state, pair]]
+        for row in used:
+            label = state if row == used[0] else None
+            axes.broken_barh(extents[state, rows[row]], (row - 0.35, 0.7), facecolors=colour, label=label)
     axes.set_yticks(range(len(rows)), [f"{a}–{b}" for a, b in rows])
     some = f" ({len(rows)} of {len(pairs)})" if rows != pairs else ""
     axes.set(xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel=f"circuit between ranks{some}")

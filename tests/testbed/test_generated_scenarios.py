@@ -74,4 +74,6 @@ def test_the_generator_covers_every_fabric_workload_algorithm_and_event():
         "best-effort",
     }
     others |= {"bma", "r-bma", "stable", "fold", "switch_to"}
-    assert seen.keys() == fabrics | workloads | events | others | ALGORITHMS.keys()
+    assert seen.keys() == fabrics | workloads | events | others | {
+        name for name, each in ALGORITHMS.items() if each.is_offered
+    }

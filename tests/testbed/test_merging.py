@@ -43,7 +43,8 @@ def test_the_default_is_within_one_per_cent_of_the_unmerged_job(scenario):
 
 
 def test_a_search_does_not_put_tensor_parallelism_across_sites():
-    first = stepwire.search(job(two_sites(), global_batch=1, zero=1), layouts=True)[0]
+    one_schedule = {"workload.schedule": ["1f1b"]}
+    first = stepwire.search(job(two_sites(), global_batch=1, zero=1), layouts=True, vary=one_schedule)[0]
     assert first["workload.parallel.tp"] < 4 and first["iteration_time_s"] < 0.3
 
 

@@ -172,8 +172,11 @@ def test_a_wrong_override_is_blamed_on_the_flag(load, key, value, message):
         load(GRAPH, CommandLineOverrides({key: value}))
 
 
+PROGRAMS = {"diloco", "script-llama", "script-pipeline", "script-tensor-parallel"}  # loading these runs them
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(examples().keys() - {"diloco", "script-pipeline"}))  # one rehearsal will do
+@pytest.mark.parametrize("name", sorted(examples().keys() - PROGRAMS | {"script-tensor-parallel"}))  # one will do
 def test_a_resolved_scenario_reads_back_the_same(load, name):
     scenario = stepwire.load(name)
     assert load(scenario.to_yaml()).settings == scenario.settings
@@ -184,7 +187,6 @@ def places(data, key=()):
     return [inner for name, value in items for inner in [(*key, name), *places(value, (*key, name))]]
 
 
-PROGRAMS = ("diloco", "script-pipeline", "script-tensor-parallel")  # which would run, and fail by their own rules
 JUNK = st.sampled_from(
     [None, [], {}, [[]], {"kind": []}, [{}], "", "x", 0, -1, 1e300, True, "0 s", "1 B", "inf", "9" * 30]
 )

@@ -16,6 +16,7 @@ SITES = {
     "workload": {"kind": "collective", "op": "all_to_all", "size": "1 GB", "algorithm": "direct"},
 }
 WAVELENGTHS = "fabric.long_haul.wavelengths"
+ONE_SCHEDULE = {"workload.schedule": ["1f1b"]}
 
 
 def time_s(scenario, overrides=None):
@@ -31,15 +32,25 @@ def test_it_finds_what_trying_everything_finds():
             with suppress(stepwire.InputError):
                 scenario = stepwire.load(SMALL, {"workload.parallel": parallel, "workload.placement": list(placement)})
                 every += [time_s(scenario)] * (scenario.plan.memory_bytes <= 40 * 2**30)
-    found = stepwire.search(SMALL, layouts=True).summary
+    found = stepwire.search(SMALL, layouts=True, vary=ONE_SCHEDULE).summary
     assert [each["iteration_time_s"] for each in found["candidates"][:5]] == sorted(every)[:5]
     assert found["dropped"]["too_slow"] and len(found["candidates"]) + found["dropped"]["too_slow"] == len(every)
     assert time_s(SMALL, found["candidates"][0]["settings"]) == min(every)
 
 
+def test_it_finds_the_best_schedule_too():
+    """Two GPUs have four layouts."""
+    scenario = {"fabric": servers("rail", 2, 1, nic=FAST_NIC), "workload": four_layers(global_batch=8, zero=1)}
+    every = [time_s(scenario, {"workload.parallel": {kind: 2}}) for kind in ("tp", "cp", "dp")]
+    for schedule in ("1f1b", "zero-bubble", "zbv", "dualpipe", "dualpipev"):
+        every.append(time_s(scenario, {"workload.parallel": {"pp": 2}, "workload.schedule": schedule}))
+    found = stepwire.search(scenario, layouts=True)
+    assert [row["iteration_time_s"] for row in found][:5] == sorted(every)[:5]
+
+
 def test_layouts_keep_the_global_batch_and_what_does_not_fit_is_dropped():
     scenario = {"fabric": h100s(8), "workload": {"kind": "llm", "model": "llama-3.1-8b", "micro_batches": 2}}
-    found = stepwire.search(scenario, layouts=True)
+    found = stepwire.search(scenario, layouts=True, vary=ONE_SCHEDULE)
     assert found.summary["dropped"]["memory"] and max(row["gpu_memory_bytes"] for row in found) <= 80 * 2**30
     assert {row["workload.parallel.dp"] * row["workload.micro_batches"] for row in found} == {16}
     with pytest.raises(stepwire.InputError, match="no candidate fits"):

@@ -59,6 +59,8 @@ def is_plain_send(task: Collective) -> bool:
 
 def only_copies(task: Collective) -> bool:
     """Whether it sends from a part of its buffer that it never writes, straight to where the data belongs."""
+    if task.methods and all(method.algorithm.copies for method in task.methods.values()):  # as a folded one does
+        return True
     return is_plain_send(task) or (task.op == "all_to_all" and task.algorithm in ("direct", "nccl", "deepep"))
 
 
@@ -82,8 +84,8 @@ def sums_in_place(task: Collective) -> bool:
 def buffer_owners(plan: Plan, rank: int) -> dict[int, int]:
     """For each of a rank's collectives, largest first, the collective whose buffer it uses.
 
-    All sends between one pair share the buffer of the largest, and equal all-to-alls share one. So more layers and
-    micro-batches need no more memory.
+    All sends between one pair share the buffer of the largest, and equal all-to-alls or folded collectives share one.
+    So more layers and micro-batches need no more memory.
     """
 
     def kind(index: int, task: Collective) -> object:

@@ -189,12 +189,12 @@ class Simulation:
                     self._clock.now_s + (starts_s[rank] if rank < len(starts_s) else 0), self._begin, rank, index
                 )
         while self._actions_left and self._clock.now_s <= NEVER_S:
+            assert self._next_s() < inf, "the plan deadlocks"
             self._step()
             if self._next_s() > self._clock.now_s * _SAME_MOMENT:
                 self._links.settle()
                 if self._actions_left:
                     self._links.advance(self._next_s())
-                    assert self._next_s() < inf, "the plan deadlocks"
             if self._clock.work > self._review_at:
                 self._review_work()
         time_s = self._clock.now_s - self._origin_s
