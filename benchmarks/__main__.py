@@ -30,6 +30,7 @@ from benchmarks import (
     ten_times_the_size,
     themis,
     training,
+    transports,
 )
 from benchmarks.table import Table
 
@@ -61,6 +62,7 @@ _PLAIN = (
     *(preset_fit.fit_collectives, preset_fit.fit_training, preset_fit.slowdowns, preset_fit.fit_ranges),
     *(roce.roce_forms, roce.roce_ns3, roce.roce_losses, roce.roce_scales, roce.roce_speed, roce.roce_studies),
     roce.best_effort,
+    *(transports.uec, transports.transport_closed_forms, transports.plug_ins),
     *(experts.schedules, experts.experts, experts.experts_on_circuits, experts.experts_emulated),
     *(profiles.profiles, profiles.large_profile),
     *(nccl.windows, nccl.sockets),

@@ -13,7 +13,7 @@ from benchmarks.table import Table
 from tests.support import published
 from tests.support.fabrics import sites
 from tests.support.harness import ms, run, timed
-from tests.support.real_gpus import best_s, servers
+from tests.support.real_gpus import servers
 
 _ROWS = ("8b-8-eager", "8b-8-compile", "8b-128-eager", "8b-128-compile", "8b-tp8", "70b-tp8")
 
@@ -99,7 +99,8 @@ def trainer():
         workload = {"kind": "script", "command": [f"{folder}/train.py"], "folder": folder, "tensors": "fake"}
         start_s = monotonic()
         scenario = stepwire.load({"fabric": servers(8), "workload": workload})
+        step_s = stepwire.predict(scenario).summary["best"]["iteration_time_s"]
     sent_bytes = sum(task.size_bytes for task in scenario.plan.collectives if task.size_bytes > 2**20)
     right_bytes = 4 * (16 * (4 * 2048**2 + 3 * 2048 * 8192 + 2 * 2048) + 2 * 32000 * 2048 + 2048)
-    cells = ms(best_s(scenario)), f"{sent_bytes:,} B", f"{right_bytes:,} B", f"{monotonic() - start_s:.0f} s"
+    cells = ms(step_s), f"{sent_bytes:,} B", f"{right_bytes:,} B", f"{monotonic() - start_s:.0f} s"
     table.row(*cells, met=sent_bytes == right_bytes)

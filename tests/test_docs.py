@@ -43,6 +43,8 @@ SETTINGS_PAGES = (
     "real-clusters.md",
     "nccl.md",
     "roce.md",
+    "ultra-ethernet.md",
+    "plug-ins.md",
     "design.md",
     "policies.md",
     "railx.md",
@@ -61,6 +63,7 @@ PAGES_WITH_COMMANDS = (
     "schedules",
     "sweeps",
     "training",
+    "ultra-ethernet",
 )
 WITH_STEPWIRE = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -113,6 +116,13 @@ def test_commands_work(tmp_path, page):
         subprocess.run(
             line.replace("stepwire run", "stepwire check"), shell=True, check=True, cwd=tmp_path, env=WITH_STEPWIRE
         )
+
+
+@pytest.mark.slow
+def test_the_commands_for_a_plug_in_work(tmp_path):
+    (tmp_path / "timely.py").write_text(python_in("plug-ins.md"))
+    test_commands_work(tmp_path, "docs/plug-ins.md")
+    assert len({row["best_s"] for row in table(next(tmp_path.rglob("sweep.csv")))}) == 2
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ class Pacing(NamedTuple):
 
 class RoceLinks(TapProcess):
     name = "roce"
-    title = "the RoCE data plane"
+    title = "the data plane"
     answer_s = 120
 
     def __init__(self, ports: Sequence[Port], design: RoceDesign, pacing: Pacing) -> None:

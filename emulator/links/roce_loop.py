@@ -1,4 +1,4 @@
-"""The RoCE data plane's process. It takes frames from the ranks' devices, and hands them over when they have arrived.
+"""The data plane's process. It takes frames from the ranks' devices, and hands them over when they have arrived.
 
 The data plane follows the ranks' clock, and is never ahead of it. The two meet only at ticks: a message is posted at
 the tick after its first frame, in an order that depends on nothing else, and handed over at the tick after its last
@@ -29,6 +29,7 @@ from stepwire.emulator.links.gloo_stream import Piece, Stream
 from stepwire.emulator.links.roce_links import Pacing
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.plug_ins import ending_endless_calls
 from stepwire.emulator.roce.statistics import Statistics
 from stepwire.emulator.roce.timers import NEVER_PS
 from stepwire.errors import RunError
@@ -64,7 +65,15 @@ class Loop:
         self._conditions = Conditions()
         self._deliveries: list[Delivery] = []
 
-    def serve(self) -> None:
+    def serve_until_it_fails(self) -> None:
+        """After a failure, every request is answered with it."""
+        try:
+            self._serve()
+        except RunError as error:
+            while self._control.recv():
+                self._control.send(RunError(str(error)))
+
+    def _serve(self) -> None:
         poller = select.epoll()
         for fd in (*self._fds, self._control.fileno()):
             poller.register(fd, select.EPOLLIN)
@@ -281,8 +290,8 @@ def main() -> None:
     raise_priority(-20)
     gc.freeze()
     control.send(None)
-    with suppress(EOFError):
-        loop.serve()
+    with suppress(EOFError), ending_endless_calls():
+        loop.serve_until_it_fails()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from math import ceil, log, log2
 from typing import NamedTuple
 
 from stepwire.emulator.faults.effects import Effect, at_highest_rates
-from stepwire.emulator.graph.fabric import Fabric, LinkProperties
+from stepwire.emulator.graph.fabric import Fabric, Link, LinkProperties
 from stepwire.emulator.roce.config import EcnThresholds, RoceConfig, is_ethernet
 from stepwire.errors import SettingError
 from stepwire.units import format_size
@@ -50,7 +50,7 @@ def rounded_up(size_bytes: float) -> str:
 
 
 def _ecn(config: RoceConfig, line_bps: float, own_bytes: int | None) -> EcnThresholds | None:
-    if config.dcqcn is None:
+    if not config.signalling.marks:
         return None
     if own_bytes:
         return EcnThresholds(line_bps, own_bytes, own_bytes, 1.0)
@@ -63,7 +63,7 @@ def _port(config: RoceConfig, link: LinkProperties, delay_s: float, nic_bps: flo
     line_bps = link.rate_bps * config.wire_ratio
     own_bytes = link.buffer_bytes
     in_flight_bytes = line_bps / 4 * delay_s
-    packet_bytes = config.mtu_bytes + config.header_bytes
+    packet_bytes = config.packet_bytes
     # The packet that fills the buffer, the one that the pause frame waits for, and the sender's last.
     needed_bytes = round(in_flight_bytes) + 3 * packet_bytes + 128
     headroom_bytes = config.headroom_bytes or max(round(_MARGIN * in_flight_bytes), needed_bytes)
@@ -98,15 +98,18 @@ def _longest_delays_s(fabric: Fabric, effects: Sequence[Effect]) -> list[float]:
     return delays_s
 
 
+def check_only_ethernet_overflows(links: Sequence[Link]) -> None:
+    for link in links:
+        if not is_ethernet(link) and (link.properties.buffer_bytes or link.properties.ecn_bytes):
+            problem = f"a {link.role} link is not Ethernet, and never overflows"
+            raise SettingError((), f"{problem}; remove its buffer and ecn")
+
+
 def plan_buffers(config: RoceConfig, fabric: Fabric, effects: Sequence[Effect]) -> BufferPlan:
     """Raises `SettingError` if a buffer cannot hold its headroom."""
     links = at_highest_rates(fabric, effects).links
     switch_bytes = config.switch_buffer_bytes or DEFAULT_SWITCH_BYTES
-    for link in links:
-        if not is_ethernet(link) and (link.properties.buffer_bytes or link.properties.ecn_bytes):
-            raise SettingError(
-                (), f"a {link.role} link is not Ethernet, and never overflows; remove its buffer and ecn"
-            )
+    check_only_ethernet_overflows(links)
     nics = (link for link in links if is_ethernet(link))
     first_nic = min(nics, key=lambda link: min(link.a, link.b), default=None)
     nic_bps = first_nic.properties.rate_bps if first_nic else 1.0

@@ -1,4 +1,4 @@
-"""A whole fabric of RoCE NICs and switches. The emulation and the packet model each drive one."""
+"""A whole fabric of NICs and switches. The emulation and the packet model each drive one."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from stepwire.emulator.faults.effects import Conditions, Effect
-from stepwire.emulator.graph.fabric import Route
+from stepwire.emulator.graph.fabric import LinkRole, Route
 from stepwire.emulator.graph.trunk import Trunk
 from stepwire.emulator.roce import timers
 from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer, Pool
@@ -15,18 +15,21 @@ from stepwire.emulator.roce.datagrams import BackgroundSender, Datagram
 from stepwire.emulator.roce.deadlock import deadlocked_cycle
 from stepwire.emulator.roce.design import RoceDesign
 from stepwire.emulator.roce.go_back_n import GoBackN
+from stepwire.emulator.roce.nics import Nics
 from stepwire.emulator.roce.ports import Port
-from stepwire.emulator.roce.queue_pairs import Nics, QueuePair
+from stepwire.emulator.roce.queue_pairs import QueuePair
 from stepwire.emulator.roce.routes import Ends, QueuePairPaths, Router
 from stepwire.emulator.roce.selective_repeat import SelectiveRepeat
 from stepwire.emulator.roce.time_limits import Outcome, TimeLimits
 from stepwire.emulator.roce.timers import NEVER_PS, Scheduler
 from stepwire.emulator.roce.transfers import Transfer
+from stepwire.emulator.roce.trimming import TrimmingPort
+from stepwire.emulator.roce.uec_connections import UecConnection
 from stepwire.errors import RunError
 
 COMPILED = not timers.__file__.endswith(".py")
 NOT_COMPILED = (
-    "The RoCE data plane is not compiled, so it is very slow. Install gcc and python3-dev, and reinstall stepwire."
+    "The data plane is not compiled, so it is very slow. Install gcc and python3-dev, and reinstall stepwire."
 )
 PACKET_HOP_S = 2e-7 if COMPILED else 1e-5  # about what it costs
 TIMERS_AT_ONCE = 2_000_000
@@ -41,15 +44,22 @@ def packet_bytes_in_a_server(size_bytes: int, mtu_bytes: int) -> int:
     return max(size_bytes // _PACKETS_IN_A_SERVER, mtu_bytes)
 
 
+def _new_port(design: RoceDesign, scheduler: Scheduler, hop: int) -> Port:
+    fabric = design.fabric
+    config = design.config
+    plan = design.buffers.ports[hop >> 1]
+    is_passive = fabric.is_circuit_switch(fabric.ends(hop)[0])
+    if config.is_uec and plan and plan.own_bytes and not is_passive:
+        return TrimmingPort(scheduler, hop, plan.own_bytes, config.header_bytes, config.trimming)
+    return Port(scheduler, hop, is_ethernet(fabric.links[hop >> 1]), is_passive)
+
+
 def _build_ports(design: RoceDesign, scheduler: Scheduler) -> list[Port]:
     fabric = design.fabric
     buffers = design.buffers
     config = design.config
     pools = [Pool(size_bytes, dynamic=True) for size_bytes in buffers.pool_bytes]
-    ports = [
-        Port(scheduler, hop, is_ethernet(fabric.links[hop >> 1]), fabric.is_circuit_switch(fabric.ends(hop)[0]))
-        for hop in fabric.hops
-    ]
+    ports = [_new_port(design, scheduler, hop) for hop in fabric.hops]
     for port in ports:
         port.wire.opposite = ports[port.hop ^ 1]
         port.acks_skip_pauses = config.acks_skip_pauses
@@ -59,6 +69,9 @@ def _build_ports(design: RoceDesign, scheduler: Scheduler) -> list[Port]:
             continue
         if plan.ecn:
             _, port.ecn_min_bytes, port.ecn_max_bytes, port.ecn_probability = plan.ecn
+        port.answers_marks = config.near_source_feedback and fabric.links[port.hop >> 1].role is LinkRole.LONG_HAUL
+        if config.is_uec:
+            continue
         if not config.pfc:
             port.buffer = EgressBuffer(Pool(plan.own_bytes, False) if plan.own_bytes else pools[near], plan.alpha)
         elif not fabric.is_circuit_switch(far):
@@ -97,6 +110,7 @@ class DataPlane:
         random = Random(f"{self._fabric.seed} {self._iteration}")
         for port in self.ports:
             port.random.seed(random.getrandbits(62))
+        self.nics.seeds = random
 
     def begin(self, iteration: int) -> None:
         """Start an iteration. Queue pairs keep their rates from the one before."""
@@ -119,25 +133,37 @@ class DataPlane:
         return self.router.paths(ends, number)
 
     def _queue_pair(self, ends: Ends, number: int) -> QueuePair:
-        if (ends, number) not in self.queue_pairs:
-            kind = SelectiveRepeat if self._config.selective else GoBackN
-            self.queue_pairs[ends, number] = kind(self.nics, self._paths(ends, number))
+        """Ultra Ethernet's connections last only while they have something to deliver."""
+        known = self.queue_pairs.get((ends, number))
+        if known is None or (isinstance(known, UecConnection) and known.is_idle()):
+            self.queue_pairs[ends, number] = self._new_queue_pair(known.paths if known else self._paths(ends, number))
         return self.queue_pairs[ends, number]
+
+    def _new_queue_pair(self, paths: QueuePairPaths) -> QueuePair:
+        if self._config.is_uec and paths.ethernet:
+            return UecConnection(self.nics, paths)
+        return (SelectiveRepeat if self._config.selective else GoBackN)(self.nics, paths)
+
+    def _queue_pairs_for_a_transfer(self, ends: Ends) -> dict[int, QueuePair]:
+        count = self._config.queue_pairs
+        if count == "per-flow":
+            number = self._posts[ends]
+            self._posts[ends] += 1
+            return {number: self._queue_pair(ends, number)}
+        first = self._queue_pair(ends, 0)
+        others = range(1, count if first.paths.ethernet else 1)
+        return {0: first} | {number: self._queue_pair(ends, number) for number in others}
 
     def post(self, ends: Ends, size_bytes: int, owner: object) -> Transfer:
         """Start a transfer now. `take_ended` gives it back once it has ended."""
         config = self._config
         packet_bytes = self._config.mtu_bytes
         limit_s = None
-        if config.queue_pairs == "per-flow":
-            numbers = range(self._posts[ends], self._posts[ends] + 1)
-            self._posts[ends] += 1
-        else:
-            numbers = range(config.queue_pairs if self._queue_pair(ends, 0).paths.ethernet else 1)
-        queue_pairs = [self._queue_pair(ends, number) for number in numbers]
+        numbered = self._queue_pairs_for_a_transfer(ends)
+        queue_pairs = list(numbered.values())
         paths = queue_pairs[0].paths
         if paths.ethernet:
-            self.posted_bytes.update({(ends, number): size_bytes // len(numbers) for number in numbers})
+            self.posted_bytes.update({(ends, number): size_bytes // len(numbered) for number in numbered})
         if not (paths.ethernet or paths.timeout_ps):
             packet_bytes = packet_bytes_in_a_server(size_bytes, packet_bytes)
         # Warm-up is reliable, and so is a message of one packet, which may be a handshake or a count.

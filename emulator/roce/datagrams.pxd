@@ -1,5 +1,5 @@
+from stepwire.emulator.roce.nics cimport Nics
 from stepwire.emulator.roce.ports cimport Packet, Sender, Step
-from stepwire.emulator.roce.queue_pairs cimport Nics
 
 
 cdef class BackgroundSender(Sender):

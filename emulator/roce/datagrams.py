@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from stepwire.emulator.roce.ports import Packet, Sender, Step
 
 if TYPE_CHECKING:
-    from stepwire.emulator.roce.queue_pairs import Nics
+    from stepwire.emulator.roce.nics import Nics
     from stepwire.emulator.roce.routes import QueuePairPaths
 
 
@@ -18,7 +18,7 @@ class BackgroundSender(Sender):
         self._nics = nics
         self._out = paths.out
         self._payload_bytes = nics.config.mtu_bytes
-        self._header_bytes = paths.header_bytes
+        self._header_bytes = nics.config.header_bytes if paths.ethernet else 0
         self._gap_ps = max(round(8e12 * self._payload_bytes / rate_bps), 1)
         self._started_ps = self.scheduler.now_ps
         self.due_ps = self.scheduler.now_ps
@@ -54,8 +54,9 @@ class BackgroundSender(Sender):
         return packet
 
     def receive(self, packet: Packet) -> None:
-        self.delivered_packets += 1
-        self.total_delay_ps += self.scheduler.now_ps - packet.sent_ps
+        if not packet.is_trimmed:
+            self.delivered_packets += 1
+            self.total_delay_ps += self.scheduler.now_ps - packet.sent_ps
         self._nics.recycle(packet)
 
 

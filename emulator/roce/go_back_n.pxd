@@ -1,6 +1,6 @@
 from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet
-from stepwire.emulator.roce.queue_pairs cimport Nics, QueuePair
+from stepwire.emulator.roce.queue_pairs cimport QueuePair
 
 
 cdef class GoBackN(QueuePair):

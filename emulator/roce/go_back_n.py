@@ -2,16 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.roce.queue_pairs import Nics, QueuePair
+from stepwire.emulator.roce.queue_pairs import QueuePair
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.messages import WorkRequest
+    from stepwire.emulator.roce.nics import Nics
     from stepwire.emulator.roce.ports import Packet
     from stepwire.emulator.roce.routes import QueuePairPaths
 
 
 class GoBackN(QueuePair):
-    def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
+    def __init__(self, nics: "Nics", paths: "QueuePairPaths") -> None:
         QueuePair.__init__(self, nics, paths)
         self._oldest: WorkRequest | None = None  # that is not wholly acknowledged
         self._acked_psn = 0

@@ -7,6 +7,7 @@ cdef class WorkRequest:
     cdef readonly long long size_bytes, packet_bytes, packets, time_limit_ps, first_psn
     cdef readonly long long started_ps, ended_ps, in_order, arrived, arrived_bytes
     cdef WorkRequest following
-    cdef long long[::1] arrivals
+    cdef long long[::1] arrivals, sent_ps
     cdef void allow_any_order(self)
+    cdef void keep_sending_times(self)
     cdef long long payload_bytes(self, long long index) noexcept

@@ -21,6 +21,9 @@ class WorkRequest:
     def allow_any_order(self) -> None:
         self.arrivals = array("q", bytes(8 * self.packets))  # for each packet, its number among all arrivals, or 0
 
+    def keep_sending_times(self) -> None:
+        self.sent_ps = array("q", bytes(8 * self.packets))  # for each packet, the latest
+
     def payload_bytes(self, index: int) -> int:
         return min(self.packet_bytes, self.size_bytes - index * self.packet_bytes)
 

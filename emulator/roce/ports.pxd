@@ -1,8 +1,9 @@
 cimport cython
 
 from stepwire.emulator.roce.buffers cimport EgressBuffer, IngressBuffer
+from stepwire.emulator.roce.feedback cimport Hop
 from stepwire.emulator.roce.messages cimport WorkRequest
-from stepwire.emulator.roce.path_selection.selector cimport PathSelector
+from stepwire.emulator.roce.path_selection.port_selector cimport PortSelector
 from stepwire.emulator.roce.random_numbers cimport RandomNumbers
 from stepwire.emulator.roce.timers cimport Scheduler, Timer
 
@@ -18,11 +19,13 @@ cdef class PauseFrames(Timer)
 @cython.final
 cdef class Packet:
     cdef Sender sender
-    cdef Step step
+    cdef Step step, way_back
     cdef readonly Wire ingress
     cdef WorkRequest message
-    cdef long long psn, wire_bytes, payload_bytes, sent_ps, arrives_ps
-    cdef bint is_ack, is_nack, wants_ack, marked, before_nic
+    cdef list hops
+    cdef long long psn, wire_bytes, payload_bytes, sent_ps, arrives_ps, received_bytes, latest_sent_ps
+    cdef int entropy, repeats
+    cdef bint is_ack, is_nack, wants_ack, marked, before_nic, is_trimmed, is_last_hop, is_from_gateway
 
 
 @cython.final
@@ -43,8 +46,10 @@ cdef class PacketQueue:
 cdef class Step:
     cdef readonly Port port
     cdef readonly list branches
-    cdef PathSelector _selector
+    cdef PortSelector _selector
     cdef Step choose(self, RandomNumbers random)
+    @cython.locals(step=Step)
+    cdef bint is_last_switch(self) noexcept
 
 
 cdef class Sender(Timer):
@@ -52,7 +57,9 @@ cdef class Sender(Timer):
     cdef long long due_ps
     cdef Packet take(self)
     cdef void receive(self, Packet packet)
+    cdef void offer(self)
     cdef void passed_nic(self, Packet packet)
+    cdef void notify_from(self, Port gateway, Packet packet)
 
 
 cdef class Port(Timer):
@@ -64,13 +71,13 @@ cdef class Port(Timer):
     cdef double _byte_ps
     cdef public EgressBuffer buffer
     cdef public double ecn_min_bytes, ecn_max_bytes, ecn_probability
-    cdef public bint acks_skip_pauses
+    cdef public bint answers_marks, acks_skip_pauses
     cdef readonly PacketQueue queue
     cdef PacketQueue _acks
     cdef list _senders
     cdef Py_ssize_t _turn
     cdef bint _queue_is_next
-    cdef readonly long long idle_ps, paused_since_ps, queued_bytes, marks, pauses
+    cdef readonly long long idle_ps, paused_since_ps, queued_bytes, sent_bytes, marks, trims, pauses
     cdef public long long peak_bytes
     cdef readonly Port origin
     cdef readonly dict paused_ps
@@ -84,7 +91,6 @@ cdef class Port(Timer):
     cdef void send_ack(self, Packet packet)
     @cython.final
     cdef bint admits(self, Packet packet) noexcept
-    @cython.final
     cdef void enqueue(self, Packet packet)
     @cython.final
     cdef void set_paused(self, Port origin)
@@ -98,6 +104,12 @@ cdef class Port(Timer):
     cdef Sender _next_sender(self)
     @cython.final
     cdef Packet _dequeue(self)
+    @cython.locals(hop=Hop)
+    @cython.final
+    cdef void _stamp(self, Packet packet)
+    cdef void _signal_congestion(self, Packet packet)
+    @cython.final
+    cdef void _mark_if_congested(self, Packet packet) noexcept
     @cython.final
     cdef bint _should_mark(self) noexcept
 
@@ -123,7 +135,7 @@ cdef class Wire(Timer):
     @cython.final
     cdef void _count(self, Packet packet) noexcept
     @cython.final
-    cdef void _drop(self, Packet packet)
+    cdef void drop(self, Packet packet)
     @cython.final
     cdef void _forward(self, Packet packet)
     @cython.final

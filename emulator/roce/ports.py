@@ -6,13 +6,14 @@ NICs and switches have the same ports. A NIC's port also has senders, which it s
 from collections import deque
 from typing import TYPE_CHECKING
 
+from stepwire.emulator.roce.feedback import Hop
 from stepwire.emulator.roce.random_numbers import RandomNumbers
 from stepwire.emulator.roce.timers import Scheduler, Timer
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer
     from stepwire.emulator.roce.messages import WorkRequest
-    from stepwire.emulator.roce.path_selection.selector import PathSelector
+    from stepwire.emulator.roce.path_selection.port_selector import PortSelector
 
 _PAUSE_BYTES = 64
 
@@ -20,18 +21,27 @@ _PAUSE_BYTES = 64
 class Packet:
     sender: "Sender"  # of the data; it receives both the data and the ACKs
     step: "Step"
+    way_back: "Step"  # for its ACK, if its sender chose its path
     ingress: "Wire | None"  # in a switch: the Ethernet link that brought it
     message: "WorkRequest"
+    hops: list[Hop] | None  # the switches' stamps, if it asks for them
     psn: int
+    entropy: int
+    repeats: int  # how often it was sent before
     wire_bytes: int
     payload_bytes: int
     sent_ps: int
     arrives_ps: int
+    received_bytes: int  # on an ACK: all that its queue pair has received
+    latest_sent_ps: int  # and when the newest of that was sent
     is_ack: bool
     is_nack: bool
     wants_ack: bool
     marked: bool  # on an ACK, this is the CNP
     before_nic: bool  # it is still on its way through the server to its NIC
+    is_trimmed: bool
+    is_last_hop: bool  # it was trimmed by the last switch on its way
+    is_from_gateway: bool  # a CNP that no receiver sent
 
 
 class PacketQueue:
@@ -75,7 +85,7 @@ class PacketQueue:
 class Step:
     """A port on a route, and the steps that may follow it. Routes that start alike share their first steps."""
 
-    def __init__(self, port: "Port", branches: "list[Step]", selector: "PathSelector") -> None:
+    def __init__(self, port: "Port", branches: "list[Step]", selector: "PortSelector") -> None:
         self.port = port
         self.branches = branches
         self._selector = selector
@@ -84,6 +94,15 @@ class Step:
         if len(self.branches) == 1:
             return self.branches[0]
         return self._selector.choose(self.branches, random)
+
+    def is_last_switch(self) -> bool:
+        """Whether no later port on the route can overflow."""
+        step = self
+        while len(step.branches):
+            step = step.branches[0]
+            if step.port.ethernet and not step.port.passive:
+                return False
+        return True
 
 
 class Sender(Timer):
@@ -101,8 +120,14 @@ class Sender(Timer):
     def receive(self, packet: Packet) -> None:
         raise NotImplementedError
 
+    def offer(self) -> None:
+        """Ask its port for a turn, if it may send."""
+
     def passed_nic(self, packet: Packet) -> None:
         """A packet that was `before_nic` has left the NIC, or has been lost."""
+
+    def notify_from(self, gateway: "Port", packet: Packet) -> None:
+        """A marked packet is leaving its site by this port, which answers the mark in the receiver's place."""
 
 
 class Port(Timer):
@@ -122,6 +147,7 @@ class Port(Timer):
         self.ecn_min_bytes = 0.0
         self.ecn_max_bytes = 0.0
         self.ecn_probability = 0.0  # it marks only with a maximum
+        self.answers_marks = False  # as a gateway does, for `near_source_feedback`
         self.acks_skip_pauses = True
         self.queue = PacketQueue()
         self._acks = PacketQueue()
@@ -133,7 +159,9 @@ class Port(Timer):
         self.origin: Port | None = None  # the congested port whose pauses have built up this queue
         self.queued_bytes = 0
         self.peak_bytes = 0
+        self.sent_bytes = 0
         self.marks = 0
+        self.trims = 0
         self.pauses = 0
         self.paused_ps: dict[int, int] = {}  # by the hop of the origin
 
@@ -194,6 +222,7 @@ class Port(Timer):
         if packet is None:
             return
         self.idle_ps = self.scheduler.now_ps + self.sending_ps(packet.wire_bytes)
+        self.sent_bytes += packet.wire_bytes
         self.wire.carry(packet, self.idle_ps)
         if self._acks.count or (self.paused_since_ps < 0 and (self.queue.count or len(self._senders))):
             self.scheduler.set(self, self.idle_ps)
@@ -244,10 +273,31 @@ class Port(Timer):
             packet.ingress.release(packet)
             if self.buffer is not None:
                 self.buffer.release(packet.wire_bytes)
-            if self.ecn_max_bytes and not packet.is_ack and self._should_mark():
-                packet.marked = True
-                self.marks += 1
+            if not packet.is_ack:
+                self._stamp(packet)
+                self._signal_congestion(packet)
         return packet
+
+    def _stamp(self, packet: Packet) -> None:
+        if packet.hops is None or not self.ethernet:
+            return
+        hop = Hop()
+        hop.port = self.hop
+        hop.time_ps = self.scheduler.now_ps
+        hop.sent_bytes = self.sent_bytes
+        hop.queue_bytes = self.queued_bytes
+        hop.rate_bps = self.rate_bps
+        packet.hops.append(hop)
+
+    def _signal_congestion(self, packet: Packet) -> None:
+        self._mark_if_congested(packet)
+        if self.answers_marks and packet.marked:
+            packet.sender.notify_from(self, packet)
+
+    def _mark_if_congested(self, packet: Packet) -> None:
+        if self.ecn_max_bytes and self._should_mark():
+            packet.marked = True
+            self.marks += 1
 
     def _should_mark(self) -> bool:
         """RED, from the bytes that a packet leaves behind it."""
@@ -299,7 +349,7 @@ class Wire(Timer):
         if self.in_flight.count:
             self.scheduler.set(self, self.in_flight.peek().arrives_ps)
         if self.cut or (self.loss and self.port.random.uniform() < self.loss):
-            self._drop(packet)
+            self.drop(packet)
         elif not len(packet.step.branches):
             self._count(packet)
             packet.sender.receive(packet)
@@ -307,11 +357,11 @@ class Wire(Timer):
             self._forward(packet)
 
     def _count(self, packet: Packet) -> None:
-        if not packet.is_ack:
+        if not (packet.is_ack or packet.is_trimmed):
             self.delivered_bytes += packet.payload_bytes
             self.data_packets += 1
 
-    def _drop(self, packet: Packet) -> None:
+    def drop(self, packet: Packet) -> None:
         self.drops += 1
         if packet.before_nic:
             packet.sender.passed_nic(packet)
@@ -319,7 +369,7 @@ class Wire(Timer):
     def _forward(self, packet: Packet) -> None:
         # ACKs that skip a pause can go on for as long as it lasts, so no headroom could be sized for them.
         if self.buffer is not None and not self.buffer.admit(packet.wire_bytes, not packet.is_ack):
-            self._drop(packet)
+            self.drop(packet)
             return
         self._count(packet)
         packet.step = packet.step.choose(self.port.random)
@@ -331,7 +381,7 @@ class Wire(Timer):
             egress.wire.upstream = self
             egress.wire.carry(packet, self.scheduler.now_ps)
         elif packet.ingress is not None and not egress.admits(packet):
-            egress.wire._drop(packet)
+            egress.wire.drop(packet)
         else:
             if self.buffer is not None:
                 self._pause_if_full(self.buffer, egress)

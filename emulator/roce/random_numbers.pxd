@@ -5,4 +5,4 @@ cimport cython
 cdef class RandomNumbers:
     cdef long long _state
     cpdef double uniform(self) noexcept
-    cdef Py_ssize_t below(self, Py_ssize_t count) noexcept
+    cpdef Py_ssize_t below(self, Py_ssize_t count) noexcept

@@ -1,14 +1,17 @@
 """Each queue pair's way out and back, and the settings that follow from its length."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from stepwire.emulator.graph.fabric import Route
+from stepwire.emulator.graph.fabric import LinkRole, Route
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.emulator.roce.design import RoceDesign
-from stepwire.emulator.roce.path_selection.catalogue import PATH_SELECTORS
+from stepwire.emulator.roce.feedback import Connection
+from stepwire.emulator.roce.path_selection.catalogue import IN_SWITCHES
 from stepwire.emulator.roce.ports import Port, Step
+from stepwire.emulator.roce.random_numbers import RandomNumbers
 
 Ends = tuple[int, int, int]  # a source, a destination, and which of the fabric's networks joins them
 
@@ -18,6 +21,9 @@ class QueuePairPaths:
     out: Step
     back: Step
     routes: Sequence[Route]  # out
+    steps_of: Callable[[int], tuple[Step, Step]]  # one of those routes alone, and a way back
+    from_gateways: Mapping[int, Step]  # the way back from each port that answers marks, by its hop
+    connection: Callable[[int], Connection]  # for its schemes, from a seed
     nic: Port  # the first Ethernet port, whose rate is the line rate
     ethernet: bool  # or else the route stays inside a server
     multipath: bool
@@ -70,7 +76,8 @@ class Router:
         others = list(filter(self._usable, others)) or [route]
         if number:
             route = others[fabric.ecmp(-number, src, dst, len(others))]
-        if not sprayed:
+        is_inside_a_server = not self._ports[route[self._nic_place(route)]].ethernet
+        if not sprayed or (is_inside_a_server and config.routing not in IN_SWITCHES):
             return [route]
         through_nic = route[: self._nic_place(route) + 1]
         return [other for other in others if other[: len(through_nic)] == through_nic] or [route]
@@ -82,7 +89,7 @@ class Router:
         rests: dict[int, list[Route]] = defaultdict(list)
         for route in filter(None, routes):
             rests[route[0]].append(route[1:])
-        selector = PATH_SELECTORS[self._design.config.routing]
+        selector = IN_SWITCHES.get(self._design.config.routing, IN_SWITCHES["ecmp"])
         return [Step(self._ports[hop], self._steps(rest), selector()) for hop, rest in rests.items()]
 
     def _delay_ps(self, route: Route) -> int:
@@ -91,6 +98,52 @@ class Router:
     def first_step(self, ends: Ends) -> Step:
         """Of the one route that ECMP gives the pair."""
         return self._steps(self._routes(ends, 0, sprayed=False))[0]
+
+    def _steps_of(self, out: Sequence[Route], back: Sequence[Route], path: int) -> tuple[Step, Step]:
+        return self._steps([out[path]])[0], self._steps([back[path % len(back)]])[0]
+
+    def _from_gateways(self, routes: Sequence[Route]) -> dict[int, Step]:
+        if not self._design.config.near_source_feedback:
+            return {}
+        ways_to = {hop: route[:place] for route in routes for place, hop in enumerate(route) if self._is_long(hop)}
+        return {hop: self._steps([tuple(each ^ 1 for each in reversed(way))])[0] for hop, way in ways_to.items()}
+
+    def _is_long(self, hop: int) -> bool:
+        return self._fabric.links[hop >> 1].role is LinkRole.LONG_HAUL
+
+    def _unloaded_ps(self, route: Route, size_bytes: int) -> int:
+        """The round trip of a packet and its ACK, which have so many bytes together."""
+        ports = [self._ports[hop] for hop in route]
+        sending_ps = sum(8e12 * size_bytes / port.rate_bps for port in ports if not port.passive)
+        return round(2 * sum(port.wire.delay_ps for port in ports) + sending_ps)
+
+    def _connection(self, ends: Ends, nic: Port, paths: int, own_ps: int, packet_bytes: int, seed: int) -> Connection:
+        config = self._design.config
+        longest_s = 0.0 if config.base_round_trip == "path" else self._design.round_trips.in_a_site_s
+        random = RandomNumbers()
+        random.seed(seed)
+        return Connection(
+            src=ends[0],
+            dst=ends[1],
+            line_bps=nic.rate_bps,
+            round_trip_ps=own_ps,
+            base_round_trip_ps=max(own_ps, round(longest_s * 1e12)),
+            packet_bytes=packet_bytes,
+            payload_bytes=config.mtu_bytes,
+            paths=paths,
+            is_trimmed=config.trimming,
+            random=random,
+        )
+
+    def _timeout_s(self, route: Route, round_trip_s: float, slowest_bps: float) -> float:
+        """0 if nothing can be lost, and no timer was asked for."""
+        design = self._design
+        is_ethernet = self._ports[route[self._nic_place(route)]].ethernet
+        if is_ethernet and design.config.is_uec:
+            return design.uec_timeout_s(round_trip_s, route)
+        may_drop = design.may_drop if is_ethernet else any(hop >> 1 in design.lossy_links for hop in route)
+        is_timed = may_drop or (design.config.timeout_s and is_ethernet)
+        return design.timeout_s(round_trip_s, slowest_bps) if is_timed else 0.0
 
     def paths(self, ends: Ends, number: int) -> QueuePairPaths:
         design = self._design
@@ -102,23 +155,31 @@ class Router:
         slowest_bps = min(port.rate_bps for port in ports)
         delays_ps = [sum(self._ports[hop].wire.delay_ps for hop in route) for route in (out[0], back[0])]
         round_trip_s = sum(delays_ps) / 1e12 + sum(8 * config.mtu_bytes / port.rate_bps for port in ports)
-        may_drop = design.may_drop if nic.ethernet else any(hop >> 1 in design.lossy_links for hop in out[0])
-        timed = may_drop or (config.timeout_s and nic.ethernet)
         window_bytes = round_trip_s * slowest_bps / 8 if config.window == "bdp" else config.window or 0
         to_nic_bytes = self._delay_ps(out[0][:place]) * nic.rate_bps / 8e12 + (place + 1) * config.mtu_bytes
+        switches = sum(port.ethernet for port in ports) - 1
+        added_bytes = config.signalling.added_bytes(switches)
+        header_bytes = config.header_bytes + added_bytes if nic.ethernet else 0
+        ack_bytes = config.ack_bytes + added_bytes - config.signalling.added_bytes() if nic.ethernet else 0
+        packet_bytes = config.mtu_bytes + header_bytes
+        own_ps = min(self._unloaded_ps(route, packet_bytes + ack_bytes) for route in out)
+        in_switches = config.routing in IN_SWITCHES
         return QueuePairPaths(
-            out=self._steps(out)[0],
-            back=self._steps(back)[0],
+            out=self._steps(out if in_switches else out[:1])[0],
+            back=self._steps(back if in_switches else back[:1])[0],
             routes=out,
+            steps_of=partial(self._steps_of, out, back),
+            from_gateways=self._from_gateways(out),
+            connection=partial(self._connection, ends, nic, len(out), own_ps, packet_bytes),
             nic=nic,
             ethernet=nic.ethernet,
             multipath=len(out) > 1,
-            header_bytes=config.header_bytes if nic.ethernet else 0,
-            ack_bytes=max(config.header_bytes + 4, 60) if nic.ethernet else 0,
+            header_bytes=header_bytes,
+            ack_bytes=ack_bytes,
             delay_ps=min(map(self._delay_ps, out)),
             byte_ps=8e12 / min(port.rate_bps for port in ports if all(port.hop in route for route in out)),
             round_trip_ps=round(round_trip_s * 1e12),
-            timeout_ps=round(design.timeout_s(round_trip_s, slowest_bps) * 1e12) if timed else 0,
+            timeout_ps=round(self._timeout_s(out[0], round_trip_s, slowest_bps) * 1e12),
             nack_interval_ps=round(design.nack_interval_s(round_trip_s) * 1e12),
             window_packets=window_bytes / config.mtu_bytes if nic.ethernet else 0.0,
             before_nic_bytes=round(2 * to_nic_bytes) if place else 0,

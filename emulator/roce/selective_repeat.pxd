@@ -1,6 +1,6 @@
 from stepwire.emulator.roce.messages cimport WorkRequest
 from stepwire.emulator.roce.ports cimport Packet, PacketQueue
-from stepwire.emulator.roce.queue_pairs cimport Nics, QueuePair
+from stepwire.emulator.roce.queue_pairs cimport QueuePair
 from stepwire.emulator.roce.timers cimport Scheduler, Timer
 
 
@@ -15,8 +15,11 @@ cdef class SelectiveRepeat(QueuePair):
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept
     cdef void _pick(self, Packet packet)
+    cdef Packet _note_of(self, Packet packet)
+    cdef Packet _oldest_in_flight(self)
     cdef void _sent(self, Packet packet)
     cdef void _receive_data(self, Packet packet)
+    cdef void _place(self, Packet packet)
     cdef void _end_what_was_passed(self, WorkRequest message, long long index)
     cdef void give_up(self, WorkRequest message)
     cdef bint _is_reported(self, Packet note) noexcept

@@ -7,16 +7,17 @@ been reported, as in RACK (RFC 8985). Where packets can overtake each other, "la
 from typing import TYPE_CHECKING
 
 from stepwire.emulator.roce.ports import Packet, PacketQueue
-from stepwire.emulator.roce.queue_pairs import Nics, QueuePair
+from stepwire.emulator.roce.queue_pairs import QueuePair
 from stepwire.emulator.roce.timers import Scheduler, Timer
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.messages import WorkRequest
+    from stepwire.emulator.roce.nics import Nics
     from stepwire.emulator.roce.routes import QueuePairPaths
 
 
 class SelectiveRepeat(QueuePair):
-    def __init__(self, nics: Nics, paths: "QueuePairPaths") -> None:
+    def __init__(self, nics: "Nics", paths: "QueuePairPaths") -> None:
         QueuePair.__init__(self, nics, paths)
         # The sender's notes of packets, oldest first.
         self._outstanding = PacketQueue()
@@ -51,6 +52,7 @@ class SelectiveRepeat(QueuePair):
             note = self._lost.pop()
             packet.message = note.message
             packet.psn = note.psn
+            packet.repeats = note.repeats + 1
             packet.wants_ack = True
             self._nics.recycle(note)
         else:
@@ -58,13 +60,21 @@ class SelectiveRepeat(QueuePair):
             if self._sending is not packet.message:
                 packet.message.following = None
 
+    def _note_of(self, packet: Packet) -> Packet:
+        note = self._nics.new_packet(self)
+        note.message = packet.message
+        note.psn = packet.psn
+        note.entropy = packet.entropy
+        note.repeats = packet.repeats
+        return note
+
+    def _oldest_in_flight(self) -> Packet:
+        return self._outstanding.peek()
+
     def _sent(self, packet: Packet) -> None:
         message = packet.message
         if not message.time_limit_ps:
-            note = self._nics.new_packet(self)
-            note.message = message
-            note.psn = packet.psn
-            self._outstanding.push(note)
+            self._outstanding.push(self._note_of(packet))
             if packet.wants_ack:
                 self._asked_ps = packet.sent_ps
         elif packet.psn == message.first_psn:
@@ -75,17 +85,21 @@ class SelectiveRepeat(QueuePair):
         index = packet.psn - message.first_psn
         self._arrivals += 1
         self._reordering_ps = max(self._reordering_ps, self._latest_sent_ps - packet.sent_ps)
-        packet.sent_ps = max(self._latest_sent_ps, packet.sent_ps)
-        self._latest_sent_ps = packet.sent_ps
+        self._latest_sent_ps = max(self._latest_sent_ps, packet.sent_ps)
+        packet.latest_sent_ps = self._latest_sent_ps
         if message.ended_ps < 0 and not message.arrivals[index]:
-            message.arrivals[index] = self._arrivals
-            while message.in_order < message.packets and message.arrivals[message.in_order]:
-                message.in_order += 1
-            self._accept(packet)
+            self._place(packet)
         if not self._multipath:
             self._end_what_was_passed(message, index)
         completed = message.ended_ps >= 0 and not message.time_limit_ps
         self._answer(packet, self._arrivals, packet.wants_ack or completed)
+
+    def _place(self, packet: Packet) -> None:
+        message = packet.message
+        message.arrivals[packet.psn - message.first_psn] = self._arrivals
+        while message.in_order < message.packets and message.arrivals[message.in_order]:
+            message.in_order += 1
+        self._accept(packet)
 
     def _end_what_was_passed(self, message: "WorkRequest", index: int) -> None:
         """On one path, nothing more can come of a message once its last packet, or a later message's, has."""
@@ -106,7 +120,7 @@ class SelectiveRepeat(QueuePair):
             self._next_psn = message.first_psn + message.packets
             self._unsent_psn = self._next_psn
             self._sending = message.following
-            self._offer()
+            self.offer()
 
     def _is_reported(self, note: Packet) -> bool:
         return 0 < note.message.arrivals[note.psn - note.message.first_psn] <= self._reported
@@ -115,7 +129,7 @@ class SelectiveRepeat(QueuePair):
         if packet.psn <= self._reported:
             return False
         self._reported = packet.psn
-        self._reported_sent_ps = packet.sent_ps
+        self._reported_sent_ps = packet.latest_sent_ps
         allowed_ps = self._round_trip_ps + 2 * self._reordering_ps if self._multipath else 0
         self._sort_notes(self._reported_sent_ps - allowed_ps if self._timeout_ps else 0)
         while self._lost.count and self._is_reported(self._lost.peek()):

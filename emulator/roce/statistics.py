@@ -1,15 +1,44 @@
 """What the NICs and switches counted during one iteration: totals, ports, where pauses began, and samples in time."""
 
 from collections import Counter, defaultdict
+from math import inf
+from typing import NamedTuple
 
 from stepwire.emulator.roce.data_plane import DataPlane
 from stepwire.emulator.roce.ports import Port
-from stepwire.results.data_plane import DataPlaneReport, Origin, PortCounts, Totals
+from stepwire.results.data_plane import DataPlaneReport, Origin, PairLimits, PortCounts, Totals
 
 _MAX_SAMPLES = 200
 _TRACED_PAIRS = 6
 _LISTED = 16
 Pair = tuple[int, int]
+
+
+class _Counted(NamedTuple):
+    pauses: int
+    marks: int
+    trims: int
+    paused_ps: Counter[int]  # by each origin
+
+
+class _Allowed(NamedTuple):
+    """What congestion control allows a pair, in payload."""
+
+    rate_bps: float
+    window_bytes: float
+
+
+def _of_the_slowest_pairs(samples: list[dict[Pair, _Allowed]]) -> list[PairLimits]:
+    lowest: dict[Pair, _Allowed] = {}
+    for pair, allowed in (each for sample in samples for each in sample.items()):
+        lowest[pair] = min(allowed, lowest.get(pair, allowed))
+    limits = []
+    for pair in sorted(lowest, key=lowest.__getitem__)[:_TRACED_PAIRS]:
+        over_time = [sample.get(pair) for sample in samples]
+        rates_bps = [each.rate_bps if each else None for each in over_time]
+        windows_bytes = [each.window_bytes if each and each.window_bytes < inf else None for each in over_time]
+        limits.append(PairLimits(pair, rates_bps, windows_bytes if any(windows_bytes) else []))
+    return limits
 
 
 class Statistics:
@@ -23,14 +52,13 @@ class Statistics:
             port.peak_bytes = 0
         self._before = [self._of_port(port) for port in plane.ports]
         self._totals_before = self._totals()
-        self._samples: list[tuple[float, Totals, dict[Pair, float]]] = []
+        self._samples: list[tuple[float, Totals, dict[Pair, _Allowed]]] = []
 
-    def _of_port(self, port: Port) -> tuple[int, int, Counter[int]]:
-        """Its pauses, its marks, and how long each origin has paused it."""
+    def _of_port(self, port: Port) -> _Counted:
         paused_ps = Counter(port.paused_ps)
         if port.origin is not None and port.paused_since_ps >= 0:
             paused_ps[port.origin.hop] += self._plane.scheduler.now_ps - port.paused_since_ps
-        return port.pauses, port.marks, paused_ps
+        return _Counted(port.pauses, port.marks, port.trims, paused_ps)
 
     def _totals(self) -> Totals:
         nics = self._plane.nics
@@ -38,42 +66,47 @@ class Statistics:
         paused = [port for port in ports if port.pauses]
         return Totals(
             pauses=sum(port.pauses for port in paused),
-            paused_s=sum(self._of_port(port)[2].total() for port in paused) / 1e12,
+            paused_s=sum(self._of_port(port).paused_ps.total() for port in paused) / 1e12,
             marks=sum(port.marks for port in ports),
             cnps=nics.cnps,
             timeouts=nics.timeouts,
             packet_hops=sum(port.wire.data_packets for port in ports),
+            trims=sum(port.trims for port in ports),
         )
 
     def totals(self) -> Totals:
         return self._totals().since(self._totals_before)
 
+    def peak_queue_bytes(self) -> int:
+        return max((port.peak_bytes for port in self._plane.ports if port.ethernet), default=0)
+
     def sample(self, time_ps: int) -> None:
-        """Note the totals, and the rate that congestion control allows each pair that is sending."""
-        rates_bps: dict[Pair, float] = {}
-        config = self._plane.design.config
-        if config.dcqcn:
-            for ((src, dst, _), _), each in self._plane.queue_pairs.items():
-                if each.paths.ethernet and not each.is_idle():
-                    rates_bps[src, dst] = min(
-                        each.rate_bps() / config.wire_ratio, rates_bps.get((src, dst), float("inf"))
-                    )
-        self._samples.append(((time_ps - self._start_ps) / 1e12, self.totals(), rates_bps))
+        """Note the totals, and what congestion control allows the slowest queue pair of each pair that is sending."""
+        allowed: dict[Pair, _Allowed] = {}
+        ratio = self._plane.design.config.wire_ratio
+        for ((src, dst, _), _), each in self._plane.queue_pairs.items():
+            if each.pacer and not each.is_idle():
+                each.pacer.catch_up()
+                control = each.pacer.control
+                own = _Allowed(min(control.rate_bps, each.paths.nic.rate_bps) / ratio, control.window_bytes / ratio)
+                allowed[src, dst] = min(own, allowed.get((src, dst), own))
+        self._samples.append(((time_ps - self._start_ps) / 1e12, self.totals(), allowed))
 
     def _ports(self) -> tuple[list[PortCounts], dict[int, Counter[int]]]:
         rows = []
         reached: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        for port, (pauses, marks, paused_ps) in zip(self._plane.ports, self._before, strict=True):
-            paused_ps = self._of_port(port)[2] - paused_ps
+        for port, before in zip(self._plane.ports, self._before, strict=True):
+            paused_ps = self._of_port(port).paused_ps - before.paused_ps
             for origin, time_ps in paused_ps.items():
                 reached[origin][port.hop] = time_ps
-            if port.pauses > pauses or port.marks > marks:
+            if port.pauses > before.pauses or port.marks > before.marks or port.trims > before.trims:
                 counts = PortCounts(
                     ends=self._fabric.ends(port.hop),
-                    pauses=port.pauses - pauses,
+                    pauses=port.pauses - before.pauses,
                     paused_s=paused_ps.total() / 1e12,
-                    marks=port.marks - marks,
+                    marks=port.marks - before.marks,
                     peak_queue_bytes=port.peak_bytes,
+                    trims=port.trims - before.trims,
                 )
                 rows.append(counts)
         return rows, reached
@@ -97,18 +130,14 @@ class Statistics:
         ports, reached = self._ports()
         worst = sorted(reached, key=lambda hop: -reached[hop].total())[:_LISTED]
         samples = self._samples[:: len(self._samples) // _MAX_SAMPLES + 1]
-        lowest_bps: dict[Pair, float] = {}
-        for pair, rate_bps in (each for *_, rates_bps in samples for each in rates_bps.items()):
-            lowest_bps[pair] = min(rate_bps, lowest_bps.get(pair, rate_bps))
-        slowest = sorted(lowest_bps, key=lowest_bps.__getitem__)[:_TRACED_PAIRS]
         return DataPlaneReport(
             totals=self.totals(),
             sent_bytes=self._plane.posted_bytes.total(),
             lost_bytes=self._plane.lost_bytes,
-            peak_queue_bytes=max((port.peak_bytes for port in self._plane.ports if port.ethernet), default=0),
+            peak_queue_bytes=self.peak_queue_bytes(),
             ports=ports,
             origins=[self._origin(hop, reached[hop]) for hop in worst],
             times_s=[time_s for time_s, _, _ in samples],
             samples=[totals for _, totals, _ in samples],
-            rates_bps={pair: [rates_bps.get(pair) for _, _, rates_bps in samples] for pair in slowest},
+            limits=_of_the_slowest_pairs([allowed for _, _, allowed in samples]),
         )

@@ -6,7 +6,7 @@ cdef class Scheduler
 
 
 cdef class Timer:
-    cdef Scheduler scheduler
+    cdef readonly Scheduler scheduler
     cdef bint is_set, keeps_slot
     cdef long long fires_ps, slot
     cdef void fire(self)

@@ -1,4 +1,4 @@
-"""The RoCE transport. Each rank's TCP reaches only its own NIC, with an open window, and must never time out."""
+"""RoCE and Ultra Ethernet. Each rank's TCP reaches only its own NIC, with an open window, and must never time out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from math import inf
 
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.emulator.links.roce_links import Pacing
-from stepwire.emulator.roce.data_plane import COMPILED, NOT_COMPILED
 from stepwire.emulator.roce.design import RoceDesign
-from stepwire.emulator.roce.headroom import headroom_notices
+from stepwire.emulator.transports.packet_choices import packet_choices
+from stepwire.emulator.transports.packet_settings import PacketSettings
 from stepwire.emulator.transports.tcp_stack import MAX_RTO_S, TcpStack
 from stepwire.emulator.transports.transport import RunSizing, Transport
-from stepwire.notices import Notice, note, routine, warning
+from stepwire.notices import Notice, note
 from stepwire.results.network import TransportFacts
 
 _MAX_WAIT_S = MAX_RTO_S / 2  # emulated: how long a connection may be planned to go without progress
@@ -28,8 +28,8 @@ class RoceStack(TcpStack):
         config = self.design.config
         recovery = "selective" if config.selective else "go-back-n"
         return {
-            "kind": "best-effort" if config.best_effort else "roce",
-            "congestion_control": "dcqcn" if config.dcqcn else "none",
+            "kind": config.kind,
+            "congestion_control": config.congestion_control,
             "pfc": config.pfc,
             "routing": config.routing,
             "recovery": "none" if config.best_effort else recovery,
@@ -38,7 +38,9 @@ class RoceStack(TcpStack):
         }
 
     def notices(self, byte_factor: int, time_factor: float, long_haul: bool) -> Iterator[Notice]:
-        text = "The NICs and switches are software, checked against closed forms and ns-3, and not against hardware."
+        simulator = "Ultra Ethernet's simulator" if self.design.config.is_uec else "ns-3"
+        checks = f"checked against closed forms and {simulator}, and not against hardware"
+        text = f"The NICs and switches are software, {checks}."
         yield note("software-nics", text, "transport")
 
 
@@ -46,18 +48,18 @@ class RoceStack(TcpStack):
 class RoceTransport:
     design: RoceDesign
     outages_s: tuple[float, ...]  # how long each cut lasts
-    is_recovery_named: bool  # by the scenario
+    settings: PacketSettings
 
     kernel_congestion_control = None
     uses_kernel_frames = False
 
     @property
     def name(self) -> str:
-        return "best-effort" if self.design.config.best_effort else "roce"
+        return self.design.config.kind
 
     @property
     def has_congestion_control(self) -> bool:
-        return self.design.config.dcqcn is not None
+        return self.design.config.has_congestion_control
 
     @property
     def may_drop(self) -> bool:
@@ -77,21 +79,7 @@ class RoceTransport:
         return bool(self.design.lossy_links)
 
     def choices(self) -> Iterator[Notice]:
-        config = self.design.config
-        if config.routing != "ecmp" and not config.best_effort:
-            reorders = f"`routing: {config.routing}` reorders packets"
-            if not self.is_recovery_named:
-                text = f"{reorders}, so `recovery` was chosen as selective."
-                yield routine("recovery-chosen", text, "transport.recovery")
-            elif not config.selective:
-                text = f"{reorders}, and go-back-N takes that for loss."
-                yield warning("reordering-as-loss", text, "transport.recovery")
-        if config.spreads_over_paths and not self.spreads_over_paths:
-            text = "On a fabric with circuits each pair has one path, whatever `routing` and `queue_pairs` say."
-            yield note("one-path-on-circuits", text, "transport.routing")
-        yield from headroom_notices(self.design)
-        if not COMPILED:
-            yield warning("not-compiled", NOT_COMPILED)
+        return packet_choices(self.design, self.settings)
 
     def _longest_wait_s(self, round_trip_s: float) -> float:
         """`round_trip_s` is twice the longest FCT. Loss adds a few time-outs to that."""

@@ -10,14 +10,18 @@ from stepwire.emulator.faults.effects import Effect, outage_s
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.roce.buffer_plan import plan_buffers
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.round_trips import longest_round_trips
+from stepwire.emulator.roce.uec_buffers import plan_uec_buffers
+from stepwire.emulator.transports.packet_settings import PacketSettings
 from stepwire.emulator.transports.roce import RoceTransport
 from stepwire.emulator.transports.roce_settings import RoceSettings
 from stepwire.emulator.transports.tcp import TcpTransport
 from stepwire.emulator.transports.transport import Transport
+from stepwire.emulator.transports.uec_settings import UecSettings
 from stepwire.errors import SettingError
 from stepwire.settings import Settings, Time, suggest
 
-_ROCE_KINDS = ("roce", "best-effort")
+_FAMILIES = {"roce": "<roce>", "best-effort": "<roce>", "uec": "<uec>", "tcp": "<tcp>"}
 _TCP_NAMES = ("lossless", "reno", "cubic", "bbr", "dctcp")
 
 
@@ -30,7 +34,7 @@ def named_transport(given: Any) -> Any:
 
 def _known_kind(given: Any) -> Any:
     named = isinstance(given, str)
-    choices = (*_ROCE_KINDS, "tcp")
+    choices = tuple(_FAMILIES)
     given = named_transport(given)
     if not isinstance(given, dict):
         return given
@@ -38,18 +42,30 @@ def _known_kind(given: Any) -> Any:
     if kind not in (None, *choices):
         advice = suggest(kind, (*choices, *_TCP_NAMES) if named else choices)
         raise SettingError(() if named else "kind", f'"{kind}" is not a choice here; {advice}')
-    if kind is None:
-        for key in given.keys() - TransportSettings.model_fields.keys():
-            if key in RoceSettings.model_fields:
-                raise SettingError(
-                    key, "only RoCE has this key, and without a kind the transport is TCP; add kind: roce"
-                )
+    _check_keys_suit(kind, given)
     return given
+
+
+def _check_keys_suit(kind: str | None, given: dict[str, Any]) -> None:
+    """Name the kind that a stray key belongs to."""
+    keys_of = {
+        "tcp": TransportSettings.model_fields,
+        "roce": RoceSettings.model_fields,
+        "uec": UecSettings.model_fields,
+    }
+    own_keys = keys_of["roce" if kind == "best-effort" else kind or "tcp"]
+    for key in given:
+        owner = next((each for each in ("roce", "uec") if key in keys_of[each]), None)
+        if key in own_keys or owner is None:
+            continue
+        if kind is None:
+            raise SettingError(key, f"TCP has no such key, and without a kind the transport is TCP; add kind: {owner}")
+        raise SettingError(key, f"{kind} has no such key; remove it, or use kind: {owner}")
 
 
 def _family(given: Any) -> str:
     kind = given.get("kind") if isinstance(given, dict) else getattr(given, "kind", None)
-    return "<roce>" if kind in _ROCE_KINDS else "<tcp>"
+    return _FAMILIES.get(str(kind), "<tcp>")
 
 
 class TransportSettings(Settings):
@@ -59,7 +75,9 @@ class TransportSettings(Settings):
 
 
 AnyTransport = Annotated[
-    Annotated[TransportSettings, Tag("<tcp>")] | Annotated[RoceSettings, Tag("<roce>")],
+    Annotated[TransportSettings, Tag("<tcp>")]
+    | Annotated[RoceSettings, Tag("<roce>")]
+    | Annotated[UecSettings, Tag("<uec>")],
     Discriminator(_family),
     BeforeValidator(_known_kind),
 ]
@@ -67,14 +85,14 @@ AnyTransport = Annotated[
 
 def has_rdma_timers(given: AnyTransport | None, fabric: Fabric) -> bool:
     """Whether the transport is RoCE, or is the open window that stands in for an RDMA NIC."""
-    if isinstance(given, RoceSettings):
+    if isinstance(given, PacketSettings):
         return given.kind == "roce"
     given = given or TransportSettings()
     return _tcp_name(given, fabric) == "lossless" and not given.rto_min
 
 
 def own_timeout_s(given: AnyTransport | None) -> float | None:
-    return given.timeout if isinstance(given, RoceSettings) else None
+    return given.timeout if isinstance(given, PacketSettings) else None
 
 
 def _has_ecn(fabric: Fabric) -> bool:
@@ -89,20 +107,28 @@ def _tcp_name(given: TransportSettings, fabric: Fabric) -> str:
     return "lossless" if fabric.lossless else "cubic"
 
 
+def _design(given: PacketSettings, fabric: Fabric, effects: Sequence[Effect], timeout_s: float | None) -> RoceDesign:
+    if fabric.interconnect and fabric.interconnect.is_tcp:
+        raise SettingError((), f"`interconnect: sockets` is TCP, and this is {given.kind}; remove one of the two")
+    config = given.config(has_real_nics=fabric.gpu is not None)
+    round_trips = longest_round_trips(config, fabric)
+    if config.is_uec:
+        buffers = plan_uec_buffers(config, fabric, effects, round_trips)
+    else:
+        buffers = plan_buffers(config, fabric, effects)
+    design = RoceDesign(config=config, fabric=fabric, buffers=buffers, round_trips=round_trips, effects=(*effects,))
+    if timeout_s and design.may_drop:
+        return replace(design, config=replace(config, timeout_s=timeout_s))
+    return design
+
+
 def choose_transport(
     given: AnyTransport | None, fabric: Fabric, effects: Sequence[Effect], timeout_s: float | None = None
 ) -> Transport:
     """`timeout_s` is the retransmission timer that the job's own library sets, if it sets one."""
     outages_s = tuple(outage_s(effect, effects) for effect in effects if effect.cut)
-    if isinstance(given, RoceSettings):
-        if fabric.interconnect and fabric.interconnect.is_tcp:
-            raise SettingError((), f"`interconnect: sockets` is TCP, and this is {given.kind}; remove one of the two")
-        config = given.config()
-        buffers = plan_buffers(config, fabric, effects)
-        design = RoceDesign(config=config, fabric=fabric, buffers=buffers, effects=(*effects,))
-        if timeout_s and design.may_drop:
-            design = replace(design, config=replace(config, timeout_s=timeout_s))
-        return RoceTransport(design, outages_s, is_recovery_named=given.recovery is not None)
+    if isinstance(given, PacketSettings):
+        return RoceTransport(_design(given, fabric, effects, timeout_s), outages_s, given)
     given = given or TransportSettings()
     ecn = _has_ecn(fabric)
     name = _tcp_name(given, fabric)

@@ -1,6 +1,7 @@
-"""What RoCE's NICs and switches counted, over a run's measured iterations."""
+"""What the software NICs and switches counted, over a run's measured iterations."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,18 @@ def roce_records(run: "Run") -> list[Roce]:
     return [record for record in run.records(Roce) if record.iteration in whole]
 
 
+def lowest(samples: Iterable[float | None]) -> float | None:
+    return min((each for each in samples if each is not None), default=None)
+
+
+def lowest_rate_bps(records: Iterable[Roce]) -> float | None:
+    return lowest(rate for record in records for pair in record.rates for rate in pair.rates_bps)
+
+
+def lowest_window_bytes(records: Iterable[Roce]) -> float | None:
+    return lowest(size for record in records for pair in record.rates for size in pair.windows_bytes)
+
+
 @dataclass
 class PortRow:
     src: str
@@ -29,10 +42,11 @@ class PortRow:
     paused_s: float = 0.0
     marks: int = 0
     peak_queue_bytes: int = 0
+    trims: int = 0
 
 
 def port_rows(run: "Run") -> list[PortRow]:
-    """Each port that was paused or marked packets, with the longest paused first."""
+    """Each port that was paused, or marked or trimmed packets, with the longest paused first."""
     names = run.manifest.nodes
     rows: dict[tuple[int, int], PortRow] = {}
     for record in roce_records(run):
@@ -41,8 +55,9 @@ def port_rows(run: "Run") -> list[PortRow]:
             row.pauses += port.pauses
             row.paused_s += port.paused_s
             row.marks += port.marks
+            row.trims += port.trims
             row.peak_queue_bytes = max(row.peak_queue_bytes, port.peak_queue_bytes)
-    return sorted(rows.values(), key=lambda row: (-row.paused_s, -row.marks))
+    return sorted(rows.values(), key=lambda row: (-row.paused_s, -row.trims, -row.marks))
 
 
 def _origins(run: "Run") -> list[PauseSource]:
@@ -76,7 +91,6 @@ def roce_summary(run: "Run") -> RoceSummary | None:
     if "kind" not in run.manifest.transport:
         return None
     records = roce_records(run)
-    rates_bps = (rate for record in records for pair in record.rates for rate in pair.rates_bps if rate)
     sent_bytes = sum(each.sent_bytes for each in records)
     lost_bytes = sum(each.lost_bytes for each in records)
     return {
@@ -86,8 +100,10 @@ def roce_summary(run: "Run") -> RoceSummary | None:
         "cnps": sum(record.cnps for record in records),
         "timeouts": sum(record.timeouts for record in records),
         "packet_hops": sum(record.packet_hops for record in records),
+        "trims": sum(record.trims for record in records),
         "peak_queue_bytes": max((record.peak_queue_bytes for record in records), default=0),
-        "lowest_rate_bps": min(rates_bps, default=None),
+        "lowest_rate_bps": lowest_rate_bps(records),
+        "lowest_window_bytes": lowest_window_bytes(records),
         "delivered": 1 - lost_bytes / sent_bytes if sent_bytes else 1.0,
         "origins": _origins(run),
     }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stepwire.monitoring.analysis.capture_check import Captured, captured_rows
 from stepwire.monitoring.analysis.jobs import JobIteration, job_iterations
-from stepwire.monitoring.analysis.roce import port_rows, roce_records
+from stepwire.monitoring.analysis.roce import lowest, port_rows, roce_records
 from stepwire.monitoring.analysis.summary import breakdowns, compute_times_s
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.run_folder.schema import Iteration, Loss, Span, Switching
@@ -185,17 +185,20 @@ def _captured(run: Run) -> Rows:
 
 
 def _roce_ports(run: Run) -> Rows:
-    yield "src", "dst", "pauses", "paused_s", "marks", "peak_queue_bytes"
+    yield "src", "dst", "pauses", "paused_s", "marks", "peak_queue_bytes", "trims"
     yield from map(astuple, port_rows(run))
 
 
 def _roce_samples(run: Run) -> Rows:
     counts = "pauses", "paused_s", "marks", "cnps"
-    yield "iteration", "time_s", *counts, "lowest_rate_bps"
+    yield "iteration", "time_s", *counts, "lowest_rate_bps", "trims", "lowest_window_bytes"
     for record in roce_records(run):
         for place, time_s in enumerate(record.times_s):
-            lowest_bps = min(filter(None, (pair.rates_bps[place] for pair in record.rates)), default=None)
-            yield record.iteration, time_s, *(record.series[key][place] for key in counts), lowest_bps
+            totals = (record.series[key][place] for key in counts)
+            rate_bps = lowest(pair.rates_bps[place] for pair in record.rates)
+            trims = record.series["trims"][place] if record.trims else 0
+            window_bytes = lowest(pair.windows_bytes[place] for pair in record.rates if pair.windows_bytes)
+            yield record.iteration, time_s, *totals, rate_bps, trims, window_bytes
 
 
 ROCE_TABLES: dict[str, Callable[[Run], Rows]] = {"roce_ports.csv": _roce_ports, "roce.csv": _roce_samples}

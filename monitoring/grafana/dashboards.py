@@ -48,7 +48,7 @@ def _measured(quantity: str) -> str:
     return f'stepwire_measured_time_seconds{{RUN, quantity="{quantity}"}}'
 
 
-_TITLES = {"runs": "runs side by side", "roce": "RoCE"}
+_TITLES = {"runs": "runs side by side", "roce": "RoCE and Ultra Ethernet"}
 _FCT = "stepwire_flow_completion_time_seconds"
 _ERROR = 'stepwire_model_error_ratio{RUN, quantity="iteration"}'
 BOARDS = {
@@ -88,13 +88,14 @@ BOARDS = {
     ],
     "roce": [
         Panel(
-            "Pauses, marks and CNPs",
+            "Pauses, marks, CNPs and trims",
             "short",
-            {title: f"stepwire_roce_{title.lower()}_total{{RUN}}" for title in ("pauses", "marks", "CNPs")},
+            {title: f"stepwire_roce_{title.lower()}_total{{RUN}}" for title in ("pauses", "marks", "CNPs", "trims")},
         ),
         _one("Time paused, over all ports", "s", "stepwire_roce_paused_seconds_total{RUN}", "paused"),
         _one("Where pauses began", "s", "stepwire_roce_origin_paused_seconds{RUN}", "{{link}}"),
-        _one("DCQCN's lowest rate", "bps", "8 * stepwire_roce_lowest_rate_bytes_per_second{RUN}", "rate"),
+        _one("Lowest allowed rate", "bps", "8 * stepwire_roce_lowest_rate_bytes_per_second{RUN}", "rate"),
+        _one("Smallest window", "decbytes", "stepwire_roce_lowest_window_bytes{RUN}", "window"),
         _one("Deepest queue in a switch", "decbytes", "stepwire_roce_peak_queue_bytes{RUN}", "queue"),
         _one("Time-outs", "short", "stepwire_roce_timeouts_total{RUN}", "time-outs"),
         _one("Delivered", "percentunit", "stepwire_roce_delivered_ratio{RUN}", "bytes"),

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from stepwire.monitoring.analysis.best import best_mean_s
-from stepwire.monitoring.analysis.roce import roce_records
+from stepwire.monitoring.analysis.roce import lowest_rate_bps, lowest_window_bytes, roce_records
 from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.schema import Loss
@@ -53,9 +53,11 @@ METRICS = {
     "roce_pauses_total": "PFC pauses in measured iterations.",
     "roce_paused_seconds_total": "How long ports were paused, summed over them.",
     "roce_marks_total": "Packets that switches marked.",
-    "roce_cnps_total": "Congestion notifications that receivers sent.",
+    "roce_cnps_total": "Congestion notifications that receivers or gateways sent.",
     "roce_timeouts_total": "Retransmission timers, or best-effort's time limits, that ran out.",
-    "roce_lowest_rate_bytes_per_second": "The lowest rate that DCQCN allowed in the latest iteration.",
+    "roce_lowest_rate_bytes_per_second": "The lowest rate that congestion control allowed in the latest iteration.",
+    "roce_lowest_window_bytes": "The smallest window that it allowed.",
+    "roce_trims_total": "Packets that switches trimmed.",
     "roce_peak_queue_bytes": "The deepest queue in a switch in the latest iteration.",
     "roce_delivered_ratio": "The share of the latest iteration's bytes that arrived.",
     "roce_origin_paused_seconds": "How long each of the most congested ports has kept others paused.",
@@ -99,14 +101,16 @@ def _roce(watched: WatchedRun, totals: RoceSummary) -> Iterator[_Sample]:
     yield "roce_pauses_total", {}, totals["pauses"]
     yield "roce_marks_total", {}, totals["marks"]
     yield "roce_cnps_total", {}, totals["cnps"]
+    yield "roce_trims_total", {}, totals["trims"]
     yield "roce_timeouts_total", {}, totals["timeouts"]
     yield "roce_paused_seconds_total", {}, totals["paused_s"]
     for origin in totals["origins"]:
         yield "roce_origin_paused_seconds", {"link": " -> ".join(origin["port"])}, origin["paused_s"]
     if records := roce_records(watched.run):
         last = records[-1]
-        rates = (rate_bps / 8 for pair in last.rates for rate_bps in pair.rates_bps if rate_bps)
-        yield "roce_lowest_rate_bytes_per_second", {}, min(rates, default=None)
+        rate_bps = lowest_rate_bps([last])
+        yield "roce_lowest_rate_bytes_per_second", {}, None if rate_bps is None else rate_bps / 8
+        yield "roce_lowest_window_bytes", {}, lowest_window_bytes([last])
         yield "roce_peak_queue_bytes", {}, last.peak_queue_bytes
         yield "roce_delivered_ratio", {}, 1 - last.lost_bytes / max(last.sent_bytes, 1)
 

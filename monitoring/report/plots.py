@@ -37,8 +37,9 @@ _TEXTS = {  # each plot's title and caption
         "Each bar is a port that was paused. Its colour is the congested port downstream that started it.",
     ),
     "pauses": ("Pauses over time", "How many ports were paused, as the mean between two samples."),
-    "signals": ("Pauses, marks and CNPs", "Over all ports and NICs."),
-    "rates": ("DCQCN's rates", "The pairs that it slowed most. A line stops while its pair has nothing to send."),
+    "signals": ("Signals of congestion", "Over all ports and NICs."),
+    "rates": ("Allowed rates", "The pairs that congestion control slowed most. A line stops while its pair is idle."),
+    "windows": ("Windows", "How much each of the most slowed pairs may have in flight."),
     "circuits": ("Circuits over time", "A circuit is dark while it is switched."),
     "timeline": (
         "What each rank does",
@@ -63,7 +64,7 @@ def plots(run: Run) -> list[Plot]:
     if not run.iterations:
         return []
     timed = completed_fcts_s(run)
-    roce_having = partial(roce_plots.slowest_record, run)
+    counted = roce_plots.slowest_record(run)
     listed = (
         ("topology", link_plots.topology, True, (_WIDE, 3.0)),
         ("breakdown", time_plots.breakdown, True, (_WIDE, 1.7)),
@@ -74,10 +75,11 @@ def plots(run: Run) -> list[Plot]:
         ("flows", time_plots.each_flow, predicted_flows(run), ()),
         ("utilisation", link_plots.utilisation, link_plots.slowest_traffic(run), ()),
         ("queues", link_plots.queues, link_plots.slowest_queues(run), ()),
-        ("pause-spread", roce_plots.pause_spread, roce_having("origins"), (_WIDE, 3.4)),
-        ("pauses", roce_plots.paused_ports, roce_having("pauses"), ()),
-        ("signals", roce_plots.signals, roce_having("marks") or roce_having("pauses"), ()),
-        ("rates", roce_plots.rates, roce_having("cnps"), ()),
+        ("pause-spread", roce_plots.pause_spread, counted and counted.origins, (_WIDE, 3.4)),
+        ("pauses", roce_plots.paused_ports, counted and counted.pauses, ()),
+        ("signals", roce_plots.signals, counted and (counted.marks or counted.pauses or counted.trims), ()),
+        ("rates", roce_plots.rates, counted and roce_plots.rates_vary(counted), ()),
+        ("windows", roce_plots.windows, counted and roce_plots.has_windows(counted), ()),
         ("circuits", timelines.circuits, timelines.circuit_bars(run), ()),
         ("timeline", timelines.ranks, True, (_WIDE, timelines.ranks_height(run))),
         ("chunks", timelines.chunks, timelines.chunk_bars(run), (_WIDE, 2.6)),

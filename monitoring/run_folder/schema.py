@@ -300,13 +300,14 @@ class Traffic:
 
 @dataclass(frozen=True)
 class RocePort:
-    """A port that was paused, or that marked packets. Its ends are its own node and the next."""
+    """A port that was paused, or that marked or trimmed packets. Its ends are its own node and the next."""
 
     ends: tuple[int, int]
     pauses: int
     paused_s: float
     marks: int
     peak_queue_bytes: int
+    trims: int = 0
 
 
 @dataclass(frozen=True)
@@ -321,8 +322,11 @@ class PauseOrigin:
 
 @dataclass(frozen=True)
 class PairRates:
+    """What congestion control allows a pair's slowest queue pair, in payload. None while it has nothing to send."""
+
     ends: tuple[int, int]
-    rates_bps: list[float | None]  # that DCQCN allows its slowest queue pair; None while it has nothing to send
+    rates_bps: list[float | None]
+    windows_bytes: list[float | None] = field(default_factory=list)  # empty if it sets no window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -336,13 +340,14 @@ class Roce:
     cnps: int
     timeouts: int
     packet_hops: int  # of data packets
+    trims: int = 0
     sent_bytes: int
     lost_bytes: int  # that best-effort delivery gave up on
     peak_queue_bytes: int  # exact, and not sampled
     ports: list[RocePort]
     origins: list[PauseOrigin]  # those that paused longest
     times_s: list[float]
-    series: dict[str, list[int | float]]  # the first four totals, so far, at each of those times
+    series: dict[str, list[int | float]]  # the first four totals and any trims, so far, at each of those times
     rates: list[PairRates]  # of the pairs that were slowed most, at each of those times
 
 

@@ -1,4 +1,4 @@
-"""RoCE's counts as sentences, for the terminal and the pages."""
+"""The NICs' and switches' counts as sentences, for the terminal and the pages."""
 
 from stepwire.results.figures import (
     RoceCounts,
@@ -6,7 +6,7 @@ from stepwire.results.figures import (
 from stepwire.results.run import (
     PauseSource,
 )
-from stepwire.units import format_rate, format_time, rounded
+from stepwire.units import format_rate, format_size, format_time, rounded
 
 _NAMED = 4
 
@@ -18,9 +18,12 @@ def _some(items: list[str]) -> str:
 def counts_phrase(roce: RoceCounts) -> str:
     paused = f" ({format_time(roce['paused_s'])} over all ports)" if roce["pauses"] else ""
     parts = [f"{roce['pauses']:,} pauses{paused}", f"{roce['marks']:,} marks", f"{roce['cnps']:,} CNPs"]
-    lowest_bps = roce.get("lowest_rate_bps")
-    if roce["cnps"] and lowest_bps:
-        parts.append(f"rates down to {format_rate(rounded(lowest_bps, 3))}")
+    if roce["trims"]:
+        parts.append(f"{roce['trims']:,} trims")
+    if lowest_bps := roce.get("lowest_rate_bps"):
+        parts.append(f"lowest rate {format_rate(rounded(lowest_bps, 3))}")
+    if window_bytes := roce.get("lowest_window_bytes"):
+        parts.append(f"smallest window {format_size(rounded(window_bytes, 3))}")
     if roce["timeouts"]:
         parts.append(f"{roce['timeouts']:,} time-outs")
     if roce["delivered"] < 1:

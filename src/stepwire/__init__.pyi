@@ -3,6 +3,8 @@ from .emulator.circuits.policy import Cycle as Cycle
 from .emulator.circuits.policy import Demand as Demand
 from .emulator.circuits.policy import Fixed as Fixed
 from .emulator.circuits.policy import Phased as Phased
+from .emulator.roce.congestion_control.control import CongestionControl as CongestionControl
+from .emulator.roce.path_selection.selector import PathSelector as PathSelector
 from .errors import InputError as InputError
 from .errors import PrerequisiteError as PrerequisiteError
 from .errors import RunError as RunError

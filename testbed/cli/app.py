@@ -97,7 +97,7 @@ def run(
 def predict(
     scenario: ScenarioArgument,
     model: Annotated[
-        str | None, typer.Option(help="Only this model: alpha-beta, flow, or RoCE's packet. [default: the first two]")
+        str | None, typer.Option(help="Only this model: alpha-beta, flow, or packet. [default: those that suit]")
     ] = None,
     flows: Annotated[Path | None, typer.Option(help="Write each flow's prediction to this CSV file.")] = None,
     settings: SetOption = None,

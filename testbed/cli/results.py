@@ -165,7 +165,7 @@ def _on_the_fabric(summary: RunSummary) -> Iterator[Field]:
         what = "packets" if roce else "frames"
         yield "losses", f"{summary['drops']} {what} dropped, {summary['retransmits']} sent again"
     if roce and summary["iterations"]:
-        yield "RoCE", counts_phrase(roce)
+        yield "packets", counts_phrase(roce)
         yield from (("pause", origin_sentence(origin)) for origin in roce["origins"][:_PAUSE_ORIGINS])
     yield from (("event", event_phrase(event)) for event in events_of(summary))
     for flow in summary["background"]:
@@ -207,7 +207,7 @@ def _predicted_details(summary: PredictionSummary) -> Iterator[Field]:
             title = "mean breakdown" if mean_s else "breakdown"
             yield from _work(title, mean_s or estimate.get("breakdown_s"), estimate.get("training"))
         if roce := estimate.get("roce"):
-            yield "RoCE", counts_phrase(roce)
+            yield "packets", counts_phrase(roce)
             yield "losses", f"{roce['drops']:,} packets dropped, {roce['retransmits']:,} sent again"
     yield "network", hardware_phrase(summary["hardware"])
 

@@ -25,6 +25,7 @@ export_app = typer.Typer(
 FileOption = Annotated[Path | None, typer.Option("--output", "--out", "-o", help="[default: standard output]")]
 FolderOption = Annotated[Path, typer.Option("--output", "--out", "-o", help="The folder for the files.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace files that hold something else.")]
+ConfigOption = Annotated[Path | None, typer.Option(help="ns-3's configuration, for RoCE and its congestion control.")]
 PayloadOption = Annotated[
     int | None, typer.Option(min=1, help="Bytes of payload in ns-3's packets. [default: 1000, or 9000 for SimAI]")
 ]
@@ -78,6 +79,7 @@ def import_astra_sim(
     workload: Annotated[Path, typer.Option(help="The prefix of Chakra traces, or a text workload.")],
     groups: Annotated[Path | None, typer.Option(help="The communicator groups' JSON.")] = None,
     logical: Annotated[Path | None, typer.Option(help="With an ns-3 topology, the logical dimensions' JSON.")] = None,
+    config: ConfigOption = None,
     output: FileOption = None,
     force: ForceOption = False,
 ) -> None:
@@ -86,7 +88,7 @@ def import_astra_sim(
 
     notes: list[str] = []
     with progress("importing"):
-        imported = import_astra(network, system, workload, groups, logical, notes)
+        imported = import_astra(network, system, workload, groups, logical, notes, config)
     _imported(imported, workload, notes, output, force)
 
 
@@ -100,7 +102,7 @@ def import_ns3(
     output: FileOption = None,
     force: ForceOption = False,
 ) -> None:
-    """An ns-3 topology, its flows, and its PFC and DCQCN."""
+    """An ns-3 topology, its flows, and its PFC and congestion control."""
     from stepwire.testbed.tools.simulators.formats import ns3_import
     from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 
@@ -116,6 +118,7 @@ def import_simai(
     workload: Annotated[Path, typer.Option(help="SimAI's text workload, or AICB's CSV.")],
     topology: Annotated[Path | None, typer.Option(help="SimAI's topology file.")] = None,
     fabric: Annotated[str | None, typer.Option(metavar="SCENARIO", help="Use this one's fabric instead.")] = None,
+    config: ConfigOption = None,
     payload: PayloadOption = None,
     output: FileOption = None,
     force: ForceOption = False,
@@ -125,7 +128,7 @@ def import_simai(
 
     notes: list[str] = []
     with progress("importing"):
-        imported = simai_import.import_simai(workload, topology, fabric, payload, notes)
+        imported = simai_import.import_simai(workload, topology, fabric, payload, notes, config)
     _imported(imported, workload, notes, output, force)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.sizes import size_row
-from stepwire.notices import Notice, doubts_in, note, notes_in
+from stepwire.notices import Notice, doubt, doubts_in, note, notes_in
 from stepwire.results.figures import (
     SizeRow,
 )
@@ -69,7 +69,7 @@ def _question(scenario: Scenario, asked_for: str | None) -> Question:
 
 
 def _run_models(question: Question) -> tuple[dict[str, Finding], list[Notice]]:
-    """Each model's finding, and a notice for each model that has none."""
+    """Each model's finding, with the most detailed first, and a notice for each model that has none."""
     findings: dict[str, Finding] = {}
     refusals = []
     never_ends = ""
@@ -83,7 +83,24 @@ def _run_models(question: Question) -> tuple[dict[str, Finding], list[Notice]]:
             continue
         finding = replace(finding, finer=next(iter(findings.values()), None), never_ends=never_ends)
         findings[model.key] = replace(finding, notices=model.notices(finding))
-    return findings, refusals
+    if question.asked_for or not findings:
+        return findings, refusals
+    return _with_doubts_settled(question, findings), refusals
+
+
+def _with_doubts_settled(question: Question, findings: dict[str, Finding]) -> dict[str, Finding]:
+    """Put a more detailed model's finding first, if the best has a doubt and that model is quick here."""
+    key, best = next(iter(findings.items()))
+    if not doubts_in(best.notices):
+        return findings
+    model = next((model for model in MODELS if model.settles(question, best)), None)
+    if model is None:
+        return findings
+    try:
+        finding = model.estimate(question)
+    except NoEstimateError as error:
+        return findings | {key: replace(best, notices=[doubt("no-finer-estimate", str(error)), *best.notices])}
+    return {model.key: replace(finding, notices=model.notices(finding))} | findings
 
 
 def _as_json(finding: Finding) -> Estimate:
@@ -96,7 +113,7 @@ def _as_json(finding: Finding) -> Estimate:
 
 @without_cycle_collection()
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
-    """Predict with `"alpha-beta"`, `"flow"` or RoCE's `"packet"` model, or with the first two. Needs no privileges."""
+    """Predict with `"alpha-beta"`, `"flow"` or the `"packet"` model, or with those that suit. Needs no privileges."""
     asked_for = model.replace("_", "-") if model else None
     _models_for(asked_for)  # a wrong name is refused before the scenario is built
     question = _question(as_scenario(scenario), asked_for)
@@ -122,7 +139,8 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     if situation.followed is not question.scenario:  # it was folded only to predict it
         list_flows = partial(_whole_flows, question.scenario) if asked_for else list
         return Prediction(summary, doubts + notices, list_flows, {})
-    timelines = best.timelines if best else ()
+    of_flows = findings.get("flow", best)  # a run sets these beside its own, so they must not share its packets
+    timelines = of_flows.timelines if of_flows else ()
     flows = typical_flows(timelines)
     return Prediction(summary, doubts + notices, flows.copy, fcts_by_iteration_s(timelines))
 
@@ -134,7 +152,8 @@ def _add_what_applies(summary: PredictionSummary, question: Question, followed: 
     time_s = best["iteration_time_s"] if best else question.bound.time_s
     best_of_another = partial(_best, question.asked_for)
     if best:
-        if tuning := nccl_tuning(scenario, question.solvers, time_s, partial(_time_alone_s, question.asked_for)):
+        same_model = question.asked_for or ("packet" if best["model"] == "packet" else None)
+        if tuning := nccl_tuning(scenario, question.solvers, time_s, partial(_time_alone_s, same_model)):
             summary["nccl_tuning"] = tuning
         if accuracy := accuracy_of(scenario, summary["compute_time_s"], time_s, is_window_limited=bool(tuning)):
             summary["accuracy"] = accuracy

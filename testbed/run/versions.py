@@ -1,32 +1,21 @@
 """What a result depends on, apart from its scenario."""
 
 import platform
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from stepwire.emulator.engines import kernel
 from stepwire.provenance import code_digest, digest_of
 from stepwire.testbed.scenario.scenario import Scenario
-from stepwire.users_code import file_of
+from stepwire.users_code import files_named_in
 from stepwire.workloads.kinds.replay import ReplaySettings
 from stepwire.workloads.kinds.script import ScriptSettings
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
 
 
 def _users_files(scenario: Scenario) -> set[Path]:
     """Each Python file that the scenario names, a replayed trace, and the modules beside a script."""
     workload = scenario.settings.workload
-    texts = _texts(scenario.settings.model_dump(mode="json", exclude_none=True))
-    files = set(filter(None, map(file_of, texts)))
+    files = files_named_in(scenario.settings.model_dump(mode="json", exclude_none=True))
     if isinstance(workload, ScriptSettings):
         script = Path(workload.folder, workload.argv[0])
         files |= {*Path(workload.folder).glob("*.py"), *script.parent.glob("*.py")}

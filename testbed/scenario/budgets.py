@@ -30,6 +30,8 @@ SLICES_WITH_EVENTS = 100_000  # the formula cannot follow what an event does to 
 # The packet model, which also takes at most FLOW_MESSAGES
 PACKET_ITERATIONS = 3  # where there are no events
 PACKET_HOPS = 3_000_000_000
+QUICK_PACKET_HOPS = 20_000_000  # in all of its iterations, for it to settle a doubt unasked
+QUICK_PLUG_IN_HOPS = 5_000_000
 
 # Choices
 AUTO_WORK = 3_000_000  # for each candidate of `algorithm: auto`

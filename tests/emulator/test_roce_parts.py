@@ -1,6 +1,7 @@
 """RoCE's mechanisms one at a time, against values worked out by hand."""
 
 import struct
+from functools import partial
 
 import pytest
 from scapy.layers.inet import IP, TCP
@@ -11,10 +12,12 @@ from stepwire.emulator.links.gloo_stream import Stream
 from stepwire.emulator.roce.buffers import EgressBuffer, IngressBuffer, Pool
 from stepwire.emulator.roce.congestion_control.dcqcn import Dcqcn
 from stepwire.emulator.roce.data_plane import COMPILED, DataPlane
+from stepwire.emulator.roce.feedback import Connection, Feedback
+from stepwire.emulator.roce.random_numbers import RandomNumbers
 from stepwire.emulator.roce.time_limits import Outcome, TimeLimits
 from stepwire.emulator.roce.timers import NEVER_PS
+from stepwire.emulator.transports.control_settings import DcqcnSettings
 from stepwire.emulator.transports.roce import data_plane_of
-from stepwire.emulator.transports.roce_settings import DcqcnSettings
 from tests.support.roce_cases import incast
 
 US, LINE = 10**6, 100e9
@@ -24,11 +27,30 @@ def test_the_data_plane_is_compiled():
     assert COMPILED
 
 
+def dcqcn(line_bps=LINE, **settings):
+    connection = Connection(0, 1, line_bps, 10 * US, 10 * US, 1050, 1002, 1, False, RandomNumbers())
+    return Dcqcn(connection, DcqcnSettings(**settings).config())
+
+
+def rate_of(control, time_us):
+    while control.timer_ps <= round(time_us * US):
+        control.on_timer(int(control.timer_ps))
+    return control.rate_bps
+
+
+def notify(control, time_us):
+    rate_of(control, time_us)
+    cnp = Feedback()
+    cnp.now_ps = round(time_us * US)
+    cnp.is_marked = True
+    control.on_ack(cnp)
+
+
 def notified(*times_us, **settings):
-    control = Dcqcn(DcqcnSettings(**settings).config())
+    control = dcqcn(**settings)
     for time_us in times_us:
-        control.on_ack(round(time_us * US), LINE, 0, True, False)
-    return lambda time_us: control.rate_bps(round(time_us * US), LINE)
+        notify(control, time_us)
+    return partial(rate_of, control)
 
 
 def test_the_first_cut_comes_four_microseconds_late_and_recovery_halves_the_gap():
@@ -55,6 +77,24 @@ def test_a_run_of_cuts_leaves_the_target_high_unless_it_is_clamped(clamp, target
 
 def test_the_rate_never_falls_below_the_minimum():
     assert notified(*range(200))(200) == 1e9
+
+
+def test_connectxs_steps_are_its_own_at_any_rate_and_its_byte_counter_adds_increases():
+    """Two cuts leave 100 Gb/s with a target of 200. Each counter's second event ends its fast recovery."""
+    control = dcqcn(400e9, like="connectx", gain=1e-12, clamp_target=True)
+    notify(control, 0)
+    notify(control, 5)
+    assert rate_of(control, 8) == pytest.approx(100e9)
+    rates_bps = []
+    for _ in range(2):
+        control.on_sent(9 * US, 32_767 * 64)
+        rates_bps.append(control.rate_bps)
+    rates_bps += [rate_of(control, 308), rate_of(control, 608)]
+    expected = [100e9]
+    for target_bps in (200e9, 200.005e9, 200.010e9, 200.060e9):
+        expected.append((expected[-1] + target_bps) / 2)
+    assert rates_bps == pytest.approx(expected[1:], rel=1e-9)
+    assert notified(*range(200), like="connectx")(200) == 1e6
 
 
 @pytest.mark.parametrize("ports", [1, 4])

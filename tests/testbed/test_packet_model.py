@@ -207,16 +207,29 @@ def test_best_effort_gives_up_at_its_time_limit():
         (on_graph([link("h0", "s"), link("s", "h1")], [(0, 1), (1, 0)], 1000), "ACKs, which take about 6%"),
     ],
 )
-def test_the_flow_model_states_its_doubts(source, doubt):
-    best = stepwire.predict(source).summary["best"]
+def test_the_flow_model_states_its_doubts_and_the_packet_model_settles_them(source, doubt):
+    summary = stepwire.predict(source).summary
+    assert doubt in " ".join(summary["predicted"]["flow"]["doubts"])
+    assert summary["best"]["iteration_time_s"] == by_packets(source)["iteration_time_s"]
+    assert list(summary["predicted"]) == ["alpha_beta", "flow", "packet"]
+
+
+def test_a_job_that_is_too_large_for_a_quick_packet_model_keeps_its_doubt():
+    best = stepwire.predict(incast(4, 10**7)).summary["best"]
     assert best["model"] == "flow"
-    assert doubt in " ".join(best["doubts"])
+    assert "`predict --model packet` and a run include them" in best["doubts"][0]
+
+
+def test_senders_that_would_only_just_fit_if_they_kept_in_step_are_doubted():
+    """Each of two hosts sends to two others. In even shares no port is overloaded."""
+    source = on_graph([link(f"h{host}", "s") for host in range(4)], [(0, 2), (0, 3), (1, 2), (1, 3)], 10_000)
+    assert "A queue builds" in " ".join(stepwire.predict(source, model="flow").summary["best"]["doubts"])
 
 
 def test_where_nothing_is_congested_the_flow_model_has_no_doubt_and_is_right():
     source = all_reduce(rail(4), "200 MB") | {"transport": "roce"}
     best = stepwire.predict(source).summary["best"]
-    assert best["doubts"] == []
+    assert (best["model"], best["doubts"]) == ("flow", [])
     assert best["iteration_time_s"] == pytest.approx(by_packets(source)["iteration_time_s"], rel=0.005)
 
 
@@ -243,8 +256,17 @@ def test_check_says_what_a_distance_needs():
         ({"pfc": False, "headroom": "1 MB"}, "only PFC uses it"),
         ({"kind": "best-effort", "recovery": "selective"}, "resends nothing"),
         ({"kind": None, "pfc": True}, "transport.pfc: .*add kind: roce"),
-        ({"kind": "rdma"}, "transport.kind: .*use one of: roce, best-effort, tcp"),
+        ({"kind": "rdma"}, "transport.kind: .*use one of: roce, best-effort, uec, tcp"),
         ({"rto_min": "1 ms"}, "transport.rto_min: unknown key"),
+        ({"trimming": True}, "transport.trimming: roce has no such key; remove it, or use kind: uec"),
+        ({"kind": "uec", "pfc": True}, "transport.pfc: uec has no such key; remove it, or use kind: roce"),
+        ({"kind": "uec", "queue": "1 kB"}, "transport.queue: a queue of 1 kB cannot hold one packet"),
+        ({"kind": "uec", "entropy": "reps", "routing": "spray"}, "remove one of the two"),
+        ({"congestion_control": "hppc"}, 'transport.congestion_control: .*did you mean "hpcc"'),
+        ({"kind": "best-effort", "congestion_control": "hpcc"}, "acknowledges and resends nothing"),
+        ({"congestion_control": "hpcc", "near_source_feedback": True}, "hpcc uses none"),
+        ({"dcqcn": "conectx"}, 'transport.dcqcn: .*did you mean "connectx"'),
+        ({"parameters": {"gain": 1}}, "transport.parameters: they are for your own class"),
     ],
 )
 def test_bad_settings_are_refused_with_the_fix(transport, message):
@@ -280,16 +302,19 @@ def test_a_named_transport_takes_overrides_and_is_stored_whole():
 
 
 @pytest.mark.slow
-def test_plain_python_gives_the_same_packets(tmp_path):
+@pytest.mark.parametrize("transport", [{}, {"congestion_control": "hpcc"}, {"kind": "uec", "routing": None}])
+def test_plain_python_gives_the_same_packets(tmp_path, transport):
     """So a machine without a compiler gets the same results, and a stale build would show."""
     shutil.copytree(Path(stepwire.__file__).parent, tmp_path / "stepwire", ignore=shutil.ignore_patterns("*.so"))
     source = across(
         "2 MB", CLOS | {"uplink": {"loss": "1%"}, "oversubscription": 2}, routing="spray", congestion_control="dcqcn"
     )
-    source["transport"]["ecn"] = {"min": "5 kB", "max": "50 kB"}
+    source["transport"] |= transport or {"ecn": {"min": "5 kB", "max": "50 kB"}}
+    if "kind" in transport:
+        del source["transport"]["congestion_control"]
     program = f"import json, stepwire; print(json.dumps(stepwire.predict({source!r}, model='packet').summary))"
     printed = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
     plain, compiled = json.loads(printed.stdout), stepwire.predict(source, model="packet").summary
     assert any("not compiled" in note for note in plain["notes"])
     assert plain["predicted"] == compiled["predicted"]
-    assert min(compiled["predicted"]["packet"]["roce"][key] for key in ("marks", "retransmits")) > 0
+    assert compiled["predicted"]["packet"]["roce"]["retransmits"] > 0

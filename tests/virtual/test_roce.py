@@ -1,4 +1,4 @@
-"""Real ranks over RoCE's NICs and switches, in virtual time."""
+"""Real ranks over the NICs and switches of RoCE and Ultra Ethernet, in virtual time."""
 
 import pytest
 
@@ -8,6 +8,8 @@ from tests.support import roce_cases
 from tests.support.command import table
 from tests.support.fabrics import all_reduce, rail, sending, sites
 from tests.support.roce_cases import S, link, long_link, on_graph, victim
+from tests.support.transport_forms import PLUG_INS
+from tests.support.uec_cases import CASES, uec_errors, uec_scenario
 from tests.virtual.shared_boot import carried, run_all, time_s
 
 pytestmark = pytest.mark.virtual
@@ -21,6 +23,9 @@ SHORT_BEHIND_LONG = on_graph([link("h0", "s"), link("s", "h1")], [(0, 1), (0, 1)
 SHORT_BEHIND_LONG["workload"]["flows"][1] |= {"size": "501000 B", "start": "100 us"}
 CIRCUITS = rail(4, 2) | {"kind": "ocs", "ocs": {"switch_time": "1 ms"}}
 PAIRINGS = [{"op": "all_reduce", "size": "100 MB", "groups": each} for each in ([[0, 2], [4, 6]], [[0, 4], [2, 6]])]
+TRIMMED = all_reduce(CLOS | {"oversubscription": 2}, "8 MB", algorithm="direct") | ONCE
+TRIMMED["transport"] = {"kind": "uec", "queue": "40 kB"}
+OWN_DCQCN = {"congestion_control": f"{PLUG_INS}/dcqcn_plug_in.py:Dcqcn"}
 SCENARIOS = {name: form.scenario for name, form in FORMS.items()} | {
     "marked": MARKED | {"scale": {"bytes": 2004}},
     "again": MARKED | {"scale": {"bytes": 2004}},
@@ -47,6 +52,11 @@ SCENARIOS = {name: form.scenario for name, form in FORMS.items()} | {
     | {"background": [{"src": 1, "dst": 3, "rate": "100 Gb/s"}]},
     "best-effort": all_reduce(rail(3) | {"nic": NIC | {"loss": "1%"}}, "60 MB")
     | {"transport": "best-effort", "iterations": 1},
+    "trimmed": TRIMMED,
+    "trimmed again": TRIMMED,
+    "uec incast": uec_scenario(CASES["incast-8"]),
+    "plug-in": MARKED | {"scale": {"bytes": 2004}, "transport": MARKED["transport"] | OWN_DCQCN},
+    "failing plug-in": roce_cases.incast(1, 1000, congestion_control=f"{PLUG_INS}/halting_plug_in.py:Failing"),
     "deadlock": roce_cases.ring_of_switches(),
     "gloo by packets": {
         "fabric": rail(4, 2) | {"kind": "ocs", "ocs": {"switch_time": "100 us", "policy": "rotor"}, "packet": NIC},
@@ -151,6 +161,35 @@ def test_best_effort_reports_what_arrived_beside_each_fct(runs):
     assert shares == pytest.approx([0.99**2] * 12, abs=0.01)  # five standard deviations
     assert result.summary["roce"]["delivered"] == pytest.approx(sum(shares) / 12)
     assert "not checked" in (result.folder / "logs/rank-0.log").read_text()
+
+
+def test_an_all_reduce_is_exact_under_trimming_and_spraying_and_repeats(runs):
+    first, again = runs["trimmed"], runs["trimmed again"]
+    assert (first.verdict, values_were_checked(first)) == ("valid", True)
+    assert first.summary["retransmits"] >= first.summary["roce"]["trims"] > 100
+    assert min(carried(first)["leaf0", spine] for spine in ("spine0", "spine1")) > 2e6
+    assert again.summary["roce"] == first.summary["roce"]
+
+
+def test_an_incast_takes_as_long_as_in_the_consortiums_simulator_and_its_windows_are_recorded(runs):
+    result = runs["uec incast"]
+    errors = uec_errors(CASES["incast-8"], [fct_s for _, fct_s in measured_fcts(result)])
+    assert abs(errors["mean"]) < 0.05 and abs(errors["longest"]) < 0.10
+    rows = table(result.folder / "roce.csv")
+    assert int(rows[-1]["trims"]) == result.summary["roce"]["trims"] == pytest.approx(282, rel=0.1)
+    assert table(result.folder / "roce_ports.csv")[0]["dst"] == "h0"
+    # Eight windows together hold a bandwidth-delay product and a queue of about as much.
+    assert 4096 * 0.99 < float(rows[len(rows) // 2]["lowest_window_bytes"]) < 2 * 116_896 / 8
+    assert 'data-plot="windows"' in result.report.read_text()
+
+
+def test_dcqcn_as_a_plug_in_gives_the_built_in_ones_packets(runs):
+    assert runs["plug-in"].summary["roce"] == runs["marked"].summary["roce"]
+
+
+def test_a_plug_in_that_fails_only_in_the_run_ends_it_with_its_line(runs):
+    assert runs["failing plug-in"].verdict == "failed"
+    assert "Failing failed at line 26 (ValueError: in the data plane)" in runs["failing plug-in"].summary["reasons"][0]
 
 
 def test_a_deadlock_fails_the_run_and_is_named(runs):

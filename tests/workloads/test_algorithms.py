@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stepwire.workloads.actions.expansion import connections, count_messages, expand, rounds_of
-from stepwire.workloads.algorithms.catalogue import FIXED as ALGORITHMS
+from stepwire.workloads.algorithms.catalogue import ALGORITHMS as SPECS
+from stepwire.workloads.algorithms.catalogue import FIXED
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan
 from tests.workloads.offline_execution import execute
 
+ALGORITHMS = {name: algorithm for name, algorithm in FIXED.items() if SPECS[name].is_offered}
 EVERY = [(name, op) for name, algorithm in ALGORITHMS.items() for op in algorithm.ops if op != "send"]
 OWN = [(name, op) for name, op in EVERY if name != "gloo"]
 

@@ -296,7 +296,7 @@ def test_a_users_function_is_an_algorithm(tmp_path):
         ("range(1, call.ranks)", "range(call.ranks)", "names the peer 0"),
         ("Step(receives=[Transfer(0, whole)])", "Step([Transfer(0, whole)], after=())", "in no fixed order"),
         ("if me:", "if 1 / 0:", "ZeroDivisionError"),
-        ("def star", "def other", "KeyError"),
+        ("def star", "def other", "has no star"),
     ],
 )
 def test_a_users_mistake_is_found_before_anything_runs(tmp_path, old, new, message):

@@ -1,6 +1,11 @@
+from stepwire.emulator.roce.feedback cimport Feedback
+
+
 cdef class CongestionControl:
-    cdef public bint paces
-    cpdef double rate_bps(self, long long now_ps, double line_bps)
-    cpdef double window_packets(self, long long now_ps, double line_bps, double set_packets)
-    cpdef void on_ack(self, long long now_ps, double line_bps, long long round_trip_ps, bint is_marked, bint is_nack)
-    cpdef void on_timeout(self, long long now_ps, double line_bps)
+    cdef readonly object connection
+    cdef public double rate_bps, window_bytes, timer_ps
+    cpdef void on_ack(self, Feedback ack)
+    cpdef void on_nack(self, Feedback nack)
+    cpdef void on_timeout(self, Feedback timeout)
+    cpdef void on_timer(self, long long now_ps)
+    cpdef void on_sent(self, long long now_ps, long long size_bytes)

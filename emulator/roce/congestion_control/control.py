@@ -1,21 +1,41 @@
-"""The interface between a queue pair and its congestion control. Rates are on the wire, and times in picoseconds."""
+"""The interface between a queue pair and its congestion control, for built-in schemes and users' own alike."""
+
+from math import inf
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stepwire.emulator.roce.feedback import Connection, Feedback
 
 
 class CongestionControl:
-    """One queue pair's. This base class sends at line rate, and keeps to the window that the scenario sets."""
+    """One queue pair's. Any method may set `rate_bps`, `window_bytes` and `timer_ps`. This base class never does.
 
-    def __init__(self) -> None:
-        self.paces = False  # whether its rate can be below the line rate
+    Rates and sizes are on the wire. docs/plug-ins.md has an example.
+    """
 
-    def rate_bps(self, now_ps: int, line_bps: float) -> float:
-        return line_bps
+    uses_marks = True  # otherwise switches do not mark
+    uses_telemetry = False  # switches stamp each packet, which makes it longer
+    acks_every_packet = False
+    header_bytes = 0  # that it adds to each packet and ACK
+    acts_at_once = True  # otherwise a new rate or window counts only from the next packet
 
-    def window_packets(self, now_ps: int, line_bps: float, set_packets: float) -> float:
-        """The most that may be unacknowledged, or 0 for no limit. `set_packets` is the scenario's."""
-        return set_packets
+    def __init__(self, connection: "Connection") -> None:
+        self.connection = connection
+        self.rate_bps = connection.line_bps
+        self.window_bytes = inf
+        self.timer_ps = inf  # when to call `on_timer`
 
-    def on_ack(self, now_ps: int, line_bps: float, round_trip_ps: int, is_marked: bool, is_nack: bool) -> None:
-        """An ACK has arrived. If it is marked, it is also a congestion notification (CNP)."""
+    def on_ack(self, ack: "Feedback") -> None:
+        """If the ACK is marked, it is also a congestion notification (CNP)."""
 
-    def on_timeout(self, now_ps: int, line_bps: float) -> None:
+    def on_nack(self, nack: "Feedback") -> None:
+        """A packet was trimmed, or under go-back-N it arrived after a gap."""
+
+    def on_timeout(self, timeout: "Feedback") -> None:
         """The retransmission timer has run out."""
+
+    def on_timer(self, now_ps: int) -> None:
+        """`timer_ps` has come. It is unset until this sets it again."""
+
+    def on_sent(self, now_ps: int, size_bytes: int) -> None:
+        """A packet starts to leave."""

@@ -1,1 +1,1 @@
-"""Which of several equal-cost ports a packet takes. Each scheme is a `PathSelector`, and `catalogue` chooses one."""
+"""Which equal-cost path a packet takes. A sender chooses with a `PathSelector`, and a switch with a `PortSelector`."""

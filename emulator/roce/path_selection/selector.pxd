@@ -1,5 +1,10 @@
-from stepwire.emulator.roce.random_numbers cimport RandomNumbers
+from stepwire.emulator.roce.feedback cimport Feedback
 
 
 cdef class PathSelector:
-    cpdef object choose(self, list branches, RandomNumbers random)
+    cdef readonly object connection
+    cpdef long long choose(self, long long now_ps)
+    cpdef long long path_of(self, long long entropy)
+    cpdef void on_ack(self, Feedback ack)
+    cpdef void on_nack(self, Feedback nack)
+    cpdef void on_timeout(self, Feedback timeout)

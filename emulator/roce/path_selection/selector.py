@@ -1,16 +1,30 @@
-"""The interface between a switch and its load balancing."""
+"""The interface between a sender and its choice of paths, for built-in schemes and users' own alike."""
 
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.roce.random_numbers import RandomNumbers
-
 if TYPE_CHECKING:
-    from stepwire.emulator.roce.ports import Step
+    from stepwire.emulator.roce.feedback import Connection, Feedback
 
 
 class PathSelector:
-    """One queue pair's, at one place where its routes part. This base class always takes the first branch."""
+    """One queue pair's. Each packet carries an *entropy*, which decides its path and comes back with its feedback."""
 
-    def choose(self, branches: "list[Step]", random: RandomNumbers) -> "Step":
-        """The branch for the next packet. It may reorder `branches`."""
-        return branches[0]
+    def __init__(self, connection: "Connection") -> None:
+        self.connection = connection
+
+    def choose(self, now_ps: int) -> int:
+        """The next packet's entropy."""
+        return 0
+
+    def path_of(self, entropy: int) -> int:
+        """The path that an entropy stands for. It is taken modulo the number of paths."""
+        return entropy
+
+    def on_ack(self, ack: "Feedback") -> None:
+        """A packet has arrived."""
+
+    def on_nack(self, nack: "Feedback") -> None:
+        """A packet was trimmed, or under go-back-N it arrived after a gap."""
+
+    def on_timeout(self, timeout: "Feedback") -> None:
+        """The oldest packet in flight is taken for lost."""

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.roce.path_selection.selector import PathSelector
+from stepwire.emulator.roce.path_selection.port_selector import PortSelector
 from stepwire.emulator.roce.random_numbers import RandomNumbers
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.ports import Step
 
 
-class ShortestQueue(PathSelector):
+class ShortestQueue(PortSelector):
     def choose(self, branches: "list[Step]", random: RandomNumbers) -> "Step":
         count = len(branches)
         first = random.below(count)

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from stepwire.emulator.roce.path_selection.selector import PathSelector
+from stepwire.emulator.roce.path_selection.port_selector import PortSelector
 from stepwire.emulator.roce.random_numbers import RandomNumbers
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.ports import Step
 
 
-class Spraying(PathSelector):
+class Spraying(PortSelector):
     def __init__(self) -> None:
         self._unused = 0  # branches in this round, which are first in the list
 

@@ -12,6 +12,7 @@ class Totals(NamedTuple):
     cnps: int
     timeouts: int
     packet_hops: int  # of data packets
+    trims: int
 
     def since(self, before: "Totals") -> "Totals":
         return Totals._make(now - then for now, then in zip(self, before, strict=True))
@@ -23,6 +24,13 @@ class PortCounts(NamedTuple):
     paused_s: float
     marks: int
     peak_queue_bytes: int
+    trims: int
+
+
+class PairLimits(NamedTuple):
+    ends: Ends
+    rates_bps: list[float | None]
+    windows_bytes: list[float | None]
 
 
 class Origin(NamedTuple):
@@ -43,4 +51,4 @@ class DataPlaneReport(NamedTuple):
     origins: list[Origin]
     times_s: list[float]  # of the samples, from the iteration's start
     samples: list[Totals]
-    rates_bps: dict[Ends, list[float | None]]
+    limits: list[PairLimits]

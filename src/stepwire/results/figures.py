@@ -39,8 +39,11 @@ class RoceCounts(TypedDict):
     cnps: int
     timeouts: int
     packet_hops: int
+    trims: int
+    peak_queue_bytes: int
     delivered: float  # as a share of the bytes sent
     lowest_rate_bps: NotRequired[float | None]
+    lowest_window_bytes: NotRequired[float | None]
 
 
 class SizeRow(TypedDict):

@@ -94,7 +94,6 @@ class PauseSource(TypedDict):
 
 
 class RoceSummary(RoceCounts):
-    peak_queue_bytes: int
     origins: list[PauseSource]
 
 

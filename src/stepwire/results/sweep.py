@@ -40,6 +40,7 @@ class SweepPoint(TypedDict):
     paused_s: float | None
     marks: int | None
     cnps: int | None
+    trims: int | None
     delivered: float | None
     cost_usd: float | None
     power_w: float | None

@@ -87,6 +87,10 @@ class Model(ABC):
     def applies(self, asked_for: str | None) -> bool:
         return asked_for == self.name if asked_for else self.is_default
 
+    def settles(self, question: Question, doubted: Finding) -> bool:
+        """Whether it should run unasked, because the best of the default models has a doubt."""
+        return False
+
     @abstractmethod
     def estimate(self, question: Question) -> Finding:
         """Raises `NoEstimateError`, or `InputError` if the user asked for this model and it cannot serve."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.path_selection.catalogue import AT_SENDERS
 from stepwire.emulator.transports.roce import data_plane_of
 from stepwire.notices import Notice, doubt
 from stepwire.testbed.predict.findings import MODEL_ERROR_LIMIT, Finding, Variants
@@ -15,6 +16,8 @@ from stepwire.units import format_time
 _ASK = "`predict --model packet` and a run include"
 _FAMILY = "roce-"  # of these doubts' codes
 _ACK_EXTRA_BYTES = 12  # beyond a packet's header
+_UEC_ACK_EVERY = 4
+_AT_LINE_RATE_WHEN_ALONE = ("none", "dcqcn", "nscc")
 
 
 def _messages_of_a_pair_overlap(timeline: Timeline) -> bool:
@@ -32,9 +35,11 @@ def _of_congestion(design: RoceDesign, timeline: Timeline | None) -> Iterator[No
         hop = UNKNOWN
     if hop is None:
         return
-    reactions = "PFC's pauses" if config.pfc else "drops"
-    if config.dcqcn:
-        reactions += " and DCQCN's rate cuts"
+    reactions = "trims" if config.trimming else "drops"
+    if config.pfc:
+        reactions = "PFC's pauses"
+    if config.has_congestion_control:
+        reactions += " and DCQCN's rate cuts" if config.dcqcn else " and congestion control"
     if hop == UNKNOWN:
         where = "Wherever a switch's port is congested,"
     else:
@@ -55,6 +60,8 @@ def _of_paths(design: RoceDesign, paths: Paths, timeline: Timeline | None) -> It
     if timeline is None or any(min(paths.hop_shares(flow.path).values()) < 1 for flow in timeline.flows):
         config = design.config
         how = f"`routing: {config.routing}`" if config.routing != "ecmp" else f"`queue_pairs: {config.queue_pairs}`"
+        if config.routing in AT_SENDERS:
+            how = "spraying"
         text = f"The model gives each pair the one path that ECMP would, and leaves out {how}. {_ASK} it."
         yield doubt("roce-paths", text, "transport.routing")
 
@@ -72,9 +79,12 @@ def _of_queue_pairs(design: RoceDesign, timeline: Timeline | None) -> Iterator[N
     if config.queue_pairs == "per-flow" and (timeline is None or _messages_of_a_pair_overlap(timeline)):
         text = f"The model sends a pair's messages one after another, and here they take turns. {_ASK} that."
         yield doubt("roce-queue-pairs", text, "transport.queue_pairs")
+    if config.congestion_control not in _AT_LINE_RATE_WHEN_ALONE:
+        text = f"The model leaves out {config.congestion_control}, which can slow even a lone flow. {_ASK} it."
+        yield doubt("roce-control", text, "transport.congestion_control")
     if config.window:
         yield doubt("roce-window", f"The model leaves out the queue pairs' window. {_ASK} it.", "transport.window")
-    ack_share = (config.header_bytes + _ACK_EXTRA_BYTES) / (config.mtu_bytes + config.header_bytes) / config.ack_every
+    ack_share = (config.header_bytes + _ACK_EXTRA_BYTES) / config.packet_bytes / (config.ack_every or _UEC_ACK_EVERY)
     used = {hop for flow in timeline.flows for hop in flow.path.hops} if timeline else set()
     if ack_share > MODEL_ERROR_LIMIT / 2 and (timeline is None or any(hop ^ 1 in used for hop in used)):
         text = f"The model leaves out ACKs, which take about {ack_share:.0%} of a link that is used both ways."

@@ -1,10 +1,10 @@
-"""Finds where a flow model's traffic would build a queue at RoCE's switches, or could deadlock them."""
+"""Finds where a flow model's traffic would build a queue in the switches, or could deadlock them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby, pairwise
 
-from stepwire.emulator.graph.fabric import Route
+from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.emulator.roce.design import RoceDesign
 from stepwire.testbed.predict.solvers.flow import Timeline
 from stepwire.testbed.scenario import budgets
@@ -29,8 +29,16 @@ def _harmless_bytes(design: RoceDesign, hop: int) -> float:
     return min(shared_bytes, *own_bytes, port.ecn.min_bytes if port and port.ecn else shared_bytes)
 
 
+def _loads_bps(fabric: Fabric, routes: Collection[Route]) -> Counter[int]:
+    """What may reach each hop. Senders soon fall out of step, so any one route may have its whole NIC for a while."""
+    loads_bps: Counter[int] = Counter()
+    for nic, hop in {(route[0], hop) for route in routes for hop in route[1:]}:
+        loads_bps[hop] += round(fabric.properties(nic).rate_bps)
+    return loads_bps
+
+
 def congested_hop(design: RoceDesign, timeline: Timeline) -> int | None:
-    """The port whose queue would first pass a threshold, if every NIC shared its line rate among its active routes.
+    """The port whose queue would first pass a threshold, if every NIC sent at line rate.
 
     Returns None if there is none, and `UNKNOWN` if that takes too long to find out.
     """
@@ -60,11 +68,7 @@ def congested_hop(design: RoceDesign, timeline: Timeline) -> int | None:
         active = +active
         if work > budgets.CONGESTION_ROUTES:
             return UNKNOWN
-        sharing = Counter(route[0] for route in active)
-        loads_bps = Counter()
-        for route in active:
-            rate_bps = round(fabric.properties(route[0]).rate_bps / sharing[route[0]])
-            loads_bps.update(dict.fromkeys(route[1:], rate_bps))
+        loads_bps = _loads_bps(fabric, active)
     return None
 
 

@@ -1,4 +1,4 @@
-"""The packet model's links: the RoCE data plane, driven by the flow model's ranks in place of real ones."""
+"""The packet model's links: the data plane, driven by the flow model's ranks in place of real ones."""
 
 from collections.abc import Callable, Sequence
 from math import inf
@@ -27,6 +27,19 @@ def packet_hops(design: RoceDesign, route: Route, size_bytes: int) -> int:
     if not any(design.buffers.ports[hop >> 1] for hop in route):
         packet_bytes = packet_bytes_in_a_server(size_bytes, packet_bytes)
     return -(-size_bytes // packet_bytes) * len(route)
+
+
+def post_on(plane: DataPlane, flow: ModelledFlow, byte_factor: int = 1) -> None:
+    """On a fabric with circuits, the flow keeps the route that the model gave it."""
+    fabric = plane.design.fabric
+    hops = flow.path.hops
+    network = 0
+    if fabric.switches:
+        on_circuits = any(fabric.is_circuit_switch(fabric.ends(hop)[0]) for hop in hops)
+        network = int(not on_circuits)
+        back = tuple(hop ^ 1 for hop in reversed(hops))
+        plane.pin([((flow.src, flow.dst, network), hops), ((flow.dst, flow.src, network), back)])
+    plane.post((flow.src, flow.dst, network), flow.size_bytes * byte_factor, flow)
 
 
 class PacketLinks(LinkModel):
@@ -81,21 +94,17 @@ class PacketLinks(LinkModel):
             "cnps": totals.cnps,
             "timeouts": totals.timeouts,
             "packet_hops": totals.packet_hops,
+            "trims": totals.trims,
             "drops": sum(port.wire.drops for port in plane.ports) - self._drops,
             "retransmits": plane.nics.retransmits - self._retransmits,
+            "peak_queue_bytes": self._statistics.peak_queue_bytes(),
             "delivered": 1 - plane.lost_bytes / max(sent_bytes, 1),
         }
 
     def send(self, flow: ModelledFlow) -> None:
         self._catch_up()
         flow.hops = flow.path.hops
-        network = 0
-        if self._fabric.switches:
-            on_circuits = any(self._fabric.is_circuit_switch(self._fabric.ends(hop)[0]) for hop in flow.hops)
-            network = int(not on_circuits)
-            back = tuple(hop ^ 1 for hop in reversed(flow.hops))
-            self._plane.pin([((flow.src, flow.dst, network), flow.hops), ((flow.dst, flow.src, network), back)])
-        self._plane.post((flow.src, flow.dst, network), flow.size_bytes, flow)
+        post_on(self._plane, flow)
 
     def settle(self) -> None:
         """Packets have no rates to settle."""

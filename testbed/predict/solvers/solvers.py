@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.roce.design import RoceDesign
+from stepwire.emulator.roce.plug_ins import ending_endless_calls
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.predict.solvers.circuit_alpha_beta import CircuitAlphaBeta
 from stepwire.testbed.predict.solvers.circuit_flow import CircuitSimulation
@@ -80,8 +81,9 @@ class Solvers(NamedTuple):
         return simulation.run(range(usual.start, iterations), starts_s, self.max_work)
 
     def simulate_packets(self, plan: Plan, design: RoceDesign, iterations: range, max_hops: float) -> list[Timeline]:
-        """The same by the packet model, warm-up included. Raises `DeadlockError` and `WorkLimitError`."""
-        return self._simulation(plan, design.effects, partial(PacketLinks, design, max_hops))[0].run(iterations)
+        """By the packet model, warm-up included. Raises `DeadlockError`, `SchemeError` and `WorkLimitError`."""
+        with ending_endless_calls():
+            return self._simulation(plan, design.effects, partial(PacketLinks, design, max_hops))[0].run(iterations)
 
 
 def solvers_for(scenario: Scenario, byte_factor: int = 1, frame_bytes: int = 0) -> Solvers:

@@ -137,7 +137,7 @@ class Recorder:
 
     def note_roce(self, counted: DataPlaneReport) -> None:
         """The data plane already counts in the scenario's units."""
-        sampled = ("pauses", "paused_s", "marks", "cnps")
+        sampled = ("pauses", "paused_s", "marks", "cnps", "trims")
         record = schema.Roce(
             iteration=self._iteration,
             **counted.totals._asdict(),
@@ -148,7 +148,7 @@ class Recorder:
             origins=[schema.PauseOrigin(*origin) for origin in counted.origins],
             times_s=[self._at(self._start_s) + time_s for time_s in counted.times_s],
             series={key: [getattr(sample, key) for sample in counted.samples] for key in sampled},
-            rates=[schema.PairRates(*each) for each in counted.rates_bps.items()],
+            rates=[schema.PairRates(*each) for each in counted.limits],
         )
         self.add(record)
 

@@ -2,4 +2,5 @@
 version: 1
 fabric: {kind: rail, gpu: h100, servers: 8, gpus_per_server: 8, nic: {rate: 400 Gb/s, delay: 1 us}}
 workload: {kind: script, command: [llama.py, --tp, "4"], tensors: fake}
+fold: true
 iterations: 1

@@ -38,6 +38,14 @@ def parse(source: Source, overrides: Mapping[str, Any] | None = None) -> ParsedS
     return parse_document(path.stem, read(path), path.parent, overrides)
 
 
+def _as_mappings(transport: Any, path: str) -> Any:
+    """So that a key can be set inside what was given by its name."""
+    transport = named_transport(transport)
+    if path.startswith("transport.dcqcn.") and isinstance(transport, dict) and isinstance(transport.get("dcqcn"), str):
+        return transport | {"dcqcn": {"like": transport["dcqcn"]}}
+    return transport
+
+
 def parse_document(
     name: str, document: Document, folder: Path, overrides: Mapping[str, Any] | None = None
 ) -> ParsedScenario:
@@ -46,7 +54,7 @@ def parse_document(
         raise document.error((), "a scenario needs a fabric and a workload; `stepwire examples` shows some")
     for path, value in (overrides or {}).items():
         if path.startswith("transport.") and "transport" in document.data:
-            document.data["transport"] = named_transport(document.data["transport"])
+            document.data["transport"] = _as_mappings(document.data["transport"], path)
         document.override(path, value, "--set" if isinstance(overrides, CommandLineOverrides) else "overrides")
     try:
         settings = ScenarioSettings.model_validate(document.data, context={"folder": folder})

@@ -11,7 +11,7 @@ from stepwire.settings import suggest
 from stepwire.testbed.scenario.parsing.document import Document, Key
 
 _SHOWN = 8
-_UNION_TAGS = ("<one>", "<several>", "<word>", "<number>", "<tcp>", "<roce>")
+_UNION_TAGS = ("<one>", "<several>", "<word>", "<number>", "<tcp>", "<roce>", "<uec>")
 _RAIL = "{kind: rail, servers: 4, gpus_per_server: 1, nic: {rate: 400 Gb/s, delay: 1 us}}"
 _KINDS = {"events": "event", "each_site": "site"}
 _EXAMPLES = {

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple, cast
 
 from stepwire.emulator.faults.settings import SlowRankSettings
-from stepwire.emulator.transports.roce_settings import RoceSettings
+from stepwire.emulator.transports.packet_settings import PacketSettings
 from stepwire.errors import InputError, SettingError, under
 from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.results.search import Candidate, CandidateFigures
@@ -110,7 +110,7 @@ class LayoutSearch:
         with under("fabric"):
             fabric = settings.fabric.build(settings.seed)
         self._cluster = cluster_of(fabric, settings.seed)
-        self._links = BusiestLinks(fabric, settings.nccl_variables, isinstance(settings.transport, RoceSettings))
+        self._links = BusiestLinks(fabric, settings.nccl_variables, isinstance(settings.transport, PacketSettings))
         slow = [event for event in settings.events or () if isinstance(event, SlowRankSettings)]
         self._slowdowns = {event.rank: event.factor for event in slow if suit_events}
         self._waiting: list[tuple[float, int, bool, Changes]] = []

@@ -73,9 +73,10 @@ def _busiest_level(own: Outcome, best: Best | None) -> float | None:
 
 
 def _predicted_slowdown(own: Outcome, base: Outcome) -> float | None:
-    """By a model that both have."""
-    model = "flow" if "flow" in own.predicted and "flow" in base.predicted else "alpha_beta"
-    return _ratio(own.model_s(model), base.model_s(model))
+    """By a model that both have. The packet model takes the flow model's place where that has a doubt."""
+    if "flow" not in own.predicted or "flow" not in base.predicted:
+        return _ratio(own.model_s("alpha_beta"), base.model_s("alpha_beta"))
+    return _ratio(own.model_s("packet") or own.model_s("flow"), base.model_s("packet") or base.model_s("flow"))
 
 
 def row_of(point: Point, own: Outcome, base: Outcome | None) -> SweepPoint:
@@ -115,6 +116,7 @@ def row_of(point: Point, own: Outcome, base: Outcome | None) -> SweepPoint:
         "paused_s": roce["paused_s"] if roce else None,
         "marks": roce["marks"] if roce else None,
         "cnps": roce["cnps"] if roce else None,
+        "trims": roce["trims"] if roce else None,
         "delivered": roce["delivered"] if roce else None,
         "cost_usd": hardware["cost_usd"] if hardware else None,
         "power_w": hardware["power_w"] if hardware else None,

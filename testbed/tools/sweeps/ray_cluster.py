@@ -12,19 +12,24 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import PrerequisiteError, RunError
+from stepwire.monitoring.run_folder.files import SCENARIO
 from stepwire.temporary import temporary_folder
+from stepwire.testbed.tools.sweeps.shipping import Files, files_of, unpack, with_files_moved
 from stepwire.testbed.tools.sweeps.worker import PointSpec, measure
 
 WorkerSlot = Callable[[PointSpec, Path], str]  # runs one point at a time
 _RETRIES = 3  # after a worker or a node has died
 
 
-def _packed(spec: PointSpec) -> tuple[str, bytes]:
+def _packed(spec: PointSpec, files: Files) -> tuple[str, bytes]:
     """Run one point on the cluster, and return any problem with the zipped run folder."""
     with temporary_folder() as scratch:
         folder = scratch / "run"
         folder.mkdir()
-        problem = measure(spec, folder)
+        moved = unpack(files, scratch)
+        problem = measure(spec._replace(scenario=with_files_moved(spec.scenario, moved)), folder)
+        for stored in folder.rglob(SCENARIO):
+            stored.write_text(with_files_moved(stored.read_text(), {new: old for old, new in moved.items()}))
         return problem, Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
 
 
@@ -34,7 +39,7 @@ def _remotely(task: Any, spec: PointSpec, folder: Path) -> str:
     import ray
 
     try:
-        problem, data = ray.get(task.remote(spec))
+        problem, data = ray.get(task.remote(spec, files_of(spec.scenario)))
     except ray.exceptions.RayError as error:
         return f"Ray could not run it: {str(error).strip().splitlines()[-1]}"
     # So that a folder is there whole or not at all.

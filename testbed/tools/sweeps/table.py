@@ -9,7 +9,18 @@ from stepwire.monitoring.views.settings import key_titles
 from stepwire.results.sweep import SweepPoint
 from stepwire.units import format_size, format_time, rounded
 
-_LAST_COLUMNS = ("pauses", "paused_s", "marks", "cnps", "delivered", "cost_usd", "power_w", "folded_ranks", "fct_p50_s")
+_LAST_COLUMNS = (
+    "pauses",
+    "paused_s",
+    "marks",
+    "cnps",
+    "delivered",
+    "cost_usd",
+    "power_w",
+    "folded_ranks",
+    "fct_p50_s",
+    "trims",
+)
 DOUBTED = "*"
 FAR_FROM_THE_BEST = "†"
 # Each column's title, and how its values are shown.

@@ -17,7 +17,7 @@ from stepwire.testbed.predict.loading.build import build
 
 
 class PointSpec(NamedTuple):
-    """Everything that another machine needs to run a point, apart from Python files that the scenario names."""
+    """Everything that is needed to run a point, apart from files that the scenario names."""
 
     name: str
     scenario: str  # as YAML, with its byte factor

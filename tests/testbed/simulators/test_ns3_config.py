@@ -82,7 +82,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("CC_MODE 1", "CC_MODE 3", "config.txt:2: CC_MODE 3 is HPCC, and stepwire has only DCQCN; set CC_MODE 1"),
+        ("CC_MODE 1", "CC_MODE 8", "config.txt:2: CC_MODE 8 is DCTCP, which stepwire lacks; set CC_MODE 1, 3 or 7"),
         ("KMIN_MAP 2", "KMIN_MAP 3", "config.txt:5: KMIN_MAP should list 3 rates"),
         ("KMAX_MAP 2 25000000000 400", "KMAX_MAP 1", "config.txt:6: KMAX_MAP has no entry for the links of 25 Gb/s"),
         ("RP_TIMER 55", "RP_TIMER soon", "config.txt:10: .*RP_TIMER"),
@@ -96,8 +96,38 @@ def test_mistakes_are_named_with_their_line(tmp_path, old, new, message):
         imported(tmp_path, CONFIG.replace(old, new))
 
 
-def test_an_export_imports_as_the_same_fabric(tmp_path):
-    first, _ = imported(tmp_path)
+def test_hpcc_keeps_its_constants_and_says_which_variant_it_is(tmp_path):
+    text = CONFIG.replace("CC_MODE 1", "CC_MODE 3").replace("0.95", "0.9") + "MI_THRESH 5\nMULTI_RATE 1\n"
+    scenario, notes = imported(tmp_path, text)
+    config = data_plane_of(scenario.transport).config
+    assert (config.hpcc.target, config.hpcc.additive_rounds, config.hpcc.step_bps(25e9)) == (0.9, 5, 5e6)
+    assert (config.packet_bytes, config.base_round_trip) == (1000 + 48 + 42, "network")
+    assert any("MULTI_RATE 0, against the file" in note for note in notes)
+
+
+def test_timely_keeps_its_steps_and_its_time_stamp(tmp_path):
+    config = data_plane_of(imported(tmp_path, CONFIG.replace("CC_MODE 1", "CC_MODE 7"))[0].transport).config
+    assert (config.timely.step_bps(25e9, False), config.timely.step_bps(25e9, True)) == (5e6, 50e6)
+    assert (config.packet_bytes, config.timely.min_rate_bps) == (1000 + 48 + 8, 100e6)
+
+
+def test_simai_and_astra_sim_take_the_configuration_too(tmp_path):
+    expected = imported(tmp_path, CONFIG.replace("CC_MODE 1", "CC_MODE 3"))[0].settings.transport
+    (tmp_path / "work.txt").write_text("MICRO\n1\nlayer -1 1 NONE 0 1 NONE 0 1 ALLREDUCE 1048576 1\n")
+    (tmp_path / "system.json").write_text('{"all-reduce-implementation": ["ring"], "preferred-dataset-splits": 1}')
+    for command in (
+        ("simai", "--topology", tmp_path / "topology.txt"),
+        ("astra-sim", "--network", tmp_path / "topology.txt", "--system", tmp_path / "system.json"),
+    ):
+        lab = tmp_path / f"{command[0]}.yaml"
+        files = "--workload", tmp_path / "work.txt", "--config", tmp_path / "config.txt", "-o", lab
+        assert stepwire_cli("import", *command, *files).returncode == 0
+        assert stepwire.load(lab).settings.transport == expected
+
+
+@pytest.mark.parametrize("mode", [1, 3, 7])
+def test_an_export_imports_as_the_same_fabric(tmp_path, mode):
+    first, _ = imported(tmp_path, CONFIG.replace("CC_MODE 1", f"CC_MODE {mode}"))
     assert stepwire_cli("import", "ns3", "--config", tmp_path / "config.txt", "-o", tmp_path / "a.yaml").returncode == 0
     assert stepwire_cli("export", "ns3", tmp_path / "a.yaml", "-o", tmp_path / "out").returncode == 0
     again = stepwire_cli("import", "ns3", "--config", tmp_path / "out/config.txt")

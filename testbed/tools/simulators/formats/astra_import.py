@@ -10,8 +10,9 @@ from stepwire.testbed.tools.simulators.formats.astra_system import CHUNKED_OPS, 
 from stepwire.testbed.tools.simulators.formats.chakra import read_trace
 from stepwire.testbed.tools.simulators.formats.chakra_replay import Traces, read_communicators, trace_files
 from stepwire.testbed.tools.simulators.formats.layers import Layer, read_layers
-from stepwire.testbed.tools.simulators.formats.ns3 import Topology, named_files, read_topology
-from stepwire.testbed.tools.simulators.formats.ns3_fabric import as_graph, pairs_in
+from stepwire.testbed.tools.simulators.formats.ns3 import Topology, named_files
+from stepwire.testbed.tools.simulators.formats.ns3_fabric import pairs_in
+from stepwire.testbed.tools.simulators.formats.ns3_network import read_ns3_network
 from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.testbed.tools.simulators.formats.training_loop import one_pass
@@ -103,13 +104,19 @@ def _traced(prefix: Path, network: Network, system: System, groups: Path | None,
 
 
 def import_astra(
-    network: Path, system: Path, workload: Path, groups: Path | None, logical: Path | None, notes: list[str]
+    network: Path,
+    system: Path,
+    workload: Path,
+    groups: Path | None,
+    logical: Path | None,
+    notes: list[str],
+    config: Path | None = None,
 ) -> Imported:
-    config = named_files(network, notes)
-    file = TextFile(config.topology)
-    analytical = logical is None and not _NS3_LINK.search(file.text)
-    topology = None if analytical else read_topology(file, notes)
-    net = _logical(topology, logical, notes) if topology else read_network(network, notes)
+    is_analytical = logical is None and not _NS3_LINK.search(TextFile(named_files(network, []).topology).text)
+    if is_analytical and config:
+        raise InputError(f"--config: it is ns-3's, and {network} is no ns-3 topology; give one, or leave --config out")
+    ns3 = None if is_analytical else read_ns3_network(network, config, None, notes)
+    net = _logical(ns3.topology, logical, notes) if ns3 else read_network(network, notes)
     rules = System(system, net, notes)
     if workload.is_file() and not workload.name.endswith((".et", ".gz")):
         graph = _text_workload(workload, net, notes)
@@ -118,7 +125,6 @@ def import_astra(
     if not graph:
         raise InputError(f"{workload}: nothing in it takes time or crosses this network; give another workload")
     trace = as_trace(rules.cut(graph), net.ranks)
-    if topology is None:
+    if ns3 is None:
         return Imported({"fabric": net.fabric}, trace)
-    hosts = topology.hosts[: net.ranks]
-    return Imported({"fabric": as_graph(topology, hosts, pairs_in(trace), config.payload_bytes, notes)}, trace)
+    return Imported(ns3.settings(ns3.topology.hosts[: net.ranks], pairs_in(trace), notes), trace)

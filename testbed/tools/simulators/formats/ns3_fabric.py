@@ -76,7 +76,6 @@ def as_graph(
     groups: Iterable[Sequence[int]],
     payload: int | None,
     notes: list[str],
-    over_tcp: bool = True,
 ) -> dict[str, Any]:
     """The settings of a `graph` fabric. `hosts` become its ranks, and `groups` lists the ranks that communicate."""
     links = [topology.links[index] for index in sorted(_used_links(topology, hosts, groups))]
@@ -91,11 +90,6 @@ def as_graph(
         f"Converted: the topology has line rates. With {payload} bytes of payload and {HEADER_BYTES} of headers in a "
         f"packet, fabric.efficiency is {efficiency:.4f}."
     )
-    if over_tcp:
-        notes.append(
-            "Assumed: deep buffers and an open window, where ns-3 has PFC and congestion control. ECMP differs too. "
-            "`import ns3 --config` gives RoCE."
-        )
     listed = [
         {"a": node_name(link.a), "b": node_name(link.b), "rate": format_rate(link.properties.rate_bps, exact=True)}
         | {"delay": time_text(link.properties.delay_s)}

@@ -10,8 +10,8 @@ from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.errors import InputError
 from stepwire.testbed.predict.loading.loader import load
 from stepwire.testbed.tools.simulators.formats.layers import Layer, read_layers
-from stepwire.testbed.tools.simulators.formats.ns3 import named_files, read_topology
-from stepwire.testbed.tools.simulators.formats.ns3_fabric import as_graph, pairs_in
+from stepwire.testbed.tools.simulators.formats.ns3_fabric import pairs_in
+from stepwire.testbed.tools.simulators.formats.ns3_network import read_ns3_network
 from stepwire.testbed.tools.simulators.formats.scenario_output import Imported
 from stepwire.testbed.tools.simulators.formats.text import TextFile
 from stepwire.testbed.tools.simulators.formats.training_loop import one_pass
@@ -127,14 +127,18 @@ def _physical(file: TextFile, available: int, notes: list[str]) -> tuple[int, li
 
 
 def import_simai(
-    workload: Path, topology: Path | None, fabric: str | None, payload: int | None, notes: list[str]
+    workload: Path,
+    topology: Path | None,
+    fabric: str | None,
+    payload: int | None,
+    notes: list[str],
+    config: Path | None = None,
 ) -> Imported:
-    if (topology is None) == (fabric is None):
-        raise InputError("give either --topology, one of ns-3's files, or --fabric, a scenario whose fabric to use")
+    if ((topology or config) is None) == (fabric is None):
+        raise InputError("give either ns-3's --topology and any --config, or --fabric, a scenario whose fabric to use")
     file = TextFile(workload)
-    config = named_files(topology, notes) if topology else None
-    read = read_topology(TextFile(config.topology), notes) if config else None
-    payload = payload or (config.payload_bytes if config else None)
+    network = None if fabric else read_ns3_network(topology, config, payload, notes)
+    read = network.topology if network else None
     borrowed = load(fabric) if fabric else None
     available = borrowed.ranks if borrowed else 0
     if read:
@@ -156,8 +160,8 @@ def import_simai(
             "and an all-to-all is direct. SimAI's trees and NVLS are not used."
         )
     trace = as_trace([_with_channels(work, per_server or 1) for work in graph], ranks)
-    if read:
-        return Imported({"fabric": as_graph(read, read.hosts[:ranks], pairs_in(trace), payload, notes)}, trace)
+    if network:
+        return Imported(network.settings(network.topology.hosts[:ranks], pairs_in(trace), notes), trace)
     assert borrowed
     if ranks != available:
         raise file.error(1, f"the workload is for {ranks:,} GPUs, and {fabric} has {available:,}; make them equal")
