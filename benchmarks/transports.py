@@ -24,8 +24,11 @@ def uec():
     with scratch() as folder:
         results = run_all({case: uec_scenario(row) for case, row in emulated.items()}, folder, {})
         for case, row in CASES.items():
-            if result := results.get(case):
-                method = f"virtual time, {result.verdict}"
+            result = results.get(case)
+            if result and result.verdict != "valid":  # `run` tries again with a larger time factor
+                result = stepwire.run(uec_scenario(row), out=folder / case, engine="virtual")
+            if result:
+                method = f"virtual time, {result.verdict} at attempt {result.summary['attempt']}"
                 fcts_s = [fct_s for _, fct_s in measured_fcts(result)]
                 repeats = result.summary["retransmits"]
             else:

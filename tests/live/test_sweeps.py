@@ -12,13 +12,16 @@ from tests.support.closed_forms import MIB, collective
 from tests.support.command import ROOT, stepwire_cli, summary_of, table
 from tests.support.harness import STEPWIRE, saved
 from tests.support.processes import wait_until
+from tests.support.transport_forms import PLUG_INS
 
 pytestmark = pytest.mark.live
 
 
 def test_a_sweep_on_ray_survives_a_killed_worker_and_brings_its_folders_back(tmp_path):
     pytest.importorskip("ray", reason="the ray extra is not installed")
-    lab, out = saved(tmp_path, collective("all_reduce", 2, 16 * MIB, iterations=2).scenario), tmp_path / "sweep"
+    transport = {"kind": "roce", "congestion_control": f"{PLUG_INS}/dcqcn_plug_in.py:Dcqcn"}
+    lab = saved(tmp_path, collective("all_reduce", 2, 16 * MIB, iterations=2).scenario | {"transport": transport})
+    out = tmp_path / "sweep"
     argv = [
         sys.executable,
         "-m",

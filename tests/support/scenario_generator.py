@@ -280,11 +280,26 @@ def _unequal_or_changing(random, workload, fabric, gpus):
         workload["switch_to"] = {"tp": 2, "dp": gpus // 2}
 
 
+def _uec(random):
+    choices = {
+        "trimming": (False,),
+        "entropy": ("oblivious", "bitmap", "reps"),
+        "queue": ("200 kB", "2 MB"),
+        "base_round_trip": ("network", "path"),
+        "queue_pairs": (2, "per-flow"),
+    }
+    return {"kind": "uec"} | {key: random.choice(values) for key, values in choices.items() if random.random() < 0.25}
+
+
 def _roce(random):
     if random.random() < 0.15:
         return {"kind": "best-effort", "routing": random.choice(("ecmp", "spray"))}
+    if random.random() < 0.3:
+        return _uec(random)
     choices = {
-        "congestion_control": ("none",),
+        "congestion_control": ("none", "hpcc", "timely"),
+        "dcqcn": ("connectx", "ns-3"),
+        "near_source_feedback": (True,),
         "pfc": (False,),
         "routing": ("spray", "adaptive"),
         "recovery": ("selective",),

@@ -72,6 +72,7 @@ def test_the_generator_covers_every_fabric_workload_algorithm_and_event():
         "auto",
         "roce",
         "best-effort",
+        "uec",
     }
     others |= {"bma", "r-bma", "stable", "fold", "switch_to"}
     assert seen.keys() == fabrics | workloads | events | others | {

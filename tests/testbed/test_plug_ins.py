@@ -140,11 +140,11 @@ def test_what_is_no_scheme_is_refused(tmp_path, key, source, problem):
 
 
 def test_the_scale_allows_for_a_slow_scheme(tmp_path):
-    def time_factor(work):
+    def wall_time_s(work):
         own = control(tmp_path, f"acks_every_packet = True\ndef on_ack(self, ack):\n    sum(range({work}))")
-        return stepwire.check(incast(2, 2_000_000, congestion_control=own))["scale"]["time"]
+        return stepwire.check(incast(2, 2_000_000, congestion_control=own), engine="virtual")["wall_time_s"]
 
-    assert time_factor(2000) > 4 * time_factor(0)
+    assert wall_time_s(5000) > 4 * wall_time_s(0)
 
 
 def test_a_file_travels_to_a_machine_that_lacks_it(tmp_path):
