@@ -323,6 +323,20 @@ class Fabric:
         unlisted = LinkRole.CIRCUIT, LinkRole.SET_UP
         return by_gpu + [(index,) for index, link in enumerate(self.links) if link.role not in unlisted]
 
+    @cached_property
+    def _reported_link_of(self) -> dict[int, int]:
+        return {link: number for number, links in enumerate(self.reported_links) for link in links}
+
+    @cached_property
+    def _reported_routes(self) -> dict[Route, Route]:
+        return {}
+
+    def reported_route(self, route: Route) -> Route:
+        """In the hops that results show."""
+        if route not in self._reported_routes:
+            self._reported_routes[route] = tuple(2 * self._reported_link_of[hop >> 1] + (hop & 1) for hop in route)
+        return self._reported_routes[route]
+
     def reported(self, by_hop: Sequence[int]) -> list[int]:
         """Sum per-hop counters into the hops that results show."""
         return [sum(by_hop[2 * i + back] for i in links) for links in self.reported_links for back in (0, 1)]

@@ -1,7 +1,7 @@
 """What the NICs and switches counted during one iteration: totals, ports, where pauses began, and samples in time."""
 
 from collections import Counter, defaultdict
-from math import inf
+from math import ceil, inf
 from typing import NamedTuple
 
 from stepwire.emulator.roce.data_plane import DataPlane
@@ -52,6 +52,8 @@ class Statistics:
             port.peak_bytes = 0
         self._before = [self._of_port(port) for port in plane.ports]
         self._totals_before = self._totals()
+        self._pauses = [port.pauses for port in plane.ports]  # at the latest sample
+        self._paused_before: defaultdict[int, list[int]] = defaultdict(list)  # by hop, the samples
         self._samples: list[tuple[float, Totals, dict[Pair, _Allowed]]] = []
 
     def _of_port(self, port: Port) -> _Counted:
@@ -90,7 +92,19 @@ class Statistics:
                 control = each.pacer.control
                 own = _Allowed(min(control.rate_bps, each.paths.nic.rate_bps) / ratio, control.window_bytes / ratio)
                 allowed[src, dst] = min(own, allowed.get((src, dst), own))
+        self._note_paused_ports()
         self._samples.append(((time_ps - self._start_ps) / 1e12, self.totals(), allowed))
+
+    def _note_paused_ports(self) -> None:
+        for port in self._plane.ports:
+            if port.pauses > self._pauses[port.hop] or port.paused_since_ps >= 0:
+                self._paused_before[port.hop].append(len(self._samples))
+                self._pauses[port.hop] = port.pauses
+
+    @property
+    def _every(self) -> int:
+        """How many samples there are for each that is reported."""
+        return len(self._samples) // _MAX_SAMPLES + 1
 
     def _ports(self) -> tuple[list[PortCounts], dict[int, Counter[int]]]:
         rows = []
@@ -107,6 +121,7 @@ class Statistics:
                     marks=port.marks - before.marks,
                     peak_queue_bytes=port.peak_bytes,
                     trims=port.trims - before.trims,
+                    paused_before=sorted({ceil(sample / self._every) for sample in self._paused_before[port.hop]}),
                 )
                 rows.append(counts)
         return rows, reached
@@ -129,7 +144,7 @@ class Statistics:
     def report(self) -> DataPlaneReport:
         ports, reached = self._ports()
         worst = sorted(reached, key=lambda hop: -reached[hop].total())[:_LISTED]
-        samples = self._samples[:: len(self._samples) // _MAX_SAMPLES + 1]
+        samples = self._samples[:: self._every]
         return DataPlaneReport(
             totals=self.totals(),
             sent_bytes=self._plane.posted_bytes.total(),

@@ -1,12 +1,17 @@
 """Where an iteration's time goes on its busiest rank, and how fast training goes. The flow model uses this too."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from stepwire.monitoring.run_folder.schema import Span, TaskInfo, TrainingInfo
+from stepwire.monitoring.analysis.iteration_records import gpus_of
+from stepwire.monitoring.run_folder.schema import Span, Switching, TaskInfo, TrainingInfo
 from stepwire.results.figures import (
     Training,
 )
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.run_folder.reader import Run
 
 # Each moment counts towards the first of these that is going on. Idle time is a pipeline's bubble, or else "other".
 PARTS = ("compute", "switching", "tp", "cp", "ep", "dp", "sync", "other", "pp", "bubble")
@@ -21,10 +26,15 @@ def began_s(task: TaskInfo, span: Span, starts_s: Mapping[tuple[int, int], float
     return max(starts_s.get((span.task, rank), 0) for group in task.groups if span.rank in group for rank in group)
 
 
-def breakdown(
+def stalls_in(run: "Run", iteration: int) -> list[Stall]:
+    own = (each for each in run.records(Switching) if each.iteration == iteration)
+    return [(gpus_of(each), each.end_s - each.stall_s - each.slot_wait_s, each.end_s) for each in own]
+
+
+def busiest_ranks_periods(
     tasks: Sequence[TaskInfo], spans: Sequence[Span], stalls: Iterable[Stall], start_s: float, end_s: float
-) -> dict[str, float]:
-    """Divide one iteration of the busiest rank among `PARTS`. The parts add up to the iteration's length."""
+) -> Iterator[tuple[str, float, float]]:
+    """One iteration of the busiest rank from its start to its end, as periods that are each one of `PARTS`."""
     computed_s: dict[int, float] = defaultdict(float)
     for span in spans:
         computed_s[span.rank] += span.end_s - span.start_s if tasks[span.task].is_compute else 0.0
@@ -38,14 +48,22 @@ def breakdown(
             since_s = began_s(tasks[span.task], span, starts_s)
             periods.append(("compute" if task.op == "compute" else task.parallelism or "other", since_s, span.end_s))
     changes = [each for part, a, b in periods if a < b for each in ((a, part, 1), (b, part, -1))]
-    totals_s = dict.fromkeys(PARTS, 0.0)
     going: Counter[str] = Counter()
     now_s = start_s
     for at_s, part, change in sorted([*changes, (end_s, "", 0)]):
         at_s = min(max(at_s, start_s), end_s)
-        totals_s[next((each for each in PARTS if going[each]), "bubble" if starts_s else "other")] += at_s - now_s
+        yield next((each for each in PARTS if going[each]), "bubble" if starts_s else "other"), now_s, at_s
         going[part] += change
         now_s = at_s
+
+
+def breakdown(
+    tasks: Sequence[TaskInfo], spans: Sequence[Span], stalls: Iterable[Stall], start_s: float, end_s: float
+) -> dict[str, float]:
+    """The time in each of `PARTS`. They add up to the iteration's length."""
+    totals_s = dict.fromkeys(PARTS, 0.0)
+    for part, since_s, until_s in busiest_ranks_periods(tasks, spans, stalls, start_s, end_s):
+        totals_s[part] += until_s - since_s
     return totals_s
 
 

@@ -9,6 +9,7 @@ from stepwire.monitoring.run_folder.schema import Roce
 from stepwire.results.run import (
     PauseSource,
     RoceSummary,
+    VictimFlow,
 )
 
 if TYPE_CHECKING:
@@ -60,6 +61,15 @@ def port_rows(run: "Run") -> list[PortRow]:
     return sorted(rows.values(), key=lambda row: (-row.paused_s, -row.trims, -row.marks))
 
 
+def _worst_victim(run: "Run", pairs: set[tuple[int, int]]) -> VictimFlow | None:
+    flows: list[VictimFlow] = [
+        {"src": plan.src, "dst": plan.dst, "fct_s": flow.fct_s, "ideal_fct_s": plan.ideal_fct_s}
+        for flow, plan in ((flow, run.planned[flow.flow_id]) for flow in (run.flows if pairs else ()))
+        if (plan.src, plan.dst) in pairs
+    ]
+    return max(flows, key=lambda flow: flow["fct_s"] - flow["ideal_fct_s"], default=None)
+
+
 def _origins(run: "Run") -> list[PauseSource]:
     names = run.manifest.nodes
     reached_s: defaultdict[tuple[int, int], defaultdict[tuple[int, int], float]] = defaultdict()
@@ -80,6 +90,7 @@ def _origins(run: "Run") -> list[PauseSource]:
                 for (a, b), time_s in sorted(by_port.items(), key=lambda each: -each[1])
             ],
             "victims": [list(pair) for pair in sorted(victims[ends])],
+            "worst_victim": _worst_victim(run, victims[ends]),
         }
         for ends, by_port in reached_s.items()
     ]

@@ -6,8 +6,10 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from stepwire.monitoring.analysis.best import best_of
-from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, training_figures
+from stepwire.monitoring.analysis.breakdown import PARTS, breakdown, local_end_s, stalls_in, training_figures
 from stepwire.monitoring.analysis.capture_check import capture_summaries
+from stepwire.monitoring.analysis.critical_path import critical_path
+from stepwire.monitoring.analysis.iteration_records import gpus_of
 from stepwire.monitoring.analysis.jobs import job_iterations
 from stepwire.monitoring.analysis.layout_switch import with_transfer_time
 from stepwire.monitoring.analysis.roce import roce_summary
@@ -70,7 +72,7 @@ def over_switchings(run: "Run", measure: Callable[[Switching], float]) -> dict[i
     """For each iteration, the largest sum of `measure` over the reconfigurations that involve one GPU."""
     totals: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(int))
     for switching in run.records(Switching):
-        for gpu in {gpu for a, b, _ in switching.circuits for gpu in (a, b)}:
+        for gpu in gpus_of(switching):
             totals[switching.iteration][gpu] += measure(switching)
     return {record.iteration: max(totals[record.iteration].values(), default=0) for record in run.iterations}
 
@@ -85,13 +87,9 @@ def _spans_by_iteration(run: "Run") -> dict[int, list[Span]]:
 def breakdowns(run: "Run") -> list[dict[str, float]]:
     """The breakdown of each measured iteration."""
     spans = _spans_by_iteration(run)
-    stalls = defaultdict(list)
-    for each in run.records(Switching):
-        gpus = {gpu for a, b, _ in each.circuits for gpu in (a, b)}
-        stalls[each.iteration].append((gpus, each.end_s - each.stall_s - each.slot_wait_s, each.end_s))
     return [
-        breakdown(run.manifest.tasks, spans[record.iteration], stalls[record.iteration], record.start_s, record.end_s)
-        for record in run.iterations
+        breakdown(run.manifest.tasks, spans[each.iteration], stalls_in(run, each.iteration), each.start_s, each.end_s)
+        for each in run.iterations
     ]
 
 
@@ -105,6 +103,8 @@ def _training(run: "Run") -> Training | None:
 
 
 def _verdict(run: "Run") -> Verdict:
+    if run.is_predicted:
+        return Verdict("predicted", [], wall_time_s=0.0)
     failure = run.last(Failure)
     reason = failure.message if failure else "the run has no end: it was killed, or is still going"
     return run.last(Verdict) or Verdict("failed", [reason], wall_time_s=0.0)
@@ -255,6 +255,7 @@ def summarise(run: "Run") -> RunSummary:
         "computed_wait_s": wait_s,
         "network_time_s": median(times_s) - wait_s if times_s and wait_s is not None else None,
         "breakdown_s": {part: fmean(each[part] for each in parts_s) for part in PARTS} if times_s else None,
+        "critical_path": critical_path(run),
         "training": _training(run),
         "switch": with_transfer_time(manifest.switch, median(times_s)) if manifest.switch and times_s else None,
         "loss": {"first": losses[0].loss, "last": losses[-1].loss} if losses else None,

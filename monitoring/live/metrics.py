@@ -13,6 +13,7 @@ from stepwire.monitoring.analysis.roce import lowest_rate_bps, lowest_window_byt
 from stepwire.monitoring.analysis.summary import completed_fcts_s, over_switchings
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.schema import Loss
+from stepwire.results.critical_path import CAUSES
 from stepwire.results.figures import (
     FctName,
     FctStatistics,
@@ -43,6 +44,7 @@ METRICS = {
     "prediction_doubt_info": "Each reason why the best prediction may be over 3% out.",
     "worst_flow_error_ratio": "The flow model's largest error for one flow.",
     "iteration_part_seconds": "Where the busiest rank's mean iteration goes.",
+    "critical_path_seconds": "The mean iteration's critical path, by cause.",
     "job_iteration_time_seconds": "Each job's median, where several share the fabric.",
     "tier_utilisation_ratio": "Of each tier's links in the latest iteration.",
     "tier_throughput_bytes_per_second": "Over all of each tier's links in the latest iteration.",
@@ -141,6 +143,8 @@ def _samples(watched: WatchedRun) -> Iterator[_Sample]:
             yield "predicted_time_seconds", labels, time_s
             yield "model_error_ratio", labels, time_s / its_s - 1 if time_s and its_s else None
     yield from (("iteration_part_seconds", {"part": part}, s) for part, s in (summary["breakdown_s"] or {}).items())
+    if path := summary["critical_path"]:
+        yield from (("critical_path_seconds", {"part": cause.removesuffix("_s")}, path[cause]) for cause in CAUSES)
     for name, job in list(summary["jobs"].items())[:_LINKS]:
         yield "job_iteration_time_seconds", {"job_name": name}, job["iteration_time_s"]["median"]
     if run.iterations:

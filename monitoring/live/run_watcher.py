@@ -70,6 +70,7 @@ class RunWatcher:
     def __init__(self, root: Path, only: str | None = None) -> None:
         self._root = root
         self._only = only
+        self.folder = (root / (only or "")).resolve()
         self._lock = threading.Lock()
         self._known: dict[tuple[Path, int], WatchedRun] = {}
 

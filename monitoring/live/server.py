@@ -24,6 +24,7 @@ from stepwire.monitoring.analysis.summary import (
 from stepwire.monitoring.live.metrics import RunCollector
 from stepwire.monitoring.live.run_watcher import RunWatcher, WatchedRun
 from stepwire.monitoring.run_folder.files import REPORT
+from stepwire.monitoring.views.causes import path_sentences
 from stepwire.monitoring.views.comparison import footnotes, model_title
 from stepwire.monitoring.views.sentences import best_phrase, events_of, what_happened
 from stepwire.monitoring.views.topology import drawn_links, loads, places
@@ -45,6 +46,8 @@ def _view(watched: WatchedRun) -> dict[str, object]:
     statistics = {"measured": summary["fct_s"], "flow model": fct_statistics(predicted_s)}
     return {
         "about": f"{summary['name']} · {summary['ranks']} ranks · {summary['engine']} engine",
+        "attempt": manifest.attempt,
+        "path": path_sentences(path)[0] if (path := summary["critical_path"]) else "",
         "median_s": summary["iteration_time_s"]["median"],
         "mean_s": summary["iteration_time_s"]["mean"],
         "best": f"The prediction is {best_phrase(best, summary['predicted'])}." if best else "",
@@ -71,7 +74,10 @@ def _view(watched: WatchedRun) -> dict[str, object]:
 def state(watcher: RunWatcher, name: str | None) -> dict[str, object]:
     """What the live page shows for the named run, or else for the newest."""
     with watcher.runs() as runs:
-        listed: dict[str, object] = {"runs": [(each.name, each.state, each.title) for each in runs]}
+        listed: dict[str, object] = {
+            "folder": str(watcher.folder).encode(errors="replace").decode(),
+            "runs": [(each.name, each.state, each.title) for each in runs],
+        }
         if (shown := next((each for each in runs if each.name == name), runs[0] if runs else None)) is None:
             return listed
         if "view" not in shown.derived:

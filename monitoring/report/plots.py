@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
-from stepwire.errors import InputError
 from stepwire.monitoring.analysis.summary import completed_fcts_s, predicted_flows
 from stepwire.monitoring.analysis.tables import loss_curve
 from stepwire.monitoring.report import link_plots, multi_run_plots, roce_plots, time_plots, timelines
 from stepwire.monitoring.report.drawing import Plot
-from stepwire.monitoring.run_folder.outputs import PLOT_MARK, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
@@ -18,7 +15,7 @@ _OF_LINKS = ("topology", "utilisation", "queues")
 _TEXTS = {  # each plot's title and caption
     "topology": (
         "The fabric and its load",
-        "A link's colour is its busier direction's bytes ÷ what it could have carried.",
+        "A link's colour is its busier direction's bytes ÷ what it could have carried, over the whole run.",
     ),
     "breakdown": ("Where the mean iteration goes", "Each moment of the rank that computes most is counted once."),
     "iterations": ("Each iteration's time", "Warm-up is left out. The lines are predictions."),
@@ -43,9 +40,10 @@ _TEXTS = {  # each plot's title and caption
     "circuits": ("Circuits over time", "A circuit is dark while it is switched."),
     "timeline": (
         "What each rank does",
-        "Compute is each row's upper bar, and communication its lower one. The rank that computes longest is first.",
+        "A rank's upper bar is what it does or waits for, and its lower bar is its collectives.",
     ),
     "chunks": ("Chunks on each level", "The steps that one rank sends. Neighbouring chunks differ in colour."),
+    "all-critical-path": ("Each run's critical path", "The chain of work that ends the mean iteration, by cause."),
     "all-iterations": ("Each run's mean iteration", "Each moment of the rank that computes most is counted once."),
     "all-fct": ("Each run's flow completion times", "The share of a run's flows that took at most this long."),
 }
@@ -54,7 +52,7 @@ _TEXTS = {  # each plot's title and caption
 def _texts(name: str, runs: Sequence[Run]) -> tuple[str, str]:
     title, caption = _TEXTS[name]
     if name in _OF_FLOWS and any(run.manifest.has_merged_flows for run in runs):
-        return f"{title}, of merged messages", f"{caption} The job's own messages are more and shorter."
+        return f"{title}, merged", f"{caption} These are merged messages: the job's own are more and shorter."
     if name in _OF_LINKS and runs[0].manifest.folded:
         return f"{title}, as folded", f"{caption} A link between switches stands for the busiest one of its tier."
     return title, caption
@@ -64,17 +62,17 @@ def plots(run: Run) -> list[Plot]:
     if not run.iterations:
         return []
     timed = completed_fcts_s(run)
-    counted = roce_plots.slowest_record(run)
+    counted = roce_plots.shown_record(run)
     listed = (
-        ("topology", link_plots.topology, True, (_WIDE, 3.0)),
+        ("topology", link_plots.topology, True, (_WIDE, 3.8)),
         ("breakdown", time_plots.breakdown, True, (_WIDE, 1.7)),
-        ("iterations", time_plots.iterations, True, ()),
+        ("iterations", time_plots.iterations, len(run.iterations) > 1 or not run.is_predicted, ()),
         ("loss", time_plots.losses, loss_curve(run), ()),
         ("fct", time_plots.fcts, timed, ()),
         ("slowdown", time_plots.slowdowns, timed, ()),
         ("flows", time_plots.each_flow, predicted_flows(run), ()),
-        ("utilisation", link_plots.utilisation, link_plots.slowest_traffic(run), ()),
-        ("queues", link_plots.queues, link_plots.slowest_queues(run), ()),
+        ("utilisation", link_plots.utilisation, link_plots.shown_traffic(run), ()),
+        ("queues", link_plots.queues, link_plots.shown_queues(run), ()),
         ("pause-spread", roce_plots.pause_spread, counted and counted.origins, (_WIDE, 3.4)),
         ("pauses", roce_plots.paused_ports, counted and counted.pauses, ()),
         ("signals", roce_plots.signals, counted and (counted.marks or counted.pauses or counted.trims), ()),
@@ -93,6 +91,7 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
     measured = [run for run in runs if run.iterations]
     timed = [run for run in runs if completed_fcts_s(run)]
     listed = (
+        ("critical-path", multi_run_plots.paths, measured, 1.2 + 0.35 * len(measured)),
         ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
         ("fct", multi_run_plots.fcts, timed, 3.4),
     )
@@ -103,16 +102,10 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
     ]
 
 
-def save_plots(runs: Sequence[Run], folder: Path, kind: str) -> None:
-    """Save each plot as a file. With several runs, the files are numbered as the runs are on the page."""
-    by_file = {folder / f"all-{plot.name}.{kind}": plot for plot in multi_run_plots_of(runs)}
+def plots_for_files(runs: Sequence[Run]) -> list[Plot]:
+    """With several runs, the names are numbered as the runs are on the page."""
+    named = [plot._replace(name=f"all-{plot.name}") for plot in multi_run_plots_of(runs)]
     for number, run in enumerate(runs, 1):
         prefix = f"{number}-" if len(runs) > 1 else ""
-        by_file |= {folder / f"{prefix}{plot.name}.{kind}": plot for plot in plots(run)}
-    if folder.is_file():
-        raise InputError(f"--plots: {folder} is a file; name a folder")
-    for file in by_file:
-        check_unnamed(file, PLOT_MARK, "name another folder with --plots, or move it")
-    folder.mkdir(parents=True, exist_ok=True)
-    for file, plot in by_file.items():
-        plot.save(file, kind)
+        named += [plot._replace(name=prefix + plot.name) for plot in plots(run)]
+    return named

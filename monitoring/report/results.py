@@ -8,8 +8,10 @@ from stepwire.errors import InputError
 from stepwire.monitoring.analysis.sizes import size_row
 from stepwire.monitoring.analysis.summary import summarise, worst_verdict
 from stepwire.monitoring.analysis.tables import ROCE_TABLES, TABLES, mappings_to_csv, to_csv
+from stepwire.monitoring.report.drawing import Plot
 from stepwire.monitoring.report.page import render
-from stepwire.monitoring.report.sizes import render_sizes
+from stepwire.monitoring.report.plots import plots_for_files
+from stepwire.monitoring.report.sizes import sizes_page
 from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
 from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
 from stepwire.monitoring.run_folder.reader import Run
@@ -29,8 +31,7 @@ def write_results(run: Run) -> RunSummary:
     return summary
 
 
-def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> SizesSummary:
-    """Write the summary, table and report for a collective that was run at several sizes."""
+def summarise_sizes(runs: Sequence[Run], unfinished: int = 0) -> SizesSummary:
     summaries = list(map(summarise, runs))
     rows = []
     reasons = []
@@ -50,7 +51,7 @@ def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> Sizes
         verdicts.append("failed")
         reasons.insert(0, f"interrupted, {len(runs)} of {len(runs) + unfinished} sizes")
     first = summaries[0]
-    summary: SizesSummary = {
+    return {
         "format_version": first["format_version"],
         "name": first["name"],
         "engine": first["engine"],
@@ -62,10 +63,25 @@ def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> Sizes
         "wall_time_s": sum(each["wall_time_s"] or 0 for each in summaries),
         "sizes": rows,
     }
+
+
+def write_sizes(folder: Path, runs: Sequence[Run], unfinished: int = 0) -> SizesSummary:
+    """Write the summary, table and report for a collective that was run at several sizes."""
+    summary = summarise_sizes(runs, unfinished)
     write_atomically(folder / SUMMARY, json.dumps(summary, indent=2) + "\n")
-    write_atomically(folder / "sizes.csv", mappings_to_csv(rows))
-    write_atomically(folder / REPORT, render_sizes(summary))
+    write_atomically(folder / "sizes.csv", mappings_to_csv(summary["sizes"]))
+    write_atomically(folder / REPORT, sizes_page(summary).html())
     return summary
+
+
+def plots_in(folders: Sequence[Path], runs: Sequence[Run]) -> list[Plot]:
+    has_sizes = len(folders) == 1 and runs[0].folder != folders[0]
+    return [*(sizes_page(summarise_sizes(runs)).plots if has_sizes else ()), *plots_for_files(runs)]
+
+
+def write_page(runs: Sequence[Run], path: Path, option: str) -> None:
+    check_named_page(path, option)
+    write_atomically(path, render(runs))
 
 
 def write_report(folders: Sequence[Path], runs: Sequence[Run], output: Path | None) -> Path:

@@ -1,26 +1,25 @@
-"""A sweep's page: iteration time against its first key, with a line for each value of the others."""
+"""A sweep's page: each figure against its first key, with a line for each value of the others."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle
+from itertools import cycle, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
 
-from stepwire.monitoring.report.drawing import SERIES, Plot, line_styles, parity, time_unit
-from stepwire.monitoring.report.templates import fill
-from stepwire.monitoring.views.settings import key_titles
+from stepwire.monitoring.report.drawing import SERIES, Data, Plot, line_styles, parity, time_unit
+from stepwire.monitoring.report.table_page import TablePage
+from stepwire.monitoring.views.settings import key_words, settings_phrase
 from stepwire.results.sweep import SweepPoint, SweepSummary, model_s, setting_of
 
 _AXIS_CHARACTERS = 70  # that fit side by side
-Figure = Callable[[SweepPoint], float | None]
 _LABEL_GAP = 0.08  # of the axis; a tick that is nearer to the last label has none
-
-
-def _any_valid(points: Sequence[SweepPoint]) -> bool:
-    return any(point["verdict"] == "valid" for point in points)
+_WIDTH = 7.5
+Figure = Callable[[SweepPoint], float | None]
 
 
 def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
@@ -41,99 +40,189 @@ def _axis(axes: Axes, amounts: Mapping[str, float | None]) -> dict[str, float]:
         if place - last >= least_gap:
             labels[place] = text
             last = place
-    crowded = sum(map(len, labels.values())) > _AXIS_CHARACTERS
+    shown = list(filter(None, labels.values()))
+    crowded = len(shown) * max(map(len, shown)) > _AXIS_CHARACTERS
     axes.set_xticks(list(labels), labels.values(), rotation=30 if crowded else 0, ha="right" if crowded else "center")
     return places
 
 
 class _Quantity(NamedTuple):
+    name: str  # of its plot
     title: str
+    label: str
+    column: str
     unit: float
     measured: Figure
     predicted: Figure
 
 
-def _lines(
-    axes: Axes, findings: SweepSummary, amounts: Mapping[str, float | None], scales: int, quantity: _Quantity
-) -> None:
-    """Plot one line for each combination of the other keys."""
-    across, *others = findings["keys"]
-    points = findings["points"]
-    places = _axis(axes, amounts)
-    lines: defaultdict[str, list[SweepPoint]] = defaultdict(list)
-    titles = key_titles(findings["keys"])
-    for point in points:
-        lines[", ".join(f"{titles[key]} {setting_of(point, key)}" for key in others)].append(point)
+@dataclass(frozen=True)
+class _Chart:
+    """Some of a sweep's points, with a line for each combination of `line_keys`."""
 
-    def place_of(point: SweepPoint) -> float:
-        return places[setting_of(point, across)]
+    findings: SweepSummary
+    points: Sequence[SweepPoint]
+    line_keys: Sequence[str]
+    amounts: Mapping[str, float | None]  # of the first key's values
+    scales: int
 
-    def plot(line: Sequence[SweepPoint], figure: Figure, **style: Any) -> bool:
+    @property
+    def across(self) -> str:
+        return self.findings["keys"][0]
+
+    def split_by(self, keys: Sequence[str]) -> dict[str, list[SweepPoint]]:
+        groups: defaultdict[str, list[SweepPoint]] = defaultdict(list)
+        for point in self.points:
+            groups[settings_phrase({key: setting_of(point, key) for key in keys})].append(point)
+        return groups
+
+    def facets(self) -> dict[str, "_Chart"]:
+        """A chart for each value of the last keys, where there would be more lines than colours."""
+        kept = list(self.line_keys)
+        while len(kept) > 1 and len(self.split_by(kept)) > len(SERIES):
+            kept.pop()
+        groups = self.split_by(self.line_keys[len(kept) :])
+        return {title: replace(self, points=points, line_keys=kept) for title, points in groups.items()}
+
+    def _line(
+        self,
+        axes: Axes,
+        places: Mapping[str, float],
+        points: Sequence[SweepPoint],
+        figure: Figure,
+        unit: float,
+        **style: Any,
+    ) -> list[tuple[str, float, float, float]]:
+        """Returns each value of the first key, with the figure's mean, least and most there."""
         values = defaultdict(list)
-        for point in sorted(line, key=place_of):
-            if value := figure(point):
-                values[place_of(point)].append(value / quantity.unit)
-        if values:
-            least, mean, most = np.array([(min(each), np.mean(each), max(each)) for each in values.values()]).T
+        for point in sorted(points, key=lambda point: places[setting_of(point, self.across)]):
+            if (value := figure(point)) is not None:
+                values[setting_of(point, self.across)].append(value)
+        rows = [(text, float(np.mean(each)), min(each), max(each)) for text, each in values.items()]
+        if rows:
+            mean, least, most = np.array([row[1:] for row in rows]).T / unit
             spread = abs(np.array([mean - least, most - mean])) if (most > least).any() else None
-            axes.errorbar(list(values), mean, spread, capsize=3, **style)
-        return bool(values)
+            if None in self.amounts.values():  # nothing lies between two names
+                style["linestyle"] = "none"
+            axes.errorbar([places[text] for text in values], mean, spread, capsize=3, **style)
+        return rows
 
-    styles = line_styles()
-    for label, line in lines.items():
-        drawn = False
-        style = next(styles)
-        for scale, fill_style in zip(range(scales), cycle(("full", "none", "left", "bottom"))):
-            byte_factor = f"bytes / {line[scale]['byte_factor']}" if scales > 1 else ""
-            name = ", ".join(filter(None, (label, byte_factor))) or "measured"
-            valid = [point for point in line[scale::scales] if point["verdict"] == "valid"]
-            drawn |= plot(valid, quantity.measured, **style, fillstyle=fill_style, label=f" {name}")
-        named = f" {label}" if label and not drawn else None
-        plot(
-            line[::scales], quantity.predicted, **style | ({"marker": "x"} if drawn else {}), linestyle=":", label=named
+    def draw(self, axes: Axes, quantity: _Quantity) -> Data:
+        places = _axis(axes, self.amounts)
+        line: Callable[..., list[tuple[str, float, float, float]]] = partial(
+            self._line, axes, places, unit=quantity.unit
         )
-    axes.plot([], [], color="#555" if others else SERIES[0], linestyle=":", label="predicted")
-    figure = quantity.measured if _any_valid(points) else quantity.predicted
-    fastest: defaultdict[tuple[float, str], list[float]] = defaultdict(list)  # each setting's repeats
-    for point in (points[row] for row in findings["fastest"]):
-        if value := figure(point):
-            fastest[place_of(point), " ".join(setting_of(point, key) for key in others)].append(value)
-    if fastest:
-        xs = [place for place, _ in fastest]
-        ys = [np.mean(repeats) / quantity.unit for repeats in fastest.values()]
-        axes.plot(xs, ys, "o", markersize=15, mfc="none", color="black", linestyle="none", label="fastest")
-    axes.set(xlabel=across, ylabel=quantity.title, ylim=(0, None))
+        data: list[Sequence[object]] = [("line", "source", self.across, quantity.column, "least", "most")]
+        is_measured = False
+        for (label, points), style in zip(self.split_by(self.line_keys).items(), line_styles(), strict=False):
+            measured = []
+            for scale, fill in zip(range(self.scales), cycle(("full", "none", "left", "bottom"))):
+                byte_factor = f"bytes / {points[scale]['byte_factor']}" if self.scales > 1 else ""
+                name = ", ".join(filter(None, (label, byte_factor)))
+                valid = [point for point in points[scale :: self.scales] if point["verdict"] == "valid"]
+                rows = line(valid, quantity.measured, **style, fillstyle=fill, label=f" {name or 'measured'}")
+                measured += [(name, "measured", *row) for row in rows]
+            own = {"marker": "x"} if measured else {"label": f" {label}" if label else None}
+            rows = line(points[:: self.scales], quantity.predicted, **style | own, linestyle=":")
+            data += [*measured, *((label, "predicted", *row) for row in rows)]
+            is_measured |= bool(measured)
+        if is_measured:
+            axes.plot([], [], "x:", color="#555" if self.line_keys else SERIES[0], label="predicted")
+        axes.set(xlabel=key_words(self.across), ylabel=quantity.label)
+        axes.update_datalim([(min(places.values()), 0)])
+        axes.autoscale_view()
+        if quantity.name == "slowdown":
+            self._mark_threshold(axes)
+        else:
+            axes.set_ylim(0, 1.04 * axes.get_ylim()[1])
+        if quantity.name == "study":
+            self._mark_fastest(axes, places, quantity.measured if is_measured else quantity.predicted, quantity.unit)
+        self._mark_transceivers(axes, places)
+        return data
+
+    def _mark_threshold(self, axes: Axes) -> None:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if threshold := self.findings["threshold"]:
+            axes.axhline(threshold, color="#b3261e", linestyle="--", label=f"the threshold, {100 * threshold:g}%")
+
+    def _mark_fastest(self, axes: Axes, places: Mapping[str, float], figure: Figure, unit: float) -> None:
+        fastest = [point for row in self.findings["fastest"] if (point := self.findings["points"][row]) in self.points]
+        winners = replace(self, points=fastest).split_by([self.across, *self.line_keys]).values()
+        xs = [places[setting_of(repeats[0], self.across)] for repeats in winners]
+        ys = [np.mean([figure(point) or 0.0 for point in repeats]) / unit for repeats in winners]
+        if winners:
+            axes.plot(xs, ys, "o", markersize=15, mfc="none", color="black", clip_on=False, label="fastest")
+
+    def _mark_transceivers(self, axes: Axes, places: Mapping[str, float]) -> None:
+        """Where the first key alone decides the transceiver, each one's range is named."""
+        used = sorted({(places[setting_of(point, self.across)], point["transceiver"] or "") for point in self.points})
+        ranges = [(name, [place for place, _ in some]) for name, some in groupby(used, key=lambda each: each[1])]
+        if len(used) > len(places) or len(ranges) < 2:
+            return
+        for number, (name, some) in enumerate(ranges):
+            axes.axvspan(some[0], some[-1], color="#8a939b", alpha=0.15, linewidth=3)
+            middle = (some[0] + some[-1]) / 2, 1.01 + 0.045 * (number % 2)
+            axes.annotate(name, middle, xycoords=axes.get_xaxis_transform(), ha="center", fontsize=8)
 
 
-def render_study(
-    findings: SweepSummary, rows: Sequence[Sequence[str]], scales: int, amounts: Mapping[str, float | None]
-) -> str:
-    points = findings["points"]
-    unit, unit_s = time_unit(max(point["iteration_time_s"] or model_s(point) or 0 for point in points))
-    lines = partial(_lines, findings=findings, amounts=amounts, scales=scales)
-    time = _Quantity(f"mean iteration ({unit})", unit_s, lambda point: point["iteration_time_s"], model_s)
-    times = partial(lines, quantity=time)
-    caption = "Dotted lines are the flow model's predictions, or alpha-beta's where that was left out."
-    caption = f"Solid lines are valid runs, and bars span the seeds. {caption}" if _any_valid(points) else caption
-    others = len({tuple(setting_of(point, key) for key in findings["keys"][1:]) for point in points})
-    height = 4.6 + 0.22 * (others * scales // 3)  # for the legend
-    plots = [Plot("study", f"Iteration time against {findings['keys'][0]}", caption, times, 7.5, height)]
+def _less_one(slowdown: float | None) -> float | None:
+    return None if slowdown is None else slowdown - 1
+
+
+def _quantities(points: Sequence[SweepPoint]) -> Iterator[_Quantity]:
+    """A slowdown comes first, since it answers the question."""
     if any(point["predicted_slowdown"] for point in points):
-        slowdown = _Quantity("slowdown", 1, lambda point: point["slowdown"], lambda point: point["predicted_slowdown"])
-        slowdowns = partial(lines, quantity=slowdown)
-        plots.append(Plot("slowdown", "Slowdown against the baseline", caption, slowdowns, 7.5, height))
-    pairs_s = [(point["iteration_time_s"], model_s(point)) for point in points if point["verdict"] == "valid"]
-    if pairs_s:
+        yield _Quantity(
+            name="slowdown",
+            title="Slowdown",
+            label="time added to the baseline's",
+            column="added_share",
+            unit=1,
+            measured=lambda point: _less_one(point["slowdown"]),
+            predicted=lambda point: _less_one(point["predicted_slowdown"]),
+        )
+    unit, unit_s = time_unit(max(point["iteration_time_s"] or model_s(point) or 0 for point in points))
+    label = f"mean iteration ({unit})"
+    yield _Quantity(
+        "study", "Iteration time", label, "time_s", unit_s, lambda point: point["iteration_time_s"], model_s
+    )
+    if len({point["cost_usd"] for point in points} - {None}) > 1:
+        label = "the network's cost (thousands of US$)"
+        yield _Quantity("cost", "Cost", label, "cost_usd", 1e3, lambda _: None, lambda point: point["cost_usd"])
+        label = "the network's power (kW)"
+        yield _Quantity("power", "Power", label, "power_w", 1e3, lambda _: None, lambda point: point["power_w"])
+
+
+def _plots(whole: _Chart) -> Iterator[Plot]:
+    valid = [point for point in whole.points if point["verdict"] == "valid"]
+    how = "Crosses are predictions, and the other marks are valid runs." if valid else "Every point is a prediction."
+    facets = whole.facets()
+    for quantity in _quantities(whole.points):
+        is_time = quantity.name in ("study", "slowdown")
+        caption = f"{how} Bars span the seeds." if is_time else "Counted from the fabric's parts, at assumed prices."
+        for number, (facet, chart) in enumerate(facets.items(), 1):
+            name = f"{quantity.name}-{number}" if facet else quantity.name
+            title = f"{quantity.title} against {key_words(whole.across)}" + (f" ({facet})" if facet else "")
+            height = 4.4 + 0.11 * len(chart.split_by(chart.line_keys)) * whole.scales  # for the legend
+            yield Plot(name, title, caption, partial(chart.draw, quantity=quantity), 6.1 if facet else _WIDTH, height)
+    if pairs_s := [(point["iteration_time_s"], model_s(point)) for point in valid if model_s(point)]:
         draw = partial(parity, pairs_s=np.array(pairs_s), what="point")
-        above = "A point above the line took longer."
-        plots.append(Plot("parity", "Mean iterations, measured and predicted", above, draw))
-    return fill(
-        "table.html.jinja",
+        yield Plot("parity", "Mean iterations, measured and predicted", "A point above the line took longer.", draw)
+
+
+def study_page(
+    findings: SweepSummary, rows: Sequence[Sequence[str]], scales: int, amounts: Mapping[str, float | None]
+) -> TablePage:
+    points = findings["points"]
+    return TablePage(
         name=findings["name"],
+        question=findings["question"],
         lead=findings["answer"],
-        plots=[plot.figure() for plot in plots],
+        basis=findings["basis"],
+        plots=list(_plots(_Chart(findings, points, findings["keys"][1:], amounts, scales))),
         caption="Every time is a mean iteration.",
         rows=rows,
-        links=[point["folder"] for point in points],
+        marked=findings["fastest"],
+        folders=[point["folder"] for point in points],
         notes=findings["notes"],
     )

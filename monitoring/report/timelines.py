@@ -1,133 +1,120 @@
-"""Plots of one measured iteration over time: its ranks, its circuits and its chunks."""
+"""Plots of one iteration over time: its ranks, its circuits and its chunks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from stepwire.monitoring.analysis.breakdown import began_s
-from stepwire.monitoring.report.drawing import MEASURED, PART_COLOURS, SERIES, time_unit
-from stepwire.monitoring.report.link_plots import mark_events
+from stepwire.monitoring.analysis.activities import NONE, Activities, Activity
+from stepwire.monitoring.analysis.critical_chain import critical_chain
+from stepwire.monitoring.analysis.fabric_states import CIRCUIT_CONDITIONS, Mark, marks_in
+from stepwire.monitoring.analysis.iteration_records import each_iteration, shown_iteration
+from stepwire.monitoring.report.drawing import CONDITION_COLOURS, PART_COLOURS, SERIES, Data
+from stepwire.monitoring.report.link_plots import over_an_iteration
 from stepwire.monitoring.run_folder.reader import Run
-from stepwire.monitoring.run_folder.schema import Incident, Iteration, Switching, TaskInfo
+from stepwire.monitoring.run_folder.schema import TaskInfo
 from stepwire.monitoring.views.comparison import PART_TITLES
 
-_STATES = {"switching": "#c4c9ce", "switching, traffic waits": "#d55e00", "up": MEASURED}
+# Each kind of bar's title and colour.
+KINDS = {part: (title, PART_COLOURS[part]) for part, title in PART_TITLES.items() if part != "bubble"} | {
+    "switching": ("waits for a circuit", PART_COLOURS["switching"]),
+    "waiting": ("waits for another rank", PART_COLOURS["bubble"]),
+    "software": ("software", "#6b747c"),
+    "idle": ("finished, or not due", "#eef0f2"),
+}
+_LANES = {"state": (-0.42, 0.54), "collectives": (0.18, 0.24)}  # each one's top and height, in rows
 _CIRCUIT_ROWS = 16
 _NAMED_RANKS = 64
-_AS_SLOW = 0.99  # of the longest compute
-_DRAWING_ORDER = ("compute", "other", "sync", "dp", "ep", "cp", "tp", "pp")
+_RESOLUTION = 2000  # parts of an iteration
 
 
-def _shown(run: Run) -> Iteration:
-    """The first measured iteration, or where there were events the slowest."""
-    return max(run.iterations, key=lambda record: record.time_s) if run.records(Incident) else run.iterations[0]
-
-
-def _periods(run: Run, iteration: int) -> Iterator[tuple[float, float, int, TaskInfo]]:
-    """When each rank works on each task. A send call returns at once, so a sender is busy until its flow arrives."""
-    tasks = run.manifest.tasks
-    spans = [span for span in run.spans if span.iteration == iteration]
-    starts_s = {(span.task, span.rank): span.start_s for span in spans}
-    for span in spans:
-        if not tasks[span.task].idle:
-            yield began_s(tasks[span.task], span, starts_s), span.end_s, span.rank, tasks[span.task]
-    for flow in run.flows:
-        if flow.iteration == iteration:
-            plan = run.planned[flow.flow_id]
-            yield flow.start_s, flow.end_s, plan.src, tasks[plan.task]
-
-
-def rank_order(run: Run) -> list[int]:
-    """The first of the ranks that compute longest, and then all the others."""
-    computed_s = [0.0] * run.manifest.ranks
-    iteration = _shown(run).iteration
-    for span in run.spans:
-        if span.iteration == iteration and run.manifest.tasks[span.task].is_compute:
-            computed_s[span.rank] += span.end_s - span.start_s
-    longest_s = max(computed_s)
-    slowest = next(rank for rank, time_s in enumerate(computed_s) if time_s >= _AS_SLOW * longest_s)
-    return [slowest, *(rank for rank in range(run.manifest.ranks) if rank != slowest)]
+def kind_of(activity: Activity, tasks: Sequence[TaskInfo]) -> str:
+    if activity.state == "communication":
+        return tasks[activity.task].parallelism or "other"
+    return "idle" if activity.state == "done" else activity.state
 
 
 def ranks_height(run: Run) -> float:
     """In inches. Rows get thinner as there are more."""
     count = run.manifest.ranks
-    return 1.2 + min(0.26 * count, max(0.16 * min(count, _NAMED_RANKS), 0.04 * count, 4.2))
+    return 1.4 + min(0.26 * count, max(0.16 * min(count, _NAMED_RANKS), 0.04 * count, 4.2))
 
 
-def ranks(axes: Axes, run: Run) -> None:
-    """Plot each rank's compute, with its collectives underneath."""
-    shown = _shown(run)
-    unit, unit_s = time_unit(shown.time_s)
-    rows = rank_order(run)
-    row_of = {rank: row for row, rank in enumerate(rows)}
-    bars: dict[tuple[str, int], list[list[float]]] = defaultdict(list)
-    periods = (each for each in _periods(run, shown.iteration) if each[2] in row_of)
-    for start_s, end_s, rank, task in sorted(periods, key=lambda each: each[0]):
-        own = bars["compute" if task.op == "compute" else task.parallelism or "other", rank]
-        if own and own[-1][0] <= start_s <= own[-1][1] + shown.time_s / 2000:  # too close to tell apart
-            own[-1][1] = max(own[-1][1], end_s)
-        elif start_s < end_s:
-            own.append([start_s, end_s])
+def _joined(activities: Iterable[Activity], tasks: Sequence[TaskInfo], gap_s: float) -> dict[str, list[list[float]]]:
+    """By kind, with bars joined where they are too close to tell apart."""
+    bars: dict[str, list[list[float]]] = defaultdict(list)
+    for activity in sorted(activities):
+        own = bars[kind_of(activity, tasks)]
+        if own and activity.start_s <= own[-1][1] + gap_s:
+            own[-1][1] = max(own[-1][1], activity.end_s)
+        else:
+            own.append([activity.start_s, activity.end_s])
+    return bars
+
+
+def ranks(axes: Axes, run: Run) -> Data:
+    """Plot what each rank does or waits for, with its collectives underneath."""
+    shown = shown_iteration(run)
+    (records,) = each_iteration(run, [shown])
+    activities = Activities(records)
+    unit_s = over_an_iteration(axes, run, shown)
+    order = activities.rank_order()
+    data: list[Sequence[object]] = [("rank", "lane", "start_s", "end_s", "state", "task", "peer")]
     labelled = set()
-    for (part, rank), own in sorted(bars.items(), key=lambda item: _DRAWING_ORDER.index(item[0][0])):
-        extents = [((a - shown.start_s) / unit_s, max(b - a, shown.time_s / 1000) / unit_s) for a, b in own]
-        lane = (row_of[rank] - 0.4, 0.45) if part == "compute" else (row_of[rank] + 0.08, 0.3)
-        label = None if part in labelled else PART_TITLES[part]
-        axes.broken_barh(extents, lane, facecolors=PART_COLOURS[part], label=label)
-        labelled.add(part)
-    named = range(0, len(rows), -(-len(rows) // _NAMED_RANKS))
-    axes.set_yticks(named, [str(rows[row]) for row in named])
-    mark_events(axes, run, shown, unit_s)
-    axes.set(
-        xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel="rank", xlim=(0, shown.time_s / unit_s)
+    for row, rank in enumerate(order):
+        for lane, own in zip(_LANES, (activities.states(rank), list(activities.transfers(rank))), strict=True):
+            top, height = _LANES[lane]
+            for kind, bars in _joined(own, records.tasks, shown.time_s / _RESOLUTION).items():
+                title, colour = KINDS[kind]
+                extents = [((start_s - shown.start_s) / unit_s, (end_s - start_s) / unit_s) for start_s, end_s in bars]
+                axes.broken_barh(
+                    extents, (row + top, height), facecolors=colour, label=None if kind in labelled else title
+                )
+                labelled.add(kind)
+            for start_s, end_s, state, task, peer in own:
+                name = None if task == NONE else records.tasks[task].name
+                other = run.whole_rank(peer) if 0 <= peer < len(order) else None
+                data.append(
+                    (run.whole_rank(rank), lane, start_s - shown.start_s, end_s - shown.start_s, state, name, other)
+                )
+    row_of = {rank: row for row, rank in enumerate(order)}
+    pieces = [piece for piece in critical_chain(records) if piece.rank in row_of]
+    times = [(time_s - shown.start_s) / unit_s for piece in pieces for time_s in (piece.start_s, piece.end_s)]
+    axes.plot(
+        times, np.repeat([row_of[piece.rank] - 0.15 for piece in pieces], 2), color="#c1121f", label="critical path"
     )
-    axes.set(ylim=(len(rows) - 0.5, -0.5))
+    named = range(0, len(order), -(-len(order) // _NAMED_RANKS))
+    axes.set_yticks(named, [str(run.whole_rank(order[row])) for row in named])
+    axes.set(ylabel="rank", ylim=(len(order) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
+    return data
 
 
-def circuit_bars(run: Run) -> list[tuple[str, tuple[int, int], float, float]]:
-    """Each circuit's states over the iteration that is shown, with times from its start."""
-    shown = _shown(run)
-    last = run.iterations[-1]
-    bars = [("up", (a, b), shown.start_s, shown.end_s) for a, b, _ in run.manifest.fixed_circuits]
-    removed_s: dict[tuple[int, int], float] = {}
-    # No record says when the run's last circuits went, so they are drawn for as long as they were needed.
-    needed_until_s: dict[tuple[int, int | None], float] = {}
-    for span in sorted(run.spans, key=lambda span: span.end_s):
-        if span.iteration == shown.iteration == last.iteration:
-            needed_until_s[span.iteration, span.task] = span.end_s
-    for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
-        known_s = needed_until_s.get((each.iteration, each.task), last.end_s)
-        times_s = each.start_s, each.end_s - each.stall_s, each.end_s
-        for pair in ((a, b) for a, b, _ in each.circuits):
-            ends_s = (*times_s[1:], removed_s.get(pair, known_s))
-            bars += [(state, pair, start, end) for state, start, end in zip(_STATES, times_s, ends_s, strict=True)]
-        removed_s |= dict.fromkeys(each.removed, each.start_s)
-    inside = (bar for bar in bars if bar[3] > shown.start_s and bar[2] < shown.end_s)
-    return [(state, pair, start_s - shown.start_s, end_s - shown.start_s) for state, pair, start_s, end_s in inside]
+def circuit_bars(run: Run) -> list[Mark]:
+    return [mark for mark in marks_in(run, shown_iteration(run)) if mark.condition in CIRCUIT_CONDITIONS]
 
 
-def circuits(axes: Axes, run: Run) -> None:
+def circuits(axes: Axes, run: Run) -> Data:
     bars = circuit_bars(run)
-    time_s = _shown(run).time_s
-    unit, unit_s = time_unit(time_s)
-    pairs = sorted({pair for _, pair, *_ in bars})
+    unit_s = over_an_iteration(axes, run, shown_iteration(run))
+    pairs = sorted({bar.ends for bar in bars})
     rows = pairs[:_CIRCUIT_ROWS]
     extents = defaultdict(list)
-    for state, pair, start_s, end_s in bars:
-        extents[state, pair].append((start_s / unit_s, (end_s - start_s) / unit_s))
-    for state, colour in _STATES.items():
-        used = [row for row, pair in enumerate(rows) if extents[state, pair]]
+    for condition, pair, start_s, end_s in bars:
+        extents[condition, pair].append((start_s / unit_s, (end_s - start_s) / unit_s))
+    for condition in CIRCUIT_CONDITIONS:
+        used = [row for row, pair in enumerate(rows) if extents[condition, pair]]
         for row in used:
-            label = state if row == used[0] else None
-            axes.broken_barh(extents[state, rows[row]], (row - 0.35, 0.7), facecolors=colour, label=label)
-    axes.set_yticks(range(len(rows)), [f"{a}–{b}" for a, b in rows])
+            style = {"facecolors": CONDITION_COLOURS[condition], "label": condition if row == used[0] else None}
+            axes.broken_barh(extents[condition, rows[row]], (row - 0.35, 0.7), **style)  # type: ignore[arg-type]
+    axes.set_yticks(range(len(rows)), [f"{run.whole_rank(a)} and {run.whole_rank(b)}" for a, b in rows])
     some = f" ({len(rows)} of {len(pairs)})" if rows != pairs else ""
-    axes.set(xlabel=f"time into iteration {_shown(run).iteration} ({unit})", ylabel=f"circuit between ranks{some}")
-    axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
+    axes.set(ylabel=f"circuit between ranks{some}", ylim=(len(rows) - 0.5, -0.5))
+    drawn = (
+        (*map(run.whole_rank, bar.ends), bar.condition, bar.start_s, bar.end_s) for bar in bars if bar.ends in rows
+    )
+    return [("a", "b", "condition", "start_s", "end_s"), *drawn]
 
 
 def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
@@ -135,7 +122,7 @@ def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
 
     A step occupies its level from its send call, or from the previous step's arrival, until it arrives.
     """
-    shown = _shown(run)
+    shown = shown_iteration(run)
     bars = []
     free_s: dict[str, float] = {}
     planned = [(flow, run.planned[flow.flow_id]) for flow in run.flows if flow.iteration == shown.iteration]
@@ -148,10 +135,9 @@ def chunk_bars(run: Run) -> list[tuple[tuple[int, str, str], float, float]]:
     return bars
 
 
-def chunks(axes: Axes, run: Run) -> None:
+def chunks(axes: Axes, run: Run) -> Data:
     bars = chunk_bars(run)
-    time_s = _shown(run).time_s
-    unit, unit_s = time_unit(time_s)
+    unit_s = over_an_iteration(axes, run, shown_iteration(run))
     rows = [level.name for level in run.manifest.levels if any(stage[1] == level.name for stage, *_ in bars)]
     for op, alpha in (("reduce_scatter", 1.0), ("all_gather", 0.45)):
         if drawn := [(rows.index(level), chunk, a, b) for (chunk, level, its), a, b in bars if its == op]:
@@ -160,6 +146,6 @@ def chunks(axes: Axes, run: Run) -> None:
             axes.barh(at, (ends - starts) / unit_s, 0.7, starts / unit_s, color=colours, alpha=alpha, linewidth=0)
             axes.fill_between([], [], color="#333", alpha=alpha, linewidth=0, label=op.replace("_", "-"))
     axes.set_yticks(range(len(rows)), rows)
-    axes.set(xlabel=f"time into iteration {_shown(run).iteration} ({unit})")
-    axes.set(xlim=(0, time_s / unit_s), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(visible=False, axis="y")
+    return [("chunk", "level", "op", "start_s", "end_s"), *((*stage, start_s, end_s) for stage, start_s, end_s in bars)]

@@ -23,6 +23,11 @@ def check_named_page(path: Path, option: str) -> None:
         raise InputError(f"{option}: the page is HTML, and {path.name} would not say so; end its name with .html")
 
 
+def check_plots_folder(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"--plots: {folder} is a file; name a folder")
+
+
 def check_unnamed(path: Path, mark: bytes, fix: str) -> None:
     """stepwire chose this name. Each file of the kind that goes there holds `mark`."""
     if path.exists() and not (path.is_file() and mark in path.read_bytes()):

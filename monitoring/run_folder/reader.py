@@ -2,16 +2,18 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from stepwire.errors import InputError
-from stepwire.monitoring.run_folder.files import MANIFEST, PLAN, POINTS, RECORDS
+from stepwire.monitoring.run_folder.files import MANIFEST, PLAN, POINTS, RECORDS, SCENARIO
 from stepwire.monitoring.run_folder.schema import (
     FORMAT_VERSION,
+    PREDICTION,
     Background,
     Flow,
     Incident,
@@ -61,6 +63,11 @@ def _read_plan(folder: Path) -> dict[str, PlannedFlow]:
         raise _damaged(folder / PLAN, error) from None
 
 
+def _read_scenario(folder: Path) -> str:
+    path = folder / SCENARIO
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+
+
 class Run:
     """A run folder's contents. `refresh` reads whatever has been recorded since."""
 
@@ -68,11 +75,40 @@ class Run:
         self.folder = folder
         self.manifest = read_manifest(folder)
         self.planned = _read_plan(folder)
+        self.scenario_text: Callable[[], str] = partial(_read_scenario, folder)
         self._records: dict[type, list[Any]] = defaultdict(list)
         self._offset = 0
         self._line = 0
         self._cut_line: int | None = None
         self.refresh()
+
+    @classmethod
+    def in_memory(
+        cls,
+        manifest: Manifest,
+        planned: dict[str, PlannedFlow],
+        records: Iterable[Record],
+        scenario_text: Callable[[], str],
+    ) -> "Run":
+        """A prediction in the form of a run. It has no folder, and is never refreshed."""
+        run = cls.__new__(cls)
+        run.folder = Path(manifest.name)
+        run.manifest = manifest
+        run.planned = planned
+        run.scenario_text = scenario_text
+        run._records = defaultdict(list)
+        for record in records:
+            run._records[type(record)].append(record)
+        return run
+
+    @property
+    def is_predicted(self) -> bool:
+        return self.manifest.engine == PREDICTION
+
+    @property
+    def source(self) -> str:
+        """What to call its figures."""
+        return "predicted" if self.is_predicted else "measured"
 
     def refresh(self) -> None:
         for record in self._new_records():
@@ -136,6 +172,10 @@ class Run:
     def notices(self) -> list[Notice]:
         verdict = self.last(Verdict)
         return notices_of(self.manifest) + (notices_of(verdict) if verdict else [])
+
+    def whole_rank(self, rank: int) -> int:
+        """Its number in the whole job, where this one is folded."""
+        return self.manifest.folded["kept"][rank] if self.manifest.folded else rank
 
     def hop_ends(self, hop: int) -> tuple[str, str]:
         link = self.manifest.links[hop // 2]

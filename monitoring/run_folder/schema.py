@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import SkipValidation
 
 from stepwire.notices import Notice
+from stepwire.results.critical_path import Cause
 from stepwire.results.figures import (
     Folded,
     LayoutSwitch,
@@ -27,7 +28,8 @@ from stepwire.results.run import (
 )
 
 FORMAT_VERSION = 1
-VerdictName = Literal["valid", "inconclusive", "failed"]
+PREDICTION = "prediction"  # the engine of records that a model made, which are never stored
+VerdictName = Literal["valid", "inconclusive", "failed", "predicted"]
 
 
 # run.json and plan.jsonl: written before the job
@@ -73,6 +75,12 @@ class TaskInfo:
     turn: int = 0  # below 0 for the wait before a job starts
     parallelism: str = ""
     calls: int = 1  # that were merged into it
+    wait_s: float = 0.0  # that each rank declares before it sends
+    stands_for_s: dict[Cause, float] = field(default_factory=dict)  # of that wait, what was merged or folded away
+    window_bytes: float | None = None  # that each of its connections between servers may have in flight
+    meets: bool = False  # it starts once its whole group has reached it
+    awaits_ready: bool = False  # a send that leaves only once its receiver has said that it is ready
+    awaits_receipt: bool = False  # a send that ends only once its receiver has said that all has arrived
 
     @property
     def idle(self) -> bool:
@@ -143,6 +151,7 @@ class Manifest:
     transport: SkipValidation[TransportFacts] = field(default_factory=lambda: TransportFacts())
     effects: list[str] = field(default_factory=list)  # of events and background flows, in words
     dropping_links: list[int] = field(default_factory=list)  # those on which an event may drop frames
+    cut_links: list[list[int]] = field(default_factory=list)  # by effect
     jobs: list[JobInfo] = field(default_factory=list)  # where several share the fabric
     picked: dict[str, str] = field(default_factory=dict)  # by task, the algorithm that `auto` chose
     training: TrainingInfo | None = None
@@ -175,6 +184,7 @@ class PlannedFlow:
     delay_s: float | None = None  # of its path, one way
     slowest: tuple[int, int] | None = None  # the ends of its path's slowest link
     predicted_fcts_s: list[float] | None = None  # by iteration, where the flow model's iterations differ
+    hops: tuple[int, ...] = ()  # of its path, without events
 
     def predicted_in(self, iteration: int) -> float | None:
         each_s = self.predicted_fcts_s or ()
@@ -214,6 +224,7 @@ class Flow:
     end_s: float
     late_s: float | None  # from when its last frame was due to `end_s`, where the links can tell
     delivered: float | None = None  # the share of its bytes that arrived, under RoCE or best-effort
+    held_s: float | None = None  # for how long it waited for its circuit, if it needed one
 
     @property
     def fct_s(self) -> float:
@@ -291,11 +302,13 @@ class Queues:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Each tier's utilisation during an iteration, from each sample to the next."""
+    """Utilisation during an iteration, from each sample to the next."""
 
     iteration: int
     times_s: list[float]
     tiers: dict[str, list[float]]
+    hops: list[int] = field(default_factory=list)  # that carried anything
+    percents: list[list[int]] = field(default_factory=list)  # for each of those
 
 
 @dataclass(frozen=True)
@@ -308,6 +321,7 @@ class RocePort:
     marks: int
     peak_queue_bytes: int
     trims: int = 0
+    paused_before: list[int] = field(default_factory=list)  # the samples that end a period in which it was paused
 
 
 @dataclass(frozen=True)

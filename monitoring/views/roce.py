@@ -38,4 +38,9 @@ def origin_sentence(origin: PauseSource) -> str:
     if origin["victims"]:
         victims = _some([f"rank {src} to rank {dst}" for src, dst in origin["victims"]])
         sentence += f" These flows do not use that port, but were paused too: {victims}."
+    if worst := origin.get("worst_victim"):
+        sentence += (
+            f" The one from rank {worst['src']} to rank {worst['dst']} took {format_time(worst['fct_s'])}, "
+            f"against {format_time(worst['ideal_fct_s'])} alone."
+        )
     return sentence

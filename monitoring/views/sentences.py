@@ -1,11 +1,11 @@
 """A run's or a prediction's main results as sentences, for the terminal and the pages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
 from stepwire.monitoring.analysis.best import best_mean_s
-from stepwire.monitoring.views.comparison import model_title, time_split
+from stepwire.monitoring.views.comparison import model_title
 from stepwire.monitoring.views.roce import counts_phrase, origin_sentence
 from stepwire.results.figures import (
     LayoutSwitch,
@@ -24,12 +24,6 @@ from stepwire.results.run import (
 )
 from stepwire.units import format_decimal_size, format_size, format_time, rounded
 
-_PARTS = {
-    "compute": "compute",
-    "communication": "communication",
-    "switching": "waiting for circuits",
-    "bubble": "pipeline bubble",
-}
 _LISTED_EVENTS = 6
 _STILL_SLOWER = 0.02
 _AT_THE_START_S = 1e-6
@@ -59,7 +53,7 @@ def bound_phrase(bound: PhysicalBound) -> str:
 
 def worst_flow_phrase(flow: WorstFlow) -> str:
     return (
-        f"{flow['error']:+.1%} for {flow['flow_id']}, from rank {flow['src']} to {flow['dst']} in iteration "
+        f"{flow['error']:+.1%} for {flow['flow_id']}, from rank {flow['src']} to rank {flow['dst']} in iteration "
         f"{flow['iteration']}: {format_time(flow['fct_s'])} measured, {format_time(flow['predicted_fct_s'])} predicted"
     )
 
@@ -99,7 +93,7 @@ def _cost(summary: RunSummary, times_s: Sequence[float]) -> str:
     took = f"The slowest iteration from then on, number {number}, took {format_time(slowest_s)}"
     if first:
         usual_s = median(times_s[:first])
-        usual = "measured before any event"
+        usual = f"{'predicted' if summary['verdict'] == 'predicted' else 'measured'} before any event"
     elif flow and "without_events_s" in flow:
         usual_s = flow["without_events_s"]
         usual = "that the flow model predicts without events"
@@ -134,14 +128,6 @@ def what_happened(summary: RunSummary, times_s: Sequence[float]) -> list[str]:
             f"The most affected GPU's ports are switched {times:g} times an iteration, and are dark for {dark}."
         )
     return list(filter(None, sentences))
-
-
-def split_phrase(breakdown_s: Mapping[str, float]) -> str:
-    least_s = 5e-4 * sum(breakdown_s.values())
-    split_s = time_split(breakdown_s)
-    return listed(
-        [f"{format_time(split_s[part])} of {title}" for part, title in _PARTS.items() if split_s[part] > least_s]
-    )
 
 
 def computed_phrase(summary: RunSummary) -> str:

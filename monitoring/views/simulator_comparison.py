@@ -23,6 +23,14 @@ def conclusion(findings: ComparisonSummary) -> str:
     return f"{error}, {findings['verdict']} the tolerance of {format_percent(findings['tolerance'])}"
 
 
+def lead_sentences(findings: ComparisonSummary) -> list[str]:
+    sentences = [conclusion(findings), *(each["text"] for each in findings["impossible"]), findings["why"]]
+    if fct := findings["fct"]:
+        worst = fct["worst"][0]
+        sentences.append(f"The flow with the largest error, {worst['error']:+.1%}, is the one {worst['described']}")
+    return list(filter(None, sentences))
+
+
 def _named(row: Compared, name: str) -> Compared:
     return {**row, "name": name}
 
@@ -31,7 +39,7 @@ def compared_rows(findings: ComparisonSummary, most: int) -> list[list[str]]:
     """A header, and for each kind of figure the `most` rows with the largest errors."""
     fct = findings["fct"]
     whole = findings["whole"]
-    worst_flows = [_named(each, f"flow {each['name']}") for each in fct["worst"]] if fct else []
+    worst_flows = [_named(each, f"flow {each['name']}: {each['described']}") for each in fct["worst"]] if fct else []
     rows = [whole] if whole else []
     if len(findings["parts"]) > 1:
         rows += findings["parts"]
@@ -61,6 +69,10 @@ def comparison_notes(findings: ComparisonSummary) -> list[str]:
             f"distributions are {format_time(fct['wasserstein_s'])} apart ({fct['wasserstein']:.1%} of the mean FCT), "
             f"and their Kolmogorov-Smirnov distance is {fct['kolmogorov_smirnov']:.2f}."
         )
+        if fct["matched"] > len(fct["worst"]):
+            notes.append(
+                f"The page lists the {len(fct['worst'])} with the largest errors, and its CSV file has them all."
+            )
     theirs = side_titles(findings)[1].replace("predicted", "the prediction")
     for unmatched, where in ((findings["only_predicted"], theirs), (findings["only_measured"], "the run")):
         if count := unmatched["count"]:

@@ -19,6 +19,7 @@ from .testbed.run.runner import run as run
 from .testbed.scenario.scenario import Scenario as Scenario
 from .testbed.tools.calibration.calibrate import Calibration as Calibration
 from .testbed.tools.calibration.calibrate import calibrate as calibrate
+from .testbed.tools.explanation import explain as explain
 from .testbed.tools.search.search import search as search
 from .testbed.tools.simulators.compare.findings import compare as compare
 from .testbed.tools.sweeps.sweep import sweep as sweep

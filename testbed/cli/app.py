@@ -14,7 +14,7 @@ import typer
 
 import stepwire
 from stepwire.errors import InputError, StepwireError
-from stepwire.testbed.cli import calibration, demo, doctor, monitor, search, simulators, sweeps
+from stepwire.testbed.cli import calibration, demo, doctor, explain, monitor, search, simulators, sweeps
 from stepwire.testbed.cli.kernel import build_kernel, offer_kernel
 from stepwire.testbed.cli.monitor import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 from stepwire.testbed.cli.options import (
@@ -22,14 +22,18 @@ from stepwire.testbed.cli.options import (
     EngineName,
     EngineOption,
     FoldOption,
+    FormatOption,
     JsonOption,
+    ModelOption,
     OutOption,
     PlotFormat,
+    PlotsOption,
     ScenarioArgument,
     SetOption,
     VerboseOption,
     load_with,
     print_json,
+    save_into,
 )
 from stepwire.testbed.cli.progress import progress
 from stepwire.testbed.run.conductor import CONDUCTOR
@@ -96,15 +100,20 @@ def run(
 @app.command(epilog="Example: stepwire predict llama-dp --set fabric.nic.rate=800Gb/s")
 def predict(
     scenario: ScenarioArgument,
-    model: Annotated[
-        str | None, typer.Option(help="Only this model: alpha-beta, flow, or packet. [default: those that suit]")
-    ] = None,
+    model: ModelOption = None,
     flows: Annotated[Path | None, typer.Option(help="Write each flow's prediction to this CSV file.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write the page that a run would have to this file.")] = None,
+    plots: PlotsOption = None,
+    plot_format: FormatOption = PlotFormat.svg,
     settings: SetOption = None,
     as_json: JsonOption = False,
     verbose: VerboseOption = False,
 ) -> None:
     """Predict with the models alone: no root, and any size."""
+    from stepwire.monitoring.run_folder.outputs import check_named_page
+
+    if report:
+        check_named_page(report, "--report")
     if flows and model == "alpha-beta":
         raise InputError("--flows: only the flow model predicts single flows; leave out --model")
     loaded = load_with(scenario, settings)
@@ -123,6 +132,13 @@ def predict(
             if notice.code == "no-estimate":
                 raise InputError(f"--flows: only the flow model predicts single flows. {notice.text}")
         write_atomically(flows, to_csv(iter([PredictedFlow._fields, *prediction.flows])))
+    if report:
+        with progress("drawing the report"):
+            prediction.write_report(report)
+    if plots:
+        from stepwire.monitoring.report.plots import plots_for_files
+
+        save_into(plots, plot_format, plots_for_files([prediction.explorable()]))
     if as_json:
         print_json(prediction.summary)
     else:
@@ -172,6 +188,7 @@ def optics(scenario: ScenarioArgument, settings: SetOption = None, as_json: Json
         show_optics(links)
 
 
+app.command(epilog="Example: stepwire explain llama-circuits llama-3d")(explain.explain)
 app.command(epilog="Example: stepwire demo --engine virtual")(demo.demo)
 app.command(epilog="Example: stepwire sweep llama-dp --vary fabric.nic.rate=100Gb/s..800Gb/s:x2")(sweeps.sweep)
 app.command(epilog="Example: stepwire study buffers --engine virtual")(sweeps.study)
@@ -245,15 +262,14 @@ def report(
         Path | None,
         typer.Option("--output", "-o", help="[default: report.html in the run's folder, or here for several]"),
     ] = None,
-    plots: Annotated[Path | None, typer.Option(help="Also save each plot into this folder.")] = None,
-    plot_format: Annotated[PlotFormat, typer.Option("--format", help="Of those plots.")] = PlotFormat.svg,
+    plots: PlotsOption = None,
+    plot_format: FormatOption = PlotFormat.svg,
     trace: Annotated[Path | None, typer.Option(help="Also write the timeline here, for Perfetto.")] = None,
 ) -> None:
     """Make one HTML page from a run, or from several side by side."""
     with progress("drawing the report"):
         from stepwire.monitoring.report.perfetto import perfetto_trace
-        from stepwire.monitoring.report.plots import save_plots
-        from stepwire.monitoring.report.results import write_report
+        from stepwire.monitoring.report.results import plots_in, write_report
         from stepwire.monitoring.run_folder.files import write_atomically
         from stepwire.monitoring.run_folder.outputs import check_named
         from stepwire.monitoring.run_folder.reader import runs_in
@@ -262,10 +278,10 @@ def report(
             check_named(trace, "--trace")
         read = [run for folder in runs for run in runs_in(folder)]
         path = write_report(runs, read, output)
-        if plots:
-            save_plots(read, plots, plot_format.value)
         if trace:
             write_atomically(trace, json.dumps(perfetto_trace(read)))
+    if plots:
+        save_into(plots, plot_format, plots_in(runs, read))
     print(path)
 
 

@@ -40,6 +40,7 @@ def demo(
     from stepwire.monitoring.analysis.summary import worst_verdict
     from stepwire.monitoring.run_folder.files import POINTS, REPORT, create_run_folder, write_atomically
     from stepwire.monitoring.run_folder.reader import Run
+    from stepwire.monitoring.views.causes import why_each_is_slower
     from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows
     from stepwire.monitoring.views.sentences import export_lines, tuning_phrase
     from stepwire.results.run import has_several_sizes
@@ -69,6 +70,8 @@ def demo(
         iterations = min(summary["iterations"] for summary in summaries.values())
         display.out.print(f"Llama-3.1-8B on 8 GPUs, {engine.value} engine, iterations measured: {iterations}\n")
         display.rows_of(side_by_side_rows(summaries))
+        paths = {name: path for name, summary in summaries.items() if (path := summary["critical_path"])}
+        display.out.print("\n".join(why_each_is_slower(paths)) + "\n")
         display.out.print(_TWO_PARTS + "\n")
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]

@@ -1,6 +1,7 @@
 """The options that several commands share, and the exit codes."""
 
 import json
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,7 @@ from stepwire.errors import InputError
 from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
+    from stepwire.monitoring.report.drawing import Plot
     from stepwire.testbed.scenario.scenario import Scenario
 
 EXIT_CODES = {"valid": 0, "within": 0, "failed": 1, "inconclusive": 4, "outside": 5}
@@ -35,6 +37,32 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 VerboseOption = Annotated[bool, typer.Option("--verbose", "-v", help="Also show routine choices.")]
 FoldOption = Annotated[bool, typer.Option("--fold", help="Keep only a few ranks, which stand for all.")]
 EngineOption = Annotated[EngineName, typer.Option(help="Real time on this kernel, or virtual time.")]
+
+
+def _checked_folder(folder: Path | None) -> Path | None:
+    from stepwire.monitoring.run_folder.outputs import check_plots_folder
+
+    if folder:
+        check_plots_folder(folder)
+    return folder
+
+
+PlotsOption = Annotated[
+    Path | None,
+    typer.Option(callback=_checked_folder, help="Also save each plot, and its data as CSV, into this folder."),
+]
+FormatOption = Annotated[PlotFormat, typer.Option("--format", help="Of those plots.")]
+ModelOption = Annotated[
+    str | None, typer.Option(help="Only this model: alpha-beta, flow, or packet. [default: those that suit]")
+]
+
+
+def save_into(folder: Path | None, kind: PlotFormat, plots: Iterable["Plot"]) -> None:
+    if folder:
+        from stepwire.monitoring.report.plot_files import save_plots
+
+        with progress("saving the plots"):
+            save_plots(plots, folder, kind.value)
 
 
 def overrides_of(settings: list[str] | None) -> dict[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.text import Text
 
 from stepwire.monitoring.analysis.sizes import size_doubts, size_table
+from stepwire.monitoring.views.causes import causes_of, causes_phrase
 from stepwire.monitoring.views.comparison import (
     comparisons,
     footnotes,
@@ -116,6 +117,11 @@ def _best(summary: Summary, notices: Sequence[Notice]) -> Iterator[Field]:
         yield "at least", bound_phrase(bound)
 
 
+def _path(summary: Summary) -> Iterator[Field]:
+    if path := summary.get("critical_path"):
+        yield "critical path", causes_phrase(causes_of(path))
+
+
 def _work(title: str, breakdown_s: Mapping[str, float] | None, training: Training | None) -> Iterator[Field]:
     if breakdown_s:
         yield title, ", ".join(f"{part} {format_time(time_s)}" for part, time_s in parts(breakdown_s))
@@ -143,6 +149,7 @@ def _iterations(summary: RunSummary) -> Iterator[Field]:
     if shortest_s is not None and longest_s is not None:
         spread = f"from {format_time(shortest_s)} to {format_time(longest_s)}"
         yield "iterations", f"{summary['iterations']}, {spread}; {summary['fct_s']['count']} flows"
+    yield from _path(summary)
     yield from _work("mean breakdown", summary["breakdown_s"], summary["training"])
     if loss := summary["loss"]:
         yield (
@@ -200,6 +207,7 @@ def show_run(summary: RunSummary | SizesSummary, notices: Sequence[Notice], repo
 
 def _predicted_details(summary: PredictionSummary) -> Iterator[Field]:
     best = summary["best"]
+    yield from _path(summary)
     if best:
         estimate = summary["predicted"][best["model"]]
         if "parameters" in summary:

@@ -11,11 +11,16 @@ from stepwire.testbed.cli.options import (
     EXIT_CODES,
     EngineName,
     EngineOption,
+    FormatOption,
     JsonOption,
+    ModelOption,
+    PlotFormat,
+    PlotsOption,
     ScenarioArgument,
     SetOption,
     overrides_of,
     print_json,
+    save_into,
 )
 from stepwire.testbed.cli.progress import progress
 from stepwire.testbed.cli.sweeps import RayOption
@@ -39,12 +44,16 @@ def search(
     ] = False,
     confirm: Annotated[int, typer.Option(metavar="N", min=0, help="Emulate the first N, folded if need be.")] = 0,
     engine: EngineOption = EngineName.live,
+    model: ModelOption = None,
     ray: RayOption = None,
+    plots: PlotsOption = None,
+    plot_format: FormatOption = PlotFormat.svg,
     out: Annotated[Path | None, typer.Option(help="A new folder, or a search's. [default: runs/NAME-search]")] = None,
     settings: SetOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Rank layouts or settings by predicted time, cost or power."""
+    from stepwire.monitoring.report.search import search_plots
     from stepwire.testbed.cli import display
     from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
     from stepwire.testbed.tools.search.results import shown_rows
@@ -60,6 +69,7 @@ def search(
             within=within,
             baseline=baseline,
             after_events=after_events,
+            model=model,
             confirm=confirm,
             engine=engine.value,
             overrides=CommandLineOverrides(overrides_of(settings)),
@@ -67,6 +77,7 @@ def search(
             out=out or Path("runs", f"{Path(scenario).stem}-search"),
             progress=show,
         ).summary
+    save_into(plots, plot_format, search_plots(summary))
     if as_json:
         print_json(summary)
     else:

@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stepwire.errors import InputError
-from stepwire.testbed.cli.options import EXIT_CODES, JsonOption, ScenarioArgument, SetOption, load_with, print_json
+from stepwire.testbed.cli.options import (
+    EXIT_CODES,
+    FormatOption,
+    JsonOption,
+    PlotFormat,
+    PlotsOption,
+    ScenarioArgument,
+    SetOption,
+    load_with,
+    print_json,
+    save_into,
+)
 from stepwire.testbed.cli.progress import progress
 
 if TYPE_CHECKING:
@@ -240,6 +251,8 @@ def compare(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The page. [default: compare-NAME.html in the run's folder]")
     ] = None,
+    plots: PlotsOption = None,
+    plot_format: FormatOption = PlotFormat.svg,
     as_json: JsonOption = False,
 ) -> None:
     """Set a simulator's result beside a run's."""
@@ -254,12 +267,14 @@ def compare(
         comparison = Comparison(run, against)
         comparison.check_outputs(page, is_named=output is not None)
         findings = comparison.findings(on, allowed)
-        comparison.write(findings, page)
+        drawn = comparison.write(findings, page)
+    save_into(plots, plot_format, drawn)
     if as_json:
         print_json({**findings, "report": str(page)})
     else:
         display.rows_of(compared_rows(findings, 3))
         violation = (("impossible", each["text"]) for each in findings["impossible"])
-        display.fields([("result", conclusion(findings)), *violation, ("report", str(page))])
+        why = [("why", findings["why"])] if findings["why"] else []
+        display.fields([("result", conclusion(findings)), *violation, *why, ("report", str(page))])
         display.notes(comparison_notes(findings))
     raise typer.Exit(EXIT_CODES[findings["verdict"]])

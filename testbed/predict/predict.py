@@ -1,39 +1,46 @@
 """`predict`: each model's figures, the best of them with its doubts, and the physical bound."""
 
+import os
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
+from statistics import median
 
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.best import best_of
 from stepwire.monitoring.analysis.sizes import size_row
-from stepwire.notices import Notice, doubt, doubts_in, note, notes_in
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.notices import Notice, notes_in
 from stepwire.results.figures import (
     SizeRow,
 )
 from stepwire.results.prediction import (
     Best,
-    Estimate,
     PredictionSummary,
 )
 from stepwire.testbed.predict.accuracy import accuracy_of
-from stepwire.testbed.predict.findings import Finding, Situation
+from stepwire.testbed.predict.estimating import (
+    estimates_in,
+    estimates_of,
+    model_named,
+    question_for,
+    run_models,
+    times_alone_s,
+)
+from stepwire.testbed.predict.findings import Situation
 from stepwire.testbed.predict.fold_summary import fold_summary
 from stepwire.testbed.predict.layout_switch import switch_figures
 from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import as_scenario
-from stepwire.testbed.predict.models.catalogue import MODELS
 from stepwire.testbed.predict.models.flow import timelines_of
 from stepwire.testbed.predict.models.model import (
-    Model,
-    NeverEndsError,
-    NoEstimateError,
     Question,
 )
 from stepwire.testbed.predict.nccl_tuning import nccl_tuning
 from stepwire.testbed.predict.notices.rules import notices_for
 from stepwire.testbed.predict.predicted_flows import PredictedFlow, fcts_by_iteration_s, typical_flows
+from stepwire.testbed.predict.predicted_run import predicted_path, predicted_run, with_results
 from stepwire.testbed.predict.recorded import recorded_beside_modelled
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.building.hardware import hardware_of
@@ -50,78 +57,36 @@ class Prediction:
     notices: list[Notice] = field(repr=False)
     list_flows: Callable[[], list[PredictedFlow]] = field(repr=False, compare=False)
     fcts_by_iteration_s: dict[str, list[float]] = field(repr=False)  # where iterations differ
+    as_a_run: Run | None = field(repr=False, compare=False)  # unless only alpha-beta has an estimate
 
     @cached_property
     def flows(self) -> list[PredictedFlow]:
         """The flows of one typical iteration."""
         return self.list_flows()
 
+    def write_report(self, path: str | os.PathLike[str]) -> None:
+        """Write the page that a run would have, from the best model's timeline."""
+        from stepwire.monitoring.report.results import write_page
 
-def _models_for(asked_for: str | None) -> list[Model]:
-    if asked_for and not any(model.name == asked_for for model in MODELS):
-        names = ", ".join(model.name for model in reversed(MODELS))
-        raise InputError(f'model: "{asked_for}" is not a model; use one of: {names}')
-    return [model for model in MODELS if model.applies(asked_for)]
+        write_page([self.explorable()], Path(path), "--report")
 
-
-def _question(scenario: Scenario, asked_for: str | None) -> Question:
-    return Question(scenario, asked_for, any(model.can_follow_a_fold for model in _models_for(asked_for)))
-
-
-def _run_models(question: Question) -> tuple[dict[str, Finding], list[Notice]]:
-    """Each model's finding, with the most detailed first, and a notice for each model that has none."""
-    findings: dict[str, Finding] = {}
-    refusals = []
-    never_ends = ""
-    for model in _models_for(question.asked_for):
-        try:
-            finding = model.estimate(question)
-        except NoEstimateError as error:
-            refusals.append(note("no-estimate", str(error)))
-            if isinstance(error, NeverEndsError):
-                never_ends = str(error)
-            continue
-        finding = replace(finding, finer=next(iter(findings.values()), None), never_ends=never_ends)
-        findings[model.key] = replace(finding, notices=model.notices(finding))
-    if question.asked_for or not findings:
-        return findings, refusals
-    return _with_doubts_settled(question, findings), refusals
-
-
-def _with_doubts_settled(question: Question, findings: dict[str, Finding]) -> dict[str, Finding]:
-    """Put a more detailed model's finding first, if the best has a doubt and that model is quick here."""
-    key, best = next(iter(findings.items()))
-    if not doubts_in(best.notices):
-        return findings
-    model = next((model for model in MODELS if model.settles(question, best)), None)
-    if model is None:
-        return findings
-    try:
-        finding = model.estimate(question)
-    except NoEstimateError as error:
-        return findings | {key: replace(best, notices=[doubt("no-finer-estimate", str(error)), *best.notices])}
-    return {model.key: replace(finding, notices=model.notices(finding))} | findings
-
-
-def _as_json(finding: Finding) -> Estimate:
-    estimate = finding.estimate.copy()
-    if finding.gaps:
-        estimate["leaves_out"] = [gap.value for gap in finding.gaps]
-    estimate["doubts"] = doubts_in(finding.notices)
-    return estimate
+    def explorable(self) -> Run:
+        if self.as_a_run is None:
+            refusals = [notice.text for notice in self.notices if notice.code == "no-estimate"]
+            raise InputError(" ".join(["a report needs the flow model or the packet model.", *refusals]))
+        return self.as_a_run
 
 
 @without_cycle_collection()
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
     """Predict with `"alpha-beta"`, `"flow"` or the `"packet"` model, or with those that suit. Needs no privileges."""
-    asked_for = model.replace("_", "-") if model else None
-    _models_for(asked_for)  # a wrong name is refused before the scenario is built
-    question = _question(as_scenario(scenario), asked_for)
-    findings, refusals = _run_models(question)
+    asked_for = model_named(model).name if model else None
+    question = question_for(as_scenario(scenario), asked_for)
+    findings, refusals = run_models(question)
     situation = Situation(question.scenario, question.solvers, findings)
     of_the_models = [notice for each in findings.values() for notice in each.notices if notice.severity != "doubt"]
     notices, choices = notices_for(situation, [*refusals, *of_the_models])
-    predicted = {key: _as_json(findings[key]) for key in reversed(findings)}
+    predicted = estimates_in(findings)
     summary: PredictionSummary = {
         "ranks": question.scenario.whole_plan.ranks,
         "compute_time_s": situation.followed.plan.compute_time_s(),
@@ -136,13 +101,18 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
 
     best = next(iter(findings.values()), None)
     doubts = [notice for notice in best.notices if notice.severity == "doubt"] if best else []
+    run = None
+    if best and best.timelines:
+        run = with_results(predicted_run(best.scenario, best.timelines), question.scenario, summary, notices)
+        if path := predicted_path(run, best.estimate):
+            summary["critical_path"] = path
     if situation.followed is not question.scenario:  # it was folded only to predict it
         list_flows = partial(_whole_flows, question.scenario) if asked_for else list
-        return Prediction(summary, doubts + notices, list_flows, {})
+        return Prediction(summary, doubts + notices, list_flows, {}, run)
     of_flows = findings.get("flow", best)  # a run sets these beside its own, so they must not share its packets
     timelines = of_flows.timelines if of_flows else ()
     flows = typical_flows(timelines)
-    return Prediction(summary, doubts + notices, flows.copy, fcts_by_iteration_s(timelines))
+    return Prediction(summary, doubts + notices, flows.copy, fcts_by_iteration_s(timelines), run)
 
 
 def _add_what_applies(summary: PredictionSummary, question: Question, followed: Scenario) -> None:
@@ -153,7 +123,7 @@ def _add_what_applies(summary: PredictionSummary, question: Question, followed: 
     best_of_another = partial(_best, question.asked_for)
     if best:
         same_model = question.asked_for or ("packet" if best["model"] == "packet" else None)
-        if tuning := nccl_tuning(scenario, question.solvers, time_s, partial(_time_alone_s, same_model)):
+        if tuning := nccl_tuning(scenario, question.solvers, time_s, partial(_median_s, same_model)):
             summary["nccl_tuning"] = tuning
         if accuracy := accuracy_of(scenario, summary["compute_time_s"], time_s, is_window_limited=bool(tuning)):
             summary["accuracy"] = accuracy
@@ -173,24 +143,13 @@ def _add_what_applies(summary: PredictionSummary, question: Question, followed: 
         summary["sizes"] = [_size_row(size, each, best_of_another(each)) for size, each in sizes.items()]
 
 
-def best_estimate(scenario: Scenario | Source) -> Best:
-    """By the default models, of which alpha-beta always has an estimate."""
-    best = predict(scenario).summary["best"]
-    assert best
-    return best
-
-
 def _best(asked_for: str | None, scenario: Scenario) -> Best | None:
-    return predict(scenario, model=asked_for).summary["best"]
+    return best_of(estimates_of(scenario, asked_for))
 
 
-def _time_alone_s(asked_for: str | None, scenario: Scenario) -> float | None:
-    """The best prediction's iteration time, without the work that its doubts need."""
-    question = _question(scenario, asked_for)
-    for model in _models_for(asked_for):
-        with suppress(NoEstimateError):
-            return model.time_s(question)
-    return None
+def _median_s(asked_for: str | None, scenario: Scenario) -> float | None:
+    times_s = times_alone_s(scenario, asked_for)
+    return median(times_s) if times_s else None
 
 
 @without_cycle_collection()

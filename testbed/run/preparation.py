@@ -9,9 +9,9 @@ from pathlib import Path
 
 from stepwire.emulator.graph.fabric import RouteTable
 from stepwire.monitoring.run_folder.files import SCENARIO, write_atomically, write_plan
-from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, JobInfo, Manifest, PlannedFlow
+from stepwire.monitoring.run_folder.schema import FORMAT_VERSION, Manifest, PlannedFlow
 from stepwire.notices import note, notes_in
-from stepwire.testbed.predict.manifest_parts import level_infos, link_info, task_infos, training_info
+from stepwire.testbed.predict.manifest_parts import described, planned_flow
 from stepwire.testbed.predict.predict import Prediction
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.run.conductor.circuit_wiring import wiring_for
@@ -43,18 +43,12 @@ def _planned_flows(scenario: Scenario, prediction: Prediction) -> list[PlannedFl
     for task, src, sent in data_messages(scenario.plan):
         path = paths.of(task, src, sent.peer, sent.number)
         slowest = fabric.ends(min(path.hops, key=lambda hop: fabric.properties(hop).rate_bps))
-        flow = PlannedFlow(
-            flow_id=sent.flow_id,
-            task=task,
-            src=src,
-            dst=sent.peer,
-            bytes=sent.size_bytes,
-            ideal_fct_s=path.ideal_fct_s(sent.size_bytes),
+        flow = replace(
+            planned_flow(fabric, sent.flow_id, task, src, sent.peer, sent.size_bytes, path),
             predicted_fct_s=predicted_s.get(sent.flow_id),
-            stage=sent.stage,
-            delay_s=path.delay_s,
-            slowest=slowest,
             predicted_fcts_s=prediction.fcts_by_iteration_s.get(sent.flow_id),
+            stage=sent.stage,
+            slowest=slowest,
         )
         flows.append(flow)
     return flows
@@ -138,51 +132,34 @@ def prepare(
     captures: Sequence[tuple[int, int]] = (),
 ) -> list[str]:
     """Fill a new run folder, and return the command that executes the run."""
-    fabric = scenario.fabric
     settings = scenario.settings
-    reported = fabric.reported_links
-    dropping = {link for effect in scenario.effects if effect.drops for link in effect.links}
     notices = [notice for notice in prediction.notices if notice.severity != "doubt"] + scale.notices
     if attempt > 1:
         notices.append(note("retried", f"This is attempt {attempt}. The earlier, inconclusive ones are in attempts/."))
     manifest = Manifest(
         format_version=FORMAT_VERSION,
-        name=scenario.name,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         engine=engine,
         attempt=attempt,
-        ranks=scenario.ranks,
         iterations=settings.iterations,
         warmup=scale.warmup,
         scale=scale.info,
-        nodes=list(fabric.names),
-        links=[link_info(fabric.links[links[0]]) for links in reported],
         planned_bytes=scale.planned_bytes,
-        tasks=task_infos(task for plan in scenario.plans for task in plan.tasks),
         predicted=prediction.summary["predicted"],
         notes=notes_in(notices),
         notices=notices,
         hardware=prediction.summary["hardware"],
-        fixed_circuits=[(t.a, t.b, t.width) for t in scenario.circuit_plan.timetable.fixed]
-        if scenario.circuit_plan
-        else [],
-        levels=level_infos(fabric, scenario.effects),
         optics=optics_of(scenario),
         transport=scale.host_stack.describe(scale.info.time),
-        effects=[effect.title for effect in scenario.effects],
-        dropping_links=[index for index, links in enumerate(reported) if dropping.intersection(links)],
-        jobs=[JobInfo(job.name, list(job.ranks), job.repeat) for job in scenario.plan.jobs],
-        picked=scenario.picked,
-        training=training_info(scenario.plan),
         computed_wait_s=_computed_wait_s(scenario),
         bound=prediction.summary["bound"],
         choices=prediction.summary["choices"],
-        label=scenario.label,
         switch=prediction.summary.get("switch"),
         nccl_tuning=prediction.summary.get("nccl_tuning"),
         accuracy=prediction.summary.get("accuracy"),
         folded=prediction.summary.get("folded") if scenario.folding else None,
         versions=versions_for(scenario, engine),
+        **described(scenario),
     )
     write_atomically(folder / SCENARIO, scenario.to_yaml(**scale.info.settings))
     if isinstance(scenario.settings.workload, RehearsedSettings) and (trace := trace_of(scenario)):

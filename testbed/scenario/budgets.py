@@ -33,6 +33,9 @@ PACKET_HOPS = 3_000_000_000
 QUICK_PACKET_HOPS = 20_000_000  # in all of its iterations, for it to settle a doubt unasked
 QUICK_PLUG_IN_HOPS = 5_000_000
 
+# A sweep's point may take so many times a model's quick budget, if its other points have that model.
+SWEEP_REACH = 5
+
 # Choices
 AUTO_WORK = 3_000_000  # for each candidate of `algorithm: auto`
 CHECKED_MESSAGES = 150_000  # of a job that its fold, or its merged form, is checked against

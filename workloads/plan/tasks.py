@@ -113,6 +113,15 @@ class Tuning(NamedTuple):
         return Tuning._make(default if own is None else own for own, default in zip(self, defaults, strict=True))
 
 
+class FoldedWait(NamedTuple):
+    sending_s: float = 0.0
+    windows_s: float = 0.0
+    delay_s: float = 0.0
+
+
+_NOT_FOLDED = FoldedWait()
+
+
 class ConnectionLimit(NamedTuple):
     """What holds back each connection between servers, apart from its links."""
 
@@ -167,6 +176,7 @@ class Collective(_Task):
     calls: int = 1  # it stands for this many equal calls, one after another
     wait_s: float = 0.0  # the library's own time, which each rank waits before it sends
     merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
+    folded: FoldedWait = _NOT_FOLDED  # of that wait, what stands for ranks that were folded away
     limit: ConnectionLimit | None = None
     awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready
     meets: bool = False  # it starts once its whole group has reached it. That word goes outside the fabric, at once

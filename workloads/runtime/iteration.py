@@ -41,6 +41,7 @@ from stepwire.workloads.runtime.protocol import (
     Ran,
     Reached,
     Release,
+    Released,
     Sent,
     Wanted,
 )
@@ -280,6 +281,7 @@ class Iteration:
         self._one_less(self._meetings[task], monotonic())
 
     def release(self, go: Release) -> None:
+        self._emit(Released(go.flow_id, monotonic()))
         with self._lock:
             self._outbox.release(go.flow_id)
         late_s = monotonic() - go.due_s

@@ -14,6 +14,13 @@ class Sent(NamedTuple):
     at_s: float
 
 
+class Released(NamedTuple):
+    """A message that waited for its circuit has left."""
+
+    flow_id: str
+    at_s: float
+
+
 class Arrived(NamedTuple):
     flow_id: str
     src: int
@@ -28,7 +35,7 @@ class Ran(NamedTuple):
     end_s: float
 
 
-Event = Sent | Arrived | Ran
+Event = Sent | Released | Arrived | Ran
 
 
 class CircuitAccess(NamedTuple):

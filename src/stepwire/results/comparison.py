@@ -1,5 +1,7 @@
 """The result of `compare`."""
 
+from typing import NotRequired
+
 from typing_extensions import TypedDict
 
 
@@ -8,6 +10,7 @@ class Compared(TypedDict):
     measured_s: float
     predicted_s: float
     error: float
+    described: NotRequired[str]  # for a flow: its ends, its size, and its line in the other file
 
 
 class FctComparison(TypedDict):
@@ -52,4 +55,5 @@ class ComparisonSummary(Compared):
     only_predicted: Unmatched
     only_measured: Unmatched
     impossible: list[Impossible]
+    why: str | None  # one run is slower than the other
     notes: list[str]

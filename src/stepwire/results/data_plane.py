@@ -25,6 +25,7 @@ class PortCounts(NamedTuple):
     marks: int
     peak_queue_bytes: int
     trims: int
+    paused_before: list[int]
 
 
 class PairLimits(NamedTuple):

@@ -4,6 +4,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
+from stepwire.results.critical_path import CriticalPath
 from stepwire.results.figures import FctStatistics, Folded, LayoutSwitch, RoceCounts, SizeRow, Training, Utilisation
 from stepwire.results.network import Hardware
 
@@ -87,6 +88,7 @@ class PredictionSummary(TypedDict):
     choices: list[str]
     notes: list[str]
     hardware: Hardware
+    critical_path: NotRequired[CriticalPath]  # unless only alpha-beta has an estimate
     nccl_tuning: NotRequired[NcclTuning]
     accuracy: NotRequired[Accuracy]
     parameters: NotRequired[int]

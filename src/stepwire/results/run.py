@@ -4,6 +4,7 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict, TypeIs
 
+from stepwire.results.critical_path import CriticalPath
 from stepwire.results.figures import FctStatistics, Folded, LayoutSwitch, RoceCounts, SizeRow, Training, Utilisation
 from stepwire.results.network import Hardware, Headroom, OpticalLink, TransportFacts
 from stepwire.results.prediction import Accuracy, Best, Estimates, NcclTuning, PhysicalBound, PredictionSummary
@@ -85,12 +86,20 @@ class PausedPort(TypedDict):
     paused_s: float
 
 
+class VictimFlow(TypedDict):
+    src: int
+    dst: int
+    fct_s: float
+    ideal_fct_s: float
+
+
 class PauseSource(TypedDict):
     port: list[str]
     senders: int
     paused_s: float
     reached: list[PausedPort]
     victims: list[list[int]]
+    worst_victim: VictimFlow | None  # of their flows, the one that lost most time
 
 
 class RoceSummary(RoceCounts):
@@ -139,6 +148,7 @@ class RunSummary(JobSummary):
     dark_time_s: float
     transport: TransportFacts | None
     roce: RoceSummary | None
+    critical_path: CriticalPath | None
     peak_queue: PeakQueue | None
     utilisation: Utilisation | None
     events: list[EventRow]

@@ -17,6 +17,7 @@ class CandidateFigures(TypedDict):
 class Candidate(CandidateFigures):
     settings: dict[str, object]  # as `--set` takes them
     pareto: NotRequired[bool]
+    present: NotRequired[bool]  # the layout that the scenario has
     # After events.
     switch_s: NotRequired[float]
     iterations_to_repay: NotRequired[int | None]

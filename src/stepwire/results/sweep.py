@@ -34,7 +34,7 @@ class SweepPoint(TypedDict):
     predicted_slowdown: float | None
     reason: str | None
     utilisation: float | None
-    best: Best | None
+    best: Best | None  # by the sweep's one model
     bound: PhysicalBound | None
     pauses: int | None
     paused_s: float | None
@@ -46,6 +46,8 @@ class SweepPoint(TypedDict):
     power_w: float | None
     fct_p50_s: float | None
     folded_ranks: int | None
+    packet_s: float | None
+    transceiver: str | None
 
 
 def with_settings(settings: dict[str, str], point: SweepPoint) -> SweepPoint:
@@ -57,15 +59,20 @@ def setting_of(point: SweepPoint, key: str) -> str:
 
 
 def model_s(point: SweepPoint) -> float | None:
-    """The flow model's mean iteration, or alpha-beta's where that was left out."""
-    return point["predicted_s"] or point["alpha_beta_s"]
+    """The mean iteration by the sweep's one model."""
+    best = point["best"]
+    return best.get("mean_iteration_time_s", best["iteration_time_s"]) if best else None
 
 
 class SweepSummary(TypedDict):
     name: str
     keys: list[str]
     verdict: str
+    question: str
     answer: list[str]
+    basis: list[str]  # what the answer rests on
+    model: str | None
+    threshold: float | None
     fastest: list[int]
     points: list[SweepPoint]
     notes: list[str]

@@ -28,7 +28,7 @@ from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.algorithms.exchange import Exchange, ExchangePhase
 from stepwire.workloads.plan.grid import Grid
 from stepwire.workloads.plan.schedule import Method, Rounds
-from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Plan, Task, changed
+from stepwire.workloads.plan.tasks import Collective, Compute, FoldedWait, Groups, Plan, Task, changed
 
 _MESSAGES = 10_000  # in an iteration: the collectives that lose ranks take as many steps as this allows
 _MOST_STEPS = 16
@@ -195,7 +195,7 @@ class FoldBuilder:
         if self._is_intact(task):
             self._excess_s[task.groups] += count * max(sending_s - idle.sending_s, 0.0)
             added_s = 0.0 if is_native(task) else _beyond(idle.sending_s, max(sending_s, idle.limited_s))
-            return self._renumbered(task, node) | {"wait_s": task.wait_s + added_s}
+            return self._renumbered(task, node) | {"wait_s": task.wait_s + added_s, "folded": FoldedWait(added_s)}
         share = min(min(idle.sending_s, idle.time_s) / sending_s, 1.0) if sending_s else 1.0
         window, time_s = narrowest_window(timed, share, idle.time_s)
         self._excess_s[task.groups] += count * max(time_s - idle.time_s, 0.0)
@@ -217,12 +217,16 @@ class FoldBuilder:
             ]
             methods[node[kept[0]]] = Method(Exchange(tuple(exchange)).algorithm(task.op), Grid())
         parts = max(method.algorithm.parts for method in methods.values())
+        added_s = _beyond(idle.time_s, time_s)
+        unsent_s = min(max(idle.sending_s - share * sending_s, 0.0), added_s)
+        windows_s = min(max(idle.limited_s - idle.sending_s, 0.0), added_s - unsent_s)
         return {
             "methods": methods,
             "switches": None,
             "limit": None if self._may_hold_back(task) else task.limit,  # the wait stands for it
             "parts": parts,
-            "wait_s": task.wait_s + _beyond(idle.time_s, time_s),
+            "wait_s": task.wait_s + added_s,
+            "folded": FoldedWait(unsent_s, windows_s, added_s - unsent_s - windows_s),
         }
 
     def _may_hold_back(self, task: Collective) -> bool:

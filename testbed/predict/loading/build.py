@@ -38,14 +38,20 @@ def _least_iteration_s(fabric: Fabric, circuit_plan: CircuitPlan | None, plan: P
 _ESTIMATORS = Estimators(TimingAlone, with_merged_waits, _least_iteration_s)
 
 
-def build(settings: ScenarioSettings, name: str = "scenario", document: Document | None = None) -> Scenario:
+def build(
+    settings: ScenarioSettings,
+    name: str = "scenario",
+    document: Document | None = None,
+    alter: Callable[[Fabric], Fabric] = lambda fabric: fabric,
+) -> Scenario:
     """Build the fabric and the plan. This rehearses a script, and runs the models where `algorithm` is `auto`.
 
     Raises `InputError` if the settings do not fit together. With a `document`, the error names the file and line.
+    `alter` changes the fabric before anything is planned on it.
     """
     document = document or Document(name)
     try:
-        return _build(settings, name, document)
+        return _build(settings, name, document, alter)
     except SettingError as error:
         raise document.error(error.key, str(error)) from None
 
@@ -64,11 +70,11 @@ def at_each_size(scenario: Scenario) -> dict[int, Scenario]:
 
 
 @without_cycle_collection()
-def _build(settings: ScenarioSettings, name: str, document: Document) -> Scenario:
+def _build(settings: ScenarioSettings, name: str, document: Document, alter: Callable[[Fabric], Fabric]) -> Scenario:
     report("building the fabric and the plan")
     with under("fabric"):
-        fabric = settings.fabric.build(settings.seed)
-    whole = partial(build_whole, settings, name, document, fabric, _ESTIMATORS)
+        fabric = alter(settings.fabric.build(settings.seed))
+    whole = partial(build_whole, settings, name, document, fabric, _ESTIMATORS, alter)
     scenario = whole(merge=True)
     if scenario.plan.simplified:
         scenario = _merged_or_not(scenario, partial(whole, merge=False))

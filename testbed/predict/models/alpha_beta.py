@@ -97,8 +97,8 @@ class AlphaBetaModel(Model):
     is_default = True
     rules = rules.OF_ALPHA_BETA
 
-    def time_s(self, question: Question) -> float:
-        return max(question.solvers.alpha_beta.time_s(question.scenario.plan), question.bound.time_s)
+    def times_s(self, question: Question) -> list[float]:
+        return [max(question.solvers.alpha_beta.time_s(question.scenario.plan), question.bound.time_s)]
 
     def estimate(self, question: Question) -> Finding:
         scenario = question.scenario

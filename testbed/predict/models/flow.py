@@ -1,6 +1,6 @@
 """The flow model: each rank's steps, with messages as fluids on the real routes."""
 
-from statistics import fmean, median
+from statistics import fmean
 
 from stepwire.monitoring.analysis.statistics import fct_statistics
 from stepwire.results.prediction import (
@@ -80,10 +80,13 @@ class FlowModel(Model):
         solvers = question.solvers if smaller is question.scenario else solvers_for(smaller)
         return solvers, timelines_of(smaller, solvers, asked=question.asked_for is not None)
 
-    def time_s(self, question: Question) -> float:
+    def times_s(self, question: Question) -> list[float]:
         _, timelines = self._follow(question)
-        time_s = median(timeline.time_s for timeline in timelines)
-        return time_s if question.smaller is question.scenario else max(time_s, question.bound.time_s)
+        least_s = 0.0 if question.smaller is question.scenario else question.bound.time_s
+        return [max(timeline.time_s, least_s) for timeline in timelines]
+
+    def is_in_reach(self, question: Question) -> bool:
+        return simulated_messages(question.smaller) <= budgets.SWEEP_REACH * budgets.FLOW_MESSAGES
 
     def estimate(self, question: Question) -> Finding:
         scenario = question.smaller

@@ -84,9 +84,6 @@ class Model(ABC):
         """Its name under `predicted` in results."""
         return self.name.replace("-", "_")
 
-    def applies(self, asked_for: str | None) -> bool:
-        return asked_for == self.name if asked_for else self.is_default
-
     def settles(self, question: Question, doubted: Finding) -> bool:
         """Whether it should run unasked, because the best of the default models has a doubt."""
         return False
@@ -95,9 +92,14 @@ class Model(ABC):
     def estimate(self, question: Question) -> Finding:
         """Raises `NoEstimateError`, or `InputError` if the user asked for this model and it cannot serve."""
 
-    def time_s(self, question: Question) -> float:
-        """The estimate's iteration time alone, for a model that can give it more quickly."""
-        return self.estimate(question).estimate["iteration_time_s"]
+    def times_s(self, question: Question) -> list[float]:
+        """The estimate's iteration times alone, for a model that can give them more quickly."""
+        estimate = self.estimate(question).estimate
+        return estimate.get("iteration_times_s", [estimate["iteration_time_s"]])
+
+    def is_in_reach(self, question: Question) -> bool:
+        """Whether it is worth the wait, so that a sweep's points all have the same model."""
+        return True
 
     def notices(self, finding: Finding) -> list[Notice]:
         return [notice for rule in self.rules for notice in rule(finding)]

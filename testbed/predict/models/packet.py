@@ -120,6 +120,14 @@ class PacketModel(Model):
         hops = sum(packet_hops(design, flow.path.hops, flow.size_bytes) for flow in doubted.timelines[0].flows)
         return hops * len(_iterations(scenario)) <= _quick_hops(design)
 
+    def is_in_reach(self, question: Question) -> bool:
+        scenario = question.scenario
+        design = data_plane_of(scenario.transport)
+        if design is None:
+            return False
+        hops = len(_iterations(scenario)) * _hops_in_an_iteration(scenario.plan, question.solvers, design)
+        return hops <= budgets.SWEEP_REACH * _quick_hops(design)
+
     def estimate(self, question: Question) -> Finding:
         timelines = packet_timelines_of(question.scenario, question.solvers, asked=question.asked_for is not None)
         estimate = estimate_from(question.scenario, timelines)

@@ -26,6 +26,7 @@ class CircuitSimulation(Simulation):
             assignment = circuit_plan.assignment(flow.task, flow.src, flow.dst, flow.number)
             if assignment.stage is not None:
                 self._holds[flow.flow_id] = HeldMessage(assignment.stage, assignment.trunks[0], flow.size_bytes)
+                flow.is_held = True
         self._controller = CONTROLLERS[circuit_plan.timetable.mode](
             circuit_plan.timetable, paths.switches, self._holds, self
         )
@@ -89,7 +90,4 @@ class CircuitSimulation(Simulation):
         super()._hand_over(self._flows[flow_id])
 
     def record(self, switching: Reconfiguration) -> None:
-        if waited_s := switching.stall_s + switching.slot_wait_s:
-            end_s = switching.end_s - self._origin_s
-            gpus = {gpu for trunk in switching.trunks for gpu in trunk.pair}
-            self._stalls.append((gpus, end_s - waited_s, end_s))
+        self._switchings.append(switching)

@@ -11,6 +11,7 @@ from itertools import pairwise, zip_longest
 from math import inf
 from typing import NamedTuple
 
+from stepwire.emulator.circuits.controller import Reconfiguration
 from stepwire.emulator.faults.effects import Detours, Effect, EffectSchedule
 from stepwire.monitoring.analysis.breakdown import Stall
 from stepwire.progress import report
@@ -49,11 +50,21 @@ class Timeline:
     time_s: float
     flows: list[ModelledFlow]
     spans_s: dict[tuple[int, int], list[float]]  # by task and rank: its start and its end
-    stalls: list[Stall]
+    origin_s: float  # its start on the simulation's clock, from which its flows' and spans' times count
+    switchings: list[Reconfiguration]  # on that clock
     work: int  # that the simulation had done by this iteration's end
     counts: PacketCounts | None  # the packet model's
     transfers: Mapping[ModelledFlow, list[ModelledFlow]]  # for each flow that was cut: its slices and their credits
     by_formula: bool  # NCCL's windows would have made too many slices
+
+    @property
+    def stalls(self) -> list[Stall]:
+        stalls = []
+        for each in self.switchings:
+            if waited_s := each.stall_s + each.slot_wait_s:
+                end_s = each.end_s - self.origin_s
+                stalls.append(({gpu for trunk in each.trunks for gpu in trunk.pair}, end_s - waited_s, end_s))
+        return stalls
 
     def on_the_links(self) -> "Timeline":
         """With each flow that was cut replaced by what crossed the links for it."""
@@ -171,7 +182,7 @@ class Simulation:
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
         self._origin_s = self._clock.now_s
         self._spans_s: dict[tuple[int, int], list[float]] = {}
-        self._stalls: list[Stall] = []
+        self._switchings: list[Reconfiguration] = []
         self._meeting: dict[tuple[int, int], dict[int, int]] = {}  # by task and group: each rank's action
         self._flows = (
             {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
@@ -204,7 +215,8 @@ class Simulation:
             time_s=time_s,
             flows=flows,
             spans_s=self._spans_s,
-            stalls=self._stalls,
+            origin_s=self._origin_s,
+            switchings=self._switchings,
             work=self._clock.work,
             counts=self._links.counted(),
             transfers=self._connections.transfers,

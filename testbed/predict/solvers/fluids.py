@@ -30,6 +30,7 @@ class ModelledFlow:
     path: RoutePath
     inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
     is_signal: bool = False
+    is_held: bool = False  # until its circuit is up
     limit: ConnectionLimit | None = None
     stream: int
     channel: int

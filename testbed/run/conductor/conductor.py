@@ -181,7 +181,7 @@ class Conductor:
         if number < 0:
             self._enter(f"warm-up {number - spec.iterations.start + 1} of {-spec.iterations.start}")
         else:
-            self._enter(f"iteration {number + 1} of {spec.iterations.stop}")
+            self._enter(f"iteration {number}, of 0 to {spec.iterations.stop - 1}")
         with self._setting_up():
             supervisor.order("prepare", number)
             supervisor.order("post_receives")

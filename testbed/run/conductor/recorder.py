@@ -20,8 +20,9 @@ from stepwire.emulator.network.network import Counters
 from stepwire.monitoring.run_folder import schema
 from stepwire.monitoring.run_folder.files import append
 from stepwire.results.data_plane import DataPlaneReport
+from stepwire.testbed.scenario.circuits.switching_record import switching_record
 from stepwire.workloads.actions.expansion import message_id
-from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Sent, Timing
+from stepwire.workloads.runtime.protocol import Arrived, Event, Ran, Released, Sent, Timing
 
 Samples = Sequence[tuple[float, list[Load]]]
 _DEEPEST = 4
@@ -40,6 +41,7 @@ class Recorder:
         self._iteration = 0
         self._pending: deque[schema.Record] = deque()  # any thread may add to it
         self._sent_s: dict[str, float] = {}
+        self._released_s: dict[str, float] = {}
         self._arrived: dict[str, tuple[int, Arrived]] = {}
         self._deliveries: dict[tuple[int, int], list[Delivery]] = defaultdict(list)
         self._shares: dict[object, deque[float]] = defaultdict(deque)  # of messages with the same ends, tag and size
@@ -53,6 +55,7 @@ class Recorder:
         self._origin_s = self._origin_s or start_s
         self._start_s = start_s
         self._deliveries.clear()
+        self._released_s.clear()
         self._shares.clear()
 
     def note_events(self, rank: int, events: list[Event]) -> None:
@@ -62,6 +65,8 @@ class Recorder:
             elif message_id(event.flow_id) != event.flow_id:
                 if isinstance(event, Arrived):  # a message is timed by its last slice
                     self._slices[message_id(event.flow_id)].append(event)
+            elif isinstance(event, Released):
+                self._released_s[event.flow_id] = event.at_s
             elif isinstance(event, Sent):
                 self._sent_s[event.flow_id] = event.at_s
             else:
@@ -74,19 +79,7 @@ class Recorder:
                 self._shares[delivery.src, delivery.dst, *delivery.message].append(delivery.arrived_share)
 
     def note_switching(self, done: Reconfiguration, start_s: float, end_s: float) -> None:
-        record = schema.Switching(
-            iteration=done.iteration,
-            task=done.task if done.task >= 0 else None,
-            circuits=[(trunk.a, trunk.b, trunk.width) for trunk in done.trunks],
-            removed=[trunk.pair for trunk in done.removed],
-            start_s=self._at(start_s),
-            end_s=self._at(end_s),
-            duration_s=(done.end_s - done.start_s) / self._time_factor,
-            stall_s=done.stall_s / self._time_factor,
-            late_s=done.late_s / self._time_factor,
-            slot_wait_s=done.slot_wait_s / self._time_factor,
-        )
-        self.add(record)
+        self.add(switching_record(done, self._at(start_s), self._at(end_s), self._time_factor))
 
     def note_change(self, change: Change) -> None:
         record = schema.Incident(
@@ -128,7 +121,10 @@ class Recorder:
             hops = [hop for hop, link in enumerate(links) if link.tier == tier]
             capacity = sum(links[hop].properties.rate_bps for hop in hops) / 8
             shares[tier] = (np.diff(delivered[:, hops].sum(axis=1)) / periods_s / capacity).round(4).tolist()
-        self.add(schema.Traffic(self._iteration, times_s, shares))
+        used = np.flatnonzero(delivered[-1] > delivered[0])
+        rates = np.array([links[hop].properties.rate_bps / 8 for hop in used])
+        percents = (100 * np.diff(delivered[:, used], axis=0).T / periods_s / rates[:, None]).round().astype(int)
+        self.add(schema.Traffic(self._iteration, times_s, shares, used.tolist(), percents.tolist()))
         depths *= self._byte_factor
         peaks = depths.max(axis=0)
         if deepest := [int(hop) for hop in np.argsort(-peaks, kind="stable")[:_DEEPEST] if peaks[hop]]:
@@ -204,7 +200,10 @@ class Recorder:
             earlier = bisect_right(deliveries, arrived.at_s, key=lambda delivery: delivery.at_s)
             late_s = (arrived.at_s - deliveries[earlier - 1].due_s) / self._time_factor if earlier else None
             share = self._arrived_share(dst, [*self._slices.pop(flow_id, ()), arrived])
-            self.add(schema.Flow(self._iteration, flow_id, self._at(sent_s), self._at(arrived.at_s), late_s, share))
+            released_s = self._released_s.pop(flow_id, None)
+            held_s = None if released_s is None else (released_s - sent_s) / self._time_factor
+            times_s = self._at(sent_s), self._at(arrived.at_s)
+            self.add(schema.Flow(self._iteration, flow_id, *times_s, late_s, share, held_s))
 
     def _arrived_share(self, dst: int, slices: Sequence[Arrived]) -> float | None:
         """gloo matches messages in order within a tag, and so does this."""

@@ -39,7 +39,13 @@ def transport_for(
 
 
 def build_whole(
-    settings: ScenarioSettings, name: str, document: Document, fabric: Fabric, estimators: Estimators, merge: bool
+    settings: ScenarioSettings,
+    name: str,
+    document: Document,
+    fabric: Fabric,
+    estimators: Estimators,
+    alter: Callable[[Fabric], Fabric],
+    merge: bool,
 ) -> Scenario:
     """Raises `SettingError`. With `fold: true`, which a large job on circuits gets, those are left unplanned."""
     circuits, circuits_key = circuit_settings(settings)
@@ -50,7 +56,7 @@ def build_whole(
     given = recording.patterns[0].plan if recording else plan_of(settings, fabric, merge)
     one_nic = for_gloo(settings.fabric, given)
     if one_nic:
-        fabric = one_nic.build(settings.seed)
+        fabric = alter(one_nic.build(settings.seed))
 
     at_the_start = fabric_at_the_start(settings, fabric)
     timing = estimators.auto_timing(at_the_start, circuits)

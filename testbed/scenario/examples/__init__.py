@@ -1,4 +1,4 @@
-"""The bundled scenarios and studies. Each file's first line says what it shows."""
+"""The bundled scenarios and studies. Each scenario's first line says what it shows."""
 
 from pathlib import Path
 

@@ -16,8 +16,8 @@ from stepwire.monitoring.run_folder.outputs import check_named
 from stepwire.progress import report
 from stepwire.results.calibration import CalibrationPoint, CalibrationSummary, ErrorSizes, Profile
 from stepwire.rows import Rows
+from stepwire.testbed.predict.estimating import best_estimate
 from stepwire.testbed.predict.loading.loader import as_scenario, load
-from stepwire.testbed.predict.predict import best_estimate
 from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.calibration.fitting import (

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
@@ -10,16 +11,18 @@ from typing import NamedTuple, cast
 from stepwire.emulator.faults.settings import SlowRankSettings
 from stepwire.emulator.transports.packet_settings import PacketSettings
 from stepwire.errors import InputError, SettingError, under
-from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.monitoring.analysis.best import best_mean_s, best_of
 from stepwire.results.search import Candidate, CandidateFigures
+from stepwire.testbed.predict.estimating import estimates_of
 from stepwire.testbed.predict.loading.build import at_each_size, build
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.scenario.building.hardware import hardware_of
 from stepwire.testbed.scenario.building.plans import cluster_of
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.search.layouts import (
     as_overrides,
     changes_for,
+    is_present,
     layouts,
     micro_batches_with,
     placements,
@@ -51,7 +54,7 @@ def _fits(scenario: Scenario) -> bool:
     return not isinstance(workload, LlmSettings) or workload.job(cluster_of(scenario.whole_fabric, 0)).memory.fits
 
 
-def outcome_of(parsed: ParsedScenario) -> Outcome:
+def outcome_of(parsed: ParsedScenario, model: str | None) -> Outcome:
     try:
         scenario = build(parsed.settings, parsed.name, parsed.document)
         if at_each_size(scenario):
@@ -60,22 +63,23 @@ def outcome_of(parsed: ParsedScenario) -> Outcome:
             )
         if not _fits(scenario):
             return Outcome(None, too_large=True)
-        prediction = predict(scenario)
+        estimates = estimates_of(scenario, model)
     except InputError as error:
         return Outcome(None, str(error))
-    summary = prediction.summary
-    best = summary["best"]
-    assert best  # alpha-beta always has an estimate
-    hardware = summary["hardware"]
+    best = best_of(estimates)
+    if best is None:
+        return Outcome(None, f"in the {model} model it never ends")
+    hardware = hardware_of(scenario)
     figures: CandidateFigures = {
         "iteration_time_s": best_mean_s(best),
         "model": best["model"],
         "doubts": best["doubts"],
         "cost_usd": hardware["cost_usd"],
         "power_w": hardware["power_w"],
-        "gpu_memory_bytes": summary.get("gpu_memory_bytes"),
+        "gpu_memory_bytes": scenario.whole_plan.memory_bytes or None,
     }
-    return Outcome(figures, messages=len(prediction.flows))
+    fcts_s = estimates[best["model"]].get("fct_s")
+    return Outcome(figures, messages=fcts_s["count"] if fcts_s else 0)
 
 
 @dataclass
@@ -177,6 +181,9 @@ class LayoutSearch:
             outcomes = predictor([self._parsed._replace(settings=own) for own in each])
             for changes, outcome in zip(chosen, outcomes, strict=True):
                 self._tally.add({**point, **as_overrides(self._workload, changes)}, outcome)
+                with suppress(SettingError):  # the present layout may not fit
+                    if outcome.figures and not point and is_present(self._workload, self._cluster, changes):
+                        self._tally.candidates[-1]["present"] = True
             times_s = sorted(times_s + [each.figures["iteration_time_s"] for each in outcomes if each.figures])
             messages += sum(outcome.messages for outcome in outcomes)
             if len(times_s) >= exact and (len(times_s) >= _SHOWN_LAYOUTS or messages >= _SHOWN_MESSAGES):

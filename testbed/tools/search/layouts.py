@@ -5,8 +5,10 @@ from itertools import permutations, product
 from typing import Any
 
 from stepwire.workloads.kinds.llm.degrees import KINDS, ParallelSettings, divisors, tensor_degrees
+from stepwire.workloads.kinds.llm.placement import whole_order
 from stepwire.workloads.kinds.llm.schedules.catalogue import INTERLEAVING, SCHEDULES
 from stepwire.workloads.kinds.llm.settings import LlmSettings
+from stepwire.workloads.plan.tasks import Cluster
 
 _TRIED_SCHEDULES = ("1f1b", "zero-bubble", "zbv", "dualpipe", "dualpipev")  # GPipe is never faster than 1F1B
 
@@ -74,3 +76,16 @@ def as_overrides(workload: LlmSettings, changes: dict[str, Any]) -> dict[str, An
     overrides = {f"workload.parallel.{kind}": getattr(parallel, kind) for kind in kinds}
     others = ((key, value) for key, value in changes.items() if key != "parallel")
     return overrides | {f"workload.{key}": list(value) if isinstance(value, tuple) else value for key, value in others}
+
+
+def is_present(workload: LlmSettings, cluster: Cluster, changes: dict[str, Any]) -> bool:
+    """Whether these changes keep the job's degrees, placement and schedule."""
+    degrees = changes["parallel"].degrees(workload.model, cluster.ranks)
+    if (
+        "schedule" in changes
+        or not workload.parallel
+        or workload.parallel.degrees(workload.model, cluster.ranks) != degrees
+    ):
+        return False
+    order = whole_order(workload.placement, degrees.is_megatrons)
+    return changes["placement"] == tuple(kind for kind in order if kind in changes["placement"])

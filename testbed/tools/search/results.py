@@ -90,12 +90,12 @@ def check_folder(folder: Path) -> None:
 
 
 def write_results(summary: SearchSummary, folder: Path) -> SearchSummary:
-    from stepwire.monitoring.report.search import render_search
+    from stepwire.monitoring.report.search import search_page
 
     (folder / POINTS).mkdir(parents=True, exist_ok=True)
     rows = [flat_row(each) | {"kept": True} for each in summary["candidates"]]
     rows += [flat_row(each) | {"kept": False} for each in summary["outside"]]
     keys = dict.fromkeys(key for row in rows for key in row)
     write_atomically(folder / TABLE, mappings_to_csv([keys | row for row in rows]))
-    write_atomically(folder / REPORT, render_search(summary, shown_rows(summary["candidates"])))
+    write_atomically(folder / REPORT, search_page(summary, shown_rows(summary["candidates"])).html())
     return {**summary, "table": str(folder / TABLE), "report": str(folder / REPORT)}

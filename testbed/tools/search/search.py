@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from stepwire.errors import InputError, SettingError, TooLargeError
-from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.monitoring.analysis.best import best_mean_s, mean_iteration_s
 from stepwire.progress import listening, report
 from stepwire.results.search import Candidate, SearchSummary
 from stepwire.rows import Rows
-from stepwire.testbed.predict.loading.loader import load, parsed
-from stepwire.testbed.predict.predict import best_estimate
+from stepwire.testbed.predict.estimating import best_estimate, estimates_of, model_named, one_model_for
+from stepwire.testbed.predict.loading.loader import as_scenario, load, parsed
 from stepwire.testbed.run.runner import Progress, engine_named
 from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.testbed.scenario.parsing.document import CommandLineOverrides
@@ -38,7 +38,7 @@ Loader = Callable[[Mapping[str, Any]], Scenario]
 
 
 @contextmanager
-def _predictor(ray: str | None) -> Iterator[tuple[Predictor, int]]:
+def _predictor(ray: str | None, model: str | None) -> Iterator[tuple[Predictor, int]]:
     """A function that predicts several candidates, and how many it can take at once."""
 
     def counted(
@@ -50,11 +50,34 @@ def _predictor(ray: str | None) -> Iterator[tuple[Predictor, int]]:
             return each(some)
 
     done: list[int] = []
+    predict_one = partial(outcome_of, model=model)
     if ray is None:
-        yield partial(counted, lambda some: list(map(outcome_of, some))), 1
+        yield partial(counted, lambda some: list(map(predict_one, some))), 1
         return
-    with cluster_map(ray, outcome_of) as (remotely, cores):
+    with cluster_map(ray, predict_one) as (remotely, cores):
         yield partial(counted, remotely), cores
+
+
+def _by_one_model(candidates: Sequence[Candidate], loader: Loader) -> str:
+    """Predict again those whose best model is not that of the others, and return that model."""
+    if len({each["model"] for each in candidates}) == 1:
+        return candidates[0]["model"]
+    scenarios = [loader(each["settings"]) for each in candidates]
+    model = one_model_for(zip(scenarios, ([each["model"]] for each in candidates), strict=True))
+    for candidate, scenario in zip(candidates, scenarios, strict=True):
+        if candidate["model"] != model:
+            best = best_estimate(scenario, model)
+            candidate.update({"iteration_time_s": best_mean_s(best), "model": model, "doubts": best["doubts"]})
+    return model
+
+
+def _time_s(scenario: Scenario, model: str) -> float:
+    """As the candidates were predicted, if this model can take the scenario."""
+    estimates = estimates_of(scenario)
+    if model not in estimates:
+        with suppress(InputError):
+            estimates = estimates_of(scenario, model) or estimates
+    return mean_iteration_s(estimates.get(model) or list(estimates.values())[-1])
 
 
 def _emulable(scenario: Scenario, engine: str) -> Scenario:
@@ -71,9 +94,9 @@ def _confirm(
     """Emulate these candidates, add what was measured to each, and return the worst verdict."""
     scenarios = [_emulable(loader(candidate["settings"]), engine) for candidate in first]
     points = [Point({"candidate": n}, replace(each, label=f"candidate {n}")) for n, each in enumerate(scenarios, 1)]
-    findings, _ = run_study(
-        Study(scenarios[0].name, ["candidate"], points, 1, 1), folder, CONFIRMED, engine, progress, ray, [TABLE]
-    )
+    name = scenarios[0].name
+    study = Study(name, ["candidate"], points, 1, 1, scenario_name=name)
+    findings = run_study(study, folder, CONFIRMED, engine, progress, ray, [TABLE]).summary
     for candidate, scenario, row in zip(first, scenarios, findings["points"], strict=True):
         candidate["measured_s"] = row["iteration_time_s"]
         candidate["folded"] = scenario.folding is not None
@@ -92,6 +115,7 @@ def search(
     within: str | float | None = None,
     baseline: Scenario | Source | None = None,
     after_events: bool = False,
+    model: str | None = None,
     confirm: int = 0,
     engine: str = "live",
     overrides: Mapping[str, Any] | None = None,
@@ -109,6 +133,7 @@ def search(
     fixed = dict(overrides or {})
     layouts = layouts or after_events
     engine_named(engine)
+    model = model_named(model).key if model else None
     if not (layouts or values):
         raise InputError("search: there is only one candidate; give --layouts, or --vary KEY=VALUES")
     if baseline is not None and share is None:
@@ -138,8 +163,8 @@ def search(
     folder = Path(out or f"runs/{name}-search") if out or confirm else None
     if folder:
         check_folder(folder)
-    reference_s = None if baseline is None else best_mean_s(best_estimate(baseline))
-    with _predictor(ray) as (predictor, batch):
+    reference = None if baseline is None else as_scenario(baseline)
+    with _predictor(ray, model) as (predictor, batch):
         if layouts:
             for point, each in valid:
                 try:
@@ -157,6 +182,8 @@ def search(
         no_room = "no candidate fits in its GPUs' memory; try zero: 1 or 3, recompute, or more GPUs"
         raise InputError(f"{name}: {no_room}" if tally.too_large or not tally.problems else next(iter(tally.problems)))
 
+    model = _by_one_model(tally.candidates, loader)
+    reference_s = _time_s(reference, model) if reference else None
     mark_trade_offs(tally.candidates)
     fastest_s = min(each["iteration_time_s"] for each in tally.candidates)
     limit_s = None if share is None else (reference_s or fastest_s) * (1 + share)
@@ -172,9 +199,11 @@ def search(
         "notes": notes_on(tally, kept, limit_s),
         "verdict": "predicted",
     }
-    if after_events:
-        present_s = best_mean_s(best_estimate(loader({})))
-        summary["present_s"] = present_s
+    if layouts:
+        with suppress(InputError):  # the scenario may be valid only with the varied keys
+            present = next((each for each in tally.candidates if each.get("present")), None)
+            summary["present_s"] = present["iteration_time_s"] if present else _time_s(loader({}), model)
+    if after_events and (present_s := summary.get("present_s")):
         summary["notes"].insert(0, f"After the events, the present layout takes {format_time(present_s)}.")
         for candidate in kept[:_EXACT]:
             add_switch_cost(candidate, present_s, loader)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, Field, ValidationError
 
 from stepwire.errors import InputError, StepwireError
-from stepwire.settings import Settings, suggest
+from stepwire.settings import Percent, Settings, suggest
+from stepwire.testbed.predict.estimating import model_named
 from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import load
 from stepwire.testbed.scenario.examples import studies
@@ -20,6 +21,7 @@ from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.parsing.validation_errors import input_error
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.sweeps.values import MAX_POINTS, value_text
+from stepwire.units import share_of
 
 _SHARED_WITH_BASELINE = ("workload", "jobs", "seed", "iterations", "warmup")
 
@@ -35,12 +37,20 @@ def _with_names(given: Any) -> Any:
 
 
 class StudySettings(Settings):
+    question: str | None = None
     scenario: str
     set: dict[str, Any] = Field(default_factory=dict)
     vary: dict[str, Annotated[tuple[Any, ...], BeforeValidator(_with_names), Field(min_length=1)]] = Field(min_length=1)
     scales: Annotated[tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1)] | None = None
     baseline: str | None = None
+    threshold: Annotated[Percent, Field(gt=0)] | None = None
+    model: str | None = None
     repeat: int = Field(default=1, ge=1)
+
+
+def sweep_settings(given: Mapping[str, object], threshold: str | float | None, model: str | None) -> StudySettings:
+    share = None if threshold is None else share_of(threshold, "--threshold")
+    return StudySettings.model_validate(given).model_copy(update={"threshold": share, "model": model})
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,12 @@ class Study:
     points: list[Point]  # scales change fastest, and then seeds
     scales: int
     repeat: int
+    _: KW_ONLY
+    scenario_name: str
+    baseline_name: str = ""
+    question: str = ""  # a study's own, which makes its answer use words for keys
+    threshold: float | None = None  # on the share that a point adds to the baseline's time
+    model: str | None = None  # that the user asked for
 
 
 def _loaded(source: Scenario | Source, overrides: Mapping[str, Any], repeat: int) -> Scenario:
@@ -77,6 +93,9 @@ def study_of(
         raise InputError(f"{name}: this makes {count:,} runs, and the most is {MAX_POINTS:,}; vary less")
     if settings.repeat > 1 and "seed" in settings.vary:
         raise InputError(f"{name}: repeat varies the seed too; keep one of them")
+    if settings.threshold and baseline is None:
+        raise InputError(f"{name}: a threshold is a slowdown against a baseline; name one")
+    model = model_named(settings.model).key if settings.model else None
     points = []
     baselines: dict[str, Scenario] = {}
     for chosen, repeat, scale in product(product(*settings.vary.values()), range(settings.repeat), scales):
@@ -96,14 +115,25 @@ def study_of(
             points.append(Point(values, None, str(error)))
     if not any(point.scenario for point in points):
         raise InputError(_located(points[0]))
-    return Study(name, list(settings.vary), points, len(scales), settings.repeat)
+    return Study(
+        name,
+        list(settings.vary),
+        points,
+        len(scales),
+        settings.repeat,
+        scenario_name=next(point.scenario.name for point in points if point.scenario),
+        baseline_name=next((each.name for each in baselines.values()), ""),
+        question=settings.question or "",
+        threshold=settings.threshold,
+        model=model,
+    )
 
 
 def _located(point: Point) -> str:
     return f"at {', '.join(f'{key} = {value}' for key, value in point.values.items())}:\n{point.problem}"
 
 
-def load_study(source: str) -> Study:
+def load_study(source: str, model: str | None = None) -> Study:
     """Load a study file or a bundled study. Every point must be a valid scenario."""
     path = Path(source) if Path(source).is_file() else studies().get(source)
     if path is None:
@@ -113,6 +143,7 @@ def load_study(source: str) -> Study:
         settings = StudySettings.model_validate(document.data)
     except ValidationError as failure:
         raise input_error(document, failure) from None
+    settings = settings.model_copy(update={"model": model or settings.model})
     named = {"scenario": settings.scenario, "baseline": settings.baseline}
     beside = {key: str(path.parent / name) for key, name in named.items() if name and (path.parent / name).is_file()}
     try:
@@ -125,3 +156,7 @@ def load_study(source: str) -> Study:
         if point.problem:
             raise document.error(("vary",), _located(point))
     return study
+
+
+def bundled_questions() -> dict[str, str]:
+    return {name: read(path).data["question"] for name, path in studies().items()}

@@ -18,7 +18,8 @@ from stepwire.results.run import (
     is_measured,
 )
 from stepwire.results.sweep import SweepPoint, with_settings
-from stepwire.testbed.scenario.building.hardware import hardware_of
+from stepwire.testbed.scenario.building.hardware import hardware_of, optics_of
+from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.sweeps.definition import Point
 from stepwire.testbed.tools.sweeps.values import value_text
 
@@ -29,6 +30,8 @@ class Outcome(NamedTuple):
     summary: Summary | None = None
     folder: str | None = None
     routine: Collection[str] = ()  # those of its choices that are routine
+    more: Estimates | None = None  # by a model that was asked afterwards
+    model: str | None = None  # by which the sweep judges all of its points
 
     @classmethod
     def of_run(cls, folder: Path, summary: RunSummary) -> "Outcome":
@@ -42,7 +45,11 @@ class Outcome(NamedTuple):
 
     @property
     def predicted(self) -> Estimates:
-        return self.summary["predicted"] if self.summary else {}
+        return (self.summary["predicted"] if self.summary else {}) | (self.more or {})
+
+    @property
+    def best(self) -> Best | None:
+        return best_of({name: estimate for name, estimate in self.predicted.items() if name == self.model})
 
     @property
     def choices(self) -> list[str]:
@@ -52,9 +59,9 @@ class Outcome(NamedTuple):
     def time_s(self) -> float | None:
         return self.run["iteration_time_s"]["mean"] if self.run else None
 
-    def model_s(self, name: str) -> float | None:
+    def model_s(self, name: str | None) -> float | None:
         """A model's mean iteration, which is the statistic that is measured."""
-        return mean_iteration_s(self.predicted[name]) if name in self.predicted else None
+        return mean_iteration_s(self.predicted[name]) if name and name in self.predicted else None
 
 
 def routine_in(notices: Sequence[Notice]) -> list[str]:
@@ -72,17 +79,15 @@ def _busiest_level(own: Outcome, best: Best | None) -> float | None:
     return max(used["levels"].values()) if used else None
 
 
-def _predicted_slowdown(own: Outcome, base: Outcome) -> float | None:
-    """By a model that both have. The packet model takes the flow model's place where that has a doubt."""
-    if "flow" not in own.predicted or "flow" not in base.predicted:
-        return _ratio(own.model_s("alpha_beta"), base.model_s("alpha_beta"))
-    return _ratio(own.model_s("packet") or own.model_s("flow"), base.model_s("packet") or base.model_s("flow"))
+def _transceiver(scenario: Scenario) -> str | None:
+    names = (link["budget"]["transceiver"] for link in optics_of(scenario) if link["budget"])
+    return ", ".join(dict.fromkeys(names)) or None
 
 
 def row_of(point: Point, own: Outcome, base: Outcome | None) -> SweepPoint:
     run = own.run
-    best = best_of(own.predicted)
-    ratio = _ratio(own.model_s("flow") or own.model_s("alpha_beta"), own.time_s)
+    best = own.best
+    ratio = _ratio(own.model_s(own.model), own.time_s)
     fcts_s = run["fct_s"] if run and not run["fct_s"].get("merged") else None  # merged ones are not the job's own
     roce = run["roce"] if run else None
     folded = own.summary.get("folded") if own.summary else None
@@ -107,7 +112,7 @@ def row_of(point: Point, own: Outcome, base: Outcome | None) -> SweepPoint:
         "seed_spread": None,
         "baseline_s": baseline_s,
         "slowdown": _ratio(own.time_s, baseline_s) if own.verdict == "valid" else None,
-        "predicted_slowdown": _predicted_slowdown(own, base) if base else None,
+        "predicted_slowdown": _ratio(own.model_s(own.model), base.model_s(own.model)) if base else None,
         "reason": own.reason or None,
         "utilisation": _busiest_level(own, best),
         "best": best,
@@ -122,5 +127,7 @@ def row_of(point: Point, own: Outcome, base: Outcome | None) -> SweepPoint:
         "power_w": hardware["power_w"] if hardware else None,
         "fct_p50_s": fcts_s["p50"] if fcts_s else None,
         "folded_ranks": folded["ranks"] if folded else None,
+        "packet_s": own.model_s("packet"),
+        "transceiver": _transceiver(point.scenario) if point.scenario else None,
     }
     return with_settings({key: value_text(value) for key, value in point.values.items()}, row)

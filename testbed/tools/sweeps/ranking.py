@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.views.sentences import listed
-from stepwire.results.sweep import SweepPoint, setting_of
+from stepwire.results.sweep import SweepPoint, model_s, setting_of
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.units import format_time
 from stepwire.workloads.kinds.llm.settings import LlmSettings
@@ -20,6 +19,9 @@ _NAMED = 3
 _MOST_KINDS_OF_WORK = 4
 _HOW_AND_NOT_WHAT = {"algorithm", "chunks", "chunk_order", "channels"}
 _UNSEEN_BY_MODELS = re.compile(r"^transport(\.|$)|\.(buffer|ecn|loss|jitter)$")
+
+
+Naming = Callable[[str], str]  # what to call a key
 
 
 class _Setting(NamedTuple):
@@ -58,26 +60,28 @@ def work_of(scenario: Scenario | None) -> object:
     return plan.ranks, repr(_without_algorithms(work))
 
 
-def title_of(row: SweepPoint, keys: Sequence[str]) -> str:
-    return ", ".join(f"{key} = {setting_of(row, key)}" for key in keys)
+def title_of(row: SweepPoint, keys: Sequence[str], name: Naming = str) -> str:
+    return ", ".join(f"{name(key)} = {setting_of(row, key)}" for key in keys)
 
 
 def _time_s(row: SweepPoint, source: str) -> float | None:
     if source == "measured":
         return row["iteration_time_s"] if row["verdict"] == "valid" else None
-    return best_mean_s(row["best"]) if row["best"] else None
+    return model_s(row)
 
 
 def _has_doubts(row: SweepPoint) -> bool:
     return bool(row["best"] and row["best"]["doubts"])
 
 
-def _settings(rows: Sequence[SweepPoint], numbers: Sequence[int], keys: Sequence[str], source: str) -> list[_Setting]:
+def _settings(
+    rows: Sequence[SweepPoint], numbers: Sequence[int], keys: Sequence[str], source: str, name: Naming
+) -> list[_Setting]:
     """Fastest first."""
     by_title: defaultdict[str, list[int]] = defaultdict(list)
     for number in numbers:
         if _time_s(rows[number], source):
-            by_title[title_of(rows[number], keys)].append(number)
+            by_title[title_of(rows[number], keys, name)].append(number)
     settings = [
         _Setting(
             title=title,
@@ -124,21 +128,23 @@ def _unseen_keys(rows: Sequence[SweepPoint], keys: Sequence[str]) -> Iterator[st
             yield key
 
 
-def answer(rows: Sequence[SweepPoint], varied: Sequence[str], works: Sequence[object]) -> Answer:
+def answer(rows: Sequence[SweepPoint], varied: Sequence[str], works: Sequence[object], name: Naming = str) -> Answer:
     """Valid runs are ranked, or where there are none the predictions. The two are never ranked together."""
     if unfinished := sum(row["verdict"] in (INTERRUPTED, NOT_RUN) for row in rows):
         return Answer([f"Interrupted, {len(rows) - unfinished} of {len(rows)} points. Nothing is ranked yet."], [])
     source = "measured" if any(row["verdict"] == "valid" for row in rows) else "predicted"
     unseen = list(_unseen_keys(rows, varied)) if source == "predicted" else []
     sentences = (
-        [f"The models cannot see {listed(unseen)}, so only a run can tell those points apart."] if unseen else []
+        [f"The models cannot see {listed(list(map(name, unseen)))}, so only a run can tell those points apart."]
+        if unseen
+        else []
     )
     keys = [key for key in varied if key not in (*unseen, "seed")]
     by_work: defaultdict[object, list[int]] = defaultdict(list)
     for number, work in enumerate(works):
         if work is not None:
             by_work[work].append(number)
-    rankable = [(numbers, _settings(rows, numbers, keys, source)) for numbers in by_work.values()]
+    rankable = [(numbers, _settings(rows, numbers, keys, source, name)) for numbers in by_work.values()]
     rankable = [(numbers, settings) for numbers, settings in rankable if len(settings) > 1]
     if len(by_work) > 1:
         how = "so each kind is ranked alone" if 0 < len(rankable) <= _MOST_KINDS_OF_WORK else "so they are not ranked"
@@ -148,7 +154,7 @@ def answer(rows: Sequence[SweepPoint], varied: Sequence[str], works: Sequence[ob
         for numbers, settings in rankable:
             ranked = _ranked(settings, source)
             fixed = [key for key in keys if len({setting_of(rows[number], key) for number in numbers}) == 1]
-            lead = f"With {title_of(rows[numbers[0]], fixed)}: " if len(by_work) > 1 and fixed else ""
+            lead = f"With {title_of(rows[numbers[0]], fixed, name)}: " if len(by_work) > 1 and fixed else ""
             sentences += [lead + sentence for sentence in ranked.sentences]
             fastest += ranked.fastest
     return Answer(sentences, fastest)

@@ -3,19 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
+from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD, best_of
 from stepwire.monitoring.analysis.summary import worst_verdict
 from stepwire.monitoring.analysis.tables import mappings_to_csv
 from stepwire.monitoring.run_folder.files import REPORT, write_atomically
+from stepwire.monitoring.views.sentences import listed
+from stepwire.monitoring.views.settings import key_words
 from stepwire.notices import Notice, note, notes_in, routine
 from stepwire.results.sweep import SweepPoint, SweepSummary, model_s, setting_of
 from stepwire.testbed.tools.sweeps.definition import Study
 from stepwire.testbed.tools.sweeps.outcomes import Outcome, row_of
 from stepwire.testbed.tools.sweeps.ranking import INTERRUPTED, NOT_RUN, answer, title_of, work_of
 from stepwire.testbed.tools.sweeps.table import DOUBTED, FAR_FROM_THE_BEST, flat_row, marks_alpha_beta, shown_rows
+from stepwire.testbed.tools.sweeps.threshold import basis, crossings
 from stepwire.testbed.tools.sweeps.values import magnitude
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.report.drawing import Plot
 
 AGREEMENT = 0.10
 _MAX_NOTES = 8
@@ -25,6 +31,7 @@ _NAMED_POINTS = 3
 class Findings(NamedTuple):
     summary: SweepSummary
     notices: list[Notice]  # its `notes`
+    plots: Sequence["Plot"]
 
 
 def _spread(rows: Sequence[SweepPoint], column: Literal["seed_spread", "scale_spread"]) -> float | None:
@@ -84,8 +91,12 @@ def _notices(
         yield note("spread", text)
     for _, text in _at_points(study, rows, [row["best"]["doubts"] if row["best"] else () for row in rows]):
         yield note("doubts-at-points", f"{DOUBTED} {text}")
+    finer = {best["model"] for own, _ in outcomes if (best := best_of(own.predicted)) and best != own.best}
+    if finer and not study.model:
+        text = f"The {max(finer)} model has not answered every point, so it does not decide. Ask for it with --model."
+        yield note("finer-model", text)
     if marks_alpha_beta(rows):
-        text = f"Alpha-beta is over {DOUBT_THRESHOLD:.0%} from the flow model, which follows every message."
+        text = f"Alpha-beta is over {DOUBT_THRESHOLD:.0%} from the model that follows every message."
         yield note("models-disagree", f"{FAR_FROM_THE_BEST} {text}")
     are_routine = {sentence for own, _ in outcomes for sentence in own.routine}
     for sentence, text in _at_points(study, rows, [own.choices for own, _ in outcomes]):
@@ -105,17 +116,27 @@ def write_findings(
     study: Study, folder: Path, table: str, outcomes: Sequence[tuple[Outcome, Outcome | None]]
 ) -> Findings:
     """Write the sweep's table and report. `outcomes` holds each point's outcome and its baseline's."""
-    from stepwire.monitoring.report.study import render_study
+    from stepwire.monitoring.report.study import study_page
 
     rows = [row_of(point, *both) for point, both in zip(study.points, outcomes, strict=True)]
     notices = list(dict.fromkeys(_notices(study, table, rows, outcomes)))
-    sentences, fastest = answer(rows, study.keys, [work_of(point.scenario) for point in study.points])
+    works = [work_of(point.scenario) for point in study.points]
+    sentences, fastest = answer(rows, study.keys, works, key_words if study.question else str)
     verdicts = [each.verdict for both in outcomes for each in both if each]
+    is_unfinished = bool({INTERRUPTED, NOT_RUN} & set(verdicts))
+    if study.threshold and not is_unfinished:
+        sentences = [*crossings(rows, study.keys, study.threshold), *sentences]
+    model = next((own.model for own, _ in outcomes if own.model), None)
+    varied = listed([f"the {key_words(key)}" for key in study.keys])
     summary: SweepSummary = {
         "name": study.name,
         "keys": study.keys,
-        "verdict": "failed" if {INTERRUPTED, NOT_RUN} & set(verdicts) else worst_verdict(verdicts),
+        "verdict": "failed" if is_unfinished else worst_verdict(verdicts),
+        "question": study.question or f"How does the iteration time depend on {varied}?",
         "answer": sentences,
+        "basis": list(basis(study, rows, model)),
+        "model": model,
+        "threshold": study.threshold,
         "fastest": fastest,
         "points": rows,
         "notes": notes_in(notices),
@@ -125,5 +146,6 @@ def write_findings(
     write_atomically(folder / table, mappings_to_csv(list(map(flat_row, rows))))
     first_values = (setting_of(row, study.keys[0]) for row in rows)
     amounts = {text: magnitude(text) for text in first_values}
-    write_atomically(folder / REPORT, render_study(summary, shown_rows(study.keys, rows), study.scales, amounts))
-    return Findings(summary, notices)
+    page = study_page(summary, shown_rows(study.keys, rows), study.scales, amounts)
+    write_atomically(folder / REPORT, page.html())
+    return Findings(summary, notices, page.plots)

@@ -1,33 +1,26 @@
 """Runs a sweep's points. Each is named by a hash of its inputs and of the code, so a finished one is not run again."""
 
-import json
 import os
 import threading
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from functools import partial
-from hashlib import blake2b
 from itertools import count
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any
 
 from stepwire.errors import InputError, TooLargeError
-from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY, write_atomically
-from stepwire.results.prediction import (
-    PredictionSummary,
-)
+from stepwire.monitoring.run_folder.files import MANIFEST, POINTS, REPORT, SUMMARY
 from stepwire.results.run import (
     RunSummary,
 )
-from stepwire.testbed.predict.predict import predict
 from stepwire.testbed.run.runner import Progress, check_machine, conclude_interrupted
 from stepwire.testbed.run.scaling.engine_costs import available_memory_bytes
 from stepwire.testbed.run.scaling.scale import Scale, choose_scale
-from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.sweeps.definition import Study
-from stepwire.testbed.tools.sweeps.outcomes import Outcome, routine_in
+from stepwire.testbed.tools.sweeps.outcomes import Outcome
+from stepwire.testbed.tools.sweeps.predictions import by_one_model, predicted, read_json, stem_of
 from stepwire.testbed.tools.sweeps.ranking import INTERRUPTED, NOT_RUN
 from stepwire.testbed.tools.sweeps.ray_cluster import WorkerSlot, cluster_slots
 from stepwire.testbed.tools.sweeps.results import Findings, write_findings
@@ -37,24 +30,8 @@ from stepwire.testbed.tools.sweeps.worker import PointSpec, measure
 _STOP_S = 15
 
 
-def _stem(scenario: Scenario, engine: str | None) -> str:
-    """The host's kernel plays no part in virtual time."""
-    versions = versions_for(scenario, engine)
-    if engine == "virtual":
-        del versions["host kernel"]
-    return blake2b(f"{engine} {versions} {scenario.to_yaml()}".encode(), digest_size=5).hexdigest()
-
-
-def _read_json(path: Path) -> Any:
-    """None if it is absent, or was cut short."""
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-
-
 def _summary_in(folder: Path) -> RunSummary | None:
-    summary: RunSummary | None = _read_json(folder / SUMMARY)
+    summary: RunSummary | None = read_json(folder / SUMMARY)
     return summary
 
 
@@ -68,20 +45,6 @@ def _place(points: Path, stem: str) -> tuple[Path, RunSummary | None]:
         if summary and summary["verdict"] != "failed":
             return folder, summary
     raise AssertionError
-
-
-class _StoredPrediction(PredictionSummary):
-    routine: list[str]
-
-
-def _predicted(scenario: Scenario, points: Path, why: str) -> Outcome:
-    path = points / f"{_stem(scenario, None)}.json"
-    stored: _StoredPrediction | None = _read_json(path)
-    if stored is None:
-        prediction = predict(scenario)
-        stored = {**prediction.summary, "routine": routine_in(prediction.notices)}
-        write_atomically(path, json.dumps(stored))
-    return Outcome("predicted", why, stored, routine=stored["routine"])
 
 
 def _side_by_side(
@@ -126,13 +89,13 @@ def _unfinished(folder: Path) -> Outcome:
 
 
 def _predict_all(
-    scenarios: Mapping[str, Scenario], points: Path, progress: Progress
+    scenarios: Mapping[str, Scenario], points: Path, model: str | None, progress: Progress
 ) -> tuple[dict[str, Outcome], BaseException | None]:
     outcomes = dict.fromkeys(scenarios, Outcome(NOT_RUN))
     try:
         for done, (stem, scenario) in enumerate(scenarios.items()):
             progress("predicting", done / len(scenarios))
-            outcomes[stem] = _predicted(scenario, points, "")
+            outcomes[stem] = predicted(scenario, points, model)
     except (KeyboardInterrupt, SystemExit) as interruption:
         return outcomes, interruption
     return outcomes, None
@@ -162,7 +125,7 @@ def _measure(
             try:
                 own[stem] = choose_scale(scenario, engine)
             except TooLargeError as error:
-                outcomes.setdefault(stem, _predicted(scenario, points, f"too large to emulate: {error}"))
+                outcomes.setdefault(stem, predicted(scenario, points, None, f"too large to emulate: {error}"))
             except InputError as error:
                 outcomes.setdefault(stem, Outcome("failed", str(error)))
     stems = {places[stem][0]: stem for stem in own if stem not in outcomes}
@@ -215,19 +178,20 @@ def run_study(
     points.mkdir(parents=True, exist_ok=True)
     scenarios: dict[str, Scenario] = {}
 
-    def stem_of(scenario: Scenario | None) -> str | None:
+    def add(scenario: Scenario | None) -> str | None:
         if scenario is None:
             return None
-        stem = _stem(scenario, engine)
+        stem = stem_of(scenario, engine)
         if scenario.label or stem not in scenarios:  # a baseline may be one of the points
             scenarios[stem] = scenario
         return stem
 
-    pairs = [(stem_of(point.scenario), stem_of(point.baseline)) for point in study.points]
+    pairs = [(add(point.scenario), add(point.baseline)) for point in study.points]
     if engine:
         outcomes, interruption = _measure(scenarios, points, engine, ray, progress)
     else:
-        outcomes, interruption = _predict_all(scenarios, points, progress)
+        outcomes, interruption = _predict_all(scenarios, points, study.model, progress)
+    outcomes = by_one_model(outcomes, scenarios, points, study.model, None if interruption else progress)
     rows = [
         (outcomes[own] if own else Outcome("failed", point.problem), outcomes[base] if base else None)
         for point, (own, base) in zip(study.points, pairs, strict=True)

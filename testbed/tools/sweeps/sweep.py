@@ -11,7 +11,7 @@ from stepwire.rows import Rows
 from stepwire.testbed.run.runner import Progress, engine_named
 from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.scenario import Scenario
-from stepwire.testbed.tools.sweeps.definition import StudySettings, study_of
+from stepwire.testbed.tools.sweeps.definition import study_of, sweep_settings
 from stepwire.testbed.tools.sweeps.runner import run_study
 from stepwire.testbed.tools.sweeps.table import flat_row
 from stepwire.testbed.tools.sweeps.values import Vary, listed_values, plain
@@ -25,6 +25,8 @@ def sweep(
     engine: str = "live",
     predict: bool = False,
     baseline: Scenario | Source | None = None,
+    threshold: str | float | None = None,
+    model: str | None = None,
     repeat: int = 1,
     overrides: Mapping[str, Any] | None = None,
     ray: str | None = None,
@@ -39,9 +41,11 @@ def sweep(
     else:
         name = "scenario" if isinstance(scenario, Mapping) else Path(scenario).stem
     given = {"scenario": name, "set": dict(overrides or {}), "vary": listed_values(vary), "repeat": repeat}
-    study = study_of(name, StudySettings.model_validate(given), scenario, baseline)
+    study = study_of(name, sweep_settings(given, threshold, model), scenario, baseline)
     folder = Path(out or Path("runs", f"{name}-sweep"))
-    findings, _ = run_study(study, folder, "sweep.csv", None if predict else engine, progress or (lambda *_: None), ray)
+    findings = run_study(
+        study, folder, "sweep.csv", None if predict else engine, progress or (lambda *_: None), ray
+    ).summary
     return Rows(
         (flat_row(row) | {key: plain(row.get(key)) for key in study.keys} for row in findings["points"]), findings
     )

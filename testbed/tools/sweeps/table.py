@@ -20,7 +20,10 @@ _LAST_COLUMNS = (
     "folded_ranks",
     "fct_p50_s",
     "trims",
+    "packet_s",
+    "transceiver",
 )
+_COLUMN_OF_MODEL = {"alpha_beta": "alpha_beta_s", "flow": "predicted_s", "packet": "packet_s"}
 DOUBTED = "*"
 FAR_FROM_THE_BEST = "†"
 # Each column's title, and how its values are shown.
@@ -28,6 +31,7 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "seed": ("seed", str),
     "byte_factor": ("bytes /", str),
     "iteration_time_s": ("measured", format_time),
+    "packet_s": ("packet model", format_time),
     "predicted_s": ("flow model", format_time),
     "alpha_beta_s": ("alpha-beta", format_time),
     "slowdown": ("slowdown", "{:.3f}".format),
@@ -37,9 +41,11 @@ _FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "drops": ("drops", str),
     "pauses": ("pauses", "{:,}".format),
     "marks": ("marks", "{:,}".format),
+    "trims": ("trims", "{:,}".format),
     "delivered": ("delivered", "{:.3%}".format),
     "peak_queue_bytes": ("peak queue", lambda size: format_size(rounded(size, 3))),
     "reconfigurations_per_iteration": ("switchings", "{:g}".format),
+    "transceiver": ("transceiver", str),
     "cost_usd": ("cost", format_cost),
     "power_w": ("power", format_power),
     "folded_ranks": ("folded to", str),
@@ -80,6 +86,7 @@ def _useful_columns(points: Sequence[SweepPoint]) -> list[str]:
         "fct_p50_s": shows_fcts,
         "fct_p99_s": shows_fcts,
         "seed": varies("seed"),
+        "transceiver": varies("transceiver"),
         "byte_factor": varies("byte_factor"),
         "alpha_beta_s": any(point["verdict"] == "predicted" or not point["predicted_s"] for point in has_alpha_beta),
         "predicted_slowdown": any(point["predicted_slowdown"] and not point["slowdown"] for point in points),
@@ -93,7 +100,7 @@ def _mark(point: SweepPoint, key: str) -> str:
     alpha_beta_s = point["alpha_beta_s"]
     if best is None:
         return ""
-    if key == ("predicted_s" if best["model"] == "flow" else "alpha_beta_s"):
+    if key == _COLUMN_OF_MODEL.get(best["model"]):
         return DOUBTED if best["doubts"] else ""
     if key == "alpha_beta_s" and alpha_beta_s and abs(alpha_beta_s / best_mean_s(best) - 1) > DOUBT_THRESHOLD:
         return FAR_FROM_THE_BEST

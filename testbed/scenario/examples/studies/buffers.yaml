@@ -1,4 +1,4 @@
-# What a shallow buffer costs at 400 km, and how much spare capacity cures it
+question: What does a shallow buffer cost at 400 km, and how much spare capacity cures it?
 scenario: shallow-buffer
 vary:
   fabric.long_haul.wavelengths: [1, 2, 3]

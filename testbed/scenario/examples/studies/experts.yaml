@@ -1,4 +1,4 @@
-# Photonic against electrical rails for a mixture of experts, by switch time, on H100 and on GB200
+question: Can photonic rails match electrical ones for a mixture of experts, and at what switch time?
 scenario: qwen-experts
 vary:
   fabric:

@@ -1,4 +1,4 @@
-# Clos, rail-only or photonic rails: the step time, cost and power of each at 1,024 GPUs
+question: What are the step time, cost and power of a Clos, of rails alone and of photonic rails, at 1,024 GPUs?
 scenario: llama-1024
 vary:
   fabric:

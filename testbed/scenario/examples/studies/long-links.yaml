@@ -1,4 +1,4 @@
-# Which congestion control suits a long link, for a training step and for an incast, and how much buffer each needs
+question: Which congestion control suits a long link, and how much buffer does each need?
 scenario: uec-sites
 vary:
   fabric.long_haul.distance: [10 km, 100 km, 1000 km]

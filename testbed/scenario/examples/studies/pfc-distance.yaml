@@ -1,4 +1,4 @@
-# Training time against the distance between two sites, and the buffer that PFC has there
+question: How does training time under PFC depend on the distance between two sites and their buffer?
 scenario: roce-sites
 vary:
   fabric.long_haul.distance: [10 km, 80 km, 400 km]

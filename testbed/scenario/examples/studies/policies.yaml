@@ -1,4 +1,4 @@
-# Which circuit policy suits which traffic: LLM training, skewed experts, and flows whose popular pairs shift
+question: Which circuit policy suits which traffic?
 scenario: shifting-traffic
 vary:
   fabric.ocs:

@@ -1,4 +1,4 @@
-# Rail-only or spines: an all-to-all, as the scale-up links that rail-only relies on get faster
+question: How fast must scale-up links be for an all-to-all to do without spines?
 scenario: ring-all-reduce
 set: {workload.op: all_to_all, workload.algorithm: direct, iterations: 1, warmup: 0}
 vary:

@@ -1,4 +1,4 @@
-# ECMP against spraying and adaptive routing, for an MoE layer's all-to-alls
+question: Do spraying and adaptive routing beat ECMP for an MoE layer's all-to-alls?
 scenario: roce-experts
 set: {iterations: 1}
 vary:

@@ -1,4 +1,4 @@
-# When Themis helps: as the second dimension slows, the baseline fills both without it
+question: How slow must a second dimension be before Themis no longer helps?
 scenario: themis
 set: {workload.chunks: 16, warmup: 0}
 vary:

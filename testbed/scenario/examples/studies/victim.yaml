@@ -1,4 +1,4 @@
-# What an incast costs a flow that is no part of it, under PFC alone and under DCQCN
+question: What does an incast cost a flow that is no part of it, under PFC alone and under DCQCN?
 scenario: roce-victim
 vary:
   transport.congestion_control: [none, dcqcn]

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from stepwire.errors import InputError
 from stepwire.monitoring.run_folder.files import MANIFEST, SUMMARY
+from stepwire.monitoring.views.causes import why_each_is_slower
 from stepwire.testbed.tools.simulators.compare import astra, fct, nccl, plain, profile, simai
 from stepwire.testbed.tools.simulators.compare.measured import MeasuredRun, measured_in
 from stepwire.testbed.tools.simulators.compare.simulator_result import (
@@ -50,6 +51,8 @@ def _another_run(folder: Path, runs: Sequence[MeasuredRun]) -> SimulatorResult:
         (other,) = others
         result.whole = Pair(MEDIAN_ITERATION, run.typical_s, other.typical_s)
         result.iterations_s = other.iterations_s
+        paths = {"this run": run.summary["critical_path"], "the other run": other.summary["critical_path"]}
+        result.why = next(iter(why_each_is_slower({name: path for name, path in paths.items() if path})), None)
         if run.manifest.effects or other.manifest.effects:  # a median would hide what an event cost
             both = run.iterations_s.keys() & other.iterations_s.keys()
             result.whole = Pair(MEAN_ITERATION, *(fmean(each.iterations_s[n] for n in both) for each in (run, other)))

@@ -101,6 +101,7 @@ def read(file: TextFile, runs: Sequence[MeasuredRun]) -> SimulatorResult:
     for flow_id, rows in taken.items():
         some = slice(rows.start, rows.stop, rows.step)
         surplus[some] = False
+        result.flow_lines[flow_id] = int(table[rows.start, _LINE])
         result.flows_s[flow_id] = (table[some, _FCT] / 1e9 - (planned[flow_id].delay_s or 0.0)).clip(0).tolist()
     if not taken:
         first = table[table[:, _LINE].argmin()]

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,9 @@ from numpy.typing import NDArray
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.monitoring.analysis.tables import to_csv
-from stepwire.monitoring.run_folder.files import write_atomically
+from stepwire.monitoring.run_folder.files import REPORT, write_atomically
 from stepwire.monitoring.run_folder.outputs import PAGE_MARK, check_named_page, check_unnamed
-from stepwire.results.comparison import ComparisonSummary, FctComparison
+from stepwire.results.comparison import Compared, ComparisonSummary, FctComparison
 from stepwire.rows import Rows
 from stepwire.testbed.run.runner import Result
 from stepwire.testbed.tools.simulators.compare.bounds import beats_the_run, bound_violations
@@ -23,6 +25,9 @@ from stepwire.testbed.tools.simulators.compare.detection import read_result
 from stepwire.testbed.tools.simulators.compare.measured import measured_in
 from stepwire.testbed.tools.simulators.compare.simulator_result import MEAN_ITERATION, MEDIAN_ITERATION, Pair
 from stepwire.units import format_time, share_of
+
+if TYPE_CHECKING:
+    from stepwire.monitoring.report.drawing import Plot
 
 _LISTED = 20
 Times = NDArray[np.float64]
@@ -80,6 +85,13 @@ class Comparison:
             max(result.collectives, key=lambda pair: abs(pair.error)) if on == "collectives" else self._percentile(on)
         )
 
+    def _described(self, flow: Pair) -> Compared:
+        plan = self._run.run.planned[flow.name]
+        text = f"from rank {plan.src} to rank {plan.dst}, of {plan.bytes:,} bytes"
+        if line := self._result.flow_lines.get(flow.name):
+            text += f", on line {line:,} of {self._against.name}"
+        return {**flow.as_json(), "described": text}
+
     def _fct(self) -> FctComparison | None:
         if not self._flows:
             return None
@@ -89,7 +101,9 @@ class Comparison:
             "matched": len(self._flows),
             "percentiles": [self._percentile(name).as_json() for name in ("p50", "p99", "max")],
             "median_absolute_error": median(errors),
-            "worst": [pair.as_json() for pair in sorted(self._flows, key=lambda pair: -abs(pair.error))[:_LISTED]],
+            "worst": [
+                self._described(pair) for pair in sorted(self._flows, key=lambda pair: -abs(pair.error))[:_LISTED]
+            ],
             "wasserstein_s": area_s,
             "wasserstein": area_s / float(self._samples[0].mean()),
             "kolmogorov_smirnov": gap,
@@ -159,6 +173,7 @@ class Comparison:
             "only_predicted": {"count": result.unmatched, "first": list(islice(result.list_unmatched(), _LISTED))},
             "only_measured": {"count": len(self._unpredicted), "first": self._unpredicted[:_LISTED]},
             "impossible": impossible,
+            "why": result.why,
             "notes": [*unjudged, *notes],
         }
 
@@ -191,13 +206,17 @@ class Comparison:
         if table.exists() and not page.exists():
             raise InputError(f"{table} belongs to no page here, and would be replaced; {fix}")
 
-    def write(self, findings: ComparisonSummary, page: Path) -> None:
-        """Write the page, and beside it every figure as CSV."""
-        from stepwire.monitoring.report.compare import render_comparison
+    def write(self, findings: ComparisonSummary, page: Path) -> Sequence["Plot"]:
+        """Write the page, and beside it every figure as CSV. Returns the page's plots."""
+        from stepwire.monitoring.report.compare import comparison_page
 
         flows_s = np.array([pair[1:] for pair in self._flows])
         write_atomically(page.with_suffix(".csv"), to_csv(self.rows()))
-        write_atomically(page, render_comparison(findings, self._samples, flows_s))
+        report = self._folder.resolve() / REPORT
+        address = quote(os.fsencode(os.path.relpath(report, page.resolve().parent))) if report.exists() else None
+        content = comparison_page(findings, self._samples, flows_s, address)
+        write_atomically(page, content.html())
+        return content.plots
 
 
 def compare(

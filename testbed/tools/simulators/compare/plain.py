@@ -70,6 +70,7 @@ def _result(
     for flow_id, each in _by(file, flows, "flow_id", "fct").items():
         if flow_id in run.flows:
             result.flows_s[flow_id] = [time_s for _, time_s in each]
+            result.flow_lines[flow_id] = each[0][0]
         else:
             unmatched.append(f"line {each[0][0]}: {flow_id}")
     for line, row in flows:

@@ -36,6 +36,8 @@ class SimulatorResult:
     ranks: list[Pair] = field(default_factory=list)
     collectives: list[Pair] = field(default_factory=list)
     flows_s: dict[str, Sequence[float]] = field(default_factory=dict)  # one way, by the run's ids
+    flow_lines: dict[str, int] = field(default_factory=dict)  # where its file first has each
+    why: str | None = None  # one run is slower than the other
     unmatched: int = 0  # of its flows or collectives
     list_unmatched: Callable[[], Iterable[str]] = tuple
     whole_runs: list[tuple[MeasuredRun, Pair]] = field(default_factory=list)  # figures for all of a run's traffic

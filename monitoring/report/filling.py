@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable
+from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from stepwire import units
-from stepwire.monitoring.views.hardware import hardware_table
+from stepwire.monitoring.views.hardware import format_cost, format_power, hardware_table
 from stepwire.monitoring.views.sentences import (
     accuracy_phrase,
     export_lines,
@@ -23,6 +24,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "error": "{:+.1%}".format,
     "decibels": "{:.2f} dB".format,
     "rate": units.format_rate,
+    "cost": format_cost,
+    "power": format_power,
     "size": units.format_decimal_size,
 }
 
@@ -30,6 +33,10 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 def _prose(text: str) -> Markup:
     """A terminal message as HTML, with its `keys` set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _script(name: str) -> Markup:
+    return Markup(files(__package__).joinpath("scripts", name).read_text(encoding="utf-8"))
 
 
 def fill(template: str, **values: object) -> str:
@@ -42,4 +49,4 @@ def fill(template: str, **values: object) -> str:
     jinja.filters["accuracy_phrase"] = accuracy_phrase
     jinja.filters["tuning_phrase"] = tuning_phrase
     jinja.filters["export_lines"] = export_lines
-    return jinja.get_template(template).render(**values)
+    return jinja.get_template(f"templates/{template}").render(script=_script, **values)
