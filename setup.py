@@ -1,5 +1,6 @@
 """Compiles the RoCE data plane and the flow model's queues. Everything else about the package is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -18,8 +19,8 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
-# Fused multiply-adds would make results differ between processors.
-FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-plt"]
+OPTIMISATION = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O3"]
+FLAGS = [*OPTIMISATION, "-g0", "-ffp-contract=off", "-fno-plt"]  # fused multiply-adds would differ between processors
 modules = cythonize(
     [Extension(".".join(path.with_suffix("").parts[1:]), [str(path)], extra_compile_args=FLAGS) for path in SOURCES],
     include_path=["src"],

@@ -10,6 +10,7 @@ from benchmarks import (
     circuit_policies,
     engines,
     experts,
+    explanations,
     folding_and_search,
     frameworks,
     generated,
@@ -65,6 +66,7 @@ _PLAIN = (
     *(transports.uec, transports.transport_closed_forms, transports.plug_ins),
     *(experts.schedules, experts.experts, experts.experts_on_circuits, experts.experts_emulated),
     *(profiles.profiles, profiles.large_profile),
+    *(explanations.critical_paths, explanations.blamed_circuits, explanations.large_report),
     *(nccl.windows, nccl.sockets),
     *(many_ranks.ranks_1024, many_ranks.themis_1024, many_ranks.rings),
     *(

@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from tests.monitoring.watching import monitor, program
+from tests.monitoring.watching import monitor
+from tests.support.browser import program
 from tests.support.command import ROOT
 
 pytestmark = pytest.mark.slow

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
@@ -36,6 +37,13 @@ class IterationRecords:
         self.flows = flows
         self.tasks = run.manifest.tasks
         self.slack_s = SAME_MOMENT * record.time_s
+        if self.switchings and all(flow.held_s is None for flow in flows):
+            self.flows = list(map(self._with_its_wait, flows))
+
+    def _with_its_wait(self, flow: Flow) -> Flow:
+        """Earlier releases did not record for how long a flow was held, but its circuit's switching shows it."""
+        switching = self.circuit_came_up(self.planned(flow), flow.end_s)
+        return replace(flow, held_s=max(switching.end_s - flow.start_s, 0.0)) if switching else flow
 
     def planned(self, flow: Flow) -> PlannedFlow:
         return self.run.planned[flow.flow_id]

@@ -69,7 +69,7 @@ def comparison_page(
     plots = []
     if findings["whole"]:
         caption = "The whole, and its parts where both sides give them."
-        plots.append(Plot("whole", "The iteration", caption, partial(_bars, findings=findings), 9.8, 2.4))
+        plots.append(Plot("whole", "The iteration", caption, partial(_bars, findings=findings), 6.1, 2.6))
     if len(findings["collectives"]) > (1 if findings["whole"] else 0):
         pairs_s = np.array([(row["measured_s"], row["predicted_s"]) for row in findings["collectives"]])
         plots.append(Plot("collectives", "Each collective", above, partial(beside, pairs_s=pairs_s, what="collective")))

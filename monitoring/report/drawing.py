@@ -55,7 +55,7 @@ CONDITION_COLOURS: dict[Condition, str] = {
 }
 Data = Sequence[Sequence[object]]  # what a plot shows, in base units: the columns' names, and then the rows
 _MAX_POINTS = 1500
-_LEAST_SCALE = 0.75  # in a narrower window a plot scrolls, so that its text stays readable
+_LEAST_SCALE = 0.66  # in a narrower window a plot scrolls, so that its text stays readable
 _FIGURE = Markup(
     '<figure style="width: {width}in"><figcaption><strong>{plot.title}</strong> <span class="save">Save '
     '<button class="save-svg">SVG</button> <a download="{plot.name}.csv" href="data:text/csv;base64,{data}">CSV</a>'

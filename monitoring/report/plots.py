@@ -10,6 +10,7 @@ from stepwire.monitoring.report.drawing import Plot
 from stepwire.monitoring.run_folder.reader import Run
 
 _WIDE = 9.8
+_HALF = 6.1
 _OF_FLOWS = ("fct", "slowdown", "flows", "all-fct")
 _OF_LINKS = ("topology", "utilisation", "queues")
 _TEXTS = {  # each plot's title and caption
@@ -65,7 +66,7 @@ def plots(run: Run) -> list[Plot]:
     counted = roce_plots.shown_record(run)
     listed = (
         ("topology", link_plots.topology, True, (_WIDE, 3.8)),
-        ("breakdown", time_plots.breakdown, True, (_WIDE, 1.7)),
+        ("breakdown", time_plots.breakdown, True, (_HALF, 2.2)),
         ("iterations", time_plots.iterations, len(run.iterations) > 1 or not run.is_predicted, ()),
         ("loss", time_plots.losses, loss_curve(run), ()),
         ("fct", time_plots.fcts, timed, ()),
@@ -91,12 +92,12 @@ def multi_run_plots_of(runs: Sequence[Run]) -> list[Plot]:
     measured = [run for run in runs if run.iterations]
     timed = [run for run in runs if completed_fcts_s(run)]
     listed = (
-        ("critical-path", multi_run_plots.paths, measured, 1.2 + 0.35 * len(measured)),
-        ("iterations", multi_run_plots.iterations, measured, 1.2 + 0.35 * len(measured)),
+        ("critical-path", multi_run_plots.paths, measured, 1.5 + 0.35 * len(measured)),
+        ("iterations", multi_run_plots.iterations, measured, 1.5 + 0.35 * len(measured)),
         ("fct", multi_run_plots.fcts, timed, 3.4),
     )
     return [
-        Plot(name, *_texts(f"all-{name}", some), partial(draw, runs=some), _WIDE, height)
+        Plot(name, *_texts(f"all-{name}", some), partial(draw, runs=some), _HALF, height)
         for name, draw, some, height in listed
         if len(some) > 1
     ]

@@ -17,7 +17,7 @@ from stepwire.results.run import (
 )
 from stepwire.units import format_size
 
-_TICKS = 10
+_TICKS = 8
 _CAPTION = "As nccl-tests defines it, from the median iteration. Only valid runs are plotted."
 
 
@@ -59,7 +59,7 @@ def sizes_page(summary: SizesSummary) -> TablePage:
         name=summary["name"],
         verdict=summary["verdict"],
         lead=[_lead(_valid(summary))],
-        plots=[Plot("busbw", "Bus bandwidth by size", _CAPTION, partial(_bandwidth, rows=_valid(summary)), 7.5, 4.2)],
+        plots=[Plot("busbw", "Bus bandwidth by size", _CAPTION, partial(_bandwidth, rows=_valid(summary)), 6.1, 4.0)],
         caption="Each size is a run at a scale of its own. Times are medians.",
         rows=size_table(rows),
         folders=[row["folder"] for row in rows],

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter
 
 from stepwire.monitoring.report.drawing import SERIES, Data, Plot, line_styles, parity, time_unit
 from stepwire.monitoring.report.table_page import TablePage
 from stepwire.monitoring.views.settings import key_words, settings_phrase
 from stepwire.results.sweep import SweepPoint, SweepSummary, model_s, setting_of
 
-_AXIS_CHARACTERS = 70  # that fit side by side
-_LABEL_GAP = 0.08  # of the axis; a tick that is nearer to the last label has none
-_WIDTH = 7.5
+_AXIS_CHARACTERS = 60  # that fit side by side
+_LABEL_GAP = 0.13  # of the axis; a tick that is nearer to the last label has none
+_WIDTH = 6.1
+_FAR_BEYOND = 10  # times the threshold, from where a slowdown's axis is logarithmic above it
 Figure = Callable[[SweepPoint], float | None]
 
 
@@ -141,9 +142,11 @@ class _Chart:
         return data
 
     def _mark_threshold(self, axes: Axes) -> None:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
         if threshold := self.findings["threshold"]:
+            if axes.dataLim.y1 > _FAR_BEYOND * threshold:
+                axes.set_yscale("symlog", linthresh=threshold)
             axes.axhline(threshold, color="#b3261e", linestyle="--", label=f"the threshold, {100 * threshold:g}%")
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:,.4g}%"))
 
     def _mark_fastest(self, axes: Axes, places: Mapping[str, float], figure: Figure, unit: float) -> None:
         fastest = [point for row in self.findings["fastest"] if (point := self.findings["points"][row]) in self.points]
@@ -196,15 +199,17 @@ def _quantities(points: Sequence[SweepPoint]) -> Iterator[_Quantity]:
 def _plots(whole: _Chart) -> Iterator[Plot]:
     valid = [point for point in whole.points if point["verdict"] == "valid"]
     how = "Crosses are predictions, and the other marks are valid runs." if valid else "Every point is a prediction."
+    if any(point["seed_spread"] for point in whole.points):
+        how += " Bars span the seeds."
     facets = whole.facets()
     for quantity in _quantities(whole.points):
         is_time = quantity.name in ("study", "slowdown")
-        caption = f"{how} Bars span the seeds." if is_time else "Counted from the fabric's parts, at assumed prices."
+        caption = how if is_time else "Counted from the fabric's parts, at assumed prices."
         for number, (facet, chart) in enumerate(facets.items(), 1):
             name = f"{quantity.name}-{number}" if facet else quantity.name
             title = f"{quantity.title} against {key_words(whole.across)}" + (f" ({facet})" if facet else "")
             height = 4.4 + 0.11 * len(chart.split_by(chart.line_keys)) * whole.scales  # for the legend
-            yield Plot(name, title, caption, partial(chart.draw, quantity=quantity), 6.1 if facet else _WIDTH, height)
+            yield Plot(name, title, caption, partial(chart.draw, quantity=quantity), _WIDTH, height)
     if pairs_s := [(point["iteration_time_s"], model_s(point)) for point in valid if model_s(point)]:
         draw = partial(parity, pairs_s=np.array(pairs_s), what="point")
         yield Plot("parity", "Mean iterations, measured and predicted", "A point above the line took longer.", draw)

@@ -18,7 +18,8 @@ from stepwire.monitoring.run_folder.schema import Flow
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.units import format_time
-from tests.monitoring.watching import ODD, browse, check_narrow_window, monitor, program, taken
+from tests.monitoring.watching import ODD, monitor, taken
+from tests.support.browser import check_fit, opened, program
 from tests.support.command import ROOT, STORED_RUNS, stepwire_cli, summary_of
 from tests.support.fabrics import all_reduce, rail
 from tests.support.harness import free_ports
@@ -107,8 +108,9 @@ def test_the_live_page_draws_the_newest_run_and_keeps_names_as_text(runs, tmp_pa
     (runs / "format-1-sites").rename(runs / ODD)
     manifest = json.loads((runs / ODD / "run.json").read_text())
     (runs / ODD / "run.json").write_text(json.dumps(manifest | {"nodes": ["<b>&", *manifest["nodes"][1:]]}))
-    with monitor(runs) as watching:
-        page = browse(watching.url, tmp_path)
+    with monitor(runs) as watching, opened(watching.url) as shown:
+        shown.locator(".link").first.wait_for(state="attached")
+        page = shown.content()
     assert page.count('class="iteration"') == manifest["iterations"]
     assert page.count('class="link"') == len(manifest["links"])
     assert ("&lt;b&gt;&amp;" in page, "<b>" in page, '<span id="name">&lt;img src=x' in page) == (True, False, True)
@@ -119,11 +121,26 @@ def test_the_live_page_draws_the_newest_run_and_keeps_names_as_text(runs, tmp_pa
 def test_the_live_page_gives_fcts_events_and_the_report_of_the_run_in_its_address(runs, tmp_path):
     assert stepwire_cli("report", runs / "format-1-sites").returncode == 0
     (runs / "format-1/run.json").touch()
-    with monitor(runs) as watching:
-        page = browse(f"{watching.url}/#run=format-1-sites", tmp_path).partition("<script>")[0]
+    with monitor(runs) as watching, opened(f"{watching.url}/#run=format-1-sites", 420) as shown:
+        shown.locator(".link").first.wait_for(state="attached")
+        page = shown.content().partition("<script>")[0]
+        check_fit(shown)
         assert watching.get("/report?run=format-1-sites") == (runs / "format-1-sites/report.html").read_text()
-    check_narrow_window(page, tmp_path)
     fcts = (format_time(summary_of(runs / "format-1-sites")["fct_s"][key]) for key in ("p50", "p99", "max"))
     assert "<td>measured</td>" + "".join(f"<td>{fct}</td>" for fct in fcts) in page.replace("µs", "us")
     assert "into iteration 1, site0 - site1 is cut." in page and page.count('class="event"') == 1
     assert '<a id="report" href="report?run=format-1-sites">' in page
+
+
+def test_the_live_page_tells_of_a_second_attempt_and_forgets_a_deleted_run(tmp_path):
+    folder = shutil.copytree(STORED_RUNS / "format-1", tmp_path / "watched/run")
+    manifest = json.loads((folder / "run.json").read_text())
+    packet = {"packet": {"iteration_time_s": 0.01, "doubts": ["Set `<b>` here."]}}
+    (folder / "run.json").write_text(json.dumps(manifest | {"attempt": 2, "predicted": manifest["predicted"] | packet}))
+    with monitor(folder.parent) as watching, opened(watching.url) as page:
+        page.get_by_text("This is attempt 2").wait_for()
+        assert "Its critical path is" in page.inner_text("#answer") and "packet model" in page.inner_html("#iterations")
+        assert page.inner_html("#doubts").endswith("Set <code>&lt;b&gt;</code> here.")
+        shutil.rmtree(folder)
+        page.get_by_text(f"Runs in {folder.parent} will appear here.").wait_for()
+        assert "An iteration takes" not in page.inner_text("body")

@@ -13,7 +13,7 @@ from stepwire.monitoring.report.drawing import line_styles
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.monitoring.views.topology import places
 from stepwire.units import format_time
-from tests.monitoring.watching import browse, check_narrow_window
+from tests.support.browser import check_fit, opened
 from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
 
 pytestmark = pytest.mark.slow
@@ -33,19 +33,33 @@ def made(tmp_path_factory):
 
 
 def test_the_page_leads_with_the_answer_has_every_plot_and_keeps_names_as_text(made):
-    page = browse((made / "report.html").as_uri(), made)
+    with opened(made / "report.html", 420) as shown:
+        page = shown.evaluate("document.body.innerHTML").partition("<script>")[0]
+        assert shown.locator("i").count() == 0
+        check_fit(shown)
     first = page[page.index('id="run-1"') : page.index('id="run-2"')]
     assert re.findall('data-plot="(\\w+)"', first) == [
-        *("topology", "breakdown", "iterations", "fct", "slowdown", "flows", "utilisation", "queues", "timeline")
+        *(
+            "timeline",
+            "fabric",
+            "topology",
+            "breakdown",
+            "iterations",
+            "fct",
+            "slowdown",
+            "flows",
+            "utilisation",
+            "queues",
+        )
     ]
     assert first.index("verdict valid") < first.index("An iteration takes") < first.index("<svg")
-    assert re.findall('data-plot="(\\w+)"', page.partition("<section")[0]) == ["iterations", "fct"]
-    assert ("<script" in page, "<i>" in page, "_$a^{$ &lt;i&gt;" in page) == (False, False, True)
-    assert set(re.findall(r'(?:src|href)="(.)', page)) == {"#"}
+    assert re.findall('data-plot="([\\w-]+)"', page.partition("<section")[0]) == ["critical-path", "iterations", "fct"]
+    assert "_$a^{$ &lt;i&gt;" in page
+    assert set(re.findall(r'(?:src|href)="(#|\w*:?)', page)) == {"#", "data:"}
 
 
 def test_every_plot_has_a_title_a_caption_and_an_accessible_name(made):
-    figures = re.findall("<figure.*?</figure>", (made / "report.html").read_text(), re.DOTALL)
+    figures = re.findall("<figure style.*?</figure>", (made / "report.html").read_text(), re.DOTALL)
     assert len(figures) == (made / "report.html").read_text().count("<svg") > 15
     for figure in figures:
         title = re.search("<figcaption><strong>(.+?)</strong>", figure)[1]
@@ -68,16 +82,13 @@ def test_the_page_says_what_happened_and_what_it_cost_and_ranks_runs_by_the_mean
     assert "exposed comm" not in page
 
 
-def test_the_report_fits_a_narrow_window(made):
-    check_narrow_window((made / "report.html").read_text(), made)
-
-
 def test_a_sweeps_page_tells_like_keys_and_many_lines_apart_and_fits_a_narrow_window(tmp_path):
     rates = "fabric.nic.rate=100Gb/s,400Gb/s", "fabric.scale_up.rate=400Gb/s..4000Gb/s:400Gb/s"
     stepwire_cli("sweep", "ring-all-reduce", "--vary", rates[0], "--vary", rates[1], "--predict", "--out", tmp_path)
     assert "<th>nic.rate</th><th>scale_up.rate</th>" in (tmp_path / "report.html").read_text()
     assert len({tuple(style.values()) for style in islice(line_styles(), 96)}) == 96
-    check_narrow_window((tmp_path / "report.html").read_text(), tmp_path)
+    with opened(tmp_path / "report.html", 420) as page:
+        check_fit(page)
 
 
 def test_a_note_has_its_keys_set_as_code_and_stays_text(tmp_path):
@@ -88,9 +99,10 @@ def test_a_note_has_its_keys_set_as_code_and_stays_text(tmp_path):
     assert "Set <code>&lt;b&gt;: 1</code> in &lt;i&gt;." in (tmp_path / "page.html").read_text()
 
 
-def test_plots_are_saved_as_svg_or_png(made):
+def test_plots_are_saved_as_svg_or_png_beside_their_data(made):
     assert {"all-fct.svg", "1-topology.svg", "2-circuits.svg"} < {path.name for path in (made / "plots").iterdir()}
-    assert all(ElementTree.parse(path).getroot().tag.endswith("svg") for path in (made / "plots").iterdir())
+    for path in (made / "plots").glob("*.svg"):
+        assert ElementTree.parse(path).getroot().tag.endswith("svg") and table(path.with_suffix(".csv"))
     stepwire_cli("report", STORED_RUNS / "format-1", "-o", "one.html", "--plots", "png", "--format", "png", cwd=made)
     assert (made / "png/fct.png").read_bytes().startswith(b"\x89PNG")
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.monitoring.watching import program
+from tests.support.browser import program
 from tests.support.closed_forms import MIB, collective, star
 from tests.support.command import table
 from tests.support.fabrics import rail, sending

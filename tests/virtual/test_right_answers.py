@@ -7,7 +7,8 @@ import pytest
 
 import stepwire
 from stepwire.emulator.engines import kernel
-from stepwire.monitoring.report.timelines import rank_order
+from stepwire.monitoring.analysis.activities import Activities
+from stepwire.monitoring.analysis.iteration_records import each_iteration
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.provenance import code_digest
 from tests.support.closed_forms import GIB, MIB, collective, star
@@ -112,7 +113,7 @@ def test_a_run_records_its_code_and_its_guests_kernel(runs):
 
 
 def test_the_timeline_has_every_rank_and_starts_with_the_slowest(runs):
-    assert rank_order(Run(runs["straggler"].folder)) == [5, *range(5), *range(6, 20)]
+    assert Activities(each_iteration(Run(runs["straggler"].folder))[0]).rank_order() == [5, *range(5), *range(6, 20)]
 
 
 def test_the_busiest_links_are_listed_although_others_drop(runs):

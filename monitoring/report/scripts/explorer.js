@@ -63,7 +63,7 @@ function addTooltip(view, element, tooltip, linesAt) {
 async function svgOf(drawing, width) {
   const holder = document.body.appendChild(document.createElement("div"));
   holder.style.cssText = "position: fixed; top: 0; left: 0; visibility: hidden";
-  const view = await Bokeh.Plotting.show(drawing.figure({output_backend: "svg", width, sizing_mode: "fixed", toolbar_location: null}), holder);
+  const view = await Bokeh.Plotting.show(drawing.copy().figure({output_backend: "svg", width, sizing_mode: "fixed", toolbar_location: null}), holder);
   await view.ready;
   const text = view.export("svg").ctx.get_serialized_svg(true);
   view.remove();

@@ -7,6 +7,7 @@ class FabricView {
   static NAMED_IN_A_ROW = 8;
 
   constructor(data) {
+    this.data = data;
     this.fabric = data.fabric;
     this.gpus = data.ranks.length;
     const {ends} = this.fabric;
@@ -16,6 +17,12 @@ class FabricView {
     this.marks = [];
     this.linkSource = new Bokeh.ColumnDataSource({data: {xs: [], ys: [], colour: []}});
     this.markSource = new Bokeh.ColumnDataSource({data: {xs: [], ys: [], colour: []}});
+  }
+
+  copy() {
+    const copy = new FabricView(this.data);
+    copy.setMoment(this.seconds);
+    return copy;
   }
 
   // Links within one row are arcs. A circuit's goes under its GPUs.

@@ -19,6 +19,14 @@ class Timeline {
     for (const range of [this.across, this.down]) range.change.connect(() => this.redrawSoon());
   }
 
+  // Bokeh's objects belong to one plot, so a second one needs its own.
+  copy() {
+    const copy = new Timeline(this.data);
+    for (const range of ["across", "down"]) copy[range].setv({start: this[range].start, end: this[range].end});
+    copy.bars.data = copy.visibleBars();
+    return copy;
+  }
+
   redrawSoon() {
     clearTimeout(this.timer);
     this.timer = setTimeout(() => { this.bars.data = this.visibleBars(); }, 40);
@@ -75,7 +83,7 @@ class Timeline {
     plot.line({x, y, line_color: "white", line_width: 4});
     plot.line({x, y, line_color: "#c1121f", line_width: 2});
     for (const at of events) plot.add_layout(new Bokeh.Span({dimension: "height", location: at / this.unit, line_dash: "dotted"}));
-    if (!options.output_backend) plot.add_layout(this.moment);
+    plot.add_layout(this.moment);
     return plot;
   }
 

@@ -59,7 +59,7 @@ def basis(study: Study, rows: Sequence[SweepPoint], model: str | None) -> Iterat
     runs = f"{measured} of {len(rows)} points are valid runs" if measured else "Nothing was measured"
     yield f"The scenario is {study.scenario_name}. {runs}."
     if model:
-        yield f"Every prediction is by one model: {model_title(model).removesuffix(' model')}."
+        yield f"Every prediction is by the {model_title(model).removesuffix(' model')} model."
     times_s = {row["baseline_s"] for row in rows if row["baseline_s"]} or {
         (model_s(row) or 0.0) / row["predicted_slowdown"] for row in rows if row["predicted_slowdown"]
     }
