@@ -54,6 +54,7 @@ PAGES_WITH_COMMANDS = (
     "commands",
     "design",
     "experts",
+    "explain",
     "faults",
     "folding",
     "method",

@@ -59,7 +59,7 @@ def test_which_links_are_loaded(tmp_path, width):
         svg, links = saved(page, "topology")
         assert all(text in svg for text in (">gpu31<", "nic links: 0.0% to 20.0%", "cut by an event"))
         assert [link["a"] for link in links if link["was_cut"] == "True"] == ["gpu9"]
-        assert re.search(r"gpu3 → rail0\s+19\.9\d%\s+nic\s+400 Gb/s\s+100 MB", page.inner_text("#links-1"))
+        assert re.search(r"gpu3 → rail0\s+20\.00%\s+nic\s+400 Gb/s\s+100 MB", page.inner_text("#links-1"))
         page.locator(".moment").fill("1")
         assert "gpu3 → rail0: 100%; rail0 → gpu20: 100%." in page.inner_text(".busiest")
         page.locator(".moment").fill("5")

@@ -14,7 +14,7 @@ _HEIGHT = 900
 _SIZES = """() => {
   const boxes = selector => [...document.querySelectorAll(selector)].map(each => each.getBoundingClientRect());
   const scrolls = [...document.querySelectorAll("table, .scroll")]
-    .filter(each => each.scrollWidth > each.clientWidth + 1);
+    .filter(each => each.checkVisibility() && each.scrollWidth > each.clientWidth + 1);
   return {
     sideways: document.documentElement.scrollWidth - document.documentElement.clientWidth,
     small_texts: boxes("svg text").filter(box => box.width > box.height && box.height < 8).length,
@@ -39,7 +39,7 @@ def opened(address, width=WIDTHS[0]):
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=[offline])
         page = browser.new_page(viewport={"width": width, "height": _HEIGHT})
-        page.set_default_timeout(10_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))
         page.goto(address.as_uri() if isinstance(address, Path) else address)

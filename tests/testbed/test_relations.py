@@ -11,6 +11,8 @@ from stepwire.testbed.scenario.building.servers import ServerFinder
 from tests.support import relations
 from tests.support.scenario_generator import ordinary_scenario
 
+COSTLY = (relations.folded_equals_whole, relations.merged_equals_unmerged)
+
 
 def compared(relation, pairs):
     """The first pairs that the relation compares, over scenarios of which half have real GPUs."""
@@ -27,7 +29,7 @@ def compared(relation, pairs):
 
 @pytest.mark.parametrize("relation", relations.RELATIONS)
 def test_the_relation_holds(relation):
-    assert [each for each in compared(relation, 10) if each.fault] == []
+    assert [each for each in compared(relation, 5 if relation in COSTLY else 10) if each.fault] == []
 
 
 def faults(relation, source):

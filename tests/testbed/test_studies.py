@@ -10,7 +10,7 @@ from stepwire.testbed.tools.sweeps.results import Outcome, write_findings
 from stepwire.testbed.tools.sweeps.shared_scale import shared_scales
 from stepwire.testbed.tools.sweeps.values import varied
 from tests.support.closed_forms import MIB, collective
-from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.support.command import STORED_RUNS, summary_of, table
 from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command
 
@@ -18,8 +18,9 @@ from tests.testbed.simulators.exchange import command
 @pytest.mark.slow
 @pytest.mark.parametrize("name", studies())
 def test_bundled_studies_load_and_are_listed(name):
-    assert len(load_study(name).points) > 1
-    assert name in stepwire_cli("study").stdout
+    study = load_study(name)
+    assert len(study.points) > 1
+    assert f"{name} " in command("study")[1] and study.question.endswith("?")
 
 
 def test_scales_are_said_to_agree_only_where_both_are_valid_and_close(tmp_path):
