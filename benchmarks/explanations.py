@@ -10,7 +10,7 @@ from tests.support.harness import ms, run, scratch
 from tests.support.path_cases import CASES, total_s, worst_error
 from tests.support.real_gpus import job, servers
 
-_QWEN = {"parallel": {"pp": 8, "ep": 8}, "global_batch": 512}
+_QWEN = {"parallel": {"pp": 16, "ep": 8, "dp": 2}, "zero": 1, "global_batch": 512}
 _WHOLE = job(servers(128), "llama-3.1-70b", parallel={"tp": 8, "pp": 16, "dp": 8}, micro_batches=16, buckets=1, zero=1)
 
 
@@ -25,15 +25,19 @@ def critical_paths():
 
 
 def blamed_circuits():
-    title = "Qwen3-235B with `ep: 8` on 256 H100s and 25 ms circuits (target: 70%)"
-    table = Table(title, "policy", "added to rails' time", "switching on the critical path", "share")
-    rails = stepwire.predict(job(servers(32), "qwen3-235b-a22b", **_QWEN)).summary["critical_path"]
-    for policy in ("on-demand", "provisioned"):
-        scenario = job(on_circuits(32, policy, "25 ms"), "qwen3-235b-a22b", **_QWEN)
-        path = stepwire.predict(scenario).summary["critical_path"]
-        added_s = total_s(path) - total_s(rails)
-        share = path["switching_s"] / added_s
-        table.row(policy, ms(added_s), ms(path["switching_s"]), f"{share:.0%}", met=share >= 0.7)
+    """Circuits also add time that no faster switch would save, since a port serves one collective at a time."""
+    title = "Qwen3-235B with `ep: 8` on 256 H100s and 25 ms circuits (target: 70% of what they add)"
+    table = Table(
+        title, "gradients", "policy", "added to rails' time", "saved at 10 us", "switching on the path", "share"
+    )
+    for dtype, policy in (("bf16", "provisioned"), ("fp32", "provisioned"), ("fp32", "on-demand")):
+        fabrics = servers(32), on_circuits(32, policy, "10 us"), on_circuits(32, policy, "25 ms")
+        jobs = (job(fabric, "qwen3-235b-a22b", gradient_dtype=dtype, **_QWEN) for fabric in fabrics)
+        rails, quick, slow = (stepwire.predict(each).summary["critical_path"] for each in jobs)
+        added_s = total_s(slow) - total_s(rails)
+        share = slow["switching_s"] / added_s
+        times = map(ms, (added_s, total_s(slow) - total_s(quick), slow["switching_s"]))
+        table.row(dtype, policy, *times, f"{share:.0%}", met=share >= 0.7)
 
 
 def large_report():

@@ -62,7 +62,7 @@ class FabricView {
     const isSmall = this.gpus <= 64;
     const plot = Bokeh.Plotting.figure({
       height: 350, x_range: [-0.04, 1.04], y_range: [Math.min(-0.3, ...y) - 0.45, Math.max(...y) + 0.7],
-      tools: "box_zoom,pan,reset", active_drag: "box_zoom", toolbar_location: "above", outline_line_color: null, ...options,
+      tools: "reset,box_zoom,pan", active_drag: "box_zoom", toolbar_location: "above", outline_line_color: null, ...options,
     });
     plot.toolbar.logo = null;
     plot.axis.visible = plot.grid.visible = false;

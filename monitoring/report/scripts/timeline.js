@@ -70,7 +70,7 @@ class Timeline {
     const plot = Bokeh.Plotting.figure({
       height: Math.min(110 + 30 * order.length, 620), x_range: this.across, y_range: this.down,
       x_axis_label: `time into iteration ${iteration} (${this.data.unit[0]})`, y_axis_label: "rank",
-      tools: "box_zoom,pan,xwheel_zoom,xzoom_in,xzoom_out,reset", active_drag: "box_zoom", toolbar_location: "above", ...options,
+      tools: "reset,box_zoom,pan,xzoom_in,xzoom_out", active_drag: "box_zoom", toolbar_location: "above", ...options,
     });
     plot.toolbar.logo = null;
     plot.ygrid.visible = false;

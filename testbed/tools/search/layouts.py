@@ -88,4 +88,5 @@ def is_present(workload: LlmSettings, cluster: Cluster, changes: dict[str, Any])
     ):
         return False
     order = whole_order(workload.placement, degrees.is_megatrons)
-    return changes["placement"] == tuple(kind for kind in order if kind in changes["placement"])
+    placement: tuple[str, ...] = changes["placement"]
+    return placement == tuple(kind for kind in order if kind in placement)
