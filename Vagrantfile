@@ -1,6 +1,8 @@
 # The lab VM: stepwire, Prometheus and Grafana, with netem. docs/lab-vm.md lists these settings.
 built_box = File.expand_path(".vagrant/stepwire.box", __dir__)
 named_box = ENV["STEPWIRE_BOX"] || ENV["STEPWIRE_BOX_URL"]
+# /dev/kvm can be there on a processor without virtualisation, where a KVM guest never boots.
+has_kvm = File.exist?("/dev/kvm") && File.read("/proc/cpuinfo").match?(/^flags\s*:.*\b(vmx|svm)\b/)
 
 Vagrant.configure("2") do |config|
   config.vm.box = ENV.fetch("STEPWIRE_BOX", "stepwire-debian")
@@ -30,7 +32,7 @@ Vagrant.configure("2") do |config|
   end
 
   config.vm.provider "libvirt" do |libvirt|
-    libvirt.driver = driver = ENV.fetch("STEPWIRE_DRIVER") { File.exist?("/dev/kvm") ? "kvm" : "qemu" }
+    libvirt.driver = driver = ENV.fetch("STEPWIRE_DRIVER") { has_kvm ? "kvm" : "qemu" }
     if driver == "kvm"
       libvirt.cpu_mode = "host-passthrough"
     else

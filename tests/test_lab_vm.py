@@ -24,6 +24,15 @@ def test_the_vagrantfile_is_valid(tmp_path, settings):
     assert checked.returncode == 0, checked.stderr
 
 
+@pytest.mark.parametrize(("flags", "is_chosen"), [("fpu vmx sse2", True), ("svm", True), ("fpu hypervisor", False)])
+def test_kvm_is_chosen_only_on_a_processor_that_has_it(tmp_path, flags, is_chosen):
+    (tmp_path / "kvm").touch()
+    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {flags}\n")
+    test = re.search("^has_kvm = (.*)", (ROOT / "Vagrantfile").read_text(), re.MULTILINE)[1]
+    script = "exit " + re.sub("/dev/|/proc/", "", test)
+    assert (subprocess.run([program("ruby"), "-e", script], cwd=tmp_path).returncode == 0) == is_chosen
+
+
 def provision(root):
     subprocess.run([ROOT / "scripts/provision", "--root", root], check=True)
 
