@@ -34,6 +34,7 @@ class _Walk:
         self._records = records
         self._now_s = records.record.end_s
         self.pieces: list[Piece] = []
+        self._followed: set[Span] = set()  # spans that end at one moment can each seem to have waited for the other
 
     def _back_to(self, time_s: float, cause: Cause, rank: int, task: int, flow: PlannedFlow | None = None) -> None:
         time_s = max(time_s, self._records.record.start_s)
@@ -51,12 +52,13 @@ class _Walk:
 
     def _start_of(self, span: Span) -> Next | None:
         self._back_to(span.start_s, "software_s", span.rank, span.task)
-        before = self._records.span_ended(span.rank, self._now_s)
+        before = self._records.span_ended(span.rank, self._now_s, but=self._followed)
         return partial(self._end_of, before) if before else None
 
     def _end_of(self, span: Span) -> Next | None:
         records = self._records
         task = records.tasks[span.task]
+        self._followed.add(span)
         self._back_to(span.end_s, "software_s", span.rank, span.task)
         if task.op == "compute":
             self._back_to(span.start_s, "compute_s", span.rank, span.task)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
@@ -82,10 +82,10 @@ class IterationRecords:
             self._last_to_start[key] = max(spans, key=lambda each: each.start_s)
         return self._last_to_start[key]
 
-    def _latest(self, records: Sequence[_Ended], by_s: float) -> _Ended | None:
+    def _latest(self, records: Sequence[_Ended], by_s: float, but: Container[_Ended] = ()) -> _Ended | None:
         """Of those that have ended by then, and began before it."""
         for place in reversed(range(bisect_right(records, by_s + self.slack_s, key=lambda each: each.end_s))):
-            if records[place].start_s < by_s:
+            if records[place].start_s < by_s and records[place] not in but:
                 return records[place]
         return None
 
@@ -114,8 +114,8 @@ class IterationRecords:
     def tasks_with_flows(self) -> set[int]:
         return {task for task, _ in self._arrivals}
 
-    def span_ended(self, rank: int, by_s: float) -> Span | None:
-        return self._latest(self._spans_by_rank.get(rank, ()), by_s)
+    def span_ended(self, rank: int, by_s: float, but: Container[Span] = ()) -> Span | None:
+        return self._latest(self._spans_by_rank.get(rank, ()), by_s, but)
 
     def arrival(self, task: int, node: int, by_s: float) -> Flow | None:
         return self._latest(self._arrivals.get((task, node), ()), by_s)

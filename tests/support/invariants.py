@@ -6,9 +6,11 @@ import tempfile
 from pathlib import Path
 
 import stepwire
+from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.run_folder.files import create_run_folder
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.scaling.scale import choose_scale
+from tests.support.path_cases import total_s
 
 _ROUNDING = 1e-6
 
@@ -38,6 +40,9 @@ def impossibilities(scenario, scale):
         parts_s = model.get("breakdown_s")
         if parts_s and abs(sum(parts_s.values()) / model["iteration_time_s"] - 1) > _ROUNDING:
             faults.append(f"{name}'s breakdown does not add up")
+    path = summary.get("critical_path")
+    if path and abs(total_s(path) / best_mean_s(summary["best"]) - 1) > _ROUNDING:
+        faults.append("the critical path does not add up")
     return faults + [f"{flow.flow_id} takes no time" for flow in prediction.flows if flow.fct_s <= 0][:1]
 
 

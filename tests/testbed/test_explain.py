@@ -45,6 +45,11 @@ def test_a_bubble_is_traced_to_the_switching_that_made_it():
     assert slow["software_s"] == pytest.approx(instant["software_s"], abs=0.005)
 
 
+def test_sends_that_cross_and_end_together_are_traced_to_the_long_link():
+    path = path_of("pipeline-sites", {"workload.schedule": "zbv", "fabric.long_haul.distance": "10000 km"})
+    assert path["delay_s"] > 0.4 * total_s(path) and path["software_s"] < 0.01 * total_s(path)
+
+
 def test_what_a_fold_leaves_out_keeps_its_cause():
     scenario = job(servers(4), parallel={"tp": 8, "dp": 2, "pp": 2}, micro_batches=2, buckets=2)
     whole, folded = (path_of(scenario, {"fold": fold}) for fold in (False, True))
