@@ -94,6 +94,7 @@ def _step_rows(measured: Training | None, models: Estimates) -> Iterator[Compari
 def _fct_rows(measured: FctStatistics | None, models: Estimates, prefix: str) -> Iterator[Comparison]:
     own = measured or fct_statistics([])
     predicted = {name: model["fct_s"] for name, model in models.items() if "fct_s" in model}
+    predicted = {name: each for name, each in predicted.items() if not each.get("estimated")}  # those have a sentence
     merged = any(each.get("merged") for each in (own, *predicted.values()))
     title = f"{prefix}merged messages' FCT" if merged else f"{prefix}FCT"
     keys: tuple[FctName, ...] = ("p50", "p99") if prefix else ("p50", "p99", "max")

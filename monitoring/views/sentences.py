@@ -8,6 +8,7 @@ from stepwire.monitoring.analysis.best import best_mean_s
 from stepwire.monitoring.views.comparison import model_title
 from stepwire.monitoring.views.roce import counts_phrase, origin_sentence
 from stepwire.results.figures import (
+    FctStatistics,
     LayoutSwitch,
 )
 from stepwire.results.prediction import (
@@ -156,6 +157,14 @@ def accuracy_phrase(accuracy: Accuracy) -> str:
         f"ten were in such a range, and the median error was {accuracy['median_error']:.0%}."
     )
     return " ".join([phrase, *accuracy["unmeasured"]])
+
+
+def job_fcts_phrase(fcts_s: FctStatistics) -> str:
+    p50, p99 = (format_time(rounded(time_s or 0.0, 3)) for time_s in (fcts_s["p50"], fcts_s["p99"]))
+    return (
+        f"p50 {p50} and p99 {p99}, over {fcts_s['count']:,} messages. This is an estimate from each kind of call by "
+        "itself. It can be far out where calls meet on a link, or where a ring uses several rails of many servers"
+    )
 
 
 def tuning_phrase(tuning: NcclTuning) -> str:

@@ -26,6 +26,7 @@ from stepwire.monitoring.views.sentences import (
     event_phrase,
     events_of,
     export_lines,
+    job_fcts_phrase,
     ranks_phrase,
     switch_phrase,
     tuning_phrase,
@@ -208,6 +209,8 @@ def show_run(summary: RunSummary | SizesSummary, notices: Sequence[Notice], repo
 def _predicted_details(summary: PredictionSummary) -> Iterator[Field]:
     best = summary["best"]
     yield from _path(summary)
+    if "job_fct_s" in summary:
+        yield "job's own FCT", job_fcts_phrase(summary["job_fct_s"])
     if best:
         estimate = summary["predicted"][best["model"]]
         if "parameters" in summary:

@@ -30,6 +30,7 @@ from stepwire.testbed.predict.estimating import (
 )
 from stepwire.testbed.predict.findings import Situation
 from stepwire.testbed.predict.fold_summary import fold_summary
+from stepwire.testbed.predict.job_fcts import job_fcts
 from stepwire.testbed.predict.layout_switch import switch_figures
 from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import as_scenario
@@ -42,6 +43,7 @@ from stepwire.testbed.predict.notices.rules import notices_for
 from stepwire.testbed.predict.predicted_flows import PredictedFlow, fcts_by_iteration_s, typical_flows
 from stepwire.testbed.predict.predicted_run import predicted_path, predicted_run, with_results
 from stepwire.testbed.predict.recorded import recorded_beside_modelled
+from stepwire.testbed.predict.solvers.flow import median_timeline
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.building.hardware import hardware_of
 from stepwire.testbed.scenario.cycle_collection import without_cycle_collection
@@ -101,6 +103,10 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
 
     best = next(iter(findings.values()), None)
     doubts = [notice for notice in best.notices if notice.severity == "doubt"] if best else []
+    if best and best is findings.get("flow") and (fcts_s := job_fcts(best.scenario, median_timeline(best.timelines))):
+        summary["job_fct_s"] = fcts_s
+        if best.scenario is not question.scenario:
+            predicted["flow"]["fct_s"] = fcts_s
     run = None
     if best and best.timelines:
         run = with_results(predicted_run(best.scenario, best.timelines), question.scenario, summary, notices)

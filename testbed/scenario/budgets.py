@@ -23,6 +23,9 @@ FLOW_WORK = 30_000_000
 ASKED_FLOW_MESSAGES = 5_000_000
 ASKED_FLOW_WORK = 1_000_000_000
 
+# One call of a merged or folded job is followed for its FCTs up to this size, and is otherwise taken as steady.
+SINGLE_CALL_MESSAGES = 8_000
+
 # Beyond so many slices, the flow model follows windows by a formula.
 SLICES = 30_000
 SLICES_WITH_EVENTS = 100_000  # the formula cannot follow what an event does to a window

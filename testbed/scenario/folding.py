@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
+from stepwire.testbed.scenario.messages.loads import Loads
 from stepwire.workloads.plan.tasks import Plan
 
 
@@ -14,6 +15,7 @@ class Fold:
     plan: Plan
     effects: tuple[Effect, ...]
     ranks: list[int]  # of the whole job
+    loads: Loads  # of the whole job's collectives
     link_shares: dict[str, float]  # by tier: a shared link's rate ÷ that of one link in the whole fabric
     tier_bytes: dict[str, float]  # that the whole job sends over each tier's links
     hop_bytes: dict[int, float] | None  # the same by hop, on its busiest links at least, if every message was hashed

@@ -11,6 +11,7 @@ class FctStatistics(TypedDict):
     p99: float | None
     max: float | None
     merged: NotRequired[bool]  # each flow stands for several messages, so these are not the job's own FCTs
+    estimated: NotRequired[bool]  # from each kind of call by itself, and not from following every message
 
 
 FctName = Literal["p50", "p99", "max"]

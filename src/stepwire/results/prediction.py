@@ -89,6 +89,7 @@ class PredictionSummary(TypedDict):
     notes: list[str]
     hardware: Hardware
     critical_path: NotRequired[CriticalPath]  # unless only alpha-beta has an estimate
+    job_fct_s: NotRequired[FctStatistics]  # of its own messages, where the flow model followed merged or folded ones
     nccl_tuning: NotRequired[NcclTuning]
     accuracy: NotRequired[Accuracy]
     parameters: NotRequired[int]

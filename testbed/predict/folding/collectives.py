@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
 from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
-from stepwire.testbed.predict.folding.loads import hop_times_s
+from stepwire.testbed.scenario.messages.loads import hop_times_s
 from stepwire.workloads.actions.expansion import rounds_of
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.testbed.predict.folding.loads import Loads
 from stepwire.testbed.predict.folding.subfabric import Subfabric
+from stepwire.testbed.scenario.messages.loads import Loads
 
 
 def affected_ranks(effect: Effect, fabric: Fabric) -> set[int]:

@@ -20,10 +20,10 @@ from stepwire.testbed.predict.folding.collectives import (
 from stepwire.testbed.predict.folding.events import folded_effects
 from stepwire.testbed.predict.folding.idle_time import IdleTime, IdleTimes, total_bytes
 from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
-from stepwire.testbed.predict.folding.loads import Loads, RoundLoad, hop_times_s
 from stepwire.testbed.predict.folding.subfabric import Subfabric
 from stepwire.testbed.predict.solvers.solvers import Solvers
 from stepwire.testbed.scenario.folding import Fold
+from stepwire.testbed.scenario.messages.loads import Loads, RoundLoad, hop_times_s
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.algorithms.exchange import Exchange, ExchangePhase
 from stepwire.workloads.plan.grid import Grid
@@ -145,6 +145,7 @@ class FoldBuilder:
             plan=replace(self._plan, ranks=fabric.gpus, tasks=tuple(map(folded, self._plan.tasks)), jobs=tuple(jobs)),
             effects=tuple(moved),
             ranks=self._kept.ranks,
+            loads=self._loads,
             link_shares=shares,
             tier_bytes=dict(tier_bytes),
             hop_bytes=None if self._spread or self._loads.sampled or fabric.switches else whole_bytes,

@@ -6,7 +6,6 @@ from itertools import accumulate, cycle, islice
 from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
-from stepwire.testbed.predict.folding.loads import RoundLoad, hop_times_s
 from stepwire.testbed.predict.solvers.alpha_beta import (
     RoundPrice,
     is_pipelined,
@@ -15,6 +14,7 @@ from stepwire.testbed.predict.solvers.alpha_beta import (
     window_overlap_s,
     window_time_s,
 )
+from stepwire.testbed.scenario.messages.loads import RoundLoad, hop_times_s
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Op
 

@@ -8,7 +8,7 @@ from stepwire.emulator.fabrics.circuit_routing import CircuitRouting
 from stepwire.emulator.graph.fabric import Fabric, Link, LinkRole, Route, Routing
 from stepwire.emulator.graph.shortest_paths import ShortestPaths
 from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
-from stepwire.testbed.predict.folding.loads import Bundles
+from stepwire.testbed.scenario.messages.loads import Bundles
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.testbed.predict.folding.idle_time import IdleTimes
-from stepwire.testbed.predict.folding.loads import Loads
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.scenario.budgets import QUICK_MESSAGES
 from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
+from stepwire.testbed.scenario.messages.loads import Loads
 from stepwire.testbed.scenario.messages.paths import Paths
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan, Task, changed

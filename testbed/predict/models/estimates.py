@@ -105,3 +105,17 @@ def estimate_from(scenario: Scenario, timelines: Sequence[Timeline]) -> Estimate
     if plan.jobs:
         estimate["jobs"] = _of_each_job(plan, timelines, measurable, merged)
     return estimate
+
+
+def for_the_whole_job(folded: Estimate, least_s: float) -> Estimate:
+    """No faster than the whole job's bound, and without FCTs, which are those of merged flows."""
+    whole: Estimate = {
+        **folded,
+        "iteration_time_s": max(folded["iteration_time_s"], least_s),
+        "fct_s": fct_statistics([]),
+    }
+    if "iteration_times_s" in folded:
+        whole["iteration_times_s"] = [max(time_s, least_s) for time_s in folded["iteration_times_s"]]
+    if "jobs" in folded:
+        whole["jobs"] = {name: {**job, "fct_s": fct_statistics([])} for name, job in folded["jobs"].items()}
+    return whole

@@ -2,12 +2,8 @@
 
 from statistics import fmean
 
-from stepwire.monitoring.analysis.statistics import fct_statistics
-from stepwire.results.prediction import (
-    Estimate,
-)
 from stepwire.testbed.predict.findings import Finding, Gap
-from stepwire.testbed.predict.models.estimates import estimate_from, transport_gaps
+from stepwire.testbed.predict.models.estimates import estimate_from, for_the_whole_job, transport_gaps
 from stepwire.testbed.predict.models.model import (
     Model,
     NeverEndsError,
@@ -55,20 +51,6 @@ def timelines_of(scenario: Scenario, solvers: Solvers, asked: bool) -> list[Time
     return timelines
 
 
-def _for_the_whole_job(folded: Estimate, least_s: float) -> Estimate:
-    """No faster than the whole job's bound, and without FCTs, which are those of merged flows."""
-    whole: Estimate = {
-        **folded,
-        "iteration_time_s": max(folded["iteration_time_s"], least_s),
-        "fct_s": fct_statistics([]),
-    }
-    if "iteration_times_s" in folded:
-        whole["iteration_times_s"] = [max(time_s, least_s) for time_s in folded["iteration_times_s"]]
-    if "jobs" in folded:
-        whole["jobs"] = {name: {**job, "fct_s": fct_statistics([])} for name, job in folded["jobs"].items()}
-    return whole
-
-
 class FlowModel(Model):
     name = "flow"
     is_default = True
@@ -102,7 +84,7 @@ class FlowModel(Model):
         return Finding(
             scenario=scenario,
             solvers=solvers,
-            estimate=own if scenario is question.scenario else _for_the_whole_job(own, question.bound.time_s),
+            estimate=own if scenario is question.scenario else for_the_whole_job(own, question.bound.time_s),
             time_s=own["iteration_time_s"],
             gaps=gaps,
             timelines=timelines,

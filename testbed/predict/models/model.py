@@ -57,9 +57,15 @@ class Question:
         scenario = self.scenario
         most = budgets.FLOW_MESSAGES if self.asked_for else quick_messages(scenario)
         if self.may_fold and scenario.settings.fold is None and simulated_messages(scenario) > most:
-            with suppress(SettingError):  # the circuits' policy may refuse the folded job
-                return smallest_fold(scenario) or scenario
+            return self.folded
         return scenario
+
+    @cached_property
+    def folded(self) -> Scenario:
+        """As far as it can be."""
+        with suppress(SettingError):  # the circuits' policy may refuse the folded job
+            return smallest_fold(self.scenario) or self.scenario
+        return self.scenario
 
     @cached_property
     def bound(self) -> LinkBound:

@@ -1,6 +1,7 @@
 """The packet model: the flow model's ranks over the emulation's own NICs and switches."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import inf
 from statistics import fmean
 
@@ -12,7 +13,7 @@ from stepwire.results.prediction import (
     PacketCounts,
 )
 from stepwire.testbed.predict.findings import Finding
-from stepwire.testbed.predict.models.estimates import estimate_from
+from stepwire.testbed.predict.models.estimates import estimate_from, for_the_whole_job
 from stepwire.testbed.predict.models.model import (
     Model,
     NeverEndsError,
@@ -23,7 +24,7 @@ from stepwire.testbed.predict.notices import rules
 from stepwire.testbed.predict.solvers.flow import Timeline, WorkLimitError
 from stepwire.testbed.predict.solvers.outages import AbortError
 from stepwire.testbed.predict.solvers.packets import packet_hops
-from stepwire.testbed.predict.solvers.solvers import Solvers
+from stepwire.testbed.predict.solvers.solvers import Solvers, solvers_for
 from stepwire.testbed.scenario import budgets
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.actions.expansion import count_messages, expand
@@ -108,6 +109,22 @@ def _total(each: Sequence[PacketCounts]) -> PacketCounts:
     }
 
 
+def _hops(scenario: Scenario, solvers: Solvers) -> float:
+    design = data_plane_of(scenario.transport)
+    return len(_iterations(scenario)) * _hops_in_an_iteration(scenario.plan, solvers, design) if design else 0.0
+
+
+def _within_the_budget(question: Question) -> Scenario:
+    """A job that is too large is folded, and then has one iteration unless it needs more."""
+    scenario = question.scenario
+    if scenario.settings.fold is not None or _hops(scenario, question.solvers) <= budgets.PACKET_HOPS:
+        return scenario
+    folded = question.folded
+    if scenario.effects or scenario.transport.name == "best-effort":
+        return folded
+    return replace(folded, settings=folded.settings.model_copy(update={"iterations": 1, "warmup": 0}))
+
+
 class PacketModel(Model):
     name = "packet"
     rules = rules.OF_THE_PACKET_MODEL
@@ -125,17 +142,18 @@ class PacketModel(Model):
         design = data_plane_of(scenario.transport)
         if design is None:
             return False
-        hops = len(_iterations(scenario)) * _hops_in_an_iteration(scenario.plan, question.solvers, design)
-        return hops <= budgets.SWEEP_REACH * _quick_hops(design)
+        return _hops(scenario, question.solvers) <= budgets.SWEEP_REACH * _quick_hops(design)
 
     def estimate(self, question: Question) -> Finding:
-        timelines = packet_timelines_of(question.scenario, question.solvers, asked=question.asked_for is not None)
-        estimate = estimate_from(question.scenario, timelines)
+        scenario = _within_the_budget(question) if question.asked_for else question.scenario
+        solvers = question.solvers if scenario is question.scenario else solvers_for(scenario)
+        timelines = packet_timelines_of(scenario, solvers, asked=question.asked_for is not None)
+        estimate = estimate_from(scenario, timelines)
         estimate["roce"] = _total([timeline.counts for timeline in timelines if timeline.counts])
         return Finding(
-            scenario=question.scenario,
-            solvers=question.solvers,
-            estimate=estimate,
+            scenario=scenario,
+            solvers=solvers,
+            estimate=estimate if scenario is question.scenario else for_the_whole_job(estimate, question.bound.time_s),
             time_s=estimate["iteration_time_s"],
             timelines=timelines,
         )

@@ -33,7 +33,7 @@ class Solvers(NamedTuple):
     alpha_beta: AlphaBeta
     sharing: str = "fifo"  # how the flow model shares links
     max_work: float = inf  # for each of its simulations, beyond which they raise `WorkLimitError`
-    every_slice: bool = False  # they follow windows slice by slice, however many there are
+    most_slices: float | None = None  # beyond which they follow windows by a formula; by default, a budget
     overtaken: Overtaken = NONE_OVERTAKEN  # whose messages a run cuts into slices, so that others can pass
     slice_header_bytes: int = 0  # which a scaled run adds
 
@@ -56,8 +56,10 @@ class Solvers(NamedTuple):
         self, plan: Plan, effects: Sequence[Effect], link_model: MakeLinkModel | None = None
     ) -> tuple[Simulation, range]:
         most: float = budgets.SLICES_WITH_EVENTS if effects else budgets.SLICES
-        if link_model or self.every_slice:
+        if link_model:
             most = inf
+        elif self.most_slices is not None:
+            most = self.most_slices
         slicing = Slicing(most, self.overtaken, self.slice_header_bytes)
         link_model = link_model or _LINK_MODELS[self.sharing]
         if isinstance(self.paths, CircuitPaths):

@@ -60,7 +60,7 @@ class Distortion:
 
     @cached_property
     def _true_timeline(self) -> Timeline:
-        return solvers_for(self.scenario)._replace(every_slice=True).simulate(self._plan)
+        return solvers_for(self.scenario)._replace(most_slices=inf).simulate(self._plan)
 
     @cached_property
     def overtaken(self) -> Overtaken:
@@ -70,7 +70,7 @@ class Distortion:
         timeline = self._true_timeline
         solvers = solvers_for(self.scenario)
         if solvers.sharing != "fifo":
-            timeline = solvers._replace(every_slice=True, sharing="fifo").simulate(self._plan)
+            timeline = solvers._replace(most_slices=inf, sharing="fifo").simulate(self._plan)
         turns: dict[Use, float] = {}
         for flow in timeline.flows:
             if flow.is_overtaken and flow.limit:
@@ -156,7 +156,7 @@ class Distortion:
             return 0.0
         if byte_factor not in self._simulated_s:
             solvers = solvers_for(self.scenario, byte_factor, 2 * PAYLOAD_BYTES)
-            solvers = solvers._replace(every_slice=True, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
+            solvers = solvers._replace(most_slices=inf, overtaken=self.overtaken, slice_header_bytes=GLOO_HEADER_BYTES)
             self._simulated_s[byte_factor] = solvers.simulate(self._plan.scaled(byte_factor, 1)).time_s
         return abs(self._simulated_s[byte_factor] / self._unscaled_s - 1)
 
@@ -165,7 +165,7 @@ class Distortion:
         """With the slices that a run sends, so that only what the byte factor changes counts as its distortion."""
         if not self.overtaken:
             return self._true_timeline.time_s
-        solvers = solvers_for(self.scenario)._replace(every_slice=True, overtaken=self.overtaken)
+        solvers = solvers_for(self.scenario)._replace(most_slices=inf, overtaken=self.overtaken)
         return solvers.simulate(self._plan).time_s
 
     def _extra_s(self, byte_factor: int) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from math import inf
 from statistics import fmean
 
 from stepwire.emulator.faults.effects import lowest_rate_bps
@@ -22,7 +23,7 @@ class Forecast:
         fabric = scenario.fabric
         self.byte_factor = byte_factor
         solvers = solvers_for(scenario, byte_factor, PAYLOAD_BYTES if byte_factor > 1 else 0)
-        solvers = solvers._replace(every_slice=True, overtaken=distortion.overtaken)
+        solvers = solvers._replace(most_slices=inf, overtaken=distortion.overtaken)
         self.timeline = solvers.simulate(plan)
         self.on_the_links = self.timeline.on_the_links()
         link_events = [effect for effect in scenario.effects if effect.links]

@@ -8,8 +8,8 @@ from math import ceil
 
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.testbed.predict.folding.idle_time import total_bytes
-from stepwire.testbed.predict.folding.loads import Loads, hop_times_s
 from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
+from stepwire.testbed.scenario.messages.loads import Loads, hop_times_s
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import parameters_of, replica_groups
 from stepwire.workloads.kinds.llm.exchanges import Exchanges

@@ -1,10 +1,12 @@
 """NCCL's ring channels. Each leaves a server by another NIC, and none waits for another."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
+
+_SERVERS_AT_EACH_END = 2
 
 
 def ring_order(servers: Servers, channel: int) -> list[int]:
@@ -70,4 +72,15 @@ class RingChannels:
         return [Rounds(self._peers, call.size / call.ranks / self.channels, count, window, lanes=self.lanes)]
 
     def algorithm(self, wire_ratio: float) -> Algorithm:
-        return Algorithm(REDUCTIONS, self.steps, self.rounds, parts=self.channels, wire_ratio=wire_ratio)
+        shortened = (
+            partial(self._shortened, wire_ratio) if len(self.servers.members) > 2 * _SERVERS_AT_EACH_END else None
+        )
+        return Algorithm(
+            REDUCTIONS, self.steps, self.rounds, parts=self.channels, wire_ratio=wire_ratio, shortened=shortened
+        )
+
+    def _shortened(self, wire_ratio: float) -> tuple[list[int], Algorithm]:
+        kept = self.servers.members[:_SERVERS_AT_EACH_END] + self.servers.members[-_SERVERS_AT_EACH_END:]
+        positions = [position for members in kept for position in members]
+        servers = replace(self.servers, members=tuple(tuple(map(positions.index, members)) for members in kept))
+        return positions, replace(self, servers=servers).algorithm(wire_ratio)
