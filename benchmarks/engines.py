@@ -41,7 +41,7 @@ def speed():
         start_s = time.monotonic()
         print(stepwire("demo", "--out", folder).stdout, file=sys.stderr)
         wall_s = time.monotonic() - start_s
-        table.row("`demo`", "180 s", f"{wall_s:.0f} s", met=wall_s < 180)
+        table.row("`demo`", "90 s", f"{wall_s:.0f} s", met=wall_s < 90)
     for name, engine, target_s in (
         ("llama-dp", "live", 60),
         ("ring-all-reduce", "live", 25),

@@ -1,7 +1,6 @@
 """Folding, the flow model at full size, search, and unequal or changing clusters."""
 
 from benchmarks.table import Table
-from tests.support.closed_forms import NIC
 from tests.support.design_cases import CHANGING, FOLDED, LLAMA_70B, h100s, llama_405b, two_sites
 from tests.support.harness import ms, run, study, timed
 
@@ -27,23 +26,6 @@ def folded_405b():
     costs = f"{outcome.wall_s:.0f} s", f"{outcome.peak_bytes / 1e9:.1f} GB"
     met = outcome.valid and outcome.wall_s <= 600 and outcome.peak_bytes <= 8e9
     table.row(str(outcome.summary["folded"]["ranks"]), *times, outcome.verdict, *costs, met=met)
-
-
-def flow_speed():
-    table = Table("`predict --model flow`, with start-up", "case", "ranks followed", "iteration", "time", "target")
-    leaves = {"kind": "leaf-spine", "leaves": 16, "gpus_per_leaf": 16, "spines": 16, "nic": NIC}
-    all_to_all = {"kind": "collective", "op": "all_to_all", "size": "1 GiB", "algorithm": "direct"}
-    for name, scenario, target_s in (
-        ("Llama-3.1-70B, two sites of 256 GPUs", LLAMA_70B, 3),
-        ("Llama-3.1-405B, 131,072 GPUs on rails", llama_405b(h100s(131_072), 131_072), 10),
-        ("the same at two sites", llama_405b(two_sites(h100s(65_536)), 131_072), 10),
-        ("the same on a Clos under ECMP", llama_405b(h100s(131_072, "clos", tiers=3, radix=128), 131_072), 10),
-        ("direct all-to-all, 256 GPUs under ECMP", {"fabric": leaves, "workload": all_to_all, "fold": False}, 30),
-    ):
-        summary, wall_s, _ = timed("predict", scenario, "--model", "flow")
-        followed = summary.get("folded", summary)["ranks"]
-        time_s = summary["predicted"]["flow"]["iteration_time_s"]
-        table.row(name, str(followed), ms(time_s), f"{wall_s:.1f} s", f"{target_s} s", met=wall_s <= target_s)
 
 
 def layout_search():

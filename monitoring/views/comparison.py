@@ -152,6 +152,22 @@ def side_by_side_rows(summaries: Mapping[str, RunSummary]) -> list[list[str]]:
     return rows
 
 
+def trade_off_rows(summaries: Mapping[str, RunSummary]) -> list[list[str]]:
+    """A header, and how each later run's time and hardware differ from the first one's."""
+
+    def figures(summary: RunSummary) -> tuple[float | None, ...]:
+        hardware = summary["hardware"]
+        prices = (hardware["cost_usd"], hardware["power_w"]) if hardware else (None, None)
+        return summary["iteration_time_s"]["mean"], *prices
+
+    (_, first), *others = summaries.items()
+    rows = [["", "iteration", "cost", "power"]]
+    for name, summary in others:
+        pairs = zip(figures(summary), figures(first), strict=True)
+        rows.append([name, *(f"{own / base - 1:+.0%}" if own and base else "-" for own, base in pairs)])
+    return rows
+
+
 def network_rows(summaries: Mapping[str, RunSummary]) -> list[list[str]]:
     """A header, and each run's iteration split into computed wait and network time. Only the second tests a model."""
     rows = [["", "computed wait", "measured network (median)", "share", "flow model", "error"]]

@@ -19,7 +19,21 @@ from stepwire.testbed.cli.options import (
 )
 from stepwire.testbed.cli.progress import progress
 
-_FABRICS = {"rail": "llama-3d", "circuits": "llama-circuits", "two-sites": "llama-sites"}
+# Each run's example, and its own settings.
+_RUNS = {
+    "rail": ("llama-3d", []),
+    "circuits": ("llama-circuits", []),
+    "two-sites": ("llama-sites", []),
+    "two-sites-tuned": ("llama-sites", ["nccl=tuned"]),
+}
+# Fewer and larger messages need less stretching of time, which is most of what a live run costs.
+_SHORTER = [
+    "workload.parallel={dp: 4, pp: 2, sharded: true}",
+    "workload.micro_batches=2",
+    "workload.buckets=2",
+    "iterations=1",
+    "warmup=0",
+]
 _TWO_PARTS = (
     "Compute and NCCL's own time are waits of a computed length. The network time is what\n"
     "packets, circuits and this machine's own delays added to those waits:"
@@ -36,18 +50,20 @@ def demo(
     port: PortOption = PORT,
     grafana: GrafanaOption = None,
 ) -> None:
-    """Compare Llama-3.1-8B on rails, on circuits and at two sites."""
+    """Compare Llama-3.1-8B on rails, on circuits, and at two sites with default and tuned NCCL."""
     from stepwire.monitoring.analysis.summary import worst_verdict
     from stepwire.monitoring.run_folder.files import POINTS, REPORT, create_run_folder, write_atomically
     from stepwire.monitoring.run_folder.reader import Run
     from stepwire.monitoring.views.causes import why_each_is_slower
-    from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows
+    from stepwire.monitoring.views.comparison import network_rows, side_by_side_rows, trade_off_rows
     from stepwire.monitoring.views.sentences import export_lines, tuning_phrase
     from stepwire.results.run import has_several_sizes
     from stepwire.testbed.cli import display
     from stepwire.testbed.run.runner import check_machine, part_of
 
-    scenarios = {name: load_with(example, settings) for name, example in _FABRICS.items()}
+    scenarios = {
+        name: load_with(example, [*_SHORTER, *(settings or ()), *own]) for name, (example, own) in _RUNS.items()
+    }
     offer_kernel(engine.value)
     check_machine(scenarios["rail"], engine.value)
     folder = create_run_folder(out, "demo")
@@ -72,6 +88,8 @@ def demo(
         display.rows_of(side_by_side_rows(summaries))
         paths = {name: path for name, summary in summaries.items() if (path := summary["critical_path"])}
         display.out.print("\n".join(why_each_is_slower(paths)) + "\n")
+        display.out.print("Against the rails, with the network's cost and power at assumed prices:\n")
+        display.rows_of(trade_off_rows(summaries))
         display.out.print(_TWO_PARTS + "\n")
         display.rows_of(network_rows(summaries))
         reasons = [(name, reason) for name, summary in summaries.items() for reason in summary["reasons"]]

@@ -1,4 +1,4 @@
-"""Runs inside namespaces of its own: a two-node Ray cluster on loopback, and a sweep that loses a worker."""
+"""Runs inside namespaces of its own: two Ray nodes with a network namespace each, and a sweep that loses a worker."""
 
 import os
 import secrets
@@ -11,23 +11,41 @@ from pathlib import Path
 from tests.support.harness import STEPWIRE
 from tests.support.processes import descendants, processes, wait_until
 
-HOST = "192.0.2.1"
-ADDRESS = f"{HOST}:6379"
+HEAD = "192.0.2.1"
+OTHER = "192.0.2.2"
+ADDRESS = f"{HEAD}:6379"
 
 
 def engines_under(pid):
     return [each for each, name in descendants(pid).items() if name == "unshare"]
 
 
-def main(*arguments):
-    # Ray looks for the address that has a default route. Here that leads only to loopback.
-    lines = f"link set lo up\naddress add {HOST}/32 dev lo\nroute add default dev lo src {HOST}\n"
-    subprocess.run(["ip", "-batch", "-"], input=lines, text=True, check=True)
+def _second_host():
+    """Returns the start of a command that runs there. It ends with these namespaces."""
+    holder = subprocess.Popen(["unshare", "--net", "sh", "-c", "echo; exec sleep 600"], stdout=subprocess.PIPE)
+    holder.stdout.readline()
+    subprocess.run(["ip", "link", "add", "wire", "type", "veth", "peer", "wire", "netns", str(holder.pid)], check=True)
+    return ["nsenter", "--net", "--target", str(holder.pid)]
+
+
+def _start_node(there, address, *role):
+    # Ray looks for the address that has a default route. Here that leads only to the other node.
+    lines = f"link set lo up\nlink set wire up\naddress add {address}/24 dev wire\nroute add default dev wire\n"
+    subprocess.run([*there, "ip", "-batch", "-"], input=lines, text=True, check=True)
+    start = [Path(sys.executable).with_name("ray"), "start", "--num-cpus=1", "--object-store-memory=100000000"]
+    subprocess.run([*there, *start, f"--node-ip-address={address}", *role], check=True)
+
+
+def start_cluster():
     os.environ |= {"RAY_USAGE_STATS_ENABLED": "0"}
     os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-    start = [Path(sys.executable).with_name("ray"), "start", "--num-cpus=1", "--object-store-memory=100000000"]
-    for role in (["--head", "--include-dashboard=false"], [f"--address={ADDRESS}"]):
-        subprocess.run([*start, f"--node-ip-address={HOST}", *role], check=True)
+    second = _second_host()
+    _start_node([], HEAD, "--head", "--include-dashboard=false")
+    _start_node(second, OTHER, f"--address={ADDRESS}")
+
+
+def main(*arguments):
+    start_cluster()
     nodes = sorted(pid for pid, (name, _) in processes().items() if name == "raylet")
     assert len(nodes) == 2
     sweep, most = subprocess.Popen([STEPWIRE, "sweep", *arguments, "--ray", ADDRESS]), 0

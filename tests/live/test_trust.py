@@ -69,19 +69,19 @@ def test_a_run_needs_no_root_and_no_name_reaches_a_shell(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_demo_ends_on_a_page_of_three_fabrics(tmp_path):
+def test_the_demo_ends_on_a_page_of_its_four_runs(tmp_path):
     workload = "workload={kind: steps, steps: [{compute: 10 ms}, {op: send, src: 0, dst: 4, size: 1 GB}]}"
-    quick = "--set", workload, "--set", "warmup=0", "--set", "nccl=tuned"
+    quick = "--set", workload, "--set", "iterations=2", "--set", "nccl=tuned"
     done = stepwire_cli("demo", *quick, "--out", tmp_path / "demo", "--json")
     assert done.returncode in (0, 4), done.stderr
     runs = json.loads(done.stdout)["runs"]
     # The compute, and some microseconds for NCCL to start its send.
     waits_s = pytest.approx(0.01, abs=1e-4)
-    assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, waits_s)] * 3
+    assert [(run["iterations"], run["computed_wait_s"]) for run in runs.values()] == [(2, waits_s)] * 4
     assert all(run["network_time_s"] > 0.02 for run in runs.values())
     times_s = {name: run["iteration_time_s"]["min"] - run["computed_wait_s"] for name, run in runs.items()}
     assert times_s["rail"] > 0.02 and times_s["circuits"] > 0.02 and times_s["two-sites"] > 0.02 + 0.0019
     # Only the first iteration waits for the circuit, which then stays up. NCCL's wait passes while it switches.
     assert runs["circuits"]["iteration_time_s"]["max"] > 0.01 + 0.02 + 0.025
     page = (tmp_path / "demo/report.html").read_text()
-    assert "3 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)
+    assert "4 runs side by side" in page and all(f">{name}</a>" in page for name in times_s)

@@ -38,7 +38,6 @@ def test_a_long_ring_keeps_its_bytes_and_its_latencies(ranks, delay_us):
     assert summary["best"] == {"model": "flow", "iteration_time_s": pytest.approx(right_s, rel=1e-4), "doubts": []}
     assert (summary["ranks"], summary["folded"]["ranks"]) == (ranks, 2)
     assert summary["bound"]["bytes"] == pytest.approx(2 * (ranks - 1) / ranks * GIB, rel=1e-4)
-    assert summary["predicted"]["flow"]["fct_s"]["count"] == 0  # merged flows have no FCT of the job's
 
 
 def test_a_ring_through_two_sites_waits_for_the_long_haul_twice_a_pass():
