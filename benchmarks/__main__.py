@@ -11,6 +11,7 @@ from benchmarks import (
     engines,
     experts,
     explanations,
+    exported,
     folding_and_search,
     frameworks,
     generated,
@@ -90,12 +91,14 @@ BENCHMARKS = {
     **{f"matrix-{engine}": partial(models_against_runs.matrix, engine) for engine in ("virtual", "live")},
     **{each.__name__.replace("_", "-"): each for each in _PLAIN},
 }
-# These run only when named. They need another checkout, a framework, a VM, or a kernel with netem, such as that VM's.
+# These run only when named. They need another checkout, a simulator, a framework, a VM or a kernel with netem.
 ON_REQUEST = {
     "predict-speed": baseline.predict_speed,
     "torchtitan": frameworks.torchtitan,
     "torchtitan-at-two-sites": frameworks.torchtitan_at_two_sites,
     "trainer": frameworks.trainer,
+    "astra-sim-on-exports": exported.astra_sim_on_exports,
+    "ns3-on-exports": exported.ns3_on_exports,
     "lab-vm": lab_vm.lab_vm,
     **{f"netem-{each.__name__}": each for each in netem.BENCHMARKS},
 }

@@ -108,7 +108,7 @@ def roce_scales():
             first, _, again = (sorted(measured_fcts(each)) for each in results)
         first_s, finer_s, _ = (each.summary["iteration_time_s"]["mean"] for each in results)
         apart_s = max(abs(a[1] - b[1]) for a, b in zip(first, again, strict=True))
-        same = results[0].summary["roce"] == results[2].summary["roce"]
+        same = roce_cases.counts_of(results[0]) == roce_cases.counts_of(results[2])
         met = abs(finer_s / first_s - 1) < 0.02 and same and all(each.verdict == "valid" for each in results)
         shown = (
             ms(first_s),

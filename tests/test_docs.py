@@ -236,7 +236,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_contributed_model_and_notice_predict(contributed, monkeypatch):
-    monkeypatch.setattr("stepwire.testbed.predict.predict.MODELS", [*MODELS, contributed["RooflineModel"]()])
+    monkeypatch.setattr("stepwire.testbed.predict.estimating.MODELS", [*MODELS, contributed["RooflineModel"]()])
     monkeypatch.setattr(rules, "OF_REALISM", [*rules.OF_REALISM, contributed["one_iteration"]])
     steps = [{"compute": "5 ms"}, {"op": "send", "src": 0, "dst": 1, "size": "1 GB"}]
     prediction = stepwire.predict(star(2, {"kind": "steps", "steps": steps}, iterations=1), model="roofline")

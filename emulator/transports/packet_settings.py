@@ -1,6 +1,7 @@
 """The keys of `transport` that RoCE and Ultra Ethernet share."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationInfo, model_validator
@@ -52,13 +53,31 @@ QueuePairs = Annotated[
 ]
 
 
+def _typed(given: Any) -> Any:
+    """A scenario's values arrive as text, and no schema says what a user's parameters are.
+
+    >>> _typed({"low": "10", "gains": [".5", "1e-3"], "adapts": "true", "mode": "fast", "scale": 2.0})
+    {'low': 10, 'gains': [0.5, 0.001], 'adapts': True, 'mode': 'fast', 'scale': 2.0}
+    """
+    if isinstance(given, dict):
+        return {key: _typed(value) for key, value in given.items()}
+    if isinstance(given, list):
+        return list(map(_typed, given))
+    if not isinstance(given, str):
+        return given
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(given)
+    return {"true": True, "false": False}.get(given.lower(), given)
+
+
 class PacketSettings(Settings):
     kind: Literal["roce", "best-effort", "uec"]
     congestion_control: Control
     dcqcn: AnyDcqcn | None = None
     hpcc: HpccSettings | None = None
     timely: TimelySettings | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Annotated[dict[str, Any], AfterValidator(_typed)] | None = None
     base_round_trip: Literal["site", "network", "path"] = "site"
     mtu: Annotated[Size, AfterValidator(_packet_size)] = 4096
     header: Header

@@ -79,8 +79,9 @@ def _circuits(run: "Run", shown: Iteration) -> Iterator[Mark]:
     # No record says when the run's last circuits went, so they are drawn for as long as they were needed.
     needed_until_s: dict[tuple[int, int | None], float] = {}
     for span in run.records(Span) if shown is last and run.records(Switching) else ():
-        key = span.iteration, span.task
-        needed_until_s[key] = max(needed_until_s.get(key, 0.0), span.end_s)
+        if span.iteration == last.iteration:
+            key = span.iteration, span.task
+            needed_until_s[key] = max(needed_until_s.get(key, 0.0), span.end_s)
     for each in sorted(run.records(Switching), key=lambda each: -each.start_s):
         known_s = needed_until_s.get((each.iteration, each.task), last.end_s)
         starts_s = each.start_s, each.end_s - each.stall_s, each.end_s

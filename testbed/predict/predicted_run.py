@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise, takewhile
 from statistics import fmean
+from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.monitoring.analysis.best import mean_iteration_s
@@ -47,16 +49,33 @@ _NO_MACHINE = Machine(
 )
 
 
-def _planned(fabric: Fabric, timeline: Timeline) -> dict[str, PlannedFlow]:
+class _Numbering(NamedTuple):
+    """A program's iterations may have different plans, whose tasks a run numbers one after another."""
+
+    first_task: int
+
+    @classmethod
+    def of(cls, scenario: Scenario, timeline: Timeline) -> "_Numbering":
+        earlier = takewhile(lambda plan: plan is not timeline.plan, scenario.plans[:-1])
+        return cls(sum(len(plan.tasks) for plan in earlier))
+
+    def flow_id(self, own: str) -> str:
+        return f"{self.first_task}+{own}" if self.first_task else own
+
+
+def _planned(scenario: Scenario, timelines: Sequence[Timeline]) -> dict[str, PlannedFlow]:
     """A message that left in slices is one flow, as in a run."""
-    sizes: Counter[str] = Counter()
-    for flow in timeline.flows:
-        sizes[message_id(flow.flow_id)] += flow.size_bytes
-    return {
-        flow.flow_id: planned_flow(fabric, flow.flow_id, flow.task, flow.src, flow.dst, sizes[flow.flow_id], flow.path)
-        for flow in timeline.flows
-        if flow.flow_id in sizes
-    }
+    planned = {}
+    for numbering, timeline in {_Numbering.of(scenario, each): each for each in reversed(timelines)}.items():
+        sizes: Counter[str] = Counter()
+        for flow in timeline.flows:
+            sizes[message_id(flow.flow_id)] += flow.size_bytes
+        for flow in (flow for flow in timeline.flows if flow.flow_id in sizes):
+            flow_id = numbering.flow_id(flow.flow_id)
+            task = numbering.first_task + flow.task
+            size_bytes = sizes[flow.flow_id]
+            planned[flow_id] = planned_flow(scenario.fabric, flow_id, task, flow.src, flow.dst, size_bytes, flow.path)
+    return planned
 
 
 def _link_bytes(fabric: Fabric, timeline: Timeline) -> list[int]:
@@ -70,27 +89,37 @@ def _link_bytes(fabric: Fabric, timeline: Timeline) -> list[int]:
     return fabric.reported(by_hop)
 
 
-def _flows(number: int, timeline: Timeline, origin_s: float) -> Iterator[Flow]:
+def _flows(number: int, timeline: Timeline, origin_s: float, numbering: _Numbering) -> Iterator[Flow]:
     for flow in timeline.flows:
         if flow.flow_id == message_id(flow.flow_id):
             start_s = flow.handed_over_s if flow.inside_gloo and not flow.is_held else flow.start_s
             held_s = flow.handed_over_s - start_s if flow.is_held else None
-            yield Flow(number, flow.flow_id, origin_s + start_s, origin_s + flow.end_s, None, None, held_s)
+            flow_id = numbering.flow_id(flow.flow_id)
+            yield Flow(number, flow_id, origin_s + start_s, origin_s + flow.end_s, None, None, held_s)
+
+
+def _origins_s(timelines: Sequence[Timeline]) -> list[float]:
+    """When each iteration starts. Those that were simulated apart are put one after another."""
+    origins_s = [0.0]
+    for earlier, later in pairwise(timelines):
+        origins_s.append(origins_s[-1] + max(later.origin_s - earlier.origin_s, earlier.time_s))
+    return origins_s
 
 
 def _records(scenario: Scenario, timelines: Sequence[Timeline]) -> Iterator[Record]:
-    first_s = timelines[0].origin_s
-    for number, timeline in enumerate(timelines):
-        origin_s = timeline.origin_s - first_s
+    origins_s = _origins_s(timelines)
+    for number, (timeline, origin_s) in enumerate(zip(timelines, origins_s, strict=True)):
+        numbering = _Numbering.of(scenario, timeline)
+        shift_s = origin_s - timeline.origin_s
         for (task, rank), (start_s, end_s) in timeline.spans_s.items():
-            yield Span(number, task, rank, origin_s + start_s, origin_s + end_s)
-        yield from _flows(number, timeline, origin_s)
+            yield Span(number, numbering.first_task + task, rank, origin_s + start_s, origin_s + end_s)
+        yield from _flows(number, timeline, origin_s, numbering)
         for each in timeline.switchings:
-            record = switching_record(each, each.start_s - first_s, each.end_s - first_s, time_factor=1.0)
+            record = switching_record(each, each.start_s + shift_s, each.end_s + shift_s, time_factor=1.0)
             yield replace(record, iteration=number)
         link_bytes = _link_bytes(scenario.fabric, timeline)
         yield Iteration(number, origin_s, origin_s + timeline.time_s, link_bytes, [0] * len(link_bytes), 0, _NO_MACHINE)
-    yield from _incidents(scenario, [timeline.origin_s - first_s for timeline in timelines], timelines[-1].time_s)
+    yield from _incidents(scenario, origins_s, timelines[-1].time_s)
 
 
 def _incidents(scenario: Scenario, origins_s: Sequence[float], last_s: float) -> Iterator[Incident]:
@@ -119,7 +148,7 @@ def predicted_run(scenario: Scenario, timelines: Sequence[Timeline]) -> Run:
         versions={},
         **described(scenario),
     )
-    return Run.in_memory(manifest, _planned(scenario.fabric, timelines[0]), records, scenario.to_yaml)
+    return Run.in_memory(manifest, _planned(scenario, timelines), records, scenario.to_yaml)
 
 
 def with_results(run: Run, asked_about: Scenario, summary: PredictionSummary, notices: Sequence[Notice]) -> Run:

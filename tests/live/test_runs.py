@@ -23,7 +23,7 @@ def test_a_run_measures_every_flow_and_no_link_beats_its_rate(tmp_path):
     summary = json.loads(done.stdout)
     assert done.returncode == {"valid": 0, "inconclusive": 4}[summary["verdict"]]
     assert summary == summary_of(out)
-    assert "iteration 2 of 2" in done.stderr
+    assert "iteration 1, of 0 to 1" in done.stderr
 
     assert case.textbook_s <= summary["iteration_time_s"]["min"] < 2 * case.textbook_s
     assert (summary["fct_s"]["count"], summary["drops"], summary["retransmits"]) == (2 * 24, 0, 0)

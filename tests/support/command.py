@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,11 @@ STORED_RUNS = ROOT / "tests" / "fixtures" / "runs"
 
 def stepwire_cli(*arguments, **options):
     return subprocess.run([STEPWIRE, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def visible_text(page):
+    """Without its plots, styles and scripts."""
+    return " ".join(re.sub(r"<(svg|style|script).*?</\1>|<[^>]+>", " ", page.read_text(), flags=re.S).split())
 
 
 def table(path):

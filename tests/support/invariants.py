@@ -80,11 +80,10 @@ def reordered(value):
 
 
 def _times_s(source):
-    summary = stepwire.predict(source).summary
-    return [
-        summary["bound"]["iteration_time_s"],
-        *(model["iteration_time_s"] for model in summary["predicted"].values()),
-    ]
+    """Packets do not double with the sizes, so the packet model is left out."""
+    summaries = [stepwire.predict(source, model=model).summary for model in ("alpha-beta", "flow")]
+    times_s = (model["iteration_time_s"] for summary in summaries for model in summary["predicted"].values())
+    return [summaries[0]["bound"]["iteration_time_s"], *times_s]
 
 
 def changes_that_matter(source):

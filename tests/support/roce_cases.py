@@ -16,6 +16,12 @@ class ClosedForm(NamedTuple):
     tolerance: float = 0.01
 
 
+def counts_of(result):
+    """What the data plane counted. A victim's FCT is left out, since a rank's clock gives that."""
+    counted = result.summary["roce"]
+    return counted | {"origins": [origin | {"worst_victim": None} for origin in counted["origins"]]}
+
+
 def link(a, b, gbps=100, delay="1 us", **more):
     return {"a": a, "b": b, "rate": f"{gbps} Gb/s", "delay": delay, **more}
 

@@ -1,6 +1,7 @@
 """The best prediction, its doubts and the physical bound. Expected times are worked out by hand."""
 
 import json
+import re
 
 import pytest
 
@@ -11,7 +12,7 @@ from stepwire.testbed.run.scaling import capacity
 from stepwire.testbed.run.scaling.scale import choose_scale
 from stepwire.testbed.scenario import budgets
 from tests.support.closed_forms import NIC, collective, star
-from tests.support.command import stepwire_cli, table
+from tests.support.command import stepwire_cli, table, visible_text
 from tests.support.fabrics import DSP_S, KM_S
 
 SLOW_NIC = NIC | {"rate": "100 Gb/s"}
@@ -270,7 +271,7 @@ def test_a_sweep_ranks_by_the_mean_and_keeps_its_doubts_and_bounds(tmp_path):
     assert "51 ms*" in done.stdout and "note: * At every point: Frames can be lost" in done.stdout
     page = (tmp_path / "report.html").read_text()
     assert "The fastest point is events.0.switch_time = 10ms, with a predicted mean" in page
-    assert "measured" not in page
+    assert re.findall(r"\w+ \w+ measured", visible_text(tmp_path / "report.html")) == ["Nothing was measured"]
 
 
 def test_a_plan_too_large_for_the_other_variants_still_gets_the_doubt_about_order(monkeypatch):

@@ -4,7 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from stepwire.testbed.predict.solvers import bound
@@ -18,7 +18,8 @@ SCENARIOS = st.randoms(use_true_random=False).map(ordinary_scenario)
 
 
 def examples(count):
-    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
+    """Shrinking a failure would take many minutes."""
+    return settings(max_examples=count, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
 
 
 @examples(60)

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from stepwire.testbed.tools.sweeps.results import Outcome, write_findings
 from stepwire.testbed.tools.sweeps.shared_scale import shared_scales
 from stepwire.testbed.tools.sweeps.values import varied
 from tests.support.closed_forms import MIB, collective
-from tests.support.command import STORED_RUNS, summary_of, table
+from tests.support.command import STORED_RUNS, summary_of, table, visible_text
 from tests.support.harness import saved
 from tests.testbed.simulators.exchange import command
 
@@ -90,7 +91,8 @@ def test_a_predicted_sweep_has_slowdowns_and_goes_on_after_a_failed_point(tmp_pa
     assert [float(row["predicted_s"]) for row in rows[:2]] == pytest.approx([0.12 + 12e-6, 0.24 + 12e-6])
     assert [float(row["predicted_slowdown"]) for row in rows[:2] + rows[4:]] == pytest.approx([4, 4, 1, 1], rel=1e-3)
     assert '"fast" is not a quantity' in rows[2]["reason"] and not any(row["iteration_time_s"] for row in rows)
-    assert (tmp_path / "sweep/report.html").read_text().count("<svg") == 2
+    plotted = re.findall(r"(\w+) against NIC rate", visible_text(tmp_path / "sweep/report.html"))
+    assert plotted == ["Slowdown", "time", "Cost", "Power"]
     with pytest.raises(stepwire.InputError, match='did you mean "size"'):
         swept(tmp_path, lab, "--vary", "workload.sise=1GB,2GB")
 

@@ -9,7 +9,7 @@ import pytest
 import stepwire
 from stepwire.testbed.run import versions
 from stepwire.testbed.tools.search.ranking import by_measurements
-from stepwire.testbed.tools.sweeps import runner
+from stepwire.testbed.tools.sweeps import predictions
 from tests.support.closed_forms import MIB, collective
 from tests.support.command import table
 from tests.support.harness import saved
@@ -38,8 +38,8 @@ def test_a_tie_is_called_a_tie(tmp_path):
 
 
 def test_a_key_that_the_models_cannot_see_has_no_winner(tmp_path):
-    assert swept(tmp_path, "spraying", verb="study")["answer"] == [
-        "The models cannot see transport.routing, so only a run can tell those points apart."
+    assert swept(tmp_path, "spraying", "--model", "flow", verb="study")["answer"] == [
+        "The models cannot see routing, so only a run can tell those points apart."
     ]
 
 
@@ -56,13 +56,13 @@ def test_unlike_work_is_not_ranked_together(tmp_path):
 def test_an_interrupted_sweep_says_how_far_it_came_and_ranks_nothing(tmp_path, monkeypatch):
     done = []
 
-    def stopping(scenario):
+    def stopping(scenario, model):
         if len(done) == 2:
             raise KeyboardInterrupt
         done.append(scenario)
-        return stepwire.predict(scenario)
+        return stepwire.predict(scenario, model=model)
 
-    monkeypatch.setattr(runner, "predict", stopping)
+    monkeypatch.setattr(predictions, "predict", stopping)
     command(
         "sweep", saved(tmp_path, LAB), "--vary", "fabric.nic.delay=1us..6us:1us", "--predict", "--out", tmp_path / "o"
     )
@@ -72,10 +72,10 @@ def test_an_interrupted_sweep_says_how_far_it_came_and_ranks_nothing(tmp_path, m
 
 
 def test_amounts_lie_on_a_true_axis(tmp_path):
-    swept(tmp_path, saved(tmp_path, LAB), "--vary", "fabric.nic.delay=0us,10us,50us,100us")
+    swept(tmp_path, saved(tmp_path, LAB), "--vary", "fabric.nic.delay=0us,20us,50us,100us")
     svg = ElementTree.fromstring(re.search(r"<svg.*?</svg>", (tmp_path / "out/report.html").read_text(), re.S)[0])
     x = {each.text: float(each.get("x")) for each in svg.iterfind(".//{*}text") if (each.text or "").endswith("0us")}
-    assert (x["10us"] - x["0us"]) / (x["100us"] - x["0us"]) == pytest.approx(0.1, abs=1e-3)
+    assert (x["20us"] - x["0us"]) / (x["100us"] - x["0us"]) == pytest.approx(0.2, abs=1e-3)
 
 
 def test_a_point_is_used_again_only_if_the_code_is_the_same(tmp_path, monkeypatch):

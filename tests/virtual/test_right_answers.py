@@ -12,6 +12,7 @@ from stepwire.monitoring.analysis.iteration_records import each_iteration
 from stepwire.monitoring.run_folder.reader import Run
 from stepwire.provenance import code_digest
 from tests.support.closed_forms import GIB, MIB, collective, star
+from tests.support.command import visible_text
 from tests.support.expert_cases import on_circuits
 from tests.support.fabrics import sites
 from tests.support.profiles import closed_form
@@ -89,7 +90,7 @@ def test_a_profile_replays_over_packets_and_can_be_compared_with_its_run(runs):
 
 
 def text_of(result):
-    return " ".join(re.sub(r"<svg.*?</svg>|<[^>]+>", " ", result.report.read_text(), flags=re.S).split())
+    return visible_text(result.report)
 
 
 def test_blocking_sends_take_as_long_as_megatrons_schedule(runs):
@@ -118,7 +119,8 @@ def test_the_timeline_has_every_rank_and_starts_with_the_slowest(runs):
 
 def test_the_busiest_links_are_listed_although_others_drop(runs):
     assert re.search(
-        r"were busiest.*? drops leaf\d → spine0|were busiest.*? drops spine0 → leaf", text_of(runs["lossy"])
+        r"The busiest links, and those that dropped most.*? drops in all (leaf\d → spine0|spine0 → leaf)",
+        text_of(runs["lossy"]),
     )
 
 
@@ -129,12 +131,12 @@ def test_a_folded_run_has_the_whole_jobs_tiers_and_rates(runs):
     levels = result.summary["utilisation"]["levels"]
     assert set(levels) == {"server", "leaf", "spine"}
     assert levels["spine"] == pytest.approx(8 * 2 / 64 * ring_s / time_s(result), rel=1e-3)
-    assert set(re.findall(r"spine\d+ ([\d.]+ Gb/s)", text_of(result))) == {"388 Gb/s"}
+    assert set(re.findall(r"% spine ([\d.]+ Gb/s)", text_of(result))) == {"388 Gb/s"}
 
 
 def test_the_page_says_how_much_of_the_time_no_packet_measured(runs):
     """Three micro-batches pass three stages in five turns of 90 ms."""
-    assert re.search(r"Of that, 450 ms \(8\d%\) is waits of a computed length", text_of(runs["blocking"]))
+    assert re.search(r"Of the iteration, 450 ms \(8\d%\) is waits of a computed length", text_of(runs["blocking"]))
 
 
 def test_a_cut_gives_its_detours_margin_and_what_later_iterations_lose(runs):

@@ -7,7 +7,7 @@ from benchmarks.roce import flows_by_iteration, measured_fcts
 from tests.support import roce_cases
 from tests.support.command import table
 from tests.support.fabrics import all_reduce, rail, sending, sites
-from tests.support.roce_cases import S, link, long_link, on_graph, victim
+from tests.support.roce_cases import S, counts_of, link, long_link, on_graph, victim
 from tests.support.transport_forms import PLUG_INS
 from tests.support.uec_cases import CASES, uec_errors, uec_scenario
 from tests.virtual.shared_boot import carried, run_all, time_s
@@ -104,7 +104,7 @@ def test_links_count_the_payload_that_they_carried(runs):
 def test_a_repeat_is_identical_and_another_byte_factor_agrees(runs):
     first, again, finer = (runs[name] for name in ("marked", "again", "finer"))
     assert min(first.summary["roce"][key] for key in ("pauses", "marks", "cnps")) > 0
-    assert again.summary["roce"] == first.summary["roce"]
+    assert counts_of(again) == counts_of(first)
 
     def fcts_s(result):
         return [fct_s for flows in flows_by_iteration(result) for *_, fct_s in sorted(flows)]
@@ -168,7 +168,7 @@ def test_an_all_reduce_is_exact_under_trimming_and_spraying_and_repeats(runs):
     assert (first.verdict, values_were_checked(first)) == ("valid", True)
     assert first.summary["retransmits"] >= first.summary["roce"]["trims"] > 100
     assert min(carried(first)["leaf0", spine] for spine in ("spine0", "spine1")) > 2e6
-    assert again.summary["roce"] == first.summary["roce"]
+    assert counts_of(again) == counts_of(first)
 
 
 def test_an_incast_takes_as_long_as_in_the_consortiums_simulator_and_its_windows_are_recorded(runs):
@@ -184,7 +184,7 @@ def test_an_incast_takes_as_long_as_in_the_consortiums_simulator_and_its_windows
 
 
 def test_dcqcn_as_a_plug_in_gives_the_built_in_ones_packets(runs):
-    assert runs["plug-in"].summary["roce"] == runs["marked"].summary["roce"]
+    assert counts_of(runs["plug-in"]) == counts_of(runs["marked"])
 
 
 def test_a_plug_in_that_fails_only_in_the_run_ends_it_with_its_line(runs):

@@ -32,7 +32,8 @@ def parse(source: Source, overrides: Mapping[str, Any] | None = None) -> ParsedS
         return parse_document("scenario", document, Path(), overrides)
     path = Path(source)
     if not path.is_file() and str(source) in examples():
-        path = examples()[str(source)]
+        # An example names no file, so any path in it was set by the user.
+        return parse_document(str(source), read(examples()[str(source)]), Path(), overrides)
     if not path.exists():
         raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
     return parse_document(path.stem, read(path), path.parent, overrides)

@@ -79,13 +79,12 @@ def as_overrides(workload: LlmSettings, changes: dict[str, Any]) -> dict[str, An
 
 
 def is_present(workload: LlmSettings, cluster: Cluster, changes: dict[str, Any]) -> bool:
-    """Whether these changes keep the job's degrees, placement and schedule."""
+    """Whether these changes keep the job's degrees, placement and schedule, and the way that its work is shared out."""
     degrees = changes["parallel"].degrees(workload.model, cluster.ranks)
-    if (
-        "schedule" in changes
-        or not workload.parallel
-        or workload.parallel.degrees(workload.model, cluster.ranks) != degrees
-    ):
+    others = (key for key in changes if key not in ("parallel", "placement"))
+    if any(changes[key] != getattr(workload, key) for key in others):
+        return False
+    if not workload.parallel or workload.parallel.degrees(workload.model, cluster.ranks) != degrees:
         return False
     order = whole_order(workload.placement, degrees.is_megatrons)
     placement: tuple[str, ...] = changes["placement"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 import stepwire
 from stepwire.testbed.tools.simulators.compare.findings import Comparison
-from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table
+from tests.support.command import STORED_RUNS, stepwire_cli, summary_of, table, visible_text
 from tests.testbed.simulators.exchange import SAVED, command, damaged
 
 # Runs of exchange.py's three flows over 100 Gb/s links; and of a ring all-gather on 16 ranks at 400 Gb/s, at two sizes.
@@ -183,7 +184,10 @@ def test_outputs_as_people_save_them_compare_alike(tmp_path, kind, how):
     clean, saved = (found(tmp_path, save(OUTPUTS[kind]), run_for(kind)) for save in (str.encode, SAVED[how]))
     assert clean["format"] == kind
     keys = "format", "predicted_s", "whole", "collectives", "fct"
-    assert [saved[key] for key in keys] == [clean[key] for key in keys]
+    clean_text, saved_text = (
+        re.sub(r"line \d+", "", json.dumps([each[key] for key in keys])) for each in (clean, saved)
+    )
+    assert saved_text == clean_text  # a title moves the lines
 
 
 @pytest.mark.parametrize(
@@ -263,7 +267,7 @@ def test_each_predicted_iteration_is_set_beside_its_own_and_means_decide_where_t
 def test_another_run_is_not_called_a_prediction(tmp_path):
     _, printed = command("compare", FLOWS, "--against", FLOWS, "-o", tmp_path / "page.html")
     assert "the other run is +0.0% from this run" in printed
-    assert "predict" not in printed + (tmp_path / "page.html").read_text()
+    assert "predict" not in printed + visible_text(tmp_path / "page.html")
 
 
 SMALL, LARGE = NCCL.splitlines()[2:4]
