@@ -23,14 +23,17 @@ from stepwire.testbed.cli.progress import progress
 _RUNS = {
     "rail": ("llama-3d", []),
     "circuits": ("llama-circuits", []),
-    "two-sites": ("llama-sites", []),
+    "two-sites": ("llama-sites", ["scale.distortion=3%"]),  # NCCL's small slices would otherwise need very many frames
     "two-sites-tuned": ("llama-sites", ["nccl=tuned"]),
 }
-# Fewer and larger messages need less stretching of time, which is most of what a live run costs.
+# Most of a live run's cost is its stretched time. A short iteration of few messages needs the least.
 _SHORTER = [
     "workload.parallel={dp: 4, pp: 2, sharded: true}",
     "workload.micro_batches=2",
-    "workload.buckets=2",
+    "workload.buckets=1",
+    "workload.sequence=2048",
+    "workload.gradient_dtype=bf16",
+    "scale.distortion=1%",
     "iterations=1",
     "warmup=0",
 ]
@@ -62,7 +65,7 @@ def demo(
     from stepwire.testbed.run.runner import check_machine, part_of
 
     scenarios = {
-        name: load_with(example, [*_SHORTER, *(settings or ()), *own]) for name, (example, own) in _RUNS.items()
+        name: load_with(example, [*_SHORTER, *own, *(settings or ())]) for name, (example, own) in _RUNS.items()
     }
     offer_kernel(engine.value)
     check_machine(scenarios["rail"], engine.value)

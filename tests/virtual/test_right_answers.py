@@ -131,7 +131,7 @@ def test_a_folded_run_has_the_whole_jobs_tiers_and_rates(runs):
     levels = result.summary["utilisation"]["levels"]
     assert set(levels) == {"server", "leaf", "spine"}
     assert levels["spine"] == pytest.approx(8 * 2 / 64 * ring_s / time_s(result), rel=1e-3)
-    assert set(re.findall(r"% spine ([\d.]+ Gb/s)", text_of(result))) == {"388 Gb/s"}
+    assert set(re.findall(r"% uplink ([\d.]+ Gb/s)", text_of(result))) == {"388 Gb/s"}
 
 
 def test_the_page_says_how_much_of_the_time_no_packet_measured(runs):

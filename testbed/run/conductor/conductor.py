@@ -181,7 +181,8 @@ class Conductor:
         if number < 0:
             self._enter(f"warm-up {number - spec.iterations.start + 1} of {-spec.iterations.start}")
         else:
-            self._enter(f"iteration {number}, of 0 to {spec.iterations.stop - 1}")
+            last = spec.iterations.stop - 1
+            self._enter(f"iteration {number}, of 0 to {last}" if last else "iteration 0")
         with self._setting_up():
             supervisor.order("prepare", number)
             supervisor.order("post_receives")
