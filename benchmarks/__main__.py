@@ -94,6 +94,8 @@ BENCHMARKS = {
 # These run only when named. They need another checkout, a simulator, a framework, a VM or a kernel with netem.
 ON_REQUEST = {
     "predict-speed": baseline.predict_speed,
+    "data-plane-speed": baseline.data_plane_speed,
+    "run-speed": baseline.run_speed,
     "torchtitan": frameworks.torchtitan,
     "torchtitan-at-two-sites": frameworks.torchtitan_at_two_sites,
     "trainer": frameworks.trainer,

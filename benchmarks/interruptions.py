@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
+from math import ceil
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,10 @@ COMMANDS = {
     "run, virtual": (("run", "lab.yaml", *_VIRTUAL), 8),
     "RoCE, live": (("run", "lab.yaml", "--set", "transport=roce"), 6),
     "RoCE, virtual": (("run", "lab.yaml", "--set", "transport=roce", *_VIRTUAL), 8),
+    "Ultra Ethernet": (("run", "lab.yaml", "--set", "transport=uec", *_VIRTUAL), 8),
+    "NCCL's windows": (("run", "nccl-at-distance"), 8),
+    "fake tensors": (("run", "script-llama", "--fold", *_VIRTUAL), 12),
+    "study": (("study", "schedules", "--predict"), 4),
     "run --fold": (("run", "lab.yaml", "--set", "fabric.servers=64", "--fold", *_VIRTUAL), 8),
     "a script": (("run", "script-pipeline"), 6),
     "sweep": (("sweep", "lab.yaml", "--vary", "seed=1,2", "--set", "iterations=200"), 6),
@@ -143,11 +148,11 @@ def filled(folder, name="run, live", room_bytes=40_000):
 
 
 def kills():
-    table = Table(f"{_KILLS} SIGKILLs at random moments", "command", "kills", "what went wrong")
+    table = Table(f"At least {_KILLS} SIGKILLs at random moments", "command", "kills", "what went wrong")
     chance = random.Random(0)
     for name, (_, window_s) in COMMANDS.items():
         wrong = Counter()
-        count = _KILLS // len(COMMANDS)
+        count = ceil(_KILLS / len(COMMANDS))
         for number in range(count):
             with scratch() as folder:  # every other kill takes one of the command's own processes
                 wrong.update(killed(folder, name, chance.uniform(0.3, window_s), chance.choice if number % 2 else None))
