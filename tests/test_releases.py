@@ -17,10 +17,15 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: 
 
 
 def examples():
+    """One that several releases had is predicted once, for the keys of them all."""
+    distinct = {}
     for release, snapshot in SNAPSHOTS.items():
         for name, example in snapshot["examples"].items():
-            is_rehearsed = example["scenario"].get("workload", {}).get("kind") in ("script", "train")
-            yield pytest.param(example, id=f"{release} {name}", marks=[pytest.mark.slow] if is_rehearsed else [])
+            _, first = distinct.setdefault(json.dumps(example["scenario"]), (f"{release} {name}", example))
+            first["keys"] = {*first["keys"], *example["keys"]}
+    for title, example in distinct.values():
+        is_rehearsed = example["scenario"].get("workload", {}).get("kind") in ("script", "train")
+        yield pytest.param(example, id=title, marks=[pytest.mark.slow] if is_rehearsed else [])
 
 
 @each_release

@@ -28,7 +28,7 @@ from stepwire.testbed.predict.estimating import (
     run_models,
     times_alone_s,
 )
-from stepwire.testbed.predict.findings import Situation
+from stepwire.testbed.predict.findings import Finding, Situation
 from stepwire.testbed.predict.fold_summary import fold_summary
 from stepwire.testbed.predict.job_fcts import job_fcts
 from stepwire.testbed.predict.layout_switch import switch_figures
@@ -79,9 +79,14 @@ class Prediction:
         return self.as_a_run
 
 
-@without_cycle_collection()
 def predict(scenario: Scenario | Source, *, model: str | None = None) -> Prediction:
     """Predict with `"alpha-beta"`, `"flow"` or the `"packet"` model, or with those that suit. Needs no privileges."""
+    return prediction_of(scenario, model=model, with_job_fcts=True)
+
+
+@without_cycle_collection()
+def prediction_of(scenario: Scenario | Source, *, model: str | None = None, with_job_fcts: bool = False) -> Prediction:
+    """Runs and tools do not show a large job's own FCTs, which take seconds to estimate."""
     asked_for = model_named(model).name if model else None
     question = question_for(as_scenario(scenario), asked_for)
     findings, refusals = run_models(question)
@@ -103,10 +108,8 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
 
     best = next(iter(findings.values()), None)
     doubts = [notice for notice in best.notices if notice.severity == "doubt"] if best else []
-    if best and best is findings.get("flow") and (fcts_s := job_fcts(best.scenario, median_timeline(best.timelines))):
-        summary["job_fct_s"] = fcts_s
-        if best.scenario is not question.scenario:
-            predicted["flow"]["fct_s"] = fcts_s
+    if with_job_fcts and best and best is findings.get("flow"):
+        _add_job_fcts(summary, question, best)
     run = None
     if best and best.timelines:
         run = with_results(predicted_run(best.scenario, best.timelines), question.scenario, summary, notices)
@@ -119,6 +122,13 @@ def predict(scenario: Scenario | Source, *, model: str | None = None) -> Predict
     timelines = of_flows.timelines if of_flows else ()
     flows = typical_flows(timelines)
     return Prediction(summary, doubts + notices, flows.copy, fcts_by_iteration_s(timelines), run)
+
+
+def _add_job_fcts(summary: PredictionSummary, question: Question, of_flows: Finding) -> None:
+    if fcts_s := job_fcts(of_flows.scenario, median_timeline(of_flows.timelines)):
+        summary["job_fct_s"] = fcts_s
+        if of_flows.scenario is not question.scenario:
+            summary["predicted"]["flow"]["fct_s"] = fcts_s
 
 
 def _add_what_applies(summary: PredictionSummary, question: Question, followed: Scenario) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -56,8 +56,8 @@ class _Numbering(NamedTuple):
 
     @classmethod
     def of(cls, scenario: Scenario, timeline: Timeline) -> "_Numbering":
-        earlier = takewhile(lambda plan: plan is not timeline.plan, scenario.plans[:-1])
-        return cls(sum(len(plan.tasks) for plan in earlier))
+        own = next((place for place, plan in enumerate(scenario.plans) if plan is timeline.plan), 0)
+        return cls(sum(len(plan.tasks) for plan in scenario.plans[:own]))
 
     def flow_id(self, own: str) -> str:
         return f"{self.first_task}+{own}" if self.first_task else own

@@ -30,7 +30,7 @@ from stepwire.results.run import (
 from stepwire.temporary import removed_afterwards
 from stepwire.testbed.predict.loading.build import at_each_size
 from stepwire.testbed.predict.loading.loader import as_scenario
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.conductor.run_spec import SPEC_FILE
 from stepwire.testbed.run.preparation import prepare
@@ -164,7 +164,7 @@ def emulate(
     check_machine(scenario, engine)
     # The prediction must be of the job that is run, so the flow model may not fold it of its own accord.
     as_it_is = scenario.settings.model_copy(update={"fold": bool(scenario.settings.fold)})
-    prediction = predict(replace(scenario, settings=as_it_is))
+    prediction = prediction_of(replace(scenario, settings=as_it_is))
     folder = create_run_folder(out, scenario.name)
 
     attempt = 1

@@ -23,7 +23,7 @@ from stepwire.results.prediction import PredictionSummary
 from stepwire.testbed.predict.estimating import times_alone_s
 from stepwire.testbed.predict.loading.build import at_each_size, build, rebuilt
 from stepwire.testbed.predict.loading.loader import load
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.run.runner import Result
 from stepwire.testbed.scenario.parsing.parser import Source
 from stepwire.testbed.scenario.scenario import Scenario
@@ -160,7 +160,7 @@ def _add_lifted(explanation: Explanation, scenario: Scenario, predicted: Predict
 def _of_a_scenario(scenario: Scenario) -> Explanation:
     if at_each_size(scenario):
         raise scenario.error(("workload", "size"), "an explanation is of one iteration; give one size")
-    predicted = predict(scenario).summary
+    predicted = prediction_of(scenario).summary
     best = predicted["best"]
     assert best
     explanation = _explanation(scenario.name, best["model"], best_mean_s(best), predicted.get("critical_path"))
@@ -179,7 +179,7 @@ def _of_a_run(folder: Path) -> Explanation:
     except StepwireError as error:
         explanation["doubts"].append(f"No limit was lifted, since the run's scenario no longer loads: {error}")
         return explanation
-    return _add_lifted(explanation, scenario, predict(scenario).summary)
+    return _add_lifted(explanation, scenario, prediction_of(scenario).summary)
 
 
 def explain(subject: Result | Scenario | Source, overrides: Mapping[str, Any] | None = None) -> Explanation:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import stepwire
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.monitoring.analysis.best import best_mean_s
+from stepwire.testbed.predict.predict import prediction_of
 
 SAME = 0.001
 SHORTCUT = 0.01
@@ -31,7 +32,7 @@ class Compared(NamedTuple):
 def summary_of(source):
     """None if the scenario is refused, or never ends."""
     try:
-        summary = stepwire.predict(source).summary
+        summary = prediction_of(source).summary
     except stepwire.InputError:
         return None
     return summary if summary["best"] else None

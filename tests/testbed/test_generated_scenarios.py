@@ -4,9 +4,10 @@ from collections import Counter
 from random import Random
 
 import pytest
-from hypothesis import HealthCheck, Phase, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, reject, settings
 from hypothesis import strategies as st
 
+import stepwire
 from stepwire.testbed.predict.solvers import bound
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.workloads.algorithms.catalogue import ALGORITHMS
@@ -39,9 +40,12 @@ def test_doubling_sizes_and_rates_renaming_and_reordering_keys_change_nothing(so
 @examples(40)
 @given(SCENARIOS)
 def test_the_bound_is_the_same_from_rounds_as_from_single_messages(source):
-    assume(accepted := checked(source))
-    plan = accepted[0].plan
-    paths = solvers_for(accepted[0]).paths
+    try:
+        scenario = stepwire.load(source)
+    except stepwire.InputError:
+        reject()
+    plan = scenario.plan
+    paths = solvers_for(scenario).paths
     from_messages = bound.link_bound(plan, paths)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(bound, "_LISTED_MESSAGES", 0)

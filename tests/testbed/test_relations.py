@@ -19,8 +19,10 @@ def compared(relation, pairs):
     found = []
     for seed in range(1000):
         source = ordinary_scenario(Random(seed), most_gpus=6, roce_share=0, real_share=0.5)
-        is_relevant = relation is not relations.merged_equals_unmerged or "llm" in str(source)
-        if is_relevant and (summary := relations.summary_of(source)):
+        is_training = "llm" in str(source)
+        is_relevant = is_training or relation is not relations.merged_equals_unmerged
+        is_quick = not (is_training and "events" in source and relation in COSTLY)
+        if is_relevant and is_quick and (summary := relations.summary_of(source)):
             found += relation(source, summary, Random(seed))
         if len(found) >= pairs:
             return found

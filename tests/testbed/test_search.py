@@ -10,7 +10,10 @@ from tests.support.design_cases import four_layers, h100s, servers, two_sites
 from tests.support.harness import saved
 
 FAST_NIC = {"rate": "800 Gb/s", "delay": "1 us"}
-SMALL = {"fabric": servers("rail", 2, gpu="a100-40gb"), "workload": four_layers(global_batch=8, sequence=8192, zero=1)}
+SMALL = {
+    "fabric": servers("rail", 2, gpu="a100-40gb"),
+    "workload": four_layers(global_batch=8, sequence=8192, zero=1, merge=True),
+}
 SITES = {
     "fabric": two_sites(servers("rail", 2, 2, nic=FAST_NIC), distance="1 km", transceiver="400ZR", wavelengths=1),
     "workload": {"kind": "collective", "op": "all_to_all", "size": "1 GB", "algorithm": "direct"},
@@ -50,6 +53,7 @@ def test_it_finds_the_best_schedule_too():
 
 def test_layouts_keep_the_global_batch_and_what_does_not_fit_is_dropped():
     scenario = {"fabric": h100s(8), "workload": {"kind": "llm", "model": "llama-3.1-8b", "micro_batches": 2}}
+    scenario["workload"] |= {"merge": True, "buckets": 2}  # for speed
     found = stepwire.search(scenario, layouts=True, vary=ONE_SCHEDULE)
     assert found.summary["dropped"]["memory"] and max(row["gpu_memory_bytes"] for row in found) <= 80 * 2**30
     assert {row["workload.parallel.dp"] * row["workload.micro_batches"] for row in found} == {16}

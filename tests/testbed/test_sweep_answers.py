@@ -62,7 +62,7 @@ def test_an_interrupted_sweep_says_how_far_it_came_and_ranks_nothing(tmp_path, m
         done.append(scenario)
         return stepwire.predict(scenario, model=model)
 
-    monkeypatch.setattr(predictions, "predict", stopping)
+    monkeypatch.setattr(predictions, "prediction_of", stopping)
     command(
         "sweep", saved(tmp_path, LAB), "--vary", "fabric.nic.delay=1us..6us:1us", "--predict", "--out", tmp_path / "o"
     )

@@ -8,6 +8,7 @@ import stepwire
 from stepwire.monitoring.report.results import write_results
 from stepwire.monitoring.run_folder.files import create_run_folder
 from stepwire.monitoring.run_folder.reader import Run
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.run.capture_links import capture_ends
 from stepwire.testbed.run.preparation import prepare
 from stepwire.testbed.run.runner import Result, conclude
@@ -35,7 +36,7 @@ def run_all(scenarios, root, overrides, preload="", capture=(), engine="virtual"
         prepare(
             folder,
             scenario,
-            stepwire.predict(scenario),
+            prediction_of(scenario),
             scale,
             engine,
             captures=capture_ends(scenario.fabric, capture),

@@ -61,7 +61,14 @@ class SingleCalls:
             return [sample._replace(messages=1 / len(groups)) for sample, _ in flows]
         if call_of(call, group)[0].shortened:
             return self._of_a_shorter_ring(call, every_group, messages)
-        return [each for rounds, load in loaded for each in self._in_a_steady_state(task, group, rounds, load)]
+        alike: dict[object, list[tuple[Rounds, RoundLoad]]] = defaultdict(list)  # as pipelined chunks' rounds are
+        for rounds, load in loaded:
+            alike[rounds.peers, rounds.size, rounds.count].append((rounds, load))
+        return [
+            sample._replace(messages=sample.messages * len(same))
+            for same in alike.values()
+            for sample in self._in_a_steady_state(task, group, *same[0])
+        ]
 
     def _of_a_shorter_ring(self, call: Collective, every_group: Mapping[int, float], messages: int) -> list[Sample]:
         """It has the same messages, in fewer steps. Too many of them cross between sites, so those count for less."""

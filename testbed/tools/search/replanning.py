@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from stepwire.errors import InputError
 from stepwire.monitoring.analysis.layout_switch import iterations_to_repay
 from stepwire.results.search import Candidate
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.scenario.parsing.parser import ParsedScenario
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.kinds.llm.settings import NOTHING_TO_MOVE
@@ -30,7 +30,7 @@ def _switch_to(candidate: Candidate) -> dict[str, object]:
 
 def add_switch_cost(candidate: Candidate, present_s: float, load: Callable[[Mapping[str, object]], Scenario]) -> None:
     try:
-        time_s = predict(load(_switch_to(candidate))).summary["switch"]["time_s"]
+        time_s = prediction_of(load(_switch_to(candidate))).summary["switch"]["time_s"]
     except InputError as error:
         if NOTHING_TO_MOVE not in str(error):
             candidate["reason"] = str(error)

@@ -10,7 +10,7 @@ from stepwire.errors import InputError
 from stepwire.monitoring.run_folder.files import write_atomically
 from stepwire.results.prediction import PredictionSummary
 from stepwire.testbed.predict.estimating import model_named, one_model_for
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.run.runner import Progress
 from stepwire.testbed.run.versions import versions_for
 from stepwire.testbed.scenario.scenario import Scenario
@@ -42,7 +42,7 @@ def predicted(scenario: Scenario, points: Path, model: str | None, why: str = ""
     stored: _StoredPrediction | None = read_json(path)
     if stored is None:
         try:
-            prediction = predict(scenario, model=model)
+            prediction = prediction_of(scenario, model=model)
         except InputError as error:  # the model that was asked for cannot take it
             return Outcome("failed", str(error))
         stored = {**prediction.summary, "routine": routine_in(prediction.notices)}

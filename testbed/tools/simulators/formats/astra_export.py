@@ -5,7 +5,7 @@ from typing import Any
 
 from stepwire.emulator.graph.fabric import Level
 from stepwire.temporary import temporary_folder
-from stepwire.testbed.predict.predict import predict
+from stepwire.testbed.predict.predict import prediction_of
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.testbed.tools.simulators.formats import chakra
 from stepwire.testbed.tools.simulators.formats.astra_import import import_astra
@@ -155,8 +155,8 @@ def _read_back(scenario: Scenario, files: dict[str, bytes]) -> float:
         network, system, workload, groups = paths
         imported = import_astra(network, system, workload, groups if groups.exists() else None, None, [])
         again = imported.loaded()
-    ours = predict(scenario).summary["predicted"]
-    theirs = predict(again).summary["predicted"]
+    ours = prediction_of(scenario).summary["predicted"]
+    theirs = prediction_of(again).summary["predicted"]
     model = "flow" if "flow" in ours and "flow" in theirs else "alpha_beta"
     return float(theirs[model]["iteration_time_s"] / ours[model]["iteration_time_s"] - 1)
 
