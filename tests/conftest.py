@@ -1,3 +1,4 @@
+import gc
 import os
 import platform
 import shutil
@@ -7,12 +8,18 @@ import pytest
 from hypothesis import settings
 
 from stepwire.emulator.engines import ENGINES
+from stepwire.testbed.scenario.cycle_collection import collect_cycles_rarely
 from tests.support.command import STORED_RUNS
 from tests.support.harness import SAMPLES
 
 os.environ["PY_IGNORE_IMPORTMISMATCH"] = "1"  # a compiled module's doctests are collected from its source file
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+collect_cycles_rarely()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # all that the tests' modules have imported
 
 
 @cache

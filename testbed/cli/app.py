@@ -37,6 +37,7 @@ from stepwire.testbed.cli.options import (
 )
 from stepwire.testbed.cli.progress import progress
 from stepwire.testbed.run.conductor import CONDUCTOR
+from stepwire.testbed.scenario.cycle_collection import collect_cycles_rarely
 
 app = typer.Typer(
     help="Emulate an AI training network with real PyTorch ranks and real packets, beside what models predict.",
@@ -310,6 +311,7 @@ class _Interrupted(SystemExit):
 
 
 def main() -> None:
+    collect_cycles_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # users' names, in a terminal that cannot show them
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

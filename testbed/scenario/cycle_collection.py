@@ -4,6 +4,12 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_ALLOCATIONS = 50_000  # between collections; Python's 700 take a tenth of a command's time
+
+
+def collect_cycles_rarely() -> None:
+    gc.set_threshold(_ALLOCATIONS)
+
 
 @contextmanager
 def without_cycle_collection() -> Iterator[None]:

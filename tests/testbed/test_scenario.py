@@ -1,4 +1,6 @@
 import codecs
+from copy import deepcopy
+from functools import cache
 
 import pytest
 import yaml
@@ -182,6 +184,11 @@ def test_a_resolved_scenario_reads_back_the_same(load, name):
     assert load(scenario.to_yaml()).settings == scenario.settings
 
 
+@cache
+def resolved(name):
+    return yaml.safe_load(stepwire.load(name).to_yaml())
+
+
 def places(data, key=()):
     items = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
     return [inner for name, value in items for inner in [(*key, name), *places(value, (*key, name))]]
@@ -195,7 +202,7 @@ JUNK = st.sampled_from(
 @pytest.mark.slow
 @given(st.data(), st.sampled_from([name for name in examples() if name not in PROGRAMS]), JUNK)
 def test_junk_anywhere_is_either_accepted_or_explained(data, name, junk):
-    given_data = yaml.safe_load(stepwire.load(name).to_yaml())
+    given_data = deepcopy(resolved(name))
     *path, last = data.draw(st.sampled_from(places(given_data)))
     parent = given_data
     for step in path:
