@@ -49,8 +49,8 @@ def shortfalls(scenario: Scenario, model: AlphaBeta) -> Iterator[Shortfall]:
                 if factor > (worst.factor if worst else 1) and round_trips(rounds, price):
                     added_s = task.calls * window_time_s(rounds, price) - rounds.count * rounds.size * price.beta_s
                     servers = call_of(task, group)[1].grid.servers
-                    assert servers
-                    worst = Shortfall(task.limit.set_by, factor, count * len(priced) * added_s, servers)
+                    if servers:  # a call that folding has shortened has none
+                        worst = Shortfall(task.limit.set_by, factor, count * len(priced) * added_s, servers)
         if worst:
             yield worst
 
@@ -113,13 +113,26 @@ def _whole(scenario: Scenario) -> Scenario:
     return rebuilt(scenario, fold=None)
 
 
+def _most_held_back_s(folded: Scenario) -> float:
+    """What windows add to all of a folded job's calls. This spares pricing the whole job's."""
+    assert folded.folding
+    if not folded.folding.fold.may_be_held_back:
+        return 0.0
+    waits_s = sum(task.folded.windows_s for task in folded.plan.collectives if task.folded)
+    return waits_s + sum(shortfall.added_s for shortfall in shortfalls(folded, solvers_for(folded).alpha_beta))
+
+
 def nccl_tuning(
-    scenario: Scenario, solvers: Solvers, time_s: float, time_of: Callable[[Scenario], float | None]
+    scenario: Scenario,
+    followed: Scenario,
+    solvers: Solvers,
+    time_s: float,
+    time_of: Callable[[Scenario], float | None],
 ) -> NcclTuning | None:
-    """`time_of` predicts a scenario as `time_s` was predicted."""
+    """`time_of` predicts a scenario as `time_s` was predicted. For that, the model `followed` it or its fold."""
     if not any(task.limit for task, _ in scenario.whole_plan.distinct_collectives):
         return None
-    if scenario.folding and not (scenario.folding.fold.may_be_held_back or scenario.effects):
+    if followed.folding and not scenario.effects and _most_held_back_s(followed) < WORTH_TUNING * time_s:
         return None
     tuned = _whole(scenario)
     given = scenario.settings.nccl_variables

@@ -139,7 +139,7 @@ def _add_what_applies(summary: PredictionSummary, question: Question, followed: 
     best_of_another = partial(_best, question.asked_for)
     if best:
         same_model = question.asked_for or ("packet" if best["model"] == "packet" else None)
-        if tuning := nccl_tuning(scenario, question.solvers, time_s, partial(_median_s, same_model)):
+        if tuning := nccl_tuning(scenario, followed, question.solvers, time_s, partial(_median_s, same_model)):
             summary["nccl_tuning"] = tuning
         if accuracy := accuracy_of(scenario, summary["compute_time_s"], time_s, is_window_limited=bool(tuning)):
             summary["accuracy"] = accuracy

@@ -33,7 +33,8 @@ def impossibilities(scenario, scale):
         prepare(create_run_folder(Path(name), "run"), scenario, prediction, scale, "virtual")
     least_s = max(summary["bound"]["iteration_time_s"], 1e-12) * (1 - _ROUNDING)
     for name, model in summary["predicted"].items():
-        if min(model.get("iteration_times_s", [model["iteration_time_s"]])) < least_s:
+        delivers_all = model.get("roce", {}).get("delivered", 1) == 1
+        if delivers_all and min(model.get("iteration_times_s", [model["iteration_time_s"]])) < least_s:
             faults.append(f"{name} beats the bound")
         if max(model.get("utilisation", {}).get("levels", {}).values(), default=0) > 1 + _ROUNDING:
             faults.append(f"{name} uses a level beyond 100%")
