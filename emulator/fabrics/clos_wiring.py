@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product
 from math import ceil
 
-from stepwire.emulator.fabrics.servers import ServerNodes
+from stepwire.emulator.fabrics.servers import Numbers, ServerNodes
 from stepwire.emulator.graph.fabric import Fabric, Route
 
 
@@ -37,7 +37,7 @@ class ClosWiring:
     def pods(self) -> int:
         return ceil(self.leaves / self.leaves_per_pod)
 
-    def leaf(self, gpu: int) -> int:
+    def leaf(self, gpu: Numbers) -> Numbers:
         return gpu // self.gpus_per_row * self.rails + self.servers.nic(gpu) % self.rails
 
     def leaf_links(self) -> Iterator[tuple[int, int]]:
@@ -77,25 +77,41 @@ class ClosWiring:
         out = servers.inside(fabric, src, relay) + fabric.through(*servers.way_out(relay), self.gpus + near)
         return out, near, far, fabric.through(self.gpus + far, *reversed(servers.way_out(dst)))
 
-    def _choices(self, near: int, far: int) -> int:
+    @property
+    def choices_in_a_pod(self) -> int:
         """Each switch on the way up picks any uplink, and each on the way down one of its parallel links."""
-        in_pod = self.leaf_uplinks * (self.leaf_uplinks // self.spines)
-        if near // self.leaves_per_pod == far // self.leaves_per_pod:
-            return in_pod
-        return in_pod * self.spine_uplinks * (self.spine_uplinks // self.cores)
+        return self.leaf_uplinks * (self.leaf_uplinks // self.spines)
+
+    @property
+    def choices_between_pods(self) -> int:
+        return self.choices_in_a_pod * self.spine_uplinks * (self.spine_uplinks // max(self.cores, 1))
+
+    def _share_a_pod(self, near: int, far: int) -> bool:
+        return near // self.leaves_per_pod == far // self.leaves_per_pod
+
+    def _choices(self, near: int, far: int) -> int:
+        return self.choices_in_a_pod if self._share_a_pod(near, far) else self.choices_between_pods
 
     def _between(self, near: int, far: int, choice: int) -> Route:
-        choice, port = divmod(choice, self.leaf_uplinks)
-        choice, lane = divmod(choice, self.leaf_uplinks // self.spines)
-        plane = port % self.spines
+        up, down = self.leaf_hops(near, far, choice)
+        return (up, down) if self._share_a_pod(near, far) else (up, *self.core_hops(near, far, choice), down)
+
+    def leaf_hops(self, near: Numbers, far: Numbers, choice: Numbers) -> tuple[Numbers, Numbers]:
+        """Up from one leaf, and down to the other."""
+        port = choice % self.leaf_uplinks
+        lane = choice // self.leaf_uplinks % (self.leaf_uplinks // self.spines)
         up = near * self.leaf_uplinks + port
-        down = far * self.leaf_uplinks + lane * self.spines + plane
-        near_pod = near // self.leaves_per_pod
-        far_pod = far // self.leaves_per_pod
-        if near_pod == far_pod:
-            return 2 * up, 2 * down + 1
-        lane, port = divmod(choice, self.spine_uplinks)
+        down = far * self.leaf_uplinks + lane * self.spines + port % self.spines
+        return 2 * up, 2 * down + 1
+
+    def core_hops(self, near: Numbers, far: Numbers, choice: Numbers) -> tuple[Numbers, Numbers]:
+        """Up from the spine of one leaf's pod, and down to the other's."""
+        plane = choice % self.leaf_uplinks % self.spines
+        port = choice // self.choices_in_a_pod % self.spine_uplinks
+        lane = choice // self.choices_in_a_pod // self.spine_uplinks
         first = self.leaves * self.leaf_uplinks
-        to_core = first + (near_pod * self.spines + plane) * self.spine_uplinks + port
-        from_core = first + (far_pod * self.spines + plane) * self.spine_uplinks + lane * self.cores + port % self.cores
-        return 2 * up, 2 * to_core, 2 * from_core + 1, 2 * down + 1
+        near_spine = near // self.leaves_per_pod * self.spines + plane
+        far_spine = far // self.leaves_per_pod * self.spines + plane
+        to_core = first + near_spine * self.spine_uplinks + port
+        from_core = first + far_spine * self.spine_uplinks + lane * self.cores + port % self.cores
+        return 2 * to_core, 2 * from_core + 1

@@ -1,9 +1,15 @@
 """Servers: their scale-up domains, and the NICs by which their GPUs reach a switch."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
 
 from stepwire.emulator.graph.fabric import Fabric, Level, Link, LinkProperties, LinkRole, Route
 from stepwire.errors import SettingError
+
+if TYPE_CHECKING:
+    from stepwire.emulator.graph.hop_arrays import Indices
+
+Numbers = TypeVar("Numbers", int, "Indices")  # for arithmetic that serves one route or many
 
 
 def scale_up_domains(
@@ -44,7 +50,7 @@ class ServerNodes:
     first_server: int
     first_nic: int  # NICs are nodes only where GPUs share them
 
-    def nic(self, gpu: int) -> int:
+    def nic(self, gpu: Numbers) -> Numbers:
         """Which of its server's NICs a GPU uses."""
         return gpu % self.gpus_per_server * self.nics // self.gpus_per_server
 

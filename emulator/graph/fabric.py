@@ -17,6 +17,7 @@ from stepwire.emulator.graph.frames import JUMBO_BYTES, PAYLOAD_BYTES
 from stepwire.emulator.graph.trunk import Trunk
 
 if TYPE_CHECKING:
+    from stepwire.emulator.graph.hop_arrays import HopArrays
     from stepwire.gpus import GpuProfile, InNetwork
     from stepwire.interconnects import Interconnect
 
@@ -200,6 +201,12 @@ class Fabric:
         copy = replace(self, hashed=False)
         copy.__dict__["_hop_between"] = self._hop_between
         return copy
+
+    @cached_property
+    def arrays(self) -> "HopArrays":
+        from stepwire.emulator.graph.hop_arrays import HopArrays
+
+        return HopArrays(self.links, self.gpus)
 
     def route(self, src: int, dst: int) -> Route:
         """The hops between two GPUs, or to or from a switch that reduces."""

@@ -42,7 +42,7 @@ def shortfalls(scenario: Scenario, model: AlphaBeta) -> Iterator[Shortfall]:
             continue
         worst = None
         window_bytes = task.limit.window_bytes / task.calls
-        for group, priced in zip(task.groups.members, model.priced_rounds(indices.get(id(task), 0), task), strict=True):
+        for group, priced in model.distinct_groups(indices.get(id(task), 0), task):
             for rounds, price in ((rounds, price) for rounds, prices in priced for price in prices):
                 price = price._replace(round_trip_s=max(price.round_trip_s, longer_s))
                 factor = price.connection_share * price.round_trip_s / price.beta_s / window_bytes

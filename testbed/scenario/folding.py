@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.hop_arrays import HopBytes
 from stepwire.testbed.scenario.messages.loads import Loads
 from stepwire.workloads.plan.tasks import Plan
 
@@ -18,7 +19,7 @@ class Fold:
     loads: Loads  # of the whole job's collectives
     link_shares: dict[str, float]  # by tier: a shared link's rate ÷ that of one link in the whole fabric
     tier_bytes: dict[str, float]  # that the whole job sends over each tier's links
-    hop_bytes: dict[int, float] | None  # the same by hop, on its busiest links at least, if every message was hashed
+    hop_bytes: HopBytes | None  # the same by hop, on its busiest links at least, if every message was hashed
     event_doubts: list[str]
     hashed_s: dict[str, float]  # for each tier whose links ECMP picks among, the time that the busiest needs
     waits_only: list[str]  # the kinds of collective of which no message is left

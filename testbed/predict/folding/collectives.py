@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
 from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
-from stepwire.testbed.scenario.messages.loads import hop_times_s
 from stepwire.workloads.actions.expansion import rounds_of
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective
@@ -83,7 +82,8 @@ class FoldedPhase:
     """One phase on all the kept groups at once, timed on the idle folded fabric."""
 
     def __init__(self, fabric: Fabric, pair_bytes: Mapping[Pair, float]) -> None:
-        times_s = hop_times_s(fabric, hop_bytes_of([Phase(pair_bytes, 1)], fabric.route))
+        hop_bytes = hop_bytes_of([Phase(pair_bytes, 1)], fabric.route)
+        times_s = {hop: 8 * size / fabric.properties(hop).rate_bps for hop, size in hop_bytes.items()}
         routes = {pair: fabric.route(*pair) for pair in pair_bytes}
         self.sending_s = max(times_s.values(), default=0.0)
         # A port sends its messages one after another, so the links beyond it are full only if two steps are queued.

@@ -9,6 +9,7 @@ from typing import Any
 
 from stepwire.emulator.faults.effects import Effect
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
+from stepwire.emulator.graph.hop_arrays import HopBytes
 from stepwire.testbed.predict.folding.collectives import (
     FoldedPhase,
     Pair,
@@ -18,12 +19,12 @@ from stepwire.testbed.predict.folding.collectives import (
     phases_of,
 )
 from stepwire.testbed.predict.folding.events import folded_effects
-from stepwire.testbed.predict.folding.idle_time import IdleTime, IdleTimes, total_bytes
+from stepwire.testbed.predict.folding.idle_time import IdleTime, IdleTimes
 from stepwire.testbed.predict.folding.kept_ranks import KeptRanks
 from stepwire.testbed.predict.folding.subfabric import Subfabric
 from stepwire.testbed.predict.solvers.solvers import Solvers
 from stepwire.testbed.scenario.folding import Fold
-from stepwire.testbed.scenario.messages.loads import Loads, RoundLoad, hop_times_s
+from stepwire.testbed.scenario.messages.loads import Loads, RoundLoad, total_bytes
 from stepwire.workloads.actions.expansion import is_native
 from stepwire.workloads.algorithms.exchange import Exchange, ExchangePhase
 from stepwire.workloads.plan.grid import Grid
@@ -77,43 +78,36 @@ class FoldBuilder:
         )
         return max(min(_MESSAGES // max(in_one_step, 1), _MOST_STEPS), _LEAST_STEPS)
 
-    def _carried(self) -> tuple[dict[int, float], dict[int, float], dict[str, float]]:
+    def _carried(self) -> tuple[HopBytes, HopBytes, dict[str, float]]:
         """The bytes on each hop in the whole job and from the kept ranks, and the whole job's on each tier."""
-        whole: defaultdict[int, float] = defaultdict(float)
         kept: defaultdict[int, float] = defaultdict(float)
-        tiers: defaultdict[str, float] = defaultdict(float)
         rounds: defaultdict[object, list[tuple[Rounds, RoundLoad]]] = defaultdict(list)
-        links = self._whole.links
         for task, count in self._plan.distinct_collectives:
             listed = (each for alike in self._loads.of(task) for each in alike)
             rounds[task.pattern] += [(replace(each, count=count * each.count), load) for each, load in listed]
             phases = [phase for each in self._phases[task.pattern, task.size_bytes].values() for phase in each]
             for hop, size in hop_bytes_of(phases, self._whole.without_ecmp.route).items():
                 kept[hop] += count * size
-        for pattern, each in rounds.items():
-            copies = 1 / self._loads.routed_share[pattern]
-            for hop, size in total_bytes(each).items():
-                whole[hop] += size
-                tiers[links[hop >> 1].tier] += (
-                    copies * size * (self._loads.bundles.width(hop >> 1) if self._spread else 1)
-                )
-        return whole, kept, tiers
+        routed = {pattern: total_bytes(each) for pattern, each in rounds.items()}
+        copied = HopBytes.total(each.times(1 / self._loads.routed_share[key]) for key, each in routed.items())
+        if self._spread:
+            copied = copied.times(self._loads.bundles.widths(copied.hops))
+        tiers = {tier: float(each.sizes.sum()) for tier, each in copied.by_tier(self._whole.arrays).items()}
+        return HopBytes.total(routed.values()), HopBytes.of(kept), tiers
 
-    def _busiest_s(self, hop_bytes: dict[int, float]) -> dict[str, float]:
+    def _busiest_s(self, hop_bytes: HopBytes) -> dict[str, float]:
         """Among each tier's shared links."""
-        busiest_s: dict[str, float] = defaultdict(float)
-        for hop, size in hop_bytes.items():
-            link = self._whole.links[hop >> 1]
-            if min(link.a, link.b) >= self._whole.gpus:
-                busiest_s[link.tier] = max(busiest_s[link.tier], 8 * size / link.properties.rate_bps)
-        return busiest_s
+        arrays = self._whole.arrays
+        return {
+            tier: each.longest_s(arrays) for tier, each in hop_bytes.among(arrays.is_shared).by_tier(arrays).items()
+        }
 
     def fold(self, effects: Sequence[Effect]) -> Fold:
         """The busiest shared link of each tier takes as long for an iteration's bytes as it does in the whole job."""
         whole_bytes, kept_bytes, tier_bytes = self._carried()
         whole_s = self._busiest_s(whole_bytes)
         kept_s = self._busiest_s(kept_bytes)
-        shares = {tier: kept_s[tier] / time_s for tier, time_s in whole_s.items() if kept_s[tier]}
+        shares = {tier: kept_s[tier] / time_s for tier, time_s in whole_s.items() if kept_s.get(tier)}
         pairs = {
             pair
             for by_group in self._phases.values()
@@ -137,7 +131,7 @@ class FoldBuilder:
         moved, event_doubts = folded_effects(effects, self._whole, part, self._loads, shares)
         bundled = {
             self._whole.links[link].tier
-            for link in {hop >> 1 for hop in kept_bytes}
+            for link in {hop >> 1 for hop in kept_bytes.hops.tolist()}
             if self._loads.bundles.width(link) > 1
         }
         return Fold(
@@ -147,7 +141,7 @@ class FoldBuilder:
             ranks=self._kept.ranks,
             loads=self._loads,
             link_shares=shares,
-            tier_bytes=dict(tier_bytes),
+            tier_bytes=tier_bytes,
             hop_bytes=None if self._spread or self._loads.sampled or fabric.switches else whole_bytes,
             event_doubts=event_doubts,
             hashed_s={tier: time_s for tier, time_s in whole_s.items() if tier in bundled and not self._spread},
@@ -176,7 +170,7 @@ class FoldBuilder:
             return IdleTime(Solvers.of(self._whole, None, range(1)).simulate(alone).time_s, idle.sending_s)
         if len(alike) < 2:
             return idle
-        together_s = max(hop_times_s(self._whole, total_bytes([both for each in alike for both in each])).values())
+        together_s = total_bytes(both for each in alike for both in each).longest_s(self._whole.arrays)
         added_s = max(together_s - idle.sending_s, 0.0)
         return IdleTime(idle.time_s + added_s, idle.sending_s + added_s, idle.estimated_s, idle.limited_s)
 
@@ -240,9 +234,10 @@ class FoldBuilder:
 
     @cached_property
     def _fastest_nic_bps(self) -> float:
-        ports = (link for link in self._whole.links if link.role not in (LinkRole.SCALE_UP, LinkRole.PCIE))
-        own = [link.properties.rate_bps for link in ports if link.role is LinkRole.NIC or link.a < self._whole.gpus]
-        return max(own, default=0.0)
+        arrays = self._whole.arrays
+        ports = arrays.leaves_server & ~arrays.have(LinkRole.PCIE)
+        own = arrays.have(LinkRole.NIC) | (arrays.start < self._whole.gpus)
+        return float(arrays.rate_bps[ports & own].max(initial=0.0))
 
     def _uncertain_s(self, task: Collective, group: Group, idle: IdleTime) -> float:
         if self._whole.switches:  # paths over circuits are known only once they are booked

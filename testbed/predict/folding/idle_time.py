@@ -1,20 +1,22 @@
 """The time of one of the whole job's collectives on an idle fabric, from its loads and its paths' delays."""
 
-from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import accumulate, cycle, islice
+from functools import cache
 from typing import NamedTuple
 
-from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
+import numpy as np
+
+from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.hop_arrays import Floats
 from stepwire.testbed.predict.solvers.alpha_beta import (
-    RoundPrice,
     is_pipelined,
     pipelined_s,
     rounds_time_s,
     window_overlap_s,
     window_time_s,
 )
-from stepwire.testbed.scenario.messages.loads import RoundLoad, hop_times_s
+from stepwire.testbed.predict.solvers.round_prices import RoundPrice
+from stepwire.testbed.scenario.messages.loads import RoundLoad, total_bytes
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Op
 
@@ -26,65 +28,54 @@ class IdleTime(NamedTuple):
     limited_s: float = 0.0  # what its connections' own limits need
 
 
-def largest_run(gains: Sequence[float], most: int) -> float:
+def largest_run(gains: Floats, most: int) -> float:
     """The largest sum of 1 to `most` gains that follow one another round a ring.
 
-    >>> largest_run([3, -1, 2, -9], most=3), largest_run([1, 1], most=5), largest_run([-1, -2], most=9)
-    (4, 5, -1)
+    >>> largest_run(np.array([3, -1, 2, -9]), most=3), largest_run(np.ones(2), 5), largest_run(np.array([-1, -2]), 9)
+    (4.0, 5.0, -1.0)
     """
     laps = max(most // len(gains) - 1, 0)
     most -= laps * len(gains)
-    sums = [0, *accumulate(islice(cycle(gains), len(gains) + most))]
-    starts = deque([0])
-    best = gains[0]
-    for end in range(1, len(sums)):
-        if starts[0] < end - most:
-            starts.popleft()
-        best = max(best, sums[end] - sums[starts[0]])
-        while starts and sums[starts[-1]] >= sums[end]:
-            starts.pop()
-        starts.append(end)
-    return best + laps * max(sum(gains), 0)
+    sums = np.append(0.0, np.resize(gains, len(gains) + most).cumsum())
+    # The least of the `most` sums before each, by doubling the span that has been looked at.
+    least = sums[:-1].copy()
+    span = 1
+    while span < most:
+        step = min(span, most - span)
+        least[step:] = np.minimum(least[step:], least[:-step])
+        span += step
+    return float((sums[1:] - least).max() + laps * max(gains.sum(), 0))
 
 
-class _Edge(NamedTuple):
-    delay_s: float
-    alone_s: float  # for a byte
-    loaded_s: float  # with the rest of the round
+class _Ring(NamedTuple):
+    """For each of its edges, in order."""
+
+    delay_s: Floats
+    byte_s: Floats
 
 
 class IdleTimes:
     def __init__(self, fabric: Fabric) -> None:
-        self._fabric = fabric
-        self._prices: dict[int, tuple[RoundPrice, list[_Edge]]] = {}
+        self._arrays = fabric.arrays
+        self._price = cache(self._find_price)
 
-    def _delay_s(self, route: Route) -> float:
-        return sum(self._fabric.properties(hop).delay_s for hop in route)
-
-    def _leaves_a_server(self, route: Route) -> bool:
-        return any(self._fabric.links[hop >> 1].role is not LinkRole.SCALE_UP for hop in route)
-
-    def _price(self, load: RoundLoad) -> tuple[RoundPrice, list[_Edge]]:
-        """The price, and the edges in order if each position's first peers make a ring."""
-        if id(load) not in self._prices:
-            times_s = hop_times_s(self._fabric, load.hop_bytes)
-            edges: list[_Edge] = []
-            position = 0
-            while position in load.first_edges and len(edges) < len(load.first_edges) and (position or not edges):
-                position, route = load.first_edges[position]
-                alone_s = 8 / min(self._fabric.properties(hop).rate_bps for hop in route)
-                edges.append(_Edge(self._delay_s(route), alone_s, max(times_s[hop] for hop in route)))
-            far = [route for route in load.routes if self._leaves_a_server(route)]
-            price = RoundPrice(
-                alpha_s=max(map(self._delay_s, load.routes), default=0.0),
-                beta_s=max(times_s.values(), default=0.0),
-                store_byte_s=0.0,
-                port_beta_s=max((times_s[route[0]] for route in load.routes), default=0.0),
-                connection_share=max((load.route_shares[route] for route in far), default=0.0),
-                round_trip_s=2 * max(map(self._delay_s, far), default=0.0),
-            )
-            self._prices[id(load)] = price, edges if position == 0 else []
-        return self._prices[id(load)]
+    def _find_price(self, load: RoundLoad) -> tuple[RoundPrice, _Ring]:
+        arrays = self._arrays
+        routes = load.routes
+        rates_bps = arrays.rate_bps[routes]
+        loaded_s = 8 * load.hop_bytes.at(routes) / rates_bps
+        delays_s = arrays.delay_s[routes].sum(axis=1)
+        is_far = arrays.leaves_server[routes].any(axis=1)
+        price = RoundPrice(
+            alpha_s=float(delays_s.max(initial=0.0)),
+            beta_s=load.hop_bytes.longest_s(arrays),
+            store_byte_s=0.0,
+            port_beta_s=float(loaded_s[:, 0].max(initial=0.0)),
+            connection_share=float(load.messages.largest_shares[is_far].max(initial=0.0)),
+            round_trip_s=2 * float(delays_s[is_far].max(initial=0.0)),
+        )
+        byte_s = 8 / rates_bps.min(axis=1) if load.messages.most_peers > 1 else loaded_s.max(axis=1)
+        return price, _Ring(delays_s[load.messages.ring], byte_s[load.messages.ring])
 
     def price(self, load: RoundLoad) -> RoundPrice:
         return self._price(load)[0]
@@ -94,22 +85,22 @@ class IdleTimes:
 
         Rings that wait for each other at every step have no such chain.
         """
-        price, edges = self._price(load)
+        price, ring = self._price(load)
         if (
-            not edges
+            not len(ring.delay_s)
             or rounds.count == 1
             or rounds.depth > 1
-            or (load.most_peers > rounds.lanes and rounds.window == 1)
+            or (load.messages.most_peers > rounds.lanes and rounds.window == 1)
         ):
             return None
         step_s = rounds.size * price.beta_s
-        trips_s = [e.delay_s + rounds.size * (e.alone_s if load.most_peers > 1 else e.loaded_s) for e in edges]
-        return rounds.count * step_s + max(largest_run([trip_s - step_s for trip_s in trips_s], rounds.count), 0)
+        trips_s = ring.delay_s + rounds.size * ring.byte_s
+        return rounds.count * step_s + max(largest_run(trips_s - step_s, rounds.count), 0)
 
     def of(self, op: Op, each: Sequence[tuple[Rounds, RoundLoad]]) -> IdleTime:
         priced = [(rounds, [self.price(load)]) for rounds, load in each]
         if is_pipelined(priced):
-            busiest_s = max(hop_times_s(self._fabric, total_bytes(each)).values())
+            busiest_s = total_bytes(each).longest_s(self._arrays)
             time_s = max(pipelined_s(priced, rounds_time_s), busiest_s)
             return IdleTime(time_s, busiest_s, time_s - busiest_s)
         time_s = 0.0
@@ -126,10 +117,10 @@ class IdleTimes:
             sending_s = sending_s + own_sending_s
             limited_s = limited_s + own_limited_s
             overlap_s = overlap_s + window_overlap_s(op, rounds, price)
-            if ring_s is None and (rounds.count * rounds.depth > 1 or (len(each) > 1 and load.most_peers > 1)):
+            if ring_s is None and (rounds.count * rounds.depth > 1 or (len(each) > 1 and load.messages.most_peers > 1)):
                 estimated_s += max(own_s - max(own_sending_s, own_limited_s), 0.0)
         if op == "all_to_all" and len(each) > 2:  # its rounds are unequal, and some ranks run ahead of others
-            estimated_s = time_s - max(hop_times_s(self._fabric, total_bytes(each)).values()) - priced[0][1][0].alpha_s
+            estimated_s = time_s - total_bytes(each).longest_s(self._arrays) - priced[0][1][0].alpha_s
         return IdleTime(time_s, sending_s, estimated_s + overlap_s, limited_s)
 
 
@@ -138,17 +129,3 @@ def _limited_s(rounds: Rounds, price: RoundPrice) -> float:
         return 0.0
     by_rate_s = 8 * rounds.count * rounds.size * price.connection_share / rounds.limit.rate_bps
     return max(window_time_s(rounds, price), by_rate_s)
-
-
-def total_bytes(each: Sequence[tuple[Rounds, RoundLoad]]) -> dict[int, float]:
-    """What each hop carries in all these rounds."""
-    sizes: defaultdict[int, float] = defaultdict(float)
-    loads: dict[int, RoundLoad] = {}
-    total: defaultdict[int, float] = defaultdict(float)
-    for rounds, load in each:
-        sizes[id(load)] += rounds.count * rounds.size
-        loads[id(load)] = load
-    for key, size in sizes.items():
-        for hop, share in loads[key].hop_bytes.items():
-            total[hop] += size * share
-    return total

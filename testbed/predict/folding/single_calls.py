@@ -8,10 +8,9 @@ from math import ceil
 from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route, RouteTable
-from stepwire.testbed.predict.folding.idle_time import total_bytes
 from stepwire.testbed.predict.solvers.solvers import Solvers
 from stepwire.testbed.scenario import budgets
-from stepwire.testbed.scenario.messages.loads import RoundLoad
+from stepwire.testbed.scenario.messages.loads import RoundLoad, total_bytes
 from stepwire.workloads.actions.expansion import call_of, count_messages, rounds_of, sending_pairs
 from stepwire.workloads.plan.schedule import Method, Rounds
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan, changed
@@ -54,7 +53,8 @@ class SingleCalls:
         """For one call on one group. `loaded` is the task's rounds, with what all of its groups put on the links."""
         call = _one_call(task, [group])
         messages = count_messages(Plan(self._fabric.gpus, (call,)))
-        every_group = {hop: size / task.calls for hop, size in total_bytes(loaded).items() if self._is_shared(hop)}
+        shared = total_bytes(loaded).among(self._fabric.arrays.is_shared).times(1 / task.calls)
+        every_group = dict(zip(shared.hops.tolist(), shared.sizes.tolist(), strict=True))
         if most := budgets.SINGLE_CALL_MESSAGES // max(messages, 1):
             groups = task.groups.members[:: ceil(len(task.groups.members) / most) | 1] if every_group else (group,)
             flows = self._followed(_one_call(task, groups), every_group)
@@ -166,9 +166,12 @@ class SingleCalls:
         """
         nodes = task.nodes(group)
         size = rounds.size / task.calls
-        stride = ceil(len(nodes) * max(load.most_peers, 1) / _SAMPLED_MESSAGES) | 1  # odd, so as to meet every rail
+        stride = (
+            ceil(len(nodes) * max(load.messages.most_peers, 1) / _SAMPLED_MESSAGES) | 1
+        )  # odd, so as to meet every rail
         together = call_of(task, group)[0].together
         messages = []
+        hop_bytes = dict(zip(load.hop_bytes.hops.tolist(), load.hop_bytes.sizes.tolist(), strict=True))
         for position in range(0, len(nodes), stride):
             by_port: dict[int, list[Route]] = defaultdict(list)
             for peer in rounds.peers(position):
@@ -176,7 +179,7 @@ class SingleCalls:
                 by_port[route[0]].append(route)
             for routes in by_port.values():
                 for place, route in enumerate(routes, 1):
-                    busy_s = max(8 * size * load.hop_bytes.get(hop, 1.0) / self._rate_bps(hop) for hop in route)
+                    busy_s = max(8 * size * hop_bytes.get(hop, 1.0) / self._rate_bps(hop) for hop in route)
                     delay_s = sum(self._fabric.properties(hop).delay_s for hop in route)
                     is_far = any(self._fabric.links[hop >> 1].role is not LinkRole.SCALE_UP for hop in route)
                     share = 1.0 if (together and is_far) or rounds.count > 1 else place / len(routes)

@@ -9,8 +9,9 @@ from math import inf
 from stepwire.emulator.fabrics.ocs import OcsSettings
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.errors import SettingError
-from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta, RoundPrice, rounds_time_s
+from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta, rounds_time_s
 from stepwire.testbed.predict.solvers.flow import WorkLimitError
+from stepwire.testbed.predict.solvers.round_prices import RoundPrice
 from stepwire.testbed.predict.solvers.solvers import Solvers
 from stepwire.testbed.scenario import budgets
 from stepwire.testbed.scenario.circuits.planning import plan_circuits

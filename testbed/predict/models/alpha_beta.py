@@ -54,7 +54,7 @@ def _has_few_long_haul_steps(scenario: Scenario, alpha_beta: AlphaBeta) -> bool:
         and 0 < dict(price.crossings).get(LinkRole.LONG_HAUL, 0) < len(group)
         and price.alpha_s > _NOTICEABLE_DELAY * rounds.size * price.beta_s
         for index, task in tasks.values()
-        for group, priced in zip(task.groups.members, alpha_beta.priced_rounds(index, task), strict=True)
+        for group, priced in alpha_beta.distinct_groups(index, task)
         for rounds, prices in priced
         for price in prices
     )

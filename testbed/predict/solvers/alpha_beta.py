@@ -6,40 +6,22 @@ for those between sites: that is the flow model's job, and `has_contention` says
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stepwire.emulator.graph.fabric import LinkRole
+from stepwire.emulator.graph.hop_arrays import Floats, Indices
 from stepwire.progress import report
+from stepwire.testbed.predict.solvers.round_prices import Group, RoundPrice, RoundPrices
 from stepwire.testbed.scenario.messages.paths import Paths
-from stepwire.workloads.actions.expansion import rounds_by_group
+from stepwire.workloads.actions.expansion import rounds_by_group, rounds_of
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective, Compute, Groups, Op, Plan, Task
 
-Group = tuple[int, ...]
-Times = NDArray[np.float64]
-Indices = NDArray[np.intp]
-_CONTENTION_RATIO = 1.05
 _REPORT_EVERY = 1024  # tasks
-_PRICED_IN_FULL = 128  # ranks; in a larger all-to-all on real servers, one server's messages stand for all
-
-
-class RoundPrice(NamedTuple):
-    """What a round costs on one group's paths."""
-
-    alpha_s: float
-    beta_s: float
-    store_byte_s: float
-    stage: int | None = None  # on circuits, the one that it waits for
-    port_beta_s: float = 0.0  # on the sender's own port
-    crossings: tuple[tuple[str, float], ...] = ()  # of each tier's hops, by all of the round's messages
-    connection_share: float = 0.0  # of the round's size, in the largest message that leaves a server
-    round_trip_s: float = 0.0  # the longest of those messages'
 
 
 RoundCost = Callable[[Rounds, RoundPrice], float]
@@ -137,26 +119,28 @@ def _common(groups: Groups, earlier: Groups) -> tuple[Indices | slice, Indices |
     return _selector(both), _selector(among_earlier)
 
 
+class _Kinds(NamedTuple):
+    """A collective's groups, by their prices. Those do not depend on the size, so similar tasks share them."""
+
+    task: Collective  # which keeps its pattern unique
+    examples: list[Group]
+    prices: list[list[RoundPrice]]  # for each example's rounds
+    kind_of: Indices  # by group
+
+
 class AlphaBeta:
     def __init__(self, paths: Paths, share_all: bool = False) -> None:
-        self._paths = paths
         self._fabric = paths.fabric
-        self._everyone = tuple(range(self._fabric.gpus))
         self._members = cache(_members)
         self._common = cache(_common)
-        self._share_all = share_all or self._fabric.gpu is not None  # real servers share NICs, and relay for each other
-        self.has_contention = False  # whether a round priced so far needs longer on some link than its price allows
-        self._prices: dict[object, tuple[Collective, list[list[RoundPrice]]]] = {}  # the task keeps its key unique
+        # Real servers share NICs, and relay for each other.
+        self._prices = RoundPrices(paths, share_all or self._fabric.gpu is not None)
+        self._kinds: dict[object, _Kinds] = {}
 
-    @cached_property
-    def _ports(self) -> dict[tuple[int, str], int]:
-        """Each node's first port in each tier."""
-        links = self._fabric.links
-        return {(self._fabric.ends(hop)[0], links[hop >> 1].tier): hop for hop in reversed(self._fabric.hops)}
-
-    @cached_property
-    def _shared(self) -> set[str]:
-        return {link.tier for link in self._fabric.links if self._share_all or link.role is LinkRole.LONG_HAUL}
+    @property
+    def has_contention(self) -> bool:
+        """Whether a round priced so far needs longer on some link than its price allows."""
+        return self._prices.has_contention
 
     def time_s(self, plan: Plan, cost: RoundCost = rounds_time_s) -> float:
         return max(self.ends_s(plan, cost))
@@ -167,7 +151,8 @@ class AlphaBeta:
 
     def alone_s(self, index: int, task: Collective) -> float:
         """On its slowest group, with nothing else under way and any circuits up."""
-        return max(self._back_to_back(task.wait_s, each, rounds_time_s) for each in self.priced_rounds(index, task))
+        kinds, _ = self.priced_kinds(index, task)
+        return max(self._back_to_back(task.wait_s, each, rounds_time_s) for each in kinds)
 
     def compute_chain_s(self, plan: Plan, own_s: Callable[[Task], float] = declared_s) -> float:
         """The iteration if every message took no time: compute and NCCL's waits, with the bubble that they make."""
@@ -195,9 +180,9 @@ class AlphaBeta:
         A collective starts when its whole group is ready, and ends for all at once.
         """
         awaited = {index for task in plan.tasks for index in task.after}
-        task_ends: dict[int, Times] = {}
-        stream_ends: dict[int, Times] = defaultdict(lambda: np.zeros(plan.ranks))
-        durations: dict[object, Times] = {}
+        task_ends: dict[int, Floats] = {}
+        stream_ends: dict[int, Floats] = defaultdict(lambda: np.zeros(plan.ranks))
+        durations: dict[object, Floats] = {}
         for index, task in enumerate(plan.tasks):
             if finish or not index % _REPORT_EVERY:
                 report("running alpha-beta", index / len(plan.tasks))
@@ -218,8 +203,8 @@ class AlphaBeta:
                 key = (task.pattern, task.size_bytes, task.wait_s)
                 if (time_s := durations.get(key)) is None:
                     report("running alpha-beta", index / len(plan.tasks))
-                    priced = self.priced_rounds(index, task)
-                    time_s = np.array([self._back_to_back(compute_cost(task), p, cost) for p in priced])
+                    kinds, kind_of = self.priced_kinds(index, task)
+                    time_s = np.array([self._back_to_back(compute_cost(task), each, cost) for each in kinds])[kind_of]
                     durations[key] = time_s
                 own = (np.maximum.reduceat(ends[ranks], firsts) + time_s)[group_of]
             ends[ranks] = own
@@ -234,96 +219,56 @@ class AlphaBeta:
         return ready + sum(cost(rounds, price) for rounds, prices in priced for price in prices)
 
     def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
-        """Each group's rounds with their prices. Prices do not depend on the size, so similar tasks share them."""
-        by_group = rounds_by_group(task)
-        key = task.pattern
-        if key not in self._prices:
-            self._prices[key] = task, self._price_groups(list(map(task.nodes, task.groups.members)), by_group)
-        return [
-            [(rounds, [price]) for rounds, price in zip(each, prices, strict=True)]
-            for each, prices in zip(by_group, self._prices[key][1], strict=True)
+        """Each group's rounds with their prices. Groups that are alike share one list."""
+        kinds, kind_of = self.priced_kinds(index, task)
+        return list(map(kinds.__getitem__, kind_of.tolist()))
+
+    def priced_kinds(self, index: int, task: Collective) -> tuple[list[PricedRounds], Indices]:
+        """The distinct ones among `priced_rounds`, and which of those each group has."""
+        if task.pattern not in self._kinds:
+            self._kinds[task.pattern] = self._find_kinds(task)
+        kinds = self._kinds[task.pattern]
+        priced = [
+            [(rounds, [price]) for rounds, price in zip(rounds_of(task, group), prices, strict=True)]
+            for group, prices in zip(kinds.examples, kinds.prices, strict=True)
         ]
+        return priced, kinds.kind_of
+
+    def distinct_groups(self, index: int, task: Collective) -> list[tuple[Group, PricedRounds]]:
+        """The first of each set of groups that are alike, with its priced rounds."""
+        kinds, kind_of = self.priced_kinds(index, task)
+        _, firsts = np.unique(kind_of, return_index=True)
+        return [(task.groups.members[first], kinds[kind_of[first]]) for first in sorted(firsts)]
 
     def tier_bytes(self, plan: Plan) -> dict[str, float]:
         """The total bytes that each tier's links carry in one iteration."""
         carried: dict[str, float] = defaultdict(float)
         for task, count in plan.distinct_collectives:
-            for priced in self.priced_rounds(0, task):
+            kinds, kind_of = self.priced_kinds(0, task)
+            for priced, groups in zip(kinds, np.bincount(kind_of).tolist(), strict=True):
                 for rounds, prices in priced:
                     for tier, crossings in (each for price in prices for each in price.crossings):
-                        carried[tier] += count * crossings * rounds.size * rounds.count
+                        carried[tier] += count * groups * crossings * rounds.size * rounds.count
         return carried
 
-    def _price_groups(self, groups: Sequence[Group], by_group: Sequence[list[Rounds]]) -> list[list[RoundPrice]]:
-        """Price each group's rounds.
-
-        Groups with the same rounds are assumed to be in the same round at the same time.
-        """
-        alike: dict[int, tuple[list[Rounds], list[Group]]] = {}
-        for group, each in zip(groups, by_group, strict=True):
-            alike.setdefault(id(each), (each, []))[1].append(group)
-        prices: dict[tuple[int, object], RoundPrice] = {}
-        for each, members in alike.values():
-            for rounds in {rounds.peers: rounds for rounds in each}.values():
-                loads_s: dict[int, float] = defaultdict(float)
-                for group, (price, shared) in [(group, self._price(group, rounds, loads_s)) for group in members]:
-                    beta_s = max([price.beta_s, *(loads_s[hop] for hop in shared)])
-                    prices[group[0], rounds.peers] = price._replace(beta_s=beta_s)
-                allowed_s = max(prices[group[0], rounds.peers].beta_s for group in members)
-                self.has_contention |= max(loads_s.values(), default=0) > _CONTENTION_RATIO * allowed_s
-        return [[prices[g[0], rounds.peers] for rounds in each] for g, each in zip(groups, by_group, strict=True)]
-
-    def _price(self, group: Group, rounds: Rounds, loads_s: dict[int, float]) -> tuple[RoundPrice, set[int]]:
-        """Price one round, and add its bytes to `loads_s`. Also returns the shared hops that it crosses."""
-        links = self._fabric.links
-        everyone = self._everyone
-        symmetric = not self._shared or (self._fabric.gpu is not None and len(group) > _PRICED_IN_FULL)
-        repeats = rounds.rotates and symmetric and len(group) == len(everyone) and group == everyone
-        senders = range(self._fabric.period if repeats else len(group))
-        shared = set()
-        alpha_s = 0.0
-        beta_s = 0.0
-        store_byte_s = 0.0
-        port_beta_s = 0.0
-        connection_share = 0.0
-        round_trip_s = 0.0
-        crossings: dict[str, float] = defaultdict(float)
-        for position in senders:
-            src = group[position]
-            ports: dict[int, float] = defaultdict(float)
-            own: dict[int, float] = defaultdict(float)
-            for peer, share in rounds.messages(position):
-                path = self._paths[src, group[peer]]
-                port = path.hops[0]
-                own[port] += share * 8 / links[port >> 1].properties.rate_bps
-                if path.slowest_link.role is LinkRole.FIXED_CIRCUIT:  # a chip has many such ports
-                    port = next(hop for hop in path.hops if links[hop >> 1] is path.slowest_link)
-                elif links[port >> 1].tier != path.slowest_link.tier:
-                    # A message relayed to another rail uses a neighbour's NIC, and the neighbour uses this one's.
-                    port = self._ports.get((src, path.slowest_link.tier), port)
-                ports[port] += share * path.byte_s
-                if (
-                    path.slowest_link.role is LinkRole.SCALE_UP
-                    and len(path.hops) > 2
-                    and (src, LinkRole.NIC) in self._ports
-                ):
-                    nic = self._ports[src, LinkRole.NIC]  # a relayed message needs a NIC, however slow the relay is
-                    ports[nic] += share * 8 / links[nic >> 1].properties.rate_bps
-                notice_s = self._paths[group[peer], src].delay_s if rounds.handshake else 0.0
-                alpha_s = max(alpha_s, path.delay_s + notice_s)
-                store_byte_s = max(store_byte_s, path.store_byte_s)
-                if path.leaves_server:
-                    connection_share = max(connection_share, share)
-                    round_trip_s = max(round_trip_s, 2 * path.delay_s)
-                for hop in path.hops:
-                    link = links[hop >> 1]
-                    crossings[link.tier] += share
-                    loads_s[hop] += share * 8 / link.properties.rate_bps
-                    if link.tier in self._shared:
-                        shared.add(hop)
-            beta_s = max([beta_s, *ports.values()])
-            port_beta_s = max([port_beta_s, *own.values()])
-        in_all = tuple((tier, each * len(group) / len(senders)) for tier, each in crossings.items())
-        return RoundPrice(
-            alpha_s, beta_s, store_byte_s, None, port_beta_s, in_all, connection_share, round_trip_s
-        ), shared
+    def _find_kinds(self, task: Collective) -> _Kinds:
+        members = task.groups.members
+        by_group = rounds_by_group(task)
+        alike: dict[int, list[int]] = defaultdict(list)
+        for number, each in enumerate(by_group):
+            alike[id(each)].append(number)
+        kinds = _Kinds(task, [], [], np.zeros(len(members), np.intp))
+        for numbers in alike.values():
+            each = by_group[numbers[0]]
+            groups = [task.nodes(members[number]) for number in numbers]
+            distinct = {rounds.peers: rounds for rounds in each}
+            by_round = [self._prices.of(groups, rounds) for rounds in distinct.values()]
+            known: dict[tuple[RoundPrice, ...], int] = {}
+            for number, *own in zip(numbers, *by_round, strict=True):
+                kind = known.setdefault(tuple(own), len(kinds.examples))
+                if kind == len(kinds.examples):
+                    price_of = dict(zip(distinct, own, strict=True))
+                    kinds.examples.append(members[number])
+                    kinds.prices.append([price_of[rounds.peers] for rounds in each])
+                kinds.kind_of[number] = kind
+        return kinds

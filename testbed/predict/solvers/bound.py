@@ -7,8 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from stepwire.emulator.faults.effects import Effect, at_highest_rates
 from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.hop_arrays import HopBytes
 from stepwire.progress import report
 from stepwire.results.prediction import (
     PhysicalBound,
@@ -98,27 +101,23 @@ def _loads(plan: Plan, paths: Paths) -> Iterator[_Load]:
     return _rounds_on_circuits(plan, paths) if isinstance(paths, CircuitPaths) else _rounds_on_packets(plan, paths)
 
 
-def busiest_link(fabric: Fabric, hop_bytes: dict[int, float], tier_bytes: dict[str, float]) -> LinkBound:
+def busiest_link(fabric: Fabric, hop_bytes: HopBytes, tier_bytes: dict[str, float]) -> LinkBound:
     """A GPU's circuit ports count as one link. Some hop of a tier carries at least the tier's mean."""
-    tier_bps: defaultdict[str, float] = defaultdict(float)
-    busiest: dict[str, tuple[float, int]] = {}
-    links = fabric.links
-    port_links = fabric.switches.port_links if fabric.switches else ()
-    first_port = {link: each[0] for each in port_links for link in each}
-    for link in (link for index, link in enumerate(links) if first_port.get(index, index) == index):
-        tier_bps[link.tier] += 2 * link.properties.rate_bps
-    carried: dict[int, float] = defaultdict(float)
-    for hop, size_bytes in hop_bytes.items():
-        carried[2 * first_port.get(hop >> 1, hop >> 1) + hop % 2] += size_bytes
-    for hop in sorted(carried):
-        link = links[hop >> 1]
-        time_s = 8 * carried[hop] / link.properties.rate_bps
-        tier = link.tier
-        if time_s > busiest.get(tier, (-1.0, 0))[0]:
-            busiest[tier] = time_s, hop
-    if not busiest:
+    arrays = fabric.arrays
+    counted_link = np.arange(len(fabric.links))
+    if fabric.switches:
+        port_links = np.array(fabric.switches.port_links)
+        counted_link[port_links] = port_links[:, :1]
+    counted_hops = 2 * np.flatnonzero(counted_link == np.arange(len(fabric.links)))
+    tier_bps = 2 * np.bincount(arrays.tier[counted_hops], arrays.rate_bps[counted_hops])
+    carried = HopBytes.added(2 * counted_link[hop_bytes.hops >> 1] + hop_bytes.hops % 2, hop_bytes.sizes)
+    bounds = []
+    for tier, own in sorted(carried.by_tier(arrays).items(), key=lambda each: each[1].hops[0]):
+        times_s = own.times_s(arrays)
+        mean_s = 8 * tier_bytes[tier] / tier_bps[arrays.tier_names.index(tier)]
+        bounds.append((float(max(times_s.max(), mean_s)), int(own.hops[times_s.argmax()])))
+    if not bounds:
         return LinkBound(0.0, None, 0)
-    bounds = [(max(time_s, 8 * tier_bytes[tier] / tier_bps[tier]), hop) for tier, (time_s, hop) in busiest.items()]
     time_s, hop = max(bounds, key=lambda each: each[0])
     a, b = fabric.ends(hop)
     return LinkBound(time_s, (fabric.names[a], fabric.names[b]), time_s * fabric.properties(hop).rate_bps / 8)
@@ -138,4 +137,4 @@ def link_bound(plan: Plan, paths: Paths, effects: Sequence[Effect] = ()) -> Link
             # Traffic that has a choice of links counts only towards the tier's mean.
             hop_bytes[hop] += size_bytes if shares is None or shares[hop] == 1 else 0.0
             tier_bytes[fabric.links[hop >> 1].tier] += copies * size_bytes
-    return busiest_link(at_highest_rates(fabric, effects), hop_bytes, tier_bytes)
+    return busiest_link(at_highest_rates(fabric, effects), HopBytes.of(hop_bytes), tier_bytes)

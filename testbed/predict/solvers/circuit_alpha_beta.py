@@ -4,21 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from stepwire.emulator.circuits.rotor import sending_s
 from stepwire.emulator.circuits.timetable import PortAssignment
+from stepwire.emulator.graph.hop_arrays import Indices
 from stepwire.emulator.graph.trunk import PortId, Trunk
 from stepwire.testbed.predict.solvers.alpha_beta import (
     AlphaBeta,
     Finish,
-    Group,
     PricedRounds,
     RoundCost,
-    RoundPrice,
     declared_s,
     is_pipelined,
     pipelined_s,
     rounds_time_s,
 )
+from stepwire.testbed.predict.solvers.round_prices import Group, RoundPrice
 from stepwire.testbed.scenario.messages.circuit_paths import CircuitPaths
 from stepwire.workloads.actions.expansion import is_native, rounds_of
 from stepwire.workloads.plan.schedule import Rounds
@@ -114,7 +116,7 @@ class CircuitAlphaBeta(AlphaBeta):
         more, rest_s = divmod(min(into_s, window_s) + max(busy_s - price.alpha_s, 1e-15), window_s)
         return opens_s + (cycles + more) * cycle_s + rest_s + price.alpha_s
 
-    def priced_rounds(self, index: int, task: Collective) -> list[PricedRounds]:
+    def priced_kinds(self, index: int, task: Collective) -> tuple[list[PricedRounds], Indices]:
         result = []
         for group in task.groups.members:
             each = rounds_of(task, group)
@@ -124,7 +126,7 @@ class CircuitAlphaBeta(AlphaBeta):
                     self._split(index, task.nodes(group), *both) for both in zip(numbers, each, strict=True)
                 ]
             result.append(list(zip(each, self._parts[index, group], strict=True)))
-        return result
+        return result, np.arange(len(result))
 
     def _split(self, task: int, group: Group, number: int, rounds: Rounds) -> list[RoundPrice]:
         """A round's price in each circuit set that serves part of it."""
@@ -147,7 +149,7 @@ class CircuitAlphaBeta(AlphaBeta):
             far = {
                 hop: 8 / links[hop >> 1].properties.rate_bps
                 for hop in path.hops
-                if links[hop >> 1].tier in self._shared
+                if links[hop >> 1].tier in self._prices.shared_tiers
             }
             for hop, byte_s in ((crossed or {path.hops[0]: path.byte_s}) | far).items():
                 load[hop] += share * byte_s

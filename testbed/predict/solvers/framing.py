@@ -1,7 +1,7 @@
 """What packets add to a fluid: gloo's header on each message, and a frame stored at each link beyond the slowest."""
 
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
-from stepwire.testbed.predict.solvers.alpha_beta import RoundPrice
+from stepwire.testbed.predict.solvers.round_prices import RoundPrice
 from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.plan.schedule import Rounds
 

@@ -18,9 +18,10 @@ from stepwire.emulator.faults.effects import lowest_rate_bps
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
 from stepwire.monitoring.analysis.statistics import percentile
 from stepwire.testbed.predict.models.gloo_segments import has_gloo_rings, notices_wait_s
-from stepwire.testbed.predict.solvers.alpha_beta import RoundCost, RoundPrice, rounds_time_s
+from stepwire.testbed.predict.solvers.alpha_beta import RoundCost, rounds_time_s
 from stepwire.testbed.predict.solvers.flow import Timeline
 from stepwire.testbed.predict.solvers.framing import GLOO_HEADER_BYTES, framing_s
+from stepwire.testbed.predict.solvers.round_prices import RoundPrice
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario.messages.credit_slices import Window
 from stepwire.testbed.scenario.messages.slices import NONE_OVERTAKEN, Overtaken, Slicer, Use

@@ -1,13 +1,16 @@
 """The load that each of the whole job's collectives puts on the links."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple
 
-from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route
+import numpy as np
+
+from stepwire.emulator.graph.fabric import Fabric, LinkRole
+from stepwire.emulator.graph.hop_arrays import Floats, HopBytes, Indices
+from stepwire.testbed.scenario.messages.round_messages import RoundMessages, RoutedRounds
 from stepwire.workloads.actions.expansion import rounds_by_group
 from stepwire.workloads.plan.schedule import Rounds
 from stepwire.workloads.plan.tasks import Collective
@@ -49,21 +52,20 @@ class Bundles:
             return self._equal_switches(link.a) * self._above[link.a].total()
         return 1
 
+    def widths(self, hops: Indices) -> Floats:
+        widths = np.ones(len(hops))
+        shared = self._fabric.arrays.is_shared[hops] | self._fabric.arrays.have(LinkRole.GATEWAY)[hops]
+        widths[shared] = [self.width(hop >> 1) for hop in hops[shared].tolist()]
+        return widths
 
-class RingEdge(NamedTuple):
-    next: int  # position
-    route: Route
 
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class RoundLoad:
-    """One round, on all the groups that were routed, for each byte of its size."""
+    """One round, for each byte of its size."""
 
-    hop_bytes: dict[int, float] = field(default_factory=lambda: defaultdict(float))
-    routes: set[Route] = field(default_factory=set)  # those of the first group
-    first_edges: dict[int, RingEdge] = field(default_factory=dict)  # from each of its positions to its first peer
-    most_peers: int = 0
-    route_shares: dict[Route, float] = field(default_factory=dict)  # the largest message's on each of `routes`
+    hop_bytes: HopBytes  # from all the groups that were routed
+    messages: RoundMessages
+    routes: Indices  # of those messages in the first group
 
 
 class Loads:
@@ -73,6 +75,7 @@ class Loads:
         self._kept = list(kept)
         self._spread = spread
         self.bundles = Bundles(fabric)
+        self._routed = RoutedRounds.of(fabric)
         self._known: dict[object, dict[int, list[RoundLoad]]] = {}
         self.routed_share: dict[object, float] = {}  # of each pattern's groups
         self.sampled = False
@@ -95,13 +98,9 @@ class Loads:
         with_kept = {place[rank][0][0] for rank in self._kept if rank in place}
         chosen = [number for number, group in enumerate(members) if group[0] in with_kept]
         found = self._loads(task, by_group, chosen)
-        hops = {
-            hop
-            for loads in found.values()
-            for load in {id(each): each for each in loads}.values()
-            for hop in load.hop_bytes
-        }
-        if len(chosen) < len(members) and any(self.is_shared(hop >> 1) for hop in hops):
+        distinct = {load for loads in found.values() for load in loads}
+        is_shared = self._fabric.arrays.is_shared
+        if len(chosen) < len(members) and any(is_shared[load.hop_bytes.hops].any() for load in distinct):
             chosen = list(range(len(members)))
             found = self._loads(task, by_group, chosen)
         self.routed_share[task.pattern] = len(chosen) / len(members)
@@ -132,37 +131,21 @@ class Loads:
         return [loads[rounds.peers, rounds.shares] for rounds in each]
 
     def _round(self, groups: list[Group], rounds: Rounds, every: int) -> RoundLoad:
-        ranks = len(groups[0])
-        offsets = list(rounds.peers(0))
-        every = min(every, len(offsets) // _LEAST_SAMPLES) if rounds.rotates else 1
-        sample = offsets[every // 2 :: every | 1] if every > 1 else []  # an odd step, so as to meet every rail
-        self.sampled |= bool(sample)
-
-        def messages(position: int) -> Iterator[tuple[int, float]]:
-            if not sample:
-                return rounds.messages(position)
-            return (((position + offset) % ranks, len(offsets) / len(sample)) for offset in sample)
-
-        load = RoundLoad()
-        spread = self._spread or bool(sample)
-        route_of = (self._fabric.without_ecmp if spread else self._fabric).route
-        hop_bytes = load.hop_bytes
-        for position in range(ranks):
-            sent = list(messages(position))
-            load.most_peers = max(load.most_peers, len(sent))
-            for peer, share in sent:
-                for group in reversed(groups):
-                    route = route_of(group[position], group[peer])
-                    for hop in route:
-                        hop_bytes[hop] += share
-                load.routes.add(route)
-                load.route_shares[route] = max(load.route_shares.get(route, 0.0), 1.0 if sample else share)
-                load.first_edges.setdefault(position, RingEdge(peer, route))
+        peers = len(list(rounds.peers(0)))
+        every = min(every, peers // _LEAST_SAMPLES) if rounds.rotates else 1
+        self.sampled |= every > 1
+        spread = self._spread or every > 1
+        messages = self._routed.messages(rounds, len(groups[0]), max(every, 1))
+        routes = self._routed.routes(groups, messages, hashed=not spread)
+        hop_bytes = HopBytes.along(routes, np.tile(messages.shares, len(groups)))
         if spread:
-            load.hop_bytes = {hop: size / self.bundles.width(hop >> 1) for hop, size in hop_bytes.items()}
-        return load
+            hop_bytes = hop_bytes.times(1 / self.bundles.widths(hop_bytes.hops))
+        return RoundLoad(hop_bytes, messages, routes[: len(messages.shares)])
 
 
-def hop_times_s(fabric: Fabric, hop_bytes: dict[int, float]) -> dict[int, float]:
-    links = fabric.links
-    return {hop: 8 * size / links[hop >> 1].properties.rate_bps for hop, size in hop_bytes.items()}
+def total_bytes(each: Iterable[tuple[Rounds, RoundLoad]]) -> HopBytes:
+    """What each hop carries in all these rounds."""
+    sizes: defaultdict[RoundLoad, float] = defaultdict(float)
+    for rounds, load in each:
+        sizes[load] += rounds.count * rounds.size
+    return HopBytes.total(load.hop_bytes.times(size) for load, size in sizes.items())

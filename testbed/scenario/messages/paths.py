@@ -3,8 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
 from stepwire.emulator.graph.fabric import Fabric, Link, LinkRole, Route
 from stepwire.emulator.graph.frames import PAYLOAD_BYTES
+from stepwire.emulator.graph.hop_arrays import NO_HOP, Floats, Indices
 
 
 class RoutePath(NamedTuple):
@@ -55,6 +58,17 @@ class Paths(dict[tuple[int, int], RoutePath]):
     def __missing__(self, pair: tuple[int, int]) -> RoutePath:
         self[pair] = self._along(self.fabric.route(*pair), {})
         return self[pair]
+
+    def in_bulk(self, routes: Indices) -> tuple[Floats, Floats]:
+        """The `delay_s` and the `store_byte_s` of each row's path."""
+        fabric = self.fabric
+        byte_s = 8 / fabric.arrays.rate_bps[routes]
+        stored_s = byte_s * ~np.isin(routes, list(fabric.cut_through)) if fabric.cut_through else byte_s
+        store_byte_s = stored_s.sum(axis=1) - byte_s.max(axis=1)
+        if fabric.cut_through or fabric.split > 1:
+            each = (tuple(hop for hop in row if hop != NO_HOP) for row in routes.tolist())
+            store_byte_s *= np.array(list(map(fabric.frame_bytes, each))) / PAYLOAD_BYTES
+        return fabric.arrays.delay_s[routes].sum(axis=1) + self._frame_bytes * store_byte_s, store_byte_s
 
     def _along(self, hops: Route, own_rates_bps: dict[int, float]) -> RoutePath:
         links = [self.fabric.links[hop >> 1] for hop in hops]

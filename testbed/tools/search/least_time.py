@@ -7,9 +7,8 @@ from itertools import accumulate
 from math import ceil
 
 from stepwire.emulator.graph.fabric import Fabric
-from stepwire.testbed.predict.folding.idle_time import total_bytes
 from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
-from stepwire.testbed.scenario.messages.loads import Loads, hop_times_s
+from stepwire.testbed.scenario.messages.loads import Loads, total_bytes
 from stepwire.workloads.kinds.llm.config import Part, TrainingConfig
 from stepwire.workloads.kinds.llm.data_parallel import parameters_of, replica_groups
 from stepwire.workloads.kinds.llm.exchanges import Exchanges
@@ -48,7 +47,7 @@ class BusiestLinks:
         )
         (task,) = self._chooser.fit(Plan(self._fabric.gpus, (task,))).collectives
         each = [both for alike in self._loads(members[0][0]).of(task) for both in alike]
-        return task.wait_s + max(hop_times_s(self._fabric, total_bytes(each)).values())
+        return task.wait_s + total_bytes(each).longest_s(self._fabric.arrays)
 
 
 def _passes_s(config: TrainingConfig, stage: int, parts: list[Part], collective_s: CollectiveTime) -> float:
