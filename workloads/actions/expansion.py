@@ -1,6 +1,5 @@
 """Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
@@ -11,7 +10,7 @@ from stepwire.workloads.algorithms.catalogue import FIXED
 from stepwire.workloads.plan.schedule import Algorithm, Call, ChunkPass, Rounds, Span, Step, Transfer
 from stepwire.workloads.plan.tasks import Collective, Compute, Plan, Slice
 
-_KEPT_ACTIONS = 100_000
+_KEPT_ACTIONS = 300_000
 
 
 class Message(NamedTuple):
@@ -117,6 +116,7 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
     actions: list[Action] = []
     last_of_task: dict[int, tuple[int, ...]] = {}
     last_of_stream: dict[int, tuple[int, ...]] = {}
+    known_steps: dict[object, list[Step]] = {}  # a training job makes the same few calls again and again
     for index, task in enumerate(plan.tasks):
         if rank not in task.groups.place:
             continue
@@ -136,7 +136,9 @@ def expand(plan: Plan, rank: int, *, look_inside_gloo: bool = False) -> list[Act
             if task.wait_s:
                 actions.append(Action(index, after, wait_s=task.wait_s))
             after = tuple(range(first, len(actions))) or after
-            actions += _steps(plan, index, group, position, len(actions), after, Counter())
+            if (steps := known_steps.get((task.pattern, task.size_bytes))) is None:
+                steps = known_steps[task.pattern, task.size_bytes] = _steps_of(task, group, position)
+            actions += _actions(plan, index, task.nodes(group), position, steps, len(actions), after, {})
             if task.awaits_receipt:
                 actions.append(_signal(index, group, position, task.signals - 1, (len(actions) - 1,)))
         awaited = {i for action in actions[first:] for i in action.after}
@@ -168,54 +170,59 @@ def _reducer_actions(plan: Plan, node: int) -> list[Action]:
     actions: list[Action] = []
     for index, task in enumerate(plan.tasks):
         if isinstance(task, Collective) and task.switches:
-            numbers: Counter[tuple[int, int]] = Counter()
+            numbers: dict[tuple[int, int], int] = {}
             offset = 0
             for group in task.groups.members:
                 if node in task.switches.get(group[0], ()):
-                    actions += _steps(
-                        plan, index, group, task.nodes(group).index(node), len(actions), (), numbers, offset
-                    )
+                    nodes = task.nodes(group)
+                    steps = _steps_of(task, group, nodes.index(node))
+                    actions += _actions(plan, index, nodes, nodes.index(node), steps, len(actions), (), numbers, offset)
                     offset += call_of(task, group)[1].size
     return actions
 
 
-def _steps(
+def _steps_of(task: Collective, group: tuple[int, ...], position: int) -> list[Step]:
+    algorithm, call = call_of(task, group)
+    return algorithm.steps(call, position)
+
+
+def _actions(
     plan: Plan,
     index: int,
-    group: tuple[int, ...],
+    nodes: tuple[int, ...],
     me: int,
+    steps: Sequence[Step],
     first: int,
     after: tuple[int, ...],
-    numbers: Counter[tuple[int, int]],
+    numbers: dict[tuple[int, int], int],
     offset: int = 0,
 ) -> Iterator[Action]:
-    task = plan.tasks[index]
-    assert isinstance(task, Collective)
-    nodes = task.nodes(group)
+    own = nodes[me]
+    slice_bytes = plan.slice_bytes
 
-    def messages(transfers: Sequence[Transfer], step: Step, outgoing: bool) -> Iterator[Message]:
+    def messages(transfers: Sequence[Transfer], step: Step, outgoing: bool) -> tuple[Message, ...]:
+        listed = []
         for position, (start, stop), reduce in transfers:
             peer = nodes[position]
-            src, dst = (nodes[me], peer) if outgoing else (peer, nodes[me])
-            number = numbers[src, dst]
-            most = plan.slice_bytes or max(stop - start, 1)
-            numbers[src, dst] += 1
+            src, dst = pair = (own, peer) if outgoing else (peer, own)
+            number = numbers.get(pair, 0)
+            numbers[pair] = number + 1
             # Two switches may serve several groups, which take their turns in no fixed order.
-            channel = group[0] if min(src, dst) >= plan.ranks else step.channel
-            for at in range(start, stop, most):  # nothing, for the empty pieces of a buffer smaller than its group
-                flow_id = f"t{index}_{src}_{dst}_{number}" + (f"#{at - start}" if at + most < stop else "")
-                span = offset + at, offset + min(at + most, stop)
-                yield Message(flow_id, peer, span, reduce, number, step.stage, channel)
+            channel = nodes[0] if min(pair) >= plan.ranks else step.channel
+            flow_id = f"t{index}_{src}_{dst}_{number}"
+            at = start
+            while slice_bytes and at + slice_bytes < stop:
+                span = offset + at, offset + at + slice_bytes
+                listed.append(Message(f"{flow_id}#{at - start}", peer, span, reduce, number, step.stage, channel))
+                at += slice_bytes
+            if at < stop:  # a buffer smaller than its group has empty pieces
+                listed.append(Message(flow_id, peer, (offset + at, offset + stop), reduce, number, step.stage, channel))
+        return tuple(listed)
 
-    algorithm, call = call_of(task, group)
-    for i, step in enumerate(algorithm.steps(call, me)):
+    for i, step in enumerate(steps):
         inner = range(max(i - 1, 0), i) if step.after is None else step.after
-        yield Action(
-            index,
-            tuple(first + earlier for earlier in inner) or after,
-            tuple(messages(step.sends, step, outgoing=True)),
-            tuple(messages(step.receives, step, outgoing=False)),
-        )
+        earlier = tuple([first + each for each in inner]) or after
+        yield Action(index, earlier, messages(step.sends, step, True), messages(step.receives, step, False))
 
 
 def in_sending_order(

@@ -22,7 +22,7 @@ class CircuitSimulation(Simulation):
         super().__init__(paths.circuit_plan.sliced(plan), paths, effects, link_model, slicing)
         circuit_plan = paths.circuit_plan
         self._holds = {}
-        for flow in self._flows.values():
+        for flow in self._ranks.flows:
             assignment = circuit_plan.assignment(flow.task, flow.src, flow.dst, flow.number)
             if assignment.stage is not None:
                 self._holds[flow.flow_id] = HeldMessage(assignment.stage, assignment.trunks[0], flow.size_bytes)
@@ -30,38 +30,40 @@ class CircuitSimulation(Simulation):
         self._controller = CONTROLLERS[circuit_plan.timetable.mode](
             circuit_plan.timetable, paths.switches, self._holds, self
         )
-        self._reached: set[tuple[int, int]] = set()
         self.connect(circuit_plan.timetable.fixed)
 
     def _start(self, iteration: int) -> None:
         super()._start(iteration)
-        self._reached.clear()
         self._controller.begin(iteration, self._clock.now_s)
 
     def _next_s(self) -> float:
         return min(self._clock.next_s, self._controller.wake_s)
 
-    def _step(self) -> None:
-        next_s = self._clock.next_s
-        wake_s = self._controller.wake_s
-        # A rotor would go on turning for as long as a cut lasts.
-        if wake_s < next_s and not (NEVER_S < next_s < inf and self._schedule.at(NEVER_S).cuts):
-            self._clock.now_s = max(self._clock.now_s, wake_s)
-            self._controller.wake()
-        else:
-            self._clock.step()
+    def _finish_the_moment(self) -> None:
+        clock = self._clock
+        while True:
+            wake_s = self._controller.wake_s
+            # A rotor would go on turning for as long as a cut lasts.
+            if wake_s < clock.next_s and not (NEVER_S < clock.next_s < inf and self._schedule.at(NEVER_S).cuts):
+                clock.now_s = max(clock.now_s, wake_s)
+                self._controller.wake()
+            else:
+                clock.step()
+            if (
+                clock.is_stopped
+                or clock.now_s > NEVER_S
+                or not (clock.is_now(clock.next_s) or clock.is_now(self._next_s()))
+            ):
+                return
 
-    def _begin(self, rank: int, index: int) -> None:
-        if rank < self._plan.ranks and (reached := (self._programs[rank][index].task, rank)) not in self._reached:
-            self._reached.add(reached)
-            self._controller.reached(*reached, self._clock.now_s)
-        super()._begin(rank, index)
+    def reached(self, task: int, rank: int) -> None:
+        self._controller.reached(task, rank, self._clock.now_s)
 
-    def _hand_over(self, flow: ModelledFlow) -> None:
+    def hand_over(self, flow: ModelledFlow) -> None:
         if flow.flow_id in self._holds:
             self._controller.wanted(flow.flow_id, self._clock.now_s)
         else:
-            super()._hand_over(flow)
+            super().hand_over(flow)
 
     def _arrive(self, flow: ModelledFlow) -> None:
         if flow.flow_id in self._holds:
@@ -87,7 +89,7 @@ class CircuitSimulation(Simulation):
         self._links.set_circuits(trunks)
 
     def release(self, flow_id: str, due_s: float) -> None:
-        super()._hand_over(self._flows[flow_id])
+        super().hand_over(self._ranks.flows[self._ranks.numbers[flow_id]])
 
     def record(self, switching: Reconfiguration) -> None:
         self._switchings.append(switching)

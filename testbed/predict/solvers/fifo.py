@@ -10,17 +10,17 @@ from math import inf
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, Route
 from stepwire.testbed.predict.solvers.clock import Clock
-from stepwire.testbed.predict.solvers.fifo_queue import CLOSE, Change, FifoQueue, Stream
-from stepwire.testbed.predict.solvers.fluids import NEVER_S, LinkModel, ModelledFlow
+from stepwire.testbed.predict.solvers.fifo_network import FifoNetwork
+from stepwire.testbed.predict.solvers.fifo_queue import CLOSE, FifoQueue, Stream
+from stepwire.testbed.predict.solvers.fluids import LinkModel, ModelledFlow
 from stepwire.testbed.scenario.messages.slices import shortest_turn, turn_for_messages
 
 
 class FifoQueues(LinkModel):
     def __init__(self, fabric: Fabric, detours: Detours, clock: Clock, arrive: Callable[[ModelledFlow], None]) -> None:
         super().__init__(fabric, detours, clock, arrive)
-        self._queues = [FifoQueue(hop, self._nominal_rates[hop], fabric.properties(hop).delay_s) for hop in fabric.hops]
-        self._dirty: dict[int, FifoQueue] = {}  # only these are served again
-        self._under_way: dict[Stream, None] = {}
+        queues = [FifoQueue(hop, self._nominal_rates[hop], fabric.properties(hop).delay_s) for hop in fabric.hops]
+        self._network = FifoNetwork(queues, clock, arrive)
         self._steady: dict[tuple[object, Route], Stream] = {}
 
     def send(self, flow: ModelledFlow) -> None:
@@ -34,53 +34,18 @@ class FifoQueues(LinkModel):
         if flow.limit and not flow.limit.is_tcps_own and flow.path.leaves_server:
             stream.turn = turn_for_messages(flow.limit, size)
             stream.shortest_turn = shortest_turn(size)
-        self._under_way[stream] = None
-        self._advance(flow.hops[0]).append(stream)
-
-    def _advance(self, hop: int) -> FifoQueue:
-        """Advance a queue to the present time, and mark it for `settle`."""
-        queue = self._queues[hop]
-        if hop not in self._dirty:
-            self._dirty[hop] = queue
-            queue.advance(self._clock.now_s)
-        return queue
-
-    def _feed(self, hop: int, changes: list[Change]) -> None:
-        self._advance(hop).feed(changes)
-
-    def _emptied(self, hop: int, version: int) -> None:
-        if version == self._queues[hop].version:
-            self._advance(hop).parcels[0].size = 0.0
+        self._network.send(stream)
 
     def settle(self) -> None:
-        dirty = self._dirty
-        self._dirty = {}
-        clock = self._clock
-        for hop, queue in dirty.items():
-            by_hop = queue.serve()
-            clock.work += queue.work
-            if queue.empties_s < inf:
-                clock.at(queue.empties_s, self._emptied, hop, queue.version)
-            elif queue.parcels and not queue.rate:
-                clock.at(2 * NEVER_S, lambda: None)
-            for stream, _ in by_hop.pop(None, ()):
-                self._deliver(stream, queue.delivered_s)
-            for onward, changes in by_hop.items():
-                clock.at(queue.delivered_s, self._feed, onward, changes)
-
-    def _deliver(self, stream: Stream, at_s: float) -> None:
-        if stream in self._under_way:
-            del self._under_way[stream]
-            stream.flow.turn_taken_bytes = stream.turn_taken
-            self._clock.at(at_s + stream.flow.path.storing_s, self._arrive, stream.flow)
+        self._network.settle()
 
     def begin(self, iteration: int) -> None:
-        for hop in [hop for hop, queue in enumerate(self._queues) if queue.parcels]:
-            self._advance(hop).clear()
+        for hop in [hop for hop, queue in enumerate(self._network.queues) if queue.parcels]:
+            self._network.advance(hop).clear()
         self.settle()
 
     def _refresh(self, hop: int) -> None:
-        queue = self._advance(hop)
+        queue = self._network.advance(hop)
         queue.rate = self._rate(hop)
         queue.delay_s = self._properties(hop).delay_s
 
@@ -88,17 +53,17 @@ class FifoQueues(LinkModel):
         """Apply new conditions. Data that has not yet crossed a link that is now avoided is resent by the new route."""
         super().impose(conditions)
         if conditions.avoided:
-            for stream in list(self._under_way):
+            for stream in list(self._network.under_way):
                 flow = stream.flow
                 dead = [hop for hop in stream.route if hop >> 1 in conditions.avoided]
                 if flow and dead and (flow.src, flow.dst) in self._routes:
                     left = stream.size - min(stream.passed[hop] for hop in dead)
                     if left > CLOSE * stream.size:
-                        del self._under_way[stream]
+                        del self._network.under_way[stream]
                         self._inject(flow, left)
         rates = {(effect, route): rate for effect, route, rate in self._background()}
         for key in [key for key in self._steady if key not in rates]:
-            self._feed(key[1][0], [(self._steady.pop(key), 0.0)])
+            self._network.feed(key[1][0], [(self._steady.pop(key), 0.0)])
         for key in [key for key in rates if key not in self._steady]:
             self._steady[key] = Stream(key[1])
-            self._feed(key[1][0], [(self._steady[key], rates[key])])
+            self._network.feed(key[1][0], [(self._steady[key], rates[key])])

@@ -35,6 +35,7 @@ cdef class FifoQueue:
     cpdef void advance(self, double now_s)
     @cython.locals(parcel=Parcel)
     cpdef void append(self, Stream stream)
+    cpdef void feed(self, list changes)
     @cython.locals(rest=Parcel, later=Parcel, stream=Stream)
     cdef Py_ssize_t _after_one_turn(self, Py_ssize_t place, Stream passing)
     @cython.locals(parcel=Parcel, instant_s=double)

@@ -1,7 +1,7 @@
 """One first-in, first-out queue of fluids. It is a row of parcels, in each of which streams are evenly mixed."""
 
 from collections import deque
-from itertools import islice, pairwise
+from itertools import islice
 from math import inf
 from typing import Any
 
@@ -25,7 +25,7 @@ class Stream:
         self.shortest_turn = inf
         self.patience = inf  # of a credit: the bytes that it is willing to wait for
         self.turn_taken = inf  # the shortest turn after which something did go first
-        self.onward = dict(pairwise(route))
+        self.onward = {route[place - 1]: route[place] for place in range(1, len(route))}
         self.passed = dict.fromkeys(route, 0.0)  # bytes, by hop
 
     def turn_before(self, other: "Stream") -> float:

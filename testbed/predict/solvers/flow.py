@@ -1,13 +1,8 @@
-"""The flow-level model: the ranks' own programs, with messages as fluids on the real routes.
-
-In gloo's own collectives a message first waits for the receiver's "ready" notice, which queues behind data like any
-other message.
-"""
+"""The flow-level model: the ranks' own programs, with messages as fluids on the real routes."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -22,14 +17,14 @@ from stepwire.testbed.predict.solvers.clock import Clock
 from stepwire.testbed.predict.solvers.connections import Connections
 from stepwire.testbed.predict.solvers.fluids import NEVER_S, MakeLinkModel, ModelledFlow
 from stepwire.testbed.predict.solvers.outages import Outages
+from stepwire.testbed.predict.solvers.ranks import Ranks
 from stepwire.testbed.scenario.messages.paths import Paths
 from stepwire.testbed.scenario.messages.slices import Overtaken, Slicer
-from stepwire.workloads.actions.expansion import Action, followers, is_native, modelled_actions
-from stepwire.workloads.algorithms.gloo import NOTICE_BYTES, SENDS_BEFORE_RECEIVING
+from stepwire.workloads.actions.expansion import Action, modelled_actions
+from stepwire.workloads.algorithms.gloo import NOTICE_BYTES
 from stepwire.workloads.plan.slowdowns import finish_s
-from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan
+from stepwire.workloads.plan.tasks import IDLE, Compute, Plan
 
-_SAME_MOMENT = 1 + 1e-12  # events this close together share one round of rate changes
 _MESSAGE_WORK = 15  # to set a message up, in the units of `Clock.work`
 _REPORT_WORK = 100_000
 
@@ -87,70 +82,49 @@ def job_iteration_times_s(plan: Plan, timeline: Timeline) -> list[list[float]]:
 
 
 class Simulation:
+    """It joins the ranks to their connections and the links, and is the ranks' `Surroundings`."""
+
     def __init__(
         self, plan: Plan, paths: Paths, effects: Sequence[Effect], link_model: MakeLinkModel, slicing: Slicing
     ) -> None:
         self._plan = plan
         self._paths = paths
         self._schedule = EffectSchedule(effects)
-        self._programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
+        programs: list[list[Action]] = [[] for _ in range(plan.nodes[-1] + 1)]
         for node in plan.nodes:
             report("listing the flow model's messages", min(node / plan.ranks, 1))
-            self._programs[node] = modelled_actions(plan, node)
-        self._followers = [followers(program) for program in self._programs]
-        self._flows: dict[str, ModelledFlow] = {}
-        for src, program in enumerate(self._programs):
-            for index, action in enumerate(program):
-                task = plan.tasks[action.task]
-                native = is_native(task)
-                limit = task.limit if isinstance(task, Collective) else None
-                for sent in action.sends:
-                    self._flows[sent.flow_id] = ModelledFlow(
-                        flow_id=sent.flow_id,
-                        task=action.task,
-                        src=src,
-                        dst=sent.peer,
-                        number=sent.number,
-                        size_bytes=sent.size_bytes,
-                        path=paths.of(action.task, src, sent.peer, sent.number),
-                        inside_gloo=native,
-                        is_signal=sent.is_signal,
-                        limit=None if sent.is_signal else limit,
-                        stream=task.stream,
-                        channel=sent.channel,
-                        send_action=index,
-                    )
-        for program in self._programs:
-            for index, action in enumerate(program):
-                for message in action.receives:
-                    self._flows[message.flow_id].receive_action = index
-        pairs = [(flow.src, flow.dst) for flow in self._flows.values()] + [each.flow for each in effects if each.flow]
+            programs[node] = modelled_actions(plan, node)
         self._clock = Clock()
-        self._clock.work = _MESSAGE_WORK * len(self._flows)
+        self._ranks = Ranks(plan, programs, paths, self._clock)
+        flows = self._ranks.flows
+        self._clock.work = _MESSAGE_WORK * len(flows)
         self._set_up_work = self._clock.work
-        slicer = Slicer(plan, dict(enumerate(self._programs)), paths, effects, slicing.overtaken)
+        slicer = Slicer(plan, dict(enumerate(programs)), paths, effects, slicing.overtaken)
         by_formula = slicer.count > slicing.most
         self._by_formula = by_formula
-        slices = slicer.tails() if len(self._flows) <= slicing.most else {}
+        slices = slicer.tails() if len(flows) <= slicing.most else {}
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)
         self._outages = Outages(effects, self._schedule)
         landed = self._land_after_time_outs if self._outages else self._connections.landed
-        self._links = link_model(paths.fabric, Detours(paths.fabric, pairs if effects else ()), self._clock, landed)
+        pairs = [(flow.src, flow.dst) for flow in flows] if effects else []
+        pairs += [effect.flow for effect in effects if effect.flow]
+        self._links = link_model(paths.fabric, Detours(paths.fabric, pairs), self._clock, landed)
 
     def run(self, iterations: range, starts_s: Sequence[float] | None = None, max_work: float = inf) -> list[Timeline]:
         """Simulate these iterations, and return the measured ones that end. `starts_s` delays each rank's start.
 
         Raises `AbortError`, and `WorkLimitError` as soon as it is clear that `max_work` will not be enough.
         """
-        timelines = []
+        timelines: list[Timeline] = []
         self._max_work = max_work
         self._review_at = 0
-        self._ended = 0
-        self._to_end = len(iterations) * (sum(map(len, self._programs)) + len(self._flows))
+        self._to_end = len(iterations) * self._ranks.count
         for number in iterations:
+            if timelines:  # the last has these
+                self._ranks.flows = [flow.copy() for flow in self._ranks.flows]
             self._start(number)
-            timeline = self._iterate(starts_s or [0.0] * self._plan.ranks)
+            timeline = self._iterate(starts_s or [])
             if self._clock.now_s > NEVER_S:
                 self._check_for_an_abort()
                 break
@@ -160,7 +134,7 @@ class Simulation:
 
     def _check_for_an_abort(self) -> None:
         if self._outages:
-            for flow in self._flows.values():
+            for flow in self._ranks.flows:
                 if not flow.missing and not flow.end_s:
                     self._outages.check(flow, self._origin_s + flow.handed_over_s, self._clock.now_s)
 
@@ -181,40 +155,24 @@ class Simulation:
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
         self._origin_s = self._clock.now_s
-        self._spans_s: dict[tuple[int, int], list[float]] = {}
         self._switchings: list[Reconfiguration] = []
-        self._meeting: dict[tuple[int, int], dict[int, int]] = {}  # by task and group: each rank's action
-        self._flows = (
-            {flow_id: copy(flow) for flow_id, flow in self._flows.items()} if self._clock.now_s else self._flows
-        )
-        for flow in self._flows.values():
-            flow.missing = 2 if flow.inside_gloo else 1
-            flow.end_s = 0.0
-        self._unmet = [[len(action.after) for action in program] for program in self._programs]
-        # An action ends once it has begun, its sends have been let go and its receives have arrived.
-        self._awaited = [[1 + len(a.sends) + len(a.receives) for a in program] for program in self._programs]
-        self._actions_left = sum(map(len, self._programs))
-        for rank, unmet in enumerate(self._unmet):
-            for index in (i for i, waits in enumerate(unmet) if not waits):
-                self._clock.at(
-                    self._clock.now_s + (starts_s[rank] if rank < len(starts_s) else 0), self._begin, rank, index
-                )
-        while self._actions_left and self._clock.now_s <= NEVER_S:
+        self._ranks.start(starts_s, self)
+        while self._ranks.actions_left and self._clock.now_s <= NEVER_S:
             assert self._next_s() < inf, "the plan deadlocks"
-            self._step()
-            if self._next_s() > self._clock.now_s * _SAME_MOMENT:
+            self._finish_the_moment()
+            if not self._clock.is_now(self._next_s()):
                 self._links.settle()
-                if self._actions_left:
+                if self._ranks.actions_left:
                     self._links.advance(self._next_s())
             if self._clock.work > self._review_at:
                 self._review_work()
         time_s = self._clock.now_s - self._origin_s
-        flows = [flow for flow in self._flows.values() if not flow.is_signal]
+        flows = [flow for flow in self._ranks.flows if not flow.is_signal]
         return Timeline(
             plan=self._plan,
             time_s=time_s,
             flows=flows,
-            spans_s=self._spans_s,
+            spans_s=self._ranks.spans_s,
             origin_s=self._origin_s,
             switchings=self._switchings,
             work=self._clock.work,
@@ -225,7 +183,7 @@ class Simulation:
 
     def _review_work(self) -> None:
         work = self._clock.work - self._set_up_work
-        share = self._ended / self._to_end
+        share = self._ranks.ended / self._to_end
         self._review_at = self._clock.work + _REPORT_WORK
         report("running the flow model", share)
         on_course_for_twice = work > self._max_work / 5 and work > 2 * self._max_work * share
@@ -235,74 +193,35 @@ class Simulation:
     def _next_s(self) -> float:
         return self._clock.next_s
 
-    def _step(self) -> None:
-        self._clock.step()
+    def _finish_the_moment(self) -> None:
+        self._clock.finish_the_moment()
 
-    def _begin(self, rank: int, index: int) -> None:
-        action = self._programs[rank][index]
-        task = self._plan.tasks[action.task]
-        if rank < self._plan.ranks:
-            self._spans_s.setdefault((action.task, rank), [self._clock.now_s - self._origin_s] * 2)
-        if action.meets:
-            self._meet(rank, index, action.meets)
-            return
-        sends = [self._flows[message.flow_id] for message in action.sends]
-        notices = [self._notice(self._flows[message.flow_id]) for message in action.receives if is_native(task)]
-        if notices and isinstance(task, Collective) and task.op in SENDS_BEFORE_RECEIVING:
-            calls = [flow for both in zip_longest(sends, notices) for flow in both if flow]
-        else:
-            calls = notices + sends
-        for flow in calls:
-            flow.start_s = self._clock.now_s - self._origin_s
-            if flow.permits:
-                self._links.send(flow)
-            else:
-                self._permit(flow)
-        self._connections.send_tails()
-        end_s = self._clock.now_s + action.wait_s
-        if isinstance(task, Compute) and task.from_start:
-            end_s = max(end_s, self._origin_s + task.duration_s)
-        elif isinstance(task, Compute):
-            end_s = finish_s(end_s, task.duration_s, () if task.phase == IDLE else self._schedule.slowdowns(rank))
-        self._clock.at(end_s, self._one_less, rank, index)
+    def _arrive(self, flow: ModelledFlow) -> None:
+        self._ranks.arrive(flow)
 
-    def _meet(self, rank: int, index: int, group: tuple[int, ...]) -> None:
-        waiting = self._meeting.setdefault((self._programs[rank][index].task, group[0]), {})
-        waiting[rank] = index
-        if len(waiting) == len(group):
-            for each in waiting.items():
-                self._one_less(*each)
+    def reached(self, task: int, rank: int) -> None:
+        """Only circuits take notice."""
 
-    def _notice(self, flow: ModelledFlow) -> ModelledFlow:
-        path = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
-        return replace(flow, flow_id="", src=flow.dst, dst=flow.src, size_bytes=NOTICE_BYTES, path=path, permits=flow)
+    def computed_by_s(self, task: Compute, rank: int) -> float:
+        now_s = self._clock.now_s
+        if task.from_start:
+            return max(now_s, self._origin_s + task.duration_s)
+        if task.phase == IDLE or not self._schedule.windows:
+            return now_s + task.duration_s
+        return finish_s(now_s, task.duration_s, self._schedule.slowdowns(rank))
 
-    def _permit(self, flow: ModelledFlow) -> None:
-        flow.missing -= 1
-        if not flow.missing:
-            self._hand_over(flow)
-            self._one_less(flow.src, flow.send_action)
+    def notify(self, flow: ModelledFlow) -> None:
+        notice = flow.copy()
+        notice.flow_id = ""
+        notice.src, notice.dst = flow.dst, flow.src
+        notice.size_bytes = NOTICE_BYTES
+        notice.path = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
+        notice.permits = flow
+        self._links.send(notice)
 
-    def _hand_over(self, flow: ModelledFlow) -> None:
+    def hand_over(self, flow: ModelledFlow) -> None:
         flow.handed_over_s = self._clock.now_s - self._origin_s
         self._connections.send(flow)
 
-    def _arrive(self, flow: ModelledFlow) -> None:
-        if flow.permits:
-            self._permit(flow.permits)
-            return
-        self._ended += 1
-        flow.end_s = self._clock.now_s - self._origin_s
-        self._one_less(flow.dst, flow.receive_action)
-
-    def _one_less(self, rank: int, index: int) -> None:
-        self._awaited[rank][index] -= 1
-        if not self._awaited[rank][index]:
-            self._actions_left -= 1
-            self._ended += 1
-            if rank < self._plan.ranks:
-                self._spans_s[self._programs[rank][index].task, rank][1] = self._clock.now_s - self._origin_s
-            for follower in self._followers[rank][index]:
-                self._unmet[rank][follower] -= 1
-                if not self._unmet[rank][follower]:
-                    self._clock.at(self._clock.now_s, self._begin, rank, follower)
+    def all_handed_over(self) -> None:
+        self._connections.send_tails()

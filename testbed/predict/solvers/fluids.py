@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
+from operator import attrgetter
 
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
@@ -19,7 +20,7 @@ from stepwire.workloads.plan.tasks import ConnectionLimit
 NEVER_S = 1e9  # what waits at a cut ends after this
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, slots=True)
 class ModelledFlow:
     flow_id: str
     task: int
@@ -28,13 +29,13 @@ class ModelledFlow:
     number: int
     size_bytes: int
     path: RoutePath
-    inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
-    is_signal: bool = False
-    is_held: bool = False  # until its circuit is up
-    limit: ConnectionLimit | None = None
     stream: int
     channel: int
-    send_action: int
+    inside_gloo: bool  # a segment of one of gloo's own collectives, which no rank can time
+    is_signal: bool = False
+    limit: ConnectionLimit | None = None
+    is_held: bool = False  # until its circuit is up
+    send_action: int = -1
     receive_action: int = -1
     permits: "ModelledFlow | None" = None  # set if this is the "ready" notice for that flow
     start_s: float = 0.0
@@ -72,12 +73,17 @@ class ModelledFlow:
             is_signal=back is not None,
             stream=self.stream,
             channel=self.channel,
-            send_action=self.send_action,
         )
+
+    def copy(self) -> "ModelledFlow":
+        return ModelledFlow(*_FIELDS(self))
 
     @property
     def fct_s(self) -> float:
         return self.end_s - self.start_s
+
+
+_FIELDS = attrgetter(*ModelledFlow.__slots__)
 
 
 class LinkModel(ABC):
