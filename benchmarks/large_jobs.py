@@ -5,7 +5,7 @@ from benchmarks.table import Table
 from stepwire.testbed.predict.loading.fold_choice import smallest_fold
 from tests.support.design_cases import LLAMA_70B, h100s, llama_405b, two_sites
 from tests.support.harness import ms, timed
-from tests.support.large_job_cases import FCT_CASES, across_a_long_haul, estimated, every_message
+from tests.support.large_job_cases import FCT_CASES, across_a_long_haul, estimated, every_message, predicted
 
 _TARGETS_S = {16_384: 5, 131_072: 20}
 _QWEN = {"kind": "llm", "model": "qwen3-235b-a22b", "parallel": {"pp": 8, "ep": 32}, "micro_batches": 16, "zero": 1}
@@ -33,12 +33,12 @@ def flow_speed():
 
 
 def job_fcts():
-    table = Table("`job_fct_s` against following every message (target: 5%)", "case", "messages", "p50", "p99")
+    columns = "case", "messages", "p50", "p99", "the estimate alone: p50", "p99"
+    table = Table("`job_fct_s` against following every message (target: 5%)", *columns)
     for name, case in FCT_CASES.items():
         right = every_message(*case)
-        own = estimated(*case)
-        errors = [own[key] / right[key] - 1 for key in ("p50", "p99")]
-        table.row(name, f"{right['count']:,}", *map("{:+.1%}".format, errors), met=max(map(abs, errors)) <= 0.05)
+        errors = [own[key] / right[key] - 1 for own in (predicted(*case), estimated(*case)) for key in ("p50", "p99")]
+        table.row(name, f"{right['count']:,}", *map("{:+.1%}".format, errors), met=max(map(abs, errors[:2])) <= 0.05)
 
 
 def folded_packets():

@@ -161,10 +161,10 @@ def accuracy_phrase(accuracy: Accuracy) -> str:
 
 def job_fcts_phrase(fcts_s: FctStatistics) -> str:
     p50, p99 = (format_time(rounded(time_s or 0.0, 3)) for time_s in (fcts_s["p50"], fcts_s["p99"]))
-    return (
-        f"p50 {p50} and p99 {p99}, over {fcts_s['count']:,} messages. This is an estimate from each kind of call by "
-        "itself. It can be far out where calls meet on a link, or where a ring uses several rails of many servers"
-    )
+    figures = f"p50 {p50} and p99 {p99}, over {fcts_s['count']:,} messages"
+    if not fcts_s.get("estimated"):
+        return figures
+    return f"{figures}. This is an estimate from each kind of call by itself, so it misses calls that meet on a link"
 
 
 def tuning_phrase(tuning: NcclTuning) -> str:

@@ -1,20 +1,30 @@
 """The FCTs of a job's own messages, where the model followed merged or folded ones in their place.
 
-A call that was followed as it is keeps its FCTs. Any other kind of call is followed once more, by itself.
+A job with few enough messages is followed again, whole. In a larger one, a call that was followed as it is keeps its
+FCTs, and any other kind of call is followed once more by itself.
 """
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from math import log
 
 from stepwire.emulator.graph.fabric import LinkRole
+from stepwire.errors import InputError
+from stepwire.monitoring.analysis.statistics import fct_statistics
 from stepwire.results.figures import FctStatistics
 from stepwire.testbed.predict.folding.single_calls import Sample, SingleCalls
+from stepwire.testbed.predict.loading.build import message_by_message
+from stepwire.testbed.predict.loading.merging import unmerged_messages
 from stepwire.testbed.predict.models.estimates import is_measurable
-from stepwire.testbed.predict.solvers.flow import Timeline
+from stepwire.testbed.predict.models.variants import simulate
+from stepwire.testbed.predict.solvers.flow import Timeline, WorkLimitError
 from stepwire.testbed.predict.solvers.fluids import ModelledFlow
+from stepwire.testbed.predict.solvers.outages import AbortError
+from stepwire.testbed.predict.solvers.solvers import solvers_for
+from stepwire.testbed.scenario import budgets
 from stepwire.testbed.scenario.messages.loads import Loads
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.workloads.plan.tasks import Collective
@@ -84,11 +94,25 @@ class _Kinds:
                 yield Sample(fct_s + wait_s, messages * count * groups)
 
 
-def job_fcts(scenario: Scenario, timeline: Timeline) -> FctStatistics | None:
-    """`scenario` is the one that the model followed. None if it is the job itself, or if it has events."""
+def job_fcts(scenario: Scenario, timeline: Timeline, most_messages: int) -> FctStatistics | None:
+    """`scenario` is the one that the model followed. None if it is the job itself."""
     is_merged = any(task.calls > 1 for task, _ in scenario.whole_plan.distinct_collectives)
-    if scenario.effects or scenario.recording or not (is_merged or scenario.folding):
+    if scenario.recording or not (is_merged or scenario.folding):
         return None
+    iterations = scenario.settings.iterations if scenario.effects else 1
+    if unmerged_messages(scenario.whole_plan) * iterations <= most_messages:
+        with suppress(InputError, WorkLimitError, AbortError):  # a circuit policy may refuse the whole job
+            return _of_every_message(message_by_message(scenario))
+    return None if scenario.effects else estimated_fcts(scenario, timeline)
+
+
+def _of_every_message(whole: Scenario) -> FctStatistics | None:
+    timelines = simulate(whole, solvers_for(whole)._replace(max_work=budgets.FLOW_WORK))
+    fcts_s = [flow.fct_s for timeline in timelines for flow in timeline.flows if is_measurable(flow)]
+    return fct_statistics(fcts_s) if fcts_s else None
+
+
+def estimated_fcts(scenario: Scenario, timeline: Timeline) -> FctStatistics | None:
     alike: dict[object, list[int]] = defaultdict(list)
     for index, task in enumerate(scenario.whole_plan.tasks):
         if isinstance(task, Collective):

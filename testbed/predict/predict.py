@@ -125,7 +125,7 @@ def prediction_of(scenario: Scenario | Source, *, model: str | None = None, with
 
 
 def _add_job_fcts(summary: PredictionSummary, question: Question, of_flows: Finding) -> None:
-    if fcts_s := job_fcts(of_flows.scenario, median_timeline(of_flows.timelines)):
+    if fcts_s := job_fcts(of_flows.scenario, median_timeline(of_flows.timelines), question.whole_messages):
         summary["job_fct_s"] = fcts_s
         if of_flows.scenario is not question.scenario:
             summary["predicted"]["flow"]["fct_s"] = fcts_s

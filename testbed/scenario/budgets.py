@@ -14,8 +14,7 @@ QUICK_CIRCUIT_PAIRS = 300_000
 MAX_CIRCUIT_PAIRS = 2_000_000
 
 # The flow model, unless it is asked for by name. A larger job is folded, or left to alpha-beta.
-QUICK_MESSAGES = 40_000  # on real GPUs, and for the choices that are made while a scenario is built
-CIRCUIT_FOLD_MESSAGES = 120_000  # of a folded job on circuits, where alpha-beta misses much
+QUICK_MESSAGES = 40_000  # of a whole job on real GPUs, and for the choices that are made while a scenario is built
 FLOW_MESSAGES = 300_000
 FLOW_WORK = 30_000_000
 

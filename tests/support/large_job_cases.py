@@ -2,6 +2,7 @@
 
 import stepwire
 from stepwire.monitoring.analysis.statistics import fct_statistics
+from stepwire.testbed.predict.job_fcts import estimated_fcts
 from stepwire.testbed.predict.loading.fold_choice import smallest_fold
 from stepwire.testbed.predict.models.estimates import is_measurable
 from stepwire.testbed.predict.solvers.solvers import solvers_for
@@ -26,6 +27,17 @@ FCT_CASES = {
     "ep 16, 64 on circuits": (h100s(64, "ocs", **_CIRCUITS), _EXPERTS),
     "ep 16, 64 at two sites": (two_sites(h100s(32)), _EXPERTS),
 }
+# These have too many messages for `predict` to follow them all.
+_ALL_LAYERS = _DENSE | {"model": "llama-3.1-8b"}
+_MORE_EXPERTS = _EXPERTS | {"model": _EXPERTS["model"] | {"num_hidden_layers": 16}, "micro_batches": 12}
+FCT_CASES |= {
+    "data parallel alone, 256 on rails": (h100s(256), four_layers(zero=1, buckets=1)),
+    "32 layers, 128 on a Clos": (h100s(128, "clos", **_CLOS), _ALL_LAYERS),
+    "32 layers, 128 at two sites": (two_sites(h100s(64)), _ALL_LAYERS | {"placement": ["tp", "pp", "dp"]}),
+    "16 layers, ep 16, 64 on rails": (h100s(64), _MORE_EXPERTS),
+    "16 layers, ep 16, 64 on a Clos": (h100s(64, "clos", **_CLOS), _MORE_EXPERTS),
+    "16 layers, ep 16, 64 on circuits": (h100s(64, "ocs", **_CIRCUITS), _MORE_EXPERTS),
+}
 
 
 @without_cycle_collection()
@@ -36,10 +48,16 @@ def every_message(fabric, workload):
     return fct_statistics([flow.fct_s for flow in flows if is_measurable(flow)])
 
 
+def predicted(fabric, workload):
+    """The same as `predict --model flow` gives them for the merged job."""
+    merged = {"fabric": fabric, "workload": workload | {"merge": True}}
+    return stepwire.predict(merged, model="flow").summary["job_fct_s"]
+
+
 def estimated(fabric, workload):
     """The same as a large job gets them: merged, and folded as far as it can be."""
     folded = smallest_fold(stepwire.load({"fabric": fabric, "workload": workload | {"merge": True}}))
-    return stepwire.predict(folded, model="flow").summary["job_fct_s"]
+    return estimated_fcts(folded, solvers_for(folded).simulate(folded.plan))
 
 
 def across_a_long_haul(wavelengths, km, nccl, model="llama-3.1-70b"):

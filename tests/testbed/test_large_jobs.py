@@ -3,12 +3,15 @@
 import pytest
 
 import stepwire
+from stepwire.testbed.predict.job_fcts import estimated_fcts
+from stepwire.testbed.predict.loading.fold_choice import smallest_fold
+from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.scenario import budgets
 from tests.support.closed_forms import GIB, MIB, NIC
 from tests.support.command import stepwire_cli
 from tests.support.design_cases import four_layers, h100s, servers, two_sites
 from tests.support.harness import saved
-from tests.support.large_job_cases import estimated, every_message
+from tests.support.large_job_cases import estimated, every_message, predicted
 
 ALL_REDUCE = {"kind": "collective", "op": "all_reduce", "size": "1 GiB"}
 
@@ -28,6 +31,28 @@ def test_a_merged_and_folded_job_has_the_fcts_of_the_whole_one():
     assert [own[key] for key in ("count", "p50", "p99")] == pytest.approx(
         [right[key] for key in ("count", "p50", "p99")], rel=0.05
     )
+
+
+def test_a_long_rings_channels_drift_apart_in_the_estimate_too():
+    workload = {"kind": "collective", "op": "all_gather", "size": "512 MB"}
+    scenario = stepwire.load({"fabric": h100s(64), "workload": workload})
+    whole = stepwire.predict(scenario, model="flow").summary["predicted"]["flow"]
+    folded = smallest_fold(scenario)
+    own = estimated_fcts(folded, solvers_for(folded).simulate(folded.plan))
+    assert [own["p50"], own["p99"]] == pytest.approx([whole["fct_s"]["p50"], whole["fct_s"]["p99"]], rel=0.01)
+
+
+def test_a_merged_job_with_few_messages_is_followed_again_for_its_own_fcts():
+    case = h100s(16), four_layers("qwen3-30b-a3b", parallel={"ep": 16}, micro_batches=1, zero=1)
+    assert predicted(*case) == every_message(*case)
+
+
+def test_pieces_that_share_a_nic_end_together_however_many_messages_the_job_has(monkeypatch):
+    """Each of 4 GPUs sends 3 pieces of 50 MB through one NIC. One after another, the median would end after two."""
+    monkeypatch.setattr(budgets, "SLICES", 1)
+    workload = {"kind": "collective", "op": "all_to_all", "size": "200 MB", "algorithm": "nccl"}
+    summary = stepwire.predict({"fabric": servers("rail", 4, 1, nic=NIC), "workload": workload}).summary
+    assert summary["predicted"]["flow"]["fct_s"]["p50"] == pytest.approx(3 * 50e6 / 50e9, rel=0.02)
 
 
 def test_only_a_job_whose_own_messages_were_not_followed_has_an_estimate_of_them(tmp_path):

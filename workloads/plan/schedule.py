@@ -150,8 +150,8 @@ class Algorithm:
     together: bool = False  # a step's messages that share a NIC end together, as on an RDMA NIC's queue pairs
     switches: int = 0  # how many of the positions beyond the group's it uses
     copies: Callable[[Call, int], list[Copy]] | None = None  # a position's result, where it is not the operation's
-    # For a ring: the positions in its first and last few servers, and the same ring among only those.
-    shortened: "Callable[[], tuple[list[int], Algorithm]] | None" = None
+    # For a ring: the positions in so many servers at each end, and a ring of those alone with so many steps a pass.
+    shortened: "Callable[[int, int], tuple[list[int], Algorithm]] | None" = None
 
 
 class Method(NamedTuple):

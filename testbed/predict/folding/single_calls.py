@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import count, product
 from math import ceil
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from stepwire.workloads.plan.tasks import Collective, Groups, Plan, changed
 
 _SAMPLED_MESSAGES = 4_000  # of a round that is too large to follow
 _AS_BUSY = 0.99
+_RING_STEPS = 64  # on 8 rails, a ring's channels have settled after 48
+_SETTLED_STEPS = 16
 Group = tuple[int, ...]
 Loaded = Sequence[tuple[Rounds, RoundLoad]]
 
@@ -25,6 +27,12 @@ class Sample(NamedTuple):
     fct_s: float
     messages: float  # that it stands for
     is_first: bool = False  # to leave a server in its call, and so the one to wait for a circuit
+
+
+class _Followed(NamedTuple):
+    sample: Sample
+    is_far: bool  # it crosses between sites
+    step: int  # among its sender's messages on its channel
 
 
 def _one_call(task: Collective, groups: Sequence[Group]) -> Collective:
@@ -58,7 +66,7 @@ class SingleCalls:
         if most := budgets.SINGLE_CALL_MESSAGES // max(messages, 1):
             groups = task.groups.members[:: ceil(len(task.groups.members) / most) | 1] if every_group else (group,)
             flows = self._followed(_one_call(task, groups), every_group)
-            return [sample._replace(messages=1 / len(groups)) for sample, _ in flows]
+            return [sample._replace(messages=1 / len(groups)) for sample, *_ in flows]
         if call_of(call, group)[0].shortened:
             return self._of_a_shorter_ring(call, every_group, messages)
         alike: dict[object, list[tuple[Rounds, RoundLoad]]] = defaultdict(list)  # as pipelined chunks' rounds are
@@ -71,24 +79,35 @@ class SingleCalls:
         ]
 
     def _of_a_shorter_ring(self, call: Collective, every_group: Mapping[int, float], messages: int) -> list[Sample]:
-        """It has the same messages, in fewer steps. Too many of them cross between sites, so those count for less."""
+        """A ring repeats itself from server to server, so a few servers that take as many steps have the same FCTs.
+
+        Its channels drift apart, and then settle, so the last steps that are followed stand for all later ones. Too
+        many of its messages cross between sites, so the others count for more.
+        """
         (group,) = call.groups.members
         algorithm, whole = call_of(call, group)
         assert algorithm.shortened
-        positions, ring = algorithm.shortened()
+        passes = len(whole.passes)
+        all_steps = passes * (len(group) - 1)
+        steps = min(all_steps, _RING_STEPS)
+        positions, ring = algorithm.shortened(2 if every_group else 1, steps // passes)
         kept = tuple(group[position] for position in positions)
         size_bytes = call.size_bytes * len(kept) // len(group)
         short = changed(
             call, groups=Groups((kept,)), size_bytes=size_bytes, methods={kept[0]: Method(ring, whole.grid)}
         )
-        steps = (len(kept) - 1) / (len(group) - 1)
-        flows = self._followed(short, {hop: size * steps for hop, size in every_group.items()})
-        far = sum(is_far for _, is_far in flows)
-        near_weight = (messages - far / steps) / (len(flows) - far)
-        return [sample._replace(messages=1 / steps if is_far else near_weight) for sample, is_far in flows]
+        flows = self._followed(short, {hop: size * steps / all_steps for hop, size in every_group.items()})
+        far = sum(flow.is_far for flow in flows)
+        near_weight = (messages * steps / all_steps - far) / (len(flows) - far)
+        settled_weight = 1 + (all_steps - steps) / _SETTLED_STEPS
+        samples = []
+        for flow in flows:
+            by_place = 1 if flow.is_far else near_weight
+            by_step = settled_weight if flow.step >= steps - _SETTLED_STEPS else 1
+            samples.append(flow.sample._replace(messages=by_place * by_step))
+        return samples
 
-    def _followed(self, call: Collective, every_group: Mapping[int, float]) -> list[tuple[Sample, bool]]:
-        """Each message, and whether it crosses between sites."""
+    def _followed(self, call: Collective, every_group: Mapping[int, float]) -> list[_Followed]:
         groups = call.groups.members
         ranks = [rank for group in groups for rank in group]
         nodes = tuple(dict.fromkeys((*ranks, *(node for group in groups for node in call.nodes(group)))))
@@ -114,8 +133,13 @@ class SingleCalls:
             hops: any(fabric.links[hop >> 1].role is LinkRole.LONG_HAUL for hop in hops)
             for hops in {flow.path.hops for flow in flows}
         }
+        steps: dict[object, Iterator[int]] = defaultdict(count)
         return [
-            (Sample(flow.fct_s, 1, flow.path.leaves_server and not flow.start_s), is_far[flow.path.hops])
+            _Followed(
+                Sample(flow.fct_s, 1, flow.path.leaves_server and not flow.start_s),
+                is_far[flow.path.hops],
+                next(steps[flow.src, flow.channel]),
+            )
             for flow in flows
             if not flow.inside_gloo
         ]

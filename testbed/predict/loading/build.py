@@ -27,6 +27,7 @@ from stepwire.testbed.scenario.parsing.document import Document
 from stepwire.testbed.scenario.parsing.schema import ScenarioSettings
 from stepwire.testbed.scenario.scenario import Scenario, circuit_settings
 from stepwire.workloads.kinds.collective import CollectiveSettings
+from stepwire.workloads.kinds.llm.settings import LlmSettings
 from stepwire.workloads.plan.tasks import Plan
 
 
@@ -59,6 +60,17 @@ def build(
 def rebuilt(scenario: Scenario, **settings: object) -> Scenario:
     """The scenario with other values for these top-level settings."""
     return build(scenario.settings.model_copy(update=settings), scenario.name, scenario.document)
+
+
+def message_by_message(scenario: Scenario) -> Scenario:
+    """The same job, with nothing merged or folded."""
+
+    def unmerged(workload: object) -> object:
+        return workload.model_copy(update={"merge": False}) if isinstance(workload, LlmSettings) else workload
+
+    settings = scenario.settings
+    jobs = settings.jobs and tuple(job.model_copy(update={"workload": unmerged(job.workload)}) for job in settings.jobs)
+    return rebuilt(scenario, workload=unmerged(settings.workload), jobs=jobs, fold=False)
 
 
 def at_each_size(scenario: Scenario) -> dict[int, Scenario]:

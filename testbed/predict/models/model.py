@@ -33,10 +33,9 @@ def simulated_messages(scenario: Scenario) -> int:
 
 
 def quick_messages(scenario: Scenario) -> int:
-    """Plans on real GPUs have many alike channels, and should answer in seconds."""
-    if scenario.effects or not scenario.fabric.gpu:
-        return budgets.FLOW_MESSAGES
-    return budgets.CIRCUIT_FOLD_MESSAGES if scenario.folding and scenario.circuit_plan else budgets.QUICK_MESSAGES
+    """Plans on real GPUs have many alike channels, which folding takes together."""
+    is_worth_folding = scenario.fabric.gpu and not (scenario.effects or scenario.folding)
+    return budgets.QUICK_MESSAGES if is_worth_folding else budgets.FLOW_MESSAGES
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,16 @@ class Question:
     def solvers(self) -> Solvers:
         return solvers_for(self.scenario)
 
+    @property
+    def whole_messages(self) -> int:
+        """The most that the flow model follows without folding."""
+        return budgets.FLOW_MESSAGES if self.asked_for else quick_messages(self.scenario)
+
     @cached_property
     def smaller(self) -> Scenario:
         """The scenario, folded if it is too large to follow whole."""
         scenario = self.scenario
-        most = budgets.FLOW_MESSAGES if self.asked_for else quick_messages(scenario)
-        if self.may_fold and scenario.settings.fold is None and simulated_messages(scenario) > most:
+        if self.may_fold and scenario.settings.fold is None and simulated_messages(scenario) > self.whole_messages:
             return self.folded
         return scenario
 

@@ -102,7 +102,7 @@ class Simulation:
         slicer = Slicer(plan, dict(enumerate(programs)), paths, effects, slicing.overtaken)
         by_formula = slicer.count > slicing.most
         self._by_formula = by_formula
-        slices = slicer.tails() if len(flows) <= slicing.most else {}
+        slices = slicer.tails()
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)
         self._outages = Outages(effects, self._schedule)

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from stepwire.workloads.plan.grid import Servers
 from stepwire.workloads.plan.schedule import REDUCTIONS, Algorithm, Call, Rounds, Span, Step, Transfer
 
-_SERVERS_AT_EACH_END = 2
+_FEW_SERVERS = 4
 
 
 def ring_order(servers: Servers, channel: int) -> list[int]:
@@ -27,6 +27,7 @@ class RingChannels:
     servers: Servers
     rails: int
     lanes: int = 1  # channels on each rail
+    steps_a_pass: int | None = None  # where it stands for a longer ring
 
     @property
     def channels(self) -> int:
@@ -46,13 +47,16 @@ class RingChannels:
             channel + 1
         ) // self.channels
 
+    def _steps(self, call: Call) -> int:
+        return self.steps_a_pass or call.ranks - 1
+
     def steps(self, call: Call, me: int) -> list[Step]:
         places = [order.index(me) for order in self._orders]
         steps: list[Step] = []
         for op in call.passes:
             reduce = op == "reduce_scatter"
             # A reduce-scatter starts one piece further back, so that it ends with this position's own piece complete.
-            for back in range(1, call.ranks) if reduce else range(call.ranks - 1):
+            for back in range(reduce, self._steps(call) + reduce):
                 for channel, place in enumerate(places):
                     sent = Transfer(self._nexts[channel][me], self._share(call, channel, place - back))
                     arrival = Transfer(
@@ -66,21 +70,19 @@ class RingChannels:
         return [each[position] for each in self._nexts]
 
     def rounds(self, call: Call) -> list[Rounds]:
-        count = len(call.passes) * (call.ranks - 1)
+        count = len(call.passes) * self._steps(call)
         # Only one step in each server waits for the network's delay.
         window = self.servers.rails if len(self.servers.members) > 1 else 1
         return [Rounds(self._peers, call.size / call.ranks / self.channels, count, window, lanes=self.lanes)]
 
     def algorithm(self, wire_ratio: float) -> Algorithm:
-        shortened = (
-            partial(self._shortened, wire_ratio) if len(self.servers.members) > 2 * _SERVERS_AT_EACH_END else None
-        )
+        shortened = partial(self._shortened, wire_ratio) if len(self.servers.members) > _FEW_SERVERS else None
         return Algorithm(
             REDUCTIONS, self.steps, self.rounds, parts=self.channels, wire_ratio=wire_ratio, shortened=shortened
         )
 
-    def _shortened(self, wire_ratio: float) -> tuple[list[int], Algorithm]:
-        kept = self.servers.members[:_SERVERS_AT_EACH_END] + self.servers.members[-_SERVERS_AT_EACH_END:]
+    def _shortened(self, wire_ratio: float, at_each_end: int, steps_a_pass: int) -> tuple[list[int], Algorithm]:
+        kept = self.servers.members[:at_each_end] + self.servers.members[-at_each_end:]
         positions = [position for members in kept for position in members]
         servers = replace(self.servers, members=tuple(tuple(map(positions.index, members)) for members in kept))
-        return positions, replace(self, servers=servers).algorithm(wire_ratio)
+        return positions, replace(self, servers=servers, steps_a_pass=steps_a_pass).algorithm(wire_ratio)
