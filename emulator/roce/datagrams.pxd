@@ -9,10 +9,10 @@ cdef class BackgroundSender(Sender):
     cdef readonly long long delivered_packets
     cdef readonly double total_delay_ps
     cdef Packet take(self)
-    cdef void receive(self, Packet packet)
+    cdef receive(self, Packet packet)
 
 
 cdef class Datagram(Sender):
     cdef Nics _nics
     cdef object _on_arrival
-    cdef void receive(self, Packet packet)
+    cdef receive(self, Packet packet)

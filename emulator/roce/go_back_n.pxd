@@ -6,13 +6,13 @@ from stepwire.emulator.roce.queue_pairs cimport QueuePair
 cdef class GoBackN(QueuePair):
     cdef WorkRequest _oldest
     cdef long long _acked_psn, _requested_psn, _expected_psn, _nacked_psn, _next_nack_ps
-    cdef void _posted(self, WorkRequest message)
+    cdef _posted(self, WorkRequest message)
     cdef bint _has_data(self) noexcept
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept
-    cdef void _pick(self, Packet packet)
-    cdef void _sent(self, Packet packet)
-    cdef void _receive_data(self, Packet packet)
+    cdef _pick(self, Packet packet)
+    cdef _sent(self, Packet packet)
+    cdef _receive_data(self, Packet packet)
     cdef bint _receive_ack(self, Packet packet)
-    cdef void _time_out(self)
+    cdef _time_out(self)
     cdef void _go_back(self) noexcept

@@ -8,6 +8,6 @@ cdef class WorkRequest:
     cdef readonly long long started_ps, ended_ps, in_order, arrived, arrived_bytes
     cdef WorkRequest following
     cdef long long[::1] arrivals, sent_ps
-    cdef void allow_any_order(self)
-    cdef void keep_sending_times(self)
+    cdef allow_any_order(self)
+    cdef keep_sending_times(self)
     cdef long long payload_bytes(self, long long index) noexcept

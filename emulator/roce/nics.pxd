@@ -1,7 +1,7 @@
 cimport cython
 
 from stepwire.emulator.roce.messages cimport WorkRequest
-from stepwire.emulator.roce.ports cimport Packet, PacketQueue, Sender
+from stepwire.emulator.roce.ports cimport Packet, Sender
 from stepwire.emulator.roce.timers cimport Scheduler
 
 
@@ -13,7 +13,7 @@ cdef class Nics:
     cdef readonly list ended
     cdef public bint interrupt_at_ends
     cdef readonly long long arrived_packets, cnps, retransmits, timeouts
-    cdef PacketQueue _spare
+    cdef Packet _spare
     cdef Packet new_packet(self, Sender sender)
     cdef void recycle(self, Packet packet) noexcept
-    cdef void end(self, WorkRequest message)
+    cdef end(self, WorkRequest message)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from stepwire.emulator.roce.congestion_control.catalogue import control_maker
 from stepwire.emulator.roce.path_selection.catalogue import selector_maker
-from stepwire.emulator.roce.ports import Packet, PacketQueue, Sender
+from stepwire.emulator.roce.ports import Packet, Sender
 
 if TYPE_CHECKING:
     from stepwire.emulator.roce.config import RoceConfig
@@ -26,10 +26,11 @@ class Nics:
         self.cnps = 0
         self.retransmits = 0
         self.timeouts = 0
-        self._spare = PacketQueue()
+        self._spare = Packet()  # the others are behind it, and the last is behind itself
 
     def new_packet(self, sender: Sender) -> Packet:
-        packet = self._spare.pop_newest() if self._spare.count else Packet()
+        packet = self._spare
+        self._spare = Packet() if packet.behind is packet else packet.behind
         packet.sender = sender
         packet.sent_ps = self.scheduler.now_ps
         packet.hops = None
@@ -46,7 +47,8 @@ class Nics:
         return packet
 
     def recycle(self, packet: Packet) -> None:
-        self._spare.push(packet)
+        packet.behind = self._spare
+        self._spare = packet
 
     def end(self, message: "WorkRequest") -> None:
         message.ended_ps = self.scheduler.now_ps

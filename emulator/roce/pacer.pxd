@@ -16,13 +16,13 @@ cdef class Pacer(Timer):
     cdef object _name
     cdef long long _sent_ps, _sent_bytes, _stopped_ps
     @cython.locals(due_ps=cython.longlong)
-    cpdef void catch_up(self)
-    cdef void feed_back(self, Feedback feedback, bint is_nack)
-    cdef void note_sent(self, long long size_bytes)
+    cpdef catch_up(self)
+    cdef feed_back(self, Feedback feedback, bint is_nack)
+    cdef note_sent(self, long long size_bytes)
     @cython.locals(gap_ps=cython.longlong)
     cdef void _pace(self) noexcept
-    cdef void review(self, bint has_data)
+    cdef review(self, bint has_data)
     @cython.locals(at_ps=cython.longlong)
     cdef void _wake_by(self, double wake_ps) noexcept
     cdef long long _stalled_ps(self)
-    cdef void fire(self)
+    cdef fire(self)

@@ -17,7 +17,9 @@ cdef class PauseFrames(Timer)
 
 
 @cython.final
+@cython.trashcan(True)  # a long queue is freed without deep recursion
 cdef class Packet:
+    cdef Packet behind
     cdef Sender sender
     cdef Step step, way_back
     cdef readonly Wire ingress
@@ -30,22 +32,24 @@ cdef class Packet:
 
 @cython.final
 cdef class PacketQueue:
-    cdef list _ring
-    cdef Packet _blank
-    cdef Py_ssize_t _first, _mask
+    cdef Packet _oldest, _newest
     cdef readonly Py_ssize_t count
-    cdef void push(self, Packet packet) noexcept
-    cdef Packet peek(self)
-    cdef Packet pop(self)
-    cdef Packet pop_newest(self)
+    cdef inline void push(self, Packet packet) noexcept
+    cdef inline Packet peek(self)
+    cdef inline Packet pop(self)
+    cdef inline long long next_arrival_ps(self) noexcept
+    cdef Packet newest(self)
+    cdef void replace_newest(self, Packet ahead, Packet packet) noexcept
     @cython.locals(packet=Packet)
-    cdef inline Packet _take(self, Py_ssize_t place)
+    cpdef list listed(self)
 
 
 @cython.final
 cdef class Step:
     cdef readonly Port port
     cdef readonly list branches
+    cdef bint is_last
+    cdef Step only_branch
     cdef PortSelector _selector
     cdef Step choose(self, RandomNumbers random)
     @cython.locals(step=Step)
@@ -56,10 +60,10 @@ cdef class Sender(Timer):
     cdef bint ready, served
     cdef long long due_ps
     cdef Packet take(self)
-    cdef void receive(self, Packet packet)
-    cdef void offer(self)
-    cdef void passed_nic(self, Packet packet)
-    cdef void notify_from(self, Port gateway, Packet packet)
+    cdef receive(self, Packet packet)
+    cdef offer(self)
+    cdef passed_nic(self, Packet packet)
+    cdef notify_from(self, Port gateway, Packet packet)
 
 
 cdef class Port(Timer):
@@ -75,7 +79,7 @@ cdef class Port(Timer):
     cdef readonly PacketQueue queue
     cdef PacketQueue _acks
     cdef list _senders
-    cdef Py_ssize_t _turn
+    cdef Py_ssize_t _sender_count, _turn
     cdef bint _queue_is_next
     cdef readonly long long idle_ps, paused_since_ps, queued_bytes, sent_bytes, marks, trims, pauses
     cdef public long long peak_bytes
@@ -84,19 +88,21 @@ cdef class Port(Timer):
     @cython.final
     cdef long long sending_ps(self, long long size_bytes) noexcept
     @cython.final
-    cdef void serve(self, Sender sender)
+    cdef serve(self, Sender sender)
     @cython.final
-    cdef void dismiss(self, Sender sender)
+    cdef dismiss(self, Sender sender)
     @cython.final
-    cdef void send_ack(self, Packet packet)
+    cdef send_ack(self, Packet packet)
     @cython.final
     cdef bint admits(self, Packet packet) noexcept
-    cdef void enqueue(self, Packet packet)
+    cdef enqueue(self, Packet packet)
     @cython.final
-    cdef void set_paused(self, Port origin)
+    cdef set_paused(self, Port origin)
     @cython.final
-    cdef void _wake(self)
-    cdef void fire(self)
+    cdef _wake(self)
+    cdef fire(self)
+    @cython.final
+    cdef void _sleep_until_due(self, Sender sender) noexcept
     @cython.final
     cdef Packet _next_packet(self)
     @cython.locals(sender=Sender, soonest_ps=cython.longlong)
@@ -106,8 +112,8 @@ cdef class Port(Timer):
     cdef Packet _dequeue(self)
     @cython.locals(hop=Hop)
     @cython.final
-    cdef void _stamp(self, Packet packet)
-    cdef void _signal_congestion(self, Packet packet)
+    cdef _stamp(self, Packet packet)
+    cdef _signal_congestion(self, Packet packet)
     @cython.final
     cdef void _mark_if_congested(self, Packet packet) noexcept
     @cython.final
@@ -131,24 +137,24 @@ cdef class Wire(Timer):
     cdef readonly long long delivered_bytes, data_packets, drops, dark_drops
     @cython.final
     cdef void carry(self, Packet packet, long long sent_ps) noexcept
-    cdef void fire(self)
+    cdef fire(self)
     @cython.final
     cdef void _count(self, Packet packet) noexcept
     @cython.final
-    cdef void drop(self, Packet packet)
+    cdef drop(self, Packet packet)
     @cython.final
-    cdef void _forward(self, Packet packet)
+    cdef _forward(self, Packet packet)
     @cython.final
-    cdef void _pause_if_full(self, IngressBuffer buffer, Port egress)
+    cdef _pause_if_full(self, IngressBuffer buffer, Port egress)
     @cython.final
-    cdef void release(self, Packet packet)
+    cdef release(self, Packet packet)
     @cython.final
-    cdef void _signal(self, Port origin)
+    cdef _signal(self, Port origin)
 
 
 cdef class PauseFrames(Timer):
     cdef readonly object frames
     @cython.final
-    cdef void add(self, long long arrives_ps, Port target, Port origin)
+    cdef add(self, long long arrives_ps, Port target, Port origin)
     @cython.locals(target=Port, origin=Port)
-    cdef void fire(self)
+    cdef fire(self)

@@ -43,43 +43,54 @@ class Packet:
     is_last_hop: bool  # it was trimmed by the last switch on its way
     is_from_gateway: bool  # a CNP that no receiver sent
 
+    def __init__(self) -> None:
+        self.behind = self  # or the next in the one queue that holds it
+
 
 class PacketQueue:
-    """First in, first out, in a ring that doubles when it is full."""
+    """First in, first out. The packets are linked to each other, so a packet can be in only one queue."""
 
     def __init__(self) -> None:
-        self._blank = Packet()  # in every free place, so that filling one touches no packet that has left the cache
-        self._ring = [self._blank] * 8
-        self._first = 0
-        self._mask = 7
+        self._oldest = self._newest = Packet()
         self.count = 0
 
     def push(self, packet: Packet) -> None:
-        if self.count > self._mask:
-            self._ring = self._ring * 2
-            self._mask = 2 * self._mask + 1
-        self._ring[(self._first + self.count) & self._mask] = packet
+        if self.count:
+            self._newest.behind = packet
+        else:
+            self._oldest = packet
+        self._newest = packet
         self.count += 1
 
     def peek(self) -> Packet:
-        return self._ring[self._first]
+        return self._oldest
+
+    def next_arrival_ps(self) -> int:
+        return self._oldest.arrives_ps
 
     def pop(self) -> Packet:
-        packet = self._take(self._first)
-        self._first = (self._first + 1) & self._mask if self.count else 0
-        return packet
-
-    def pop_newest(self) -> Packet:
-        return self._take((self._first + self.count - 1) & self._mask)
-
-    def _take(self, place: int) -> Packet:
-        packet = self._ring[place]
-        self._ring[place] = self._blank
+        packet = self._oldest
         self.count -= 1
+        if self.count:
+            self._oldest = packet.behind
         return packet
+
+    def newest(self) -> Packet:
+        return self._newest
+
+    def replace_newest(self, ahead: Packet, packet: Packet) -> None:
+        """`ahead` is the one before it, if there is any."""
+        self.count -= 1
+        self._newest = ahead
+        self.push(packet)
 
     def listed(self) -> list[Packet]:
-        return [self._ring[(self._first + place) & self._mask] for place in range(self.count)]
+        packets = []
+        packet = self._oldest
+        for _ in range(self.count):
+            packets.append(packet)
+            packet = packet.behind
+        return packets
 
 
 class Step:
@@ -88,17 +99,17 @@ class Step:
     def __init__(self, port: "Port", branches: "list[Step]", selector: "PortSelector") -> None:
         self.port = port
         self.branches = branches
+        self.is_last = not branches
+        self.only_branch = branches[0] if len(branches) == 1 else None
         self._selector = selector
 
     def choose(self, random: RandomNumbers) -> "Step":
-        if len(self.branches) == 1:
-            return self.branches[0]
         return self._selector.choose(self.branches, random)
 
     def is_last_switch(self) -> bool:
         """Whether no later port on the route can overflow."""
         step = self
-        while len(step.branches):
+        while not step.is_last:
             step = step.branches[0]
             if step.port.ethernet and not step.port.passive:
                 return False
@@ -152,6 +163,7 @@ class Port(Timer):
         self.queue = PacketQueue()
         self._acks = PacketQueue()
         self._senders: list[Sender] = []
+        self._sender_count = 0
         self._turn = 0  # the next sender to ask
         self._queue_is_next = False
         self.idle_ps = 0  # when it has sent its present packet
@@ -176,12 +188,14 @@ class Port(Timer):
         if not sender.served:
             sender.served = True
             self._senders.append(sender)
+            self._sender_count += 1
         self._wake()
 
     def dismiss(self, sender: Sender) -> None:
         if sender.served:
             sender.served = False
             self._senders.remove(sender)
+            self._sender_count -= 1
 
     def send_ack(self, packet: Packet) -> None:
         self._acks.push(packet)
@@ -224,12 +238,18 @@ class Port(Timer):
         self.idle_ps = self.scheduler.now_ps + self.sending_ps(packet.wire_bytes)
         self.sent_bytes += packet.wire_bytes
         self.wire.carry(packet, self.idle_ps)
-        if self._acks.count or (self.paused_since_ps < 0 and (self.queue.count or len(self._senders))):
+        if self._acks.count or (self.paused_since_ps < 0 and (self.queue.count or self._sender_count > 1)):
             self.scheduler.set(self, self.idle_ps)
+        elif self.paused_since_ps < 0 and self._sender_count:
+            self._sleep_until_due(self._senders[0])
         else:
             self.scheduler.cancel(self)
         if packet.before_nic and self.ethernet:
             packet.sender.passed_nic(packet)
+
+    def _sleep_until_due(self, sender: Sender) -> None:
+        """A sender that becomes ready or due any sooner wakes the port."""
+        self.scheduler.set(self, max(self.idle_ps, sender.due_ps) if sender.ready else self.idle_ps)
 
     def _next_packet(self) -> Packet | None:
         """ACKs go first. Where a node both sends and forwards, the two take turns."""
@@ -237,7 +257,7 @@ class Port(Timer):
             return self._acks.pop()
         if self.paused_since_ps >= 0:
             return None
-        if len(self._senders) and not (self._queue_is_next and self.queue.count):
+        if self._sender_count and not (self._queue_is_next and self.queue.count):
             sender = self._next_sender()
             if sender is not None:
                 self._queue_is_next = True
@@ -248,13 +268,14 @@ class Port(Timer):
     def _next_sender(self) -> Sender | None:
         """The next in turn that is due. If none is, the timer is set for the first that will be."""
         soonest_ps = 0
-        for _ in range(len(self._senders)):
-            if self._turn >= len(self._senders):
+        for _ in range(self._sender_count):
+            if self._turn >= self._sender_count:
                 self._turn = 0
             sender = self._senders[self._turn]
             if not sender.ready:
                 sender.served = False
                 del self._senders[self._turn]
+                self._sender_count -= 1
                 continue
             self._turn += 1
             if sender.due_ps <= self.scheduler.now_ps:
@@ -267,7 +288,7 @@ class Port(Timer):
     def _dequeue(self) -> Packet:
         packet = self.queue.pop()
         self.queued_bytes -= packet.wire_bytes
-        if not self.queue.count:
+        if not self.queue.count and self.origin is not None:
             self.origin = None
         if packet.ingress is not None:
             packet.ingress.release(packet)
@@ -347,10 +368,10 @@ class Wire(Timer):
     def fire(self) -> None:
         packet = self.in_flight.pop()
         if self.in_flight.count:
-            self.scheduler.set(self, self.in_flight.peek().arrives_ps)
+            self.scheduler.set(self, self.in_flight.next_arrival_ps())
         if self.cut or (self.loss and self.port.random.uniform() < self.loss):
             self.drop(packet)
-        elif not len(packet.step.branches):
+        elif packet.step.is_last:
             self._count(packet)
             packet.sender.receive(packet)
         else:
@@ -372,9 +393,15 @@ class Wire(Timer):
             self.drop(packet)
             return
         self._count(packet)
-        packet.step = packet.step.choose(self.port.random)
+        if packet.step.only_branch is None:
+            packet.step = packet.step.choose(self.port.random)
+        else:
+            packet.step = packet.step.only_branch
         egress = packet.step.port
-        packet.ingress = self if self.port.ethernet else None
+        if self.port.ethernet:
+            packet.ingress = self
+        else:
+            packet.ingress = None
         if self.switched and egress is not self.joined:
             self.dark_drops += 1
         elif egress.passive:
@@ -388,7 +415,7 @@ class Wire(Timer):
             egress.enqueue(packet)
 
     def _pause_if_full(self, buffer: "IngressBuffer", egress: Port) -> None:
-        if self._deepest is None or egress.queued_bytes >= self._deepest.queued_bytes:
+        if self._deepest is None or (self._deepest is not egress and egress.queued_bytes >= self._deepest.queued_bytes):
             self._deepest = egress
         if not self.pausing and buffer.should_pause():
             self._signal(self._deepest if self._deepest.origin is None else self._deepest.origin)

@@ -185,7 +185,7 @@ class QueuePair(Sender):
             self.offer()
 
     def _feedback(self, packet: Packet, size_bytes: int) -> Feedback:
-        feedback = Feedback()
+        feedback = Feedback.__new__(Feedback)
         feedback.now_ps = self.scheduler.now_ps
         feedback.sent_ps = packet.sent_ps
         feedback.round_trip_ps = self.scheduler.now_ps - packet.sent_ps
@@ -206,7 +206,8 @@ class QueuePair(Sender):
         else:
             size_bytes = max(packet.received_bytes - self._acked_bytes, 0)
             self._acked_bytes += size_bytes
-        if self.pacer is None and self._selector is None:
+        is_ignored = self.pacer is None or (self.pacer.control.hears_only_marks and not packet.marked)
+        if is_ignored and self._selector is None:
             return
         feedback = self._feedback(packet, size_bytes)
         if self.pacer is not None:

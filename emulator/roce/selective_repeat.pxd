@@ -9,26 +9,26 @@ cdef class SelectiveRepeat(QueuePair):
     cdef WorkRequest _receiving
     cdef bint _multipath
     cdef long long _round_trip_ps, _reported, _reported_sent_ps, _asked_ps, _arrivals, _latest_sent_ps, _reordering_ps
-    cdef void _adopt(self, object paths)
-    cdef void _posted(self, WorkRequest message)
+    cdef _adopt(self, object paths)
+    cdef _posted(self, WorkRequest message)
     cdef bint _has_data(self) noexcept
     cdef long long _unacknowledged(self) noexcept
     cdef bint _awaits_ack(self) noexcept
-    cdef void _pick(self, Packet packet)
+    cdef _pick(self, Packet packet)
     cdef Packet _note_of(self, Packet packet)
     cdef Packet _oldest_in_flight(self)
-    cdef void _sent(self, Packet packet)
-    cdef void _receive_data(self, Packet packet)
-    cdef void _place(self, Packet packet)
-    cdef void _end_what_was_passed(self, WorkRequest message, long long index)
-    cdef void give_up(self, WorkRequest message)
+    cdef _sent(self, Packet packet)
+    cdef _receive_data(self, Packet packet)
+    cdef _place(self, Packet packet)
+    cdef _end_what_was_passed(self, WorkRequest message, long long index)
+    cdef give_up(self, WorkRequest message)
     cdef bint _is_reported(self, Packet note) noexcept
     cdef bint _receive_ack(self, Packet packet)
-    cdef void _time_out(self)
-    cdef void _sort_notes(self, long long lost_before_ps)
+    cdef _time_out(self)
+    cdef _sort_notes(self, long long lost_before_ps)
 
 
 cdef class TimeLimit(Timer):
     cdef SelectiveRepeat _queue_pair
     cdef WorkRequest _message
-    cdef void fire(self)
+    cdef fire(self)

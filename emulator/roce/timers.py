@@ -102,7 +102,8 @@ class Scheduler:
         while node > 1:
             rival_ps = self._times_ps[node ^ 1]
             rival = self._slots[node ^ 1]
-            slot = rival if rival_ps < time_ps + (node & 1) else slot  # the left one wins a tie
+            rival_wins = int(rival_ps < time_ps + (node & 1))  # the left one wins a tie
+            slot += (rival - slot) & -rival_wins  # a compiler makes a branch of `if`
             time_ps = min(time_ps, rival_ps)
             node >>= 1
             self._times_ps[node] = time_ps

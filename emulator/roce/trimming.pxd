@@ -6,10 +6,10 @@ cdef long long _CONTROL_QUEUE
 cdef class TrimmingPort(Port):
     cdef long long _queue_bytes, _header_bytes
     cdef bint _may_trim
-    cdef Packet _leaving
-    cdef void enqueue(self, Packet packet)
+    cdef Packet _leaving, _before_newest
+    cdef enqueue(self, Packet packet)
     cdef long long _held_bytes(self) noexcept
-    cdef void _enqueue_control(self, Packet packet)
-    cdef void _trim(self, Packet packet)
-    cdef void _signal_congestion(self, Packet packet)
-    cdef void fire(self)
+    cdef _enqueue_control(self, Packet packet)
+    cdef _trim(self, Packet packet)
+    cdef _signal_congestion(self, Packet packet)
+    cdef fire(self)

@@ -19,16 +19,20 @@ class TrimmingPort(Port):
         self._header_bytes = header_bytes
         self._may_trim = may_trim  # or else it drops
         self._leaving: Packet | None = None
+        self._before_newest = Packet()
 
     def enqueue(self, packet: Packet) -> None:
         if packet.is_ack or packet.is_trimmed:
             self._enqueue_control(packet)
         elif packet.ingress is None or self._held_bytes() + packet.wire_bytes <= self._queue_bytes:
+            self._before_newest = self.queue.newest()
             Port.enqueue(self, packet)
         elif self.queue.count and self.random.uniform() < 0.5:  # so that no sender always wins the last place
-            last = self.queue.pop_newest()
-            self.queued_bytes -= last.wire_bytes
-            Port.enqueue(self, packet)
+            last = self.queue.newest()
+            self.queue.replace_newest(self._before_newest, packet)
+            self.queued_bytes += packet.wire_bytes - last.wire_bytes
+            self._wake()
+            self.peak_bytes = max(self.peak_bytes, self.queued_bytes)
             self._trim(last)
         else:
             self._trim(packet)

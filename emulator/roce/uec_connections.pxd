@@ -8,19 +8,19 @@ cdef long long _ACK_AFTER_BYTES, _GIVEN_UP
 cdef class UecConnection(SelectiveRepeat):
     cdef long long _sent_bytes, _unanswered_bytes, _highest_psn
     cdef bint _owes_ack
-    cdef void _posted(self, WorkRequest message)
+    cdef _posted(self, WorkRequest message)
     cdef long long _in_flight_bytes(self) noexcept
     cdef bint _fits_the_window(self, double window_bytes) noexcept
     cdef bint _awaits_ack(self) noexcept
     cdef long long _next_deadline_ps(self) noexcept
-    cdef void _sent(self, Packet packet)
-    cdef void _pick(self, Packet packet)
-    cdef void _receive_data(self, Packet packet)
-    cdef void _receive_new(self, Packet packet)
-    cdef void _acknowledge(self, Packet packet)
+    cdef _sent(self, Packet packet)
+    cdef _pick(self, Packet packet)
+    cdef _receive_data(self, Packet packet)
+    cdef _receive_new(self, Packet packet)
+    cdef _acknowledge(self, Packet packet)
     cdef bint _is_in_flight(self, Packet note) noexcept
     cdef bint _is_stale(self, Packet packet) noexcept
-    cdef void _give_up_on(self, Packet packet)
+    cdef _give_up_on(self, Packet packet)
     cdef bint _receive_ack(self, Packet packet)
-    cdef void _forget_what_arrived(self)
-    cdef void _time_out(self)
+    cdef _forget_what_arrived(self)
+    cdef _time_out(self)

@@ -21,6 +21,7 @@ class CongestionControl:
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
+        self.hears_only_marks = False  # so that the other ACKs need not be described
         self.rate_bps = connection.line_bps
         self.window_bytes = inf
         self.timer_ps = inf  # when to call `on_timer`

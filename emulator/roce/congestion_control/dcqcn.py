@@ -20,6 +20,7 @@ class Dcqcn(CongestionControl):
 
     def __init__(self, connection: "Connection", config: "DcqcnConfig") -> None:
         CongestionControl.__init__(self, connection)
+        self.hears_only_marks = True
         self._config = config
         self._gain = config.gain
         self._alpha_period_ps = round(config.alpha_period_s * 1e12)

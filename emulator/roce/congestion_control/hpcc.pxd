@@ -13,5 +13,5 @@ cdef class Hpcc(CongestionControl):
     cdef void _set_rate(self, double rate_bps) noexcept
     @cython.locals(hop=Hop, before=Hop)
     cdef bint _measure(self, list hops)
-    cpdef void on_ack(self, Feedback ack)
-    cpdef void on_nack(self, Feedback nack)
+    cpdef on_ack(self, Feedback ack)
+    cpdef on_nack(self, Feedback nack)

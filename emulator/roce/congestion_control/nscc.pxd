@@ -16,9 +16,9 @@ cdef class Nscc(CongestionControl):
     cdef void _set_window(self, double size_bytes) noexcept
     cdef void _average_in(self, double delay_ps) noexcept
     cdef double _sample_delay_ps(self, Feedback ack) noexcept
-    cpdef void on_ack(self, Feedback ack)
-    cpdef void on_nack(self, Feedback nack)
-    cpdef void on_timeout(self, Feedback timeout)
+    cpdef on_ack(self, Feedback ack)
+    cpdef on_nack(self, Feedback nack)
+    cpdef on_timeout(self, Feedback timeout)
     cdef bint _adapts_quickly(self, Feedback feedback, bint is_congested, double delay_ps) noexcept
     cdef void _increase(self, double size_bytes, double delay_ps) noexcept
     cdef void _end_fast_increase(self) noexcept

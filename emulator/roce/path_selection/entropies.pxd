@@ -20,21 +20,21 @@ cdef class Bitmap(Oblivious):
     cdef long long[::1] _penalties
     cpdef long long choose(self, long long now_ps)
     cdef void _penalise(self, long long entropy, long long penalty) noexcept
-    cpdef void on_ack(self, Feedback ack)
-    cpdef void on_nack(self, Feedback nack)
-    cpdef void on_timeout(self, Feedback timeout)
+    cpdef on_ack(self, Feedback ack)
+    cpdef on_nack(self, Feedback nack)
+    cpdef on_timeout(self, Feedback timeout)
 
 
 cdef class Mixed(Bitmap):
     cdef object _good
     cpdef long long choose(self, long long now_ps)
-    cpdef void on_ack(self, Feedback ack)
+    cpdef on_ack(self, Feedback ack)
 
 
 cdef class Reps(Oblivious):
     cdef object _fresh, _known
     cdef long long _frozen_until_ps, _to_explore
     cpdef long long choose(self, long long now_ps)
-    cpdef void on_ack(self, Feedback ack)
-    cpdef void on_nack(self, Feedback nack)
-    cpdef void on_timeout(self, Feedback timeout)
+    cpdef on_ack(self, Feedback ack)
+    cpdef on_nack(self, Feedback nack)
+    cpdef on_timeout(self, Feedback timeout)
