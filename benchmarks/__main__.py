@@ -15,6 +15,7 @@ from benchmarks import (
     folding_and_search,
     frameworks,
     generated,
+    htsim,
     interruptions,
     lab_vm,
     large_jobs,
@@ -95,6 +96,7 @@ BENCHMARKS = {
 ON_REQUEST = {
     "predict-speed": baseline.predict_speed,
     "data-plane-speed": baseline.data_plane_speed,
+    "htsim-speed": htsim.htsim_speed,
     "run-speed": baseline.run_speed,
     "torchtitan": frameworks.torchtitan,
     "torchtitan-at-two-sites": frameworks.torchtitan_at_two_sites,
