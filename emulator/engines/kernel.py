@@ -5,12 +5,10 @@ import re
 from hashlib import sha256
 from pathlib import Path
 
+from stepwire.emulator.engines.kernel_patches import PATCHES
 from stepwire.emulator.host.system import libc
 
 CONFIG = Path(__file__).with_name("kernel.config")
-# The virtual time that the guest charges, so that a polling loop ends. Linux's own figures are 256 and 1,000.
-CLOCK_READ_NS = 1
-FAILED_CALL_NS = 4
 _AMX_REGISTER_BYTES = 11008  # CPUID leaf 0xD on Sapphire Rapids
 _AT_MINSIGSTKSZ = 51
 
@@ -44,7 +42,7 @@ def options() -> list[str]:
 
 
 def _digest() -> str:
-    return sha256(repr((sorted(options()), register_bytes(), CLOCK_READ_NS, FAILED_CALL_NS)).encode()).hexdigest()[:12]
+    return sha256(repr((sorted(options()), register_bytes(), PATCHES)).encode()).hexdigest()[:12]
 
 
 def file_name(version: str) -> str:
@@ -57,7 +55,7 @@ def version_order(path: Path) -> list[int]:
 
 
 def cached(version: str = "*") -> Path | None:
-    """The newest kernel that was built with today's options and clock. Only finished builds have such names."""
+    """The newest kernel that was built with today's options and patches. Only finished builds have such names."""
     found = [path for folder in (cache_folder(), shared_folder()) for path in _listed(folder, file_name(version))]
     return max(found, key=version_order, default=None)
 

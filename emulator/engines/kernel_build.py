@@ -13,6 +13,7 @@ from pathlib import Path
 
 from stepwire.emulator.engines import kernel
 from stepwire.emulator.engines.engine import Prerequisite, child_process_group, environment, last_lines, require
+from stepwire.emulator.engines.kernel_patches import apply_patches
 from stepwire.emulator.engines.prerequisites import programs
 from stepwire.emulator.engines.virtual import boot_test, processor
 from stepwire.errors import InputError, RunError
@@ -77,16 +78,6 @@ def widen_registers(tree: Path) -> None:
     offsets.write_text(re.sub(r"(DEFINE_LONGS\(HOST_FP_SIZE, )\d+", rf"\g<1>{kernel.register_bytes()}", text))
 
 
-def shorten_calls(tree: Path) -> None:
-    """Patch what calls cost in virtual time. All ranks share one clock, so each waits for the others' calls."""
-    for name, stock, patched in (
-        ("time.c", "update_time_rel(TIMER_MULTIPLIER)", f"update_time_rel({kernel.CLOCK_READ_NS})"),
-        ("skas/syscall.c", "um_udelay(1);", f"um_ndelay({kernel.FAILED_CALL_NS});"),
-    ):
-        path = tree / "arch/um/kernel" / name
-        path.write_text(path.read_text().replace(stock, patched))
-
-
 @contextmanager
 def _build_folder(cache: Path, progress: Progress) -> Iterator[Path]:
     """An empty folder for one build at a time. Anything that a killed build left there is removed first."""
@@ -149,7 +140,7 @@ def _compile(source: Path, tree: Path, log: Path, progress: Progress) -> None:
         unused = (f"--exclude={pattern}" for pattern in _UNUSED)  # half of the tree
         _step(["tar", "--extract", "--no-same-owner", "--strip-components=1", *unused, f"--file={source}"], tree, log)
     widen_registers(tree)
-    shorten_calls(tree)
+    apply_patches(tree)
 
     progress("configuring", 0.08)
     shutil.copy(kernel.CONFIG, tree / "stepwire.config")

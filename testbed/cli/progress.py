@@ -10,7 +10,7 @@ from stepwire.progress import listening
 
 _QUIET_S = 2.0  # the longest silence
 _LONG_RUN_S = 30  # after which lines come less often
-_LONG_QUIET_S = 10.0
+_LONG_QUIET_S = 8.0
 _REFRESH_S = 0.25
 
 

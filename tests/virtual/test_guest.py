@@ -54,6 +54,50 @@ def test_a_call_costs_some_virtual_time_but_under_a_hundredth_of_stock_linuxs(tm
     assert 0 < float((tmp_path / "cost").read_text()) < stock_ns / 100
 
 
+_CLOCKS = """
+import ctypes, time
+libc = ctypes.CDLL(None)
+for clock in (time.CLOCK_MONOTONIC, time.CLOCK_REALTIME):
+    for sleep_s in (0.001, 2.5):
+        time.sleep(sleep_s)
+        without_a_call_ns = time.clock_gettime_ns(clock)
+        parts = (ctypes.c_long * 2)()
+        libc.syscall(228, clock, parts)
+        assert 0 <= parts[0] * 10**9 + parts[1] - without_a_call_ns <= 256
+until_ns = time.monotonic_ns() + 20_000
+while time.monotonic_ns() < until_ns:
+    pass
+open("done", "w")
+"""
+_ROUNDING_MODES = """
+import ctypes, os, signal, threading, time
+libc, libm = ctypes.CDLL(None), ctypes.CDLL("libm.so.6")
+DOWN, UP = 0x400, 0x800
+wrong = []
+def keep(mode):
+    libm.fesetround(mode)
+    for _ in range(50):
+        os.getppid()
+        time.sleep(0.001)
+        wrong.append(libm.fegetround() != mode)
+threads = [threading.Thread(target=keep, args=(mode,)) for mode in (DOWN, UP)]
+[thread.start() for thread in threads]
+[thread.join() for thread in threads]
+handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda _: libm.fesetround(UP))
+libc.signal(signal.SIGUSR1, handler)
+libm.fesetround(DOWN)
+libc.kill(os.getpid(), signal.SIGUSR1)
+assert libm.fegetround() == DOWN and wrong == [False] * 100
+open("done", "w")
+"""
+
+
+@pytest.mark.parametrize("program", [_CLOCKS, _ROUNDING_MODES], ids=["clocks", "registers"])
+def test_the_kernels_short_cuts_change_nothing_that_a_program_can_see(tmp_path, program):
+    run_inside("virtual", [sys.executable, "-c", program], tmp_path)
+    assert (tmp_path / "done").exists()
+
+
 def test_the_guest_writes_only_to_its_folder(tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "outside").write_text("readable")

@@ -44,9 +44,6 @@ def source(tmp_path, recipe):
     tree = tmp_path / "linux"
     (tree / "arch/x86/um").mkdir(parents=True, exist_ok=True)
     (tree / "arch/x86/um/user-offsets.c").write_text(OFFSETS)
-    (tree / "arch/um/kernel/skas").mkdir(parents=True, exist_ok=True)
-    for name in ("time.c", "skas/syscall.c"):
-        (tree / "arch/um/kernel" / name).touch()
     (tree / "Makefile").write_text(MAKEFILE.format(recipe=recipe))
     return tree
 
