@@ -1,7 +1,9 @@
 """Expands a plan into what one rank does: a graph of actions, whose messages have stable ids."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import permutations
 from math import ceil
 from typing import NamedTuple
@@ -262,36 +264,44 @@ def rounds_of(task: Collective, group: Sequence[int]) -> list[Rounds]:
     return [replace(rounds, handshake=rounds.handshake or task.awaits_ready, limit=task.limit) for rounds in listed]
 
 
+def _kinds_of_group(task: Collective) -> list[tuple[int, int]]:
+    """For each group, a key that is equal for groups that behave identically."""
+    if not task.methods:
+        return [(len(group), 0) for group in task.groups.members]
+    return [(len(group), id(task.methods.get(group[0]))) for group in task.groups.members]
+
+
 def rounds_by_group(task: Collective) -> list[list[Rounds]]:
     """The rounds for each group of a collective. Groups that behave identically share one list."""
-    made: dict[object, list[Rounds]] = {}
-    keys = [(len(group), id(task.methods.get(group[0])) if task.methods else 0) for group in task.groups.members]
-    for key, group in zip(keys, task.groups.members, strict=True):
-        if key not in made:
-            made[key] = rounds_of(task, group)
-    return [made[key] for key in keys]
+    kinds = _kinds_of_group(task)
+    examples = dict(zip(kinds, task.groups.members, strict=True))
+    rounds = {kind: rounds_of(task, group) for kind, group in examples.items()}
+    return list(map(rounds.__getitem__, kinds))
 
 
 def count_messages(plan: Plan) -> int:
     """The messages in one iteration, including gloo's own segments. Exact unless a buffer is smaller than its group."""
     total = 0
     for task, count in plan.distinct_collectives:
-        by_list: dict[int, int] = {}
-        for group, each in zip(task.groups.members, rounds_by_group(task), strict=True):
-            if id(each) not in by_list:
-                by_list[id(each)] = _count(each, len(task.nodes(group)), plan.slice_bytes)
-            total += count * (by_list[id(each)] + task.signals)
+        kinds = _kinds_of_group(task)
+        examples = dict(zip(kinds, task.groups.members, strict=True))
+        for kind, groups in Counter(kinds).items():
+            own = _count(rounds_of(task, examples[kind]), len(task.nodes(examples[kind])), plan.slice_bytes)
+            total += count * groups * (own + task.signals)
     return total
+
+
+@lru_cache(maxsize=256)
+def _in_a_round(peers: Callable[[int], Iterable[int]], ranks: int, rotates: bool) -> int:
+    senders = range(1 if rotates else ranks)
+    return sum(len(list(peers(position))) for position in senders) * ranks // len(senders)
 
 
 def _count(each: Sequence[Rounds], ranks: int, slice_bytes: int | None) -> int:
     total = 0
-    in_round: dict[object, int] = {}
     for rounds in each:
-        if rounds.peers not in in_round:
-            senders = range(1 if rounds.rotates else ranks)
-            in_round[rounds.peers] = sum(1 for p in senders for _ in rounds.peers(p)) * ranks // len(senders)
-        total += rounds.count * in_round[rounds.peers] * (ceil(rounds.size / slice_bytes) if slice_bytes else 1)
+        slices = ceil(rounds.size / slice_bytes) if slice_bytes else 1
+        total += rounds.count * _in_a_round(rounds.peers, ranks, rounds.rotates) * slices
     return total
 
 

@@ -76,7 +76,8 @@ class AlgorithmChooser:
         self._key_of_job = key_of_job
         self._ranks = fabric.gpus
         self._grid = Grids(fabric).of
-        self._servers = ServerFinder(fabric, nccl).of
+        self._finder = ServerFinder(fabric, nccl)
+        self._servers = cache(self._finder.of)
         self._placed = cache(self._place)
         self._fitted: dict[object, tuple[dict[str, object], str]] = {}  # a task's new fields, and what was picked
         self._methods: dict[object, dict[int, Method]] = {}  # tasks that differ only in size share one
@@ -118,16 +119,16 @@ class AlgorithmChooser:
 
     def _place(self, groups: Groups, on_servers: bool, switches: str | None) -> list[_AlikeGroups]:
         alike: dict[object, _AlikeGroups] = {}
-        for group in groups.members:
-            if len(group) > 1:
-                if on_servers:
-                    servers, nodes = self._servers(group, switches)
-                    if id(servers) not in alike:
-                        alike[id(servers)] = _AlikeGroups(len(group), Grid(servers=servers), {})
-                    alike[id(servers)].switches[group[0]] = nodes
-                else:
-                    grid = self._grid(group)
-                    alike.setdefault(grid, _AlikeGroups(len(group), grid, {})).switches[group[0]] = ()
+        members = [group for group in groups.members if len(group) > 1]
+        if on_servers and members:
+            for group, (servers, nodes) in zip(members, self._finder.of_each(members, switches), strict=True):
+                if id(servers) not in alike:
+                    alike[id(servers)] = _AlikeGroups(len(group), Grid(servers=servers), {})
+                alike[id(servers)].switches[group[0]] = nodes
+        else:
+            for group in members:
+                grid = self._grid(group)
+                alike.setdefault(grid, _AlikeGroups(len(group), grid, {})).switches[group[0]] = ()
         return list(alike.values())
 
     def _calls(self, spec: AlgorithmSpec, task: Collective) -> Iterator[tuple[Call, dict[int, tuple[int, ...]]]]:

@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from math import inf
 
+import numpy as np
+
+from stepwire.emulator.fabrics.bulk_routes import routes_between
 from stepwire.emulator.graph.fabric import Fabric, LinkRole
 from stepwire.gpus import GpuProfile
 from stepwire.interconnects import INTERCONNECTS
@@ -14,6 +17,7 @@ from stepwire.workloads.plan.nccl_settings import NcclSettings
 
 _MIN_NVLS_GPUS = 3  # NCCL does not use NVLS on fewer
 _PROFILE_LINK_DELAY_S = 1e-6  # of each network link, in the clusters that a profile's latencies stand for
+Placed = tuple[Servers, tuple[int, ...]]  # a group's servers, and the node of each switch that they name
 
 
 def first_rank_of_server(fabric: Fabric) -> list[int]:
@@ -37,7 +41,7 @@ class ServerFinder:
         self._nccl = nccl
         self._server_of = first_rank_of_server(fabric)
         self._shared: dict[Servers, Servers] = {}  # equal groups share one object, and its caches
-        self._by_shape: dict[tuple[int, ...], Servers] = {}
+        self._by_shape: dict[object, Placed] = {}
 
     @cached_property
     def _links(self) -> Servers:
@@ -70,32 +74,26 @@ class ServerFinder:
     def _nics(self) -> set[int]:
         return {link.b for link in self._fabric.links if link.role is LinkRole.PCIE}
 
-    def of(self, group: Sequence[int], switches: str | None) -> tuple[Servers, tuple[int, ...]]:
-        """The group's servers, and the node of each switch that they name. `switches` is `AlgorithmSpec`'s."""
-        if switches:
-            return self._find(group, switches)
-        shape = self._shape(group)
-        if shape not in self._by_shape:
-            self._by_shape[shape] = self._find(group, None)[0]
-        return self._by_shape[shape], ()
+    def of(self, group: Sequence[int], switches: str | None) -> Placed:
+        return self.of_each([group], switches)[0]
 
-    def _shape(self, group: Sequence[int]) -> tuple[int, ...]:
-        """A key that is equal only for groups that have the same `Servers`."""
-        levels = self._fabric.levels
-        first = group[0]
-        last = group[-1]
-        if len(group) > 2 or not self._sites_of_switches:
-            return tuple([rank - first + first % self._fabric.period for rank in group])
-        apart = [level.places[first] != level.places[last] for level in levels]
-        return *[level.places[rank] for level in (levels[0], levels[-1]) for rank in group], last > first, *apart
+    def of_each(self, groups: Sequence[Sequence[int]], switches: str | None) -> list[Placed]:
+        """`switches` is `AlgorithmSpec`'s."""
+        if switches or not self._fabric.levels:
+            return [self._find(group, switches) for group in groups]
+        # Groups have the same `Servers` if they lie alike in their servers, and reach equally far.
+        lowest, highest = (np.array(list(map(end, groups))) for end in (min, max))
+        delays_s = self._fabric.arrays.delay_s[routes_between(self._fabric, lowest, highest)].sum(axis=1)
+        found = []
+        for group, delay_s in zip(groups, delays_s.tolist(), strict=True):
+            first = self._server_of[group[0]]
+            shape = delay_s, *[(rank - first, self._server_of[rank] - first) for rank in group]
+            if shape not in self._by_shape:
+                self._by_shape[shape] = self._find(group, None)
+            found.append(self._by_shape[shape])
+        return found
 
-    @cached_property
-    def _sites_of_switches(self) -> bool:
-        """Whether the delay between two GPUs follows from their sites and servers, and the levels that part them."""
-        inner = self._fabric.levels[:-1]
-        return self._fabric.has_long_haul and len(inner) > 1 and all(level.shape == "switch" for level in inner)
-
-    def _find(self, group: Sequence[int], switches: str | None) -> tuple[Servers, tuple[int, ...]]:
+    def _find(self, group: Sequence[int], switches: str | None) -> Placed:
         fabric = self._fabric
         by_server: defaultdict[int, list[int]] = defaultdict(list)
         for rank in sorted(group):
