@@ -51,7 +51,7 @@ Vagrant.configure("2") do |config|
   # rsync works with both providers, and keeps the checkout's symbolic links.
   config.vm.synced_folder ".", "/vagrant", disabled: true
   config.vm.synced_folder ".", "/opt/stepwire", type: "rsync", rsync__args: ["--archive", "--delete"],
-    rsync__exclude: ["/.git/", "/.venv/", "/runs/", "/build/", "*.egg-info/", "__pycache__/", ".*_cache/"]
+    rsync__exclude: ["/.git/", "/.venv/", "/runs/", "/build/", "*.egg-info/", "*.so", "__pycache__/", ".*_cache/"]
   indexes = ENV.slice("STEPWIRE_TORCH", "STEPWIRE_TORCH_INDEX", "PIP_INDEX_URL", "PIP_TRUSTED_HOST")
   # Forwarded ports arrive on the guest's own address, not on its loopback.
   config.vm.provision "shell", inline: "/opt/stepwire/scripts/provision --user vagrant --listen 0.0.0.0", env: indexes

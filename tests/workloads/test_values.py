@@ -8,7 +8,7 @@ import pytest
 
 import stepwire
 from stepwire.workloads.plan.schedule import Call
-from stepwire.workloads.runtime.iteration import Iteration
+from stepwire.workloads.runtime.buffers import Buffers
 from stepwire.workloads.runtime.program import rank_programs
 from stepwire.workloads.runtime.values import Values, WrongValues
 from tests.support.closed_forms import star
@@ -46,13 +46,13 @@ def test_a_pairs_flows_share_one_buffer_and_it_is_checked(rank):
     program = rank_programs(plan)[rank]
     tracemalloc.start()
     try:
-        iteration = Iteration(plan, rank, program, 0, *[None] * 5)
+        buffers = Buffers(plan, rank, program, 0)
         assert 4e6 < tracemalloc.get_traced_memory()[0] < 5e6
     finally:
         tracemalloc.stop()
     if rank:
         with pytest.raises(WrongValues):  # nothing has arrived
-            iteration.verify(exact=True)
+            buffers.check()
 
 
 def test_rearranging_a_buffer_takes_one_more_buffer_however_many_ranks_there_are():
@@ -84,8 +84,8 @@ def test_a_ring_needs_room_for_only_one_piece_beside_its_buffer(algorithm, buffe
     program = rank_programs(plan)[5]
     tracemalloc.start()
     try:
-        iteration = Iteration(plan, 5, program, 0, *[None] * 5)
-        inboxes = [iteration._inbox(action.task, each) for action in program.actions for each in action.receives]
+        own = Buffers(plan, 5, program, 0)
+        inboxes = [own.inbox(action.task, each) for action in program.actions for each in action.receives]
         taken = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

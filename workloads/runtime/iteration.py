@@ -8,25 +8,20 @@ that follow it: handing over to another thread would add to every step's time.
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from time import monotonic, sleep
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from stepwire.workloads.actions.expansion import (
     Message,
     followers,
     in_sending_order,
     is_native,
-    only_copies,
-    receives_in_place,
-    sums_in_place,
     whole_id,
 )
 from stepwire.workloads.plan.slowdowns import Slowdowns, finish_s
-from stepwire.workloads.plan.tasks import IDLE, Collective, Compute, Plan, Slice, Task
+from stepwire.workloads.plan.tasks import IDLE, Compute, Plan, Slice, Task
+from stepwire.workloads.runtime.buffers import Buffers, one_byte
 from stepwire.workloads.runtime.held_sends import HeldSends
 from stepwire.workloads.runtime.peers import PeerConnection, Peers
 from stepwire.workloads.runtime.program import RankProgram
@@ -46,7 +41,7 @@ from stepwire.workloads.runtime.protocol import (
     Wanted,
 )
 from stepwire.workloads.runtime.slice_sender import SliceSender
-from stepwire.workloads.runtime.values import Bytes, Values
+from stepwire.workloads.runtime.values import Bytes
 
 _FENCE_TAG = 2**31 - 1
 _STREAMS = 2**20 + 1
@@ -59,10 +54,6 @@ def _tag(task: Task, message: Message) -> int:
 
 def _credit_tag(tag: int) -> int:
     return _FENCE_TAG - 1 - tag
-
-
-def _one_byte() -> Bytes:
-    return np.zeros(1, np.uint8)
 
 
 class _Expected(NamedTuple):
@@ -108,16 +99,7 @@ class Iteration:
         for action in actions:
             self._left_in_task[action.task] += 1
         self._task_start_s: dict[int, float] = {}
-        self._values: dict[int, Values] = {}
-        self._buffers: dict[int, Bytes] = {}
-        self._plain: set[int] = set()  # tasks whose buffers are sent from and received into as they are
-        self._in_place: set[int] = set()
-        self._summed_in_place: set[int] = set()
-        if rank < plan.ranks:
-            self._fill(program, number)
-        else:
-            self._clear_sums()
-        self._inboxes: dict[str, Bytes] = {}
+        self._buffers = Buffers(plan, rank, program, number)
         self._sending: list[Any] = []
         self._slices = SliceSender(spawn)
         self._lock = threading.Lock()
@@ -128,40 +110,6 @@ class Iteration:
         self.compute_late_s = 0.0
         self.reactions_s: list[float] = []  # to messages
         self.releases_s: list[float] = []  # how late held messages left
-
-    def _fill(self, program: RankProgram, number: int) -> None:
-        salt = number * len(self._plan.tasks) * self._plan.ranks
-        for index, owner in program.owners.items():
-            task = self._plan.tasks[index]
-            assert isinstance(task, Collective)
-            if only_copies(task):
-                self._plain.add(index)
-            if owner == index:
-                self._values[index] = replace(program.values[index], salt=salt + program.values[index].salt)
-                if receives_in_place(task) and self._values[index].copies is None:
-                    self._in_place.add(index)
-                if sums_in_place(task):
-                    self._summed_in_place.add(index)
-            self._buffers[index] = self._values[index].fresh_buffer() if owner == index else self._buffers[owner]
-
-    def _clear_sums(self) -> None:
-        """A reducing switch has no values of its own. The ranks check what it sends them."""
-        sizes: dict[int, int] = defaultdict(int)
-        for action in self._actions:
-            sizes[action.task] = max([sizes[action.task], *(message.span[1] for message in action.receives)])
-        self._buffers = {task: np.full(size, 0, np.uint8) for task, size in sizes.items()}
-
-    def _inbox(self, task: int, message: Message) -> Bytes:
-        if message.is_signal:
-            return _one_byte()
-        if task in self._plain or (task in self._in_place and not message.reduce):
-            return self._buffers[task][slice(*message.span)]
-        if task in self._summed_in_place and message.reduce:  # the message and the rank's input swap places
-            self._inboxes[message.flow_id] = self._values[task].input(message.span)
-            return self._buffers[task][slice(*message.span)]
-        # Filled, so that no page faults while data arrives.
-        self._inboxes[message.flow_id] = np.full(message.size_bytes, 0, np.uint8)
-        return self._inboxes[message.flow_id]
 
     def post_receives(self) -> None:
         """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
@@ -178,15 +126,15 @@ class Iteration:
             line for (line, _), each in messages.items() if any(e.part and e.part.returns_credit for e in each)
         }
         senders = {line for line, _ in (*messages, *credits)}
-        fences = [self._peers.receive(line, _one_byte(), _FENCE_TAG) for line in receivers]
-        fences += [self._peers.send(line, _one_byte(), _FENCE_TAG) for line in senders]
+        fences = [self._peers.receive(line, one_byte(), _FENCE_TAG) for line in receivers]
+        fences += [self._peers.send(line, one_byte(), _FENCE_TAG) for line in senders]
         for fence in fences:
             fence.wait()
 
     def _post_messages(self) -> dict[tuple[PeerConnection, int], deque[_Expected]]:
         posted: dict[tuple[PeerConnection, int], deque[_Expected]] = defaultdict(deque)
         for index, action in enumerate(self._actions):
-            inboxes = {message.flow_id: self._inbox(action.task, message) for message in action.receives}
+            inboxes = {message.flow_id: self._buffers.inbox(action.task, message) for message in action.receives}
             for message, part in in_sending_order(action.receives, self._plan.slices):
                 line = self._peers.line(message)
                 tag = _tag(self._plan.tasks[action.task], message)
@@ -202,7 +150,7 @@ class Iteration:
                     if part and part.returns_credit:
                         line = self._peers.line(message)
                         tag = _tag(self._plan.tasks[action.task], message)
-                        posted[line, tag].append(self._peers.receive(line, _one_byte(), _credit_tag(tag)))
+                        posted[line, tag].append(self._peers.receive(line, one_byte(), _credit_tag(tag)))
         return posted
 
     def run(self, at_s: float, slowdowns: Slowdowns) -> None:
@@ -219,8 +167,7 @@ class Iteration:
         for work in self._sending:
             work.wait()
         if exact:
-            for index, values in self._values.items():
-                values.check(self._buffers[index], self._plan.tasks[index].name)
+            self._buffers.check()
 
     def status(self) -> tuple[bool, list[int]]:
         """Whether the rank is computing, and the ranks that it is waiting for."""
@@ -244,7 +191,7 @@ class Iteration:
             now_s = monotonic()
             tag = _tag(self._plan.tasks[self._actions[index].task], message)
             if part and part.returns_credit:
-                self._send(self._peers.line(message), _one_byte(), _credit_tag(tag))
+                self._send(self._peers.line(message), one_byte(), _credit_tag(tag))
             size_bytes = part.stop - part.start if part else message.size_bytes
             if part and part.stop < message.size_bytes:
                 self._emit(Arrived(f"{message.flow_id}#{part.start}", message.peer, now_s, tag, size_bytes))
@@ -300,7 +247,8 @@ class Iteration:
 
     def _start_native(self, index: int) -> None:
         task = self._actions[index].task
-        self._follow(index, self._peers.collective(task, self._values[task].call, self._buffers[task]))
+        call = self._buffers.values[task].call
+        self._follow(index, self._peers.collective(task, call, self._buffers.of_task[task]))
 
     def _follow(self, index: int, work: Any) -> None:
         self._spawn(partial(self._await_native, index, work))
@@ -355,7 +303,7 @@ class Iteration:
             send_tail()
 
     def _begin_send(self, task: int, message: Message, tails: list[Callable[[], None]]) -> None:
-        data = self._buffers[task][slice(*message.span)]
+        data = self._buffers.span_of(task, message)
         line = self._peers.line(message)
         tag = _tag(self._plan.tasks[task], message)
         slices = self._plan.slices.get(message.flow_id)
@@ -363,7 +311,7 @@ class Iteration:
             self._report(message, Sent(message.flow_id, monotonic()))
             self._peers.send(line, data, tag).wait()  # until the kernel has the bytes, which is at once
             return
-        if task not in self._plain:  # a later step may write here before gloo has passed it all on
+        if task not in self._buffers.unchanging:  # a later step may write here before gloo has passed it all on
             data = data.copy()
         self._report(message, Sent(message.flow_id, monotonic()))
         if slices:
@@ -386,13 +334,7 @@ class Iteration:
         action = self._actions[index]
         self._running.remove(index)
         for message in action.receives:
-            if message.flow_id in self._inboxes:
-                target = self._buffers[action.task][slice(*message.span)]
-                inbox = self._inboxes.pop(message.flow_id)
-                if message.reduce:
-                    target += inbox
-                else:
-                    target[:] = inbox
+            self._buffers.apply(action.task, message)
         self._left_in_task[action.task] -= 1
         if not self._left_in_task[action.task]:
             del self._left_in_task[action.task]
