@@ -1,20 +1,22 @@
-"""RoCE, folding, search and calibration at ten times their usual size."""
+"""Transports, folding, large jobs and the tools at ten times their usual size."""
 
 import json
 import time
+from functools import partial
+from math import isclose
 
 from benchmarks.real_clusters import nccl_tests_output
 from benchmarks.table import Table
 from tests.support.closed_forms import GIB, MIB, collective, incast
-from tests.support.design_cases import h100s
+from tests.support.design_cases import h100s, two_sites
 from tests.support.harness import saved, scratch, stepwire
 
 _VIRTUAL = "--engine", "virtual"
 _ONCE = {"iterations": 1, "warmup": 0}
 
 
-def _roce(folder, size):
-    case = incast(4, size * 32 * MIB, transport="roce", **_ONCE)
+def _incast(transport, folder, size):
+    case = incast(4, size * 32 * MIB, transport=transport, **_ONCE)
     done = stepwire("run", saved(folder, case.scenario), *_VIRTUAL, "--out", folder / "run", "--json")
     return json.loads(done.stdout)["iteration_time_s"]["min"] >= case.textbook_s
 
@@ -41,8 +43,54 @@ def _calibration(folder, size):
     return json.loads(done.stdout)["left_out_error"]["median"] < 0.1
 
 
+def _predicted(folder, scenario):
+    return json.loads(stepwire("predict", saved(folder, scenario), "--json").stdout)
+
+
+def _windows(folder, size):
+    """A send has two channels, and each has eight slots of 128 KiB under way in a round trip."""
+    steps = [{"op": "send", "src": 0, "dst": 1, "size": f"{size * 16} MiB"}]
+    fabric = two_sites(h100s(1, gpus_per_server=1), distance="1000 km", rate="400 Gb/s")
+    scenario = {"fabric": fabric, "workload": {"kind": "steps", "steps": steps}} | _ONCE
+    done = stepwire("run", saved(folder, scenario), *_VIRTUAL, "--out", folder / "run", "--json")
+    round_trips = size * 16 / 2 - 0.5
+    return isclose(json.loads(done.stdout)["iteration_time_s"]["min"], round_trips * 2 * 4.897e-3, rel_tol=0.03)
+
+
+def _experts(folder, size):
+    workload = {"kind": "llm", "model": "qwen3-235b-a22b", "parallel": {"pp": 8, "ep": 32}, "micro_batches": 16}
+    summary = _predicted(folder, {"fabric": h100s(size * 512), "workload": workload})
+    least_s = max(summary["bound"]["iteration_time_s"], summary["compute_time_s"])
+    return summary["best"]["model"] == "flow" and summary["best"]["iteration_time_s"] >= least_s
+
+
+def _pipeline(micro_batches, **more):
+    workload = {"kind": "llm", "model": "llama-3.1-8b", "parallel": {"pp": 4}, "micro_batches": micro_batches}
+    return {"fabric": h100s(16), "workload": workload | more}
+
+
+def _explanation(folder, size):
+    lab = saved(folder, _pipeline(size * 16, schedule="zero-bubble"))
+    explained = json.loads(stepwire("explain", lab, "--json").stdout)
+    parts = "compute_s", "sending_s", "queueing_s", "delay_s", "switching_s", "software_s"
+    return isclose(sum(explained["critical_path"][part] for part in parts), explained["iteration_time_s"], rel_tol=1e-6)
+
+
+def _trace(folder, size):
+    scenario = _pipeline(size * 4)
+    own_s = _predicted(folder, scenario)["best"]["iteration_time_s"]
+    stepwire("export", "trace", saved(folder, scenario), "-o", folder / "trace.json")
+    replayed = _predicted(folder, scenario | {"workload": {"kind": "replay", "trace": "trace.json"}})
+    return isclose(replayed["best"]["iteration_time_s"], own_s, rel_tol=0.01)
+
+
 CASES = {
-    "RoCE: a 4-to-1 incast of 32 MiB each": _roce,
+    "RoCE: a 4-to-1 incast of 32 MiB each": partial(_incast, "roce"),
+    "Ultra Ethernet: the same": partial(_incast, "uec"),
+    "NCCL's windows: 16 MiB over 1,000 km": _windows,
+    "experts: Qwen3-235B on 512 GPUs": _experts,
+    "explain: zero-bubble, 16 micro-batches": _explanation,
+    "a trace: 4 micro-batches, exported and replayed": _trace,
     "folding: a ring of 512 GPUs": _folding,
     "search: 20 candidates": _search,
     "calibrate: 20 sizes": _calibration,

@@ -51,7 +51,8 @@ def every_message(fabric, workload):
 def predicted(fabric, workload):
     """The same as `predict --model flow` gives them for the merged job."""
     merged = {"fabric": fabric, "workload": workload | {"merge": True}}
-    return stepwire.predict(merged, model="flow").summary["job_fct_s"]
+    summary = stepwire.predict(merged, model="flow").summary
+    return summary.get("job_fct_s", summary["predicted"]["flow"]["fct_s"])
 
 
 def estimated(fabric, workload):
