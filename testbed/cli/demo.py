@@ -4,7 +4,6 @@ from contextlib import nullcontext
 
 import typer
 
-import stepwire
 from stepwire.testbed.cli.kernel import offer_kernel
 from stepwire.testbed.cli.monitor import PORT, CaptureOption, GrafanaOption, MonitorOption, PortOption, watching
 from stepwire.testbed.cli.options import (
@@ -37,6 +36,8 @@ _SHORTER = [
     "iterations=1",
     "warmup=0",
 ]
+# These messages have hundreds of frames each, so a smaller factor is often inconclusive, and the repeat costs more.
+_LEAST_TIME_FACTOR = 22
 _TWO_PARTS = (
     "Compute and NCCL's own time are waits of a computed length. The network time is what\n"
     "packets, circuits and this machine's own delays added to those waits:"
@@ -62,20 +63,24 @@ def demo(
     from stepwire.monitoring.views.sentences import export_lines, tuning_phrase
     from stepwire.results.run import has_several_sizes
     from stepwire.testbed.cli import display
-    from stepwire.testbed.run.runner import check_machine, part_of
+    from stepwire.testbed.run.runner import captures_of, check_machine, emulate, part_of
+    from stepwire.testbed.run.scaling.scale import choose_scale
 
     scenarios = {
         name: load_with(example, [*_SHORTER, *own, *(settings or ())]) for name, (example, own) in _RUNS.items()
     }
     offer_kernel(engine.value)
     check_machine(scenarios["rail"], engine.value)
+    captures = {name: captures_of(scenario, capture or ()) for name, scenario in scenarios.items()}
+    least_factor = _LEAST_TIME_FACTOR if engine is EngineName.live and not settings else 1
     folder = create_run_folder(out, "demo")
     summaries = {}
     with watching(folder, port, grafana) if monitor or grafana else nullcontext(), progress("planning") as show:
         for done, (name, scenario) in enumerate(scenarios.items()):
             own = folder / POINTS / name
             part = part_of(show, name, done, len(scenarios))
-            result = stepwire.run(scenario, out=own, engine=engine.value, progress=part, capture=capture or ())
+            scale = choose_scale(scenario, engine.value, least_factor)
+            result = emulate(scenario, scale, own, engine.value, part, captures[name])
             assert not has_several_sizes(result.summary)
             summaries[name] = result.summary
         from stepwire.monitoring.report.page import render  # brings in matplotlib

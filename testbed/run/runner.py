@@ -96,14 +96,18 @@ def run(
     scenario = as_scenario(scenario, fold)
     folder = None if out is None else Path(out)
     engine_named(engine)
-    if capture and not scenario.transport.uses_kernel_frames:
-        raise InputError(
-            "capture: RoCE's packets are inside the data plane, and on no device; leave it out, or use TCP"
-        )
-    captures = capture_ends(scenario.fabric, [capture] if isinstance(capture, str) else capture)
+    captures = captures_of(scenario, [capture] if isinstance(capture, str) else capture)
     if sizes := at_each_size(scenario):
         return _run_sizes(scenario, sizes, folder, engine, progress, captures)
     return emulate(scenario, choose_scale(scenario, engine), folder, engine, progress, captures, started_s)
+
+
+def captures_of(scenario: Scenario, links: Sequence[str]) -> Sequence[tuple[int, int]]:
+    if links and not scenario.transport.uses_kernel_frames:
+        raise InputError(
+            "capture: RoCE's packets are inside the data plane, and on no device; leave it out, or use TCP"
+        )
+    return capture_ends(scenario.fabric, links)
 
 
 def _run_sizes(

@@ -160,7 +160,8 @@ def _time_factor(
             raise scenario.error(("scale", "time"), f"{problem}; give {two_digits(largest, floor):g} or less")
         return TimeFactor(given, "scale.time", given)
     least = Bound(
-        "the speed of real time" if minimum == 1 else "an earlier attempt, or a sweep's other points", minimum
+        "the speed of real time" if minimum == 1 else "an earlier attempt, or the runs beside it",
+        minimum,
     )
     chosen = choose_time_factor([*limits, *_accuracy_bounds(scenario, aspects, forecast, costs, largest), least])
     if chosen.factor < MIN_TIME_FACTOR:
