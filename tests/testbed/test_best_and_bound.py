@@ -279,3 +279,15 @@ def test_a_plan_too_large_for_the_other_variants_still_gets_the_doubt_about_orde
     workload = {"kind": "collective", "op": "all_reduce", "size": "12 MB", "algorithm": "direct"}
     monkeypatch.setattr(budgets, "VARIANT_WORK", 0)
     assert said(stepwire.predict({"fabric": fabric, "workload": workload}).summary["best"]["doubts"], "exact order")
+
+
+def test_a_race_that_only_one_order_of_starts_shows_is_a_doubt():
+    """Rank 3's last byte reaches rank 5's port as rank 5 starts to send. If it is late, it then meets the event."""
+    links = {"port": {"rate": "100 Gb/s", "delay": "5 us"}, "node_link": {"rate": "1800 Gb/s", "delay": "5 us"}}
+    scenario = {
+        "fabric": {"kind": "railx", "nodes": [2], "topology": "hyperx", "chips_per_node": 3, **links},
+        "workload": {"kind": "collective", "op": "all_gather", "size": "60 MB", "algorithm": "halving-doubling"},
+        "events": [{"iteration": 0, "at": "2 ms", "kind": "degrade", "link": ["gpu0", "gpu1"], "rate": "25 Gb/s"}],
+        "iterations": 2,
+    }
+    assert said(stepwire.predict(scenario).summary["best"]["doubts"], "exact order")

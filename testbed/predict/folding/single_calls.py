@@ -98,7 +98,7 @@ class SingleCalls:
         )
         flows = self._followed(short, {hop: size * steps / all_steps for hop, size in every_group.items()})
         far = sum(flow.is_far for flow in flows)
-        near_weight = (messages * steps / all_steps - far) / (len(flows) - far)
+        near_weight = (messages * steps / all_steps - far) / max(len(flows) - far, 1)
         settled_weight = 1 + (all_steps - steps) / _SETTLED_STEPS
         samples = []
         for flow in flows:

@@ -51,11 +51,12 @@ def variants_of(scenario: Scenario, solvers: Solvers, timelines: list[Timeline])
         notices_wait_s=notices_wait_s(scenario, solvers, timelines[0], scenario.settings.scale.bytes or 1),
     )
     random = Random(0)
-    shortest_s = min(timeline.time_s for timeline in timelines)
+    skew_s = _START_SKEW * min(timeline.time_s for timeline in timelines)
+    starts_s = [skew_s * random.random() for _ in range(scenario.ranks)]
+    reversed_s = [skew_s - start_s for start_s in starts_s]  # so that each of two ranks that race wins once
 
     def nudged_s(*each: Solvers) -> tuple[float, ...]:
-        starts_s = ([_START_SKEW * shortest_s * random.random() for _ in range(scenario.ranks)] for _ in each)
-        return tuple(filter(None, map(partial(_mean_s, scenario), each, starts_s)))
+        return tuple(filter(None, map(partial(_mean_s, scenario), each, (starts_s, reversed_s))))
 
     if timelines[-1].work > budgets.VARIANT_WORK:
         is_too_large = scenario.circuit_plan and scenario.folding and len(sizes) > budgets.NUDGED_CIRCUIT_MESSAGES
