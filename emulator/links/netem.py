@@ -26,9 +26,14 @@ from stepwire.errors import RunError
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit
 _DEEP_BYTES = 2**31 - 1
 _ACTIONS = ("drop", "mirred egress redirect dev lo")
-_EVERY_FRAME = "prio 2 protocol all u32 match u32 0 0"
-_PASS_INDEX = 2**20  # beyond every hop's own dropping action
-_BARE_ACK = "prio 1 protocol ip u32 match u8 6 0xff at 9 match u16 0 0xff80 at 2 match u8 0x10 0xff at 33"
+_FILTER = "prio 1 protocol all u32"  # before a circuit switch's redirect on the same port
+_EVERY_FRAME = f"{_FILTER} match u32 0 0"
+# A filter cannot negate. These match 128 bytes or more, TCP's PSH flag, and UDP or ICMP.
+_ALL_BUT_BARE_ACKS = (
+    *(f"{_FILTER} match u16 {2**bit:#x} {2**bit:#x} at 2" for bit in range(7, 16)),
+    f"{_FILTER} match u8 0x08 0x08 at 33",
+    f"{_FILTER} match u8 1 1 at 9",
+)
 
 
 @cache
@@ -169,16 +174,12 @@ class Netem:
         with inside_network(far.pid):
             if cut:
                 first = [f"actions add action drop index {hop + 1}"]
-                spare = (
-                    [f"filter add dev {far.name} ingress {_BARE_ACK} action pass index {_PASS_INDEX + hop}"]
-                    if spares_acks
-                    else []
-                )
-                filters = [*spare, f"filter add dev {far.name} ingress {_EVERY_FRAME} action {action}"]
+                matches = _ALL_BUT_BARE_ACKS if spares_acks else (_EVERY_FRAME,)
+                filters = [f"filter add dev {far.name} ingress {match} action {action}" for match in matches]
                 execute(["tc", "-batch", "-"], filters if hop in self._cut_losses else [*first, *filters])
                 self._cut_losses.setdefault(hop, Losses(0, 0))
                 return
-            execute(["tc", "-batch", "-"], [f"filter del dev {far.name} ingress"])
+            execute(["tc", "-batch", "-"], [f"filter del dev {far.name} ingress prio 1"])
         self._count_cut(hop)
 
     def _count_cut(self, hop: int) -> None:

@@ -66,6 +66,12 @@ SCENARIOS = {
     | ONCE,
     "folded": call(servers(16, 2, kind="clos", radix=8), algorithm="ring") | ONCE | {"fold": True},
     "cut": stepwire.load("fibre-cut"),
+    "cut circuit": {
+        "fabric": servers(2, 1) | {"kind": "ocs", "ocs": {"switch_time": "1 ms", "policy": "static"}},
+        "workload": {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "500 MB"}]},
+        "events": [{"kind": "down", "link": ["gpu0", "ocs0"], "at": "2 ms", "duration": "2 ms"}],
+    }
+    | ONCE,
     "three": collective("all_reduce", 2, MIB, iterations=3).scenario,
 }
 
@@ -164,3 +170,10 @@ def test_a_stopped_list_of_sizes_keeps_its_finished_ones(tmp_path):
         stepwire.run(scenario, engine="virtual", out=tmp_path, progress=stop)
     assert "interrupted, 1 of 3 sizes" in (tmp_path / "report.html").read_text()
     assert len((tmp_path / "sizes.csv").read_text().splitlines()) == 2
+
+
+def test_a_circuit_that_was_cut_carries_traffic_again_after_nccls_time_out(runs):
+    """The time-out is 4.096 us times 2 ** 20. Beside that, 500 MB take 10 ms."""
+    summary = runs["cut circuit"].summary
+    assert summary["verdict"] == "valid"
+    assert summary["iteration_time_s"]["median"] == pytest.approx(4.096e-6 * 2**20, rel=0.07)
