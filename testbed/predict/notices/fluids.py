@@ -29,7 +29,10 @@ def loss_recovery(finding: Finding) -> Iterator[Notice]:
     if Gap.LOSS_RECOVERY not in finding.gaps:
         return
     if any(effect.retries for effect in finding.scenario.effects):
-        text = "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost."
+        text = (
+            "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost. A connection "
+            "that is still sending when a short cut ends learns of its loss at once, and then needs no time-out."
+        )
     else:
         text = (
             "Frames can be lost here, to a cut, a lossy link or a full buffer. The model leaves out loss recovery, so "
