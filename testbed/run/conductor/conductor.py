@@ -4,6 +4,7 @@ It is the same on every engine. It measures; it predicts and judges nothing.
 """
 
 import gc
+import re
 import resource
 import sys
 import tempfile
@@ -232,3 +233,7 @@ def conduct(folder: Path) -> None:
         Conductor(RunSpec.take(folder), folder).run()
     except RunError as error:
         append(folder, Failure(str(error)))
+    except OSError as error:
+        if not re.match(r"/proc/\d+/", str(error.filename)):  # by which each node is reached
+            raise
+        append(folder, Failure("the process of an emulated node has gone; something outside the run ended it"))
