@@ -4,12 +4,13 @@ import json
 import subprocess
 from operator import itemgetter
 
+import psutil
 import pytest
 
 from benchmarks.busy_machine import UNPRIVILEGED
 from benchmarks.interruptions import filled, killed
 from benchmarks.start_up_and_growth import own_start, stock_start
-from tests.support.closed_forms import MIB, NIC
+from tests.support.closed_forms import MIB, NIC, collective
 from tests.support.command import stepwire_cli, table
 from tests.support.harness import STEPWIRE, saved
 from tests.support.processes import wait_until
@@ -42,6 +43,17 @@ def test_a_sweep_that_is_ended_after_its_points_helper_was_killed_leaves_nothing
         return [each for each in family[0].parent().children(recursive=True) if helper in each.cmdline()][-1]
 
     assert killed(tmp_path, "sweep", 4, innermost) == []
+
+
+def test_a_run_whose_node_is_killed_says_so(tmp_path):
+    lab = saved(tmp_path, collective("all_reduce", 2, 2**28, iterations=500).scenario)
+    argv = [STEPWIRE, "run", lab, "--out", tmp_path / "run"]
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "iteration" in line)
+        next(each for each in psutil.Process(process.pid).children(recursive=True) if each.name() == "sleep").kill()
+        errors = process.stderr.read()
+    assert process.returncode == 1
+    assert "the process of an emulated node has gone" in errors and "Traceback" not in errors
 
 
 def test_forked_ranks_take_less_memory_than_an_interpreter_each():
