@@ -50,7 +50,7 @@ def _predicted(folder, scenario):
 def _windows(folder, size):
     """A send has two channels, and each has eight slots of 128 KiB under way in a round trip."""
     steps = [{"op": "send", "src": 0, "dst": 1, "size": f"{size * 16} MiB"}]
-    fabric = two_sites(h100s(1, gpus_per_server=1), distance="1000 km", rate="400 Gb/s")
+    fabric = two_sites(h100s(8, gpus_per_server=1), distance="1000 km", rate="400 Gb/s")
     scenario = {"fabric": fabric, "workload": {"kind": "steps", "steps": steps}} | _ONCE
     done = stepwire("run", saved(folder, scenario), *_VIRTUAL, "--out", folder / "run", "--json")
     round_trips = size * 16 / 2 - 0.5
@@ -64,24 +64,21 @@ def _experts(folder, size):
     return summary["best"]["model"] == "flow" and summary["best"]["iteration_time_s"] >= least_s
 
 
-def _pipeline(micro_batches, **more):
-    workload = {"kind": "llm", "model": "llama-3.1-8b", "parallel": {"pp": 4}, "micro_batches": micro_batches}
-    return {"fabric": h100s(16), "workload": workload | more}
-
-
 def _explanation(folder, size):
-    lab = saved(folder, _pipeline(size * 16, schedule="zero-bubble"))
+    workload = {"kind": "llm", "model": "llama-3.1-8b", "parallel": {"pp": 4}, "schedule": "zero-bubble"}
+    lab = saved(folder, {"fabric": h100s(16), "workload": workload | {"micro_batches": size * 16}})
     explained = json.loads(stepwire("explain", lab, "--json").stdout)
     parts = "compute_s", "sending_s", "queueing_s", "delay_s", "switching_s", "software_s"
     return isclose(sum(explained["critical_path"][part] for part in parts), explained["iteration_time_s"], rel_tol=1e-6)
 
 
 def _trace(folder, size):
-    scenario = _pipeline(size * 4)
-    own_s = _predicted(folder, scenario)["best"]["iteration_time_s"]
-    stepwire("export", "trace", saved(folder, scenario), "-o", folder / "trace.json")
-    replayed = _predicted(folder, scenario | {"workload": {"kind": "replay", "trace": "trace.json"}})
-    return isclose(replayed["best"]["iteration_time_s"], own_s, rel_tol=0.01)
+    """Further servers are further replicas, which compute as long as the recorded ones."""
+    recorded = json.loads(stepwire("predict", "script-llama", "--json").stdout)
+    stepwire("export", "trace", "script-llama", "-o", folder / "trace.json")
+    replayed = _predicted(folder, {"fabric": h100s(size * 64), "workload": {"kind": "replay", "trace": "trace.json"}})
+    is_as_long = isclose(replayed["compute_time_s"], recorded["compute_time_s"], rel_tol=0.05)
+    return is_as_long and replayed["best"]["iteration_time_s"] >= replayed["bound"]["iteration_time_s"]
 
 
 CASES = {
@@ -90,7 +87,7 @@ CASES = {
     "NCCL's windows: 16 MiB over 1,000 km": _windows,
     "experts: Qwen3-235B on 512 GPUs": _experts,
     "explain: zero-bubble, 16 micro-batches": _explanation,
-    "a trace: 4 micro-batches, exported and replayed": _trace,
+    "fake tensors: a trace replayed on 64 GPUs": _trace,
     "folding: a ring of 512 GPUs": _folding,
     "search: 20 candidates": _search,
     "calibrate: 20 sizes": _calibration,
