@@ -1,6 +1,7 @@
 """Packets, and the ports and wires that move them. A hop is a `Port` that transmits and the `Wire` behind it.
 
 NICs and switches have the same ports. A NIC's port also has senders, which it serves in turn.
+These classes share a module because Cython can inline only within one, and every hop calls them all.
 """
 
 from collections import deque

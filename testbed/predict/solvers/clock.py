@@ -24,7 +24,7 @@ class Clock:
         self.next_s = inf
         self.work = 0  # events handled and rates recomputed
         self.is_stopped = False  # a handler sets this to end `finish_the_moment` early
-        self._heap: list[Event] = []  # heapq would compare tuples, which takes three times as long
+        self._heap: list[Event] = []  # compiled, it compares numbers where heapq would compare tuples
         self._order = 0
 
     def at(self, time_s: float, handler: Callable[..., None], *arguments: object) -> None:
