@@ -138,6 +138,12 @@ def test_credits_pass_the_data_that_their_sender_has_for_its_own_site():
     assert best_s(scenario) == pytest.approx(1.5e9 / (16 * 2**20) * 2 * one_way_s(100), rel=0.03)
 
 
+def test_an_all_to_alls_messages_inside_a_site_do_not_hold_up_those_that_leave_it():
+    """The long haul carries four quarters each way, and the windows are wide enough to fill it."""
+    long_haul_s = 256 * MIB / NIC_BYTES_S
+    assert long_haul_s < best_s(call(two_sites(10, servers=2), "all_to_all", size="256 MiB")) < 1.15 * long_haul_s
+
+
 def cut(outage, size="1 GiB", **more):
     event = {"kind": "cut", "link": ["site0", "site1"], "at": "2 ms", "switch_time": outage, "detour": "100 km"}
     return call(two_sites(100), size=size) | {"events": [event], "warmup": 0, "iterations": 1} | more
@@ -160,9 +166,38 @@ def test_an_outage_lasts_until_the_first_retry_after_its_end(scenario, model, co
     assert with_it_s - best_s(scenario | {"events": None}) == pytest.approx(cost_s, rel=0.03)
 
 
+def blink(outage, **more):
+    """One send on a slow link. Its window of 2 MiB takes 1.7 ms to leave."""
+    fabric = servers(2, 1) | {"nic": {"rate": "10 Gb/s", "delay": "1 us"}}
+    workload = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "16 MiB"}]}
+    event = {"kind": "down", "link": ["rail0", "gpu1"], "at": "3 ms", "duration": outage}
+    return {"fabric": fabric, "workload": workload, "events": [event], "warmup": 0, "iterations": 1} | more
+
+
+@pytest.mark.parametrize("sharing", ["fifo", "max-min"])
+@pytest.mark.parametrize(("outage", "cost_s"), [("1 ms", 0.001), ("3 ms", TIMEOUT_S)])
+def test_a_connection_that_is_still_sending_at_the_repair_needs_no_time_out(outage, cost_s, sharing):
+    """It only sends again what it sent while the link was down."""
+    scenario = blink(outage, flow_model=sharing)
+    assert best_s(scenario) - best_s(scenario | {"events": None}) == pytest.approx(cost_s, rel=0.03)
+
+
+def test_a_cut_loses_the_last_message_that_is_still_in_the_fibre():
+    """The message leaves within 0.1 ms, and is then 4.9 ms from the other site."""
+    scenario = cut("50 ms") | {"fabric": two_sites(1000), "nccl": "tuned"}
+    scenario["workload"] = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": 1, "size": "1 MiB"}]}
+    assert best_s(scenario) == pytest.approx(TIMEOUT_S, rel=0.01)
+
+
 @pytest.mark.parametrize("scenario", [cut("31 s"), cut("5 s", nccl={"ib_retry_cnt": 1})])
 def test_an_outage_that_outlasts_the_retries_aborts_the_job(scenario):
     assert stepwire.predict(scenario).summary["best"]["doubts"][0].startswith("NCCL aborts the job")
+
+
+def test_a_cut_after_an_all_to_all_does_not_slow_it():
+    event = {"kind": "down", "link": ["rail0", "gpu0"], "at": "1 s", "duration": "20 us"}
+    scenario = call(servers(4, 1), "all_to_all", size="96 MiB") | {"events": [event], "iterations": 1}
+    assert best_s(scenario) == pytest.approx(best_s(scenario | {"events": None}), rel=0.02)
 
 
 def test_a_cut_that_no_message_meets_costs_nothing():

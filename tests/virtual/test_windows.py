@@ -6,7 +6,7 @@ from tests.support import nccl_cases
 from tests.support.command import table
 from tests.support.nccl_cases import MIB, all_reduce, pipeline
 from tests.support.real_gpus import call, servers
-from tests.testbed.test_windows import TIMEOUT_S, cut, passing
+from tests.testbed.test_windows import TIMEOUT_S, blink, cut, passing
 from tests.virtual.shared_boot import run_all, time_s
 
 pytestmark = pytest.mark.virtual
@@ -21,6 +21,7 @@ SCENARIOS = {
     "passing": passing(),
     "credits passing": call(nccl_cases.two_sites(100, servers=2), size="250 MB"),
     "cut": cut("50 ms", "128 MiB"),
+    "blink": blink("1 ms"),
     "abort": cut("2 s", "128 MiB", nccl={"ib_timeout": 14}),
 }
 
@@ -64,6 +65,11 @@ def test_a_send_passes_the_gradients(runs):
 def test_credits_pass_the_data_that_their_sender_has_for_its_own_site(runs):
     round_trips = 1.5 * 250e6 / nccl_cases.RING_WINDOW
     assert time_s(runs["credits passing"]) == pytest.approx(round_trips * 2 * nccl_cases.one_way_s(100), rel=0.05)
+
+
+def test_a_cut_that_ends_within_a_window_needs_no_time_out(runs):
+    sending_s = 16 * MIB * 8 / (0.97 * 10e9)
+    assert time_s(runs["blink"]) == pytest.approx(sending_s + 0.001, rel=0.03)
 
 
 def test_a_short_cut_costs_one_time_out_and_a_long_one_aborts(runs):

@@ -30,8 +30,8 @@ def loss_recovery(finding: Finding) -> Iterator[Notice]:
         return
     if any(effect.retries for effect in finding.scenario.effects):
         text = (
-            "The model counts NCCL's time-outs at a cut, and not the sending again of what was lost. A connection "
-            "that is still sending when a short cut ends learns of its loss at once, and then needs no time-out."
+            "The model follows NCCL's time-outs at a cut, where a few bytes can decide whether a connection needs one. "
+            "A run over TCP takes longer to recover than the model's NICs do."
         )
     else:
         text = (

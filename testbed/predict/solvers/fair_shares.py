@@ -5,7 +5,7 @@ A message arrives one path delay after its last byte has left. Background flows 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric
@@ -26,8 +26,12 @@ class FairShares(LinkModel):
         self._connections: dict[tuple[int, int, int], deque[ModelledFlow]] = defaultdict(deque)
         self._users: dict[int, dict[ModelledFlow, None]] = defaultdict(dict)  # dicts keep their order; sets do not
         self._changed: list[int] = []
+        self._under_way: dict[ModelledFlow, None] = {}
 
     def send(self, flow: ModelledFlow) -> None:
+        flow.left_bytes = flow.size_bytes
+        flow.rate = 0.0
+        self._under_way[flow] = None
         self._clock.at(self._take_turn(flow.path.hops[0], flow.size_bytes), self._enqueue, flow)
 
     def _take_turn(self, port: int, size_bytes: int) -> float:
@@ -39,14 +43,13 @@ class FairShares(LinkModel):
     def _enqueue(self, flow: ModelledFlow) -> None:
         connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
         connection.append(flow)
-        flow.left_bytes = flow.size_bytes
-        flow.rate = 0.0
         if len(connection) == 1:
             self._join(flow)
 
     def _transmitted(self, flow: ModelledFlow, version: int) -> None:
         if version == flow.version:
             self._leave(flow)
+            del self._under_way[flow]
             connection = self._connections[flow.src, flow.dst, flow.path.hops[0]]
             connection.popleft()
             if connection:
@@ -67,6 +70,10 @@ class FairShares(LinkModel):
         for hop in flow.hops:
             del self._users[hop][flow]
         self._changed += flow.hops
+
+    def uncrossed_bytes(self, links: Set[int]) -> dict[ModelledFlow, float]:
+        crossing = (flow for flow in self._under_way if flow.crosses(links))
+        return {flow: flow.left_bytes - flow.rate * (self._clock.now_s - flow.updated_s) for flow in crossing}
 
     def _refresh(self, hop: int) -> None:
         rate = self._rate(hop)

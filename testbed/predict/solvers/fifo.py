@@ -4,7 +4,7 @@ That is how the emulated ports serve frames. A message can leave its first link 
 other traffic at each. At a sender's port, a credit or a shorter message can pass one of NCCL's long ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from math import inf
 
 from stepwire.emulator.faults.effects import Conditions, Detours
@@ -43,6 +43,15 @@ class FifoQueues(LinkModel):
         for hop in [hop for hop, queue in enumerate(self._network.queues) if queue.parcels]:
             self._network.advance(hop).clear()
         self.settle()
+
+    def uncrossed_bytes(self, links: Set[int]) -> dict[ModelledFlow, float]:
+        uncrossed = {}
+        for stream in self._network.under_way:
+            for hop in stream.route:
+                if hop >> 1 in links:
+                    self._network.advance(hop)
+                    uncrossed[stream.flow] = stream.size - stream.passed[hop]
+        return uncrossed
 
     def _refresh(self, hop: int) -> None:
         queue = self._network.advance(hop)

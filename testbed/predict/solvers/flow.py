@@ -105,8 +105,8 @@ class Simulation:
         slices = slicer.tails()
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)
-        self._outages = Outages(effects, self._schedule)
-        landed = self._land_after_time_outs if self._outages else self._connections.landed
+        self._outages = Outages(paths.fabric, effects, self._clock, self._connections.landed)
+        landed = self._outages.landed if any(effect.retries for effect in effects) else self._connections.landed
         pairs = [(flow.src, flow.dst) for flow in flows] if effects else []
         pairs += [effect.flow for effect in effects if effect.flow]
         self._links = link_model(paths.fabric, Detours(paths.fabric, pairs), self._clock, landed)
@@ -133,25 +133,21 @@ class Simulation:
         return timelines
 
     def _check_for_an_abort(self) -> None:
-        if self._outages:
-            for flow in self._ranks.flows:
-                if not flow.missing and not flow.end_s:
-                    self._outages.check(flow, self._origin_s + flow.handed_over_s, self._clock.now_s)
-
-    def _land_after_time_outs(self, flow: ModelledFlow) -> None:
-        sent_s = self._origin_s + flow.handed_over_s
-        now_s = self._clock.now_s
-        self._outages.check(flow, sent_s, now_s)
-        added_s = 0.0 if self._links.resends else self._outages.added_s(flow, sent_s, now_s)
-        self._clock.at(now_s + added_s, self._connections.landed, flow)
+        for flow in self._ranks.flows:
+            if not flow.missing and not flow.end_s:
+                self._outages.check_held_up(flow)
 
     def _start(self, iteration: int) -> None:
         self._links.begin(iteration)
         self._connections.begin(self._links)
+        self._outages.begin(iteration, self._links)
         known = len(self._schedule.windows)
         self._schedule.begin(iteration, self._clock.now_s)
         for time_s in {time_s for *times_s, _ in self._schedule.windows[known:] for time_s in times_s} - {inf}:
-            self._clock.at(time_s, lambda: self._links.impose(self._schedule.at(self._clock.now_s)))
+            self._clock.at(time_s, self._impose)
+
+    def _impose(self) -> None:
+        self._links.impose(self._outages.for_the_links(self._schedule.at(self._clock.now_s)))
 
     def _iterate(self, starts_s: Sequence[float]) -> Timeline:
         self._origin_s = self._clock.now_s
@@ -217,6 +213,7 @@ class Simulation:
         notice.size_bytes = NOTICE_BYTES
         notice.path = self._paths.back(flow.task, flow.src, flow.dst, flow.number)
         notice.permits = flow
+        notice.handed_over_s = self._clock.now_s - self._origin_s
         self._links.send(notice)
 
     def hand_over(self, flow: ModelledFlow) -> None:

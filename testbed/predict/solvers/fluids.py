@@ -1,7 +1,7 @@
 """What the flow model's two link models share: the flows, and the links' present state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from math import inf
 from operator import attrgetter
@@ -59,6 +59,9 @@ class ModelledFlow:
     def is_overtaken(self) -> bool:
         return self.turn_taken_bytes < inf
 
+    def crosses(self, links: Set[int]) -> bool:
+        return any(hop >> 1 in links for hop in self.hops or self.path.hops)
+
     def piece(self, flow_id: str, size_bytes: int, back: RoutePath | None = None) -> "ModelledFlow":
         """A slice of this message, or on the path `back` a credit for one."""
         return ModelledFlow(
@@ -89,7 +92,8 @@ _FIELDS = attrgetter(*ModelledFlow.__slots__)
 class LinkModel(ABC):
     """Carries flows across a fabric, and calls `arrive` for each.
 
-    A cut pauses the flows that cross it, and loses nothing, unless the model `resends` by timers of its own.
+    A cut pauses the flows that cross it, and loses nothing, unless the model `resends` by timers of its own. Under
+    NCCL's timers, `Outages` keeps cuts from the other models, and works out what they lose.
     """
 
     resends = False
@@ -130,6 +134,10 @@ class LinkModel(ABC):
 
     def begin(self, iteration: int) -> None:  # noqa: B027
         """Forget any background traffic that is still queued. In a run it drains between iterations."""
+
+    def uncrossed_bytes(self, links: Set[int]) -> dict[ModelledFlow, float]:
+        """For each flow that is under way over one of these links, what has yet to cross it. Not if it `resends`."""
+        raise NotImplementedError
 
     def counted(self) -> PacketCounts | None:
         """Any counts of its own for the iteration that has just ended."""

@@ -9,7 +9,7 @@ from math import ceil, inf
 from types import MappingProxyType
 from typing import NamedTuple
 
-from stepwire.emulator.faults.effects import Effect, lasting_conditions
+from stepwire.emulator.faults.effects import Effect, lasting_conditions, outage_s
 from stepwire.emulator.graph.fabric import LinkRole
 from stepwire.testbed.scenario.messages.credit_slices import Queued, Window, credit_slices
 from stepwire.testbed.scenario.messages.paths import Paths, RoutePath
@@ -19,6 +19,7 @@ from stepwire.workloads.plan.tasks import Collective, ConnectionLimit, Plan, Sli
 # A slot's sending time adds to each round trip. A window has as few slots as keep that small.
 _SLOT_LOSS = 0.0125
 _MAX_SLOTS = 64
+_NCCL_SLOTS = 8
 _UNEVEN = 2  # connections that share a link are not all busy at once, so each may get this many times its share
 _TURNS_FOR_MESSAGES = 32  # the most into which a message is cut so that other messages can pass it
 _TURNS_FOR_CREDITS = 1024
@@ -96,6 +97,8 @@ class Slicer:
         self._paths = paths
         self._lasting = lasting_conditions(effects)
         self._cut_links = {link for effect in effects if effect.cut for link in effect.links}
+        self._shortest_outage_s = min((outage_s(effect, effects) for effect in effects if effect.cut), default=inf)
+        self._least_rate_factor = min((effect.rate_factor or 1 for effect in effects), default=1)
         self._faster_links = {link for effect in effects if (effect.rate_factor or 1) > 1 for link in effect.links}
         self._longest_delays_s: defaultdict[int, float] = defaultdict(float)
         for effect in effects:
@@ -140,6 +143,11 @@ class Slicer:
     def _may_be_cut(self, path: RoutePath) -> bool:
         return bool(self._cut_links) and any(hop >> 1 in self._cut_links for hop in path.hops)
 
+    def _may_outlast_a_cut(self, limit: ConnectionLimit, path: RoutePath, rate: float) -> bool:
+        """Then the slots that are free when the cut begins decide whether the connection needs a time-out."""
+        slowest_rate = rate * min(self._least_rate_factor, 1) / _UNEVEN
+        return self._may_be_cut(path) and self._shortest_outage_s * slowest_rate < limit.window_bytes
+
     def _suspects(self) -> Iterator[tuple[Connection, _Sent]]:
         """Messages that could fill their window if they had their path to themselves."""
         for connection, listed in self._sent.items():
@@ -164,8 +172,26 @@ class Slicer:
             round_trip_s = self._longest_round_trip_s(path)
             if limit.window_bytes < _UNEVEN * rate * round_trip_s or self._may_be_cut(path):
                 slots = max(_slots(limit.window_bytes, rate, each_s) for each_s in (_round_trip_s(path), round_trip_s))
+                if self._may_outlast_a_cut(limit, path, rate):
+                    slots = max(slots, _NCCL_SLOTS)
                 windows[key] = Window(limit.window_bytes, limit.window_bytes / slots)
-        return windows
+        return self._sharing_a_port_with({key: suspects[key].path for key in windows}) | windows
+
+    def _sharing_a_port_with(self, held_back: Mapping[Use, RoutePath]) -> dict[Use, Window]:
+        """The same calls' other connections on those links. Without their windows, they would fill the queues."""
+        ports = {(task, hop) for (_, task), path in held_back.items() for hop in self._outside_servers(path)}
+        tasks = {task for task, _ in ports}
+        uses = {
+            (connection, sent.task): sent
+            for connection, listed in self._sent.items()
+            for sent in listed
+            if sent.task in tasks
+        }
+        return {
+            use: Window(limit.window_bytes, limit.window_bytes / _NCCL_SLOTS)
+            for use, (task, _, path, limit) in uses.items()
+            if use not in held_back and any((task, hop) in ports for hop in self._outside_servers(path))
+        }
 
     def _letting_others_pass(self, overtaken: Overtaken) -> dict[Use, Window]:
         return {
@@ -185,9 +211,12 @@ class Slicer:
             if (window := self.windows.get((connection, sent.task)))
         )
 
-    def _nic_of(self, path: RoutePath) -> int | None:
+    def _outside_servers(self, path: RoutePath) -> Iterator[int]:
         links = self._paths.fabric.links
-        return next((hop for hop in path.hops if links[hop >> 1].role not in _INSIDE_A_SERVER), None)
+        return (hop for hop in path.hops if links[hop >> 1].role not in _INSIDE_A_SERVER)
+
+    def _nic_of(self, path: RoutePath) -> int | None:
+        return next(self._outside_servers(path), None)
 
     def _queued(self, connection: Connection, sent: _Sent) -> Queued:
         nic = self._nic_of(sent.path) or 0
