@@ -8,10 +8,10 @@ from tests.support.harness import ms, timed
 from tests.support.large_job_cases import FCT_CASES, across_a_long_haul, estimated, every_message, predicted
 
 _TARGETS_S = {16_384: 5, 131_072: 20}
-_QWEN = {"kind": "llm", "model": "qwen3-235b-a22b", "parallel": {"pp": 8, "ep": 32}, "micro_batches": 16, "zero": 1}
+QWEN = {"kind": "llm", "model": "qwen3-235b-a22b", "parallel": {"pp": 8, "ep": 32}, "micro_batches": 16, "zero": 1}
 
 
-def _fabrics(gpus):
+def fabrics_of(gpus):
     return {
         "rails": h100s(gpus),
         "a Clos": h100s(gpus, "clos", tiers=3, radix=128),
@@ -20,12 +20,17 @@ def _fabrics(gpus):
     }
 
 
+def llama_70b_at_two_sites():
+    workload = LLAMA_70B["workload"] | {"parallel": {"tp": 8, "pp": 4}, "global_batch": 1024}
+    return {"fabric": two_sites(h100s(512)), "workload": workload, "transport": "roce"}
+
+
 def flow_speed():
     columns = "GPUs", "fabric", "job", "ranks followed", "iteration", "time", "target"
     table = Table("`predict --model flow`, with start-up", *columns)
     for gpus, target_s in _TARGETS_S.items():
-        for name, fabric in _fabrics(gpus).items():
-            jobs = {"Llama-3.1-405B": llama_405b(fabric, gpus), "Qwen3-235B": {"fabric": fabric, "workload": _QWEN}}
+        for name, fabric in fabrics_of(gpus).items():
+            jobs = {"Llama-3.1-405B": llama_405b(fabric, gpus), "Qwen3-235B": {"fabric": fabric, "workload": QWEN}}
             for job, scenario in jobs.items():
                 summary, wall_s, _ = timed("predict", scenario, "--model", "flow")
                 answer = str(summary["folded"]["ranks"]), ms(summary["best"]["iteration_time_s"])
@@ -54,8 +59,6 @@ def folded_packets():
         table.row(*map(str, case), ms(right_s), *map("{:+.1%}".format, errors), met=abs(errors[0]) <= 0.05)
 
     table = Table("Llama-3.1-70B on 1,024 GPUs at two sites (target: 5 minutes)", "ranks followed", "iteration", "time")
-    workload = LLAMA_70B["workload"] | {"parallel": {"tp": 8, "pp": 4}, "global_batch": 1024}
-    scenario = {"fabric": two_sites(h100s(512)), "workload": workload, "transport": "roce"}
-    summary, wall_s, _ = timed("predict", scenario, "--model", "packet")
+    summary, wall_s, _ = timed("predict", llama_70b_at_two_sites(), "--model", "packet")
     answer = str(summary["folded"]["ranks"]), ms(summary["best"]["iteration_time_s"])
     table.row(*answer, f"{wall_s:.0f} s", met=wall_s <= 300)

@@ -181,7 +181,7 @@ class Simulation:
         work = self._clock.work - self._set_up_work
         share = self._ranks.ended / self._to_end
         self._review_at = self._clock.work + _REPORT_WORK
-        report("running the flow model", share)
+        self._links.show_progress(share)
         on_course_for_twice = work > self._max_work / 5 and work > 2 * self._max_work * share
         if self._clock.work > self._max_work or on_course_for_twice:
             raise WorkLimitError

@@ -9,6 +9,7 @@ from operator import attrgetter
 from stepwire.emulator.faults.effects import Conditions, Detours
 from stepwire.emulator.graph.fabric import Fabric, LinkProperties, Route
 from stepwire.emulator.graph.trunk import Trunk
+from stepwire.progress import report
 from stepwire.results.prediction import (
     PacketCounts,
 )
@@ -138,6 +139,10 @@ class LinkModel(ABC):
     def uncrossed_bytes(self, links: Set[int]) -> dict[ModelledFlow, float]:
         """For each flow that is under way over one of these links, what has yet to cross it. Not if it `resends`."""
         raise NotImplementedError
+
+    def show_progress(self, share: float) -> None:
+        """Say which model is running, with the share of the ranks' actions that have ended."""
+        report("running the flow model", share)
 
     def counted(self) -> PacketCounts | None:
         """Any counts of its own for the iteration that has just ended."""

@@ -17,6 +17,7 @@ from stepwire.results.prediction import (
 from stepwire.testbed.predict.solvers.clock import Clock
 from stepwire.testbed.predict.solvers.flow import WorkLimitError
 from stepwire.testbed.predict.solvers.fluids import NEVER_S, LinkModel, ModelledFlow
+from stepwire.units import format_time
 
 _TIMERS_A_HOP = 4  # at most, for one data packet: it and its ACK each leave and arrive
 
@@ -63,6 +64,8 @@ class PacketLinks(LinkModel):
         self._origin_s = 0.0
         self._origin_ps = 0
         self._stuck = False
+        self._share = 0.0
+        self._show_at = 0
 
     def _time_ps(self, time_s: float) -> int:
         return NEVER_PS - 1 if time_s >= NEVER_S else self._origin_ps + round((time_s - self._origin_s) * 1e12)
@@ -130,6 +133,8 @@ class PacketLinks(LinkModel):
             nics.interrupt_at_ends = True
             reached = bool(nics.ended) or self._scheduler.run(self._time_ps(until_s), TIMERS_AT_ONCE)
             nics.interrupt_at_ends = False
+            if self._scheduler.fired > self._show_at:
+                self.show_progress(self._share)
             stripes_ended = bool(nics.ended)
             for transfer in self._plane.take_ended():
                 end_s = self._origin_s + (transfer.ended_ps - self._origin_ps) / 1e12
@@ -141,8 +146,14 @@ class PacketLinks(LinkModel):
                 if reached:
                     return
 
+    def show_progress(self, share: float) -> None:
+        """One message can take minutes, so this also says how far the packets' clock has come."""
+        self._share = share
+        self._show_at = self._scheduler.fired + TIMERS_AT_ONCE
+        simulated_s = (self._scheduler.now_ps - self._origin_ps) / 1e12
+        report(f"running the packet model, {format_time(simulated_s)} into an iteration", share)
+
     def _review(self, arrived_before: int) -> None:
-        report("running the packet model")
         self._plane.check_for_deadlock()
         if self._scheduler.fired > self._timers_left:
             raise WorkLimitError
