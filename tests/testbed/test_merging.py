@@ -4,9 +4,11 @@ import pytest
 
 import stepwire
 from tests.support.command import stepwire_cli
+from tests.support.design_cases import four_layers
 from tests.support.real_gpus import best_s, job, servers
 
 ONE_WAY_S = 400 * 1.468 / 299_792.458 + 7.5e-6
+FOUR_LAYERS = four_layers()["model"]
 
 
 def two_sites(distance="400 km", rate="800 Gb/s", count=1):
@@ -36,10 +38,20 @@ def test_a_small_job_is_not_merged_where_that_would_make_much_of_its_time_a_comp
         job(two_sites(rate="6400 Gb/s"), "mixtral-8x7b", parallel={"ep": 4}),
         job(servers(1, 8), parallel={"tp": 8}, sequence=32768),
         job(servers(2, 4), parallel={"tp": 4, "dp": 2}, overlap=["dp", "tp"], zero=1),
+        job(servers(2, 4, nics_per_server=1), FOUR_LAYERS, parallel={"tp": 8}),
+        job(servers(2, 2), FOUR_LAYERS, parallel={"tp": 4}, overlap=["tp"]) | {"nccl": {"max_nchannels": 1}},
     ],
 )
 def test_the_default_is_within_one_per_cent_of_the_unmerged_job(scenario):
     assert best_s(scenario) == pytest.approx(best_s(scenario, {"workload.merge": False}), rel=0.01)
+
+
+@pytest.mark.parametrize(("nics", "is_slower"), [(1, True), (4, False)])
+def test_a_job_that_stays_merged_has_a_doubt_where_its_ranks_would_run_ahead(nics, is_slower):
+    scenario = job(servers(2, 4, nics_per_server=nics), FOUR_LAYERS, parallel={"tp": 8}, merge=True)
+    best = stepwire.predict(scenario).summary["best"]
+    assert (best["iteration_time_s"] > 1.02 * best_s(scenario, {"workload.merge": False})) == is_slower
+    assert any("run ahead" in text for text in best["doubts"]) == is_slower
 
 
 def test_a_search_does_not_put_tensor_parallelism_across_sites():

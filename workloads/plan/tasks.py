@@ -176,6 +176,7 @@ class Collective(_Task):
     calls: int = 1  # it stands for this many equal calls, one after another
     wait_s: float = 0.0  # the library's own time, which each rank waits before it sends
     merging_s: float = 0.0  # of that wait, the links' delays that its calls would each have met
+    lead_s: float = 0.0  # if merged: how much sooner its calls, in all, can end on one rank than on another
     folded: FoldedWait = _NOT_FOLDED  # of that wait, what stands for ranks that were folded away
     limit: ConnectionLimit | None = None
     awaits_ready: bool = False  # a send that leaves only once its receiver has signalled that it is ready

@@ -1,18 +1,23 @@
 """Keeps the answer where a pass's like collectives are sent as one.
 
 A merged call has its parts' bytes, but crosses each link's delay fewer times. It waits for the difference. Its bytes
-also meet other traffic at other moments, which only a simulation can judge.
+also meet other traffic at other moments, and a rank that ends one part early cannot go on to the next. Only a
+simulation can judge those two.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from stepwire.emulator.graph.fabric import Fabric
+from stepwire.emulator.graph.hop_arrays import HopBytes
 from stepwire.testbed.predict.folding.idle_time import IdleTimes
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.scenario.budgets import QUICK_MESSAGES
 from stepwire.testbed.scenario.building.algorithm_choice import AlgorithmChooser
-from stepwire.testbed.scenario.messages.loads import Loads
+from stepwire.testbed.scenario.messages.loads import Loads, RoundLoad
 from stepwire.testbed.scenario.messages.paths import Paths
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan, Task, changed
@@ -52,7 +57,8 @@ class _MergedCalls:
             whole = changed(given, groups=self._farthest_group(given.groups), after=())
             part = changed(whole, size_bytes=given.size_bytes // given.calls, calls=1)
             added_s = max(given.calls * self._idle_s(part) - self._idle_s(whole), -fitted.wait_s)
-            self._fields[key] = {"wait_s": fitted.wait_s + added_s, "merging_s": added_s}
+            lead_s = given.calls * self._lead_s(part)
+            self._fields[key] = {"wait_s": fitted.wait_s + added_s, "merging_s": added_s, "lead_s": lead_s}
         return changed(fitted, **self._fields[key])
 
     def _farthest_group(self, groups: Groups) -> Groups:
@@ -72,6 +78,21 @@ class _MergedCalls:
         (rounds,) = self._loads[task.groups].of(fitted)
         return fitted.wait_s + self._idle_times.of(task.op, rounds).time_s
 
+    def _lead_s(self, task: Collective) -> float:
+        """How much sooner a step's first sender can be done than its last, as where ranks share a NIC."""
+        if task.op == "all_to_all":  # every rank waits for every other
+            return 0.0
+        (each,) = self._loads[task.groups].of(self._chooser.made_for_its_groups(task))
+        return max((rounds.size * self._spread_s(load) for rounds, load in each if load.routes.size), default=0.0)
+
+    def _spread_s(self, load: RoundLoad) -> float:
+        """For each byte of the round: the busiest link's time, less that of the fastest sender alone."""
+        arrays = self._fabric.arrays
+        senders = load.messages.senders
+        own = (senders == sender for sender in np.unique(senders))
+        alone = (HopBytes.along(load.routes[rows], load.messages.shares[rows]) for rows in own)
+        return max(load.hop_bytes.longest_s(arrays) - min(each.longest_s(arrays) for each in alone), 0.0)
+
 
 def with_merged_waits(fabric: Fabric, chooser: AlgorithmChooser, given: Plan, fitted: Plan) -> Plan:
     return _MergedCalls(fabric, chooser).paying(given, fitted)
@@ -89,17 +110,26 @@ def contended_s(plan: Plan, fabric: Fabric, alpha_beta: AlphaBeta) -> float:
     return sum(8 * min(size, beside_bytes[tier]) / capacity_bps[tier] for tier, size in inside_bytes.items())
 
 
-def added_waits_s(plan: Plan) -> float:
-    """What the merged calls wait for the delays that they skip, on the ranks that wait longest."""
+def _longest_total_s(plan: Plan, time_s: Callable[[Collective], float]) -> float:
     by_first_rank: dict[int, float] = defaultdict(float)
     for task in plan.collectives:
-        by_first_rank[min(task.groups.members[0])] += task.merging_s
+        by_first_rank[min(task.groups.members[0])] += time_s(task)
     return max(by_first_rank.values(), default=0.0)
 
 
+def added_waits_s(plan: Plan) -> float:
+    """What the merged calls wait for the delays that they skip, on the ranks that wait longest."""
+    return _longest_total_s(plan, lambda task: task.merging_s)
+
+
+def lost_leads_s(plan: Plan) -> float:
+    """About the most that ranks could gain by going on from separate calls before the rest of their group."""
+    return _longest_total_s(plan, lambda task: task.lead_s)
+
+
 def may_differ(plan: Plan, fabric: Fabric, has_events: bool) -> bool:
-    """Merging is exact, and is cheap to trust, where the merged calls have their links to themselves."""
+    """Merging is exact, and is cheap to trust, where the merged calls have equal links to themselves."""
     if has_events or plan.jobs or count_messages(plan) > QUICK_MESSAGES:
         return True
-    exposed_s = max(contended_s(plan, fabric, AlphaBeta(Paths(fabric))), added_waits_s(plan))
+    exposed_s = max(contended_s(plan, fabric, AlphaBeta(Paths(fabric))), added_waits_s(plan), lost_leads_s(plan))
     return exposed_s > _NEGLIGIBLE * plan.compute_time_s()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.notices import Notice, doubt, routine
 from stepwire.testbed.predict.findings import Finding, Situation
-from stepwire.testbed.predict.loading.merging import added_waits_s, contended_s
+from stepwire.testbed.predict.loading.merging import added_waits_s, contended_s, lost_leads_s
 from stepwire.testbed.predict.solvers.alpha_beta import AlphaBeta
 from stepwire.testbed.scenario.messages.paths import Paths
 from stepwire.testbed.scenario.scenario import Scenario
@@ -46,3 +46,15 @@ def shared_links(finding: Finding) -> Iterator[Notice]:
             "by layer they would meet it at other moments. `merge: false` with `--model flow` follows that."
         )
         yield doubt("merged-calls-share-links", text, "workload.merge")
+
+
+def unequal_ranks(finding: Finding) -> Iterator[Notice]:
+    """Where merging was not checked against the unmerged job, and some ranks end each call before the others."""
+    scenario = finding.scenario
+    leads_s = lost_leads_s(scenario.whole_plan)
+    if scenario.merging_change is None and leads_s > DOUBT_THRESHOLD * finding.time_s:
+        text = (
+            "Some ranks would end each of the merged collectives before the others. Layer by layer they run ahead, "
+            f"which can save up to {format_time(leads_s)}. `merge: false` with `--model flow` follows that."
+        )
+        yield doubt("merged-calls-hold-ranks-back", text, "workload.merge")

@@ -78,6 +78,7 @@ _OF_FLUIDS: list[EstimateRule] = [
     fluids.small_messages,
     gloo.order_of_peers,
     merging.shared_links,
+    merging.unequal_ranks,
 ]
 OF_THE_FLOW_MODEL: list[EstimateRule] = [
     roce.nics_and_switches,
