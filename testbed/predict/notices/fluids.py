@@ -83,6 +83,6 @@ def windows_by_formula(finding: Finding, time_s: float) -> Iterator[Notice]:
     if share > DOUBT_THRESHOLD:
         text = (
             "Windows were followed by a formula, which leaves out that credits and ACKs queue behind data. That may "
-            f"add up to {share:.0%}."
+            f"add {share:.0%}, or more where other traffic shares the links."
         )
         yield doubt("windows-by-formula", text, "nccl")
