@@ -105,6 +105,7 @@ def roce_scales():
             for number, factor in enumerate((4096, 1024, 4096)):
                 loaded = stepwire.load(scenario, {"scale.bytes": factor})
                 results.append(stepwire.run(loaded, out=folder / str(number), engine="virtual"))
+                assert results[-1].verdict != "failed", results[-1].summary["reasons"]
             first, _, again = (sorted(measured_fcts(each)) for each in results)
         first_s, finer_s, _ = (each.summary["iteration_time_s"]["mean"] for each in results)
         apart_s = max(abs(a[1] - b[1]) for a, b in zip(first, again, strict=True))

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -36,6 +37,8 @@ from stepwire.temporary import temporary_folder
 from stepwire.units import format_size
 
 CONSOLE_LOG = "console.log"
+# A guest that is just short of memory reads PyTorch's pages again and again. Untouched pages cost the host nothing.
+_SPARE_BYTES = 256 * 2**20
 FROZEN_S = 10.0  # a guest never idles, so one that uses no CPU for this long has stopped
 SILENT_S = 120.0  # the least time that a busy guest may go without writing anything
 
@@ -196,5 +199,5 @@ class Virtual:
     def start(self, launch: Launch) -> Iterator[_Guest]:
         image = kernel.cached()
         assert image, "examine() comes first"
-        with boot(image, launch) as guest:
+        with boot(image, replace(launch, memory_bytes=launch.memory_bytes + _SPARE_BYTES)) as guest:
             yield guest

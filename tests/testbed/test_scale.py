@@ -182,3 +182,9 @@ def test_a_guest_that_fits_is_refused_if_the_hosts_own_share_does_not(monkeypatc
     monkeypatch.setattr(capacity, "available_memory_bytes", lambda: guest_bytes + MIB)
     with pytest.raises(stepwire.InputError, match="of memory"):
         scale_for(ring, "virtual")
+
+
+def test_memory_allows_for_a_connection_to_every_peer():
+    """By its /proc/meminfo, this run's guest used 970 MiB, with PyTorch's mapped pages."""
+    everyone = collective("all_to_all", 32, 256 * MIB, "direct").scenario
+    assert 1.1 * 970 * MIB < scale_for(everyone, "virtual").guest_memory_bytes < 1.5 * 970 * MIB

@@ -119,7 +119,7 @@ def test_records_appear_as_it_goes_and_no_guest_process_outlives_the_command(tmp
 @pytest.mark.parametrize(
     ("code", "explanation"),
     [
-        ("x = b'x' * 2**30", "ran out of its 128 MiB of memory"),
+        ("x = b'x' * 2**30", "ran out of its 384 MiB of memory"),
         ("while True: pass", "hung: it has been busy but recorded nothing"),
         ("import signal; signal.pause()", "hung"),
         ("raise SystemExit('no good')", "exited with status 1; .*\nno good"),

@@ -21,6 +21,7 @@ from stepwire.workloads.runtime.protocol import UNCOPIED_BYTES
 _BASE_BYTES = 400 * 2**20
 _RANK_BYTES = 12 * 2**20
 _NODE_BYTES = 2**20
+_CONNECTION_BYTES = 256 * 2**10  # each way: its gloo group, its socket, and the thread that waits on it
 _MESSAGE_BYTES = 6144
 _TASK_BYTES = 1024  # for every rank, since a forked process copies each page of the plan that it reads
 # Of what is in flight. Software NICs hold the frames a second time.
@@ -83,7 +84,7 @@ def _most_in_flight_bytes(flows: Sequence[ModelledFlow]) -> float:
 def memory_for(
     distortion: Distortion, scaled: Plan, byte_factor: int, engine_bytes: int, flows: Sequence[ModelledFlow] = ()
 ) -> int:
-    """The memory for the engine, the ranks and their buffers, and with `flows` also for frames in flight."""
+    """The memory for the engine, the ranks and their buffers, and with `flows` for connections and frames in flight."""
     scenario = distortion.scenario
     messages = count_messages(scaled)
     sending = (task for task in _with_own_buffers(scaled) if task.groups.largest > 1)
@@ -103,7 +104,8 @@ def memory_for(
             advice += " (a `scale.split` of up to 8 divides that, and takes longer)"
         return advice + _what_limits(scenario, byte_factor)
 
-    return _within_memory(scenario, messages, engine_bytes, data_bytes, None if scenario.recording else coarser)
+    fixed_bytes = engine_bytes + _CONNECTION_BYTES * len({(flow.src, flow.dst) for flow in flows})
+    return _within_memory(scenario, messages, fixed_bytes, data_bytes, None if scenario.recording else coarser)
 
 
 def _what_limits(scenario: Scenario, byte_factor: int) -> str:
@@ -117,13 +119,13 @@ def _what_limits(scenario: Scenario, byte_factor: int) -> str:
 def _within_memory(
     scenario: Scenario,
     messages: int,
-    engine_bytes: int = 0,
+    fixed_bytes: int = 0,
     data_bytes: int = 0,
     coarser: Callable[[float], str] | None = None,
 ) -> int:
     """`coarser` gives the advice for a byte factor, from the memory that is left for data."""
     ranks_bytes = _RANK_BYTES * len(scenario.plan.nodes) + _NODE_BYTES * len(scenario.fabric.names)
-    ranks_bytes += _MESSAGE_BYTES * messages + engine_bytes
+    ranks_bytes += _MESSAGE_BYTES * messages + fixed_bytes
     ranks_bytes += _TASK_BYTES * len(scenario.plan.tasks) * scenario.ranks
     if scenario.recording:
         ranks_bytes += _BASE_BYTES + 2 * scenario.recording.rehearsal.memory_bytes
