@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import stepwire
@@ -28,14 +29,18 @@ def _stillest(command, *arguments):
     """The whole time, the longest that one text was shown, and that text."""
     changes = [(time.monotonic(), "starting")]
 
-    def show(activity, share):
-        text = activity if share is None else f"{activity}, {share:.0%}"
-        if text != changes[-1][1]:
+    last = {}
+
+    def show(part, words, share):
+        """A run's stage and the activity within it are each repeated until they change."""
+        text = words if share is None else f"{words}, {share:.0%}"
+        if text != last.get(part):
+            last[part] = text
             changes.append((time.monotonic(), text))
 
-    with listening(show):
-        command(*arguments, show)
-    show("ended", None)
+    with listening(partial(show, "activity")):
+        command(*arguments, partial(show, "stage"))
+    show("stage", "ended", None)
     still_s, text = max((end_s - start_s, text) for (start_s, text), (end_s, _) in pairwise(changes))
     return changes[-1][0] - changes[0][0], still_s, text
 
@@ -47,7 +52,7 @@ def _cases():
         yield f"Qwen3-235B on 131,072: {name}", _prediction, {"fabric": fabric, "workload": QWEN}, "flow"
     yield "Llama-3.1-70B on 1,024, as packets", _prediction, llama_70b_at_two_sites(), "packet"
     yield "a ring on 32 ranks, live", _run, collective("all_reduce", 32, GIB).scenario, "live"
-    yield "a ring on 128 ranks, virtual", _run, collective("all_reduce", 128, GIB).scenario, "virtual"
+    yield "a ring on 256 ranks, virtual", _run, collective("all_reduce", 256, GIB, iterations=1).scenario, "virtual"
 
 
 def progress():

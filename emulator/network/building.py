@@ -15,6 +15,7 @@ from stepwire.emulator.network.roce_network import RoceNetwork
 from stepwire.emulator.transports.roce import RoceStack
 from stepwire.emulator.transports.transport import HostStack
 from stepwire.errors import RunError
+from stepwire.progress import counted
 
 _RUNNING = 0x40
 _SYSCTLS = {
@@ -72,7 +73,7 @@ def network(
         net = mininet_nodes.empty_mininet()
         stack.callback(lambda: [node.terminate() for node in net.values()])
         pids = mininet_nodes.populate(net, fabric, with_shells)
-        for pid in pids:
+        for pid in counted("setting up the nodes", pids):
             with inside_network(pid):
                 _configure_node(host_stack)
 
@@ -85,9 +86,8 @@ def network(
         setup = [["link set dev lo up"] for _ in pids]
         for port in ports:
             setup[port.node] += _port_commands(port, built.links.queue_frames, fabric.largest_frame_bytes)
-        for pid, lines, routes in zip(
-            pids, setup, route_commands(fabric, pairs, host_stack.route_options()), strict=True
-        ):
+        routing = route_commands(fabric, pairs, host_stack.route_options())
+        for pid, lines, routes in zip(counted("adding routes", pids), setup, routing, strict=True):
             with inside_network(pid):
                 execute(["ip", "-batch", "-"], lines + routes)
         _await_running(ports, fabric)

@@ -16,6 +16,7 @@ from stepwire.emulator.graph.addressing import MAC, port_address, port_names
 from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.host.system import program_path
 from stepwire.errors import RunError
+from stepwire.progress import counted
 
 
 class _QuickNode:
@@ -84,10 +85,11 @@ def empty_mininet() -> Mininet:
 def populate(net: Mininet, fabric: Fabric, with_shells: bool) -> list[int]:
     """Add the fabric's nodes and links, and return the id of the process that holds each node's namespace."""
     names = prompt_names(fabric)
-    nodes = [net.addHost(name, cls=_Gpu, ip=None, with_shell=with_shells) for name in names[: fabric.gpus]]
+    gpus = counted("starting the GPUs' nodes", names[: fabric.gpus])
+    nodes = [net.addHost(name, cls=_Gpu, ip=None, with_shell=with_shells) for name in gpus]
     # Mininet wants a dpid, which no controller ever reads.
     router = {"cls": _Router, "inNamespace": True, "dpid": "1", "with_shell": with_shells}
-    nodes += [net.addSwitch(name, **router) for name in names[fabric.gpus :]]
+    nodes += [net.addSwitch(name, **router) for name in counted("starting the switches", names[fabric.gpus :])]
     ports = port_names(fabric)
     for index, link in enumerate(fabric.links):
         net.addLink(

@@ -199,6 +199,7 @@ class Stage:
     """What the run is doing. It is repeated to show that the run is alive."""
 
     name: str
+    activity: str = ""  # within a long stage, with the share that is done
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ class Record(NamedTuple):
 
 # The benchmark `fit-ranges` makes these.
 RECORDS = {
-    "compute-bound": Record(63, 0.041, -0.109, 0.077),
-    "network-bound": Record(294, 0.06, -0.438, 0.139),
+    "compute-bound": Record(63, 0.04, -0.109, 0.077),
+    "network-bound": Record(294, 0.059, -0.438, 0.139),
     "small calls": Record(149, 0.197, -0.652, 0.381),
 }
 

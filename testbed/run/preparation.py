@@ -31,6 +31,8 @@ from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.script.playback import ScriptPlayback
 from stepwire.workloads.trace.trace_file import TRACE_FILE, trace_json
 
+_WALL_TICK_S = 4.0  # between reports of progress, in a run that is slow to compute
+_SHORTEST_TICK_S = 0.1
 _QUEUE_SAMPLES = 100
 _MAX_LANES = 128
 
@@ -98,9 +100,11 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         fabric = framed.fabric.routed(pairs, every_route=paths.spread)
     effects = [effect.scaled(byte_factor, 1) for effect in scenario.effects]
     plan = replace(plan, slices=Slicer.of(plan, paths, effects, scale.overtaken).slices(time_factor))
-    # Waking every rank is cheap once a real second, but a virtual iteration can last for hours.
-    tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
-    patience_s = max(scale.host_stack.max_silence_s, 3 * tick_s)
+    # Waking every rank is cheap every few real seconds, but a virtual iteration can last for hours.
+    longest_tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
+    ticks = scale.wall_iteration_s / _WALL_TICK_S
+    tick_s = min(longest_tick_s, max(scale.iteration_s / ticks, _SHORTEST_TICK_S)) if ticks > 1 else longest_tick_s
+    patience_s = max(scale.host_stack.max_silence_s, 3 * longest_tick_s)
     patience_s += sum(aspect.patience_s(time_factor) for aspect in scale.aspects)
     return RunSpec(
         fabric=fabric.scaled(byte_factor, time_factor),

@@ -23,6 +23,7 @@ from stepwire.monitoring.run_folder.files import (
 from stepwire.monitoring.run_folder.reader import Run, runs_in
 from stepwire.monitoring.run_folder.schema import Flow, Iteration, Span, Stage, Verdict
 from stepwire.notices import Notice
+from stepwire.progress import report
 from stepwire.results.run import (
     RunSummary,
     SizesSummary,
@@ -246,6 +247,8 @@ def _follow(engine: Engine, launch: Launch, recorded: Run, progress: Progress | 
                 done = max((len(recorded.records(Flow)) + len(recorded.records(Span))) / each, ended)
                 share = done / (manifest.warmup + manifest.iterations)
                 progress(retry + (stage.name if stage else "starting the engine"), share)
+                if stage and stage.activity:
+                    report(stage.activity)
 
 
 def _slower_scale(scenario: Scenario, scale: Scale, recorded: Run) -> Scale | None:

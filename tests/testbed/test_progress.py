@@ -4,7 +4,7 @@ import time
 import pytest
 
 import stepwire
-from stepwire.progress import listening, report
+from stepwire.progress import counted, listening, report
 from stepwire.testbed.cli import progress
 from stepwire.units import parse_time
 
@@ -51,3 +51,11 @@ def test_the_packet_model_shows_its_clock_while_one_message_crosses():
     times_s = [parse_time(text) for text in re.findall(r"packet model, (.*) into an iteration", "\n".join(heard))]
     assert times_s == sorted(times_s)
     assert len({time_s for time_s in times_s if 0 < time_s < 0.17}) >= 3
+
+
+@pytest.mark.parametrize(("items", "shares"), [(16, []), (64, [0.25, 0.5, 0.75])])
+def test_only_a_long_loop_is_counted(items, shares):
+    heard = []
+    with listening(lambda _, share: heard.append(share)):
+        assert list(counted("forking", range(items))) == list(range(items))
+    assert heard == shares

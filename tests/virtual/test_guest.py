@@ -10,11 +10,14 @@ from pathlib import Path
 
 import pytest
 
+import stepwire
 from stepwire import RunError
 from stepwire.emulator.engines import ENGINES, virtual
 from stepwire.emulator.engines.engine import Launch
+from stepwire.monitoring.run_folder.reader import Run
+from stepwire.monitoring.run_folder.schema import Stage
 from tests.emulator.link_contract.suite import run_inside
-from tests.support.closed_forms import GIB, collective
+from tests.support.closed_forms import GIB, collective, star
 from tests.support.command import running, stepwire_cli, summary_of
 from tests.support.harness import STEPWIRE, hogs, saved
 from tests.support.processes import descendants, processes, wait_until
@@ -149,3 +152,11 @@ def test_a_kernel_that_stops_panics_or_dies_is_explained(tmp_path, monkeypatch, 
         os.kill(min(pid for pid, name in family.items() if name.startswith("linux")), number)
         wait_until(guest.finished, "the guest ends")
     assert not family.keys() & processes().keys()
+
+
+def test_a_run_of_many_ranks_says_how_far_each_step_of_its_start_has_come(tmp_path):
+    scenario = star(20, {"kind": "steps", "steps": [{"compute": "1 ms"}]}, iterations=1, warmup=0)
+    result = stepwire.run(scenario, engine="virtual", out=tmp_path / "run")
+    assert result.verdict == "valid"
+    activities = {stage.activity for stage in Run(result.folder).records(Stage)}
+    assert {"starting the GPUs' nodes, 80%", "forking, 80%", "connecting, 80%"} <= activities

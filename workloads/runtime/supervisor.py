@@ -17,6 +17,7 @@ from time import monotonic, sleep
 from typing import Any, NoReturn, Self
 
 from stepwire.errors import RunError
+from stepwire.progress import counted
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.program import RankProgram, rank_programs
 from stepwire.workloads.runtime.protocol import (
@@ -35,6 +36,14 @@ from stepwire.workloads.runtime.protocol import (
 from stepwire.workloads.runtime.rank import Rank
 
 _MISSED_PINGS = 6
+_UNANSWERED_S = 6
+# The orders whose progress is reported. Not `run`, which must reach every rank before its start.
+_ACTIVITIES = {
+    "connect": "connecting",
+    "prepare": "filling the buffers",
+    "post_receives": "posting receives",
+    "finish": "checking the values",
+}
 
 
 class RankSupervisor:
@@ -85,7 +94,7 @@ class RankSupervisor:
     def __enter__(self) -> Self:
         gc.freeze()  # or each rank's collector would write to, and so copy, every shared page
         try:
-            for rank in self._plan.nodes:
+            for rank in counted("forking", self._plan.nodes):
                 ours, theirs = Pipe()
                 self._lines[rank] = ours
                 self._descriptors.append(ours.fileno())
@@ -126,7 +135,7 @@ class RankSupervisor:
 
     def order(self, method: str, *arguments: object) -> list[Any]:
         """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier."""
-        for rank in self._lines:
+        for rank in counted(_ACTIVITIES[method], self._lines) if method in _ACTIVITIES else self._lines:
             self.tell(rank, Order(method, arguments))
         results: dict[int, object] = {}
         tick_at_s = monotonic() + self._tick_s
@@ -140,7 +149,7 @@ class RankSupervisor:
 
     def _tick(self) -> None:
         for rank, missed in self._unanswered.items():
-            if missed >= _MISSED_PINGS:
+            if missed >= _MISSED_PINGS and missed * self._tick_s >= _UNANSWERED_S:
                 self._raise_for_rank(rank, f"is stuck: it has not answered for {missed * self._tick_s:.0f} s")
             self._unanswered[rank] += 1
             self.tell(rank, Ping())

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 from stepwire.emulator.graph.addressing import address
@@ -26,6 +26,7 @@ from stepwire.emulator.network.network import FIRST_PORT
 from stepwire.errors import RunError
 from stepwire.monitoring.run_folder.files import LOGS, append
 from stepwire.monitoring.run_folder.schema import Built, Failure, Probe, Stage
+from stepwire.progress import listening
 from stepwire.testbed.run.conductor.participant import Participant
 from stepwire.testbed.run.conductor.participants import participants_for
 from stepwire.testbed.run.conductor.recorder import Recorder
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _PYTORCH_BYTES = 128 * 2**20
 _MESSAGE_BYTES = 1400
+_YIELD_S = 0.001
 # An iteration is announced this early, so that every rank hears of its start before it comes.
 _NOTICE_S = 0.005
 _NOTICE_PER_RANK_S = 0.0005
@@ -73,6 +75,7 @@ class Conductor:
         reserve_python_heap(_shared_bytes(spec))
         with ExitStack() as stack:
             stack.callback(self._recorder.flush)
+            stack.enter_context(listening(self._note_activity))
             self._enter("building the fabric")
             self._net = stack.enter_context(network(spec.fabric, spec.pairs, spec.host_stack))
             self._stall_detector = StallDetector(self._net, spec.timeout_s, spec.time_factor)
@@ -187,6 +190,7 @@ class Conductor:
         with self._setting_up():
             supervisor.order("prepare", number)
             supervisor.order("post_receives")
+        self._enter(self._stage)
         before = net.counters()
         net.take_deliveries()  # discard those of gloo's notices
         for participant in self._participants:
@@ -221,6 +225,11 @@ class Conductor:
     def _enter(self, stage: str) -> None:
         self._stage = stage
         self._recorder.add(Stage(stage))
+        self._recorder.flush()
+
+    def _note_activity(self, activity: str, share: float | None) -> None:
+        sleep(_YIELD_S)  # in virtual time, the ranks get on with their orders only while this process waits
+        self._recorder.add(Stage(self._stage, activity if share is None else f"{activity}, {share:.0%}"))
         self._recorder.flush()
 
 

@@ -56,6 +56,7 @@ class Scale:
     host_stack: HostStack
     overtaken: Overtaken  # whose messages are cut into slices, so that others can pass
     planned_bytes: list[int]  # by hop, in the scenario's units
+    wall_iteration_s: float
     wall_time_s: float
     memory_bytes: int
     guest_memory_bytes: int  # without the host's share
@@ -112,6 +113,8 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
     )
     host_stack = scenario.transport.host_stack(sizing)
     warmup = _warmup(scenario, forecast, costs)
+    iterations = warmup + scenario.settings.iterations
+    wall_iteration_s = _wall_iteration_s(aspects, forecast, costs, info.time)
     return Scale(
         info=info,
         time_bound=time_factor.set_by,
@@ -122,7 +125,8 @@ def choose_scale(scenario: Scenario, engine: str, min_time_factor: float = 1) ->
         host_stack=host_stack,
         overtaken=distortion.overtaken,
         planned_bytes=[carried * byte_factor for carried in scenario.fabric.reported(forecast.hop_bytes)],
-        wall_time_s=_wall_time_s(scenario, aspects, forecast, costs, info.time, warmup),
+        wall_iteration_s=wall_iteration_s,
+        wall_time_s=_wall_start_s(scenario, aspects, costs) + iterations * wall_iteration_s,
         memory_bytes=memory_bytes,
         guest_memory_bytes=memory_bytes - host_bytes,
         aspects=aspects,
@@ -195,21 +199,15 @@ def _accuracy_bounds(
         yield from aspect.time_bounds(costs, own_costs.message_s, largest)
 
 
-def _wall_time_s(
-    scenario: Scenario,
-    aspects: Sequence[Aspect],
-    forecast: Forecast,
-    costs: EngineCosts,
-    time_factor: float,
-    warmup: int,
-) -> float:
-    start_s = costs.wall_start_s + costs.wall_node_s * len(scenario.fabric.names)
-    start_s += sum(aspect.wall_start_s(costs) for aspect in aspects)
+def _wall_start_s(scenario: Scenario, aspects: Sequence[Aspect], costs: EngineCosts) -> float:
+    nodes_s = costs.wall_node_s * len(scenario.fabric.names)
+    return costs.wall_start_s + nodes_s + sum(aspect.wall_start_s(costs) for aspect in aspects)
+
+
+def _wall_iteration_s(aspects: Sequence[Aspect], forecast: Forecast, costs: EngineCosts, time_factor: float) -> float:
     if costs.real_time:
-        iteration_s = forecast.mean_iteration_s * time_factor
-    else:
-        flows = forecast.on_the_links.flows
-        frames = sum(flow.size_bytes / flow.path.frame_bytes * len(flow.path.hops) + _OVERHEAD_FRAMES for flow in flows)
-        iteration_s = (frames + forecast.background_frames_per_s * forecast.mean_iteration_s) * costs.wall_frame_s
-        iteration_s += sum(aspect.wall_iteration_s(costs) for aspect in aspects)
-    return start_s + iteration_s * (warmup + scenario.settings.iterations)
+        return forecast.mean_iteration_s * time_factor
+    flows = forecast.on_the_links.flows
+    frames = sum(flow.size_bytes / flow.path.frame_bytes * len(flow.path.hops) + _OVERHEAD_FRAMES for flow in flows)
+    frames += forecast.background_frames_per_s * forecast.mean_iteration_s
+    return frames * costs.wall_frame_s + sum(aspect.wall_iteration_s(costs) for aspect in aspects)
