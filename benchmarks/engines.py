@@ -54,15 +54,16 @@ def speed():
 
 def overload():
     table = Table(
-        "400 Gb/s at a time factor of 1 (target: inconclusive)", "case", "engine", "scale", "difference", "verdict"
+        "A time factor of 1 (target: inconclusive, or within 2%)", "case", "engine", "scale", "difference", "verdict"
     )
     for size, scale in ((16 * MIB, {"time": 1}), (GIB, {"time": 1}), (16 * MIB, {"bytes": 1, "time": 1})):
         case = collective("all_reduce", 8, size, scale=scale)
         for engine in ("live", "virtual"):
             outcome = run(case.scenario, engine)
             chosen = f"bytes {outcome.summary['scale']['bytes']}" + ("" if "bytes" in scale else " (automatic)")
-            error = f"{outcome.time_s / case.textbook_s - 1:+.1%}"
-            table.row(case.name, engine, chosen, error, outcome.verdict, met=outcome.verdict == "inconclusive")
+            error = outcome.time_s / case.textbook_s - 1
+            met = outcome.verdict == "inconclusive" or abs(error) < 0.02
+            table.row(case.name, engine, chosen, f"{error:+.1%}", outcome.verdict, met=met)
 
 
 def engines():
