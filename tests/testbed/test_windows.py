@@ -244,3 +244,20 @@ def test_a_run_that_cuts_long_messages_for_others_takes_as_long_as_predicted():
     assert distortion.overtaken
     solvers = solvers_for(distortion.scenario)._replace(overtaken=distortion.overtaken)
     assert solvers.simulate(distortion.scenario.plan).time_s == pytest.approx(best_s("llama-sites"), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("rate", "senders", "is_doubted"), [(25, (0, 1), True), (25, (0,), False), (400, (0, 1), False)]
+)
+def test_the_formula_has_a_doubt_where_sends_cross_on_a_busy_link(rate, senders, is_doubted):
+    """Their windows allow 17 Gb/s. Following the slices shows whether credits then wait."""
+    long_haul = {"distance": "100 km", "rate": f"{rate} Gb/s"}
+    steps = [{"op": "send", "src": src, "dst": 1 - src, "size": "128 MiB", "stream": src} for src in senders]
+    scenario = {
+        "fabric": {"kind": "sites", "sites": 2, "site": servers(1, 1), "long_haul": long_haul},
+        "workload": {"kind": "steps", "steps": steps},
+    }
+    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
+        best = stepwire.predict(scenario).summary["best"]
+    assert (best_s(scenario) > 1.03 * best["iteration_time_s"]) == is_doubted
+    assert any("by a formula" in text for text in best["doubts"]) == is_doubted

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.notices import Notice, doubt
 from stepwire.testbed.predict.findings import Finding, Gap
-from stepwire.testbed.predict.notices.fluids import windows_by_formula
+from stepwire.testbed.predict.notices.windows import windows_by_formula
 from stepwire.testbed.scenario.scenario import Scenario
 from stepwire.units import format_time
 

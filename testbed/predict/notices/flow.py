@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.notices import Notice, doubt, note, routine
 from stepwire.testbed.predict.findings import MODEL_ERROR_LIMIT, Finding, Situation
-from stepwire.testbed.predict.notices.fluids import windows_by_formula
+from stepwire.testbed.predict.notices.windows import windows_by_formula
 from stepwire.units import format_time
 
 

@@ -1,19 +1,15 @@
 """Doubts about both models that treat data as a fluid: what packets, timers and windows would add."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
 from stepwire.emulator.transports.roce import data_plane_of
-from stepwire.monitoring.analysis.best import DOUBT_THRESHOLD
 from stepwire.notices import Notice, doubt
 from stepwire.testbed.predict.findings import MODEL_ERROR_LIMIT, Finding, Gap
-from stepwire.testbed.predict.solvers.alpha_beta import window_overlap_s
 from stepwire.testbed.predict.solvers.framing import framing_s, storing_s
 from stepwire.testbed.scenario import budgets
 from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import count_messages
-from stepwire.workloads.plan.tasks import Collective, Groups
 
 
 def congestion_control(finding: Finding) -> Iterator[Notice]:
@@ -65,24 +61,3 @@ def small_messages(finding: Finding) -> Iterator[Notice]:
         else:
             cause = "The model leaves out gloo's 96-byte headers and the time to store and forward a frame, which"
         yield doubt("small-messages", f"The messages are small. {cause} may add up to {added_s / finding.time_s:.0%}.")
-
-
-def windows_by_formula(finding: Finding, time_s: float) -> Iterator[Notice]:
-    plan = finding.scenario.plan
-    if not any(task.limit and task.op != "send" for task, _ in plan.distinct_collectives):
-        return
-    added_s: defaultdict[Groups, float] = defaultdict(float)
-    for index, task in enumerate(plan.tasks):
-        if isinstance(task, Collective) and task.limit and task.op != "send":
-            first_group = finding.solvers.alpha_beta.priced_rounds(index, task)[0]
-            overlaps_s = (
-                window_overlap_s(task.op, rounds, price) for rounds, prices in first_group for price in prices
-            )
-            added_s[task.groups] += sum(overlaps_s)
-    share = max(added_s.values()) / time_s
-    if share > DOUBT_THRESHOLD:
-        text = (
-            "Windows were followed by a formula, which leaves out that credits and ACKs queue behind data. That may "
-            f"add {share:.0%}, or more where other traffic shares the links."
-        )
-        yield doubt("windows-by-formula", text, "nccl")
