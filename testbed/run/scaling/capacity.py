@@ -22,6 +22,7 @@ _BASE_BYTES = 400 * 2**20
 _RANK_BYTES = 12 * 2**20
 _NODE_BYTES = 2**20
 _CONNECTION_BYTES = 256 * 2**10  # each way: its gloo group, its socket, and the thread that waits on it
+_CONNECTIONS_IN_A_RANK = 10  # which its own figure covers, as measured on 1,024 ranks with that many each
 _MESSAGE_BYTES = 6144
 _TASK_BYTES = 1024  # for every rank, since a forked process copies each page of the plan that it reads
 # Of what is in flight. Software NICs hold the frames a second time.
@@ -104,7 +105,8 @@ def memory_for(
             advice += " (a `scale.split` of up to 8 divides that, and takes longer)"
         return advice + _what_limits(scenario, byte_factor)
 
-    fixed_bytes = engine_bytes + _CONNECTION_BYTES * len({(flow.src, flow.dst) for flow in flows})
+    connections = len({(flow.src, flow.dst) for flow in flows})
+    fixed_bytes = engine_bytes + _CONNECTION_BYTES * max(connections - _CONNECTIONS_IN_A_RANK * len(scaled.nodes), 0)
     return _within_memory(scenario, messages, fixed_bytes, data_bytes, None if scenario.recording else coarser)
 
 
