@@ -115,17 +115,19 @@ class Iteration:
         """Post all receives. Returns once this rank's "ready" notices have been sent and its peers' have arrived."""
         messages = self._post_messages()
         credits = self._post_credits()
+        receivers = {self._peers.line(message) for action in self._actions for message in action.sends}
+        receivers |= {
+            line for (line, _), each in messages.items() if any(e.part and e.part.returns_credit for e in each)
+        }
+        senders = {line for line, _ in (*messages, *credits)}
+
+        # From here on, these threads take from the queues.
         for expected in messages.values():
             self._spawn(partial(self._await_line, expected))
         for (line, tag), works in credits.items():
             self._spawn(partial(self._await_credits, (line.peer, tag), works))
 
         # A byte that follows the notices down each connection shows that they have arrived.
-        receivers = {self._peers.line(message) for action in self._actions for message in action.sends}
-        receivers |= {
-            line for (line, _), each in messages.items() if any(e.part and e.part.returns_credit for e in each)
-        }
-        senders = {line for line, _ in (*messages, *credits)}
         fences = [self._peers.receive(line, one_byte(), _FENCE_TAG) for line in receivers]
         fences += [self._peers.send(line, one_byte(), _FENCE_TAG) for line in senders]
         for fence in fences:
