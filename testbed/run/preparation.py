@@ -102,8 +102,10 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     plan = replace(plan, slices=Slicer.of(plan, paths, effects, scale.overtaken).slices(time_factor))
     # Waking every rank is cheap every few real seconds, but a virtual iteration can last for hours.
     longest_tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
-    ticks = scale.wall_iteration_s / _WALL_TICK_S
-    tick_s = min(longest_tick_s, max(scale.iteration_s / ticks, _SHORTEST_TICK_S)) if ticks > 1 else longest_tick_s
+    tick_s = longest_tick_s
+    if scale.wall_iteration_s > _WALL_TICK_S:
+        wanted_s = scale.iteration_s * _WALL_TICK_S / scale.wall_iteration_s
+        tick_s = min(max(wanted_s, _SHORTEST_TICK_S), longest_tick_s)
     patience_s = max(scale.host_stack.max_silence_s, 3 * longest_tick_s)
     patience_s += sum(aspect.patience_s(time_factor) for aspect in scale.aspects)
     return RunSpec(
