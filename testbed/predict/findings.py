@@ -39,7 +39,6 @@ class Variants:
     other_sharing_s: float | None = None
     nudged_s: tuple[float, ...] = ()  # with ranks and messages a little early or late
     scaled_change: float = 0.0  # in the time, when a byte factor leaves gloo's rings fewer segments
-    by_formula: bool = False  # it followed NCCL's windows so, since their slices were too many
     notices_wait_s: float = 0.0  # what gloo's rings may lose when ready-to-receive messages queue behind data
 
 

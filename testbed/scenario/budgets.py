@@ -25,9 +25,11 @@ ASKED_FLOW_WORK = 1_000_000_000
 # One call of a merged or folded job is followed for its FCTs up to this size, and is otherwise taken as steady.
 SINGLE_CALL_MESSAGES = 8_000
 
-# Beyond so many slices, the flow model follows windows by a formula.
+# Beyond so many slices, the flow model tries a formula for NCCL's windows.
 SLICES = 30_000
 SLICES_WITH_EVENTS = 100_000  # the formula cannot follow what an event does to a window
+# Where that formula may be wrong, it follows as many slices as its work allows, up to these.
+MAX_SLICES = 2_000_000
 
 # The packet model, which also takes at most FLOW_MESSAGES
 PACKET_ITERATIONS = 3  # where there are no events

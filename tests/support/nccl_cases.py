@@ -35,6 +35,13 @@ def two_sites(km, servers=1, each=1, **more):
     return {"kind": "sites", "sites": 2, "site": site, "long_haul": {"distance": f"{km} km", "rate": "400 Gb/s"}}
 
 
+def sends_across(rate_gbps, senders=(0, 1)):
+    """128 MiB from each sender to the other site, 100 km away. Their windows allow 17 Gb/s."""
+    fabric = two_sites(100) | {"long_haul": {"distance": "100 km", "rate": f"{rate_gbps} Gb/s"}}
+    steps = [{"op": "send", "src": src, "dst": 1 - src, "size": "128 MiB", "stream": src} for src in senders]
+    return {"fabric": fabric, "workload": {"kind": "steps", "steps": steps}}
+
+
 def one_way_s(km):
     """The fibre, the two transceivers, and a NIC's link and a gateway's at each end."""
     return km * 4.897e-6 + 7.5e-6 + 4e-6

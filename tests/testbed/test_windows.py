@@ -8,12 +8,17 @@ import pytest
 import stepwire
 from stepwire.testbed.predict.solvers.solvers import solvers_for
 from stepwire.testbed.run.scaling.distortion import Distortion
+from stepwire.testbed.scenario import budgets
 from tests.support import nccl_cases
 from tests.support.command import stepwire_cli
 from tests.support.nccl_cases import MIB, NIC_BYTES_S, all_reduce, one_way_s, pipeline, two_sites, with_variables
 from tests.support.real_gpus import best_s, call, job, servers
 
 TIMEOUT_S = 4.096e-6 * 2**20
+
+
+def only_the_formula():
+    return patch.multiple(budgets, SLICES=0, MAX_SLICES=0)
 
 
 def times_s(scenario, **more):
@@ -38,7 +43,7 @@ def test_the_packet_model_waits_for_credit():
 @pytest.mark.parametrize("km", [100, 1000])
 def test_the_formula_for_many_slices_agrees_with_following_each(km):
     scenario = call(two_sites(km, servers=2), size="1000 MB")
-    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
+    with only_the_formula():
         by_formula_s = best_s(scenario)
     assert by_formula_s == pytest.approx(best_s(scenario), rel=0.03)
 
@@ -233,7 +238,7 @@ def test_tcp_is_not_run_through_several_time_outs_since_it_doubles_each():
 def test_a_formula_has_a_doubt_where_credits_would_queue_behind_data():
     """Four GPUs fill the long haul both ways, so following each slice gives a third more."""
     scenario = call(two_sites(100, 2, 2), "all_to_all", "64 MiB")
-    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
+    with only_the_formula():
         by_formula = stepwire.predict(scenario).summary["best"]
     assert best_s(scenario) > 1.2 * by_formula["iteration_time_s"]
     assert any("followed by a formula" in doubt for doubt in by_formula["doubts"])
@@ -250,14 +255,28 @@ def test_a_run_that_cuts_long_messages_for_others_takes_as_long_as_predicted():
     ("rate", "senders", "is_doubted"), [(25, (0, 1), True), (25, (0,), False), (400, (0, 1), False)]
 )
 def test_the_formula_has_a_doubt_where_sends_cross_on_a_busy_link(rate, senders, is_doubted):
-    """Their windows allow 17 Gb/s. Following the slices shows whether credits then wait."""
-    long_haul = {"distance": "100 km", "rate": f"{rate} Gb/s"}
-    steps = [{"op": "send", "src": src, "dst": 1 - src, "size": "128 MiB", "stream": src} for src in senders]
-    scenario = {
-        "fabric": {"kind": "sites", "sites": 2, "site": servers(1, 1), "long_haul": long_haul},
-        "workload": {"kind": "steps", "steps": steps},
-    }
-    with patch("stepwire.testbed.scenario.budgets.SLICES", 0):
+    """Following the slices shows whether credits wait."""
+    scenario = nccl_cases.sends_across(rate, senders)
+    with only_the_formula():
         best = stepwire.predict(scenario).summary["best"]
     assert (best_s(scenario) > 1.03 * best["iteration_time_s"]) == is_doubted
     assert any("by a formula" in text for text in best["doubts"]) == is_doubted
+
+
+@pytest.mark.parametrize(
+    "scenario", [nccl_cases.sends_across(25), call(two_sites(100, 2, 2), "all_to_all", "64 MiB")], ids=["sends", "call"]
+)
+def test_many_slices_are_still_followed_where_the_formula_would_be_wrong(scenario):
+    with patch.object(budgets, "SLICES", 0):
+        best = stepwire.predict(scenario).summary["best"]
+    assert best["iteration_time_s"] == best_s(scenario)
+    assert not any("by a formula" in text for text in best["doubts"])
+
+
+def test_slices_that_are_too_much_work_are_followed_when_the_model_is_asked_for():
+    scenario = nccl_cases.sends_across(25)
+    with patch.multiple(budgets, SLICES=0, FLOW_WORK=10_000):
+        quick, asked = (stepwire.predict(scenario, model=model).summary["best"] for model in (None, "flow"))
+    assert quick["model"] == "flow"
+    assert any("`predict --model flow` takes the time" in text for text in quick["doubts"])
+    assert asked["iteration_time_s"] == best_s(scenario) > 1.03 * quick["iteration_time_s"]

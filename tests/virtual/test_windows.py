@@ -2,10 +2,11 @@
 
 import pytest
 
+from stepwire.testbed.scenario import budgets
 from tests.support import nccl_cases
 from tests.support.command import table
 from tests.support.nccl_cases import MIB, all_reduce, pipeline
-from tests.support.real_gpus import call, servers
+from tests.support.real_gpus import best_s, call, servers
 from tests.testbed.test_windows import TIMEOUT_S, blink, cut, passing
 from tests.virtual.shared_boot import run_all, time_s
 
@@ -20,6 +21,7 @@ SCENARIOS = {
     "together": call(servers(4, 1), "all_to_all"),
     "passing": passing(),
     "credits passing": call(nccl_cases.two_sites(100, servers=2), size="250 MB"),
+    "sends crossing": nccl_cases.sends_across(25),
     "cut": cut("50 ms", "128 MiB"),
     "blink": blink("1 ms"),
     "abort": cut("2 s", "128 MiB", nccl={"ib_timeout": 14}),
@@ -65,6 +67,11 @@ def test_a_send_passes_the_gradients(runs):
 def test_credits_pass_the_data_that_their_sender_has_for_its_own_site(runs):
     round_trips = 1.5 * 250e6 / nccl_cases.RING_WINDOW
     assert time_s(runs["credits passing"]) == pytest.approx(round_trips * 2 * nccl_cases.one_way_s(100), rel=0.05)
+
+
+def test_a_job_with_many_slices_is_predicted_as_measured_where_credits_wait_behind_sends(runs, monkeypatch):
+    monkeypatch.setattr(budgets, "SLICES", 0)
+    assert best_s(SCENARIOS["sends crossing"]) == pytest.approx(time_s(runs["sends crossing"]), rel=0.02)
 
 
 def test_a_cut_that_ends_within_a_window_needs_no_time_out(runs):

@@ -73,6 +73,7 @@ class FlowModel(Model):
     def estimate(self, question: Question) -> Finding:
         scenario = question.smaller
         solvers, timelines = self._follow(question)
+        solvers = solvers.with_the_windows_of(timelines[0])
         variants = variants_of(scenario, solvers, timelines)
         own = estimate_from(scenario, timelines)
         own["sharing"] = solvers.sharing

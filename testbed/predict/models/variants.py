@@ -46,7 +46,6 @@ def variants_of(scenario: Scenario, solvers: Solvers, timelines: list[Timeline])
         return Variants(mean_s=mean_s, other_sharing_s=mean_s)
     variants = Variants(
         mean_s=mean_s,
-        by_formula=timelines[0].by_formula,
         scaled_change=change_with_fewer_segments(scenario, solvers, timelines),
         notices_wait_s=notices_wait_s(scenario, solvers, timelines[0], scenario.settings.scale.bytes or 1),
     )

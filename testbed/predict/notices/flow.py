@@ -11,7 +11,7 @@ from stepwire.units import format_time
 
 def windows(finding: Finding) -> Iterator[Notice]:
     assert finding.variants
-    if finding.variants.by_formula or finding.scenario.tcp_limit:
+    if finding.timelines[0].unfollowed_slices or finding.scenario.tcp_limit:
         yield from windows_by_formula(finding, finding.variants.mean_s)
 
 

@@ -50,7 +50,7 @@ class Timeline:
     work: int  # that the simulation had done by this iteration's end
     counts: PacketCounts | None  # the packet model's
     transfers: Mapping[ModelledFlow, list[ModelledFlow]]  # for each flow that was cut: its slices and their credits
-    by_formula: bool  # NCCL's windows would have made too many slices
+    unfollowed_slices: int  # that NCCL's windows would have made, if a formula was used instead
 
     @property
     def stalls(self) -> list[Stall]:
@@ -100,8 +100,9 @@ class Simulation:
         self._clock.work = _MESSAGE_WORK * len(flows)
         self._set_up_work = self._clock.work
         slicer = Slicer(plan, dict(enumerate(programs)), paths, effects, slicing.overtaken)
-        by_formula = slicer.count > slicing.most
-        self._by_formula = by_formula
+        slice_count = slicer.count
+        by_formula = slice_count > slicing.most
+        self._unfollowed_slices = slice_count if by_formula else 0
         slices = slicer.tails()
         slices |= {} if by_formula else slicer.credited_slices()
         self._connections = Connections(paths, self._clock, slices, by_formula, slicing.header_bytes, self._arrive)
@@ -174,7 +175,7 @@ class Simulation:
             work=self._clock.work,
             counts=self._links.counted(),
             transfers=self._connections.transfers,
-            by_formula=self._by_formula,
+            unfollowed_slices=self._unfollowed_slices,
         )
 
     def _review_work(self) -> None:
