@@ -22,6 +22,7 @@ from stepwire.emulator.links import veth
 from stepwire.emulator.links.backend import Delivery, Load, Losses, MessageEnd, Port
 from stepwire.emulator.links.netlink import Qdisc, open_netlink, root_qdiscs
 from stepwire.errors import RunError
+from stepwire.progress import counted
 
 _DEEP = 100_000_000  # frames; netem allocates nothing for its limit
 _DEEP_BYTES = 2**31 - 1
@@ -137,7 +138,7 @@ class Netem:
             if before is None or replace(before, cut=properties.cut, spares_acks=properties.spares_acks) != properties:
                 by_node[self._ports[hop].pid][self._ports[hop].name] = hop
         self._properties |= properties_by_hop
-        for pid, hops in by_node.items():
+        for pid, hops in counted("shaping the links", by_node.items()):
             lines = [
                 shape_command(name, properties_by_hop[hop], self._seed_for(hop, properties_by_hop[hop]))
                 for name, hop in hops.items()
@@ -185,11 +186,11 @@ class Netem:
     def _count_cut(self, hop: int) -> None:
         with inside_network(self._ports[hop ^ 1].pid):
             shown = execute(["tc", "-stats", "-batch", "-"], [f"actions get action gact index {hop + 1}"])
-        counted = re.search(r"Sent (\d+) bytes (\d+) pkt", shown)
-        assert counted
-        frames = int(counted[2])
+        sent = re.search(r"Sent (\d+) bytes (\d+) pkt", shown)
+        assert sent
+        frames = int(sent[2])
         # An ingress filter does not count the Ethernet header.
-        self._cut_losses[hop] = Losses(frames, int(counted[1]) - (HEADER_BYTES - ETHERNET_BYTES) * frames)
+        self._cut_losses[hop] = Losses(frames, int(sent[1]) - (HEADER_BYTES - ETHERNET_BYTES) * frames)
 
     def _seed_for(self, hop: int, properties: LinkProperties) -> int | None:
         if (properties.loss or properties.jitter_s) and _takes_seed():

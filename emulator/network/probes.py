@@ -16,6 +16,7 @@ from stepwire.emulator.graph.fabric import Fabric
 from stepwire.emulator.graph.frames import charged_bytes
 from stepwire.emulator.network.network import Network
 from stepwire.errors import RunError
+from stepwire.progress import counted
 from stepwire.units import format_time
 
 _ECHO_REQUEST = 8
@@ -85,10 +86,10 @@ class _Prober:
             self._selector.register(raw, selectors.EVENT_READ)
             self._sockets[src] = raw
 
-    def exchange(self, bursts: Sequence[Sequence[_Echo]]) -> None:
-        """Send each burst back to back, and note who answered each echo and when."""
+    def exchange(self, bursts: Sequence[Sequence[_Echo]], are_timed: bool = True) -> None:
+        """Send each burst back to back, and note who answered each echo and when. Reports would delay timed ones."""
         waiting: dict[int, _Echo] = {}
-        for burst in bursts:
+        for burst in bursts if are_timed else counted("tracing the routes", bursts):
             packets = []
             for echo in burst:
                 number = next(self._numbers)
@@ -195,7 +196,7 @@ def probe(
     with ExitStack() as stack:
         prober = _Prober(network, fabric, plane, {survey.src for survey in surveys}, stack)
         prober.exchange([[survey.timed[repeat]] for repeat in range(_REPEATS) for survey in surveys])
-        prober.exchange([burst for s in surveys for burst in (s.traced, s.train, [s.full])])
+        prober.exchange([burst for s in surveys for burst in (s.traced, s.train, [s.full])], are_timed=False)
         # Links that are set to lose frames lose probes too.
         for _ in range(20 if any(survey.survival < 1 for survey in surveys) else 1):
             prober.exchange([[echo] for survey in surveys for echo in survey.unanswered()])

@@ -103,7 +103,8 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
     # Waking every rank is cheap every few real seconds, but a virtual iteration can last for hours.
     longest_tick_s = 1.0 if scale.budget.real_time else max(scale.iteration_s / 5, 1.0)
     tick_s = longest_tick_s
-    if scale.wall_iteration_s > _WALL_TICK_S:
+    is_slow = scale.wall_iteration_s > _WALL_TICK_S
+    if is_slow:
         wanted_s = scale.iteration_s * _WALL_TICK_S / scale.wall_iteration_s
         tick_s = min(max(wanted_s, _SHORTEST_TICK_S), longest_tick_s)
     patience_s = max(scale.host_stack.max_silence_s, 3 * longest_tick_s)
@@ -120,6 +121,7 @@ def run_spec_for(scenario: Scenario, scale: Scale) -> RunSpec:
         time_factor=time_factor,
         iterations=range(-scale.warmup, settings.iterations),
         tick_s=tick_s,
+        posting_s=tick_s if is_slow and not scale.budget.real_time else 0.0,
         sample_s=0.01 if scale.budget.real_time else scale.iteration_s / 20,
         queue_s=max(scale.iteration_s / _QUEUE_SAMPLES, 0.02 if scale.budget.real_time else 0.0),
         lanes=_lanes(plan) if scenario.transport.has_a_connection_for_each_message else {},

@@ -160,3 +160,12 @@ def test_a_run_of_many_ranks_says_how_far_each_step_of_its_start_has_come(tmp_pa
     assert result.verdict == "valid"
     activities = {stage.activity for stage in Run(result.folder).records(Stage)}
     assert {"starting the GPUs' nodes, 80%", "forking, 80%", "connecting, 80%"} <= activities
+    assert {"shaping the links, 76%", "posting receives, 80%"} <= activities  # 16 of 20 GPUs and their switch
+
+
+def test_a_run_says_how_far_an_iteration_has_come_while_no_flow_ends(tmp_path):
+    """The ranks are asked once a second, which is 100 ms at this scale."""
+    scenario = star(2, {"kind": "steps", "steps": [{"compute": "250 ms"}]}, iterations=1, warmup=0, scale={"time": 10})
+    result = stepwire.run(scenario, engine="virtual", out=tmp_path / "run")
+    reached = [stage.activity for stage in Run(result.folder).records(Stage) if stage.activity.startswith("at ")]
+    assert [float(text.split()[1]) for text in reached] == pytest.approx([100, 200], abs=1)

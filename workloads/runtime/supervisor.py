@@ -17,7 +17,7 @@ from time import monotonic, sleep
 from typing import Any, NoReturn, Self
 
 from stepwire.errors import RunError
-from stepwire.progress import counted
+from stepwire.progress import counted, report
 from stepwire.workloads.plan.tasks import Plan
 from stepwire.workloads.runtime.program import RankProgram, rank_programs
 from stepwire.workloads.runtime.protocol import (
@@ -37,6 +37,7 @@ from stepwire.workloads.runtime.rank import Rank
 
 _MISSED_PINGS = 6
 _UNANSWERED_S = 6
+_RANKS_A_REPORT = 16
 # The orders whose progress is reported. Not `run`, which must reach every rank before its start.
 _ACTIVITIES = {
     "connect": "connecting",
@@ -133,13 +134,24 @@ class RankSupervisor:
         finally:
             os._exit(1)
 
-    def order(self, method: str, *arguments: object) -> list[Any]:
-        """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier."""
-        for rank in counted(_ACTIVITIES[method], self._lines) if method in _ACTIVITIES else self._lines:
+    def order(self, method: str, *arguments: object, pause_s: float = 0.0) -> list[Any]:
+        """Have every rank call one of `Rank`'s methods, and return their results. This is also the barrier.
+
+        `pause_s` spreads the ranks' work out, so that there is progress to report.
+        """
+        activity = _ACTIVITIES.get(method)
+        for told, rank in enumerate(self._lines):
+            if activity and told and told % _RANKS_A_REPORT == 0:
+                sleep(pause_s)
+                report(activity, told / len(self._lines))
             self.tell(rank, Order(method, arguments))
         results: dict[int, object] = {}
+        reported = 0
         tick_at_s = monotonic() + self._tick_s
         while len(results) < len(self._lines):
+            if activity and len(results) >= reported + _RANKS_A_REPORT:
+                reported = len(results)
+                report(f"{activity}, {len(self._lines) - reported} ranks to go")
             for key, _ in self._selector.select(max(tick_at_s - monotonic(), 0)):
                 self._hear(key.data, results)
             if monotonic() >= tick_at_s:

@@ -32,6 +32,7 @@ from stepwire.testbed.run.conductor.participants import participants_for
 from stepwire.testbed.run.conductor.recorder import Recorder
 from stepwire.testbed.run.conductor.run_spec import RunSpec
 from stepwire.testbed.run.conductor.stall_detector import StallDetector
+from stepwire.units import format_time
 from stepwire.workloads.actions.expansion import count_messages
 from stepwire.workloads.plan.slowdowns import Slowdowns
 from stepwire.workloads.runtime.protocol import CircuitAccess, CircuitNews
@@ -68,6 +69,7 @@ class Conductor:
         self._logs = folder / LOGS
         self._recorder = Recorder(folder, spec.fabric, spec.effects, spec.byte_factor, spec.time_factor)
         self._stage = ""
+        self._start_s: float | None = None  # of the iteration that is being timed
         self._participants: list[Participant] = []
 
     def run(self) -> None:
@@ -189,14 +191,16 @@ class Conductor:
             self._enter(f"iteration {number}, of 0 to {last}" if last else "iteration 0")
         with self._setting_up():
             supervisor.order("prepare", number)
-            supervisor.order("post_receives")
-        self._enter(self._stage)
+            supervisor.order("post_receives", pause_s=spec.posting_s)
+        self._enter(self._stage, "reading the counters")
         before = net.counters()
+        self._enter(self._stage)
         net.take_deliveries()  # discard those of gloo's notices
         for participant in self._participants:
             participant.prepare(number)
 
         with ExitStack() as stack:
+            stack.enter_context(listening(lambda *_: None))  # so that a fault's or a circuit's work writes nothing
             pressure = stack.enter_context(PressureSampler(spec.sample_s))
             start_s = monotonic() + _NOTICE_S + _NOTICE_PER_RANK_S * spec.plan.ranks
             recorder.begin_iteration(number, start_s)
@@ -205,7 +209,9 @@ class Conductor:
                 stack.enter_context(participant.iteration(number, start_s))
                 slowdowns |= participant.slowdowns()
             loads = stack.enter_context(LoadSampler(net, start_s, spec.queue_s))
+            self._start_s = start_s
             supervisor.order("run", start_s, slowdowns)
+            self._start_s = None
 
         recorder.note_deliveries(net.take_deliveries())
         counted = net.counters().since(before)
@@ -217,20 +223,25 @@ class Conductor:
 
     def _tick(self) -> None:
         self._recorder.note_deliveries(self._net.take_deliveries())
-        self._enter(self._stage)
+        self._enter(self._stage, self._time_reached())
         for participant in self._participants:
             participant.check()
         self._stall_detector.check(self._supervisor.heard, self._supervisor.statuses)
 
-    def _enter(self, stage: str) -> None:
+    def _time_reached(self) -> str:
+        """It shows that an iteration is getting on, while none of its long flows ends."""
+        if self._start_s is None:
+            return ""
+        return f"at {format_time(max(monotonic() - self._start_s, 0) / self._spec.time_factor)}"
+
+    def _enter(self, stage: str, activity: str = "") -> None:
         self._stage = stage
-        self._recorder.add(Stage(stage))
+        self._recorder.add(Stage(stage, activity))
         self._recorder.flush()
 
     def _note_activity(self, activity: str, share: float | None) -> None:
         sleep(_YIELD_S)  # in virtual time, the ranks get on with their orders only while this process waits
-        self._recorder.add(Stage(self._stage, activity if share is None else f"{activity}, {share:.0%}"))
-        self._recorder.flush()
+        self._enter(self._stage, activity if share is None else f"{activity}, {share:.0%}")
 
 
 def conduct(folder: Path) -> None:

@@ -30,6 +30,7 @@ class RunSpec:
     time_factor: float
     iterations: range  # warm-ups are below 0
     tick_s: float  # between signs of life
+    posting_s: float  # for some ranks' ready-to-receive messages to arrive, before the next ranks send theirs
     sample_s: float  # between readings of how late timers are
     queue_s: float  # between readings of the queues
     timeout_s: float  # how long nothing at all may happen
