@@ -1,7 +1,8 @@
 """Settings that several kinds of fabric share: links, servers, and a tier of spines."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from math import inf
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -66,6 +67,11 @@ def check_gpus(gpus: int, key: str) -> None:
         raise SettingError(key, f"this makes {gpus:,} GPUs; the most is {MAX_GPUS:,}")
 
 
+def is_a_gpus_own(link: Link, gpus: int) -> bool:
+    """Whether this link of a graph or a packet network ends at a GPU, and so at a NIC."""
+    return link.role in (LinkRole.GENERIC, LinkRole.PACKET) and min(link.a, link.b) < gpus
+
+
 class FabricSettings(Settings):
     kind: str
     efficiency: Share = 1.0
@@ -94,9 +100,30 @@ class FabricSettings(Settings):
             return self.efficiency * (self.real_gpu.scale_up_efficiency if self.real_gpu else 1)
         return self.payload_share
 
-    def link_payload_share(self, fabric: Fabric, index: int) -> float:
-        """The share of the rate, as a scenario would give it for this link, that carries payload."""
-        return self.payload_share_of(fabric.links[index].role)
+    def nics_of(self, fabric: Fabric, link: Link) -> float:
+        """How many of a host's NICs this link stands for."""
+        return float(is_a_gpus_own(link, fabric.gpus))
+
+    def link_payload_bps(self, fabric: Fabric, link: Link, line_bps: float) -> float:
+        """What this link would carry if the scenario gave it that rate."""
+        payload_bps = line_bps * self.payload_share_of(link.role)
+        nics = self.nics_of(fabric, link)
+        return min(payload_bps, nics * self.nic_limit_bps) if nics else payload_bps
+
+    @property
+    def nic_limit_bps(self) -> float:
+        """The most that the host's software moves through one NIC."""
+        return self.real_interconnect.nic_limit if self.real_interconnect else inf
+
+    def as_a_nic(self, properties: LinkProperties) -> LinkProperties:
+        return replace(properties, rate_bps=min(properties.rate_bps, self.nic_limit_bps))
+
+    def with_nic_limits(self, links: Iterable[Link], gpus: int) -> list[Link]:
+        """For links that the user has listed."""
+        return [
+            replace(link, properties=self.as_a_nic(link.properties)) if is_a_gpus_own(link, gpus) else link
+            for link in links
+        ]
 
     def with_one_nic(self) -> Self | None:
         """The same fabric for software that uses one NIC of each GPU, or None if no GPU has more."""
@@ -136,13 +163,9 @@ class GpuFabricSettings(FabricSettings):
         return self.interconnect.applied_to(found) if self.interconnect else found
 
     def at_full_rate(self) -> Self:
-        if self.real_interconnect and self.real_interconnect.nic_limit < inf:
+        if self.nic_limit_bps < inf:
             return self.model_copy(update={"interconnect": None})
         return self
-
-    def nic_share(self, rate_bps: float) -> float:
-        """The share of a NIC's rate that carries payload, where the host's software may be slower than the NIC."""
-        return min(self.payload_share, self.real_interconnect.nic_limit / rate_bps if self.real_interconnect else 1)
 
     @property
     def reducing_switches(self) -> InNetwork:
@@ -184,7 +207,13 @@ class ServerSettings(GpuFabricSettings):
 
     def nic_link(self, nics: float = 1) -> LinkProperties:
         """So many NICs as one link."""
-        return self.nic.properties(self.nic_share(self.nic.rate) * nics)
+        share = min(self.payload_share, self.nic_limit_bps / self.nic.rate)
+        return self.nic.properties(share * nics)
+
+    def nics_of(self, fabric: Fabric, link: Link) -> float:
+        if link.role in (LinkRole.NIC, LinkRole.CIRCUIT):
+            return max(self.nics_in_use, 1)
+        return super().nics_of(fabric, link)
 
     def with_one_nic(self) -> Self | None:
         if self.nics_per_gpu <= 1:

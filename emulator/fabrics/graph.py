@@ -37,7 +37,8 @@ class GraphSettings(GpuFabricSettings):
         if self.gateway is not None and self.gateway not in nodes:
             problem = f'"{self.gateway}" is not among the gpus or switches; {suggest(self.gateway, nodes)}'
             raise SettingError("gateway", problem)
-        links = tuple(self._link(index, nodes) for index in range(len(self.links)))
+        listed = (self._link(index, nodes) for index in range(len(self.links)))
+        links = tuple(self.with_nic_limits(listed, len(self.gpus)))
         for key in ("prefer", "scale_up"):
             if unknown := next((name for name in getattr(self, key) or () if name not in self.switches), None):
                 raise SettingError(key, f'"{unknown}" is not among the switches; {suggest(unknown, self.switches)}')

@@ -122,7 +122,11 @@ class OcsSettings(ServerSettings):
         return self.nic_link(self.nics_in_use)
 
     def _packet_link(self) -> LinkProperties:
-        return self.packet.link.properties(self.payload_share) if self.packet else self._nic_link()
+        return self.as_a_nic(self.packet.link.properties(self.payload_share)) if self.packet else self._nic_link()
+
+    def nics_of(self, fabric: Fabric, link: Link) -> float:
+        is_like_the_nics = link.role is LinkRole.PACKET and not self.packet
+        return self.nics_in_use if is_like_the_nics else super().nics_of(fabric, link)
 
     def border(self, fabric: Fabric) -> Border:
         """A gateway joins each site's packet switch, since no circuit leaves a site."""
@@ -175,7 +179,7 @@ class OcsSettings(ServerSettings):
                 raise SettingError(("packet", "switches"), f'the fabric has another "{taken}"; choose another name')
             others = range(len(links))
             names = names + list(packet_names)
-            links = links + packet_links
+            links = links + self.with_nic_limits(packet_links, gpus)
             packet_paths = ShortestPaths(len(names), gpus, links, without=others)
         elif first_packet_switch:
             properties = self._packet_link()

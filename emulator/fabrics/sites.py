@@ -197,17 +197,16 @@ class SitesSettings(FabricSettings):
     def real_interconnect(self) -> Interconnect | None:
         return self.listed[0].real_interconnect
 
-    def link_payload_share(self, fabric: Fabric, index: int) -> float:
-        link = fabric.links[index]
+    def link_payload_bps(self, fabric: Fabric, link: Link, line_bps: float) -> float:
         if link.role is LinkRole.LONG_HAUL:
-            return self.efficiency
+            return line_bps * self.efficiency
         node = min(link.a, link.b)  # a gateway comes after all of its site's nodes
         if node < fabric.gpus:
             site = fabric.levels[-1].places[node]
         else:
             named = re.match(r"site(\d+)_", fabric.names[node])
             site = int(named[1]) if named else 0
-        return self.listed[site].payload_share_of(link.role)
+        return self.listed[site].link_payload_bps(fabric, link, line_bps)
 
     def with_one_nic(self) -> Self | None:
         given = self.each_site or self.listed[:1]

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
+from statistics import fmean
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -172,12 +173,18 @@ class DegradeSettings(_OnLink):
             raise SettingError("rate", "missing; give the link's new rate, its new delay, or both")
         return self
 
+    @staticmethod
+    def _rate_factor(rate_bps: float, indices: frozenset[int], target: EventTarget) -> float:
+        """Parallel links share the rate. Each of a GPU's links to a circuit switch has the rate of them all."""
+        links = [target.fabric.links[index] for index in sorted(indices)]
+        if links[0].role is LinkRole.CIRCUIT:
+            del links[1:]
+        each_bps = target.settings.link_payload_bps(target.fabric, links[0], rate_bps / len(links))
+        return each_bps / fmean(link.properties.rate_bps for link in links)
+
     def effects(self, target: EventTarget) -> list[Effect]:
         name, links = self._find(target.fabric)
-        link = target.fabric.links[min(links)]
-        whole_bps = link.properties.rate_bps * (1 if link.role is LinkRole.CIRCUIT else len(links))
-        payload_share = target.settings.link_payload_share(target.fabric, min(links))
-        factor = self.rate * payload_share / whole_bps if self.rate else None
+        factor = self._rate_factor(self.rate, links, target) if self.rate else None
         changes = [format_rate(self.rate)] if self.rate else []
         changes += [] if self.delay is None else [f"a delay of {format_time(self.delay)}"]
         return self._during(f"{name} has {' and '.join(changes)}", links=links, rate_factor=factor, delay_s=self.delay)

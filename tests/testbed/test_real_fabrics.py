@@ -3,6 +3,7 @@
 import pytest
 
 import stepwire
+from stepwire.emulator.faults.effects import lasting_conditions
 from stepwire.testbed.scenario.building.hardware import hardware_of
 from tests.support.real_gpus import NIC, best_s, call, job, servers
 
@@ -84,6 +85,47 @@ def test_a_plan_that_mixes_gloo_with_others_on_several_nics_is_refused():
 def test_an_events_rate_is_a_line_rate_as_the_links_own_is(fabric, far_end, rate, payload_bps):
     events = [{"kind": "degrade", "link": [gpu, far_end], "rate": rate} for gpu in ("gpu0", "gpu1")]
     assert best_s(call(fabric, algorithm="ring") | {"events": events}) == pytest.approx(8 * GIB / payload_bps, rel=1e-3)
+
+
+def two_on_a_switch(*rates, **more):
+    links = [{"a": gpu, "b": "rail0", "rate": rate, "delay": "1 us"} for gpu in ("gpu0", "gpu1") for rate in rates]
+    return {"kind": "graph", "gpus": ["gpu0", "gpu1"], "switches": ["rail0"], "links": links, **more}
+
+
+def rates_gbps(fabric, ends, *events):
+    """Of the links between these nodes, once the events have begun."""
+    loaded = stepwire.load(call(fabric) | {"events": [{"kind": "degrade", "link": ends, "rate": r} for r in events]})
+    built, conditions = loaded.fabric, lasting_conditions(loaded.effects)
+    hops = (hop for hop in built.hops if [built.names[node] for node in built.ends(hop)] == ends)
+    return [conditions.properties(hop, built.properties(hop)).rate_bps / 1e9 for hop in hops]
+
+
+ON_CIRCUITS = {"kind": "ocs", "ocs": {"switch_time": "1 ms", "ports_per_gpu": 1}}
+AS_A_RING = {"rate": "100 Gb/s", "delay": "1 us", "shape": "ring"}
+
+
+@pytest.mark.parametrize(
+    ("fabric", "far_end", "nics"),
+    [
+        (servers(2, 1), "rail0", 1),
+        (servers(2, 1, nics_per_server=2), "rail0", 2),
+        (two_on_a_switch("400 Gb/s"), "rail0", 1),
+        (servers(2, 1, **ON_CIRCUITS), "ocs0", 1),
+        (servers(2, 1, **ON_CIRCUITS, packet={"rate": "100 Gb/s", "delay": "1 us"}), "packet", 1),
+        (servers(3, 1, kind="ocs", ocs={"switch_time": "1 ms"}, packet=AS_A_RING), "gpu1", 1),
+    ],
+)
+def test_no_fabric_and_no_event_lets_sockets_beat_their_hosts_limit(fabric, far_end, nics):
+    """That is 25.5 Gb/s through each NIC, and a slower link carries 96.2% of its rate."""
+    fabric, ends = fabric | {"interconnect": "sockets"}, ["gpu0", far_end]
+    assert rates_gbps(fabric, ends) == pytest.approx([nics * 25.5])
+    assert rates_gbps(fabric, ends, "80 Gb/s") == pytest.approx([nics * 25.5])
+    assert rates_gbps(fabric, ends, "10 Gb/s") == pytest.approx([9.62])
+
+
+def test_parallel_links_share_an_events_rate_as_they_shared_their_own():
+    fabric = two_on_a_switch("100 Gb/s", "400 Gb/s")
+    assert rates_gbps(fabric, ["gpu0", "rail0"], "100 Gb/s") == pytest.approx([20, 80])
 
 
 def test_a_longer_link_adds_its_delay_to_a_small_call():

@@ -57,7 +57,7 @@ def test_the_relations_catch_a_server_that_reduces_through_its_nics(monkeypatch)
 
 
 def test_the_relations_catch_an_event_that_skips_the_links_efficiency(monkeypatch):
-    monkeypatch.setattr(FabricSettings, "link_payload_share", lambda *_: 1.0)
+    monkeypatch.setattr(FabricSettings, "link_payload_bps", lambda _self, _fabric, _link, line_bps: line_bps)
     assert faults(relations.an_event_from_the_start_is_a_setting, EIGHT)
 
 
