@@ -38,7 +38,9 @@ class Page(HTMLParser):
 
 
 def only_keys_of(old, new):
-    """A later release may add keys, at any depth."""
+    """A later release may add keys, at any depth. From Python 3.12 on, `sum` may round a last digit otherwise."""
+    if isinstance(old, float):
+        return pytest.approx(new, rel=1e-15, abs=0)
     if isinstance(old, list) and isinstance(new, list):
         return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
     return {key: only_keys_of(old[key], new[key]) for key in old} if isinstance(old, dict) else new
