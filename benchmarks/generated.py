@@ -21,7 +21,7 @@ from tests.support.scenario_generator import ordinary_scenario
 from tests.virtual.shared_boot import run_all
 
 # A trial is blind only while its seeds are new. After changing a model, move this past every seed used so far.
-FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "50000000"))
+FIRST_TRIAL_SEED = int(os.environ.get("STEPWIRE_FIRST_SEED", "60000000"))
 _SCENARIOS = 3000
 _TRIALS = 100
 _RUNS_PER_BOOT = 10

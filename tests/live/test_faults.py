@@ -70,6 +70,14 @@ def test_a_dead_or_stuck_rank_is_named_with_its_log(tmp_path, number, trouble):
     assert trouble in summary_of(run.folder)["reasons"][0]
 
 
+def test_a_rank_that_crashes_leaves_its_threads_places_in_its_log(tmp_path):
+    with running(tmp_path, ENDLESS) as run:
+        os.kill(run.pid_of("rank-2"), signal.SIGSEGV)
+        _, errors = run.finish(timeout_s=40)
+    assert "rank 2 was killed by SIGSEGV" in errors
+    assert "in serve" in (run.folder / "logs/rank-2.log").read_text()
+
+
 def test_a_cut_link_ends_the_run_at_its_time_out_and_is_named(tmp_path):
     with running(tmp_path, ENDLESS | {"timeout": "10 ms"}) as run:
         as_root = [] if os.geteuid() == 0 else ["--user", "--preserve-credentials"]

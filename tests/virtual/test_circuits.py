@@ -27,6 +27,7 @@ def with_fabric(scenario, **more):
 MIXED = [{"op": "all_reduce", "size": size, "groups": [[0, 1]]} for size in ("1 MB", "100 MB")]
 SCALE_UP = {"gpus_per_server": 2, "scale_up": {"rate": "3.6 Tb/s", "delay": "500 ns"}}
 ALL_TO_ALL = whole("all_to_all", algorithm="direct")
+TWO_SENDS = {"kind": "steps", "steps": [{"op": "send", "src": 0, "dst": dst, "size": "1 GB"} for dst in (3, 1)]}
 SCENARIOS = {name: case[0] for name, case in ALTERNATING.items()} | {
     "recovery": alternating("on-demand", 0.005, (0.010, 0.015), ocs={"link_recovery": "20 ms"})[0],
     "ring": on_circuits(3, whole("all_reduce"), "static"),
@@ -35,6 +36,7 @@ SCENARIOS = {name: case[0] for name, case in ALTERNATING.items()} | {
     "rotor": on_circuits(4, whole("all_to_all", "32 MB", "direct"), "rotor", 10e-6, ports=1, ocs={"slot": "100 us"}),
     "hashed": on_circuits(2, whole("all_reduce"), "on-demand", ocs={"balance": "hash"}),
     "two rails": with_fabric(on_circuits(3, ALL_TO_ALL, "provisioned", 0.002, ports=1), **SCALE_UP),
+    "behind a neighbour's": with_fabric(on_circuits(2, TWO_SENDS, "on-demand", 0.002), **SCALE_UP),
     "gloo": on_circuits(3, whole("all_gather", algorithm="gloo"), "on-demand"),
     "hybrid": with_fabric(
         on_circuits(2, {"kind": "steps", "steps": MIXED}, "on-demand", scale={"bytes": 10}),
@@ -106,3 +108,11 @@ def test_each_switching_is_recorded_and_reported(runs):
     page = runs["provisioned"].report.read_text()
     assert all(words in page for words in ("circuit between ranks", "transceivers", "$583"))
     assert all("circuit between ranks" in runs[name].report.read_text() for name in ("ring", "one grouping", "rotor"))
+
+
+def test_a_message_that_needs_a_circuit_leaves_behind_one_of_the_same_moment_that_does_not(runs):
+    """Both cross the scale-up link to rank 1, which forwards the first to rank 3."""
+    result = runs["behind a neighbour's"]
+    right_s = 8e9 / 3.6e12 + 1e9 * BETA_S
+    assert time_s(result) == within_two_per_cent_above(right_s)
+    assert result.summary["best"]["iteration_time_s"] == pytest.approx(right_s, rel=1e-3)

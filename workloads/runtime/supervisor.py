@@ -1,5 +1,6 @@
 """Starts the ranks, gives them orders, and notices when one dies or stops answering."""
 
+import faulthandler
 import gc
 import os
 import selectors
@@ -125,6 +126,7 @@ class RankSupervisor:
                 os.dup2(log, stream)
             sys.stdout = sys.__stdout__
             sys.stderr = sys.__stderr__
+            faulthandler.enable(2)  # so that a crash in gloo or in a script leaves each thread's place in the log
             Path("/proc/self/comm").write_text(f"rank-{rank}")
             gc.disable()
             self._enter(rank)
