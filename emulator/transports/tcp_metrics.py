@@ -4,6 +4,7 @@ Since Linux 6.6, a new connection takes that limit only from the kernel's record
 addresses. So one is opened and closed first.
 """
 
+import errno
 import socket
 import struct
 from contextlib import ExitStack
@@ -28,11 +29,17 @@ def _socket_in(host: Host, stack: ExitStack) -> socket.socket:
 
 
 def leave_a_record(near: Host, far: Host) -> None:
+    """Where a fabric has two planes, a pair has routes only on those that it uses, and needs no record on the other."""
     with ExitStack() as stack:
         listener = _socket_in(far, stack)
         caller = _socket_in(near, stack)
         listener.listen()
-        caller.connect(listener.getsockname())
+        try:
+            caller.connect(listener.getsockname())
+        except OSError as error:
+            if error.errno == errno.ENETUNREACH:
+                return
+            raise
         with listener.accept()[0] as called:
             caller.shutdown(socket.SHUT_WR)
             called.recv(1)

@@ -12,12 +12,22 @@ from tests.virtual.shared_boot import run_all, time_s
 
 pytestmark = pytest.mark.virtual
 RING, SENDS = all_reduce(1000, 512 * MIB), pipeline(400, sequence=1024)
+
+
+def on_two_planes(scenario):
+    """The message takes a circuit, so its pair has no route on the packet network."""
+    nic = {"rate": "10 Gb/s", "delay": "1 us"}
+    circuits = {"kind": "ocs", "ocs": {"switch_time": "1 us", "ports_per_gpu": 1}, "nic": nic, "packet": nic}
+    return scenario | {"fabric": servers(2, 1, **circuits, interconnect="sockets")}
+
+
 SCENARIOS = {
     "ring": RING.scenario,
     "sends": SENDS.scenario,
     "sends over RoCE": SENDS.scenario | {"transport": "roce"},
     "sockets": nccl_cases.gloo_message(10, 10),
     "one connection": nccl_cases.gloo_message(0.1, 10, "32 MiB"),
+    "sockets on circuits": on_two_planes(nccl_cases.gloo_message(0.1, 10, "32 MiB")),
     "together": call(servers(4, 1), "all_to_all"),
     "passing": passing(),
     "credits passing": call(nccl_cases.two_sites(100, servers=2), size="250 MB"),
@@ -46,7 +56,8 @@ def test_a_run_says_what_to_set(runs):
 
 def test_the_kernel_holds_gloo_to_a_window_and_to_a_rate(runs):
     assert time_s(runs["sockets"]) == pytest.approx(0.532, rel=0.05)
-    assert time_s(runs["one connection"]) == pytest.approx(32 * MIB * 8 / 5e9, rel=0.02)
+    for name in ("one connection", "sockets on circuits"):
+        assert time_s(runs[name]) == pytest.approx(32 * MIB * 8 / 5e9, rel=0.02)
 
 
 def test_messages_that_share_a_nic_end_together(runs):
