@@ -48,7 +48,9 @@ class _Kinds:
         self._loads = folding.fold.loads if folding else Loads(scenario.fabric, self._kept, spread=False)
         self._known: dict[object, tuple[float, list[Sample]]] = {}
 
-    def _of_one_call(self, task: Collective, group: tuple[int, ...], circuit_bps: float | None) -> Iterator[Sample]:
+    def _of_one_call(
+        self, task: Collective, group: tuple[int, ...], circuit_bps: float | None, are_held: bool
+    ) -> Iterator[Sample]:
         """A pipeline's stages make nearly the same calls, and only the first of those is followed."""
         fabric = self._scenario.whole_fabric
         size_bytes = task.size_bytes / task.calls
@@ -61,12 +63,13 @@ class _Kinds:
             len(group),
             tiers,
             circuit_bps,
+            are_held,
             round(log(size_bytes or 1, _ALIKE)),
         )
         if key not in self._known:
             self._known[key] = (
                 size_bytes,
-                SingleCalls(fabric, circuit_bps).samples(task, group, self._loads.of(task)[0]),
+                SingleCalls(fabric, circuit_bps, are_held).samples(task, group, self._loads.of(task)[0]),
             )
         followed_bytes, samples = self._known[key]
         return (sample._replace(fct_s=sample.fct_s * size_bytes / followed_bytes) for sample in samples)
@@ -89,7 +92,8 @@ class _Kinds:
             held_s[flow.task] = max(held_s[flow.task], flow.handed_over_s - flow.start_s)
         waits_s = Counter(held_s.values())
         waits_s[0.0] += len(indices) * (task.calls - 1)  # a task's later calls find its circuits up
-        for fct_s, messages, is_first in self._of_one_call(task, group, next(on_circuits, None)):
+        are_held = any(flow.is_held for flow in flows)
+        for fct_s, messages, is_first in self._of_one_call(task, group, next(on_circuits, None), are_held):
             for wait_s, count in waits_s.items() if is_first else [(0.0, len(indices) * task.calls)]:
                 yield Sample(fct_s + wait_s, messages * count * groups)
 

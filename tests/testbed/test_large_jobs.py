@@ -11,7 +11,7 @@ from tests.support.closed_forms import GIB, MIB, NIC
 from tests.support.command import stepwire_cli
 from tests.support.design_cases import four_layers, h100s, servers, two_sites
 from tests.support.harness import saved
-from tests.support.large_job_cases import estimated, every_message, predicted
+from tests.support.large_job_cases import FCT_CASES, estimated, every_message, predicted
 
 ALL_REDUCE = {"kind": "collective", "op": "all_reduce", "size": "1 GiB"}
 
@@ -31,6 +31,12 @@ def test_a_merged_and_folded_job_has_the_fcts_of_the_whole_one():
     assert [own[key] for key in ("count", "p50", "p99")] == pytest.approx(
         [right[key] for key in ("count", "p50", "p99")], rel=0.05
     )
+
+
+@pytest.mark.slow
+def test_the_estimate_sends_an_all_to_alls_local_pieces_before_those_that_need_circuits():
+    case = FCT_CASES["16 layers, ep 16, 64 on circuits"]
+    assert estimated(*case)["p50"] == pytest.approx(every_message(*case)["p50"], rel=0.05)
 
 
 def test_a_long_rings_channels_drift_apart_in_the_estimate_too():

@@ -8,9 +8,13 @@ from math import ceil
 from typing import NamedTuple
 
 from stepwire.emulator.graph.fabric import Fabric, LinkRole, Route, RouteTable
-from stepwire.testbed.predict.solvers.solvers import Solvers
+from stepwire.testbed.predict.solvers.fifo import FifoQueues
+from stepwire.testbed.predict.solvers.flow import Simulation, Slicing
+from stepwire.testbed.predict.solvers.fluids import ModelledFlow
 from stepwire.testbed.scenario import budgets
 from stepwire.testbed.scenario.messages.loads import RoundLoad, total_bytes
+from stepwire.testbed.scenario.messages.paths import Paths
+from stepwire.testbed.scenario.messages.slices import NONE_OVERTAKEN
 from stepwire.workloads.actions.expansion import call_of, count_messages, rounds_of, sending_pairs
 from stepwire.workloads.plan.schedule import Method, Rounds
 from stepwire.workloads.plan.tasks import Collective, Groups, Plan, changed
@@ -44,9 +48,20 @@ def _one_call(task: Collective, groups: Sequence[Group]) -> Collective:
     )
 
 
+class _CircuitsHeld(Simulation):
+    """The circuits are up, but their messages still leave behind the others."""
+
+    def hand_over(self, flow: ModelledFlow) -> None:
+        if flow.path.leaves_server:
+            self._hand_over_last(flow)
+        else:
+            super().hand_over(flow)
+
+
 class SingleCalls:
-    def __init__(self, fabric: Fabric, circuit_bps: float | None) -> None:
-        """`circuit_bps` is the rate that these calls get on a circuit."""
+    def __init__(self, fabric: Fabric, circuit_bps: float | None, are_held: bool) -> None:
+        """`circuit_bps` is the rate that these calls get on a circuit. A controller may hold their messages."""
+        self._are_held = are_held
         self._fabric = fabric
         self._circuit_bps = circuit_bps
 
@@ -123,12 +138,9 @@ class SingleCalls:
             methods=call.methods and {number[group[0]]: call.methods[group[0]] for group in groups},
             switches=switches if len(nodes) > len(ranks) else None,
         )
-        flows = (
-            Solvers.of(fabric, None, range(1))
-            ._replace(most_slices=budgets.SINGLE_CALL_MESSAGES)
-            .simulate(Plan(len(ranks), (own,)))
-            .flows
-        )
+        kind = _CircuitsHeld if self._are_held else Simulation
+        slicing = Slicing(budgets.SINGLE_CALL_MESSAGES, NONE_OVERTAKEN, 0)
+        flows = kind(Plan(len(ranks), (own,)), Paths(fabric, 0), (), FifoQueues, slicing).run(range(1))[0].flows
         is_far = {
             hops: any(fabric.links[hop >> 1].role is LinkRole.LONG_HAUL for hop in hops)
             for hops in {flow.path.hops for flow in flows}

@@ -21,7 +21,6 @@ class CircuitSimulation(Simulation):
     ) -> None:
         super().__init__(paths.circuit_plan.sliced(plan), paths, effects, link_model, slicing)
         circuit_plan = paths.circuit_plan
-        self._released: list[ModelledFlow] = []
         self._holds = {}
         for flow in self._ranks.flows:
             assignment = circuit_plan.assignment(flow.task, flow.src, flow.dst, flow.number)
@@ -90,18 +89,7 @@ class CircuitSimulation(Simulation):
         self._links.set_circuits(trunks)
 
     def release(self, flow_id: str, due_s: float) -> None:
-        if not self._released:
-            self._clock.at(self._clock.now_s, self._send_released)
-        self._released.append(self._ranks.flows[self._ranks.numbers[flow_id]])
-
-    def _send_released(self) -> None:
-        """They go last in their moment. A rank sends what needs no circuit before it hears from the controller."""
-        if self._clock.is_now(self._clock.next_s):
-            self._clock.at(self._clock.next_s, self._send_released)
-            return
-        released, self._released = self._released, []
-        for flow in released:
-            super().hand_over(flow)
+        self._hand_over_last(self._ranks.flows[self._ranks.numbers[flow_id]])
 
     def record(self, switching: Reconfiguration) -> None:
         self._switchings.append(switching)

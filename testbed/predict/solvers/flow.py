@@ -95,6 +95,7 @@ class Simulation:
             report("listing the flow model's messages", min(node / plan.ranks, 1))
             programs[node] = modelled_actions(plan, node)
         self._clock = Clock()
+        self._last: list[ModelledFlow] = []
         self._ranks = Ranks(plan, programs, paths, self._clock)
         flows = self._ranks.flows
         self._clock.work = _MESSAGE_WORK * len(flows)
@@ -220,6 +221,21 @@ class Simulation:
     def hand_over(self, flow: ModelledFlow) -> None:
         flow.handed_over_s = self._clock.now_s - self._origin_s
         self._connections.send(flow)
+
+    def _hand_over_last(self, flow: ModelledFlow) -> None:
+        """In this moment. A rank sends what needs no circuit before it hears from the circuits' controller."""
+        if not self._last:
+            self._clock.at(self._clock.now_s, self._send_the_last)
+        self._last.append(flow)
+
+    def _send_the_last(self) -> None:
+        if self._clock.is_now(self._clock.next_s):
+            self._clock.at(self._clock.next_s, self._send_the_last)
+            return
+        last, self._last = self._last, []
+        for flow in last:
+            Simulation.hand_over(self, flow)
+        self.all_handed_over()
 
     def all_handed_over(self) -> None:
         self._connections.send_tails()
