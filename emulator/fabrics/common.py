@@ -120,6 +120,8 @@ class FabricSettings(Settings):
 
     def with_nic_limits(self, links: Iterable[Link], gpus: int) -> list[Link]:
         """For links that the user has listed."""
+        if self.nic_limit_bps == inf:
+            return list(links)
         return [
             replace(link, properties=self.as_a_nic(link.properties)) if is_a_gpus_own(link, gpus) else link
             for link in links

@@ -140,7 +140,9 @@ class SingleCalls:
         )
         kind = _CircuitsHeld if self._are_held else Simulation
         slicing = Slicing(budgets.SINGLE_CALL_MESSAGES, NONE_OVERTAKEN, 0)
-        flows = kind(Plan(len(ranks), (own,)), Paths(fabric, 0), (), FifoQueues, slicing).run(range(1))[0].flows
+        simulation = kind(Plan(len(ranks), (own,)), Paths(fabric, 0), (), FifoQueues, slicing)
+        (timeline,) = simulation.run(range(1))
+        flows = timeline.flows
         is_far = {
             hops: any(fabric.links[hop >> 1].role is LinkRole.LONG_HAUL for hop in hops)
             for hops in {flow.path.hops for flow in flows}
